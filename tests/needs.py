@@ -1,0 +1,27 @@
+"""What a test does when a tool or a runtime that it needs is not installed."""
+
+import importlib
+import os
+import shutil
+
+import pytest
+
+
+def missing(what):
+    """Skip the test for want of `what`; fail instead where everything must be installed."""
+    if os.environ.get("GPUKERN_TEST_REQUIRE") == "1":
+        pytest.fail(f"{what} is missing, and GPUKERN_TEST_REQUIRE=1", pytrace=False)
+    pytest.skip(f"{what} is missing", allow_module_level=True)
+
+
+def need_program(name):
+    """Return the path of a program on PATH."""
+    return shutil.which(name) or missing(f"the program {name}")
+
+
+def need_module(name):
+    """Import and return a module."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        missing(f"the Python module {name}")
