@@ -1,0 +1,1 @@
+"""gpukern measured against its peers: `python -m benchmarks --help`."""
