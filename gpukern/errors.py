@@ -1,0 +1,140 @@
+"""Source positions, and the exceptions and warnings that users see."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Triple = tuple[int, int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of one source line. Columns count characters from zero."""
+
+    filename: str
+    line: int
+    column: int = 0
+    end_column: int = 0
+    function: str = ""
+
+    def excerpt(self) -> str:
+        """The position as a traceback shows it, with the line and carets if it can be read."""
+        place = f'  File "{self.filename}", line {self.line}'
+        if self.function:
+            place += f", in {self.function}"
+        source = linecache.getline(self.filename, self.line).rstrip()
+        text = source.lstrip()
+        if not text:
+            return place
+        indent = len(source) - len(text)
+        start = max(self.column, indent)
+        width = max(min(self.end_column, len(source)) - start, 1)
+        return f"{place}\n    {text}\n    {' ' * (start - indent)}{'^' * width}"
+
+
+NOWHERE = Span("<gpukern>", 0)
+
+
+class CompileError(Exception):
+    """A kernel cannot be compiled. The text gives the line, the calls that led to it and a fix."""
+
+    def __init__(
+        self, message: str, span: Span | None = None, hint: str = "", calls: Sequence[Span] = ()
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.span = span
+        self.hint = hint
+        self.calls = list(calls)  # outermost first
+
+    @property
+    def filename(self) -> str | None:
+        return self.span.filename if self.span else None
+
+    @property
+    def lineno(self) -> int | None:
+        return self.span.line if self.span else None
+
+    def __str__(self) -> str:
+        places = [span.excerpt() for span in (*self.calls, self.span) if span]
+        return "\n".join(filter(None, [self.message, *places, self.hint]))
+
+
+class KernelError(Exception):
+    """A thread of a kernel failed. The exception is also an `IndexError`, or whatever it raised."""
+
+    filename: str
+    lineno: int
+    block: Triple
+    thread: Triple
+
+
+class SanitizerError(KernelError):
+    """The sanitizer found a race, a misused barrier, an uninitialised read or a deadlock."""
+
+    def __init__(self, message: str, kind: str = "", linenos: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.linenos = tuple(linenos)
+
+
+class DeviceError(RuntimeError):
+    """A device or its driver is missing, or refused a request."""
+
+
+class InternalError(RuntimeError):
+    """A fault in gpukern itself, never in the user's kernel."""
+
+
+class FallbackWarning(UserWarning):
+    """The target asked for has no device, so the kernel runs on the CPU."""
+
+
+class PrecisionWarning(UserWarning):
+    """An operation follows NumPy's rules but probably loses what its author meant to keep."""
+
+
+class PerformanceWarning(UserWarning):
+    """A kernel or a launch is much slower than it needs to be."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A warning found while compiling, kept as data so that it is given once."""
+
+    category: type[Warning]
+    message: str
+    span: Span
+
+    def warn(self) -> None:
+        warnings.warn_explicit(self.message, self.category, self.span.filename, self.span.line)
+
+
+def kernel_error(
+    cause: type[BaseException], text: str, span: Span, block: Triple, thread: Triple
+) -> KernelError:
+    """An exception that is both a `cause` and a `KernelError`."""
+    combined = _combine(cause)
+    # A user's class may have any constructor, so it is not called.
+    error = combined.__new__(combined)
+    error.args = (text,)
+    error.filename, error.lineno = span.filename, span.line
+    error.block, error.thread = block, thread
+    error.add_note(f"{span.excerpt()}\n  in block {block}, thread {thread}")
+    return error
+
+
+@functools.cache
+def _combine(cause: type[BaseException]) -> type[KernelError]:
+    def reduce(error: KernelError) -> tuple[Any, ...]:
+        span = Span(error.filename, error.lineno)
+        return kernel_error, (cause, error.args[0], span, error.block, error.thread), vars(error)
+
+    bases = (cause,) if issubclass(cause, KernelError) else (KernelError, cause)
+    members = {"__reduce__": reduce, "__module__": cause.__module__}
+    return type(cause.__name__, bases, members)

@@ -1,0 +1,103 @@
+"""Builds IR statement by statement, folding constants as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from gpukern.errors import NOWHERE, InternalError, Span
+from gpukern.ir.fold import fold
+from gpukern.ir.nodes import Constant, Counter, If, Loop, Op, Region, Statement, Value
+from gpukern.ir.ops import OPS
+from gpukern.types import BOOL, INT32, INT64, UINT32, Array, Scalar, Type
+
+FIXED_TYPES = {"b": BOOL, "i": INT32, "u": UINT32, "l": INT64}
+
+
+class Builder:
+    """Appends to `statements`, and stamps `span` on what it makes."""
+
+    def __init__(self, span: Span = NOWHERE) -> None:
+        self.statements: list[Statement] = []
+        self.span = span
+
+    def op(
+        self, name: str, *operands: Value, type: Type | None = None, attribute: Any = None
+    ) -> Value:
+        """The value of an op. `type` is needed only where the op's row does not give it."""
+        type = type or _result_type(name, operands)
+        return fold(name, operands, type) or self.define(name, operands, Value(type), attribute)
+
+    def define(
+        self, name: str, operands: tuple[Value, ...], result: Value, attribute: Any
+    ) -> Value:
+        self.statements.append(Op(name, operands, result, attribute, self.span))
+        return result
+
+    def effect(self, name: str, *operands: Value, attribute: Any = None) -> None:
+        """Adds an op that has no result."""
+        if name == "check" and isinstance(operands[0], Constant) and operands[0].value:
+            return
+        self.statements.append(Op(name, operands, None, attribute, self.span))
+
+    def cast(self, value: Value, type: Scalar) -> Value:
+        return self.op("cast", value, type=type)
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Statement]]:
+        """Collects what is built inside the `with` in a list of its own."""
+        outer, self.statements = self.statements, []
+        try:
+            yield self.statements
+        finally:
+            self.statements = outer
+
+    def region(self, build: Callable[[], Sequence[Value] | None]) -> Region:
+        """The statements that `build` adds, yielding what it returns."""
+        with self.nested() as statements:
+            yields = build()
+        return Region(tuple(statements), tuple(yields or ()))
+
+    def branch(
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Value] | None],
+        otherwise: Callable[[], Sequence[Value] | None] = tuple,
+    ) -> tuple[Value, ...]:
+        """An `if` whose arms the two functions build."""
+        if isinstance(condition, Constant):
+            return tuple((then if condition.value else otherwise)() or ())
+        span = self.span
+        arms = self.region(then), self.region(otherwise)
+        results = tuple(Value(value.type, value.name) for value in arms[0].yields)
+        self.statements.append(If(condition, *arms, results, span))
+        return results
+
+    def loop(
+        self,
+        initial: Sequence[Value],
+        test: Callable[[tuple[Value, ...]], Value],
+        body: Callable[[tuple[Value, ...]], Sequence[Value]],
+        counter: Counter | None = None,
+    ) -> tuple[Value, ...]:
+        """A loop whose regions the two functions build from the carried values."""
+        span = self.span
+        carried = tuple(Value(value.type, value.name) for value in initial)
+        regions = self.region(lambda: [test(carried)]), self.region(lambda: body(carried))
+        results = tuple(Value(value.type, value.name) for value in initial)
+        self.statements.append(Loop(counter, tuple(initial), carried, *regions, results, span))
+        return results
+
+
+def _result_type(name: str, operands: tuple[Value, ...]) -> Type:
+    row = OPS[name]
+    if row.result in FIXED_TYPES:
+        return FIXED_TYPES[row.result]
+    if row.result == "E":
+        array = operands[0].type
+        if isinstance(array, Array) and isinstance(array.element, Scalar):
+            return array.element
+    elif row.result and row.result in row.operands:
+        return operands[row.operands.index(row.result)].type
+    raise InternalError(f"the result type of {name} must be given")

@@ -1,0 +1,219 @@
+"""The kernel IR: typed SSA whose control flow is nested, single-exit regions.
+
+Nodes are immutable. A value is defined once, and is in scope from there to the end of its region.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpukern.errors import InternalError, Span
+from gpukern.types import BOOL, INT64, Element, Scalar, Space, Type
+
+
+class Value:
+    """A value of one thread. Two values are equal only if they are the same object."""
+
+    __slots__ = ("name", "type")
+
+    def __init__(self, type: Type, name: str = "") -> None:
+        self.type = type
+        self.name = name
+
+    @property
+    def scalar(self) -> Scalar:
+        """The type of a value that is known to be a scalar."""
+        if not isinstance(self.type, Scalar):
+            raise InternalError(f"expected a scalar, found {self.type}")
+        return self.type
+
+    def __repr__(self) -> str:
+        return f"<{self.name or 'value'}: {self.type}>"
+
+
+class Constant(Value):
+    """A Python bool, int or float that its type holds exactly. It needs no definition."""
+
+    __slots__ = ("_key", "value")
+
+    def __init__(self, type: Scalar, value: Any) -> None:
+        super().__init__(type)
+        self.value = value
+        self._key = (type, (value.hex(), math.copysign(1, value)) if type.is_float else value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return f"<{self.value}: {self.type}>"
+
+
+class Parameter(Value):
+    """A parameter of a flattened kernel, read from `word` of the launch frame.
+
+    The pointer to dynamic shared memory has no word: the entry point supplies it.
+    """
+
+    __slots__ = ("word",)
+
+    def __init__(self, type: Type, name: str, word: int | None) -> None:
+        super().__init__(type, name)
+        self.word = word
+
+
+TRUE, FALSE = Constant(BOOL, True), Constant(BOOL, False)
+ZERO, ONE = Constant(INT64, 0), Constant(INT64, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Allocation:
+    """A C-ordered array that the kernel itself owns: shared, private or captured.
+
+    It is the same memory however often its `allocate` runs. A `shape` of `None` stands for the
+    dynamic shared block, seen as one axis. Only a constant has `data`.
+    """
+
+    space: Space
+    element: Element
+    shape: tuple[int, ...] | None
+    name: str = ""
+    data: bytes | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return 0 if self.shape is None else math.prod(self.shape) * self.element.itemsize
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Op:
+    """One row of `ir.ops.OPS` applied to operands. The row says what `attribute` holds."""
+
+    name: str
+    operands: tuple[Value, ...]
+    result: Value | None
+    attribute: Any
+    span: Span
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        return () if self.result is None else (self.result,)
+
+    @property
+    def value(self) -> Value:
+        """The result of an op that is known to have one."""
+        if self.result is None:
+            raise InternalError(f"{self.name} has no result")
+        return self.result
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for two pure ops that compute the same value."""
+        return self.name, self.operands, self.attribute, self.value.type
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Region:
+    statements: tuple[Statement, ...] = ()
+    yields: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class If:
+    """Runs one of two regions; `results` are what that one yields."""
+
+    condition: Value
+    then: Region
+    otherwise: Region
+    results: tuple[Value, ...]
+    span: Span
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (self.condition,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Counter:
+    """`index` takes the values of `range(start, stop, step)`. All are int64; `step` is not zero."""
+
+    index: Value
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Loop:
+    """A `for` if it has a counter, else a `while`.
+
+    `carried` start as `initial`. Each round, if the counter has a value left, `test` runs and yields
+    whether to keep going; if so, `body` runs and yields the next `carried`. `results` are `carried`
+    as the loop ends. Both regions see `carried`; only `body` sees the counter's index, and it does
+    not see what `test` defines. The test of a `for` is pure.
+    """
+
+    counter: Counter | None
+    initial: tuple[Value, ...]
+    carried: tuple[Value, ...]
+    test: Region
+    body: Region
+    results: tuple[Value, ...]
+    span: Span
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        if self.counter is None:
+            return self.initial
+        return self.counter.start, self.counter.stop, self.counter.step, *self.initial
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Call:
+    """A call of a helper. Each call has its own copy of the helper's shared and private arrays."""
+
+    callee: Function
+    operands: tuple[Value, ...]
+    results: tuple[Value, ...]
+    span: Span
+
+
+Statement = Op | If | Loop | Call
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A kernel or a helper. It returns what its body yields, and sees no other function's values."""
+
+    name: str
+    parameters: tuple[Value, ...]
+    body: Region
+    span: Span
+
+
+def regions_of(statement: Statement) -> tuple[Region, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    if isinstance(statement, Loop):
+        return statement.test, statement.body
+    return ()
+
+
+def walk(*regions: Region) -> Iterator[Statement]:
+    """Every statement in the regions, each before those nested in it. Calls are not entered."""
+    pending = [statement for region in regions for statement in region.statements][::-1]
+    while pending:
+        statement = pending.pop()
+        yield statement
+        if not isinstance(statement, Op):
+            for region in reversed(regions_of(statement)):
+                pending += region.statements[::-1]
+
+
+def walk_ops(*regions: Region) -> Iterator[Op]:
+    return (statement for statement in walk(*regions) if isinstance(statement, Op))

@@ -1,0 +1,104 @@
+"""The meaning, over NumPy scalars and arrays, of the ops for which NumPy has no function."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpukern.types import Scalar
+
+
+def cast(x: Any, to: Scalar) -> Any:
+    """`astype`, except that a float saturates on its way to an integer and NaN gives zero."""
+    x = np.asarray(x)
+    if not to.is_integer or x.dtype.kind in "biu":
+        return x.astype(to.dtype)
+    least, greatest = to.limits
+    wide = np.nan_to_num(x.astype(np.float64), nan=0.0)
+    above = wide >= float(greatest + 1)
+    inside = np.where(above, 0.0, np.maximum(wide, float(least))).astype(to.dtype)
+    return np.where(above, to.dtype.type(greatest), inside)
+
+
+def bitcast(x: Any, to: Scalar) -> Any:
+    return np.asarray(x).view(to.dtype)
+
+
+def _exact(function: Callable[..., int]) -> Callable[..., Any]:
+    """Applies `function(bits, *ints)` to each element, and wraps the result to the operands' type."""
+
+    def apply(*operands: Any) -> Any:
+        dtype = np.asarray(operands[0]).dtype
+        bits = 8 * dtype.itemsize
+        each = np.frompyfunc(lambda *ints: function(bits, *ints) % 2**bits, len(operands), 1)
+        objects = (np.asarray(operand).astype(object) for operand in operands)
+        return np.asarray(each(*objects), np.uint64).astype(dtype)
+
+    return apply
+
+
+popc = _exact(lambda bits, x: (x % 2**bits).bit_count())
+clz = _exact(lambda bits, x: bits - (x % 2**bits).bit_length())
+brev = _exact(lambda bits, x: int(f"{x % 2**bits:0{bits}b}"[::-1], 2))
+mulhi = _exact(lambda bits, x, y: x * y >> bits)
+
+
+def _real(function: Callable[..., float]) -> Callable[..., Any]:
+    """Applies a function of Python floats to each element, and rounds to the operands' type."""
+
+    def apply(*operands: Any) -> Any:
+        results = np.frompyfunc(function, len(operands), 1)(*operands)
+        return np.asarray(results, np.float64).astype(np.asarray(operands[0]).dtype)
+
+    return apply
+
+
+def _gamma(x: float) -> float:
+    try:
+        return math.gamma(x)
+    except OverflowError:
+        return math.copysign(math.inf, x)
+    except ValueError:
+        return math.copysign(math.inf, x) if x == 0 else math.nan
+
+
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (OverflowError, ValueError):
+        return math.inf
+
+
+erf, erfc, gamma, lgamma = map(_real, (math.erf, math.erfc, _gamma, _lgamma))
+
+
+def rsqrt(x: Any) -> Any:
+    return np.reciprocal(np.sqrt(x))
+
+
+def _fma64(x: float, y: float, z: float) -> float:
+    if not (math.isfinite(x) and math.isfinite(y)) or x == 0 or y == 0:
+        return x * y + z
+    if not math.isfinite(z):
+        return z
+    (a, b), (c, d), (e, f) = x.as_integer_ratio(), y.as_integer_ratio(), z.as_integer_ratio()
+    numerator = a * c * f + e * b * d
+    try:
+        return numerator / (b * d * f)
+    except OverflowError:
+        return math.inf if numerator > 0 else -math.inf
+
+
+def fma(x: Any, y: Any, z: Any) -> Any:
+    if np.asarray(x).dtype == np.float64:
+        return _real(_fma64)(x, y, z)
+    # The product is exact in float64. Rounding the sum to odd there keeps the second rounding right.
+    product, addend = np.multiply(x, y, dtype=np.float64), np.asarray(z, np.float64)
+    total = np.asarray(product + addend)
+    part = total - product
+    error = (product - (total - part)) + (addend - part)
+    move = np.isfinite(total) & (error != 0) & (total.view(np.int64) & 1 == 0)
+    return np.where(move, np.nextafter(total, np.copysign(np.inf, error)), total).astype(np.float32)

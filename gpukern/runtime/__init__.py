@@ -1,0 +1,1 @@
+"""Devices, their memory and streams, and adapters for foreign arrays."""

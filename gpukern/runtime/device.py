@@ -1,0 +1,173 @@
+"""What each target's device half provides: memory, streams, events and loaded programs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpukern.artifact import Artifact
+from gpukern.errors import Triple
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Device memory, which lives as long as `handle` does.
+
+    Where the driver shows no addresses the device invents them, each buffer its own range, aligned to
+    256 bytes: overlap and offsets are worked out in the same way everywhere.
+    """
+
+    address: int
+    nbytes: int
+    handle: Any
+
+
+class Queue(ABC):
+    """An ordered stream of work on one device."""
+
+    handle: int = 0
+    """The driver's own handle, for a native entry."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def record(self) -> Marker:
+        """A marker that is reached once the work enqueued so far has finished."""
+
+    @abstractmethod
+    def wait(self, marker: Marker) -> None:
+        """Makes later work on this queue wait for a marker of the same device."""
+
+
+class Marker(ABC):
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def is_reached(self) -> bool: ...
+
+    @abstractmethod
+    def seconds_since(self, earlier: Marker) -> float: ...
+
+
+@dataclass(frozen=True)
+class NativeEntry:
+    """How the native launcher starts a program: `int32 start(context, int64 *frame, queue handle)`.
+
+    It is called with the GIL held, fills in the frame's mailbox word, and may release the GIL itself.
+    It returns zero; or `DECLINED`, having done nothing, so that the launch goes through Python; or
+    any other status, for `Program.fail`.
+    """
+
+    start: int
+    context: int
+
+    DECLINED = -1
+
+
+class Program(ABC):
+    """An artifact loaded on a device."""
+
+    artifact: Artifact
+    native: NativeEntry | None = None
+
+    @abstractmethod
+    def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
+        """Starts the kernel on a frame that passes its guards and the device's limits.
+
+        `buffers` holds the memory behind each address in the frame, by word, empty arrays aside, and
+        must outlive the run. If the kernel prints, the caller provides the log in the same way. A
+        failure in the kernel is raised here or by a later `Device.check`.
+        """
+
+    def fail(self, status: int) -> None:
+        """Raises the exception that a status of the native entry stands for."""
+        raise NotImplementedError
+
+
+class Device(ABC):
+    """Something that runs kernels. Each exists once in a process, and serves all threads."""
+
+    target: str
+    index: int
+    name: str
+    is_gpu: bool
+    arch: str
+    """All that the target's code generator needs to know of the device."""
+    max_threads_per_block: int
+    max_block: Triple
+    max_grid: Triple
+    max_shared_bytes: int
+    """Static and dynamic together."""
+
+    def __repr__(self) -> str:
+        return f"<gpukern device {self.target}:{self.index} {self.name!r}>"
+
+    @abstractmethod
+    def load(self, artifact: Artifact) -> Program: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer:
+        """Uninitialised memory. Raises `MemoryError` if there is not enough."""
+
+    def borrow(self, memory: NDArray[np.uint8]) -> Buffer | None:
+        """Contiguous host memory as a buffer at the same address, or `None` if it must be copied.
+
+        Results are in that memory once the queue is synchronised.
+        """
+        return None
+
+    @abstractmethod
+    def write(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
+        """Copies contiguous host bytes in. `data` may be reused as soon as this returns."""
+
+    @abstractmethod
+    def read(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
+        """Copies bytes out, after the queue's earlier work, and waits for them."""
+
+    @abstractmethod
+    def default_queue(self) -> Queue:
+        """The queue of a launch that names none; with CuPy, its current stream."""
+
+    @abstractmethod
+    def create_queue(self) -> Queue: ...
+
+    def adopt_queue(self, stream: object) -> Queue | None:
+        """Another library's stream as a queue of this device, if it is one."""
+        return None
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for every queue."""
+
+    def check(self) -> None:
+        """Raises the failure of an earlier asynchronous launch, once, if there has been one.
+
+        It costs next to nothing otherwise, and does not wait for running kernels.
+        """
+        return
+
+
+def host_bytes(address: int, nbytes: int) -> NDArray[np.uint8]:
+    """Host memory as an array, which does not keep that memory alive."""
+
+    class Memory:
+        __array_interface__ = {  # noqa: RUF012
+            "data": (address, False),
+            "shape": (nbytes,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+    return np.asarray(Memory()) if nbytes else np.empty(0, np.uint8)
+
+
+def frame_words(frame: Sequence[int]) -> NDArray[np.uint64]:
+    """A frame as the memory that native code reads."""
+    return np.array([word % 2**64 for word in frame], np.uint64)

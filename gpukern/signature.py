@@ -1,0 +1,150 @@
+"""What a kernel is compiled for: its options, its argument types and the layout of a launch.
+
+A launch travels as a *frame*, a list of 64-bit words: the header that `Word` names, the extents of
+a `forall`, then each argument in turn.
+
+| argument | words |
+|---|---|
+| bool or integer | its value, sign-extended if signed (so a uint64 may exceed 2**63) |
+| float | its bits; a complex number has two |
+| Python float or complex | for each part, its bits as a float64 and then as a float32 |
+| array | its address, its extents, then its strides counted in `ArrayArgument.unit` |
+| tuple | those of its items |
+| constant | none |
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpukern.errors import Triple
+from gpukern.types import Complex, Element, Scalar
+
+SMALL = 10**9
+"""The bound on sizes under which indices are 32 bits wide. The sum of two still fits, with room."""
+
+
+class Word(enum.IntEnum):
+    """The header of a frame. The loaded program fills in the last two."""
+
+    GRID = 0  # x, y and z
+    BLOCK = 3  # x, y and z
+    SHARED_BYTES = 6
+    MAILBOX = 7
+    PRINT_LOG = 8
+
+
+HEADER_WORDS = 9
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `@kernel` that change the code."""
+
+    checks: bool = True
+    fastmath: bool | Literal["strict"] = False
+    default_float: Scalar | None = None
+
+
+@dataclass(frozen=True)
+class ScalarArgument:
+    """A number. A Python one is `weak` and has the type bool, int64, float64 or complex128."""
+
+    type: Scalar | Complex
+    weak: bool = False
+
+    @property
+    def words(self) -> int:
+        part = self.type.part if isinstance(self.type, Complex) else self.type
+        parts = 1 if part is self.type else 2
+        return 2 * parts if self.weak and part.is_float else parts
+
+
+@dataclass(frozen=True)
+class ArrayArgument:
+    """An array. `aligned` says that its address and strides are multiples of its alignment.
+
+    `unit_axis` is the last axis if its stride is one element, else the first if that one's is,
+    else `None`. The stride of an axis with under two elements is never used, so it counts as one
+    element there, and as aligned.
+    """
+
+    element: Element
+    ndim: int
+    aligned: bool = True
+    unit_axis: int | None = None
+
+    @property
+    def unit(self) -> int:
+        """The bytes in which the frame counts strides."""
+        return self.element.alignment if self.aligned else 1
+
+    @property
+    def words(self) -> int:
+        return 1 + 2 * self.ndim
+
+
+@dataclass(frozen=True)
+class TupleArgument:
+    """A tuple; `fields` names the items of a named one."""
+
+    items: tuple[Argument, ...]
+    fields: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class ConstArgument:
+    """`None`, or the value of a `gk.Const` parameter. Its `key` tells 1, 1.0 and True apart."""
+
+    value: object = field(compare=False)
+    key: object = None
+
+
+Argument = ScalarArgument | ArrayArgument | TupleArgument | ConstArgument
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A number or an array among the arguments, and its first word in the frame."""
+
+    name: str
+    argument: ScalarArgument | ArrayArgument
+    word: int
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Everything about a launch that always selects different code.
+
+    `block` is `None` for the version that takes any block shape. A `forall` has its rank here and a
+    fixed block of shape `(x, y, 1)`: x covers the last axis and y the one before it, and block
+    number `blockIdx.y * gridDim.x + blockIdx.x` takes that tile of the shape in C order. Blocks
+    past the last tile do nothing.
+    """
+
+    names: tuple[str, ...]
+    arguments: tuple[Argument, ...]
+    block: Triple | None = None
+    forall: int | None = None
+
+    def leaves(self) -> list[Leaf]:
+        leaves = []
+        word = HEADER_WORDS + (self.forall or 0)
+        for name, argument in _flatten(self.names, self.arguments):
+            leaves.append(Leaf(name, argument, word))
+            word += argument.words
+        return leaves
+
+
+def _flatten(
+    names: Sequence[str], arguments: Sequence[Argument]
+) -> Iterator[tuple[str, ScalarArgument | ArrayArgument]]:
+    for name, argument in zip(names, arguments, strict=True):
+        if isinstance(argument, TupleArgument):
+            inner = [f"{name}[{position}]" for position in range(len(argument.items))]
+            yield from _flatten(inner, argument.items)
+        elif not isinstance(argument, ConstArgument):
+            yield name, argument

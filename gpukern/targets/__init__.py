@@ -1,0 +1,32 @@
+"""The targets, loaded by name. Each is a folder with a `codegen` half and a `device` half."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from gpukern.runtime.device import Device
+    from gpukern.targets.base import Codegen
+
+NAMES = ("ptx", "amdgpu", "spir", "cpu", "sanitizer")
+INTERPRETED = "sanitizer"
+"""The target that runs the front end's IR as it is, and so has no `codegen`."""
+
+_ALIASES = {"cuda": "ptx", "rocm": "amdgpu"}
+
+
+def canonical_name(name: str) -> str:
+    canonical = _ALIASES.get(name, name)
+    if canonical not in NAMES:
+        raise ValueError(f"unknown target {name!r}; the targets are {', '.join(NAMES)}")
+    return canonical
+
+
+def codegen(target: str) -> Codegen:
+    return cast("Codegen", importlib.import_module(f"{__name__}.{target}.codegen"))
+
+
+def find_devices(target: str) -> list[Device]:
+    """The target's devices, or a `DeviceError` that says why there are none."""
+    return list(importlib.import_module(f"{__name__}.{target}.device").find_devices())

@@ -1,0 +1,65 @@
+"""What a target's code generator provides, and what it tells the passes."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from gpukern.artifact import Code
+from gpukern.ir import Kernel
+from gpukern.types import Scalar
+
+
+class Warps(enum.Enum):
+    """How much of the warp ops a target does itself."""
+
+    EMULATED = "None: they go through shared memory and barriers."
+    CONVERGENT = """`syncwarp`, `ballot` and the four shuffles, each reached by every lane of the warp
+        that exists and has not failed. A shuffle moves a uint32. Its second operand is an int32 from
+        0 to 31, and a constant except for plain `shuffle`; up or down past the warp's end gives one's
+        own value."""
+    MASKED = """`syncwarp`, `ballot`, plain `shuffle` from a lane from 0 to 31, and the reductions, under
+        any control flow. A kernel that spins gets emulated warps."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the passes must know of a target on one architecture."""
+
+    supports: Callable[[str, Scalar], bool]
+    """Whether the target has an optional op for a type. The passes replace those it lacks:
+
+    - each of `ir.ops.MATHS`;
+    - `cast`, asked of a 16-bit float: between that and float32, in both directions;
+    - `atomic_add`, `atomic_min` and `atomic_max`, asked of floats. All other atomics reach a target
+      as integers;
+    - `barrier_count`, asked of bool.
+    """
+    warps: Warps
+    is_gpu: bool = True
+    has_float64: bool = True
+    threads_may_end: bool = True
+    """Whether a failed thread may end while others wait at barriers. If not, a kernel with barriers
+    has no `check`: a failed thread runs `report`, then passes the barriers and does nothing else."""
+    spinning_progresses: bool = True
+    """Whether a thread that spins lets the others of its warp run."""
+    max_shared_bytes: int = 48 * 1024
+    """Static shared memory that the architecture can give a block."""
+
+
+class Codegen(Protocol):
+    """The module `codegen` of a target. It needs no device and no driver.
+
+    Beside it, the module `device` has `find_devices() -> list[Device]`, which raises a `DeviceError`
+    that says what to install rather than find none.
+    """
+
+    def resolve_arch(self, arch: str | None) -> str:
+        """The architecture meant by a user's `arch=`, or a default. A `DeviceError` if unknown."""
+
+    def traits(self, arch: str) -> Traits: ...
+
+    def generate(self, kernel: Kernel, arch: str, listings: bool) -> Code:
+        """Code whose entry point is `kernel.name` and takes `kernel.parameters`, in order."""

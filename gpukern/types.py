@@ -1,0 +1,186 @@
+"""The types of values in the kernel IR, and their NumPy counterparts."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    """A bool, an integer or a real number. Each exists once, so compare with `is`."""
+
+    name: str
+    kind: Literal["b", "i", "u", "f"]
+    bits: int
+
+    @property
+    def itemsize(self) -> int:
+        return self.bits // 8
+
+    @property
+    def alignment(self) -> int:
+        return self.itemsize
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
+
+    @functools.cached_property
+    def is_integer(self) -> bool:
+        return self.kind in "iu"
+
+    @functools.cached_property
+    def is_float(self) -> bool:
+        return self.kind == "f"
+
+    @functools.cached_property
+    def is_half(self) -> bool:
+        """16-bit floats are only moved and cast: arithmetic on them goes through float32."""
+        return self.kind == "f" and self.bits == 16
+
+    @functools.cached_property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of a bool or an integer."""
+        if self.kind == "i":
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, 1 if self.kind == "b" else (1 << self.bits) - 1
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return scalar_named, (self.name,)
+
+
+BOOL = Scalar("bool", "b", 8)
+INT8, INT16, INT32, INT64 = (Scalar(f"int{bits}", "i", bits) for bits in (8, 16, 32, 64))
+UINT8, UINT16, UINT32, UINT64 = (Scalar(f"uint{bits}", "u", bits) for bits in (8, 16, 32, 64))
+FLOAT16, FLOAT32, FLOAT64 = (Scalar(f"float{bits}", "f", bits) for bits in (16, 32, 64))
+BFLOAT16 = Scalar("bfloat16", "f", 16)
+
+SIGNED = {scalar.bits: scalar for scalar in (INT8, INT16, INT32, INT64)}
+UNSIGNED = {scalar.bits: scalar for scalar in (UINT8, UINT16, UINT32, UINT64)}
+SCALARS = (BOOL, *SIGNED.values(), *UNSIGNED.values(), FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+_BY_NAME = {scalar.name: scalar for scalar in SCALARS}
+
+
+def scalar_named(name: str) -> Scalar:
+    return _BY_NAME[name]
+
+
+@dataclass(frozen=True)
+class Complex:
+    """An array element of two parts. No IR value is complex: the front end keeps the pair."""
+
+    part: Scalar
+
+    @property
+    def itemsize(self) -> int:
+        return 2 * self.part.itemsize
+
+    @property
+    def alignment(self) -> int:
+        return self.part.alignment
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(str(self))
+
+    def __str__(self) -> str:
+        return f"complex{2 * self.part.bits}"
+
+
+COMPLEX64, COMPLEX128 = Complex(FLOAT32), Complex(FLOAT64)
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    element: Element
+    offset: int
+    shape: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Record:
+    """A structured array element. Kernels reach its fields through views."""
+
+    fields: tuple[Field, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def alignment(self) -> int:
+        widest = max((field.element.alignment for field in self.fields), default=1)
+        return math.gcd(widest, self.itemsize)
+
+    def __str__(self) -> str:
+        return "{" + ", ".join(f"{field.name}: {field.element}" for field in self.fields) + "}"
+
+
+Element = Scalar | Complex | Record
+
+
+@functools.lru_cache(maxsize=256)
+def element_of(dtype: np.dtype[Any]) -> Element:
+    """The element type of a dtype. Raises `TypeError` or `ValueError` if kernels have none."""
+    if not dtype.isnative:
+        raise ValueError(
+            f"dtype {dtype} has a foreign byte order; "
+            "convert it with x.astype(x.dtype.newbyteorder('='))"
+        )
+    if dtype.names is not None and dtype.fields is not None:
+        layouts = ((name, *dtype.fields[name][:2]) for name in dtype.names)
+        fields = (Field(name, element_of(of.base), at, of.shape) for name, of, at in layouts)
+        return Record(tuple(fields), dtype)
+    if dtype.name in _BY_NAME:
+        return _BY_NAME[dtype.name]
+    for element in (COMPLEX64, COMPLEX128):
+        if dtype == element.dtype:
+            return element
+    raise TypeError(f"kernels do not support dtype {dtype}")
+
+
+class Space(enum.Enum):
+    """Where an array lives."""
+
+    GLOBAL = "global"
+    SHARED = "shared"
+    CONSTANT = "constant"
+    PRIVATE = "private"
+
+
+@dataclass(frozen=True)
+class Array:
+    element: Element
+    ndim: int
+    space: Space = Space.GLOBAL
+
+    def __str__(self) -> str:
+        return f"{self.space.value} {self.element}[{', '.join(':' * self.ndim)}]"
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """What is left of an array once its extents and strides are values of their own."""
+
+    space: Space
+
+    def __str__(self) -> str:
+        return f"{self.space.value} pointer"
+
+
+Type = Scalar | Array | Pointer
