@@ -1,0 +1,95 @@
+"""Rules that lower one thread's loads, stores and atomics to portable LLVM."""
+
+from __future__ import annotations
+
+from gpukern.errors import InternalError
+from gpukern.ir import Op
+from gpukern.lowering.model import DataModel, from_memory, memory_type, to_memory
+from gpukern.lowering.scalars import Rule, half_type
+from gpukern.lowering.text import Body, Operand
+from gpukern.types import Pointer, Scalar, Space
+
+
+def space_of(op: Op) -> Space:
+    """The address space that an access touches."""
+    pointer = op.operands[0].type
+    if not isinstance(pointer, Pointer):
+        raise InternalError(f"{op.name} should have been flattened")
+    return pointer.space
+
+
+def element_of(op: Op) -> Scalar:
+    """The type that an access moves."""
+    return (op.result or op.operands[-1]).scalar
+
+
+def alignment_of(op: Op) -> int:
+    return int(min(op.attribute, element_of(op).itemsize))
+
+
+def address(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
+    """The address that an access touches."""
+    instruction = f"getelementptr inbounds i{8 * op.attribute}, {pointer}, {offset}"
+    return body.let(pointer.element, instruction)
+
+
+def load(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
+    element = memory_type(element_of(op))
+    place = address(body, op, pointer, offset)
+    value = body.let(element, f"load {element}, {place}, align {alignment_of(op)}")
+    if space_of(op) in (Space.PRIVATE, Space.SHARED):
+        # Unwritten memory reads as undef, which could pass a check as one index and act as another.
+        value = body.freeze(value)
+    return from_memory(body, value, op.value.type)
+
+
+def store(body: Body, op: Op, pointer: Operand, offset: Operand, value: Operand) -> None:
+    place = address(body, op, pointer, offset)
+    body.do(f"store {to_memory(body, value)}, {place}, align {alignment_of(op)}")
+
+
+def atomic(
+    body: Body, op: Op, place: Operand, *values: Operand, order: str, suffix: str = ""
+) -> Operand | None:
+    """An atomic op at an address. `order` is the scope and ordering; `suffix` adds metadata."""
+    scalar, kind = element_of(op), op.name.removeprefix("atomic_")
+    element, tail = memory_type(scalar), f"{order}, align {scalar.itemsize}{suffix}"
+    match kind:
+        case "load":
+            return body.let(element, f"load atomic {element}, {place} {tail}")
+        case "store":
+            body.do(f"store atomic {values[0]}, {place} {tail}")
+            return None
+        case "cas":
+            tail = f"{order} {order.split()[-1]}, align {scalar.itemsize}{suffix}"
+            pair = body.let(f"{{{element}, i1}}", f"cmpxchg {place}, {values[0]}, {values[1]} {tail}")
+            return body.let(element, f"extractvalue {pair}, 0")
+        case "exch":
+            kind = "xchg"
+        case "add" | "min" | "max" if scalar.is_float:
+            kind = "f" + kind
+        case "min" | "max" if scalar.kind == "u":
+            kind = "u" + kind
+    value = body.convert("bitcast", values[0], half_type(scalar)) if scalar.is_half else values[0]
+    old = body.let(value.element, f"atomicrmw {kind} {place}, {value} {tail}")
+    return body.convert("bitcast", old, element)
+
+
+def memory_rules(model: DataModel) -> dict[str, Rule]:
+    def relaxed(
+        body: Body, op: Op, pointer: Operand, offset: Operand, *values: Operand
+    ) -> Operand | None:
+        place = address(body, op, pointer, offset)
+        return atomic(body, op, place, *values, order=model.scope(space_of(op)) + "monotonic")
+
+    def integer_address(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
+        return body.convert("ptrtoint", address(body, op, pointer, offset), "i64")
+
+    kinds = ("add", "min", "max", "and", "or", "xor", "exch", "cas", "load", "store")
+    return {
+        **{f"atomic_{kind}": relaxed for kind in kinds},
+        "load": load,
+        "store": store,
+        "address": integer_address,
+        "fence": lambda body, op: body.do(f"fence {model.scope(Space.GLOBAL)}seq_cst"),
+    }
