@@ -1,0 +1,1 @@
+"""Python source to typed kernel IR."""

@@ -1,0 +1,55 @@
+"""What kernels may call. The front end gives each of these objects its meaning."""
+
+from gpukern.language import atomic, block, local, random, shared, warp
+from gpukern.language.barriers import (
+    syncthreads,
+    syncthreads_and,
+    syncthreads_count,
+    syncthreads_or,
+    syncwarp,
+    threadfence,
+)
+from gpukern.language.functions import Const, func
+from gpukern.language.position import (
+    blockDim,
+    blockIdx,
+    grid,
+    gridDim,
+    gridsize,
+    laneid,
+    threadIdx,
+    warpsize,
+)
+from gpukern.language.scalars import brev, clz, ffs, fma, mulhi, popc, rsqrt
+
+__all__ = [
+    "Const",
+    "atomic",
+    "block",
+    "blockDim",
+    "blockIdx",
+    "brev",
+    "clz",
+    "ffs",
+    "fma",
+    "func",
+    "grid",
+    "gridDim",
+    "gridsize",
+    "laneid",
+    "local",
+    "mulhi",
+    "popc",
+    "random",
+    "rsqrt",
+    "shared",
+    "syncthreads",
+    "syncthreads_and",
+    "syncthreads_count",
+    "syncthreads_or",
+    "syncwarp",
+    "threadIdx",
+    "threadfence",
+    "warp",
+    "warpsize",
+]

@@ -1,0 +1,56 @@
+"""Helper functions and compile-time parameters."""
+
+import linecache
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+SOURCE_ATTRIBUTE = "__gpukern_source__"
+
+
+class Const(Any):  # type: ignore[misc]
+    """Marks a kernel parameter as a compile-time value: a number, dtype, tuple or function.
+
+    Each value gets its own code.
+
+    >>> import numpy as np, gpukern as gk
+    >>> @gk.kernel
+    ... def apply(function: gk.Const, a):
+    ...     a[gk.grid(1)] = function(a[gk.grid(1)])
+    >>> a = np.array([-1, 2])
+    >>> apply.forall(2)(abs, a); a
+    array([1, 2])
+    """
+
+
+def func(function: Function) -> Function:
+    """Marks a function that kernels call. It stays an ordinary Python function.
+
+    Kernels may call undecorated functions too. A decorated one keeps its source text, so it
+    compiles after its file has changed, and in a process that received it by pickle.
+
+    >>> import gpukern as gk
+    >>> @gk.func
+    ... def lerp(a, b, t):
+    ...     return a + t * (b - a)
+    >>> lerp(2.0, 4.0, 0.5)
+    3.0
+    """
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"@gk.func needs a Python function, not {type(function).__name__}")
+    remember_source(function)
+    return function
+
+
+def remember_source(function: Callable[..., Any]) -> None:
+    """Keeps on a function the name of its file, and the lines that the file has now."""
+    if not isinstance(function, FunctionType):
+        return
+    filename = function.__code__.co_filename
+    # functools.wraps copies the attribute to a wrapper, which may be in another file.
+    if getattr(function, SOURCE_ATTRIBUTE, (None,))[0] != filename:
+        linecache.checkcache(filename)
+        if lines := linecache.getlines(filename, function.__globals__):
+            setattr(function, SOURCE_ATTRIBUTE, (filename, lines))
