@@ -1,6 +1,6 @@
 """The eight workloads: their inputs, launch shapes, NumPy references and tolerances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -46,7 +46,7 @@ class Case:
     streamed_bytes: int | None = None
     """The bytes that must move, for a kernel that memory bandwidth bounds."""
 
-    def check(self, outputs: list[Array]) -> None:
+    def check(self, outputs: Sequence[Array]) -> None:
         """Raise `WrongResultError` unless the outputs match. NaN never does."""
         for output, expected in zip(outputs, self.expected, strict=True):
             error = np.abs(output[self.region] - expected)
@@ -82,7 +82,9 @@ def black_scholes(n: int, random: np.random.Generator) -> Case:
 
 
 def mandelbrot(n: int, random: np.random.Generator) -> Case:
-    left, top, step, limit = np.float32(-2), np.float32(-1.25), np.float32(2.5 / n), np.int32(256)
+    left, top, limit = np.float32(-2), np.float32(-1.25), np.int32(256)
+    # A step with few bits gives every pixel an exact position.
+    step = np.float32(np.float16(2.5 / n))
     offsets = np.arange(n, dtype=np.float32) * step
     c = ((left + offsets) + 1j * (top + offsets)[:, None]).ravel()
     counts = np.zeros(n * n, np.int32)
@@ -93,7 +95,7 @@ def mandelbrot(n: int, random: np.random.Generator) -> Case:
         inside = z.real**2 + z.imag**2 <= 4
         z, c, pixels = z[inside], c[inside], pixels[inside]
     arguments = (left, top, step, limit, np.full((n, n), -1, np.int32))
-    launch = _over_square("mandelbrot", n, (TILE, TILE), arguments, (n, n))
+    launch = _over_square("mandelbrot", n, (TILE, TILE), *arguments)
     # Near the set's edge, whether a multiply and an add are fused changes the count.
     return Case(launch, (counts.reshape(n, n),), tolerance=0, outliers=0.005)
 
@@ -101,13 +103,15 @@ def mandelbrot(n: int, random: np.random.Generator) -> Case:
 def stencil(n: int, random: np.random.Generator) -> Case:
     u = random.random((n, n), np.float32)
     expected = 0.2 * (u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
-    launch = _over_square("stencil", n, (32, 8), (u, _unwritten(n, n)), (n, n))
+    launch = _over_square("stencil", n, (32, 8), u, _unwritten(n, n))
     return Case(launch, (expected,), region=np.s_[1:-1, 1:-1], streamed_bytes=8 * n * n)
 
 
-def matmul(n: int, random: np.random.Generator) -> Case:
-    a, b = (random.standard_normal((n, n), np.float32) for _ in range(2))
-    launch = _over_square("matmul", n, (TILE, TILE), (a, b, _unwritten(n, n)), (n, n, n))
+def matmul(n: int, random: np.random.Generator, rows: int | None = None) -> Case:
+    rows = rows or n
+    a, b = (random.standard_normal((height, n), np.float32) for height in (rows, n))
+    grid = (_blocks(n, TILE), _blocks(rows, TILE))
+    launch = Launch("matmul", grid, (TILE, TILE), (a, b, _unwritten(rows, n)), (rows, n, n))
     return Case(launch, (a.astype(np.float64) @ b,))
 
 
@@ -171,10 +175,8 @@ def _over_vector(name: str, n: int, *arguments: Any) -> Launch:
     return Launch(name, (_blocks(n, BLOCK),), (BLOCK,), arguments, (n,))
 
 
-def _over_square(
-    name: str, n: int, block: tuple[int, int], arguments: tuple[Any, ...], extents: tuple[int, ...]
-) -> Launch:
-    return Launch(name, tuple(_blocks(n, side) for side in block), block, arguments, extents)
+def _over_square(name: str, n: int, block: tuple[int, int], *arguments: Any) -> Launch:
+    return Launch(name, tuple(_blocks(n, side) for side in block), block, arguments, (n, n))
 
 
 def _blocks(n: int, per_block: int) -> int:

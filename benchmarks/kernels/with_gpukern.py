@@ -74,12 +74,12 @@ def reduce(x, sums):
     i = gk.grid(1)
     partial[t] = x[i] if i < x.size else 0.0
     gk.syncthreads()
-    half = BLOCK // 2
-    while half > 0:
-        if t < half:
-            partial[t] += partial[t + half]
+    stride = BLOCK // 2
+    while stride > 0:
+        if t < stride:
+            partial[t] += partial[t + stride]
         gk.syncthreads()
-        half //= 2
+        stride //= 2
     if t == 0:
         sums[gk.blockIdx.x] = partial[0]
 
@@ -110,6 +110,14 @@ def nbody(x, y, z, mass, ax, ay, az):
             fy += dy * pull
             fz += dz * pull
         ax[i], ay[i], az[i] = fx, fy, fz
+
+
+@gk.kernel(target="cpu")
+def add(a, b, c):
+    """Too little work to matter: its time is the cost of a launch."""
+    i = gk.grid(1)
+    if i < c.size:
+        c[i] = a[i] + b[i]
 
 
 def kernel(name, **options):

@@ -1,0 +1,71 @@
+"""Runs NVIDIA's compilers and disassembler, which need no GPU."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.kernels import C_DEFINES
+from benchmarks.worker import MissingError
+
+ARCH = "sm_90"
+_CUDA_C = Path(__file__).with_name("kernels") / "cuda.cu"
+
+
+@dataclass(frozen=True)
+class Assembled:
+    listing: str
+    registers: int
+    spilled_bytes: int
+
+
+def version(tool: str) -> str:
+    return _find(r"V(\d[\d.]+)", _run(tool, "--version"))
+
+
+def cuda_c_ptx() -> str:
+    """The PTX of all the CUDA C kernels, from nvcc if it is on the PATH and else from NVRTC."""
+    if shutil.which("nvcc"):
+        return _run("nvcc", "-ptx", f"-arch={ARCH}", *C_DEFINES, "-o", "-", _CUDA_C)
+
+    from cuda.core import Program, ProgramOptions
+
+    macros = [tuple(define.removeprefix("-D").split("=")) for define in C_DEFINES]
+    program = Program(_CUDA_C.read_text(), "c++", ProgramOptions(arch=ARCH, define_macro=macros))
+    return str(program.compile("ptx").code.decode().rstrip("\0"))
+
+
+def assemble(ptx: str, entry: str) -> Assembled:
+    with tempfile.TemporaryDirectory() as folder:
+        source, binary = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        source.write_text(ptx)
+        log = _run("ptxas", "-v", f"-arch={ARCH}", "--entry", entry, source, "-o", binary)
+        listing = _run("nvdisasm", "--print-code", binary)
+    spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
+    return Assembled(listing, int(_find(r"Used (\d+) registers", log)), spills)
+
+
+def _locate(tool: str) -> str:
+    # ptxas refuses PTX newer than itself, so prefer the wheel's, which matches numba-cuda's NVVM.
+    wheels = importlib.util.find_spec("nvidia") if tool != "nvcc" else None
+    folders = [f"{root}/cu13/bin" for root in (wheels and wheels.submodule_search_locations) or []]
+    if path := shutil.which(tool, path=os.pathsep.join([*folders, *os.get_exec_path()])):
+        return path
+    raise MissingError(f"no {tool}: install nvidia-cuda-nvcc and nvidia-cuda-nvdisasm")
+
+
+def _run(tool: str, *arguments: str | Path) -> str:
+    result = subprocess.run(
+        [_locate(tool), *arguments], capture_output=True, text=True, check=False
+    )
+    if result.returncode:
+        raise RuntimeError(f"{tool} failed: {result.stderr}")
+    return result.stdout or result.stderr
+
+
+def _find(pattern: str, text: str) -> str:
+    return str(re.findall(pattern, text)[0])

@@ -1,0 +1,144 @@
+"""Counts the instructions on a kernel's common path, in the listing that nvdisasm prints.
+
+The common path is the one that does the most work (floating-point arithmetic, memory accesses and
+barriers) and, among those, the shortest. It passes no unconditional call or returning global
+atomic: those open the slow cases of division and square root, and the report of a failed check.
+"""
+
+import re
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+
+_LABEL = re.compile(r"(\S+):")
+_INSTRUCTION = re.compile(r"/\*[0-9a-f]+\*/\s+(@!?\w+\s+)?([\w.]+)\s*(.*?)\s*;")
+_TARGET = re.compile(r"`\((\.L\w+)\)")
+_WORK = re.compile(r"(FADD|FMUL|FFMA|MUFU|LDG|STG|LDS|STS|ATOMS|REDG?|BAR)\b")
+_COLD = re.compile(r"(CALL|ATOMG?|RET|BPT)\b")
+
+END = -1
+Path = list[int]
+
+
+@dataclass(frozen=True)
+class Instruction:
+    opcode: str
+    successors: tuple[int, ...]
+    """The positions that may run next on the common path; `END` after an exit."""
+
+
+@dataclass(frozen=True)
+class Marker:
+    """An opcode that one iteration of a source loop runs `count` times, however it is unrolled."""
+
+    opcode: str
+    count: int
+
+
+def parse(listing: str, kernel: str) -> list[Instruction]:
+    """The instructions of the entry point `kernel`."""
+    section = listing.partition(f"\n.text.{kernel}:\n")[2].partition("\n//--")[0]
+    labels: dict[str, int] = {}
+    rows: list[tuple[str, ...]] = []
+    for line in map(str.strip, section.splitlines()):
+        if label := _LABEL.fullmatch(line):
+            labels[label[1]] = len(rows)
+        elif found := _INSTRUCTION.match(line):
+            rows.append(found.groups(""))
+    if not rows:
+        raise ValueError(f"the listing has no kernel {kernel!r}")
+
+    def successors(position: int, guard: str, opcode: str, operands: str) -> tuple[int, ...]:
+        following = (position + 1,) if position + 1 < len(rows) else ()
+        target = _TARGET.search(operands)
+        # ptxas writes some far branches as calls to a label of the same function.
+        if target and opcode.startswith(("BRA", "CALL")):
+            conditional = guard or target.start() > 0
+            return (labels[target[1]], *(following if conditional else ()))
+        if opcode == "EXIT":
+            return (END, *(following if guard or operands else ()))
+        return () if _COLD.match(opcode) and not guard else following
+
+    return [Instruction(row[1], successors(position, *row)) for position, row in enumerate(rows)]
+
+
+def per_iteration(code: list[Instruction], marker: Marker) -> float:
+    """Instructions per source iteration, in the tightest innermost loop that holds `marker`."""
+    costs = []
+    for trip in _innermost_loops(code):
+        iterations, rest = divmod(_count(code, trip, marker.opcode), marker.count)
+        if iterations and not rest:
+            costs.append(_length(code, trip) / iterations)
+    if not costs:
+        raise ValueError(f"no innermost loop holds a multiple of {marker.count} {marker.opcode}")
+    return min(costs)
+
+
+def per_thread(code: list[Instruction], total: Marker | None = None) -> float:
+    """Instructions from entry to exit. A loop is repeated until `total` is reached."""
+    path = _common_path(code, _back_edges(code), 0, END)
+    if not _count(code, path, "STG"):
+        raise ValueError("no path free of calls reaches the kernel's store")
+    length: float = _length(code, path)
+    if total and (missing := total.count - _count(code, path, total.opcode)):
+        length += missing * per_iteration(code, Marker(total.opcode, 1))
+    return length
+
+
+def _innermost_loops(code: list[Instruction]) -> list[Path]:
+    """The common path of one trip round each loop."""
+    back_edges = _back_edges(code)
+    headers = {header for _, header in back_edges}
+    trips = (_common_path(code, back_edges, header, latch) for latch, header in back_edges)
+    return [trip for trip in trips if trip and headers.isdisjoint(trip[1:])]
+
+
+def _back_edges(code: list[Instruction]) -> set[tuple[int, int]]:
+    """The edges that close a loop. A jump back from out-of-line code is not one."""
+    edges, seen = set(), {0, END}
+    stack = {0: iter(code[0].successors)}
+    while stack:
+        position = next(reversed(stack))
+        successor = next(stack[position], None)
+        if successor is None:
+            stack.popitem()
+        elif successor in stack:
+            edges.add((position, successor))
+        elif successor not in seen:
+            seen.add(successor)
+            stack[successor] = iter(code[successor].successors)
+    return edges
+
+
+def _common_path(
+    code: list[Instruction], back_edges: set[tuple[int, int]], start: int, goal: int
+) -> Path:
+    """The positions from `start` to `goal`, or none if every way there is cold."""
+    graph: dict[int, list[int]] = {}
+    pending = [start]
+    while pending:
+        position = pending.pop()
+        if position not in graph:
+            successors = () if position in (goal, END) else code[position].successors
+            graph[position] = [to for to in successors if (position, to) not in back_edges]
+            pending += graph[position]
+
+    # From each position: the most work, minus the length, and the position to go to for that.
+    best = {goal: (0, 0, goal)}
+    for position in TopologicalSorter(graph).static_order():
+        if choices := [(*best[to][:2], to) for to in graph[position] if to in best]:
+            work, shortness, to = max(choices)
+            best[position] = (work + bool(_WORK.match(code[position].opcode)), shortness - 1, to)
+    if start not in best:
+        return []
+    path = [start]
+    while path[-1] != goal:
+        path.append(best[path[-1]][2])
+    return [position for position in path if position != END]
+
+
+def _count(code: list[Instruction], path: Path, opcode: str) -> int:
+    return sum(f"{code[position].opcode}.".startswith(f"{opcode}.") for position in path)
+
+
+def _length(code: list[Instruction], path: Path) -> int:
+    return len(path) - _count(code, path, "NOP")

@@ -1,0 +1,1 @@
+"""Whole programs, one for each peer, that run one saxpy and print the clock."""

@@ -1,0 +1,73 @@
+"""gpukern's `ptx` target against CUDA C, numba-cuda and Triton, on an NVIDIA GPU."""
+
+import statistics
+
+from benchmarks import workloads
+from benchmarks.options import Options
+from benchmarks.race import Race
+from benchmarks.report import Report
+from benchmarks.runners import GpuRunner, Peer, device_seconds
+from benchmarks.worker import Worker
+
+WORKLOADS = workloads.NAMES
+PEERS = ("cuda-c", "numba-cuda", "triton")
+
+_CONTENDERS = (
+    Peer("gpukern", "with_gpukern", {"target": "ptx"}),
+    Peer("gpukern unchecked", "with_gpukern", {"target": "ptx", "checks": False}),
+    Peer("cuda-c", "with_cuda"),
+    Peer("numba-cuda", "with_numba_cuda"),
+    Peer("triton", "with_triton"),
+)
+
+
+def run(options: Options, report: Report) -> None:
+    bandwidth = None
+    with Worker() as worker, report.attempt("CuPy", "copy"):
+        report.note("GPU", worker.call(_gpu_name))
+        bandwidth = worker.call(_copy_bandwidth, 2**20 if options.quick else 2**30)
+        report.note("Copy bandwidth", f"{bandwidth / 1e9:.0f} GB/s, read plus written")
+    if bandwidth is None:
+        return
+
+    with Race(
+        report, [peer for peer in _CONTENDERS if options.wants(peer.name)], GpuRunner
+    ) as race:
+        costs = race.run({"saxpy": 32}, options.rounds(5), "launch_cost")
+        race.streamed_bytes.clear()
+        times = race.run(options.sizes("gpu"), options.rounds(5))
+
+    report.table("Time on the GPU, ms", times, unit=1e-3)
+    pairs = {peer.name: (peer.name, "gpukern") for peer in _CONTENDERS[1:]}
+    report.ratios("Time over gpukern's with checks on (above 1, gpukern is faster)", pairs, times)
+    shares = {
+        peer: {
+            name: race.streamed_bytes[name] / seconds / bandwidth
+            for name, seconds in column.items()
+            if name in race.streamed_bytes
+        }
+        for peer, column in times.items()
+    }
+    report.table("Share of copy bandwidth, %", shares, unit=0.01)
+    report.table("Host time for a warm launch, µs", costs, unit=1e-6)
+
+
+def _gpu_name() -> str:
+    import cupy
+
+    properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+    return str(properties["name"].decode())
+
+
+def _copy_bandwidth(size: int) -> float:
+    """Bytes read plus bytes written per second, by the driver's own copy."""
+    import cupy
+    import numpy as np
+
+    source = cupy.asarray(np.random.default_rng(0).random(size // 8))
+    destination = cupy.empty_like(source)
+
+    def copy() -> None:
+        destination.data.copy_from_device_async(source.data, size)
+
+    return 2 * size / statistics.median(device_seconds(copy) for _ in range(9))
