@@ -1,0 +1,1 @@
+"""What a kernel means, checked through the public interface on every target."""
