@@ -235,5 +235,10 @@ Written by `ci/fit_polynomials.py`; change that and run it again instead of edit
 """
 '''
 
+
+def source() -> str:
+    return "\n".join([HEADER, *map(render, FITS)])
+
+
 if __name__ == "__main__":
-    OUTPUT.write_text("\n".join([HEADER, *map(render, FITS)]))
+    OUTPUT.write_text(source())
