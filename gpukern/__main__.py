@@ -1,0 +1,76 @@
+"""The `gpukern` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+
+import gpukern as gk
+from gpukern import demo, targets
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    console = Console(markup=False, highlight=False)
+    try:
+        return int(options.run(options, console))
+    except (gk.DeviceError, OSError, ValueError) as error:
+        print(f"gpukern: {error}", file=sys.stderr)
+        return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gpukern", description="GPU kernels written in Python.")
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    command = commands.add_parser("demo", help="run, check and time some kernels on every device")
+    command.add_argument("--device", action="append", help="use only this one, such as spir:0")
+    command.add_argument(
+        "--picture", type=Path, default="gpukern-demo.png", help="where to write (%(default)s)"
+    )
+    command.set_defaults(run=_demo)
+
+    command = commands.add_parser("devices", help="list the devices, and say why any are absent")
+    command.set_defaults(run=_devices)
+    return parser
+
+
+def _demo(options: argparse.Namespace, console: Console) -> int:
+    if options.device:
+        devices = [gk.device(name) for name in options.device]
+    else:
+        devices = [device for device in gk.devices() if device.target != targets.INTERPRETED]
+    return 0 if demo.run(devices, options.picture, console) else 1
+
+
+def _devices(options: argparse.Namespace, console: Console) -> int:
+    limits = (Column(title, justify="right") for title in ("threads/block", "shared KiB"))
+    table = Table("device", "name", "GPU", *limits, box=None)
+    absent = []
+    for target in targets.NAMES:
+        try:
+            found = targets.find_devices(target)
+        except gk.DeviceError as error:
+            absent.append(f"No {target} device: {error}")
+            continue
+        for device in found:
+            table.add_row(
+                f"{target}:{device.index}",
+                device.name,
+                "yes" if device.is_gpu else "no",
+                str(device.max_threads_per_block),
+                str(device.max_shared_bytes // 1024),
+            )
+    console.print(table)
+    for reason in absent:
+        console.print(f"\n{reason}", soft_wrap=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
