@@ -52,7 +52,14 @@ def test_rounding_to_integers(dtype):
     def to_integer(a, integers, floats):
         i = gk.grid(1)
         x = a[i]
-        integers[i] = round(x), int(x), math.floor(x), math.ceil(x), math.trunc(x), int(x) // 2
+        integers[i] = (
+            round(x),
+            int(x),
+            math.floor(x),
+            math.ceil(x),
+            math.trunc(float(x)),
+            int(x) // 2,
+        )
         floats[i] = np.rint(x), np.floor(x), np.ceil(x), np.trunc(x)
 
     below_half = np.nextafter(dtype(0.5), dtype(0))

@@ -58,15 +58,13 @@ def test_indices_that_wrap_within_a_vector():
     @checked
     def gather(a, shift, out):
         i = gk.grid(1)
-        out[i, 0] = a[i - shift], a[-i], a[np.uint8(i + 250)], a[np.int8(i + shift + 100)]
+        wide = np.int64(i)
+        out[i, 0] = a[i - shift], a[-i], a[np.uint8(wide + 250)], a[np.int8(wide + shift + 100)]
         out[i, 1] = a[(i + shift) % 13], a[i & 11], a[i // 3], a[min(i, shift)]
         out[i, 2] = a[abs(i - shift)], a[i ^ 1], a[np.uint8(i) + np.uint8(253)], a[i | 4]
 
-    def run(shift):
-        gather[1, 40](np.arange(300, dtype=np.int32), shift, np.zeros((40, 3, 4), np.int32))
-
     for shift in (0, 5, 21, 100):
-        run(shift)
+        gather[1, 40](np.arange(300, dtype=np.int32), shift, np.zeros((40, 3, 4), np.int32))
 
 
 def test_comparisons_of_linear_values():
