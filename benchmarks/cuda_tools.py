@@ -32,11 +32,16 @@ def cuda_c_ptx() -> str:
     if shutil.which("nvcc"):
         return _run("nvcc", "-ptx", f"-arch={ARCH}", *C_DEFINES, "-o", "-", _CUDA_C)
 
-    from cuda.core import Program, ProgramOptions
+    from cuda.bindings import nvrtc
 
-    macros = [tuple(define.removeprefix("-D").split("=")) for define in C_DEFINES]
-    program = Program(_CUDA_C.read_text(), "c++", ProgramOptions(arch=ARCH, define_macro=macros))
-    return str(program.compile("ptx").code.decode().rstrip("\0"))
+    flags = [flag.encode() for flag in (f"-arch={ARCH}", *C_DEFINES)]
+    _, program = nvrtc.nvrtcCreateProgram(_CUDA_C.read_bytes(), _CUDA_C.name.encode(), 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise RuntimeError(f"NVRTC failed: {status.name}")
+    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+    nvrtc.nvrtcGetPTX(program, ptx)
+    return ptx.rstrip(b"\0").decode()
 
 
 def assemble(ptx: str, entry: str) -> Assembled:

@@ -1,4 +1,7 @@
-"""Launches the kernels of cuda.cu through CuPy's `RawKernel`."""
+"""Launches the kernels of cuda.cu through CuPy's `RawKernel`.
+
+CuPy always compiles with subnormals flushed to zero, which can only make these kernels faster.
+"""
 
 from pathlib import Path
 

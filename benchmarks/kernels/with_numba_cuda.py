@@ -11,6 +11,9 @@ from numpy import float32
 
 from benchmarks.workloads import BINS, BLOCK, SOFTENING, TILE
 
+# numba-cuda 0.30 reads this alias when it first compiles, and NumPy 2.5 has dropped it.
+vars(np).setdefault("row_stack", np.vstack)
+
 
 def saxpy(a, x, y, out):
     i = cuda.grid(1)

@@ -1,0 +1,100 @@
+"""The benchmarks' own instruments: the result check, the SASS count, the workers and the tables."""
+
+import importlib
+import os
+
+import numpy as np
+import pytest
+
+from benchmarks import sass, workloads
+from benchmarks.report import Report
+from benchmarks.worker import FailedError, MissingError, Worker
+
+
+def quick(name):
+    return workloads.build(name, workloads.size_of(name, "quick"))
+
+
+@pytest.mark.parametrize("name", workloads.NAMES)
+def test_untouched_outputs_fail_the_check(name):
+    case = quick(name)
+    with pytest.raises(workloads.WrongResultError, match="elements differ from NumPy"):
+        case.check(case.launch.arguments[-len(case.expected) :])
+
+
+def test_one_wrong_element_fails_the_check():
+    case = quick("saxpy")
+    a, x, y, _ = case.launch.arguments
+    out = a * x + y
+    case.check([out])
+    out[-1] += 0.001
+    with pytest.raises(workloads.WrongResultError, match=f"1 of {out.size} elements"):
+        case.check([out])
+
+
+@pytest.mark.parametrize("name", workloads.NAMES)
+def test_gpukern_kernels_are_right(name):
+    from benchmarks.kernels import with_gpukern
+
+    case = quick(name)
+    with_gpukern.bind(case.launch, target="cpu")()
+    case.check(case.launch.arguments[-len(case.expected) :])
+
+
+def parse(text):
+    """Instructions separated by semicolons, dressed as nvdisasm prints them."""
+    lines = [line.strip() for line in text.split(";")]
+    body = [line if line.endswith(":") else f"    /*0010*/   {line} ;" for line in lines]
+    return sass.parse("\n".join(["", ".text.k:", *body]), "k")
+
+
+def test_sass_count_leaves_out_padding_and_slow_paths():
+    code = parse(
+        "@P0 EXIT; LDG.E R0, [R2]; NOP; @!P1 BRA `(.L_x_0);"
+        "FMUL R0; FMUL R0; CALL.REL.NOINC `($slow); BRA `(.L_x_1);"
+        ".L_x_0:; FFMA R0; .L_x_1:; STG.E [R2], R0; EXIT; .L_x_2:; BRA `(.L_x_2); NOP"
+    )
+    assert sass.per_thread(code) == len(["EXIT", "LDG", "BRA", "FFMA", "STG", "EXIT"])
+
+
+def test_sass_count_takes_the_guarded_work_but_not_the_failed_check():
+    code = parse(
+        "@P0 BRA `(.L_x_0); LDG.E R0, [R2]; .L_x_0:; @P1 BRA `(.L_x_1); STG.E [R2], R0; EXIT;"
+        ".L_x_1:; ATOMG.E.CAS PT, R0; STG.E [R4], R0; STG.E [R6], R0; EXIT"
+    )
+    assert sass.per_thread(code) == len(["BRA", "LDG", "BRA", "STG", "EXIT"])
+
+
+def test_sass_count_is_per_source_iteration_of_the_unrolled_loop():
+    code = parse(
+        ".L_x_0:; MUFU.RSQ R0; MUFU.RCP R0; MUFU.RSQ R0; MUFU.RCP R0; @!P0 BRA P1, `(.L_x_0);"
+        ".L_x_1:; MUFU.RSQ R0; MUFU.RCP R0; @P0 BRA `(.L_x_1); EXIT"
+    )
+    assert sass.per_iteration(code, sass.Marker("MUFU.RSQ", 1)) == 5 / 2
+    with pytest.raises(ValueError, match="no innermost loop holds a multiple of 1 ATOMS"):
+        sass.per_iteration(code, sass.Marker("ATOMS", 1))
+
+
+def test_sass_count_repeats_a_loop_that_was_not_unrolled():
+    code = parse("MOV R0; .L_x_0:; FADD R0; BAR.SYNC 0x0; @P0 BRA `(.L_x_0); STG.E [R2], R0; EXIT")
+    assert sass.per_thread(code, sass.Marker("FADD", 8)) == 1 + 8 * 3 + 2
+
+
+def test_a_worker_outlives_errors_and_crashes():
+    with Worker({"BENCHMARK_PEER": "set"}) as worker:
+        with pytest.raises(MissingError, match="No module named 'absent_peer'"):
+            worker.call(importlib.import_module, "absent_peer")
+        with pytest.raises(FailedError, match="ZeroDivisionError"):
+            worker.call(divmod, 1, 0)
+        with pytest.raises(FailedError, match="the process died"):
+            worker.call(os._exit, 1)
+        assert worker.call(os.getenv, "BENCHMARK_PEER") == "set"
+
+
+def test_a_mean_is_given_only_for_a_whole_column(capsys):
+    times = {"ours": {"a": 1, "b": 1}, "whole": {"a": 2, "b": 8}, "partial": {"a": 3}}
+    report = Report("machine", {})
+    report.ratios("Ratios", {name: (name, "ours") for name in ("whole", "partial")}, times)
+    np.testing.assert_allclose(list(report.tables["Ratios"]["whole"].values()), [2, 8, 4])
+    assert report.tables["Ratios"]["partial"] == {"a": 3}
+    assert "| b                  |     8 |         |" in capsys.readouterr().out
