@@ -1,0 +1,305 @@
+"""Turns nested IR into flat code: calls are inlined, and array views become arithmetic."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukern.errors import Span
+from gpukern.ir import (
+    OPS,
+    TRUE,
+    Allocation,
+    Call,
+    Constant,
+    Effect,
+    Function,
+    If,
+    Loop,
+    Op,
+    Region,
+    Value,
+    ops,
+)
+from gpukern.targets.sanitizer.instructions import (
+    Access,
+    Branch,
+    Code,
+    Compute,
+    Instruction,
+    Jump,
+    Meet,
+    Move,
+    Observe,
+    Perform,
+    Watch,
+)
+from gpukern.types import INT64, Array
+
+Registers = tuple[int, ...]
+
+_PLACEHOLDER = Jump(-1)
+_PATIENCE_WITH_ATOMICS = 4
+_PATIENCE = 1024
+
+
+def assemble(function: Function) -> Code:
+    arrays = sum(isinstance(parameter.type, Array) for parameter in function.parameters)
+    assembler = _Assembler(arrays)
+    parameters = tuple(assembler.define(parameter) for parameter in function.parameters)
+    assembler.region(function.body)
+    return Code(
+        tuple(assembler.code),
+        tuple(assembler.registers),
+        parameters,
+        assembler.shared_bytes,
+        tuple(assembler.allocations),
+        frozenset(assembler.ops),
+    )
+
+
+class _Assembler:
+    def __init__(self, array_arguments: int) -> None:
+        self.array_arguments = array_arguments
+        self.code: list[Instruction] = []
+        self.registers: list[Any] = []
+        self.allocations: list[Allocation] = []
+        self.ops: set[str] = set()
+        self.homes: dict[Value, Registers] = {}
+        self.numbers: dict[Allocation, int] = {}
+        self.loops: tuple[tuple[int, int], ...] = ()
+        self.calls: tuple[Span, ...] = ()
+        self.shared_bytes = self.register()
+
+    def register(self, value: Any = None) -> int:
+        self.registers.append(value)
+        return len(self.registers) - 1
+
+    def define(self, value: Value) -> Registers:
+        count = 2 + 2 * value.type.ndim if isinstance(value.type, Array) else 1
+        self.homes[value] = tuple(self.register() for _ in range(count))
+        return self.homes[value]
+
+    def define_all(self, values: Iterable[Value]) -> Registers:
+        return tuple(register for value in values for register in self.define(value))
+
+    def find(self, *values: Value) -> Registers:
+        for value in values:
+            if isinstance(value, Constant) and value not in self.homes:
+                self.homes[value] = (self.register(value.scalar.dtype.type(value.value)),)
+        return tuple(register for value in values for register in self.homes[value])
+
+    def integer(self, number: int) -> int:
+        return self.find(Constant(INT64, number))[0]
+
+    def compute(self, function: Callable[..., Any], *operands: int) -> int:
+        result = self.register()
+        self.code.append(Compute(function, operands, result))
+        return result
+
+    def advance(self, start: int, count: int, step: int) -> int:
+        return self.compute(lambda start, count, step: start + count * step, start, count, step)
+
+    def reserve(self) -> int:
+        """The address of an instruction that jumps forward, and so is filled in later."""
+        self.code.append(_PLACEHOLDER)
+        return len(self.code) - 1
+
+    def region(self, region: Region) -> Registers:
+        for statement in region.statements:
+            match statement:
+                case Op():
+                    self.op(statement)
+                case If():
+                    self.branch(statement)
+                case Loop():
+                    self.loop(statement)
+                case Call():
+                    self.call(statement)
+        return self.find(*region.yields)
+
+    def branch(self, branch: If) -> None:
+        (condition,) = self.find(branch.condition)
+        results = self.define_all(branch.results)
+        fork = self.reserve()
+        exits = []
+        for arm in (branch.then, branch.otherwise):
+            self.code.append(Move(results, self.region(arm)))
+            exits.append(self.reserve())
+        self.code[fork] = Branch(condition, exits[0] + 1)
+        self.code[exits[0]] = self.code[exits[1]] = Jump(len(self.code))
+
+    def loop(self, loop: Loop) -> None:
+        rounds = self.register()
+        carried = (rounds, *self.define_all(loop.carried))
+        self.code.append(Move(carried, (self.integer(0), *self.find(*loop.initial))))
+        if loop.counter:
+            start, stop, step = self.find(loop.counter.start, loop.counter.stop, loop.counter.step)
+            length = self.compute(_range_length, start, stop, step)
+        head = len(self.code)
+        outer, self.loops = self.loops, (*self.loops, (head, rounds))
+        may_wait = not loop.counter or loop.test.yields != (TRUE,)
+        exits = {}
+        if may_wait:
+            observed = self.register()
+            self.code.append(Observe(observed))
+        if loop.counter:
+            remains = self.compute(np.less, rounds, length)
+            exits[self.reserve()] = remains
+        if may_wait:
+            (goes_on,) = self.region(loop.test)
+            exits[self.reserve()] = goes_on
+        if loop.counter:
+            self.homes[loop.counter.index] = (self.advance(start, rounds, step),)
+        yields = self.region(loop.body)
+        following = (self.compute(np.add, rounds, self.integer(1)), *yields)
+        last = len(self.code)
+        for address, condition in exits.items():
+            self.code[address] = Branch(condition, last + may_wait + 2)
+        if may_wait:
+            pairs = dict(zip(carried, following, strict=True))
+            self.code.append(_watch(self.code[head:], observed, pairs, loop.span))
+        self.code += Move(carried, following), Jump(head)
+        self.loops = outer
+        for result, value in zip(loop.results, loop.carried, strict=True):
+            self.homes[result] = self.homes[value]
+
+    def call(self, call: Call) -> None:
+        for parameter, operand in zip(call.callee.parameters, call.operands, strict=True):
+            self.homes[parameter] = self.find(operand)
+        outer = self.numbers, self.calls
+        self.numbers, self.calls = {}, (*self.calls, call.span)
+        self.region(call.callee.body)
+        self.numbers, self.calls = outer
+        for result, value in zip(call.results, call.callee.body.yields, strict=True):
+            self.homes[result] = self.find(value)
+
+    def op(self, op: Op) -> None:
+        self.ops.add(op.name)
+        row, operands = OPS[op.name], self.find(*op.operands)
+        if op.name == "allocate":
+            self.homes[op.value] = self.allocate(op.attribute)
+        elif op.name in ops.ARRAYS:
+            self.homes[op.value] = self.view(op)
+        elif op.name == "select":
+            condition, *choices = (self.find(operand) for operand in op.operands)
+            pairs = zip(*choices, strict=True)
+            self.homes[op.value] = tuple(self.compute(np.where, *condition, *two) for two in pairs)
+        elif op.name in ("cast", "bitcast") and row.reference:
+            convert = functools.partial(row.reference, to=op.value.scalar)
+            self.homes[op.value] = (self.compute(convert, *operands),)
+        elif row.reference:
+            self.homes[op.value] = (self.compute(row.reference, *operands),)
+        else:
+            result = self.define(op.result)[0] if op.result else self.register()
+            if op.name in ops.ACCESSES:
+                self.code.append(Access(op, self.place(op), result))
+            elif row.effect in (Effect.WARP, Effect.BLOCK):
+                self.code.append(Meet(op, operands, result, self.loops, self.calls))
+            else:
+                self.code.append(Perform(op, operands, result))
+
+    def unpack(self, array: Value) -> tuple[int, int, list[int], list[int]]:
+        number, offset, *axes = self.find(array)
+        return number, offset, axes[: len(axes) // 2], axes[len(axes) // 2 :]
+
+    def place(self, op: Op) -> Registers:
+        number, offset, _, strides = self.unpack(op.operands[0])
+        rest = self.find(*op.operands[1:])
+        for index, stride in zip(rest, strides, strict=False):
+            offset = self.advance(offset, index, stride)
+        return number, offset, *rest[len(strides) :]
+
+    def allocate(self, allocation: Allocation) -> Registers:
+        if allocation not in self.numbers:
+            self.numbers[allocation] = self.array_arguments + len(self.allocations)
+            self.allocations.append(allocation)
+        itemsize = allocation.element.itemsize
+        start = self.integer(self.numbers[allocation]), self.integer(0)
+        if allocation.shape is None:
+            extent = self.compute(np.floor_divide, self.shared_bytes, self.integer(itemsize))
+            return *start, extent, self.integer(itemsize)
+        sizes = (*allocation.shape, *c_strides(allocation.shape, itemsize))
+        return *start, *map(self.integer, sizes)
+
+    def view(self, op: Op) -> Registers:
+        array, axis = op.operands[0], op.attribute
+        number, offset, extents, strides = self.unpack(array)
+        arguments = self.find(*op.operands[1:])
+        match op.name:
+            case "extent":
+                return (extents[axis],)
+            case "stride":
+                return (strides[axis],)
+            case "subarray":
+                del extents[axis]
+                offset = self.advance(offset, arguments[0], strides.pop(axis))
+            case "slice":
+                start, extents[axis], step = arguments
+                offset = self.advance(offset, start, strides[axis])
+                strides[axis] = self.compute(np.multiply, strides[axis], step)
+            case "permute":
+                extents = [self.integer(1) if old is None else extents[old] for old in axis]
+                strides = [self.integer(0) if old is None else strides[old] for old in axis]
+            case "field":
+                field = op.attribute
+                offset = self.compute(np.add, offset, self.integer(field.offset))
+                extents += map(self.integer, field.shape)
+                strides += map(self.integer, c_strides(field.shape, field.element.itemsize))
+            case "reinterpret":
+                old, new = _itemsize(array), _itemsize(op.value)
+                if old != new:
+                    extents[-1] = self.compute(lambda extent: extent * old // new, extents[-1])
+                    strides[-1] = self.integer(new)
+        return number, offset, *extents, *strides
+
+
+def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _itemsize(array: Value) -> int:
+    assert isinstance(array.type, Array)
+    return array.type.element.itemsize
+
+
+def _range_length(start: Any, stop: Any, step: Any) -> Any:
+    """`len(range(start, stop, step))`, unsigned so that the widest range fits."""
+    low, high = np.where(step > 0, start, stop), np.where(step > 0, stop, start)
+    distance = (high - low - 1).astype(np.uint64)
+    return np.where(low < high, distance // np.abs(step).astype(np.uint64) + 1, 0)
+
+
+def _watch(
+    body: Sequence[Instruction], observed: int, carried: dict[int, int], span: Span
+) -> Watch:
+    """The state of a loop is what decides its path and its effects: not a mere count of tries."""
+    inputs = defaultdict(list, {target: [source] for target, source in carried.items()})
+    pending: list[int] = []
+    accesses = set()
+    for instruction in body:
+        match instruction:
+            case Compute(_, operands, result):
+                inputs[result] += operands
+            case Move(targets, sources):
+                for target, source in zip(targets, sources, strict=True):
+                    inputs[target].append(source)
+            case Branch(condition):
+                pending.append(condition)
+            case Perform() | Meet() | Access():
+                pending += instruction.operands
+                accesses.add(instruction.op.name)
+    matters = set()
+    while pending:
+        if (register := pending.pop()) not in matters:
+            matters.add(register)
+            pending += inputs[register]
+    state = tuple(pair for pair in carried.items() if pair[0] in matters)
+    has_atomics = not accesses.isdisjoint(ops.ATOMICS)
+    patience = _PATIENCE_WITH_ATOMICS if has_atomics else _PATIENCE
+    return Watch(observed, state, patience, has_atomics or "load" in accesses, span)

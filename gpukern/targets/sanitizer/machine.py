@@ -1,0 +1,222 @@
+"""Carries out the instructions that touch memory, fail or print, for many threads at once."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpukern.artifact import Artifact
+from gpukern.errors import KernelError, SanitizerError, Span, kernel_error
+from gpukern.ir import Effect, Op, ops
+from gpukern.signature import HEADER_WORDS, ScalarArgument, Word
+from gpukern.targets.sanitizer import atomics, collectives, memory, reports
+from gpukern.targets.sanitizer.instructions import Access, Code, Meet, Perform
+from gpukern.targets.sanitizer.memory import NamedArray, at_every_byte
+from gpukern.targets.sanitizer.ordering import Ordering
+from gpukern.targets.sanitizer.reports import Party
+from gpukern.targets.sanitizer.shadow import Kind
+from gpukern.targets.sanitizer.threads import Batch, Geometry, RegisterFile, Threads
+from gpukern.types import BOOL, FLOAT32, Array, Complex, Scalar
+
+_KINDS = {"load": Kind.LOAD, "store": Kind.STORE, "atomic_load": Kind.ATOMIC_LOAD}
+_OVERWRITES = frozenset({"store", "atomic_store", "atomic_exch"})
+
+
+class Machine:
+    """The state of one launch. Registers and allocations are those of the current batch."""
+
+    def __init__(self, artifact: Artifact, code: Code, frame: Sequence[int]) -> None:
+        gx, gy, gz, bx, by, bz = frame[Word.GRID : Word.BLOCK + 3]
+        rank = artifact.signature.forall
+        forall = None if rank is None else tuple(frame[HEADER_WORDS : HEADER_WORDS + rank])
+        self.code = code
+        self.geometry = Geometry((gx, gy, gz), (bx, by, bz), forall)
+        self.ordering = Ordering(self.geometry, code.ops)
+        self.shared_bytes = frame[Word.SHARED_BYTES]
+        leaves = artifact.signature.leaves()
+        self.arguments = memory.argument_arrays(leaves, frame, artifact.written, self.ordering)
+        self.initial = list(code.registers)
+        self.initial[code.shared_bytes] = np.int64(self.shared_bytes)
+        values = _parameter_values(artifact, frame, self.arguments)
+        for register, value in zip(itertools.chain(*code.parameters), values, strict=True):
+            self.initial[register] = value
+        self.ticks = 0
+        self.changes = 0
+        """How many instructions have changed memory."""
+
+    def begin(self, batch: Batch) -> None:
+        self.batch = batch
+        self.registers = RegisterFile(self.initial, batch.size)
+        self.ordering.begin(batch)
+        self.arrays = self.arguments + memory.allocated_arrays(
+            self.code.allocations, self.shared_bytes, batch, self.ordering
+        )
+
+    def tick(self, address: int) -> int:
+        """A new time. It holds the instruction's address, so the shadow need not store that."""
+        self.ticks += 1
+        return self.ticks * len(self.code.instructions) + address
+
+    def party(self, thread: Any, action: str, *spans: Span) -> Party:
+        return Party(self.batch.first + int(thread), action, spans)
+
+    def perform(self, instruction: Perform, address: int, threads: Threads) -> Threads:
+        """Gives the threads that go on."""
+        op, registers = instruction.op, self.registers
+        if op.name == "index":
+            index, extent = (registers.read(operand, threads) for operand in instruction.operands)
+            registers.write(instruction.result, threads, self._wrap(op, threads, index, extent))
+        elif op.name == "check":
+            return self._check(instruction, threads)
+        elif op.name == "print":
+            columns = [registers.read_each(operand, threads) for operand in instruction.operands]
+            rows = ([column[row] for column in columns] for row in range(len(threads)))
+            sys.stdout.write("".join(map(op.attribute.render, rows)))
+        elif op.name == "fence":
+            self.ordering.fence(threads, self.tick(address))
+        else:
+            value = self.geometry.position(op.name, op.attribute, self.batch.first + threads)
+            registers.write(instruction.result, threads, value)
+        return threads
+
+    def _wrap(self, op: Op, threads: Threads, index: Any, extent: Any) -> Any:
+        wrapped = index.astype(np.int64)
+        if index.dtype.kind == "i" and wrapped.min() < 0:
+            wrapped = np.where(wrapped < 0, wrapped + extent, wrapped)
+        outside = wrapped.view(np.uint64) >= extent.view(np.uint64)
+        if not outside.any():
+            return wrapped
+        at = int(outside.argmax())
+        index, extent = (value[at] if value.ndim else value for value in (index, extent))
+        if op.attribute is None:
+            text = f"index {index} is out of bounds for an axis with size {extent}"
+            raise self._index_error(text, op.span, threads[at])
+        raise op.attribute.error([index, extent], *self._locate(threads[at]))
+
+    def _check(self, instruction: Perform, threads: Threads) -> Threads:
+        condition, *operands = instruction.operands
+        holds, site = self.registers.read_each(condition, threads), instruction.op.attribute
+        if holds.all():
+            return threads
+        if site is None:
+            return threads[holds]
+        failed = threads[~holds][:1]
+        values = [self.registers.read_each(operand, failed)[0] for operand in operands]
+        if site.exception is SanitizerError:
+            reader = self.party(failed[0], "reads it", site.span)
+            raise reports.uninitialized_variable(self.geometry, site.message.render(values), reader)
+        raise site.error(values, *self._locate(failed[0]))
+
+    def _locate(self, thread: Any) -> Any:
+        return self.geometry.locate(self.batch.first + int(thread))
+
+    def _index_error(self, text: str, span: Span, thread: Any) -> KernelError:
+        return kernel_error(IndexError, text, span, *self._locate(thread))
+
+    def meet(self, instruction: Meet, address: int, threads: Threads) -> None:
+        """Completes a barrier or a warp op, given all the threads that take part."""
+        name = instruction.op.name
+        if ops.EFFECTS[name] is Effect.BLOCK:
+            self.ordering.barrier(threads, self.tick(address))
+        elif name == "syncwarp":
+            self.ordering.syncwarp(threads, self.tick(address))
+        if instruction.operands:
+            operands = (self.registers.read_each(each, threads) for each in instruction.operands)
+            result = collectives.combine(name, self.batch, threads, *operands)
+            self.registers.write(instruction.result, threads, result)
+
+    def access(self, instruction: Access, address: int, threads: Threads) -> None:
+        now = self.tick(address)
+        numbers = self.registers.read(instruction.operands[0], threads)
+        if not numbers.ndim:
+            self._access(instruction, self.arrays[numbers], threads, now)
+            return
+        for number in np.unique(numbers):
+            self._access(instruction, self.arrays[number], threads[numbers == number], now)
+
+    def _access(self, instruction: Access, array: NamedArray, threads: Threads, now: int) -> None:
+        op, storage = instruction.op, array.storage
+        scalar = _element(op)
+        offsets, *values = (
+            self.registers.read_each(operand, threads) for operand in instruction.operands[1:]
+        )
+        places = self._places(op, array, threads, offsets)
+        cells = at_every_byte(storage.data, scalar.itemsize)
+        before = cells[places]
+        if storage.written is not None:
+            written = at_every_byte(storage.written, scalar.itemsize)
+            all_written = np.iinfo(written.dtype).max
+            if op.name in _OVERWRITES:
+                written[places] = all_written
+            elif (blank := written[places] != all_written).any():
+                at = int(blank.argmax())
+                element = array.element_at(int(offsets[at]))
+                reader = self.party(threads[at], "reads it", op.span)
+                raise reports.uninitialized_element(self.geometry, element, array.space, reader)
+        stored = values[0].view(before.dtype) if op.name == "store" else None
+        kind = _KINDS.get(op.name, Kind.ATOMIC)
+        if storage.shadow and (
+            conflict := storage.shadow.access(kind, threads, places, before, stored, now)
+        ):
+            span = self.code.span(conflict.time % len(self.code.instructions))
+            raise reports.race(
+                self.geometry,
+                array.element_at(int(offsets[conflict.position])),
+                array.space,
+                Party(conflict.other, conflict.kind.value, (span,)),
+                self.party(threads[conflict.position], kind.value, op.span),
+            )
+        found = before != 0 if scalar is BOOL else before.view(scalar.dtype)
+        if kind is Kind.ATOMIC:
+            found, left = atomics.take_turns(op.name, places, found, *values)
+            stored = left.view(before.dtype)
+        if stored is not None and (stored != before).any():
+            cells[places] = stored
+            self.changes += 1
+        if op.result:
+            self.registers.write(instruction.result, threads, found)
+
+    def _places(
+        self, op: Op, array: NamedArray, threads: Threads, offsets: NDArray[np.int64]
+    ) -> NDArray[np.int64]:
+        """Offsets in the storage. Indices are checked already, but views need not have been."""
+        storage, places = array.storage, array.start + offsets
+        outside = (places < 0) | (places > storage.nbytes - _element(op).itemsize)
+        if outside.any():
+            text = f"an access through a view of {array.name} is out of bounds"
+            raise self._index_error(text, op.span, threads[outside.argmax()])
+        if storage.sharers:
+            places += threads // storage.sharers * storage.nbytes
+        return places
+
+
+def _element(op: Op) -> Scalar:
+    array = op.operands[0].type
+    assert isinstance(array, Array)
+    assert isinstance(array.element, Scalar)
+    return array.element
+
+
+def _parameter_values(
+    artifact: Artifact, frame: Sequence[int], arrays: Sequence[NamedArray]
+) -> list[Any]:
+    assert artifact.function is not None
+    parameters, numbered = iter(artifact.function.parameters), enumerate(arrays)
+    values: list[Any] = []
+    for leaf in artifact.signature.leaves():
+        if isinstance(argument := leaf.argument, ScalarArgument):
+            parts = 2 if isinstance(argument.type, Complex) else 1
+            for word in range(leaf.word, leaf.word + argument.words, argument.words // parts):
+                scalar = next(parameters).scalar
+                bits = frame[word + (argument.weak and scalar is FLOAT32)] % 2**64
+                values.append(np.frombuffer(bits.to_bytes(8, "little"), scalar.dtype)[0])
+        else:
+            next(parameters)
+            number, array = next(numbered)
+            values += map(np.int64, (number, 0, *array.shape, *array.strides))
+    return values

@@ -1,0 +1,145 @@
+"""Remembers who last touched each part of a memory, to find races and uninitialised reads."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpukern.targets.sanitizer.ordering import Ordering, Times
+from gpukern.targets.sanitizer.threads import Threads
+
+
+class Kind(enum.Enum):
+    LOAD = "reads it"
+    STORE = "writes it"
+    ATOMIC_LOAD = "reads it atomically"
+    ATOMIC = "changes it atomically"
+
+    @property
+    def is_atomic(self) -> bool:
+        return self in (Kind.ATOMIC_LOAD, Kind.ATOMIC)
+
+
+_CONFLICTS = {
+    Kind.LOAD: (Kind.STORE, Kind.ATOMIC),
+    Kind.STORE: tuple(Kind),
+    Kind.ATOMIC_LOAD: (Kind.STORE,),
+    Kind.ATOMIC: (Kind.STORE, Kind.LOAD),
+}
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """The access in `position` of a vector races with one by thread number `other`."""
+
+    position: int
+    other: int
+    kind: Kind
+    time: int
+
+
+@dataclass(frozen=True)
+class _Witnesses:
+    """For each cell, a thread that has touched it, by its number in the launch, and when."""
+
+    threads: Threads
+    times: Times
+
+
+class Shadow:
+    """The history of a memory, in cells as wide as its narrowest access.
+
+    Of the unordered accesses of one kind to a cell it keeps two: the lowest thread's and the
+    highest's. If any two are by different threads, warps or blocks, then so are those, and whoever
+    comes next conflicts with at least one.
+    """
+
+    def __init__(self, nbytes: int, ordering: Ordering) -> None:
+        self.nbytes = nbytes
+        self.ordering = ordering
+        self.width = 8
+        self.history: dict[Kind, tuple[_Witnesses, _Witnesses]] = {}
+        self.signals: Times | None = None
+
+    def access(
+        self,
+        kind: Kind,
+        threads: Threads,
+        offsets: NDArray[np.int64],
+        before: NDArray[Any],
+        stored: NDArray[Any] | None,
+        now: int,
+    ) -> Conflict | None:
+        """Records an access to the bits `before`, and gives the first race that it is part of."""
+        self._narrow(before.itemsize | int(np.bitwise_or.reduce(offsets)))
+        cells, count = offsets // self.width, before.itemsize // self.width
+        if count > 1:
+            cells, threads = (cells[:, None] + np.arange(count)).ravel(), threads.repeat(count)
+        if kind.is_atomic and self.ordering.has_fences:
+            self._signal(kind, threads, cells, now)
+        for earlier in _CONFLICTS[kind]:
+            for witnesses in self.history.get(earlier, ()):
+                others, times = witnesses.threads[cells], witnesses.times[cells]
+                races = self.ordering.unordered(others, times, threads, earlier.is_atomic)
+                if earlier is Kind.STORE and stored is not None:
+                    races &= self._split(before) != self._split(stored)
+                if races.any():
+                    at = int(races.argmax())
+                    return Conflict(at // count, int(others[at]), earlier, int(times[at]))
+        self._record(kind, threads, cells, now)
+        if stored is not None and (pair := _disagreement(cells, self._split(stored))):
+            other = self.ordering.batch.first + int(threads[pair[0]])
+            return Conflict(pair[1] // count, other, kind, now)
+        return None
+
+    def _split(self, bits: NDArray[Any]) -> NDArray[Any]:
+        return np.ascontiguousarray(bits).view(f"u{self.width}")
+
+    def _blank(self) -> Times:
+        return np.zeros(-(-self.nbytes // self.width), np.int64)
+
+    def _narrow(self, multiples: int) -> None:
+        factor = self.width // (multiples & -multiples)
+        if factor > 1:
+            self.width //= factor
+            for kind, pair in self.history.items():
+                low, high = (
+                    _Witnesses(w.threads.repeat(factor), w.times.repeat(factor)) for w in pair
+                )
+                self.history[kind] = low, high
+            if self.signals is not None:
+                self.signals = self.signals.repeat(factor)
+
+    def _signal(self, kind: Kind, threads: Threads, cells: Times, now: int) -> None:
+        if self.signals is None:
+            self.signals = self._blank()
+        if kind is Kind.ATOMIC:
+            self.ordering.release(threads, self.signals, cells, now)
+        self.ordering.acquire(threads, self.signals[cells])
+
+    def _record(self, kind: Kind, threads: Threads, cells: Times, now: int) -> None:
+        if kind not in self.history:
+            low, high = (_Witnesses(self._blank(), self._blank()) for _ in range(2))
+            self.history[kind] = low, high
+        numbers = self.ordering.batch.first + threads
+        # Of several assignments to one cell the last stays, so the lowest thread needs the reverse.
+        for witnesses, beats, step in zip(
+            self.history[kind], (np.less, np.greater), (-1, 1), strict=True
+        ):
+            others, times = witnesses.threads[cells], witnesses.times[cells]
+            unordered = self.ordering.unordered(others, times, threads, kind.is_atomic)
+            chosen = np.flatnonzero(~unordered | beats(numbers, others))[::step]
+            witnesses.threads[cells[chosen]] = numbers[chosen]
+            witnesses.times[cells[chosen]] = now
+
+
+def _disagreement(cells: Times, values: NDArray[Any]) -> tuple[int, int] | None:
+    """Two positions of one store that put different values in the same cell."""
+    order = np.argsort(cells, kind="stable")
+    cells, values = cells[order], values[order]
+    clashes = np.flatnonzero((cells[1:] == cells[:-1]) & (values[1:] != values[:-1]))
+    return (int(order[clashes[0]]), int(order[clashes[0] + 1])) if len(clashes) else None
