@@ -192,4 +192,4 @@ def _normal_cdf(x: Array) -> Array:
     coefficients = [1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530, 0]
     density = np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
     tail = density * np.polyval(coefficients, 1 / (1 + 0.2316419 * np.abs(x)))
-    return np.where(x > 0, 1 - tail, tail)
+    return np.asarray(np.where(x > 0, 1 - tail, tail))

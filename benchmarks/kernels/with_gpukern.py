@@ -1,11 +1,13 @@
 """The workloads as a CUDA programmer writes them in gpukern, the same source for every target."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 import gpukern as gk
-from benchmarks.workloads import BINS, BLOCK, SOFTENING, TILE
+from benchmarks.workloads import BINS, BLOCK, SOFTENING, TILE, Launch
 
 
 def saxpy(a, x, y, out):
@@ -120,12 +122,12 @@ def add(a, b, c):
         c[i] = a[i] + b[i]
 
 
-def kernel(name, **options):
+def kernel(name: str, **options: Any) -> Any:
     """A new kernel for the workload `name`; the options are those of `gk.kernel`."""
     return gk.kernel(**options)(globals()[name])
 
 
-def bind(launch, **options):
+def bind(launch: Launch, **options: Any) -> Callable[[], object]:
     compiled = kernel(launch.name, **options)
     grid, block, arguments = launch.grid, launch.block, launch.arguments
     return lambda: compiled[grid, block](*arguments)

@@ -72,15 +72,11 @@ def stencil(u: Matrix, out: Matrix):
 
 @ti.kernel
 def matmul(a: Matrix, b: Matrix, c: Matrix):
-    ti.loop_config(block_dim=16)
-    for row in range(a.shape[0]):
-        for column in range(b.shape[1]):
-            c[row, column] = 0.0
+    for row, column in c:
+        total = 0.0
         for k in range(a.shape[1]):
-            scale = a[row, k]
-            for column in range(b.shape[1]):
-                # `+=` on an array is atomic in Taichi.
-                c[row, column] = c[row, column] + scale * b[k, column]
+            total += a[row, k] * b[k, column]
+        c[row, column] = total
 
 
 @ti.kernel

@@ -37,7 +37,7 @@ Job = Callable[[], object]
 
 def run(options: Options, report: Report) -> None:
     statements, threads = (20, 1024) if options.quick else (200, 20_480)
-    jobs = {
+    jobs: dict[str, tuple[Callable[[str, int], Job], str, int]] = {
         f"compile for {target}": (_compilation, target, statements) for target in _ARCHITECTURES
     }
     jobs |= {f"sanitize {name}": (_sanitized_launch, name, threads) for name in options.only}
