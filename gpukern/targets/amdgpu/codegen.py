@@ -1,0 +1,112 @@
+"""Makes a linked HSA code object, with no part of ROCm installed."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+from gpukern.artifact import Code
+from gpukern.ir import Kernel
+from gpukern.ir.ops import MATHS
+from gpukern.lowering import DeviceFunction, Operand, lower
+from gpukern.targets import gpu_backend
+from gpukern.targets.amdgpu import ocml
+from gpukern.targets.amdgpu.architectures import Architecture, parse_architecture
+from gpukern.targets.amdgpu.linker import link
+from gpukern.targets.amdgpu.rules import LARGEST_BLOCK, MODEL, rules
+from gpukern.targets.base import Traits, Warps
+from gpukern.types import Pointer, Scalar, Space
+
+_DEFAULT_ARCHITECTURE = "gfx942"
+_SHARED_BYTES = 64 * 1024
+_LOCAL_BYTES = 112 * 1024  # of a stack of 128 KB, which spilled registers need too
+
+
+def resolve_arch(arch: str | None) -> str:
+    return str(parse_architecture(arch or _DEFAULT_ARCHITECTURE))
+
+
+def traits(arch: str) -> Traits:
+    return Traits(
+        functools.partial(_supports, parse_architecture(arch)),
+        Warps.CONVERGENT,
+        # A lane that leaves early reports only once the rest of its wave is done, and those may be
+        # at a barrier, waiting for a wave that waits for the report.
+        threads_may_end=False,
+        spinning_progresses=False,
+        max_shared_bytes=_SHARED_BYTES,
+    )
+
+
+def _supports(architecture: Architecture, name: str, scalar: Scalar) -> bool:
+    if name in MATHS:
+        return _maths(ocml.symbol(name, scalar), architecture) is not None
+    # LLVM adds with a compare-and-swap loop wherever the instruction is absent or inexact.
+    return name == "cast" or (name == "atomic_add" and not scalar.is_half)
+
+
+def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
+    architecture = parse_architecture(arch)
+    gpu_backend.check_memory(kernel, Space.SHARED, _SHARED_BYTES, architecture.processor)
+    gpu_backend.check_memory(kernel, Space.PRIVATE, _LOCAL_BYTES, architecture.processor)
+    # OpenCL has no memory that the host can watch; its launches read the mailbox back.
+    model = dataclasses.replace(MODEL, signals_host=not architecture.for_opencl)
+    function = lower(kernel, model, rules(kernel.block, architecture.wave_size))
+    _add_entry_point(function, architecture)
+    called = (name for name in function.module.globals if name.startswith("__ocml_"))
+    libraries = [bitcode for name in called if (bitcode := _maths(name, architecture))]
+    machine = _machine(architecture)
+    with gpu_backend.parsed(str(function.module), machine, libraries) as module:
+        gpu_backend.keep_only(module, [kernel.name])
+        gpu_backend.optimise(module, machine)
+        llvm = asm = ""
+        if listings:
+            llvm = str(module)
+            with module.clone() as copy:  # the back end changes what it is given
+                asm = machine.emit_assembly(copy)
+        return Code(link(machine.emit_object(module)), llvm=llvm, asm=asm)
+
+
+def _machine(architecture: Architecture) -> Any:
+    return gpu_backend.target_machine("amdgcn-amd-amdhsa", architecture.processor, 2)
+
+
+def _maths(symbol: str, architecture: Architecture) -> bytes | None:
+    library = ocml.find(architecture)
+    return library.bitcode(symbol, _machine(architecture)) if library else None
+
+
+def _add_entry_point(function: DeviceFunction, architecture: Architecture) -> None:
+    """For OpenCL the parameters are those that `runtime.opencl_program` describes."""
+    kernel, module = function.kernel, function.module
+    arguments, declarations, offsets = function.arguments(), [], {}
+    for position, parameter in enumerate(kernel.parameters):
+        argument = arguments[position]
+        if parameter.word is not None:
+            declarations.append(function.declaration(parameter, argument))
+            if architecture.for_opencl and isinstance(parameter.type, Pointer):
+                offsets[position] = Operand("i64", f"%offset{position}")
+        elif architecture.for_opencl:
+            declarations.append(f"{argument.type} align 16 {argument.text}")
+        else:
+            arguments[position] = gpu_backend.dynamic_shared(function)
+    declarations += map(str, offsets.values())
+
+    version = module.metadata("i32 1", '!"amdhsa_code_object_version"', "i32 500")
+    module.globals["!flags"] = f"!llvm.module.flags = !{{{version}}}"
+    head = f"protected amdgpu_kernel void @{kernel.name}"
+    entry = module.function(head, declarations, _attributes(function))
+    for position, offset in offsets.items():
+        start = arguments[position]
+        arguments[position] = entry.let(start.element, f"getelementptr i8, {start}, {offset}")
+    function.call(entry, arguments)
+
+
+def _attributes(function: DeviceFunction) -> str:
+    common = 'convergent nounwind "uniform-work-group-size"="true" "amdgpu-flat-work-group-size"='
+    if function.kernel.block is None:
+        return f'{common}"1,{LARGEST_BLOCK}"'
+    x, y, z = function.kernel.block
+    shape = function.module.metadata(f"i32 {x}", f"i32 {y}", f"i32 {z}")
+    return f'{common}"{x * y * z},{x * y * z}" !reqd_work_group_size {shape}'

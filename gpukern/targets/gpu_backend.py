@@ -1,0 +1,166 @@
+"""Runs one of LLVM's GPU back ends: parsing, optimising, and linking the vendor's maths library."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from gpukern.errors import CompileError, InternalError
+from gpukern.ir import Kernel, Op
+from gpukern.lowering import Body, DeviceFunction, Operand, Rule
+from gpukern.lowering.text import pointer_type
+from gpukern.types import Space
+
+
+@functools.cache
+def target_machine(triple: str, processor: str, level: int) -> Any:
+    """The caller vouches for the processor: LLVM ends the process over an unknown one."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(processor, opt=level, reloc="pic", codemodel="default")
+
+
+@contextmanager
+def parsed(text: str, machine: Any, libraries: Collection[bytes] = ()) -> Iterator[Any]:
+    """A checked module with the bitcode of `libraries` linked in.
+
+    It has a context of its own, so that compiles share nothing and leave nothing behind.
+    """
+    with llvm.create_context() as context:
+        header = (
+            f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        )
+        try:
+            module = llvm.parse_assembly(header + text, context)
+        except RuntimeError as error:
+            raise InternalError(f"LLVM cannot read the lowered kernel: {error}") from None
+        with module:
+            try:
+                module.verify()
+            except RuntimeError as error:
+                raise InternalError(f"the lowered kernel is not valid LLVM: {error}") from None
+            for bitcode in libraries:
+                module.link_in(llvm.parse_bitcode(bitcode, context))
+            yield module
+
+
+def run_passes(module: Any, machine: Any, *names: str) -> None:
+    manager = llvm.create_new_module_pass_manager()
+    for name in names:
+        getattr(manager, f"add_{name}_pass")()
+    with _pass_builder(machine) as builder:
+        _run_once(manager, module, builder)
+
+
+def optimise(module: Any, machine: Any) -> None:
+    """LLVM's standard pipeline, with the passes that the back end adds to it."""
+    with _pass_builder(machine) as builder:
+        _run_once(builder.getModulePassManager(), module, builder)
+
+
+def _pass_builder(machine: Any) -> Any:
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
+    return llvm.create_pass_builder(machine, options)
+
+
+def _run_once(manager: Any, subject: Any, builder: Any) -> None:
+    manager.run(subject, builder)
+    # llvmlite's `close` finds the wrong base class's method, and would leak the whole pipeline.
+    llvm.NewPassManager._dispose(manager)
+    manager.detach()
+
+
+def keep_only(module: Any, names: Collection[str]) -> None:
+    """Makes every other definition internal, so that the optimiser drops what is unused."""
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and not value.name.startswith("llvm."):
+            value.linkage = "external" if value.name in names else "internal"
+
+
+def check_memory(kernel: Kernel, space: Space, limit: int, arch: str) -> None:
+    """Refuses arrays that the back end would abort on. Each takes a multiple of 16 bytes."""
+    sizes = (max(each.nbytes, 1) for each in kernel.allocations if each.space is space)
+    total = sum(-(-size // 16) * 16 for size in sizes)
+    if total > limit:
+        kind, owner = ("shared", "block") if space is Space.SHARED else ("local", "thread")
+        raise CompileError(
+            f"the kernel's {kind} arrays take {total:,} bytes, "
+            f"and {arch} gives a {owner} {limit:,}",
+            kernel.function.span,
+            "Make them smaller, or pass scratch memory in as an array.",
+        )
+
+
+def dynamic_shared(function: DeviceFunction) -> Operand:
+    """The shared memory whose size a launch gives."""
+    name, space = f"{function.kernel.name}_dynamic_shared", function.model.spaces[Space.SHARED]
+    function.module.globals[name] = (
+        f"@{name} = external addrspace({space}) global [0 x i8], align 16"
+    )
+    return Operand(pointer_type(space), f"@{name}")
+
+
+def read_position(body: Body, intrinsic: str, least: int, greatest: int) -> Operand:
+    """An index or a size that the hardware gives, with its bounds for the optimiser."""
+    if least == greatest:
+        return Operand("i32", str(least))
+    body.module.globals[intrinsic] = f"declare i32 @{intrinsic}()"
+    return body.let("i32", f"call range(i32 {least}, {greatest + 1}) i32 @{intrinsic}()")
+
+
+@dataclass(frozen=True)
+class MathsLibrary:
+    """A vendor's bitcode, cut up so that a kernel pays only for the functions it calls."""
+
+    path: Path
+    symbols: frozenset[str]
+    """The functions that kernels may want."""
+    settings: str = ""
+    """LLVM text that defines what the library leaves to its user."""
+
+    def bitcode(self, symbol: str, machine: Any) -> bytes | None:
+        """One function, optimised, with what it needs; `None` if this library cannot give that."""
+        return _cut_out(self, symbol, machine) if symbol in self.symbols else None
+
+
+@functools.cache
+def _catalogue(library: MathsLibrary, machine: Any) -> bytes | None:
+    with llvm.create_context() as context:
+        try:
+            module = llvm.parse_bitcode(library.path.read_bytes(), context)
+        except (OSError, RuntimeError):  # written by a later LLVM, say
+            return None
+        with module:
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            keep_only(module, library.symbols)
+            run_passes(module, machine, "global_dead_code_eliminate")
+            return bytes(module.as_bitcode())
+
+
+@functools.cache
+def _cut_out(library: MathsLibrary, symbol: str, machine: Any) -> bytes | None:
+    if (catalogue := _catalogue(library, machine)) is None:
+        return None
+    with parsed(library.settings, machine, [catalogue]) as module:
+        keep_only(module, [symbol])
+        run_passes(module, machine, "global_dead_code_eliminate")
+        optimise(module, machine)
+        values = (*module.functions, *module.global_variables)
+        defined = {value.name: not value.is_declaration for value in values}
+        is_whole = all(is_here or name.startswith("llvm.") for name, is_here in defined.items())
+        return bytes(module.as_bitcode()) if is_whole and symbol in defined else None
+
+
+def library_rule(symbol_of: Callable[[Op], str]) -> Rule:
+    def call(body: Body, op: Op, *operands: Operand) -> Operand:
+        return body.call(operands[0].element, symbol_of(op), *operands)
+
+    return call

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: PTX from LLVM, loaded through CuPy."""

@@ -1,0 +1,102 @@
+"""Makes PTX, at the lowest version that the architecture has, so that old drivers can load it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+from gpukern.artifact import Code
+from gpukern.errors import CompileError, DeviceError
+from gpukern.ir import Kernel, walk_ops
+from gpukern.ir.ops import MATHS
+from gpukern.lowering import DeviceFunction, lower
+from gpukern.targets import gpu_backend
+from gpukern.targets.base import Traits, Warps
+from gpukern.targets.ptx import libdevice
+from gpukern.targets.ptx.architectures import ARCHITECTURES
+from gpukern.targets.ptx.rules import MODEL, rules
+from gpukern.types import BFLOAT16, Scalar, Space
+
+_DEFAULT_ARCHITECTURE = "sm_80"
+_STATIC_SHARED_BYTES = 48 * 1024
+_LOCAL_BYTES = 500 * 1024
+_PARAMETERS = 512  # of eight bytes each
+
+
+def resolve_arch(arch: str | None) -> str:
+    arch = arch or _DEFAULT_ARCHITECTURE
+    if arch not in ARCHITECTURES:
+        known = ", ".join(ARCHITECTURES)
+        raise DeviceError(f"unknown architecture {arch!r} for ptx; choose one of {known}")
+    return arch
+
+
+def traits(arch: str) -> Traits:
+    supports = functools.partial(_supports, arch)
+    return Traits(supports, Warps.CONVERGENT, max_shared_bytes=_STATIC_SHARED_BYTES)
+
+
+def _supports(arch: str, name: str, scalar: Scalar) -> bool:
+    if name in MATHS:
+        return _maths(libdevice.symbol(name, scalar), arch) is not None
+    if scalar is BFLOAT16 and name in ("cast", "atomic_add"):
+        return ARCHITECTURES[arch] >= (80 if name == "cast" else 90)
+    # `atom.min` and `atom.max` take no floats.
+    return name in ("cast", "atomic_add", "barrier_count")
+
+
+def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
+    _check_limits(kernel, arch)
+    if any(op.name == "atomic_load" for op in walk_ops(kernel.function.body)):
+        # LLVM aborts on an atomic load from memory that it would read through the constant cache.
+        kernel = dataclasses.replace(kernel, exclusive=frozenset())
+    function = lower(kernel, MODEL, rules(kernel.block))
+    _add_entry_point(function)
+    called = (name for name in function.module.globals if name.startswith("__nv_"))
+    libraries = [bitcode for name in called if (bitcode := _maths(name, arch))]
+    machine = _machine(arch)
+    with gpu_backend.parsed(str(function.module), machine, libraries) as module:
+        gpu_backend.keep_only(module, [kernel.name])
+        gpu_backend.optimise(module, machine)
+        llvm = str(module) if listings else ""
+        ptx = machine.emit_assembly(module)
+    return Code(ptx.encode(), llvm=llvm, asm=ptx if listings else "")
+
+
+def _machine(arch: str) -> Any:
+    return gpu_backend.target_machine("nvptx64-nvidia-cuda", arch, 2)
+
+
+def _maths(symbol: str, arch: str) -> bytes | None:
+    library = libdevice.find()
+    return library.bitcode(symbol, _machine(arch)) if library else None
+
+
+def _check_limits(kernel: Kernel, arch: str) -> None:
+    gpu_backend.check_memory(kernel, Space.SHARED, _STATIC_SHARED_BYTES, arch)
+    gpu_backend.check_memory(kernel, Space.PRIVATE, _LOCAL_BYTES, arch)
+    if len(kernel.parameters) > _PARAMETERS:
+        raise CompileError(
+            f"the kernel reads {len(kernel.parameters)} numbers, addresses, extents and strides "
+            f"from its arguments, and {arch} passes {_PARAMETERS}",
+            kernel.function.span,
+            "Gather the numbers in an array, or stack the arrays into one.",
+        )
+
+
+def _add_entry_point(function: DeviceFunction) -> None:
+    kernel, module = function.kernel, function.module
+    arguments, declarations = function.arguments(), []
+    for position, parameter in enumerate(kernel.parameters):
+        if parameter.word is None:
+            arguments[position] = gpu_backend.dynamic_shared(function)
+        else:
+            declarations.append(function.declaration(parameter, arguments[position]))
+    # Either bound keeps ptxas within the registers that a block can have, so a launch always fits.
+    if kernel.block:
+        bounds = f'"nvvm.reqntid"="{",".join(map(str, kernel.block))}"'
+    else:
+        bounds = '"nvvm.maxntid"="1024"'
+    head = f"ptx_kernel void @{kernel.name}"
+    function.call(module.function(head, declarations, f"convergent nounwind {bounds}"), arguments)

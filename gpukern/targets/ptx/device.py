@@ -1,0 +1,92 @@
+"""Finds NVIDIA GPUs, and adds what is CUDA's own to the device that CuPy gives."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from gpukern.errors import DeviceError
+from gpukern.runtime.cupy_device import CupyDevice, import_cupy
+from gpukern.runtime.cupy_program import Driver
+from gpukern.runtime.device import Device
+from gpukern.targets.ptx.architectures import CAPABILITIES, architecture_for
+
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+_UPDATE = "Update the NVIDIA driver"
+_CRASHED = (
+    "A kernel touched memory that is not its own, and CUDA cannot go on in this process. "
+    "Restart it, with checks=True or with GPUKERN_TARGET=sanitizer to find the line"
+)
+_CAPTURING = "A stream is being captured into a graph; do this before or after the capture"
+
+
+class CudaDevice(CupyDevice):
+    target = "ptx"
+
+    remedies: ClassVar[Mapping[int, str]] = {
+        3: "CUDA does not survive a fork; start workers with multiprocessing's 'spawn' method",
+        35: f"{_UPDATE}, or install the CuPy that is built for the CUDA version it supports",
+        100: "Check nvidia-smi and CUDA_VISIBLE_DEVICES",
+        221: "Install the NVIDIA driver's PTX compiler, libnvidia-ptxjitcompiler",
+        222: f"{_UPDATE}: it is older than this GPU's version of PTX",
+        701: "Launch with a smaller block, or use smaller local arrays",
+        702: "The kernel outlasted the display's watchdog; split the work into shorter launches",
+        803: "The NVIDIA driver and its kernel module differ in version; reboot, or reinstall it",
+        **dict.fromkeys((700, 714, 716, 717, 719), _CRASHED),
+        **dict.fromkeys((900, 901, 906), _CAPTURING),
+    }
+
+    def __init__(self, cuda: Any, driver: Driver, ordinal: int, index: int, arch: str) -> None:
+        super().__init__(cuda, driver, ordinal, index)
+        self.arch = arch
+        self.max_shared_bytes = self.properties["sharedMemPerBlockOptin"]
+
+    def context(self) -> int:
+        # Since CUDA 12 this also creates the primary context and binds it to the thread.
+        self.cuda.runtime.setDevice(self.ordinal)
+        return int(self.cuda.driver.ctxGetCurrent())
+
+    def prepare(self, function: int) -> None:
+        """Lifts the limit of 48 KB on shared memory. A launch still takes only what it asks for."""
+        driver = self.cuda.driver
+        static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+        limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        driver.funcSetAttribute(function, limit, self.max_shared_bytes - static)
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(stream and self.cuda.runtime.streamIsCapturing(stream))
+
+
+def find_devices() -> list[Device]:
+    # The driver is looked for first, since importing CuPy takes most of a second.
+    try:
+        library = ctypes.CDLL(_LIBRARY)
+    except OSError:
+        raise DeviceError(
+            f"there is no NVIDIA driver ({_LIBRARY}); install it, then pip install 'gpukern[cuda]'"
+        ) from None
+    cuda = import_cupy("cuda", for_hip=False).cuda
+    driver = Driver(
+        library.cuLaunchKernel,
+        library.cuCtxGetCurrent,
+        library.cuCtxSetCurrent,
+        library.cuThreadExchangeStreamCaptureMode,
+    )
+    devices: list[Device] = []
+    try:
+        for ordinal in range(cuda.runtime.getDeviceCount()):
+            properties = cuda.runtime.getDeviceProperties(ordinal)
+            if arch := architecture_for(10 * properties["major"] + properties["minor"]):
+                devices.append(CudaDevice(cuda, driver, ordinal, len(devices), arch))
+    except cuda.runtime.CUDARuntimeError as error:
+        remedy = CudaDevice.remedies.get(error.status, "Check nvidia-smi")
+        raise DeviceError(f"CUDA does not start: {error}. {remedy}") from None
+    if not devices:
+        raise DeviceError(
+            f"there is no NVIDIA GPU of architecture sm_{CAPABILITIES[0]} or later; "
+            "for an older one, use target='spir'"
+        )
+    return devices
