@@ -1,0 +1,225 @@
+"""An OpenCL device, for any target whose code an OpenCL driver can load."""
+
+from __future__ import annotations
+
+import atexit
+import copy
+import sys
+import threading
+import traceback
+import weakref
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpukern.artifact import Artifact
+from gpukern.errors import DeviceError
+from gpukern.runtime.device import Buffer, Device, Program, Queue, host_bytes
+from gpukern.runtime.opencl_driver import calling, is_inherited, pyopencl, query
+from gpukern.runtime.opencl_memory import Memory, buffer_behind, buffer_of
+from gpukern.runtime.opencl_program import OpenCLProgram, pending_events
+from gpukern.runtime.opencl_queue import Backlog, OpenCLQueue, own_queue
+
+MAX_THREADS = 1024
+"""CPU drivers allow more, but a kernel that takes any block is compiled for no more than this."""
+
+_started: weakref.WeakSet[OpenCLDevice] = weakref.WeakSet()
+
+
+class OpenCLDevice(Device):
+    """A `pyopencl.Device` in one context. A target says how its code becomes a program."""
+
+    def __init__(self, hardware: Any, index: int, arch: str) -> None:
+        cl = pyopencl()
+        self.hardware, self.index, self.arch = hardware, index, arch
+        self.name = hardware.name.strip()
+        self.is_gpu = bool(hardware.type & cl.device_type.GPU)
+        self.is_pocl = "Portable Computing Language" in hardware.platform.name
+        self.max_threads_per_block = min(hardware.max_work_group_size, MAX_THREADS)
+        x, y, z = (min(size, MAX_THREADS) for size in hardware.max_work_item_sizes[:3])
+        self.max_block = x, y, z
+        self.max_grid = (2**31 - 1, 65535, 65535) if self.is_gpu else (2**31 - 1,) * 3
+        self.max_shared_bytes = hardware.local_mem_size
+        is_cpu = bool(hardware.type & cl.device_type.CPU) and not self.is_gpu
+        system = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
+        self.takes_host_pointers = is_cpu and bool(query(hardware, "svm_capabilities", 0) & system)
+        # Other drivers may keep a private copy of the memory behind CL_MEM_USE_HOST_PTR.
+        self._works_in_place = is_cpu and self.is_pocl
+        self._guests: weakref.WeakValueDictionary[int, OpenCLDevice] = weakref.WeakValueDictionary()
+        self._enter(None)
+
+    def _enter(self, context: Any) -> None:
+        self._context, self._is_guest = context, context is not None
+        self._queue: OpenCLQueue | None = None
+        self._queues: weakref.WeakSet[OpenCLQueue] = weakref.WeakSet()
+        self._lock = threading.RLock()
+        self.backlog = Backlog()
+
+    def __repr__(self) -> str:
+        text = super().__repr__()
+        return f"{text[:-1]} in a PyOpenCL array's context>" if self._is_guest else text
+
+    @property
+    def context(self) -> Any:
+        """Made on first use, since listing the devices should not start them."""
+        if self._context is None:
+            with self._lock, calling(f"starting {self.name}") as cl:
+                self._context = self._context or cl.Context([self.hardware])
+        return self._context
+
+    def within(self, context: Any) -> OpenCLDevice:
+        """This hardware as a device of someone else's context, whose memory ours cannot use."""
+        with self._lock:
+            if context == self._context:
+                return self
+            guest = self._guests.get(context.int_ptr)
+            if guest is None:
+                guest = self._guests[context.int_ptr] = copy.copy(self)
+                guest._enter(context)
+            return guest
+
+    @abstractmethod
+    def build(self, artifact: Artifact) -> Any:
+        """The artifact's code as a built program, for which see `compile` and `link`."""
+
+    def compile(self, code: str | bytes, options: str = "") -> Any:
+        """Builds OpenCL C text or SPIR-V."""
+        # The layer under `pyopencl.Program` has no cache of its own, adds no options from the
+        # environment, and does not warn of the remarks that Intel's compiler leaves on success.
+        bindings = pyopencl()._cl
+        create = bindings._Program if isinstance(code, str) else bindings._create_program_with_il
+        return self._finish(create(self.context, code), options)
+
+    def link(self, binary: bytes, options: str = "") -> Any:
+        """Builds a binary in the driver's own format."""
+        program = pyopencl()._cl._Program(self.context, [self.hardware], [binary])
+        return self._finish(program, options)
+
+    def _finish(self, program: Any, options: str) -> Any:
+        cl = pyopencl()
+        try:
+            program._build(options.encode(), [self.hardware])
+        except cl.Error as error:
+            log = program.get_build_info(self.hardware, cl.program_build_info.LOG)
+            raise DeviceError(f"{self.name} could not build a kernel: {error}\n{log}") from None
+        return program
+
+    def load(self, artifact: Artifact) -> Program:
+        with calling(f"building {artifact.name}"):
+            return OpenCLProgram(self, artifact, self.build(artifact))
+
+    def allocate(self, nbytes: int) -> Buffer:
+        if nbytes > (limit := self.hardware.max_mem_alloc_size):
+            raise MemoryError(f"{self.name} cannot allocate {nbytes} bytes; its limit is {limit}")
+        with calling(f"allocating {nbytes} bytes") as cl:
+            memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+        return buffer_of(memory, nbytes)
+
+    def borrow(self, memory: NDArray[np.uint8]) -> Buffer | None:
+        if not (self.takes_host_pointers or self._works_in_place):
+            return None
+        address, nbytes = memory.ctypes.data, memory.nbytes
+        # PyOpenCL wants a writable array even for memory that the kernel only reads.
+        view = memory if memory.flags.writeable else host_bytes(address, nbytes)
+        with calling("sharing a host array") as cl:
+            if not nbytes:
+                argument = None
+            elif self.takes_host_pointers:
+                argument = cl.SVM(view)
+            else:
+                flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+                argument = cl.Buffer(self.context, flags, 0, view)
+        return Buffer(address, nbytes, Memory(argument, memory))
+
+    def write(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
+        self._copy(buffer.handle, offset, data, own_queue(queue), inwards=True)
+
+    def read(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
+        self._copy(buffer.handle, offset, data, own_queue(queue), inwards=False)
+
+    def _copy(
+        self, memory: Memory, offset: int, data: Any, queue: OpenCLQueue, inwards: bool
+    ) -> None:
+        if not data.nbytes:
+            return queue.synchronize()
+        with calling(f"copying {data.nbytes} bytes") as cl:
+            if memory.host is not None:
+                queue.synchronize()
+                place = memory.host[offset : offset + data.nbytes]
+                return np.copyto(place, data) if inwards else np.copyto(data, place)
+            place, where = memory.argument, {"dst_offset" if inwards else "src_offset": offset}
+            if isinstance(place, cl.SVMPointer):
+                place, where = cl.SVM(host_bytes(place.svm_ptr + offset, data.nbytes)), {}
+            ends = (place, data) if inwards else (data, place)
+            cl.enqueue_copy(queue.commands, *ends, wait_for=pending_events(memory.array), **where)
+        return None
+
+    def default_queue(self) -> Queue:
+        if self._queue is None:
+            with self._lock:
+                self._queue = self._queue or self.create_queue()
+        return self._queue
+
+    def create_queue(self) -> OpenCLQueue:
+        with calling("creating a queue") as cl:
+            timed = cl.command_queue_properties.PROFILING_ENABLE
+            return self._track(cl.CommandQueue(self.context, self.hardware, timed))
+
+    def adopt_queue(self, stream: object) -> Queue | None:
+        cl = pyopencl()
+        commands: Any = stream
+        if not isinstance(stream, cl.CommandQueue):
+            return None
+        if commands.context != self.context or commands.device != self.hardware:
+            return None
+        if commands.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise ValueError("stream is an out-of-order OpenCL queue; pass an in-order one")
+        return self._track(commands)
+
+    def _track(self, commands: Any) -> OpenCLQueue:
+        queue = OpenCLQueue(commands)
+        with self._lock:
+            self._queues.add(queue)
+            _started.add(self)
+        return queue
+
+    def synchronize(self) -> None:
+        with calling(f"waiting for {self.name}"):
+            with self._lock:
+                queues = list(self._queues)
+            for queue in queues:
+                queue.synchronize()
+            self.backlog.wait()
+
+    def check(self) -> None:
+        backlog = self.backlog
+        if is_inherited() or not (backlog.running or backlog.failures):
+            return
+        if failure := backlog.take_failure():
+            raise failure
+
+
+def adapt(array: Any, devices: Iterable[Device]) -> tuple[OpenCLDevice, Buffer, int]:
+    """The device and memory of a `pyopencl.array.Array`, and the offset of its first element.
+
+    Launches and copies that use the buffer keep their order with the work on the array's queue.
+    """
+    with calling("reading a PyOpenCL array"):
+        candidates = [array.queue.device] if array.queue is not None else array.context.devices
+        for device in devices:
+            if isinstance(device, OpenCLDevice) and device.hardware in candidates:
+                return device.within(array.context), *buffer_behind(array)
+    raise DeviceError(f"a PyOpenCL array is on {candidates[0].name}, which gpukern cannot use")
+
+
+@atexit.register
+def _finish_launches() -> None:
+    """A CPU driver's threads must not outlive the memory that they work on."""
+    for device in [] if is_inherited() else list(_started):
+        device.backlog.wait()
+        if failure := device.backlog.take_failure():
+            print(f"gpukern: a launch on {device.name} failed unnoticed:", file=sys.stderr)
+            traceback.print_exception(failure)

@@ -1,0 +1,113 @@
+"""Loads PyOpenCL, and turns what goes wrong in an OpenCL driver into gpukern's errors."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from gpukern.errors import DeviceError
+
+_OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
+_INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
+
+_inherited = False
+
+
+@functools.cache
+def pyopencl() -> Any:
+    try:
+        import pyopencl
+    except ImportError as error:
+        raise DeviceError(f"PyOpenCL cannot be imported ({error}); pip install pyopencl") from None
+    return pyopencl
+
+
+def list_devices() -> list[Any]:
+    """The available `pyopencl.Device`s of all platforms, GPUs first."""
+    require_own_process()
+    cl = pyopencl()
+    devices = []
+    for platform in _platforms():
+        with suppress(cl.Error):  # a platform without devices
+            devices += [device for device in platform.get_devices() if device.available]
+    return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def query(subject: Any, name: str, default: Any) -> Any:
+    """A property that older drivers do not know."""
+    try:
+        return getattr(subject, name)
+    except (pyopencl().Error, AttributeError):
+        return default
+
+
+def is_inherited() -> bool:
+    """Whether this process was forked from one that had loaded the drivers."""
+    return _inherited
+
+
+def require_own_process() -> None:
+    """A driver's threads do not survive a fork, so any call in the child could wait for ever."""
+    if _inherited:
+        raise DeviceError(
+            "OpenCL was started before this process was forked, and does not work in the child; "
+            "use multiprocessing's 'spawn' start method, or target='cpu'"
+        )
+
+
+def translate(error: Any, doing: str) -> Exception:
+    """The exception that users see for a `pyopencl.Error`."""
+    if any(status in str(error) for status in _OUT_OF_MEMORY):
+        return MemoryError(f"OpenCL ran out of memory while {doing}: {error}")
+    return DeviceError(f"OpenCL failed while {doing}: {error}")
+
+
+@contextmanager
+def calling(doing: str) -> Iterator[Any]:
+    """Gives PyOpenCL to a block that calls the driver."""
+    require_own_process()
+    cl = pyopencl()
+    try:
+        yield cl
+    except cl.Error as error:
+        raise translate(error, doing) from None
+
+
+@functools.cache
+def _platforms() -> list[Any]:
+    cl = pyopencl()
+    _register_intel_runtime()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_note_fork)
+    try:
+        return list(cl.get_platforms())
+    except cl.Error:  # the loader's way of saying that there are none
+        return []
+
+
+def _note_fork() -> None:
+    global _inherited  # noqa: PLW0603
+    _inherited = True
+
+
+def _register_intel_runtime() -> None:
+    """Shows the ICD loader Intel's pip package, whose own `.icd` file holds a placeholder.
+
+    The loader reads its environment once, when anything in the process first asks for platforms.
+    """
+    try:
+        files = importlib.metadata.files("intel-opencl-rt") or []
+    except importlib.metadata.PackageNotFoundError:
+        return
+    listed = list(filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)))
+    if any(name in path for name in _INTEL_LIBRARIES for path in listed):
+        return
+    for file in files:
+        if file.name in _INTEL_LIBRARIES:
+            library = os.path.realpath(str(file.locate()))
+            os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join([*listed, library])
+            return

@@ -1,0 +1,70 @@
+"""The OpenCL devices of this machine, and what each can compile."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from typing import Any
+
+from gpukern.artifact import Artifact
+from gpukern.errors import DeviceError
+from gpukern.runtime.device import Device
+from gpukern.runtime.opencl import OpenCLDevice
+from gpukern.runtime.opencl_driver import calling, list_devices, pyopencl, query
+from gpukern.targets.spir.arch import SOURCE, SPIRV_VERSIONS, Arch, parse_arch
+
+
+class SpirDevice(OpenCLDevice):
+    target = "spir"
+
+    def build(self, artifact: Artifact) -> Any:
+        if self.is_pocl and not self.is_gpu and sys.platform == "linux" and not shutil.which("ld"):
+            # Without it, PoCL aborts or skips the kernel in silence.
+            raise DeviceError("PoCL needs the linker `ld` on PATH; install binutils")
+        exact = pyopencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        options = "-cl-fp32-correctly-rounded-divide-sqrt" * bool(
+            self.hardware.single_fp_config & exact
+        )
+        if parse_arch(artifact.arch).language == SOURCE:
+            return self.compile(artifact.code.binary.decode(), f"-cl-std=CL1.2 -w {options}")
+        return self.compile(artifact.code.binary, options)
+
+
+def find_devices() -> list[Device]:
+    with calling("listing the devices"):
+        found = [hardware for hardware in list_devices() if _is_usable(hardware)]
+        if not found:
+            raise DeviceError(
+                "no OpenCL device was found; install your GPU's OpenCL driver, or for the CPU run "
+                "pip install 'gpukern[spir-cpu]' (x86-64) or install PoCL"
+            )
+        return [SpirDevice(each, index, str(arch_of(each))) for index, each in enumerate(found)]
+
+
+def _is_usable(hardware: Any) -> bool:
+    """Frames are little-endian and hold 64-bit integers, which the embedded profile may lack."""
+    has_long = hardware.profile == "FULL_PROFILE" or "cles_khr_int64" in hardware.extensions
+    is_current = not hardware.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
+    return bool(hardware.compiler_available and hardware.endian_little and has_long and is_current)
+
+
+def arch_of(hardware: Any) -> Arch:
+    """A driver that lists no SPIR-V may still accept some and run nothing, so it is never tried."""
+    listed = query(hardware, "il_version", "").split() if hardware.address_bits == 64 else []
+    versions = [version for version in SPIRV_VERSIONS if f"SPIR-V_{version}" in listed]
+    extensions = set(hardware.extensions.split())
+    features = {feature.name for feature in query(hardware, "opencl_c_features", [])}
+    has_generic = query(hardware, "generic_address_space_support", False)
+    flags = {
+        "cpu": not hardware.type & pyopencl().device_type.GPU,
+        "no-float64": "cl_khr_fp64" not in extensions,
+        "no-atomic64": not {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
+        <= extensions,
+        "no-generic": versions and not (has_generic or hardware.version.startswith("OpenCL 2")),
+    }
+    for bits in (32, 64):
+        needed = {f"__opencl_c_ext_fp{bits}_{space}_atomic_add" for space in ("global", "local")}
+        flags[f"atomic-float{bits}"] = versions and needed <= features
+    language = f"spirv{versions[-1]}" if versions else SOURCE
+    chosen = frozenset(flag for flag, holds in flags.items() if holds)
+    return Arch(language, chosen, hardware.local_mem_size)

@@ -1,0 +1,60 @@
+"""OpenCL's names for types and functions, as OpenCL C writes them and as LLVM mangles them."""
+
+from __future__ import annotations
+
+import re
+
+from gpukern.types import FLOAT32, FLOAT64, Scalar
+
+POSITIONS = {
+    "thread_index": "get_local_id",
+    "block_index": "get_group_id",
+    "block_dim": "get_local_size",
+    "grid_dim": "get_num_groups",
+    "global_id": "get_global_id",
+}
+
+# OpenCL holds each of these to gpukern's own bound or a tighter one. It allows `tan`, `tanh`,
+# `atan`, `atanh` and `atan2` five ulp or more, and `lgamma` any error, so they are not here.
+MATHS = {
+    name: {"gamma": "tgamma"}.get(name, name)
+    for name in (
+        *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "hypot"),
+        *("sin", "cos", "asin", "acos", "sinh", "cosh", "asinh", "acosh"),
+        *("erf", "erfc", "gamma", "fmod"),
+    )
+}
+
+EXACT = {
+    name: name
+    for name in ("sqrt", "fma", "floor", "ceil", "trunc", "rint", "copysign", "fmin", "fmax")
+} | {"popc": "popcount", "clz": "clz", "mulhi": "mul_hi"}
+
+_INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
+_MANGLED = dict(
+    zip(
+        "char uchar short ushort int uint long ulong float double".split(),
+        "chstijlmfd",
+        strict=True,
+    )
+)
+
+
+def type_name(scalar: Scalar) -> str:
+    """A scalar's type in memory, where a bool is a byte and a 16-bit float is its bits."""
+    if scalar in (FLOAT32, FLOAT64):
+        return "float" if scalar is FLOAT32 else "double"
+    return "u" * (scalar.kind != "i") + _INTEGERS[scalar.bits]
+
+
+def mangle(name: str, *types: Scalar) -> str:
+    return f"_Z{len(name)}{name}{mangled(*types)}"
+
+
+def mangled(*types: Scalar) -> str:
+    return "".join(_MANGLED[type_name(scalar)] for scalar in types)
+
+
+def identifier(name: str) -> str:
+    """A user's name, as far as C can spell it."""
+    return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")

@@ -1,0 +1,190 @@
+"""The OpenCL C 1.2 dialect: a kernel's entry point, memory, atomics and mailbox as source text."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+
+from gpukern.ir import Allocation, Constant, Mailbox, Op, Parameter, Value
+from gpukern.ir.ops import ATOMICS
+from gpukern.lowering.mailbox import value_words
+from gpukern.lowering.memory import element_of, space_of
+from gpukern.signature import Word
+from gpukern.targets.spir import names, opencl_c_scalars
+from gpukern.targets.spir.arch import Arch
+from gpukern.targets.spir.source import Printer
+from gpukern.targets.spir.tailor import Tailored
+from gpukern.types import BOOL, UNSIGNED, Pointer, Scalar, Space, Type
+
+_SPACES = {
+    Space.GLOBAL: "__global",
+    Space.SHARED: "__local",
+    Space.CONSTANT: "__constant",
+    Space.PRIVATE: "__private",
+}
+_ALIGNED = "__attribute__((aligned(16)))"
+_BOTH_FENCES = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
+
+# NVIDIA's `mem_fence` orders memory only within a work-group.
+_FENCE = f"""\
+#ifdef cl_nv_pragma_unroll
+#define fence_device() asm volatile("membar.gl;" ::: "memory")
+#else
+#define fence_device() mem_fence({_BOTH_FENCES})
+#endif"""
+
+
+def write_source(tailored: Tailored, arch: Arch) -> str:
+    kernel, dialect = tailored.kernel, _OpenCLC(tailored)
+    printer = Printer(dialect)
+    for allocation, name in dialect.arrays.items():
+        dialect.declare_array(printer, allocation, name)
+    arguments = {
+        parameter: Value(parameter.type, parameter.name) for parameter in tailored.entry_parameters
+    }
+    declarations = [dialect.parameter(each, printer.name(arguments[each])) for each in arguments]
+    for parameter in kernel.parameters:
+        initial = printer.name(arguments[parameter])
+        if offset := tailored.offsets.get(parameter):
+            initial += f" + {printer.name(arguments[offset])}"
+        printer.declare(parameter, f"({dialect.type(parameter.type)}){initial}")
+        if parameter.word == Word.MAILBOX:
+            printer.line(f"__global ulong *mailbox = (__global ulong *){printer.name(parameter)};")
+    printer.body(kernel)
+    head = "__kernel"
+    if kernel.block:
+        head += f" __attribute__((reqd_work_group_size{kernel.block}))"
+    listed = ",".join(f"\n    {declaration}" for declaration in declarations)
+    entry = [f"{head} void {kernel.name}({listed or 'void'})", "{", *printer.lines, "}", ""]
+    return "\n".join([*_pragmas(arch), "", *dialect.definitions.values(), "", *entry])
+
+
+def _pragmas(arch: Arch) -> list[str]:
+    extensions = [] if "no-float64" in arch else ["fp64"]
+    extensions += [] if "no-atomic64" in arch else ["int64_base_atomics", "int64_extended_atomics"]
+    enables = (f"#pragma OPENCL EXTENSION cl_khr_{name} : enable" for name in extensions)
+    return ["#pragma OPENCL FP_CONTRACT OFF", *enables]
+
+
+class _OpenCLC:
+    """Every pointer is to bytes, and is cast at each access."""
+
+    def __init__(self, tailored: Tailored) -> None:
+        self.kernel = tailored.kernel
+        self.spaces = _SPACES | ({Space.CONSTANT: "__global"} if tailored.captured else {})
+        self.arrays = {each: f"array{n}" for n, each in enumerate(self.kernel.allocations)}
+        self.definitions: dict[str, str] = {}
+        """What the kernel's text needs above it, by name."""
+
+    def type(self, type: Type) -> str:
+        if isinstance(type, Pointer):
+            return f"{self.spaces[type.space]} uchar *"
+        assert isinstance(type, Scalar)
+        return opencl_c_scalars.register_name(type)
+
+    def literal(self, constant: Constant) -> str:
+        return opencl_c_scalars.literal(constant)
+
+    def parameter(self, parameter: Parameter, name: str) -> str:
+        if isinstance(parameter.type, Scalar):
+            return f"{names.type_name(parameter.type)} {name}"
+        if parameter.type == Pointer(Space.SHARED):
+            return f"__local ulong *{name}"  # drivers align the block for the type it points to
+        constant = "const " * (parameter in self.kernel.read_only)
+        restrict = "restrict " * (parameter in self.kernel.exclusive)
+        return f"{constant}{self.type(parameter.type)}{restrict}{name}"
+
+    def declare_array(self, printer: Printer, allocation: Allocation, name: str) -> None:
+        declaration = f"{_SPACES[allocation.space]} uchar {name}[{max(allocation.nbytes, 1)}]"
+        if allocation.data is None:
+            printer.line(f"{declaration} {_ALIGNED};")
+        else:
+            data = textwrap.fill(", ".join(map(str, allocation.data or b"\0")), 100)
+            self.definitions[name] = f"{declaration} {_ALIGNED} = {{\n{data}\n}};"
+
+    def op(self, op: Op, operands: Sequence[str]) -> str:
+        match op.name:
+            case "allocate":
+                return self.arrays[op.attribute]
+            case "captured":
+                return f"{operands[0]} + {op.attribute}"
+            case "load":
+                return self.place(op, *operands)
+            case "store":
+                return f"{self.place(op, *operands[:2])} = {operands[2]}"
+            case "address":
+                return f"(size_t)({_address(op, *operands)})"
+            case "barrier":
+                return f"barrier({_BOTH_FENCES})"
+            case "latch":
+                return "mem_fence(CLK_LOCAL_MEM_FENCE)"
+            case "fence":
+                self.definitions["fence"] = _FENCE
+                return "fence_device()"
+            case "failed":
+                return "atomic_or((volatile __global uint *)mailbox, 0) != 0"
+            case "report":
+                return self.report(op, operands)
+            case name if name in ATOMICS:
+                return self.atomic(op, *operands)
+            case name if name in names.POSITIONS:
+                return f"{names.POSITIONS[name]}({op.attribute})"
+        return opencl_c_scalars.expression(op, operands)
+
+    def place(self, op: Op, pointer: str, offset: str) -> str:
+        """An element in memory, through a type that may alias others, since arrays have views."""
+        scalar = element_of(op)
+        plain, alignment = names.type_name(scalar), min(op.attribute, scalar.itemsize)
+        name = f"{plain}_at{alignment}"
+        attributes = f"__attribute__((may_alias, aligned({alignment})))"
+        self.definitions[name] = f"typedef {plain} {attributes} {name};"
+        cast = f"({self.spaces[space_of(op)]} {name} *)"
+        if op.attribute == scalar.itemsize:
+            return f"({cast}{pointer})[{offset}]"
+        return f"*{cast}({_address(op, pointer, offset)})"
+
+    def atomic(self, op: Op, pointer: str, offset: str, *values: str) -> str:
+        scalar, kind = element_of(op), op.name.removeprefix("atomic_")
+        type = f"volatile {self.spaces[space_of(op)]} {names.type_name(scalar)} *"
+        place = f"({type})({_address(op, pointer, offset)})"
+        if kind == "load":
+            # OpenCL 1.2 has no atomic load, and memory that no thread writes may be read-only.
+            if op.operands[0] in self.kernel.read_only:
+                return f"*{place}"
+            kind, values = "or", (self.literal(Constant(scalar, 0)),)
+        kind = {"store": "xchg", "exch": "xchg", "cas": "cmpxchg"}.get(kind, kind)
+        return f"{'atom' if scalar.bits == 64 else 'atomic'}_{kind}({place}, {', '.join(values)})"
+
+    def report(self, op: Op, operands: Sequence[str]) -> str:
+        count = value_words(self.kernel)
+        self.definitions.setdefault("report", _report_function(count))
+        words = [
+            _bits(value.scalar, name) for value, name in zip(op.operands, operands, strict=True)
+        ]
+        site = self.kernel.sites.index(op.attribute) + 1
+        return f"report({', '.join(['mailbox', str(site), *words, *'0' * (count - len(words))])})"
+
+
+def _address(op: Op, pointer: str, offset: str) -> str:
+    return f"{pointer} + (long){offset} * {op.attribute}"
+
+
+def _bits(scalar: Scalar, name: str) -> str:
+    return name if scalar is BOOL else f"as_{names.type_name(UNSIGNED[scalar.bits])}({name})"
+
+
+def _report_function(count: int) -> str:
+    values = [f"value{number}" for number in range(count)]
+    position = [f"get_{name}_id({axis})" for name in ("group", "local") for axis in range(3)]
+    parameters = ["__global ulong *mailbox", "uint site", *(f"ulong {each}" for each in values)]
+    stores = enumerate([*position, *values], Mailbox.BLOCK)
+    return "\n".join(
+        [
+            f"void report({', '.join(parameters)})",
+            "{",
+            "  if (atomic_cmpxchg((volatile __global uint *)mailbox, 0, site) == 0) {",
+            *(f"    mailbox[{word}] = {value};" for word, value in stores),
+            "  }",
+            "}",
+        ]
+    )
