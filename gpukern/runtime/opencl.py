@@ -9,7 +9,6 @@ import threading
 import traceback
 import weakref
 from abc import abstractmethod
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,8 @@ from gpukern.artifact import Artifact
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Buffer, Device, Program, Queue, host_bytes
 from gpukern.runtime.opencl_driver import calling, is_inherited, pyopencl, query
-from gpukern.runtime.opencl_memory import Memory, buffer_behind, buffer_of
-from gpukern.runtime.opencl_program import OpenCLProgram, pending_events
+from gpukern.runtime.opencl_memory import Memory, buffer_of
+from gpukern.runtime.opencl_program import OpenCLProgram
 from gpukern.runtime.opencl_queue import Backlog, OpenCLQueue, own_queue
 
 MAX_THREADS = 1024
@@ -132,7 +131,7 @@ class OpenCLDevice(Device):
             else:
                 flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
                 argument = cl.Buffer(self.context, flags, 0, view)
-        return Buffer(address, nbytes, Memory(argument, memory))
+        return Buffer(address, nbytes, Memory(argument, host=memory))
 
     def write(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
         self._copy(buffer.handle, offset, data, own_queue(queue), inwards=True)
@@ -150,11 +149,12 @@ class OpenCLDevice(Device):
                 queue.synchronize()
                 place = memory.host[offset : offset + data.nbytes]
                 return np.copyto(place, data) if inwards else np.copyto(data, place)
-            place, where = memory.argument, {"dst_offset" if inwards else "src_offset": offset}
+            place = memory.argument
+            where = {"dst_offset" if inwards else "src_offset": memory.origin + offset}
             if isinstance(place, cl.SVMPointer):
                 place, where = cl.SVM(host_bytes(place.svm_ptr + offset, data.nbytes)), {}
             ends = (place, data) if inwards else (data, place)
-            cl.enqueue_copy(queue.commands, *ends, wait_for=pending_events(memory.array), **where)
+            cl.enqueue_copy(queue.commands, *ends, **where)
         return None
 
     def default_queue(self) -> Queue:
@@ -200,19 +200,6 @@ class OpenCLDevice(Device):
             return
         if failure := backlog.take_failure():
             raise failure
-
-
-def adapt(array: Any, devices: Iterable[Device]) -> tuple[OpenCLDevice, Buffer, int]:
-    """The device and memory of a `pyopencl.array.Array`, and the offset of its first element.
-
-    Launches and copies that use the buffer keep their order with the work on the array's queue.
-    """
-    with calling("reading a PyOpenCL array"):
-        candidates = [array.queue.device] if array.queue is not None else array.context.devices
-        for device in devices:
-            if isinstance(device, OpenCLDevice) and device.hardware in candidates:
-                return device.within(array.context), *buffer_behind(array)
-    raise DeviceError(f"a PyOpenCL array is on {candidates[0].name}, which gpukern cannot use")
 
 
 @atexit.register

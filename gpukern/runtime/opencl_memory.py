@@ -22,12 +22,15 @@ class Memory:
     """The handle of a buffer."""
 
     argument: Any
-    """What a kernel is given for the buffer's first byte: a memory object or an SVM pointer."""
+    """What a kernel is given: a memory object or an SVM pointer."""
+    origin: int = 0
+    """The byte of the argument at which the buffer starts."""
     host: NDArray[np.uint8] | None = None
     """The same bytes, if they are borrowed from the host."""
     array: Any = None
-    """The `pyopencl.array.Array` through which its owner orders work on this memory."""
+    """The `pyopencl.array.Array` whose list of events must learn of each launch."""
     parent: Buffer | None = None
+    """Holds the addresses of someone else's memory object for as long as they are in use."""
 
 
 @dataclass
@@ -49,22 +52,22 @@ def buffer_of(memory_object: Any, nbytes: int) -> Buffer:
     return Buffer(address, nbytes, Memory(memory_object))
 
 
-def buffer_behind(array: Any) -> tuple[Buffer, int]:
-    """The memory of a PyOpenCL array, and the byte in it of the element whose indices are zero.
+def buffer_behind(array: Any) -> Buffer:
+    """The memory from which a PyOpenCL array counts its offset.
 
     Arrays that share memory get the same addresses, so that their overlap is seen.
     """
-    cl = pyopencl()
-    data, offset = array.base_data, int(array.offset)
+    cl, data, origin = pyopencl(), array.base_data, 0
     if data is None:
-        return Buffer(INVENTED, 0, Memory(None, array=array)), 0
+        return Buffer(INVENTED, 0, Memory(None))
     if isinstance(data, cl.SVMPointer):
-        return Buffer(data.svm_ptr, data.size, Memory(data, array=array)), offset
+        return Buffer(data.svm_ptr, data.size, Memory(data, array=array))
+    nbytes = data.get_info(cl.mem_info.SIZE)
     if (whole := data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
-        data, offset = whole, offset + data.get_info(cl.mem_info.OFFSET)
+        data, origin = whole, data.get_info(cl.mem_info.OFFSET)
     with _addresses.lock:
         known = _addresses.foreign.get(data.int_ptr)
         if known is None:
             known = buffer_of(data, data.get_info(cl.mem_info.SIZE))
             _addresses.foreign[data.int_ptr] = known
-    return Buffer(known.address, known.nbytes, Memory(data, array=array, parent=known)), offset
+    return Buffer(known.address + origin, nbytes, Memory(data, origin, array=array, parent=known))

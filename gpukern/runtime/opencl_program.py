@@ -8,7 +8,6 @@ to the property `CAPTURED` if the code has one.
 from __future__ import annotations
 
 import base64
-import math
 import operator
 import threading
 from collections.abc import Mapping
@@ -16,11 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukern import config
 from gpukern.artifact import Artifact
 from gpukern.errors import KernelError
 from gpukern.runtime.device import Buffer, Program, Queue
 from gpukern.runtime.opencl_driver import calling, pyopencl, require_own_process, translate
-from gpukern.runtime.opencl_queue import Launch, OpenCLQueue, own_queue
+from gpukern.runtime.opencl_queue import Launch, own_queue
 from gpukern.signature import Word
 from gpukern.types import Pointer, Scalar
 
@@ -39,7 +39,7 @@ class _Mailbox:
     def __init__(self, device: OpenCLDevice, words: int) -> None:
         cl = pyopencl()
         self.words = np.zeros(words, np.uint64)
-        shared = device.borrow(self.words.view(np.uint8))
+        shared = None if config.force_copies() else device.borrow(self.words.view(np.uint8))
         self.is_shared = shared is not None
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         self.argument = (
@@ -57,9 +57,12 @@ class OpenCLProgram(Program):
             for index, slot in slots
             if isinstance(slot.type, Scalar) and slot.word is not None
         ]
-        pointers = [(index, slot.word) for index, slot in slots if isinstance(slot.type, Pointer)]
-        self.dynamic = next((index for index, word in pointers if word is None), None)
-        pointers = [(index, word) for index, word in pointers if word is not None]
+        pointers = [
+            (index, slot.word)
+            for index, slot in slots
+            if isinstance(slot.type, Pointer) and slot.word is not None
+        ]
+        self.dynamic = next((index for index, slot in slots if slot.word is None), None)
         self.pointers = [(*pointer, offset) for offset, pointer in enumerate(pointers, len(slots))]
         self._has_mailbox = any(word == Word.MAILBOX for _, word in pointers)
         self._scalar_words = operator.itemgetter(0, *(word for _, word, _ in self.scalars))
@@ -83,37 +86,47 @@ class OpenCLProgram(Program):
         return kernel
 
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
-        require_own_process()
-        cl = pyopencl()
-        try:
-            self._launch(cl, frame, buffers, own_queue(queue))
-        except cl.Error as error:
-            raise translate(error, f"launching {self.artifact.name}") from None
+        if any(buffer.handle.host is not None for buffer in buffers.values()):
+            self.run(frame, buffers, queue)
+        else:
+            self.device.backlog.add(own_queue(queue), self._start(frame, buffers, queue))
 
-    def _launch(
-        self, cl: Any, frame: list[int], buffers: Mapping[int, Buffer], queue: OpenCLQueue
-    ) -> None:
+    def run(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
+        """Launches and waits, so that a failure is raised in this thread and in no other."""
+        launch = self._start(frame, buffers, queue)
+        try:
+            launch.event.wait()
+        except pyopencl().Error as error:
+            raise translate(error, f"running {self.artifact.name}") from None
+        if failure := launch.finish():
+            raise failure
+
+    def _start(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> Launch:
+        require_own_process()
         gx, gy, gz, x, y, z = frame[: Word.SHARED_BYTES]
         if x * y * z > self.max_threads:
             raise ValueError(
-                f"block has {math.prod((x, y, z))} threads, but {self.device.name} runs at most "
-                f"{self.max_threads} of {self.artifact.name} in a block"
+                f"block {x, y, z} has {x * y * z} threads, and the limit for {self.artifact.name} "
+                f"on {self.device.name} is {self.max_threads}"
             )
-        commands, held = queue.commands, list(buffers.values())
-        arrays = [each.handle.array for each in held if each.handle.array is not None]
-        earlier = [event for array in arrays for event in pending_events(array)]
-        mailbox = self._take_mailbox() if self._has_mailbox else None
-        # A kernel object holds its arguments until it is enqueued.
-        with self._lock:
-            self._set_arguments(cl, frame, buffers, mailbox)
-            event = cl.enqueue_nd_range_kernel(
-                commands, self._kernel, (gx * x, gy * y, gz * z), (x, y, z), None, earlier
-            )
-        if mailbox and not mailbox.is_shared:
-            event = cl.enqueue_copy(commands, mailbox.words, mailbox.argument, is_blocking=False)
-        commands.flush()
-        for array in arrays:
-            order_after(array, event)
+        cl, commands, held = pyopencl(), own_queue(queue).commands, list(buffers.values())
+        try:
+            mailbox = self._take_mailbox() if self._has_mailbox else None
+            # A kernel object holds its arguments until it is enqueued.
+            with self._lock:
+                self._set_arguments(cl, frame, buffers, mailbox)
+                threads = gx * x, gy * y, gz * z
+                event = cl.enqueue_nd_range_kernel(commands, self._kernel, threads, (x, y, z))
+            if mailbox and not mailbox.is_shared:
+                event = cl.enqueue_copy(
+                    commands, mailbox.words, mailbox.argument, is_blocking=False
+                )
+            commands.flush()
+            for buffer in held:
+                if buffer.handle.array is not None:
+                    buffer.handle.array.add_event(event)
+        except cl.Error as error:
+            raise translate(error, f"launching {self.artifact.name}") from None
 
         def finish() -> KernelError | None:
             held.clear()
@@ -123,7 +136,7 @@ class OpenCLProgram(Program):
                 self._mailboxes.append(mailbox)
             return None
 
-        self.device.backlog.add(queue, Launch(event, finish))
+        return Launch(event, finish)
 
     def _take_mailbox(self) -> _Mailbox:
         try:
@@ -144,7 +157,8 @@ class OpenCLProgram(Program):
             if mailbox and word == Word.MAILBOX:
                 argument, offset = mailbox.argument, 0
             elif buffer:
-                argument, offset = buffer.handle.argument, frame[word] - buffer.address
+                memory = buffer.handle
+                argument, offset = memory.argument, memory.origin + frame[word] - buffer.address
             else:
                 argument, offset = None, 0
             kernel.set_arg(index, argument)
@@ -155,21 +169,3 @@ class OpenCLProgram(Program):
         self._last_scalars = None
         kernel._set_arg_buf_multi(tuple(numbers))
         self._last_scalars = scalars
-
-
-def pending_events(array: Any) -> list[Any]:
-    """What must finish before a PyOpenCL array is touched from a queue other than its own."""
-    if array is None:
-        return []
-    events = list(array.events)
-    if array.queue is not None:
-        events.append(pyopencl().enqueue_marker(array.queue))
-        array.queue.flush()
-    return events
-
-
-def order_after(array: Any, event: Any) -> None:
-    """Makes whatever its owner does next with a PyOpenCL array wait for an event."""
-    array.add_event(event)
-    if array.queue is not None:
-        pyopencl().enqueue_barrier(array.queue, wait_for=[event])

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import shutil
 import sys
+import threading
 from typing import Any
 
 from gpukern.artifact import Artifact
 from gpukern.errors import DeviceError
-from gpukern.runtime.device import Device
+from gpukern.runtime.device import Buffer, Device, Queue
 from gpukern.runtime.opencl import OpenCLDevice
-from gpukern.runtime.opencl_driver import calling, list_devices, pyopencl, query
+from gpukern.runtime.opencl_driver import (
+    calling,
+    list_devices,
+    pyopencl,
+    query,
+    require_own_process,
+)
+from gpukern.runtime.opencl_memory import buffer_behind
+from gpukern.runtime.opencl_queue import OpenCLQueue
 from gpukern.targets.spir.arch import SOURCE, SPIRV_VERSIONS, Arch, parse_arch
+
+_listing = threading.Lock()
 
 
 class SpirDevice(OpenCLDevice):
@@ -31,14 +43,38 @@ class SpirDevice(OpenCLDevice):
 
 
 def find_devices() -> list[Device]:
+    found: list[Device] = list(_devices())
+    if not found:
+        raise DeviceError(
+            "no OpenCL device was found; install your GPU's OpenCL driver, or for the CPU run "
+            "pip install 'gpukern[spir-cpu]' (x86-64) or install PoCL"
+        )
+    return found
+
+
+def adopt_array(array: Any) -> tuple[Device, Buffer, Queue | None]:
+    """The device of a `pyopencl.array.Array`'s own context, its memory and its queue."""
+    with calling("reading a PyOpenCL array"):
+        commands = array.queue
+        candidates = array.context.devices if commands is None else [commands.device]
+        device = next((each for each in _devices() if each.hardware in candidates), None)
+        if device is None:
+            raise DeviceError(f"a PyOpenCL array is on {candidates[0].name}, which cannot be used")
+        queue = None if commands is None else OpenCLQueue(commands)
+        return device.within(array.context), buffer_behind(array), queue
+
+
+def _devices() -> list[SpirDevice]:
+    require_own_process()
+    with _listing:
+        return _list_once()
+
+
+@functools.cache
+def _list_once() -> list[SpirDevice]:
     with calling("listing the devices"):
-        found = [hardware for hardware in list_devices() if _is_usable(hardware)]
-        if not found:
-            raise DeviceError(
-                "no OpenCL device was found; install your GPU's OpenCL driver, or for the CPU run "
-                "pip install 'gpukern[spir-cpu]' (x86-64) or install PoCL"
-            )
-        return [SpirDevice(each, index, str(arch_of(each))) for index, each in enumerate(found)]
+        usable = enumerate(filter(_is_usable, list_devices()))
+        return [SpirDevice(each, index, str(arch_of(each))) for index, each in usable]
 
 
 def _is_usable(hardware: Any) -> bool:

@@ -31,13 +31,8 @@ EXACT = {
 } | {"popc": "popcount", "clz": "clz", "mulhi": "mul_hi"}
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
-_MANGLED = dict(
-    zip(
-        "char uchar short ushort int uint long ulong float double".split(),
-        "chstijlmfd",
-        strict=True,
-    )
-)
+_MANGLED = {"uchar": "h", "ushort": "t", "uint": "j", "ulong": "m"}
+"""The letters of the types that do not go by their initials."""
 
 
 def type_name(scalar: Scalar) -> str:
@@ -52,7 +47,7 @@ def mangle(name: str, *types: Scalar) -> str:
 
 
 def mangled(*types: Scalar) -> str:
-    return "".join(_MANGLED[type_name(scalar)] for scalar in types)
+    return "".join(_MANGLED.get(name, name[0]) for name in map(type_name, types))
 
 
 def identifier(name: str) -> str:

@@ -14,13 +14,8 @@ from gpukern.lowering.model import lower_constant
 from gpukern.targets.spir import names
 from gpukern.types import BOOL, FLOAT32, UNSIGNED, Scalar
 
-_OPERATORS = dict(
-    zip(
-        "add sub mul div and or xor eq ne lt le".split(),
-        "+ - * / & | ^ == != < <=".split(),
-        strict=True,
-    )
-)
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _FUNCTIONS = names.EXACT | names.MATHS
 
 
