@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +20,8 @@ from gpukern.errors import Triple
 class Buffer:
     """Device memory, which lives as long as `handle` does.
 
-    Where the driver shows no addresses the device invents them, each buffer its own range, aligned to
-    256 bytes: overlap and offsets are worked out in the same way everywhere.
+    Where the driver shows no addresses the device invents them, each buffer its own range, aligned
+    to 256 bytes: overlap and offsets are worked out in the same way everywhere.
     """
 
     address: int
@@ -60,9 +62,9 @@ class Marker(ABC):
 class NativeEntry:
     """How the native launcher starts a program: `int32 start(context, int64 *frame, queue handle)`.
 
-    It is called with the GIL held, fills in the frame's mailbox word, and may release the GIL itself.
-    It returns zero; or `DECLINED`, having done nothing, so that the launch goes through Python; or
-    any other status, for `Program.fail`.
+    It is called with the GIL held, fills in the frame's mailbox word, and may release the GIL
+    itself. It returns zero; or `DECLINED`, having done nothing, so that the launch goes through
+    Python; or any other status, for `Program.fail`.
     """
 
     start: int
@@ -81,10 +83,20 @@ class Program(ABC):
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
         """Starts the kernel on a frame that passes its guards and the device's limits.
 
-        `buffers` holds the memory behind each address in the frame, by word, empty arrays aside, and
-        must outlive the run. If the kernel prints, the caller provides the log in the same way. A
-        failure in the kernel is raised here or by a later `Device.check`.
+        `buffers` holds the memory behind each address in the frame, by word, empty arrays aside,
+        and must outlive the run. If the kernel prints, the caller provides the log in the same way.
+        A failure in the kernel is raised here or by a later `Device.check`.
         """
+
+    def run(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
+        """Launches and waits. A failure that this does not raise is left for `Device.check`.
+
+        A device that can tell whose a failure is raises it here, so that no other thread takes it.
+        """
+        try:
+            self.launch(frame, buffers, queue)
+        finally:
+            queue.synchronize()
 
     def fail(self, status: int) -> None:
         """Raises the exception that a status of the native entry stands for."""
@@ -105,9 +117,25 @@ class Device(ABC):
     max_grid: Triple
     max_shared_bytes: int
     """Static and dynamic together."""
+    is_host: bool = False
+    """Whether its addresses are this process's own, so that host arrays need no `Buffer`, and its
+    work is done by the time a call returns."""
+    ordinal: int = -1
+    """The number by which CUDA or HIP knows it."""
 
     def __repr__(self) -> str:
         return f"<gpukern device {self.target}:{self.index} {self.name!r}>"
+
+    def __enter__(self) -> Self:
+        """Makes this the current device of this thread, or of this asyncio task."""
+        _outer.set((*_outer.get(), entered.get()))
+        entered.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        *rest, previous = _outer.get()
+        _outer.set(tuple(rest))
+        entered.set(previous)
 
     @abstractmethod
     def load(self, artifact: Artifact) -> Program: ...
@@ -154,18 +182,17 @@ class Device(ABC):
         return
 
 
-def host_bytes(address: int, nbytes: int) -> NDArray[np.uint8]:
-    """Host memory as an array, which does not keep that memory alive."""
+entered: ContextVar[Device | None] = ContextVar("gpukern.device", default=None)
+"""The device of the innermost `with` statement."""
+_outer: ContextVar[tuple[Device | None, ...]] = ContextVar("gpukern.outer_devices", default=())
 
-    class Memory:
-        __array_interface__ = {  # noqa: RUF012
-            "data": (address, False),
-            "shape": (nbytes,),
-            "typestr": "|u1",
-            "version": 3,
-        }
 
-    return np.asarray(Memory()) if nbytes else np.empty(0, np.uint8)
+def host_bytes(address: int, nbytes: int, owner: object = None) -> NDArray[np.uint8]:
+    """Host memory as an array, which keeps alive only the `owner` that it is given."""
+    if not nbytes:
+        return np.empty(0, np.uint8)
+    interface = {"data": (address, False), "shape": (nbytes,), "typestr": "|u1", "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 def frame_words(frame: Sequence[int]) -> NDArray[np.uint64]:

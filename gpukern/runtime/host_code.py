@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
+import os
+import pkgutil
+import re
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+compiler_lock = threading.RLock()
+"""Held while anything is compiled. A fork waits for it, so no child inherits half a compile."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiler_lock.acquire,
+        after_in_parent=compiler_lock.release,
+        after_in_child=compiler_lock.release,
+    )
 
 _lock = threading.Lock()
 _numbers = itertools.count()
@@ -36,13 +50,17 @@ def _linker() -> Any:
 
 
 def compile_host_code(text: str) -> bytes:
-    """An object file for any CPU of this machine's kind, without optimisation."""
+    """An object file for any CPU of this machine's kind. Only `alwaysinline` is optimised."""
     llvm = _llvm()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(opt=1, reloc="pic", codemodel="small")
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
+    if "alwaysinline" in text:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(0)))
     return bytes(machine.emit_object(module))
 
 
@@ -59,3 +77,24 @@ def load_host_code(
     with _lock:
         tracker = library.link(_linker(), f"gpukern{next(_numbers)}")
     return LoadedCode({name: tracker[name] for name in names}, tracker)
+
+
+def packaged_text(package: str, name: str) -> str:
+    return (pkgutil.get_data(package, name) or b"").decode()
+
+
+def load_python_extension(text: str) -> LoadedCode:
+    """Compiles and loads LLVM text that calls Python's C API. All that is not internal is exported.
+
+    The code stays for good, because threads and Python objects may use it until the process ends.
+    """
+    exports = re.findall(r"^define (?!internal)[^@]*@(\w+)", text, re.MULTILINE)
+    exports += re.findall(r"^@(\w+) = global", text, re.MULTILINE)
+    # An embedded or Windows interpreter does not put its symbols where the linker looks.
+    imports = {
+        name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+        for name in set(re.findall(r"@(_?Py\w+)", text))
+    }
+    code = load_host_code(compile_host_code(text), exports, imports)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
+    return code

@@ -1,0 +1,223 @@
+"""`DeviceArray`: a strided array in a device's memory."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gpukern.arrays import transfer
+from gpukern.jit import devices
+from gpukern.jit.foreign import RawStream, view_of
+from gpukern.runtime.device import Device
+from gpukern.runtime.views import Resident, View, view_of_numpy
+
+_LEGACY_STREAM, _NO_STREAM = 1, -1
+
+
+class DeviceArray(Resident):
+    """An array on a device, made by `to_device`, `empty`, `zeros` and their like.
+
+    Kernels use it where it is, with no copy. Basic indexing gives views, as in NumPy.
+
+    >>> import numpy as np, gpukern as gk
+    >>> d = gk.to_device(np.arange(6).reshape(2, 3))
+    >>> d[:, 1] = -1
+    >>> d.T[1:].numpy().tolist()
+    [[-1, -1], [2, 5]]
+    """
+
+    __slots__ = ("__weakref__",)
+
+    def __init__(self, view: View) -> None:
+        if not isinstance(view, View):
+            raise TypeError("make a DeviceArray with gk.to_device, gk.empty or gk.zeros")
+        self._view = view
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self.shape} of {self.dtype} on {devices.label(self.device)}>"
+
+    @property
+    def device(self) -> Device:
+        assert self._view.device is not None
+        return self._view.device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._view.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+        return self._view.strides
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._view.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._view.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> DeviceArray:
+        return DeviceArray(self._view._replace(shape=self.shape[::-1], strides=self.strides[::-1]))
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy in host memory, made once earlier work on the array has finished."""
+        return transfer.to_host(self._view)
+
+    def copy(self) -> DeviceArray:
+        return self.astype(self.dtype)
+
+    def astype(self, dtype: DTypeLike) -> DeviceArray:
+        """A copy with another element type."""
+        return DeviceArray(transfer.copy(self._view, self.device, np.dtype(dtype)))
+
+    def fill(self, value: Any) -> None:
+        """Sets every element to one value."""
+        if isinstance(value, DeviceArray) and value.ndim:
+            raise ValueError(f"fill takes one value, not an array of shape {value.shape}")
+        element = np.empty((), self.dtype)
+        element[()] = value
+        transfer.assign(self._view, view_of_numpy(element))
+
+    def reshape(self, *shape: Any) -> DeviceArray:
+        """The elements in C order, in another shape: a view where NumPy gives one, else a copy."""
+        # An array without bytes finds the missing extent, and raises NumPy's errors.
+        extents = np.empty(self.shape, np.dtype([])).reshape(*shape).shape
+        view = self._view
+        try:
+            return DeviceArray(transfer.rearranged(view, lambda a: a.reshape(extents, copy=False)))
+        except ValueError:
+            result = DeviceArray(transfer.allocate(self.device, self.shape, self.dtype))
+        result[...] = self
+        return result.reshape(extents)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        view, is_element = self._select(key)
+        return transfer.to_host(view)[()] if is_element else DeviceArray(view)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        source = None if isinstance(value, np.generic | bytes) else view_of(value)
+        target, _ = self._select(key)
+        transfer.assign(target, source or view_of_numpy(np.asarray(value, target.dtype)))
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a DeviceArray becomes a NumPy array only by a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __deepcopy__(self, memo: object = None) -> DeviceArray:
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is unpickled on the receiver's own device of the same target."""
+        return _restore, (self.numpy(), self.device.target)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from gpukern.runtime.dlpack import Place
+
+        device = self.device
+        if device.is_host:
+            return Place.CPU.value, 0
+        if device.ordinal < 0:
+            raise BufferError(f"{devices.label(device)} cannot share memory; use .numpy()")
+        return (Place.CUDA if device.target == "ptx" else Place.ROCM).value, device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        from gpukern.runtime.dlpack import Place, export_view
+
+        if dl_device == (Place.CPU, 0) and not self.device.is_host and copy is not False:
+            return export_view(view_of_numpy(self.numpy()), Place.CPU, 0, max_version)
+        place, ordinal = self.__dlpack_device__()
+        if dl_device not in (None, (place, ordinal)):
+            raise BufferError(f"{self!r} cannot be exported to DLPack device {dl_device}")
+        exported = self.copy() if copy else self
+        if not self.device.is_host and stream != _NO_STREAM:
+            handle = 0 if stream is None or stream == _LEGACY_STREAM else stream
+            consumer = self.device.adopt_queue(RawStream(handle))
+            assert consumer is not None
+            consumer.wait(self.device.default_queue().record())
+        return export_view(exported._view, Place(place), ordinal, max_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device.ordinal < 0:
+            raise AttributeError("only arrays on 'ptx' and 'amdgpu' have __cuda_array_interface__")
+        legacy = _LEGACY_STREAM if self.device.target == "ptx" else None
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self.dtype.str,
+            "descr": self.dtype.descr,
+            "data": (self._view.address if self.size else 0, False),
+            "stream": self.device.default_queue().handle or legacy,
+        }
+
+    def _select(self, key: Any) -> tuple[View, bool]:
+        """The view that an index picks, and whether NumPy would give an element instead."""
+        if isinstance(key, str):
+            return transfer.rearranged(self._view, operator.itemgetter(key)), False
+        parts = [_basic(part) for part in (key if isinstance(key, tuple) else (key,))]
+        is_element = len(parts) == self.ndim and all(isinstance(part, int) for part in parts)
+        if not any(part is ... for part in parts):
+            parts.append(...)  # so that NumPy gives a view, and reads nothing
+        return transfer.rearranged(self._view, operator.itemgetter(tuple(parts))), is_element
+
+
+def _basic(part: Any) -> Any:
+    if part is None or part is ... or isinstance(part, slice):
+        return part
+    if isinstance(part, int | np.integer) and not isinstance(part, bool):
+        return int(part)
+    raise IndexError(
+        f"a DeviceArray is indexed by integers, slices, None and ..., not {type(part).__name__}; "
+        "index its .numpy(), or gather in a kernel"
+    )
+
+
+def _restore(values: NDArray[Any], target: str) -> DeviceArray:
+    return DeviceArray(transfer.copy(view_of_numpy(values), devices.device(target), values.dtype))

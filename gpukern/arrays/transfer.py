@@ -1,0 +1,240 @@
+"""Moves elements between views: to a device, from it and within it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.exceptions import ComplexWarning
+from numpy.typing import NDArray
+
+from gpukern.errors import KernelError
+from gpukern.jit import devices
+from gpukern.jit.kernel import kernel
+from gpukern.jit.streams import devices_with_streams
+from gpukern.jit.warning import warn
+from gpukern.language import grid
+from gpukern.runtime.device import Device, Queue
+from gpukern.runtime.memory import Allocation
+from gpukern.runtime.staging import download
+from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
+from gpukern.types import element_of
+
+_SMALL_BYTES = 1 << 20
+"""Moving this much for nothing is cheaper than compiling a kernel to avoid it."""
+
+
+def allocate(
+    device: Device, shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool = False
+) -> View:
+    element_of(dtype)
+    devices.note_use(device)
+    memory = Allocation(device, math.prod(shape) * dtype.itemsize)
+    if fortran:
+        strides = c_strides(shape[::-1], dtype.itemsize)[::-1]
+    else:
+        strides = c_strides(shape, dtype.itemsize)
+    return View(device, memory.buffer.address, shape, strides, dtype, True, memory, memory.buffer)
+
+
+def is_fortran(view: View) -> bool:
+    """Whether a copy should be in Fortran order: the view is, and is not in C order too."""
+    strides = [
+        stride for extent, stride in zip(view.shape, view.strides, strict=True) if extent > 1
+    ]
+    return len(strides) > 1 and view.is_dense() and strides == sorted(map(abs, strides))
+
+
+def rearranged(view: View, change: Callable[[NDArray[Any]], NDArray[Any]]) -> View:
+    """Another view of the same memory, which NumPy works out. `change` must not read or copy."""
+    result = view_of_numpy(change(view.over(view.span_in_host())))
+    address = result.address if result.size else view.address
+    return view._replace(
+        address=address, shape=result.shape, strides=result.strides, dtype=result.dtype
+    )
+
+
+def to_host(view: View) -> NDArray[Any]:
+    """A new NumPy array with the elements of a view."""
+    order = "F" if is_fortran(view) else "C"
+    if view.device is None or view.device.is_host:
+        return np.array(view.over(view.span_in_host()), order=order)  # type: ignore[call-overload,no-any-return]
+    start, end = view.span()
+    if end - start > 4 * view.size * view.dtype.itemsize + _SMALL_BYTES:
+        view = copy(view, view.device, view.dtype)
+        start, end = view.span()
+    memory = np.empty(end - start, np.uint8)
+    with _turn(view) as queue:
+        if view.size:
+            spanned = view._replace(
+                address=start, shape=memory.shape, strides=(1,), dtype=memory.dtype
+            )
+            download(spanned, view_of_numpy(memory), queue)
+    return np.asarray(view.over(memory), order=order)  # type: ignore[call-overload,no-any-return]
+
+
+def copy(source: View, device: Device, dtype: np.dtype[Any]) -> View:
+    result = allocate(device, source.shape, dtype, is_fortran(source))
+    assign(result, source)
+    return result
+
+
+def assign(target: View, source: View) -> None:
+    """`target[...] = source` as NumPy does it, with broadcasting, casts and overlap."""
+    device = target.device
+    assert device is not None
+    source = _without_leading_ones(source, len(target.shape))
+    _broadcast(source, target.shape)
+    if not target.size:
+        return
+    if source.device is device and not device.is_host:
+        (start, end), (low, high) = target.span(), source.span()
+        if start < high and low < end:
+            source = copy(source, device, source.dtype)
+        with _turn(target):
+            _launch_copy(target, _broadcast(source, target.shape))
+        return
+    is_reachable = source.device is None or source.device.is_host
+    values = source.over(source.span_in_host()) if is_reachable else to_host(source)
+    if device.is_host:
+        target.over(target.span_in_host())[...] = values
+    elif _can_write_whole(target, values.size):
+        _write(target, values)
+    else:
+        staged = allocate(device, values.shape, target.dtype)
+        _write(staged, values)
+        assign(target, staged)
+
+
+def clear(view: View) -> None:
+    """Zeroes a whole new array, the gaps in its records too."""
+    nbytes = view.size * view.dtype.itemsize
+    word = np.dtype(f"u{math.gcd(nbytes, 4)}")
+    words = view._replace(shape=(nbytes // word.itemsize,), strides=(word.itemsize,), dtype=word)
+    assign(words, view_of_numpy(np.zeros((), word)))
+
+
+def _can_write_whole(target: View, given: int) -> bool:
+    is_worth_it = given == target.size or target.size * target.dtype.itemsize <= _SMALL_BYTES
+    return is_worth_it and target.is_dense() and not _has_gaps(target.dtype)
+
+
+def _has_gaps(dtype: np.dtype[Any]) -> bool:
+    """A gap in a record may hold a field of the array from which this one was selected."""
+    fields = [dtype[name] for name in dtype.names or ()]
+    return bool(fields) and (
+        sum(field.itemsize for field in fields) != dtype.itemsize
+        or any(_has_gaps(field.base) for field in fields)
+    )
+
+
+def _write(target: View, values: NDArray[Any]) -> None:
+    """Overwrites the whole span of a dense view."""
+    assert target.device is not None
+    assert target.buffer is not None
+    start, end = target.span()
+    if (values.dtype, values.shape, values.strides) == (target.dtype, target.shape, target.strides):
+        memory = view_of_numpy(values).span_in_host()
+    else:
+        memory = np.empty(end - start, np.uint8)
+        target.over(memory)[...] = values
+    with _turn(target) as queue:
+        target.device.write(target.buffer, start - target.buffer.address, memory, queue)
+
+
+@contextmanager
+def _turn(view: View) -> Iterator[Queue]:
+    """The default queue, for work that follows all earlier work on the view, and precedes later."""
+    device = view.device
+    assert device is not None
+    # CUDA and HIP order our streams against their default one themselves.
+    must_wait = device.ordinal < 0 and device in devices_with_streams
+    try:
+        if must_wait or view.producer is not None:
+            device.synchronize()
+        yield device.default_queue()
+        if must_wait:
+            device.synchronize()
+        device.check()
+    except KernelError as error:
+        raise error.with_traceback(None) from None
+
+
+def _without_leading_ones(view: View, ndim: int) -> View:
+    while len(view.shape) > ndim and view.shape[0] == 1:
+        view = view._replace(shape=view.shape[1:], strides=view.strides[1:])
+    return view
+
+
+def _broadcast(view: View, shape: tuple[int, ...]) -> View:
+    added = len(shape) - len(view.shape)
+    if added < 0 or any(
+        own not in (1, to) for own, to in zip(view.shape, shape[added:], strict=True)
+    ):
+        raise ValueError(f"could not broadcast an array of shape {view.shape} to shape {shape}")
+    kept = (stride * (own != 1) for own, stride in zip(view.shape, view.strides, strict=True))
+    return view._replace(shape=shape, strides=(*[0] * added, *kept))
+
+
+def _launch_copy(target: View, source: View) -> None:
+    if target.dtype.names is not None or source.dtype.names is not None:
+        if target.dtype.names is None or target.dtype != source.dtype:
+            raise TypeError(f"a device cannot cast {source.dtype} to {target.dtype}")
+        for name in target.dtype.names:
+            select = operator.itemgetter(name)
+            _launch_copy(rearranged(target, select), rearranged(source, select))
+        return
+    if target.dtype == source.dtype:
+        target, source = _as_bits(target), _as_bits(source)
+    elif source.dtype.kind == "c" and target.dtype.kind not in "cb":
+        warn("casting complex values to real discards the imaginary part", ComplexWarning)
+        source = source._replace(dtype=np.dtype(f"f{source.dtype.itemsize // 2}"))
+    axes = _merged_axes(target, source)
+    shape, to_strides, from_strides = zip(*axes[-3:], strict=True)
+    for index in np.ndindex(*(extent for extent, _, _ in axes[:-3])):
+        to_shift, from_shift = (
+            sum(at * axis[side] for at, axis in zip(index, axes, strict=False)) for side in (1, 2)
+        )
+        _copy_elements.forall(shape)(
+            Resident(
+                target._replace(address=target.address + to_shift, shape=shape, strides=to_strides)
+            ),
+            Resident(
+                source._replace(
+                    address=source.address + from_shift, shape=shape, strides=from_strides
+                )
+            ),
+        )
+
+
+def _as_bits(view: View) -> View:
+    """Types of one size then share a kernel, which needs no float64 and keeps a NaN's payload."""
+    size = view.dtype.itemsize
+    if size <= 8 and view.dtype.kind != "c":
+        return view._replace(dtype=np.dtype(f"u{size}"))
+    part = size // 2
+    return view._replace(
+        shape=(*view.shape, 2), strides=(*view.strides, part), dtype=np.dtype(f"u{part}")
+    )
+
+
+def _merged_axes(target: View, source: View) -> list[tuple[int, int, int]]:
+    """The extent and both strides of as few axes as will do, the target's densest last."""
+    axes = zip(target.shape, target.strides, source.strides, strict=True)
+    merged: list[tuple[int, int, int]] = []
+    for extent, to, from_ in sorted(axes, key=lambda axis: -abs(axis[1])):
+        if merged and merged[-1][1:] == (extent * to, extent * from_):
+            merged[-1] = merged[-1][0] * extent, to, from_
+        elif extent != 1:
+            merged.append((extent, to, from_))
+    return merged or [(1, 0, 0)]
+
+
+@kernel(checks=False)
+def _copy_elements(target: NDArray[Any], source: NDArray[Any]) -> None:
+    index = grid(target.ndim)
+    target[index] = source[index]

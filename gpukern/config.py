@@ -1,0 +1,69 @@
+"""The environment variables that gpukern obeys. Each is read when it is needed, not at import."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+_TARGET = "GPUKERN_TARGET"
+_FALLBACK = "GPUKERN_FALLBACK"
+_FORCE_COPIES = "GPUKERN_FORCE_COPIES"
+
+
+def target() -> str | None:
+    """The target or device that overrides every other choice."""
+    name = os.environ.get(_TARGET, "")
+    return None if name in ("", "auto") else name
+
+
+def fallback_is_error() -> bool:
+    """Whether a target with no device is an error, rather than a warning and a run on the CPU."""
+    return _choice(_FALLBACK, "warn", "error") == "error"
+
+
+def force_copies() -> bool:
+    """Whether host arrays are copied even to a device that could use them in place."""
+    return switch(_FORCE_COPIES)
+
+
+def thread_count() -> int:
+    """How many threads the CPU target may use: no more than the cores it is allowed on."""
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    text = os.environ.get("GPUKERN_NUM_THREADS", "").strip()
+    if not text:
+        return cores
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"GPUKERN_NUM_THREADS must be a positive integer, not {text!r}")
+    return min(int(text), cores)
+
+
+def rocm_path() -> Path | None:
+    """Where ROCm is installed, if the user has said."""
+    path = os.environ.get("ROCM_PATH")
+    return Path(path) if path else None
+
+
+def switch(name: str) -> bool:
+    """A variable that is 1, or else 0 or unset."""
+    return _choice(name, "0", "1") == "1"
+
+
+def launch_settings() -> tuple[dict[Any, Any], tuple[object, ...]]:
+    """The dictionary behind `os.environ`, and its keys that can change what a launch does.
+
+    The native launcher watches these, which costs a small part of what reading them would.
+    """
+    environment: Any = os.environ
+    return environment._data, tuple(map(environment.encodekey, (_TARGET, _FALLBACK, _FORCE_COPIES)))
+
+
+def _choice(name: str, default: str, other: str) -> str:
+    value = os.environ.get(name) or default
+    if value not in (default, other):
+        raise ValueError(f"{name} must be {default} or {other}, not {value!r}")
+    return value

@@ -1,0 +1,1 @@
+"""`@kernel`: binds the arguments, chooses the device, specialises and launches."""

@@ -1,0 +1,178 @@
+"""Finds devices, and chooses the one that a launch or an allocation goes to."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+
+from gpukern import config, targets
+from gpukern.errors import DeviceError, FallbackWarning
+from gpukern.jit.warning import warn
+from gpukern.runtime.device import Device, entered
+from gpukern.runtime.host_code import compiler_lock
+
+AUTO = "auto"
+
+process_default: dict[str, Device] = {}
+"""What `use` chose, under the key `AUTO`. It is a dictionary so that native code can watch it."""
+
+_found: dict[str, list[Device] | str] = {}
+"""The devices of each target that has been looked at, or the reason why it has none."""
+_used: dict[Device, None] = {}
+_warned: set[str] = set()
+
+if hasattr(os, "register_at_fork"):
+    # A child has none of its parent's work to wait for, and a driver may hang if it is asked.
+    os.register_at_fork(after_in_child=_used.clear)
+
+# The device nodes of NVIDIA, of AMD, of any other GPU, and of GPUs under WSL.
+_NODES = {
+    "ptx": ("/dev/nvidiactl", "/proc/driver/nvidia", "/dev/nvgpu", "/dev/nvhost-gpu", "/dev/dxg"),
+    "amdgpu": ("/dev/kfd", "/dev/dxg"),
+    "spir": ("/dev/dri", "/dev/nvidiactl", "/dev/kfd", "/dev/mali0", "/dev/kgsl-3d0", "/dev/dxg"),
+}
+
+
+def devices() -> list[Device]:
+    """Every device on this machine, of every target.
+
+    >>> import gpukern as gk
+    >>> [device.is_gpu for device in gk.devices() if device.target == "cpu"]
+    [False]
+    """
+    return [device for target in targets.NAMES for device in devices_of(target)]
+
+
+def device(name: str | Device | None = None) -> Device:
+    """A device by `target` or `target:index`, or the current one. `with` makes it current.
+
+    >>> import gpukern as gk
+    >>> with gk.device("sanitizer"):
+    ...     gk.device().target
+    'sanitizer'
+    """
+    if not (name is None or isinstance(name, str | Device)):
+        raise TypeError(f"a device is a name such as 'spir:0' or a gk.device, not {name!r}")
+    if isinstance(name, str):
+        check_name(name)
+    if forced := override():
+        return forced
+    if isinstance(name, Device):
+        return name
+    if name is None or name == AUTO:
+        return entered.get() or process_default.get(AUTO) or _best()
+    return _named(name)
+
+
+def use(name: str | Device | None) -> None:
+    """Makes a device the current one in all threads, outside any `with gk.device(...)`.
+
+    `None` or "auto" goes back to the best device present.
+
+    >>> import gpukern as gk
+    >>> gk.use("sanitizer")
+    >>> gk.device().target
+    'sanitizer'
+    >>> gk.use(None)
+    """
+    if name is None or name == AUTO:
+        process_default.pop(AUTO, None)
+    else:
+        process_default[AUTO] = device(name)
+
+
+def override() -> Device | None:
+    """The device that the environment puts in the place of every other."""
+    name = config.target()
+    if name is None:
+        return None
+    try:
+        check_name(name)
+    except ValueError as error:
+        raise ValueError(f"GPUKERN_TARGET: {error}") from None
+    return _named(name)
+
+
+def check_name(name: str) -> None:
+    if name != AUTO:
+        parse_name(name)
+
+
+@functools.lru_cache(maxsize=64)
+def parse_name(name: str) -> tuple[str, int | None]:
+    """The target and the index, if there is one, in `target:index`."""
+    target, colon, index = name.partition(":")
+    if colon and not index.isdecimal():
+        raise ValueError(
+            f"{name!r} is not a device; write a target, or target:index as in 'spir:0'"
+        )
+    return targets.canonical_name(target), int(index) if colon else None
+
+
+def devices_of(target: str) -> list[Device]:
+    found = _look_for(target)
+    return [] if isinstance(found, str) else found
+
+
+def required_devices(target: str) -> list[Device]:
+    """The devices of a target that nothing can stand in for."""
+    found = _look_for(target)
+    if isinstance(found, str):
+        raise DeviceError(f"target {target!r} has no device: {found}")
+    return found
+
+
+def note_use(device: Device) -> None:
+    _used[device] = None
+
+
+def used_devices() -> list[Device]:
+    """Those that may have been given work. Waiting for any other would start its driver."""
+    return list(_used)
+
+
+def label(device: Device) -> str:
+    return f"{device.target}:{device.index} ({device.name})"
+
+
+def _look_for(target: str) -> list[Device] | str:
+    if target not in _found:
+        with compiler_lock:
+            if target not in _found:
+                try:
+                    _found[target] = targets.find_devices(target)
+                except DeviceError as error:
+                    _found[target] = str(error)
+    return _found[target]
+
+
+def _named(name: str) -> Device:
+    target, index = parse_name(name)
+    if not devices_of(target) and target != "cpu" and not config.fallback_is_error():
+        if target not in _warned:
+            _warned.add(target)
+            reason = _look_for(target)
+            warn(f"running on 'cpu', as target {target!r} has no device: {reason}", FallbackWarning)
+        return _named("cpu")
+    found = required_devices(target)
+    if index is None:
+        # The current device settles which of a target's is meant; otherwise a GPU comes first.
+        current = entered.get() or process_default.get(AUTO)
+        if current is not None and current.target == target:
+            return current
+        return next((device for device in found if device.is_gpu), found[0])
+    if index >= len(found):
+        raise DeviceError(f"there is no device {name!r}; there are {', '.join(map(label, found))}")
+    return found[index]
+
+
+@functools.cache
+def _best() -> Device:
+    for target, nodes in _NODES.items():
+        # Loading a driver takes up to a second, which a machine with no GPU should not pay.
+        if target in _found or sys.platform != "linux" or any(map(os.path.exists, nodes)):
+            for candidate in devices_of(target):
+                if candidate.is_gpu:
+                    return candidate
+    return _named("cpu")

@@ -1,0 +1,143 @@
+"""Views of the arrays of NumPy, CuPy, PyOpenCL and whatever else has an array protocol."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpukern.errors import DeviceError
+from gpukern.jit import devices
+from gpukern.runtime.device import Buffer, Device, Queue
+from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
+
+_LEGACY_STREAM = 1
+
+
+def view_of(value: Any) -> View | None:
+    """The memory of an array, or `None` if the value is not one. Nothing is copied."""
+    if type(value) is np.ndarray:
+        return view_of_numpy(value)
+    if isinstance(value, Resident):
+        return value._view
+    if is_instance(value, "numpy.ma", "MaskedArray"):
+        raise TypeError("a kernel would ignore its mask; pass x.filled(...), or x.data and x.mask")
+    if isinstance(value, np.ndarray):
+        return view_of_numpy(np.asarray(value))
+    if is_instance(value, "cupy", "ndarray"):
+        return _from_cupy(value)
+    if is_instance(value, "pyopencl.array", "Array"):
+        return _from_pyopencl(value)
+    if isinstance(value, type):
+        return None
+    if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
+        return _from_dlpack(value)
+    if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
+        return _from_cuda_interface(value, interface)
+    try:
+        memory = memoryview(value)
+    except TypeError:
+        return None
+    return view_of_numpy(np.asarray(memory))
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Whether a value is of a class, without importing a module that the user has not."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return isinstance(kind, type) and isinstance(value, kind)
+
+
+@dataclass(frozen=True)
+class RawStream:
+    """A CUDA or HIP stream of which only the handle is known."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def _from_cupy(array: Any) -> View:
+    """CuPy's arrays follow its own rule: they are ready on its current stream, our default one."""
+    device = _gpu(_cupy_target(), array.data.device_id)
+    view = View(device, array.data.ptr, array.shape, array.strides, array.dtype, True, array)
+    return _on_gpu(view, device, None)
+
+
+def _from_pyopencl(array: Any) -> View:
+    spir = importlib.import_module("gpukern.targets.spir.device")
+    device, buffer, queue = spir.adopt_array(array)
+    for event in array.events:
+        event.wait()
+    address = buffer.address + array.offset
+    shape, strides = (tuple(map(int, sizes)) for sizes in (array.shape, array.strides))
+    return View(device, address, shape, strides, array.dtype, True, array, buffer, queue)
+
+
+def _from_dlpack(exporter: Any) -> View:
+    from gpukern.runtime.dlpack import Place, import_view
+
+    place, ordinal = exporter.__dlpack_device__()
+    if place not in list(Place):
+        raise TypeError(f"it is on DLPack device type {int(place)}, which no target reaches")
+    try:
+        view = import_view(exporter)
+    except BufferError as error:
+        raise TypeError(f"it cannot be exported through DLPack: {error}") from error
+    if place in (Place.CPU, Place.CUDA_HOST, Place.ROCM_HOST):
+        return view
+    device = _gpu("amdgpu" if place == Place.ROCM else "ptx", ordinal)
+    return _on_gpu(view, device, _LEGACY_STREAM)
+
+
+def _from_cuda_interface(owner: object, interface: dict[str, Any]) -> View:
+    if interface.get("mask") is not None:
+        raise TypeError("a kernel would ignore its mask; pass the data and the mask apart")
+    if (stream := interface.get("stream")) == 0:
+        raise ValueError("its __cuda_array_interface__ has stream 0, which the protocol forbids")
+    dtype = np.dtype(interface["typestr"])
+    if dtype.kind == "V" and "descr" in interface:
+        dtype = np.lib.format.descr_to_dtype(interface["descr"])
+    address, read_only = interface["data"]
+    shape = tuple(map(int, interface["shape"]))
+    strides = tuple(map(int, interface.get("strides") or c_strides(shape, dtype.itemsize)))
+    device = _gpu_holding(address)
+    view = View(device, address or 0, shape, strides, dtype, not read_only, owner)
+    return _on_gpu(view, device, stream)
+
+
+def _on_gpu(view: View, device: Device, stream: int | None) -> View:
+    start, end = view.span()
+    producer: Queue | None = None
+    if stream is not None:
+        producer = device.adopt_queue(RawStream(0 if stream == _LEGACY_STREAM else stream))
+    buffer = Buffer(start, end - start, view.owner)
+    return view._replace(device=device, buffer=buffer, producer=producer)
+
+
+def _cupy_target() -> str:
+    cupy = sys.modules.get("cupy")
+    if cupy is None:
+        return "amdgpu" if not devices.devices_of("ptx") and devices.devices_of("amdgpu") else "ptx"
+    return "amdgpu" if cupy.cuda.runtime.is_hip else "ptx"
+
+
+def _gpu(target: str, ordinal: int) -> Device:
+    for device in devices.required_devices(target):
+        if device.ordinal == ordinal:
+            return device
+    raise DeviceError(f"an array is on GPU {ordinal}, which target {target!r} cannot use")
+
+
+def _gpu_holding(address: int) -> Device:
+    target = _cupy_target()
+    found = devices.required_devices(target)
+    runtime = sys.modules["cupy"].cuda.runtime
+    if runtime.getDeviceCount() == 1:
+        return found[0]
+    return _gpu(
+        target, runtime.pointerGetAttributes(address).device if address else runtime.getDevice()
+    )

@@ -1,0 +1,126 @@
+"""The grid and block of a launch: read from `kern[...]`, or worked out for a `forall`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+from gpukern.errors import Triple
+from gpukern.jit.devices import label
+from gpukern.runtime.device import Device
+
+LARGEST = 2**63 - 1
+
+# The blocks of a `forall`: the least last extent that takes each, and its x and y. Few shapes mean
+# few compiles. The CPU has small blocks for small shapes, so that every core gets some.
+_GPU_LINES = ((0, 256, 1),)
+_GPU_TILES = ((2048, 256, 1), (17, 32, 8), (2, 8, 32), (0, 1, 256))
+_HOST_LINES = ((2**16, 1024, 1), (0, 64, 1))
+_HOST_TILES = ((2048, 256, 4), (33, 64, 8), (2, 16, 16), (0, 1, 256))
+
+
+class Geometry(NamedTuple):
+    grid: Triple
+    block: Triple
+    shared_bytes: int = 0
+    shape: tuple[int, ...] | None = None
+    """That of a `forall`."""
+
+    def header(self) -> list[int]:
+        """The words of a frame that come before the arguments."""
+        return [*self.grid, *self.block, self.shared_bytes, 0, 0, *(self.shape or ())]
+
+
+class Tiling(NamedTuple):
+    """The block of each `forall` whose last extent is from `least` to `most`."""
+
+    block: Triple
+    least: int
+    most: int
+
+
+def read_configuration(configuration: Any) -> tuple[Geometry, object]:
+    """The geometry and the stream in `kern[grid, block, stream, shared_bytes]`."""
+    if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
+        raise TypeError(
+            "a launch is kern[grid, block] or kern[grid, block, stream, shared_bytes], "
+            f"not kern[{configuration!r}]"
+        )
+    grid, block, stream, shared_bytes = (*configuration, None, 0)[:4]
+    if len(configuration) < 4:
+        shared_bytes = 0
+    shared_bytes = _count("shared_bytes", shared_bytes)
+    return Geometry(read_triple("grid", grid), read_block(block), shared_bytes), stream
+
+
+def read_block(value: object) -> Triple:
+    block = read_triple("block", value)
+    if 0 in block:
+        raise ValueError(f"block must have at least one thread along each axis, not {value!r}")
+    return block
+
+
+def read_triple(name: str, value: object) -> Triple:
+    sizes = read_shape(name, value)
+    if not 1 <= len(sizes) <= 3:
+        raise ValueError(f"{name} must have one to three dimensions, not {len(sizes)}: {value!r}")
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z
+
+
+def read_shape(name: str, value: object) -> tuple[int, ...]:
+    sizes = value if isinstance(value, tuple | list) else (value,)
+    return tuple(_count(name, size) for size in sizes)
+
+
+def check_limits(geometry: Geometry, device: Device) -> None:
+    block, grid = geometry.block, geometry.grid
+    if (threads := math.prod(block)) > device.max_threads_per_block:
+        raise ValueError(
+            f"block {block} has {threads} threads, and the limit on {label(device)} is "
+            f"{device.max_threads_per_block}"
+        )
+    for name, sizes, limits in ("block", block, device.max_block), ("grid", grid, device.max_grid):
+        if any(map(operator.gt, sizes, limits)):
+            remedy = "; kern.forall(shape) has none" if name == "grid" else ""
+            raise ValueError(
+                f"{name} {sizes} is beyond the limit of {tuple(limits)} on {label(device)}{remedy}"
+            )
+    if math.prod(grid) * threads > LARGEST:
+        raise ValueError(f"grid {grid} and block {block} make more threads than the limit of 2**63")
+
+
+def choose_tiling(shape: tuple[int, ...], is_host: bool, threads: int = 1024) -> Tiling:
+    """The block for a shape, on a device that allows a block so many threads."""
+    if not shape:
+        raise ValueError("the shape of a forall must have at least one dimension")
+    lines, tiles = (_HOST_LINES, _HOST_TILES) if is_host else (_GPU_LINES, _GPU_TILES)
+    most = LARGEST
+    for least, x, y in lines if len(shape) == 1 else tiles:
+        if shape[-1] >= least:
+            width = min(x, threads)
+            return Tiling((width, min(y, threads // width), 1), least, most)
+        most = least - 1
+    raise AssertionError("the last row takes any extent")
+
+
+def cover(shape: tuple[int, ...], block: Triple, widest_grid: int) -> Geometry:
+    """A grid with a block for each tile of a shape."""
+    *outer, height, width = (1, *shape)
+    tiles = math.prod(outer) * -(-height // block[1]) * -(-width // block[0])
+    rows = -(-tiles // widest_grid) or 1
+    return Geometry((-(-tiles // rows), rows, 1), block, 0, shape)
+
+
+def _count(name: str, value: Any) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        remedy = "; divide with //" if isinstance(value, float) else ""
+        raise TypeError(f"{name} must be made of integers, not {value!r}{remedy}") from None
+    if count < 0:
+        raise ValueError(f"{name} must not be negative, and is {count}")
+    if count > LARGEST:
+        raise ValueError(f"{name} is {count}, beyond the limit of 2**63")
+    return count

@@ -1,0 +1,209 @@
+"""The `@kernel` decorator, and the object that it makes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import Any, Literal, NoReturn, overload
+
+from numpy.typing import DTypeLike
+
+from gpukern.errors import CompileError, KernelError, Span
+from gpukern.jit import devices
+from gpukern.jit.arguments import Call, Parameters
+from gpukern.jit.compiled import Compiled, choose_target, compile_example
+from gpukern.jit.geometry import read_configuration, read_shape
+from gpukern.jit.launch import launch
+from gpukern.jit.versions import Versions
+from gpukern.language.functions import remember_source
+from gpukern.signature import Options
+from gpukern.types import FLOAT32, FLOAT64, Scalar
+
+Launch = Callable[..., None]
+
+
+class Kernel:
+    """A function that runs once for each thread of a grid. `@kernel` makes one."""
+
+    __name__: str
+    __qualname__: str
+    __wrapped__: FunctionType
+
+    def __init__(self, function: FunctionType, target: str, options: Options, cache: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        remember_source(function)
+        self._target = target
+        self._parameters = Parameters(function)
+        self._versions = Versions(function, options, cache)
+        self._grid_entry: Launch = self._launch_grid
+        self._forall_entry: Launch = self._launch_forall
+
+    def __repr__(self) -> str:
+        return f"<gpukern kernel {self.__qualname__}{inspect.signature(self.__wrapped__)}>"
+
+    def __getitem__(self, configuration: object) -> Launch:
+        """`kern[grid, block]` or `kern[grid, block, stream, shared_bytes]`, ready to be called."""
+        return MethodType(self._grid_entry, (None,) if configuration is None else configuration)
+
+    # Without this, Python would iterate for ever through `__getitem__`.
+    __iter__ = None
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        name = self.__name__
+        raise TypeError(
+            f"a kernel needs a grid: write {name}[grid, block](...) or {name}.forall(shape)(...)"
+        )
+
+    def forall(self, shape: int | Sequence[int]) -> Launch:
+        """A launch with one thread for each index of `shape`, so the kernel needs no guard.
+
+        >>> import numpy as np, gpukern as gk
+        >>> @gk.kernel
+        ... def table(out):
+        ...     row, column = gk.grid(2)
+        ...     out[row, column] = 10 * row + column
+        >>> out = np.zeros((2, 3), np.int32)
+        >>> table.forall(out.shape)(out)
+        >>> out.tolist()
+        [[0, 1, 2], [10, 11, 12]]
+        """
+        return MethodType(self._forall_entry, (None,) if shape is None else shape)
+
+    def compile(
+        self,
+        *example_args: object,
+        target: str | None = None,
+        arch: str | None = None,
+        block: int | Sequence[int] | None = None,
+        grid: int | Sequence[int] | None = None,
+        forall: int | Sequence[int] | None = None,
+    ) -> Compiled:
+        """Compiles for arguments like these, with no device or driver, to show the code.
+
+        Given `grid` and `block`, or the shape of a `forall`, it is the code of that launch.
+
+        >>> import numpy as np, gpukern as gk
+        >>> @gk.kernel
+        ... def double(a):
+        ...     a[gk.grid(1)] *= 2
+        >>> ".entry double" in double.compile(np.ones(8), target="ptx", arch="sm_80").asm
+        True
+        """
+        try:
+            call = self._bind(example_args, {})
+            target, arch = choose_target(call, self._target, target, arch)
+            names = self._parameters.names
+            return compile_example(
+                self._versions, names, call, target, arch, grid=grid, block=block, forall=forall
+            )
+        except CompileError as error:
+            raise error.with_traceback(None) from None
+
+    def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
+        if self._parameters.is_variadic:
+            code = self.__wrapped__.__code__
+            raise CompileError(
+                "a kernel cannot have *args or **kwargs",
+                Span(code.co_filename, code.co_firstlineno, function=self.__name__),
+                "Take a tuple instead.",
+            )
+        return Call(self.__name__, self._parameters, self._parameters.bind(args, kwargs))
+
+    def _launch_grid(self, configuration: object, /, *args: object, **kwargs: object) -> None:
+        try:
+            geometry, stream = read_configuration(configuration)
+            call = self._bind(args, kwargs)
+            launch(self._versions, self._parameters.names, self._target, call, geometry, stream)
+        except (CompileError, KernelError) as error:
+            raise error.with_traceback(None) from None
+
+    def _launch_forall(self, shape: object, /, *args: object, **kwargs: object) -> None:
+        try:
+            extents = read_shape("the shape of a forall", shape)
+            call = self._bind(args, kwargs)
+            launch(self._versions, self._parameters.names, self._target, call, extents, None)
+        except (CompileError, KernelError) as error:
+            raise error.with_traceback(None) from None
+
+
+@overload
+def kernel(
+    function: Callable[..., Any],
+    /,
+    *,
+    target: str = "auto",
+    checks: bool = True,
+    fastmath: bool | Literal["strict"] = False,
+    default_float: DTypeLike | None = None,
+    cache: bool = True,
+) -> Kernel: ...
+
+
+@overload
+def kernel(
+    *,
+    target: str = "auto",
+    checks: bool = True,
+    fastmath: bool | Literal["strict"] = False,
+    default_float: DTypeLike | None = None,
+    cache: bool = True,
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+
+
+def kernel(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    target: str = "auto",
+    checks: bool = True,
+    fastmath: bool | Literal["strict"] = False,
+    default_float: DTypeLike | None = None,
+    cache: bool = True,
+) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
+    """Makes a function a kernel, which is compiled at its first launch with each kind of argument.
+
+    `target` is where it runs when no argument is on a device. `checks=False` drops the implicit
+    checks, such as those of indices. `fastmath=True` lets arithmetic be reassociated, and "strict"
+    forbids even fused multiply-adds. `default_float` is the type that Python floats have.
+
+    >>> import numpy as np, gpukern as gk
+    >>> @gk.kernel
+    ... def accumulate(a, b):
+    ...     i = gk.grid(1)
+    ...     if i < a.size:
+    ...         b[i] += a[i]
+    >>> a, b = np.arange(4.0), np.ones(4)
+    >>> accumulate[1, 32](a, b)
+    >>> b.tolist()
+    [1.0, 2.0, 3.0, 4.0]
+    """
+    if not isinstance(target, str):
+        raise TypeError(f"target must be a name such as 'cpu' or 'spir:0', not {target!r}")
+    devices.check_name(target)
+    for name, value in ("checks", checks), ("cache", cache):
+        if not isinstance(value, bool):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
+    if not isinstance(fastmath, bool) and fastmath != "strict":
+        raise ValueError(f"fastmath must be True, False or 'strict', not {fastmath!r}")
+    options = Options(checks, fastmath, _float_type(default_float))
+
+    def decorate(function: Callable[..., Any]) -> Kernel:
+        if not isinstance(function, FunctionType):
+            remedy = f"; write @kernel(target={function!r})" if isinstance(function, str) else ""
+            raise TypeError(
+                f"@kernel needs a Python function, not {type(function).__name__}{remedy}"
+            )
+        return Kernel(function, target, options, cache)
+
+    return decorate if function is None else decorate(function)
+
+
+def _float_type(dtype: DTypeLike | None) -> Scalar | None:
+    if dtype is None:
+        return None
+    for scalar in (FLOAT32, FLOAT64):
+        if scalar.dtype == dtype:
+            return scalar
+    raise ValueError(f"default_float must be np.float32 or np.float64, not {dtype!r}")

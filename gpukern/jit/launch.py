@@ -1,0 +1,216 @@
+"""One launch, through Python: the definition of what the native launcher does faster."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpukern import config
+from gpukern.artifact import Artifact
+from gpukern.errors import PerformanceWarning
+from gpukern.ir import PRINT_LOG_WORDS
+from gpukern.jit import devices
+from gpukern.jit.arguments import Call
+from gpukern.jit.geometry import Geometry, Tiling, check_limits, choose_tiling, cover
+from gpukern.jit.streams import Stream, queue_of
+from gpukern.jit.versions import Version, Versions
+from gpukern.jit.warning import warn
+from gpukern.runtime import staging
+from gpukern.runtime.device import Buffer, Device, Program, Queue
+from gpukern.runtime.staging import Staged
+from gpukern.signature import Signature, Word
+
+_LARGE_COPY_BYTES = 1 << 20
+_COPIES_BEFORE_HINT = 8
+
+
+@dataclass(frozen=True)
+class Launched:
+    """What a launch settled on, from which a native plan for the next can be made."""
+
+    device: Device
+    version: Version
+    tiling: Tiling | None
+
+
+def choose_device(call: Call, target: str, stream: object = None) -> Device:
+    if forced := devices.override():
+        return forced
+    chosen, chooser = None, ""
+    for name, view in zip(call.view_names, call.views, strict=True):
+        if chosen is None:
+            chosen, chooser = view.device, name
+        elif view.device not in (None, chosen):
+            assert view.device is not None
+            raise ValueError(
+                f"{call.kernel} was given arrays on two devices: '{chooser}' is on "
+                f"{devices.label(chosen)} and '{name}' on {devices.label(view.device)}. "
+                "Move one with gk.to_device(x, device)"
+            )
+    if chosen is None and target == devices.AUTO and isinstance(stream, Stream):
+        return stream.device
+    return chosen or devices.device(target)
+
+
+def launch(
+    versions: Versions,
+    names: tuple[str, ...],
+    target: str,
+    call: Call,
+    geometry: Geometry | tuple[int, ...],
+    stream: object,
+) -> Launched | None:
+    """Runs a kernel over a grid or a `forall` shape. Gives `None` if there was nothing to do."""
+    device = choose_device(call, target, stream)
+    tiling = None
+    if not isinstance(geometry, Geometry):
+        threads = min(device.max_threads_per_block, *device.max_block[:2])
+        tiling = choose_tiling(geometry, device.is_host, threads)
+        geometry = cover(geometry, tiling.block, device.max_grid[0])
+    check_limits(geometry, device)
+    queue = queue_of(stream, device)
+    devices.note_use(device)
+    device.check()
+    if 0 in geometry.grid:
+        return None
+
+    staged = _bring_arrays(call, device, queue)
+    frame = geometry.header()
+    words = call.extend_frame(frame)
+    rank = None if geometry.shape is None else len(geometry.shape)
+    version = versions.find(device, Signature(names, call.arguments, geometry.block, rank), frame)
+    artifact = version.program.artifact
+    _check_against_code(artifact, call, words, geometry, device)
+
+    buffers = {
+        word: view.buffer
+        for word, view in zip(words, call.views, strict=True)
+        if view.buffer is not None and view.size
+    }
+    producers = _other_queues(call, staged, queue)
+    for producer in producers:
+        queue.wait(producer.record())
+    _run(version.program, device, frame, buffers, queue, wait=bool(staged))
+    for producer in producers:
+        producer.wait(queue.record())
+    for position, item in staged.items():
+        if item.is_copy and words[position] in artifact.written:
+            staging.copy_back(item, queue)
+    version.launches += 1
+    return Launched(device, version, tiling)
+
+
+def _bring_arrays(call: Call, device: Device, queue: Queue) -> dict[int, Staged]:
+    """Replaces each view of the call that is elsewhere with one that the device reaches."""
+    borrow = not config.force_copies()
+    absent = [
+        position
+        for position, view in enumerate(call.views)
+        if view.device is not device and not (view.device is None and device.is_host and borrow)
+    ]
+    if not absent:
+        return {}
+    views = [call.views[position] for position in absent]
+    staged = dict(zip(absent, staging.stage(views, device, queue, borrow), strict=True))
+    for position, item in staged.items():
+        call.views[position] = item.view
+        if item.is_copy and device.is_gpu:
+            _copy_counter.note(item, call.describe(call.view_names[position]))
+    return staged
+
+
+def _check_against_code(
+    artifact: Artifact, call: Call, words: Sequence[int], geometry: Geometry, device: Device
+) -> None:
+    for name, view, word in zip(call.view_names, call.views, words, strict=True):
+        if not view.writable and word in artifact.written:
+            raise ValueError(
+                f"{call.describe(name)} is read-only, and the kernel writes to it; pass a copy"
+            )
+    total = artifact.shared_bytes + geometry.shared_bytes
+    if total > device.max_shared_bytes:
+        raise ValueError(
+            f"{call.kernel} needs {total} bytes of shared memory ({artifact.shared_bytes} static, "
+            f"and shared_bytes={geometry.shared_bytes}), and the limit on {devices.label(device)} "
+            f"is {device.max_shared_bytes}"
+        )
+
+
+def _other_queues(call: Call, staged: dict[int, Staged], queue: Queue) -> list[Queue]:
+    """The queues on which other libraries use the arrays, before the launch and after it."""
+    queues = {
+        view.producer.handle or id(view.producer): view.producer
+        for position, view in enumerate(call.views)
+        if view.producer is not None and position not in staged
+    }
+    # CUDA's streams are told apart by handle. Queues that show no handle all have zero.
+    has_handles = any(view.device is not None and view.device.ordinal >= 0 for view in call.views)
+    return [
+        other
+        for other in queues.values()
+        if other is not queue and not (has_handles and other.handle == queue.handle)
+    ]
+
+
+def _run(
+    program: Program,
+    device: Device,
+    frame: list[int],
+    buffers: dict[int, Buffer],
+    queue: Queue,
+    wait: bool,
+) -> None:
+    if program.artifact.prints:
+        log = buffers[Word.PRINT_LOG] = device.allocate(8 * PRINT_LOG_WORDS)
+        device.write(log, 0, np.zeros(log.nbytes, np.uint8), queue)
+        frame[Word.PRINT_LOG] = log.address
+        try:
+            program.run(frame, buffers, queue)
+        finally:
+            sys.stdout.write(program.artifact.output(_read_log(device, log, queue)))
+    elif wait:
+        program.run(frame, buffers, queue)
+    else:
+        program.launch(frame, buffers, queue)
+        return
+    device.check()
+
+
+def _read_log(device: Device, log: Buffer, queue: Queue) -> list[int]:
+    used = np.empty(1, np.uint64)
+    device.read(log, 0, used.view(np.uint8), queue)
+    words = np.empty(min(1 + int(used[0]), PRINT_LOG_WORDS), np.uint64)
+    device.read(log, 0, words.view(np.uint8), queue)
+    return list(words.tolist())
+
+
+class _CopyCounter:
+    """Gives one hint when a loop keeps copying the same large NumPy array to a GPU."""
+
+    def __init__(self) -> None:
+        self._counts: dict[int, int] = {}
+        self._has_hinted = False
+
+    def note(self, item: Staged, description: str) -> None:
+        view = item.original
+        nbytes = view.size * view.dtype.itemsize
+        if self._has_hinted or nbytes < _LARGE_COPY_BYTES or not isinstance(view.owner, np.ndarray):
+            return
+        array = view.owner.base if isinstance(view.owner.base, np.ndarray) else view.owner
+        if id(array) not in self._counts:
+            weakref.finalize(array, self._counts.pop, id(array), None)
+        self._counts[id(array)] = count = self._counts.get(id(array), 0) + 1
+        if count >= _COPIES_BEFORE_HINT:
+            self._has_hinted = True
+            warn(
+                f"{description} has been copied to the GPU {count} times, at "
+                f"{nbytes / 2**20:.0f} MiB a time; keep it there with gk.to_device(x)",
+                PerformanceWarning,
+            )
+
+
+_copy_counter = _CopyCounter()

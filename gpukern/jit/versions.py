@@ -1,0 +1,200 @@
+"""The compiled versions of one kernel, and the policy that keeps their number small."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import TYPE_CHECKING
+
+from gpukern import targets
+from gpukern.artifact import Artifact
+from gpukern.errors import Advice, PerformanceWarning, Triple
+from gpukern.jit.arguments import constant_key
+from gpukern.jit.warning import warn
+from gpukern.runtime.device import Device, Program
+from gpukern.runtime.host_code import compiler_lock
+from gpukern.signature import Options, Signature
+from gpukern.types import FLOAT32
+
+if TYPE_CHECKING:
+    from gpukern.frontend.captures import Capture
+
+_GUARDED_VERSIONS = 3
+"""Versions of a signature that assume something of the launch, before the one that does not."""
+_BLOCK_SHAPES = 4
+_CAPTURED_STATES = 8
+"""Sets of captured values whose code is kept for a signature."""
+_RECOMPILES_BEFORE_WARNING = 4
+_SIGNATURES = 256
+
+
+@dataclass(frozen=True)
+class Build:
+    """An artifact, and the captured values for which it is right."""
+
+    artifact: Artifact
+    captures: tuple[Capture, ...]
+
+
+def build(
+    function: FunctionType,
+    signature: Signature,
+    options: Options,
+    target: str,
+    arch: str,
+    frame: Sequence[int] | None,
+    *,
+    grid_known: bool = True,
+    listings: bool = False,
+) -> Build:
+    """The whole way from a Python function to code. The artifact has the advice of every stage."""
+    from gpukern.frontend import translate
+    from gpukern.pipeline import compile_kernel
+
+    if options.default_float is None and not _has_float64(target, arch):
+        options = dataclasses.replace(options, default_float=FLOAT32)
+    translation = translate(function, signature, options)
+    artifact = compile_kernel(
+        translation.function,
+        signature,
+        options,
+        target,
+        arch,
+        frame,
+        grid_known=grid_known,
+        listings=listings,
+    )
+    advice = (*translation.advice, *artifact.advice)
+    return Build(dataclasses.replace(artifact, advice=advice), tuple(translation.captures))
+
+
+@dataclass(eq=False)
+class Version:
+    program: Program
+    captures: tuple[Capture, ...]
+    is_general: bool
+    launches: int = 0
+    """Those that went through Python."""
+
+    def is_current(self) -> bool:
+        return all(capture.holds() for capture in self.captures)
+
+
+@dataclass(eq=False)
+class Versions:
+    """Finds the code for a launch, or compiles it: once, however many threads ask."""
+
+    function: FunctionType
+    options: Options
+    cache: bool
+    _versions: dict[tuple[Device, Signature], list[Version]] = field(default_factory=dict)
+    _blocks: dict[tuple[Device, object], list[Triple]] = field(default_factory=dict)
+    _recompiles: dict[str, int] = field(default_factory=dict)
+    _advised: set[object] = field(default_factory=set)
+
+    def find(self, device: Device, signature: Signature, frame: Sequence[int]) -> Version:
+        """The version for a signature that names its block. It may be one for any block."""
+        version = _first_fit(self._versions.get((device, signature), ()), frame)
+        if version is None and signature.forall is None:
+            shapes = self._blocks.get((device, signature.arguments), ())
+            if len(shapes) >= _BLOCK_SHAPES and signature.block not in shapes:
+                signature = dataclasses.replace(signature, block=None)
+                version = _first_fit(self._versions.get((device, signature), ()), frame)
+        if version is None:
+            with compiler_lock:
+                version = self._find_or_compile(device, signature, frame)
+        return version
+
+    def advise(self, advice: Sequence[Advice]) -> None:
+        for item in advice:
+            if item not in self._advised:
+                item.warn()
+                self._advised.add(item)
+
+    def _find_or_compile(
+        self, device: Device, signature: Signature, frame: Sequence[int]
+    ) -> Version:
+        known = self._versions.get((device, signature), [])
+        for version in known:
+            version.captures = tuple(map(_renewed, version.captures))
+        if fit := _first_fit(known, frame):
+            return fit
+        guarded = sum(version.is_current() for version in known)
+        if known and not guarded:
+            self._note_recompile(known[-1])
+        is_general = guarded >= _GUARDED_VERSIONS
+        built = build(
+            self.function,
+            signature,
+            self.options,
+            device.target,
+            device.arch,
+            None if is_general else frame,
+        )
+        self.advise(built.artifact.advice)
+        version = Version(device.load(built.artifact), built.captures, is_general)
+        self._keep(device, signature, [*known, version])
+        return version
+
+    def _keep(self, device: Device, signature: Signature, versions: list[Version]) -> None:
+        # The list is replaced whole, because other threads read it without the lock.
+        self._versions[device, signature] = versions[-_CAPTURED_STATES * (_GUARDED_VERSIONS + 1) :]
+        if signature.block and signature.forall is None:
+            shapes = self._blocks.setdefault((device, signature.arguments), [])
+            if signature.block not in shapes:
+                shapes.append(signature.block)
+        if len(self._versions) > _SIGNATURES:
+            oldest_device, oldest = next(iter(self._versions))
+            del self._versions[oldest_device, oldest]
+            self._blocks.pop((oldest_device, oldest.arguments), None)
+            self._warn_once(
+                f"{self.function.__name__} has been compiled for more than {_SIGNATURES} "
+                "signatures. Each value of a gk.Const, and each new lambda, is another one"
+            )
+
+    def _note_recompile(self, stale: Version) -> None:
+        for name in {capture.name for capture in stale.captures if not capture.holds()}:
+            self._recompiles[name] = count = self._recompiles.get(name, 0) + 1
+            if count >= _RECOMPILES_BEFORE_WARNING:
+                self._warn_once(
+                    f"{self.function.__name__} keeps being recompiled because '{name}' changes. "
+                    "What a kernel reads from outside is a constant; pass it as an argument instead"
+                )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._advised:
+            self._advised.add(message)
+            warn(message, PerformanceWarning)
+
+
+def _first_fit(versions: Sequence[Version], frame: Sequence[int]) -> Version | None:
+    for version in versions:
+        if version.is_current() and version.program.artifact.accepts(frame):
+            return version
+    return None
+
+
+def _renewed(capture: Capture) -> Capture:
+    """The capture of the object that is there now, if that is another with the same value."""
+    from gpukern.frontend.captures import MISSING, CellCapture, GlobalCapture
+
+    try:
+        match capture:
+            case GlobalCapture():
+                present = capture.namespace.get(capture.name, MISSING)
+            case CellCapture():
+                present = capture.cell.cell_contents
+            case _:
+                return capture
+        same = constant_key(present) == constant_key(capture.value)
+    except (TypeError, ValueError):  # an array or a module; an empty cell
+        return capture
+    return dataclasses.replace(capture, value=present) if same else capture
+
+
+@functools.cache
+def _has_float64(target: str, arch: str) -> bool:
+    return target == targets.INTERPRETED or targets.codegen(target).traits(arch).has_float64

@@ -1,0 +1,121 @@
+"""Pooled device memory that is neither reused nor freed while a launch may still be using it.
+
+Launches keep no record of their buffers, which keeps them cheap. Instead a buffer whose owner has
+gone is *retired*, and becomes idle at the next wait for the whole device.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections import deque
+
+from gpukern.errors import DeviceError
+from gpukern.runtime.device import Buffer, Device
+
+_LIMIT_BYTES = 256 << 20
+"""Of retired memory, above which the pool waits for the device; and of idle memory."""
+_LIMIT_BUFFERS = 1024
+_SMALLEST = 256
+
+
+class _Pool:
+    """A finaliser may run in any thread and between any two statements, so there are no locks.
+
+    A buffer changes hands only through the atomic operations of a deque or a dictionary. The
+    counts of bytes merely steer the policy, and start again from zero at each wait or trim.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.retired: deque[Buffer] = deque()
+        self.retired_bytes = 0
+        self.idle: dict[int, deque[Buffer]] = {}
+        self.idle_bytes = 0
+
+    def take(self, nbytes: int) -> Buffer:
+        size = _size_class(nbytes)
+        try:
+            buffer = self.idle[size].pop()
+        except (KeyError, IndexError):
+            pass
+        else:
+            self.idle_bytes -= size
+            return buffer
+        try:
+            return self.device.allocate(size)
+        except MemoryError:
+            self.reclaim()
+            self.trim()
+        return self.device.allocate(nbytes)
+
+    def retire(self, buffer: Buffer) -> None:
+        if self.device.is_host:
+            self.keep(buffer)
+            return
+        self.retired.append(buffer)
+        self.retired_bytes += buffer.nbytes
+        if self.retired_bytes > _LIMIT_BYTES or len(self.retired) > _LIMIT_BUFFERS:
+            self.reclaim()
+
+    def reclaim(self) -> None:
+        waiting = []
+        try:
+            while True:
+                waiting.append(self.retired.popleft())
+        except IndexError:
+            self.retired_bytes = 0
+        try:
+            self.device.synchronize()
+        except BaseException:
+            self.retired.extend(waiting)
+            raise
+        for buffer in waiting:
+            self.keep(buffer)
+
+    def keep(self, buffer: Buffer) -> None:
+        if buffer.nbytes <= _LIMIT_BYTES:
+            if self.idle_bytes + buffer.nbytes > _LIMIT_BYTES:
+                self.trim()
+            self.idle.setdefault(buffer.nbytes, deque()).append(buffer)
+            self.idle_bytes += buffer.nbytes
+
+    def trim(self) -> None:
+        self.idle, self.idle_bytes = {}, 0
+
+
+_pools: dict[Device, _Pool] = {}
+
+
+class Allocation:
+    """Memory from a device's pool, which goes back there with this object."""
+
+    __slots__ = ("_pool", "buffer")
+
+    def __init__(self, device: Device, nbytes: int) -> None:
+        pool = _pool_of(device)
+        self.buffer = pool.take(nbytes)
+        self._pool = pool
+
+    def __del__(self) -> None:
+        if hasattr(self, "_pool") and sys is not None and not sys.is_finalizing():
+            # A driver that has failed says so again at the next call, where it can be caught.
+            with contextlib.suppress(DeviceError):
+                self._pool.retire(self.buffer)
+
+
+def reclaim(device: Device) -> None:
+    """Waits for a device, after which the memory of its dead arrays can be used again."""
+    _pool_of(device).reclaim()
+
+
+def _pool_of(device: Device) -> _Pool:
+    return _pools.get(device) or _pools.setdefault(device, _Pool(device))
+
+
+def _size_class(nbytes: int) -> int:
+    """Sizes are rounded up by at most an eighth, so that similar requests share buffers."""
+    if nbytes > _LIMIT_BYTES:
+        return nbytes
+    step = max(1 << max(nbytes.bit_length() - 4, 0), _SMALLEST)
+    return max(-(-nbytes // step), 1) * step
