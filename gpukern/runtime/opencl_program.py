@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 
 CAPTURED = "captured"
 """A property of the code: in Base64, the constant arrays that do not fit constant memory."""
-SYMBOL = "symbol"
-"""A property of the code: the entry point's name, if the artifact's own cannot be used."""
 
 
 class _Mailbox:
@@ -50,7 +48,6 @@ class _Mailbox:
 class OpenCLProgram(Program):
     def __init__(self, device: OpenCLDevice, artifact: Artifact, built: Any) -> None:
         self.device, self.artifact, self.built = device, artifact, built
-        self.symbol = artifact.code.properties.get(SYMBOL, artifact.name)
         slots = list(enumerate(artifact.slots))
         self.scalars = [
             (index, slot.word, slot.type.itemsize)
@@ -80,7 +77,7 @@ class OpenCLProgram(Program):
 
     def create_kernel(self) -> Any:
         """A `pyopencl.Kernel`, with the arguments that never change already set."""
-        kernel = pyopencl().Kernel(self.built, self.symbol)
+        kernel = pyopencl().Kernel(self.built, self.artifact.name)
         if self._captured is not None:
             kernel.set_arg(len(self.artifact.slots) + len(self.pointers), self._captured)
         return kernel

@@ -9,7 +9,7 @@ from gpukern.errors import CompileError
 from gpukern.ir import Kernel, walk_ops
 from gpukern.ir.ops import ATOMICS
 from gpukern.lowering.memory import element_of
-from gpukern.runtime.opencl_program import CAPTURED, SYMBOL
+from gpukern.runtime.opencl_program import CAPTURED
 from gpukern.targets.base import Traits, Warps
 from gpukern.targets.spir import names, opencl_c, spirv
 from gpukern.targets.spir.arch import SOURCE, Arch, parse_arch
@@ -48,7 +48,7 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     if "no-atomic64" in device:
         _refuse_wide_atomics(kernel)
     tailored = tailor(kernel)
-    properties = {SYMBOL: tailored.kernel.name}
+    properties = {}
     if tailored.captured:
         properties[CAPTURED] = base64.b64encode(tailored.captured).decode()
     if device.language == SOURCE:

@@ -15,13 +15,13 @@ POSITIONS = {
 }
 
 # OpenCL holds each of these to gpukern's own bound or a tighter one. It allows `tan`, `tanh`,
-# `atan`, `atanh` and `atan2` five ulp or more, and `lgamma` any error, so they are not here.
+# `atan`, `atanh` and `atan2` five ulp or more, and `lgamma` any error. PoCL's `tgamma` loses the
+# sign of an underflow. Those come from the library.
 MATHS = {
-    name: {"gamma": "tgamma"}.get(name, name)
+    name: name
     for name in (
         *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "hypot"),
-        *("sin", "cos", "asin", "acos", "sinh", "cosh", "asinh", "acosh"),
-        *("erf", "erfc", "gamma", "fmod"),
+        *("sin", "cos", "asin", "acos", "sinh", "cosh", "asinh", "acosh", "erf", "erfc", "fmod"),
     )
 }
 

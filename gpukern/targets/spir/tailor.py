@@ -64,8 +64,6 @@ def tailor(kernel: Kernel) -> Tailored:
     parameters = (*kernel.parameters, base) if captured else kernel.parameters
     function = dataclasses.replace(
         kernel.function,
-        # Drivers link kernels with built-ins whose names users like too, such as `dot` and `step`.
-        name=f"gk_{kernel.name}",
         parameters=parameters,
         body=_Rewriter(kernel, base, places).region(kernel.function.body),
     )
