@@ -17,7 +17,6 @@ from rich.table import Column, Table
 from rich.text import Text
 
 import gpukern as gk
-from gpukern.runtime.device import Device
 
 Array = NDArray[Any]
 
@@ -118,7 +117,7 @@ def problems() -> list[Problem]:
     ]
 
 
-def run(devices: Sequence[Device], picture: Path, console: Console) -> bool:
+def run(devices: Sequence[gk.Device], picture: Path, console: Console) -> bool:
     """Prints a table for each device and writes the picture. True if every result was right."""
     solved = [(problem, *timed(problem.in_numpy, problem.inputs)) for problem in problems()]
     all_right = True
@@ -139,14 +138,14 @@ def run(devices: Sequence[Device], picture: Path, console: Console) -> bool:
     return all_right
 
 
-def solve(problem: Problem, device: Device, expected: Array) -> tuple[Array, float, float]:
+def solve(problem: Problem, device: gk.Device, expected: Array) -> tuple[Array, float, float]:
     """The result, the seconds of the launch that compiles, and those of the best later one."""
 
     def launch(*arguments: Any) -> None:
         problem.launch(*arguments)
         gk.synchronize()
 
-    with gk.device(f"{device.target}:{device.index}"):
+    with device:
         inputs = [gk.to_device(x) if isinstance(x, np.ndarray) else x for x in problem.inputs]
         out = gk.zeros(expected.shape, expected.dtype)
         first, *later = (timed(launch, (*inputs, out))[1] for _ in range(1 + REPEATS))

@@ -4,14 +4,23 @@ import functools
 import os
 import platform
 import shutil
+import subprocess
 import tempfile
+from unittest import mock
 
 import pytest
 
 from tests.needs import missing
 
-TARGETS = ("cpu", "sanitizer", "spir-intel", "spir-pocl", "ptx", "amdgpu")
+DEFAULT_TARGETS = ("cpu", "sanitizer", "spir-intel", "spir-pocl", "ptx", "amdgpu")
+# A driver that takes only OpenCL C. Debian's PoCL is one, but cannot share a process with PoCL 7.
+TARGETS = (*DEFAULT_TARGETS, "spir-source")
 STANDINS = {"cuda": "ptx", "hip": "amdgpu"}
+RUNTIMES = {
+    "spir-intel": "Intel's OpenCL runtime (the spir-cpu extra)",
+    "spir-pocl": "PoCL 7 (conda-forge's pocl-cpu, with OCL_ICD_VENDORS naming its vendors folder)",
+    "spir-source": "an OpenCL driver without SPIR-V (Debian's pocl-opencl-icd)",
+}
 
 
 def pytest_addoption(parser):
@@ -42,7 +51,7 @@ def chosen_targets(config):
         return names.split(",")
     if standin := config.getoption("standin"):
         return [STANDINS[standin]]
-    return list(TARGETS)
+    return list(DEFAULT_TARGETS)
 
 
 def applies(test, name, config):
@@ -78,33 +87,29 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(wanted, items)
 
 
-def is_pocl(device):
-    name = device.name.lower()
-    return name.startswith(("cpu-", "pthread-")) or "pocl" in name or "portable" in name
+def identify(device):
+    """The test target that a device serves as."""
+    if device.target != "spir":
+        return device.target
+    if device.arch.startswith("opencl-c"):
+        return "spir-source"
+    return "spir-pocl" if device.name.startswith(("cpu-", "pthread-")) else "spir-intel"
 
 
 @functools.cache
 def find_device(name):
-    """The name that `gk.device` knows a test target by, or None where it is absent."""
     import gpukern as gk
 
-    target, _, runtime = name.partition("-")
-    if target in ("cpu", "sanitizer"):
-        return target
-    devices = [device for device in gk.devices() if device.target == target]
-    for index, device in enumerate(devices):
-        if not runtime or (not device.is_gpu and is_pocl(device) == (runtime == "pocl")):
-            return f"{target}:{index}"
-    return None
+    if name in ("cpu", "sanitizer"):
+        return gk.device(name)
+    return next((device for device in gk.devices() if identify(device) == name), None)
 
 
 def report_absent(name, config):
-    if name == "spir-pocl":
-        missing("PoCL 7 (conda-forge's pocl-cpu, with OCL_ICD_VENDORS naming its vendors folder)")
-    if name == "spir-intel":
-        if platform.machine() not in ("x86_64", "AMD64"):
-            pytest.skip("Intel's OpenCL runtime exists for x86-64 only")
-        missing("Intel's OpenCL runtime (the spir-cpu extra)")
+    if name in RUNTIMES:
+        if name != "spir-source" and platform.machine() not in ("x86_64", "AMD64"):
+            pytest.skip(f"{RUNTIMES[name]} is missing, and is required on x86-64 only")
+        missing(RUNTIMES[name])
     if config.getoption("standin"):
         pytest.fail(f"the stand-in driver gave no {name} device", pytrace=False)
     if config.getoption("targets"):
@@ -112,21 +117,35 @@ def report_absent(name, config):
     pytest.skip(f"a GPU for {name} is missing")
 
 
+@pytest.fixture(scope="session")
+def validated_spirv():
+    """Pass every module through spirv-val, where it is installed, on its way to a driver."""
+    from gpukern.targets.spir.device import SpirDevice
+
+    build = SpirDevice.build
+
+    def validate_and_build(device, artifact):
+        if artifact.arch.startswith("spirv") and shutil.which("spirv-val"):
+            subprocess.run(["spirv-val", "-"], input=artifact.code.binary, check=True)
+        return build(device, artifact)
+
+    with mock.patch.object(SpirDevice, "build", validate_and_build):
+        yield
+
+
 @pytest.fixture
 def target(request):
     """Make one device current for the test, and give its id, such as "cpu" or "spir-pocl"."""
-    import gpukern as gk
-
-    name = find_device(request.param)
-    if name is None:
+    device = find_device(request.param)
+    if device is None:
         report_absent(request.param, request.config)
-    with gk.device(name):
+    if device.target == "spir":
+        request.getfixturevalue("validated_spirv")
+    with device:
         yield request.param
 
 
 @pytest.fixture
 def device(target):
     """The device that `target` has made current."""
-    import gpukern as gk
-
-    return gk.device(find_device(target))
+    return find_device(target)
