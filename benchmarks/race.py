@@ -45,7 +45,7 @@ class Race:
             files = list(pool.map(self._prepare, sizes, sizes.values()))
         figures: Figures = {peer.name: {} for peer in self._peers}
         for (name, size), file in zip(sizes.items(), files, strict=True):
-            samples = self._measure(name, file, rounds, method)
+            samples = self._measure(f"{name} {size}", file, rounds, method)
             file.unlink()
             self._report.details[f"seconds in each round: {name} {size}"] = samples
             for peer, seconds in samples.items():
