@@ -107,7 +107,9 @@ class Artifact:
             lines.append(message.render(message.decode(log[position + 1 : following])))
             position = following
         if position <= int(log[0]):
-            lines.append(f"gpukern: {self.name} printed more than its log holds; the rest is lost\n")
+            lines.append(
+                f"gpukern: {self.name} printed more than its log holds; the rest is lost\n"
+            )
         return "".join(lines)
 
 

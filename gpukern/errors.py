@@ -65,6 +65,10 @@ class CompileError(Exception):
         return "\n".join(filter(None, [self.message, *places, self.hint]))
 
 
+class LimitError(CompileError, ValueError):
+    """A kernel needs more of something than its target has."""
+
+
 class KernelError(Exception):
     """A thread of a kernel failed. The exception is also an `IndexError`, or whatever it raised."""
 

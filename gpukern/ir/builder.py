@@ -80,13 +80,15 @@ class Builder:
         test: Callable[[tuple[Value, ...]], Value],
         body: Callable[[tuple[Value, ...]], Sequence[Value]],
         counter: Counter | None = None,
+        rounds: int | None = None,
     ) -> tuple[Value, ...]:
         """A loop whose regions the two functions build from the carried values."""
         span = self.span
         carried = tuple(Value(value.type, value.name) for value in initial)
         regions = self.region(lambda: [test(carried)]), self.region(lambda: body(carried))
         results = tuple(Value(value.type, value.name) for value in initial)
-        self.statements.append(Loop(counter, tuple(initial), carried, *regions, results, span))
+        loop = Loop(counter, tuple(initial), carried, *regions, results, span, rounds)
+        self.statements.append(loop)
         return results
 
 

@@ -55,7 +55,7 @@ class Constant(Value):
 
 
 class Parameter(Value):
-    """A parameter of a flattened kernel, read from `word` of the launch frame.
+    """A parameter of a flattened kernel, read from `word` of the frame. It is always in scope.
 
     The pointer to dynamic shared memory has no word: the entry point supplies it.
     """
@@ -165,6 +165,8 @@ class Loop:
     body: Region
     results: tuple[Value, ...]
     span: Span
+    rounds: int | None = None
+    """A bound on the rounds of what was a `for`, once a pass has replaced its counter."""
 
     @property
     def operands(self) -> tuple[Value, ...]:

@@ -7,7 +7,18 @@ from collections.abc import Callable, Iterable, Sequence
 from gpukern.errors import InternalError
 from gpukern.ir.builder import FIXED_TYPES
 from gpukern.ir.messages import Message, Site
-from gpukern.ir.nodes import Call, Constant, Function, If, Loop, Op, Region, Statement, Value
+from gpukern.ir.nodes import (
+    Call,
+    Constant,
+    Function,
+    If,
+    Loop,
+    Op,
+    Parameter,
+    Region,
+    Statement,
+    Value,
+)
 from gpukern.ir.ops import OPS, POSITION
 from gpukern.types import BOOL, INT32, INT64, Array, Pointer, Scalar, Type
 
@@ -46,7 +57,8 @@ class _Verifier:
 
     def use(self, values: Iterable[Value]) -> None:
         for value in values:
-            _require(isinstance(value, Constant) or value in self.scope, f"{value} is out of scope")
+            is_free = isinstance(value, Constant | Parameter)
+            _require(is_free or value in self.scope, f"{value} is out of scope")
 
     def leave(self, depth: int) -> None:
         while len(self.scope) > depth:
@@ -72,7 +84,9 @@ class _Verifier:
         results = _types(statement.results)
         match statement:
             case Op():
-                _require(_is_well_typed(statement), f"cannot take {statement.operands} to {results}")
+                _require(
+                    _is_well_typed(statement), f"cannot take {statement.operands} to {results}"
+                )
             case If(condition, then, otherwise):
                 _require(condition.type is BOOL, "a condition must be bool")
                 _require(self.region(then) == results == self.region(otherwise), "arms disagree")
@@ -85,7 +99,7 @@ class _Verifier:
                 _require(_types(initial) == _types(carried) == following == results, "types drift")
                 if counter:
                     types = _types([counter.index, counter.start, counter.stop, counter.step])
-                    _require(set(types) in ({INT64}, {INT32}), "a counter has one integer type")
+                    _require(set(types) == {INT64}, "a counter must be int64")
             case Call(callee, operands):
                 _require(_types(operands) == _types(callee.parameters), "wrong arguments")
                 _require(results == _types(callee.body.yields), "wrong results")

@@ -48,7 +48,9 @@ class DeviceFunction:
     def call(self, entry: Body, arguments: Sequence[Operand]) -> None:
         """Ends an entry point: casts its arguments, calls the body and returns."""
         pairs = zip(arguments, self.kernel.parameters, strict=True)
-        operands = [self.model.from_argument(entry, operand, value.type) for operand, value in pairs]
+        operands = [
+            self.model.from_argument(entry, operand, value.type) for operand, value in pairs
+        ]
         entry.call("void", self.name, *operands, convention=self.model.convention, declare=False)
         entry.do("ret void")
 

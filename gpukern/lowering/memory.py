@@ -62,7 +62,9 @@ def atomic(
             return None
         case "cas":
             tail = f"{order} {order.split()[-1]}, align {scalar.itemsize}{suffix}"
-            pair = body.let(f"{{{element}, i1}}", f"cmpxchg {place}, {values[0]}, {values[1]} {tail}")
+            pair = body.let(
+                f"{{{element}, i1}}", f"cmpxchg {place}, {values[0]}, {values[1]} {tail}"
+            )
             return body.let(element, f"extractvalue {pair}, 0")
         case "exch":
             kind = "xchg"

@@ -1,0 +1,1 @@
+"""Facts about kernel IR: dependences, effects, uniformity and integer ranges."""

@@ -1,0 +1,447 @@
+"""Integer range analysis: which checks cannot fail, and which values fit 32 bits.
+
+Every integer is described as a polynomial that it equals exactly, so never one that may have wrapped.
+Branch conditions, loop bounds and passed checks are facts for the prover.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpukern.analysis.launch import Launch
+from gpukern.analysis.polynomial import (
+    Polynomial,
+    add,
+    difference,
+    is_manageable,
+    multiply,
+    number,
+    unknown,
+)
+from gpukern.analysis.prover import Case, Interval, Prover
+from gpukern.ir import Arithmetic, Constant, Function, If, Loop, Op, Parameter, Region, Value
+from gpukern.signature import SMALL, Word
+from gpukern.types import BOOL, INT64, UINT64, Scalar
+
+NARROW = 2**31 - 2**20
+"""Values within this of zero are kept in 32 bits. The margin lets inactive SIMD lanes overshoot."""
+
+_MAX_BLOCK = 1 << 16  # threads along an axis, on any device
+
+
+class Counting(NamedTuple):
+    """What is known of a loop's counter."""
+
+    direction: int
+    """The sign of the step; zero if that is unknown, or if stepping past the end might wrap."""
+    is_narrow: bool
+    rounds: int
+
+
+@dataclass
+class Ranges:
+    narrow: dict[Value, bool] = field(default_factory=dict)
+    decided: dict[Value, bool | None] = field(default_factory=dict)
+    """The comparisons that have only one outcome."""
+    natural: dict[Op, bool] = field(default_factory=dict)
+    """The `index` ops whose index, and the divisions whose operands, are never negative."""
+    safe: dict[Op, bool] = field(default_factory=dict)
+    """The `check` and `index` ops that cannot fail."""
+    counting: dict[Loop, Counting] = field(default_factory=dict)
+    assumptions: list[Polynomial] = field(default_factory=list)
+
+
+def analyse_ranges(function: Function, launch: Launch) -> Ranges:
+    analysis = _Analysis(launch)
+    analysis.region(function.body)
+    analysis.ranges.assumptions = analysis.prover.assumptions
+    return analysis.ranges
+
+
+_Invariant = Callable[[Polynomial, Polynomial], Polynomial]
+_INVARIANTS: tuple[_Invariant, ...] = (
+    # Guesses about a carried value, given its first: each is kept if a round preserves it.
+    lambda value, first: value,
+    lambda value, first: difference(value, first),
+    lambda value, first: difference(first, value),
+    lambda value, first: difference(number(NARROW), value),
+    lambda value, first: add(value, number(NARROW)),
+)
+_COUNTS = len(_INVARIANTS)  # the guess that it grows by at most one a round
+
+
+def _is_integer(value: Value) -> bool:
+    return isinstance(value.type, Scalar) and value.type.is_integer
+
+
+class _Analysis:
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.prover = Prover(launch.example if launch.speculate else {})
+        self.ranges = Ranges()
+        self.forms: dict[Value, Polynomial] = {}
+        self.conditions: dict[Value, Op | tuple[If, int]] = {}
+        self.positions: dict[tuple[str, int], Polynomial] = {}
+        self.guesses: dict[Loop, set[tuple[int, int]]] = {}
+
+    # Values
+
+    def form(self, value: Value) -> Polynomial:
+        if isinstance(value, Constant):
+            return number(value.value)
+        if value not in self.forms:
+            if isinstance(value, Parameter) and value.word is not None and value.type is not UINT64:
+                self.record(value, self.word(value.word, value.scalar.limits))
+            else:
+                self.record(value, self.prover.fresh(value.scalar.limits))
+        return self.forms[value]
+
+    def word(self, word: int, limits: Interval) -> Polynomial:
+        prover, launch, symbol = self.prover, self.launch, unknown(word)
+        if word in prover.intervals:
+            return symbol
+        if word in launch.sizes:
+            limits = launch.sizes[word], min(limits[1], SMALL) if launch.small else limits[1]
+        prover.intervals[word] = limits
+        if limits[1] > SMALL and abs(launch.example.get(word, SMALL + 1)) <= SMALL:
+            prover.assume(difference(number(SMALL), symbol))
+            if limits[0] < 0:
+                prover.assume(add(symbol, number(SMALL)))
+        return symbol
+
+    def record(self, value: Value, form: Polynomial) -> None:
+        low, high = self.prover.bounds(form)
+        self.forms[value] = form
+        self.ranges.narrow[value] = low >= -NARROW and high <= NARROW
+
+    def within(self, form: Polynomial, low: int, high: int) -> bool:
+        return self.prover.prove(difference(number(high), form), difference(form, number(low)))
+
+    def settle(self, value: Value, form: Polynomial | None) -> None:
+        """Describes a value as `form`, if it cannot have wrapped; else as a new unknown."""
+        least, greatest = limits = value.scalar.limits
+        if form is None or not is_manageable(form):
+            self.record(value, self.prover.fresh(limits))
+            return
+        low, high = self.prover.bounds(form)
+        is_narrow = self.within(form, max(least, -NARROW), min(greatest, NARROW))
+        if is_narrow or (least <= low and high <= greatest):
+            self.forms[value] = form
+            self.ranges.narrow[value] = is_narrow
+        else:
+            self.record(value, self.prover.fresh(limits))
+
+    def choice(self, value: Value, cases: Sequence[Case]) -> Polynomial:
+        lows, highs = zip(*(self.prover.bounds(form) for form, _ in cases), strict=True)
+        least, greatest = value.scalar.limits
+        return self.prover.fresh((max(min(lows), least), min(max(highs), greatest)), cases)
+
+    # Conditions
+
+    def learn(self, condition: Value, truth: bool, depth: int = 0) -> None:
+        if depth > 16:
+            return
+        match self.conditions.get(condition):
+            case Op("not", (inner,)):
+                self.learn(inner, not truth, depth + 1)
+            case Op("and" | "or" as name, parts) if truth == (name == "and"):
+                for part in parts:
+                    self.learn(part, truth, depth + 1)
+            case Op("lt" | "le" as name, (x, y)):
+                self.prover.learn(self.ordering(name, x, y, truth))
+            case Op("eq" | "ne" as name, (x, y)):
+                gap = difference(self.form(x), self.form(y))
+                for side in (gap, add({}, gap, -1)):
+                    if truth == (name == "eq"):
+                        self.prover.learn(side)
+                    elif self.prover.prove(side, speculate=False):
+                        self.prover.learn(add(side, number(-1)))
+            case (If(inner, then, otherwise), int(position)):
+                for taken, arm, other in ((True, then, otherwise), (False, otherwise, then)):
+                    if other.yields[position] == Constant(BOOL, not truth):
+                        self.learn(inner, taken, depth + 1)
+                        self.learn(arm.yields[position], truth, depth + 1)
+
+    def ordering(self, name: str, x: Value, y: Value, truth: bool) -> Polynomial:
+        """What is at least zero exactly when the comparison has this outcome."""
+        if truth:
+            return difference(self.form(y), self.form(x), int(name == "lt"))
+        return difference(self.form(x), self.form(y), int(name == "le"))
+
+    def facts(self, condition: Value, truth: bool) -> list[Polynomial]:
+        with self.prover.scope() as facts:
+            self.learn(condition, truth)
+        return facts
+
+    def holds(self, condition: Value, truth: bool = True, depth: int = 0) -> bool:
+        if depth > 4:
+            return False
+        match self.conditions.get(condition):
+            case Op("not", (inner,)):
+                return self.holds(inner, not truth, depth + 1)
+            case Op("and" | "or" as name, parts):
+                each = (self.holds(part, truth, depth + 1) for part in parts)
+                return all(each) if truth == (name == "and") else any(each)
+            case Op("lt" | "le" as name, (x, y)):
+                return self.prover.prove(self.ordering(name, x, y, truth))
+            case Op("eq" | "ne" as name, (x, y)) if truth == (name == "ne"):
+                pairs = ((x, y), (y, x))
+                return any(self.prover.prove(self.ordering("lt", a, b, True)) for a, b in pairs)
+        return False
+
+    # Statements
+
+    def region(self, region: Region) -> None:
+        for statement in region.statements:
+            match statement:
+                case Op():
+                    self.op(statement)
+                case If():
+                    self.branch(statement)
+                case Loop():
+                    self.loop(statement)
+
+    def op(self, op: Op) -> None:
+        result = op.result
+        if op.name == "check":
+            self.ranges.safe[op] = self.holds(op.operands[0])
+            self.learn(op.operands[0], True)
+        elif result is None or op.attribute is Arithmetic.NO_WRAP:
+            return
+        elif op.name in ("lt", "le", "eq", "ne") and _is_integer(op.operands[0]):
+            self.conditions[result] = op
+            low, high = self.prover.bounds(
+                self.ordering(op.name, op.operands[0], op.operands[1], True)
+            )
+            is_decided = op.name in ("lt", "le") and (low >= 0 or high < 0)
+            self.ranges.decided[result] = low >= 0 if is_decided else None
+        elif result.type is BOOL and op.name in ("and", "or", "not"):
+            self.conditions[result] = op
+        elif _is_integer(result):
+            self.settle(result, self.integer(op))
+
+    def integer(self, op: Op) -> Polynomial | None:
+        match op.name, op.operands:
+            case "thread_index" | "block_index" | "block_dim" | "grid_dim", _:
+                return self.position(op.name, op.attribute)
+            case "select", (condition, x, y):
+                arms = ((x, True), (y, False))
+                cases = [(self.form(arm), self.facts(condition, truth)) for arm, truth in arms]
+                return self.choice(op.value, cases)
+            case "cast", (x,) if x.type is BOOL:
+                return self.prover.fresh((0, 1))
+            case "barrier_count", _:
+                return self.prover.fresh((0, _MAX_BLOCK))
+            case _, operands if operands and all(map(_is_integer, operands)):
+                return self.arithmetic(op, self.form(operands[0]), self.form(operands[-1]))
+        return None
+
+    def position(self, name: str, axis: int) -> Polynomial:
+        launch = self.launch
+        threads = launch.block[axis] if launch.block else 1
+        if name == "block_dim":
+            if launch.block:
+                return number(threads)
+            return self.word(Word.BLOCK + axis, (1, _MAX_BLOCK))
+        if name == "grid_dim":
+            most = SMALL // threads if launch.small else INT64.limits[1] // threads
+            return self.word(Word.GRID + axis, (1, most))
+        if (name, axis) not in self.positions:
+            count = self.position("block_dim" if name == "thread_index" else "grid_dim", axis)
+            index = self.prover.fresh((0, self.prover.bounds(count)[1] - 1))
+            self.prover.define(difference(count, index, 1))
+            self.positions[name, axis] = index
+        return self.positions[name, axis]
+
+    def arithmetic(self, op: Op, x: Polynomial, y: Polynomial) -> Polynomial | None:
+        prover, last = self.prover, op.operands[-1]
+        is_count = isinstance(last, Constant) and 0 <= last.value < last.scalar.bits
+        match op.name:
+            case "cast":
+                return x
+            case "add" | "sub":
+                return add(x, y, 1 if op.name == "add" else -1)
+            case "neg":
+                return add({}, x, -1)
+            case "mul":
+                return multiply(x, y)
+            case "shl" if is_count:
+                return multiply(x, number(1 << y.get((), 0)))
+            case "shr" if is_count:
+                return self.quotient(x, number(1 << y.get((), 0)))
+            case "floordiv" | "mod":
+                return self.division(op, x, y)
+            case "index":
+                return self.index(op, x, y)
+            case "minimum" | "maximum":
+                sign = 1 if op.name == "maximum" else -1
+                ends = zip(prover.bounds(x), prover.bounds(y), strict=True)
+                low, high = (max(pair) if sign > 0 else min(pair) for pair in ends)
+                gap = add({}, difference(x, y), sign)
+                result = prover.fresh((low, high), [(x, [gap]), (y, [add({}, gap, -1)])])
+                prover.define(*(add({}, difference(result, each), sign) for each in (x, y)))
+                return result
+            case "abs":
+                negated = add({}, x, -1)
+                most = max(map(abs, prover.bounds(x)))
+                return prover.fresh((0, most), [(x, [x]), (negated, [negated])])
+            case "popc" | "clz":
+                return prover.fresh((0, last.scalar.bits))
+            case "and" | "shr":
+                sides = (x, y) if op.name == "and" else (x,)
+                if masks := [side for side in sides if prover.bounds(side)[0] >= 0]:
+                    result = prover.fresh((0, min(prover.bounds(mask)[1] for mask in masks)))
+                    prover.define(*(difference(mask, result) for mask in masks))
+                    return result
+            case "or" | "xor":
+                lows, highs = zip(prover.bounds(x), prover.bounds(y), strict=True)
+                if min(lows) >= 0:
+                    return prover.fresh((0, (1 << max(highs).bit_length()) - 1))
+        return None
+
+    def quotient(self, x: Polynomial, divisor: Polynomial) -> Polynomial:
+        """`x // divisor`, for a positive divisor."""
+        prover = self.prover
+        least, greatest = prover.bounds(divisor)
+        ends = [
+            end // each for end in prover.bounds(x) for each in (max(least, 1), max(greatest, 1))
+        ]
+        result = prover.fresh((min(ends), max(ends)))
+        remainder = difference(x, multiply(result, divisor))
+        prover.define(remainder, difference(divisor, remainder, 1))
+        return result
+
+    def division(self, op: Op, x: Polynomial, y: Polynomial) -> Polynomial | None:
+        prover = self.prover
+        is_positive = prover.prove(add(y, number(-1)))
+        is_natural = self.ranges.natural[op] = is_positive and prover.prove(x)
+        if not is_positive:
+            return None
+        if op.name == "mod":
+            result = prover.fresh((0, max(prover.bounds(y)[1] - 1, 0)))
+            prover.define(difference(y, result, 1))
+        else:
+            result = self.quotient(x, y)
+        if is_natural:
+            prover.define(result, difference(x, result))
+        return result
+
+    def index(self, op: Op, index: Polynomial, extent: Polynomial) -> Polynomial:
+        prover, below = self.prover, difference(extent, index, 1)
+        is_natural = self.ranges.natural[op] = prover.prove(index)
+        goals = [below] if is_natural else [below, add(index, extent)]
+        is_safe = self.ranges.safe[op] = op.attribute is None or prover.prove(*goals)
+        if not is_safe:
+            prover.learn(below)
+        if is_natural:
+            return index
+        result = prover.fresh((0, max(prover.bounds(extent)[1] - 1, 0)))
+        prover.define(difference(extent, result, 1))
+        return result
+
+    def branch(self, statement: If) -> None:
+        arms = []
+        for truth, arm in ((True, statement.then), (False, statement.otherwise)):
+            with self.prover.scope() as facts:
+                if arm.statements or arm.yields:
+                    self.learn(statement.condition, truth)
+                self.region(arm)
+            arms.append((arm, facts[:8]))
+        for position, result in enumerate(statement.results):
+            if result.type is BOOL:
+                self.conditions[result] = statement, position
+            elif _is_integer(result):
+                cases = [(self.form(arm.yields[position]), facts) for arm, facts in arms]
+                self.settle(result, self.choice(result, cases))
+
+    def loop(self, loop: Loop) -> None:
+        firsts = {n: self.form(value) for n, value in enumerate(loop.initial) if _is_integer(value)}
+        # An enclosing loop may bring the analysis here again; a refuted guess is not retried.
+        every = {(n, kind) for n in firsts for kind in range(_COUNTS + 1)}
+        guesses = {
+            (n, kind)
+            for n, kind in sorted(self.guesses.get(loop, every))
+            if kind == _COUNTS or self.prover.prove(_INVARIANTS[kind](firsts[n], firsts[n]))
+        }
+        while (kept := self.round(loop, firsts, guesses)) != guesses:
+            guesses = kept
+        self.guesses[loop] = guesses
+        self.carry(loop.results, firsts, guesses)
+
+    def carry(
+        self,
+        values: Sequence[Value],
+        firsts: Mapping[int, Polynomial],
+        guesses: set[tuple[int, int]],
+    ) -> None:
+        for n, first in firsts.items():
+            low, high = values[n].scalar.limits
+            first_low, first_high = self.prover.bounds(first)
+            lows = {0: 0, 1: first_low, 4: -NARROW}
+            highs = {2: first_high, 3: NARROW}
+            low = max([low, *(end for kind, end in lows.items() if (n, kind) in guesses)])
+            high = min([high, *(end for kind, end in highs.items() if (n, kind) in guesses)])
+            form = self.prover.fresh((low, high))
+            self.prover.define(*(_INVARIANTS[k](form, first) for k in (1, 2) if (n, k) in guesses))
+            self.record(values[n], form)
+
+    def round(
+        self, loop: Loop, firsts: Mapping[int, Polynomial], guesses: set[tuple[int, int]]
+    ) -> set[tuple[int, int]]:
+        """Analyses the loop's regions under the guesses, and gives those that a round preserves."""
+        with self.prover.scope():
+            elapsed = self.count(loop)
+            if elapsed is None:
+                guesses = {guess for guess in guesses if guess[1] != _COUNTS}
+            self.carry(loop.carried, firsts, guesses)
+            self.region(loop.test)
+            self.learn(loop.test.yields[0], True)
+            for n, first in firsts.items():
+                if elapsed is not None and (n, _COUNTS) in guesses:
+                    self.prover.learn(difference(add(first, elapsed), self.form(loop.carried[n])))
+            self.region(loop.body)
+            return set(self.preserved(loop, firsts, guesses))
+
+    def preserved(
+        self, loop: Loop, firsts: Mapping[int, Polynomial], guesses: set[tuple[int, int]]
+    ) -> Iterator[tuple[int, int]]:
+        for n, kind in sorted(guesses):
+            following = self.form(loop.body.yields[n])
+            if kind == _COUNTS:
+                goal = difference(self.form(loop.carried[n]), following, -1)
+            else:
+                goal = _INVARIANTS[kind](following, firsts[n])
+            if self.prover.prove(goal, speculate=kind not in (2, _COUNTS)):
+                yield n, kind
+
+    def count(self, loop: Loop) -> Polynomial | None:
+        """Describes the counter's index, and gives a bound on the rounds before this one."""
+        if (counter := loop.counter) is None:
+            return None
+        prover = self.prover
+        start, stop, step = (
+            self.form(each) for each in (counter.start, counter.stop, counter.step)
+        )
+        signs = (sign for sign in (1, -1) if prover.prove(add(number(-1), step, sign)))
+        if not (sign := next(signs, 0)):
+            self.record(counter.index, prover.fresh(INT64.limits))
+            self.ranges.counting[loop] = Counting(0, False, 1 << 64)
+            return None
+        beyond = add(add(stop, step), number(-sign))
+        is_narrow = all(self.within(each, -NARROW, NARROW) for each in (start, stop, step, beyond))
+        low, high = prover.bounds(beyond)
+        cannot_wrap = is_narrow or (high <= INT64.limits[1] if sign > 0 else low >= INT64.limits[0])
+        distance = prover.bounds(add({}, difference(stop, start), sign))[1]
+        rounds = -(-max(distance, 0) // max(prover.bounds(add({}, step, sign))[0], 1))
+        self.ranges.counting[loop] = Counting(sign * cannot_wrap, is_narrow, rounds)
+
+        low, high = prover.bounds(start)[0], prover.bounds(stop)[1] - 1
+        if sign < 0:
+            low, high = prover.bounds(stop)[0] + 1, prover.bounds(start)[1]
+        index = prover.fresh((low, max(low, high)))
+        elapsed = add({}, difference(index, start), sign)
+        prover.define(elapsed, add(number(-1), difference(stop, index), sign))
+        self.record(counter.index, index)
+        return elapsed

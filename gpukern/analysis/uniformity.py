@@ -1,0 +1,179 @@
+"""How values differ across a group of threads: not at all, by a fixed step a lane, or freely."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpukern.ir import Constant, Function, If, Loop, Op, Region, Value
+from gpukern.ir.ops import PURE
+from gpukern.types import Scalar
+
+_MAX_STEP = 1 << 14  # keeps the lanes of a narrowed value clear of wrapping
+_MAX_ALIGNMENT = 1 << 7  # divides the size of every integer type, so wrapping preserves it
+
+
+class Pattern(NamedTuple):
+    """Lane `n` holds `first + n * step`, where `first` is a multiple of `alignment`."""
+
+    step: int | None
+    alignment: int = 1
+
+
+UNIFORM, VARYING = Pattern(0), Pattern(None)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Some threads of one block, and the sense in which their values are compared."""
+
+    lanes: int
+    thread_index: tuple[Pattern, Pattern, Pattern]
+    is_uniform: Callable[[Op], bool]
+    """Whether an op that is not pure gives one result to all, if its operands are uniform."""
+    agreed: frozenset[str] = frozenset({"barrier_count"})
+    """The ops whose result is uniform whatever their operands."""
+    active_only: bool = False
+    """Whether threads that have left a loop are left out of the comparison while it runs."""
+    merges_vary: bool = False
+    """Whether to take the results of all `if`s and loops as varying."""
+
+
+class Patterns:
+    def __init__(self, known: Mapping[Value, Pattern]) -> None:
+        self._known = known
+
+    def __getitem__(self, value: Value) -> Pattern:
+        if isinstance(value, Constant) and value.scalar.is_integer:
+            return Pattern(0, math.gcd(value.value, _MAX_ALIGNMENT))
+        return self._known.get(value, UNIFORM)
+
+    def is_uniform(self, value: Value) -> bool:
+        return self._known.get(value, UNIFORM).step == 0
+
+
+def classify(function: Function, group: Group) -> Patterns:
+    """The pattern of every value of a flat function whose loops have no counters."""
+    classifier = _Classifier(group)
+    classifier.region(function.body)
+    return classifier.patterns
+
+
+def whole_block(is_uniform: Callable[[Op], bool], merges_vary: bool = False) -> Group:
+    return Group(0, (VARYING,) * 3, is_uniform, merges_vary=merges_vary)
+
+
+def row_of(lanes: int) -> tuple[Pattern, Pattern, Pattern]:
+    """The thread indices of `lanes` threads that are next to each other along x."""
+    return Pattern(1, lanes), UNIFORM, UNIFORM
+
+
+def _join(a: Pattern, b: Pattern) -> Pattern:
+    return Pattern(a.step, min(a.alignment, b.alignment)) if a.step == b.step else VARYING
+
+
+def _linear(step: int, alignment: int) -> Pattern:
+    return Pattern(step, min(alignment, _MAX_ALIGNMENT)) if abs(step) <= _MAX_STEP else VARYING
+
+
+class _Classifier:
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        self.known: dict[Value, Pattern] = {}
+        self.patterns = Patterns(self.known)
+
+    def region(self, region: Region) -> list[Pattern]:
+        for statement in region.statements:
+            match statement:
+                case Op(result=Value() as result):
+                    self.known[result] = self.op(statement)
+                case If(condition, then, otherwise, results):
+                    joined = map(_join, self.region(then), self.region(otherwise))
+                    self.merge(results, list(joined), condition)
+                case Loop():
+                    self.loop(statement)
+        return [self.patterns[value] for value in region.yields]
+
+    def merge(self, results: tuple[Value, ...], patterns: list[Pattern], condition: Value) -> None:
+        if self.group.merges_vary or not self.patterns.is_uniform(condition):
+            patterns = [VARYING] * len(results)
+        self.known.update(zip(results, patterns, strict=True))
+
+    def loop(self, loop: Loop) -> None:
+        # Patterns only ever get weaker, so a nested loop resumes from where it last settled.
+        entering = [self.patterns[value] for value in loop.initial]
+        state = list(map(_join, entering, map(self.known.get, loop.carried, entering)))
+        while True:
+            self.known.update(zip(loop.carried, state, strict=True))
+            diverges = self.region(loop.test)[0].step != 0
+            following = list(map(_join, state, self.region(loop.body)))
+            if diverges and not self.group.active_only:
+                following = [VARYING] * len(state)
+            if following == state:
+                break
+            state = following
+        self.merge(loop.results, state, loop.test.yields[0])
+
+    def op(self, op: Op) -> Pattern:
+        if op.name == "thread_index":
+            return self.group.thread_index[int(op.attribute)]
+        if op.name in self.group.agreed:
+            return UNIFORM
+        patterns = [self.patterns[operand] for operand in op.operands]
+        steps = [pattern.step for pattern in patterns if pattern.step is not None]
+        if len(steps) < len(patterns):
+            return VARYING
+        if op.name not in PURE:
+            return UNIFORM if not any(steps) and self.group.is_uniform(op) else VARYING
+        if op.operands and isinstance(last := op.operands[-1].type, Scalar) and last.is_integer:
+            pattern = self.integer(op, steps, [each.alignment for each in patterns])
+            if pattern:
+                return pattern
+        return VARYING if any(steps) else UNIFORM
+
+    def integer(self, op: Op, steps: list[int], alignments: list[int]) -> Pattern | None:
+        first, last = op.operands[0], op.operands[-1]
+        number = last.value if isinstance(last, Constant) else None
+        match op.name:
+            case "add":
+                return _linear(steps[0] + steps[1], min(alignments))
+            case "sub":
+                return _linear(steps[0] - steps[1], min(alignments))
+            case "neg":
+                return _linear(-steps[0], alignments[0])
+            case "mul":
+                factor = first.value if isinstance(first, Constant) else number
+                if factor is not None or not any(steps):
+                    return _linear(sum(steps) * (factor or 0), math.prod(alignments))
+            case "shl" if number is not None and 0 <= number < last.scalar.bits:
+                return _linear(steps[0] << number, alignments[0] << number)
+            case "widen":
+                return Pattern(steps[0], alignments[0])
+            case "cast" if op.value.scalar.is_integer:
+                if not steps[0] or op.value.scalar.bits <= first.scalar.bits:
+                    return Pattern(steps[0], alignments[0])
+            case "select" if not steps[0] and steps[1] == steps[2]:
+                return Pattern(steps[1], min(alignments[1:]))
+        # Lanes that count up from a multiple of their number never straddle a multiple of it.
+        lanes = self.group.lanes
+        if not lanes or steps != [1, 0] or alignments[0] < lanes:
+            if op.name == "le" and lanes and steps == [0, 1] and min(alignments) >= lanes:
+                return UNIFORM
+            return None
+        divides = number is not None and number > 0 and number % lanes == 0
+        match op.name:
+            case "lt" if alignments[1] >= lanes:
+                return UNIFORM
+            case "floordiv" | "udiv" if divides:
+                return UNIFORM
+            case "shr" if number is not None and number >= lanes.bit_length() - 1:
+                return UNIFORM
+            case "mod" | "urem" if divides:
+                return Pattern(1, lanes)
+            case "and" if number is not None and (number + 1) % lanes == 0:
+                return Pattern(1, lanes)
+            case "and" if alignments[1] >= lanes:
+                return Pattern(0, lanes)
+        return None

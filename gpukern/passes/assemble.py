@@ -1,0 +1,68 @@
+"""Gathers what a target must know about a finished function: its parameters, arrays and sites."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+
+from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.effects import written_origins
+from gpukern.errors import Triple
+from gpukern.ir import Function, Kernel, Parameter, Value, regions_of, walk, walk_ops
+from gpukern.ir.ops import ATOMICS, COLLECTIVES
+from gpukern.signature import Word
+from gpukern.types import Pointer, Space
+
+_GLOBAL = Pointer(Space.GLOBAL)
+
+
+def entry_name(function: Function) -> str:
+    """A name that every assembler takes, and that no C function or keyword has."""
+    return "gk_" + re.sub(r"[^A-Za-z0-9]+", "_", function.name).strip("_")[:64]
+
+
+def parameters_of(function: Function) -> list[Parameter]:
+    used: dict[Value, None] = {}
+    for statement in walk(function.body):
+        used.update(dict.fromkeys(statement.operands))
+        for region in regions_of(statement):
+            used.update(dict.fromkeys(region.yields))
+    return [value for value in used if isinstance(value, Parameter)]
+
+
+def read_only_pointers(function: Function) -> frozenset[Value]:
+    pointers = {each for each in parameters_of(function) if each.type == _GLOBAL}
+    return frozenset(pointers - written_origins(function, Dependences(function)))
+
+
+def assemble(
+    function: Function,
+    block: Triple | None,
+    read_only: frozenset[Value],
+    disjoint: bool,
+    spins: bool,
+) -> Kernel:
+    ops = list(walk_ops(function.body))
+    parameters = parameters_of(function)
+    pointers = {each for each in parameters if each.type == _GLOBAL}
+    sites = dict.fromkeys(op.attribute for op in ops if op.name in ("check", "report"))
+    if sites:
+        parameters.append(Parameter(_GLOBAL, "mailbox", Word.MAILBOX))
+    parameters.sort(key=lambda each: -1 if each.word is None else each.word)
+    # `noalias` would let LLVM carry a value past the point where another thread changes it.
+    communicates = any(
+        op.name in ATOMICS or op.name in COLLECTIVES or op.name == "fence" for op in ops
+    )
+    exclusive = pointers & read_only if communicates else pointers
+    return Kernel(
+        function=dataclasses.replace(
+            function, name=entry_name(function), parameters=tuple(parameters)
+        ),
+        parameters=tuple(parameters),
+        block=block,
+        sites=tuple(filter(None, sites)),
+        allocations=tuple(dict.fromkeys(op.attribute for op in ops if op.name == "allocate")),
+        read_only=frozenset(pointers & read_only),
+        exclusive=frozenset(exclusive if disjoint else ()),
+        spins=spins,
+    )

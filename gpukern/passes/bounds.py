@@ -1,0 +1,121 @@
+"""Applies range analysis: drops what cannot fail, and spells out `index` ops and loop counters."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from gpukern.analysis.ranges import NARROW, Ranges
+from gpukern.ir import ONE, ZERO, Constant, Counter, Function, Loop, Op, Statement, Value, constant
+from gpukern.passes.rewriter import Rewriter
+from gpukern.types import BOOL, INT32, INT64, UINT32, UINT64
+
+
+def apply_ranges(function: Function, ranges: Ranges) -> tuple[Function, set[Value]]:
+    """The new function, and those of its values that are known to fit 32 bits."""
+    rewriter = _Bounds(ranges)
+    return rewriter.run(function), rewriter.narrow
+
+
+class _Bounds(Rewriter):
+    def __init__(self, ranges: Ranges) -> None:
+        super().__init__()
+        self.ranges = ranges
+        # Parameters carry over as they are; every other value is replaced.
+        self.narrow = {value for value, is_narrow in ranges.narrow.items() if is_narrow}
+
+    def rewrite(self, statement: Statement) -> None:
+        before = len(self.statements)
+        super().rewrite(statement)
+        # A bound holds where its value is defined, so it does not pass to one defined earlier.
+        if len(self.statements) > before:
+            defined = self.statements[-1].results
+            self.inherit([old for old in statement.results if self.get(old) in defined])
+
+    def inherit(self, values: Sequence[Value]) -> None:
+        self.narrow.update(self.get(value) for value in values if value in self.narrow)
+
+    def is_narrow(self, value: Value) -> bool:
+        return abs(value.value) <= NARROW if isinstance(value, Constant) else value in self.narrow
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        ranges = self.ranges
+        if op.name == "index":
+            return self.index(op, *operands)
+        if op.name == "check" and ranges.safe[op]:
+            return None
+        if op.name in ("floordiv", "mod") and ranges.natural[op]:
+            return self.op("udiv" if op.name == "floordiv" else "urem", *operands)
+        if op.result is not None and (outcome := ranges.decided.get(op.result)) is not None:
+            return constant(BOOL, outcome)
+        return self.copy(op, operands)
+
+    def index(self, op: Op, written: Value, extent: Value) -> Value:
+        is_natural, is_checked = self.ranges.natural[op], not self.ranges.safe[op]
+        index = self.cast(written, INT64)
+        if self.is_narrow(written):
+            self.narrow.add(index)
+        is_short = written.scalar.limits[1] < 1 << 31 and self.is_narrow(extent)
+        is_short |= self.is_narrow(index) and self.is_narrow(extent)
+        if not is_natural:
+            is_negative = self.op("lt", written, constant(written.scalar, 0))
+            index = self.op("select", is_negative, self.op("add", index, extent), index)
+        if is_checked:
+            # One unsigned comparison tests both ends.
+            unsigned = UINT32 if is_short else UINT64
+            inside = self.op("lt", self.cast(index, unsigned), self.cast(extent, unsigned))
+            self.effect("check", inside, written, extent, attribute=op.attribute)
+        # What the analysis knows of the result holds only past the check.
+        self.narrow.discard(op.value)
+        return index
+
+    def visit_loop(self, loop: Loop) -> Sequence[Value]:
+        def enter(carried: Sequence[Value]) -> Value:
+            self.bind(loop.carried, carried)
+            self.inherit(loop.carried)
+            return self.splice(loop.test)[0]
+
+        initial = self.get_all(loop.initial)
+        if loop.counter is None:
+            return self.loop(initial, enter, lambda carried: self.splice(loop.body))
+        old = loop.counter
+        counter = Counter(old.index, self.get(old.start), self.get(old.stop), self.get(old.step))
+        direction, is_narrow, rounds = self.ranges.counting[loop]
+        if is_narrow and not self.is_narrow(counter.stop):  # it is so here, if not everywhere
+            stop = self.op("widen", self.cast(counter.stop, INT32))
+            self.narrow.add(stop)
+            counter = dataclasses.replace(counter, stop=stop)
+
+        # The index is carried first and, where comparing it will not do, the rounds left second.
+        def test(carried: Sequence[Value]) -> Value:
+            index, left, *rest = carried
+            index.name = old.index.name
+            if is_narrow:
+                self.narrow.add(index)
+            if direction:
+                more = self.op("lt", *(index, counter.stop)[::direction])
+            else:
+                more = self.op("ne", left, constant(UINT64, 0))
+            return self.op("and", more, enter(rest))
+
+        def body(carried: Sequence[Value]) -> list[Value]:
+            index, left = carried[:2]
+            following = self.splice(loop.body, [old.index], [index])
+            self.span = loop.span
+            index = self.op("add", index, counter.step)
+            if is_narrow:
+                self.narrow.add(index)
+            return [index, self.op("sub", left, constant(UINT64, 1)), *following]
+
+        left = constant(UINT64, 0) if direction else self.length(counter)
+        return self.loop([counter.start, left, *initial], test, body, rounds=rounds)[2:]
+
+    def length(self, counter: Counter) -> Value:
+        """`len(range(start, stop, step))`, in uint64 so that it cannot overflow."""
+        is_up = self.op("lt", ZERO, counter.step)
+        low = self.op("select", is_up, counter.start, counter.stop)
+        high = self.op("select", is_up, counter.stop, counter.start)
+        gaps = self.cast(self.op("sub", self.op("sub", high, low), ONE), UINT64)
+        stride = self.cast(self.op("abs", counter.step), UINT64)
+        length = self.op("add", self.op("floordiv", gaps, stride), constant(UINT64, 1))
+        return self.op("select", self.op("lt", low, high), length, constant(UINT64, 0))

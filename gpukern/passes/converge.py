@@ -1,0 +1,292 @@
+"""Makes all threads reach every barrier together, and all lanes every warp op.
+
+Where a collective op sits under a condition that threads may disagree on, the condition becomes a
+*predicate*: every thread walks the path, other work is done only under the predicate, and the op gets
+a neutral operand from the threads that should not be there. A loop runs while any thread is in it.
+
+On a target whose threads may not end early, a failed check clears the predicate in the same way.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.effects import nested_effects
+from gpukern.analysis.uniformity import VARYING, Group, Patterns, classify, row_of, whole_block
+from gpukern.errors import Triple
+from gpukern.ir import (
+    TRUE,
+    WARP_SIZE,
+    Constant,
+    Effect,
+    Function,
+    If,
+    Loop,
+    Op,
+    Region,
+    Statement,
+    Value,
+    constant,
+    regions_of,
+)
+from gpukern.ir.ops import PURE
+from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.shuffles import source_lane
+from gpukern.types import BOOL, INT32, UINT32, Scalar
+
+_Build = Callable[[], Sequence[Value]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Convergence:
+    """What a target needs to have converge."""
+
+    block: Triple | None
+    warps: Effect | None
+    """The threads that must meet at a warp op: the block, the warp, or none in particular."""
+    threads_may_end: bool
+    unchanging: frozenset[Value] = frozenset()
+    """The pointer parameters behind which no memory changes during the launch."""
+
+
+def converge(function: Function, needs: Convergence) -> Function:
+    """Loops must have no counters, and shuffles must have been normalised."""
+    return _Converger(function, needs).run(function)
+
+
+def _neutral(name: str, type: Scalar) -> Constant:
+    if name.endswith("sum"):
+        return constant(type, -0.0)
+    least, greatest = (-math.inf, math.inf) if type.is_float else type.limits
+    return Constant(type, greatest if name.endswith("min") else least)
+
+
+class _Converger(Rewriter):
+    def __init__(self, function: Function, needs: Convergence) -> None:
+        super().__init__()
+        self.function, self.needs = function, needs
+        self.effects = nested_effects(function.body)
+        self.patterns = functools.cache(self.classify)
+        self.has_barriers = any(
+            self.scope(each) is Effect.BLOCK for each in function.body.statements
+        )
+        self.path: Value = TRUE  # whether the source has this thread here
+        self.alive: Value = TRUE  # whether it has passed every check
+        self.witnessed: tuple[Value, Value, Effect] | None = None
+
+    @functools.cached_property
+    def dependences(self) -> Dependences:
+        return Dependences(self.function)
+
+    def scope(self, statement: Statement) -> Effect | None:
+        """The threads that must run the statement together."""
+        effects = self.effects[statement]
+        if Effect.BLOCK in effects:
+            return Effect.BLOCK
+        return self.needs.warps if Effect.WARP in effects else None
+
+    def may_fail(self, statement: Statement) -> bool:
+        """Whether the statement holds a check that must not end the thread."""
+        soft = self.has_barriers and not self.needs.threads_may_end
+        return soft and Effect.CHECK in self.effects[statement]
+
+    # Uniformity
+
+    def classify(self, scope: Effect, predicated: bool) -> Patterns:
+        # Under a predicate the other threads skip loads and branches, so only arithmetic agrees.
+        def reads_constant(op: Op) -> bool:
+            origins = self.dependences.origins(op.operands[:1]) if op.name == "load" else None
+            return not predicated and origins is not None and origins <= self.needs.unchanging
+
+        if scope is Effect.BLOCK:
+            return classify(self.function, whole_block(reads_constant, predicated))
+        block = self.needs.block
+        in_rows = block is not None and (block[0] % WARP_SIZE == 0 or block[1:] == (1, 1))
+        indices = row_of(WARP_SIZE) if in_rows else (VARYING,) * 3
+        agreed = frozenset({"barrier_count", "ballot", "warp_sum", "warp_min", "warp_max"})
+        group = Group(WARP_SIZE, indices, reads_constant, agreed, merges_vary=predicated)
+        return classify(self.function, group)
+
+    def agree(self, statement: Statement, condition: Value, scope: Effect) -> bool:
+        predicated = (self.path, self.alive) != (TRUE, TRUE) or self.may_fail(statement)
+        return self.patterns(scope, predicated).is_uniform(condition)
+
+    # Predicates
+
+    def active(self) -> Value:
+        return self.op("and", self.alive, self.path)
+
+    def vote(self, condition: Value, scope: Effect) -> Value:
+        if scope is Effect.BLOCK:
+            return self.op("ne", self.op("barrier_count", condition), Constant(INT32, 0))
+        return self.op("ne", self.op("ballot", condition), Constant(UINT32, 0))
+
+    def blanks(self, olds: Iterable[Value]) -> list[Value]:
+        """Values of the right types, for threads that will not use them."""
+        return [
+            constant(old.type, 0) if isinstance(old.type, Scalar) else self.some_pointer(old)
+            for old in olds
+        ]
+
+    def some_pointer(self, old: Value) -> Value:
+        origin = min(self.dependences.origins([old]), key=lambda value: value.name)
+        allocate = self.dependences.ops.get(origin)
+        return (allocate and self.copy(allocate, ())) or origin
+
+    def choose(self, condition: Value, then: _Build, otherwise: _Build) -> Sequence[Value]:
+        """A real `if`, through which `alive` is passed."""
+        before, after = self.alive, []
+
+        def arm(build: _Build) -> list[Value]:
+            self.alive = before
+            results = build()
+            after.append(self.alive)
+            return [self.alive, *results]
+
+        alive, *results = self.branch(condition, lambda: arm(then), lambda: arm(otherwise))
+        self.alive = before if all(each is before for each in after) else alive
+        return results
+
+    def under(self, path: Value, build: _Build) -> Sequence[Value]:
+        outer, self.path = self.path, path
+        results = build()
+        self.path = outer
+        return results
+
+    def if_any_active(self, scope: Effect, olds: Sequence[Value], build: _Build) -> Sequence[Value]:
+        """Skips what no thread should run, as its conditions may then be anything."""
+        state = self.path, self.alive, scope
+        if (self.path, self.alive) == (TRUE, TRUE) or state == self.witnessed:
+            return build()
+        outer, self.witnessed = self.witnessed, state
+        results = self.choose(self.vote(self.active(), scope), build, lambda: self.blanks(olds))
+        self.witnessed = outer
+        return results
+
+    def if_active(self, olds: Sequence[Value], build: _Build) -> Sequence[Value]:
+        """Builds code that holds no collective op, for the active threads alone."""
+
+        def inside() -> Sequence[Value]:
+            self.alive = TRUE
+            return self.under(TRUE, build)
+
+        return self.choose(self.active(), inside, lambda: self.blanks(olds))
+
+    # Statements
+
+    def splice(
+        self, region: Region, old: Iterable[Value] = (), new: Iterable[Value] = ()
+    ) -> tuple[Value, ...]:
+        self.bind(old, new)
+        waiting: list[Statement] = []
+        defined: set[Value] = set()
+        for statement in region.statements:
+            if self.scope(statement) or self.may_fail(statement):
+                self.flush(waiting)
+                defined.clear()
+                self.rewrite(statement)
+            elif (self.path is TRUE and self.alive is TRUE) or (
+                isinstance(statement, Op)
+                and statement.name in PURE
+                and defined.isdisjoint(statement.operands)
+            ):
+                self.rewrite(statement)
+            else:
+                waiting.append(statement)
+                defined.update(statement.results)
+        self.flush(waiting)
+        return self.get_all(region.yields)
+
+    def flush(self, waiting: list[Statement]) -> None:
+        if waiting:
+            olds, alive = tuple(value for each in waiting for value in each.results), self.alive
+            region = Region(tuple(waiting), olds)
+            self.bind(olds, self.if_active(olds, lambda: self.splice(region)))
+            self.alive = alive
+            waiting.clear()
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        if self.may_fail(op):
+            return self.check(op, *operands)
+        if not self.scope(op) or not operands:
+            return self.copy(op, operands)
+        active, value = self.active(), operands[0]
+        if op.name.startswith("shuffle"):
+            return self.shuffle(op, active, *operands)
+        if value.type is BOOL:
+            return self.copy(op, [self.op("and", active, value)])
+        return self.copy(op, [self.op("select", active, value, _neutral(op.name, value.scalar))])
+
+    def check(self, op: Op, condition: Value, *values: Value) -> None:
+        fails = self.op("and", self.active(), self.op("not", condition))
+        if op.attribute:
+            self.branch(fails, lambda: self.effect("report", *values, attribute=op.attribute))
+        self.alive = self.op("and", self.alive, self.op("not", fails))
+
+    def shuffle(self, op: Op, active: Value, value: Value, operand: Value) -> Value:
+        block = self.needs.block
+        if active is TRUE and block is not None and math.prod(block) % WARP_SIZE == 0:
+            return self.op(op.name, value, operand)
+        if not isinstance(operand, Constant):
+            operand = self.op("select", active, operand, Constant(INT32, 0))
+        source = self.cast(source_lane(self, op.name, operand, block), UINT32)
+        bit = self.op("and", self.op("shr", self.op("ballot", active), source), Constant(UINT32, 1))
+        return self.op("select", self.cast(bit, BOOL), self.op(op.name, value, operand), value)
+
+    def visit_if(self, statement: If) -> Sequence[Value]:
+        scope, condition = self.scope(statement), self.get(statement.condition)
+        if not scope and not self.may_fail(statement):
+            return super().visit_if(statement)
+        then, otherwise = (functools.partial(self.splice, arm) for arm in regions_of(statement))
+        olds = statement.results
+        if not scope:
+            return self.if_active(olds, lambda: self.choose(condition, then, otherwise))
+        if self.agree(statement, statement.condition, scope):
+            return self.if_any_active(scope, olds, lambda: self.choose(condition, then, otherwise))
+        arms = []
+        for taken, build in ((condition, then), (self.op("not", condition), otherwise)):
+            arms.append(self.under(self.op("and", self.path, taken), build))
+        return [self.op("select", condition, *pair) for pair in zip(*arms, strict=True)]
+
+    def visit_loop(self, loop: Loop) -> Sequence[Value]:
+        scope = self.scope(loop)
+        plain = functools.partial(Rewriter.visit_loop, self, loop)
+        if not scope:
+            if not self.may_fail(loop):
+                return plain()
+            return self.if_active(loop.results, lambda: self.voted_loop(loop, None))
+        if self.may_fail(loop) or not self.agree(loop, loop.test.yields[0], scope):
+            return self.voted_loop(loop, scope)
+        return self.if_any_active(scope, loop.results, plain)
+
+    def voted_loop(self, loop: Loop, scope: Effect | None) -> Sequence[Value]:
+        """Runs the loop while any thread of the scope, or else this one, is alive and in it."""
+        may_fail, path, entering = self.may_fail(loop), self.path, self.alive
+
+        def body(carried: Sequence[Value]) -> list[Value]:
+            _, going, alive, *state = carried
+            self.alive = alive if may_fail else entering
+            self.path = self.op("and", path, going)
+            going = self.op("and", going, self.splice(loop.test, loop.carried, state)[0])
+            self.path = self.op("and", path, going)
+            if scope:
+                more = self.vote(self.active(), scope)
+                self.witnessed = self.path, self.alive, scope
+            else:
+                more = self.active()
+            following = self.choose(more, lambda: self.splice(loop.body), lambda: state)
+            # A thread that has left keeps its values for after the loop.
+            kept = [self.op("select", going, *pair) for pair in zip(following, state, strict=True)]
+            return [more, going, self.alive, *kept]
+
+        witnessed = self.witnessed
+        initial = [TRUE, TRUE, entering, *self.get_all(loop.initial)]
+        _, _, alive, *results = self.loop(
+            initial, lambda carried: carried[0], body, rounds=loop.rounds
+        )
+        self.path, self.alive, self.witnessed = path, alive if may_fail else entering, witnessed
+        return results

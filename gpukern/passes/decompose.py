@@ -1,0 +1,81 @@
+"""Replaces the ops that a target lacks with library code, or with ops that it has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gpukern.ir import Constant, Function, Op, Value
+from gpukern.ir.ops import COLLECTIVES, MATHS
+from gpukern.passes.rewriter import Rewriter
+from gpukern.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, UINT64, UNSIGNED, Scalar
+
+Library = Callable[[str, tuple[Scalar, ...]], Function]
+"""Gives the function of a name for operand types, with every pass already applied to it."""
+
+
+def decompose(
+    function: Function, has: Callable[[str, Scalar], bool], library: Library, word_shuffles: bool
+) -> Function:
+    """`has` is asked of maths, collectives and casts of 16-bit floats.
+
+    With `word_shuffles` the target moves nothing but uint32s between lanes.
+    """
+    return _Decomposer(has, library, word_shuffles).run(function)
+
+
+class _Decomposer(Rewriter):
+    def __init__(
+        self, has: Callable[[str, Scalar], bool], library: Library, word_shuffles: bool
+    ) -> None:
+        super().__init__()
+        self.has, self.library, self.word_shuffles = has, library, word_shuffles
+
+    def call(self, name: str, *operands: Value) -> Value:
+        function = self.library(name, tuple(operand.scalar for operand in operands))
+        copier = Rewriter()
+        copier.statements = self.statements
+        return copier.splice(function.body, function.parameters, operands)[0]
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        name = op.name
+        if name == "cast" and (operands[0].scalar.is_half or op.value.scalar.is_half):
+            return self.convert(operands[0], op.value.scalar)
+        if name == "syncwarp" and not self.has(name, BOOL):
+            self.effect("barrier")
+            return None
+        if name in MATHS or (name in COLLECTIVES and operands):
+            if not self.has(name, operands[0].scalar):
+                return self.call(name, *operands)
+            if name.startswith("shuffle") and self.word_shuffles:
+                return self.shuffle(name, *operands)
+        return self.copy(op, operands)
+
+    def convert(self, value: Value, to: Scalar) -> Value:
+        """A cast from or to a 16-bit float, by way of float32."""
+        source = value.scalar
+        if source is to or isinstance(value, Constant):
+            return self.cast(value, to)
+        if source.is_half and not self.has("cast", source):
+            value = self.call(f"{source}_to_float32", self.op("bitcast", value, type=UINT16))
+        elif source is FLOAT64 and to is FLOAT16:
+            value = self.call("float64_to_float32_odd", value)
+        else:
+            value = self.cast(value, FLOAT32)
+        if to.is_half and not self.has("cast", to):
+            return self.op("bitcast", self.call(f"float32_to_{to}", value), type=to)
+        return self.cast(value, to)
+
+    def shuffle(self, name: str, value: Value, lane: Value) -> Value:
+        type = value.scalar
+        if type.is_float:
+            bits = self.op("bitcast", value, type=UNSIGNED[type.bits])
+            return self.op("bitcast", self.shuffle(name, bits, lane), type=type)
+        low = self.op(name, self.cast(value, UINT32), lane)
+        if type.bits <= 32:
+            return self.cast(low, type)
+        half = Constant(UINT64, 32)
+        high = self.op(
+            name, self.cast(self.op("shr", self.cast(value, UINT64), half), UINT32), lane
+        )
+        upper = self.op("shl", self.cast(high, UINT64), half)
+        return self.cast(self.op("or", upper, self.cast(low, UINT64)), type)

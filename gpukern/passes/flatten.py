@@ -1,0 +1,266 @@
+"""Takes arrays apart: each becomes a pointer, an offset, extents and strides, and views vanish."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gpukern.errors import CompileError, InternalError
+from gpukern.ir import (
+    ONE,
+    ZERO,
+    Allocation,
+    Arithmetic,
+    Constant,
+    Function,
+    If,
+    Loop,
+    Op,
+    Parameter,
+    Region,
+    Value,
+    walk_ops,
+)
+from gpukern.ir.ops import ACCESSES, ARRAYS, ATOMICS
+from gpukern.passes.rewriter import Rewriter
+from gpukern.signature import ArrayArgument, Leaf, Signature, Word
+from gpukern.types import FLOAT32, FLOAT64, INT32, INT64, Array, Complex, Pointer, Space, Type
+
+
+@dataclass(frozen=True)
+class _View:
+    """Offset and strides count `unit` bytes, and the pointer is aligned to that."""
+
+    pointer: Value
+    offset: Value
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    unit: int
+
+
+def flatten(function: Function, signature: Signature | None, small: bool) -> Function:
+    """Parameters become words of the signature's frame, if there is one.
+
+    In a `small` launch no offset exceeds 32 bits.
+    """
+    flattener = _Flattener(function, signature, small)
+    flat = flattener.run(function)
+    return flat if signature is None else dataclasses.replace(flat, parameters=())
+
+
+def _array(type: Type) -> Array:
+    if not isinstance(type, Array):
+        raise InternalError(f"expected an array, found {type}")
+    return type
+
+
+class _Flattener(Rewriter):
+    def __init__(self, function: Function, signature: Signature | None, small: bool) -> None:
+        super().__init__()
+        self.views: dict[Value, _View] = {}
+        self.single: dict[Value, Value] = {}  # a Python float's float32 twin in the frame
+        self.dynamic = Parameter(Pointer(Space.SHARED), "dynamic", None)
+        self.dynamic_bytes = Parameter(INT64, "shared_bytes", Word.SHARED_BYTES)
+        parameters = iter(function.parameters)
+        leaves = signature.leaves() if signature else []
+        for leaf in leaves:
+            self.receive(leaf, parameters)
+        # Arrays that meet after a branch must agree on a unit, so one stray array decides for all.
+        self.all_aligned = all(
+            leaf.argument.aligned for leaf in leaves if isinstance(leaf.argument, ArrayArgument)
+        ) and not any(map(_may_misalign, walk_ops(function.body)))
+        # A launch is small in the units of its arguments, which says nothing of finer ones.
+        self.small = small and self.all_aligned and not any(map(_refines, walk_ops(function.body)))
+
+    def receive(self, leaf: Leaf, parameters: Iterator[Value]) -> None:
+        argument, name, word = leaf.argument, leaf.name, leaf.word
+        if isinstance(argument, ArrayArgument):
+            axes = range(argument.ndim)
+            shape = [Parameter(INT64, f"{name}.shape{n}", word + 1 + n) for n in axes]
+            strides: list[Value] = [
+                Parameter(INT64, f"{name}.stride{n}", word + 1 + argument.ndim + n) for n in axes
+            ]
+            if argument.unit_axis is not None:
+                step = argument.element.itemsize // argument.unit
+                strides[argument.unit_axis] = Constant(INT64, step)
+            pointer = Parameter(Pointer(Space.GLOBAL), name, word)
+            view = _View(pointer, ZERO, tuple(shape), tuple(strides), argument.unit)
+            self.views[next(parameters)] = view
+            return
+        parts = 2 if isinstance(argument.type, Complex) else 1
+        for part in range(parts):
+            old, first = next(parameters), word + part * argument.words // parts
+            is_twin = argument.weak and old.type is FLOAT32
+            new = self.values[old] = Parameter(old.type, name, first + is_twin)
+            if argument.weak and old.type is FLOAT64:
+                self.single[new] = Parameter(FLOAT32, name, first + 1)
+
+    # Arrays as results of control flow
+
+    def unit_of(self, array: Array) -> int:
+        return array.element.alignment if self.all_aligned else 1
+
+    def spread(self, values: Iterable[Value]) -> list[Value]:
+        parts: list[Value] = []
+        for value in values:
+            if isinstance(value.type, Array):
+                view = self.rescale(self.views[value], self.unit_of(value.type))
+                parts += view.pointer, view.offset, *view.shape, *view.strides
+            else:
+                parts.append(self.get(value))
+        return parts
+
+    def gather(self, values: Iterable[Value], parts: Iterable[Value]) -> None:
+        rest = iter(parts)
+        for value in values:
+            if isinstance(array := value.type, Array):
+                pointer, offset, *axes = (next(rest) for _ in range(2 + 2 * array.ndim))
+                shape, strides = tuple(axes[: array.ndim]), tuple(axes[array.ndim :])
+                self.views[value] = _View(pointer, offset, shape, strides, self.unit_of(array))
+            else:
+                self.values[value] = next(rest)
+
+    def spliced(self, region: Region) -> list[Value]:
+        self.splice(region)
+        return self.spread(region.yields)
+
+    def visit_if(self, statement: If) -> Sequence[Value]:
+        parts = self.branch(
+            self.get(statement.condition),
+            lambda: self.spliced(statement.then),
+            lambda: self.spliced(statement.otherwise),
+        )
+        self.gather(statement.results, parts)
+        return self.get_all(statement.results)
+
+    def visit_loop(self, loop: Loop) -> Sequence[Value]:
+        def test(carried: Sequence[Value]) -> Value:
+            self.gather(loop.carried, carried)
+            return self.splice(loop.test)[0]
+
+        initial, counter = self.spread(loop.initial), self.copy_counter(loop)
+        self.gather(
+            loop.results, self.loop(initial, test, lambda _: self.spliced(loop.body), counter)
+        )
+        return self.get_all(loop.results)
+
+    # Ops
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        if op.name in ACCESSES:
+            return self.access(op, operands)
+        if op.name == "cast" and op.value.type is FLOAT32 and operands[0] in self.single:
+            return self.single[operands[0]]
+        if op.name == "select" and isinstance(op.value.type, Array):
+            pairs = zip(self.spread(op.operands[1:2]), self.spread(op.operands[2:]), strict=True)
+            self.gather(op.results, [self.op("select", operands[0], *pair) for pair in pairs])
+            return None
+        if op.name not in ARRAYS:
+            return self.copy(op, operands)
+        if op.name == "allocate":
+            self.views[op.value] = self.allocate(op.attribute)
+            return None
+        view = self.views[op.operands[0]]
+        if op.name == "extent":
+            return view.shape[int(op.attribute)]
+        if op.name == "stride":
+            return self.op("mul", view.strides[op.attribute], Constant(INT64, view.unit))
+        self.views[op.value] = self.derive(op, view, operands[1:])
+        return None
+
+    def access(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        view = self.views[op.operands[0]]
+        indices, values = operands[1 : 1 + len(view.shape)], operands[1 + len(view.shape) :]
+        array = _array(op.operands[0].type)
+        if op.name in ATOMICS and view.unit < array.element.itemsize:
+            raise CompileError(
+                "an atomic operation needs an array whose elements are aligned",
+                op.span,
+                "Pass an aligned array: not a field of a packed record, nor a view of smaller items.",
+            )
+        # For indices in range every partial sum is the offset of some element, so none can wrap.
+        type = INT64 if array.space is Space.GLOBAL and not self.small else INT32
+        offset = self.cast(view.offset, type)
+        for pair in zip(indices, view.strides, strict=True):
+            factors = (self.cast(factor, type) for factor in pair)
+            term = self.op("mul", *factors, attribute=Arithmetic.NO_WRAP)
+            offset = self.op("add", offset, term, attribute=Arithmetic.NO_WRAP)
+        return self.copy(
+            dataclasses.replace(op, attribute=view.unit), (view.pointer, offset, *values)
+        )
+
+    def allocate(self, allocation: Allocation) -> _View:
+        itemsize, unit = allocation.element.itemsize, allocation.element.alignment
+        if allocation.shape is None:
+            extent = self.op("floordiv", self.dynamic_bytes, Constant(INT64, itemsize))
+            return _View(self.dynamic, ZERO, (extent,), (Constant(INT64, itemsize // unit),), unit)
+        pointer = self.op("allocate", type=Pointer(allocation.space), attribute=allocation)
+        pointer.name = allocation.name
+        return _View(pointer, ZERO, *_dense(allocation.shape, itemsize // unit), unit)
+
+    def advance(self, view: _View, index: Value, axis: int) -> Value:
+        return self.op("add", view.offset, self.op("mul", index, view.strides[axis]))
+
+    def rescale(self, view: _View, unit: int) -> _View:
+        if unit == view.unit:
+            return view
+        if unit > view.unit:
+            raise InternalError("an array is less aligned than its type was taken to be")
+        factor = Constant(INT64, view.unit // unit)
+        offset, *strides = (self.op("mul", each, factor) for each in (view.offset, *view.strides))
+        return _View(view.pointer, offset, view.shape, tuple(strides), unit)
+
+    def derive(self, op: Op, view: _View, operands: Sequence[Value]) -> _View:
+        element, shape, strides = (
+            _array(op.value.type).element,
+            list(view.shape),
+            list(view.strides),
+        )
+        offset, unit = view.offset, view.unit
+        match op.name, op.attribute:
+            case "subarray", axis:
+                offset = self.advance(view, operands[0], axis)
+                del shape[axis], strides[axis]
+            case "slice", axis:
+                start, shape[axis], step = operands
+                offset = self.advance(view, start, axis)
+                strides[axis] = self.op("mul", strides[axis], step)
+            case "permute", axes:
+                shape = [ONE if axis is None else shape[axis] for axis in axes]
+                strides = [ZERO if axis is None else strides[axis] for axis in axes]
+            case "field", field:
+                view = self.rescale(view, unit := math.gcd(unit, element.alignment, field.offset))
+                offset = self.op("add", view.offset, Constant(INT64, field.offset // unit))
+                inner_shape, inner_strides = _dense(field.shape, element.itemsize // unit)
+                shape, strides = [*shape, *inner_shape], [*view.strides, *inner_strides]
+            case _:
+                view = self.rescale(view, unit := math.gcd(unit, element.alignment))
+                offset, strides = view.offset, list(view.strides)
+                old_size = _array(op.operands[0].type).element.itemsize
+                if old_size != element.itemsize:
+                    nbytes = self.op("mul", shape[-1], Constant(INT64, old_size))
+                    shape[-1] = self.op("floordiv", nbytes, Constant(INT64, element.itemsize))
+                    strides[-1] = Constant(INT64, element.itemsize // unit)
+        return _View(view.pointer, offset, tuple(shape), tuple(strides), unit)
+
+
+def _dense(shape: Sequence[int], step: int) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+    """The extents and strides of a C-ordered array."""
+    strides = (step * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(Constant(INT64, n) for n in shape), tuple(Constant(INT64, n) for n in strides)
+
+
+def _may_misalign(op: Op) -> bool:
+    if op.name not in ("field", "reinterpret"):
+        return False
+    offset = op.attribute.offset if op.name == "field" else 0
+    guaranteed = math.gcd(_array(op.operands[0].type).element.alignment, offset)
+    return guaranteed < _array(op.value.type).element.alignment
+
+
+def _refines(op: Op) -> bool:
+    if op.name not in ("field", "reinterpret"):
+        return False
+    return _array(op.value.type).element.alignment < _array(op.operands[0].type).element.alignment

@@ -1,0 +1,60 @@
+"""Replaces every call with the body of its helper."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from gpukern.errors import NOWHERE, CompileError, Span
+from gpukern.ir import Allocation, Call, Function, Op, Statement, Value, walk
+from gpukern.passes.rewriter import Rewriter
+from gpukern.types import Space
+
+MAX_STATEMENTS = 200_000
+
+
+def inline(function: Function) -> Function:
+    if not any(isinstance(statement, Call) for statement in walk(function.body)):
+        return function
+    if (size := _inlined_size(function, {})) > MAX_STATEMENTS:
+        raise CompileError(
+            f"with its helpers inlined this kernel has {size:,} operations; "
+            f"the limit is {MAX_STATEMENTS:,}",
+            function.span,
+            "Call a helper from a loop rather than many times over, or split the kernel.",
+        )
+    return _Inliner().run(function)
+
+
+def _inlined_size(function: Function, sizes: dict[Function, int]) -> int:
+    if function not in sizes:
+        sizes[function] = sum(
+            _inlined_size(statement.callee, sizes) if isinstance(statement, Call) else 1
+            for statement in walk(function.body)
+        )
+    return sizes[function]
+
+
+class _Inliner(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.copies: dict[Allocation, Allocation] = {}
+        self.caller: Span = NOWHERE
+
+    def rewrite(self, statement: Statement) -> None:
+        if statement.span is NOWHERE:  # library code is blamed on the line that uses it
+            statement = dataclasses.replace(statement, span=self.caller)
+        super().rewrite(statement)
+
+    def visit_call(self, call: Call) -> Sequence[Value]:
+        outer = self.copies, self.caller
+        self.copies, self.caller = {}, call.span
+        results = super().visit_call(call)
+        self.copies, self.caller = outer
+        return results
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        if op.name == "allocate" and op.attribute.space is not Space.CONSTANT:
+            own = self.copies.setdefault(op.attribute, dataclasses.replace(op.attribute))
+            op = dataclasses.replace(op, attribute=own)
+        return self.copy(op, operands)

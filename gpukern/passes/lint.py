@@ -1,0 +1,55 @@
+"""Finds what a kernel does that its target cannot do, or does badly. It changes nothing."""
+
+from __future__ import annotations
+
+from gpukern.analysis.effects import spin_loops
+from gpukern.analysis.uniformity import classify, whole_block
+from gpukern.errors import Advice, CompileError, PerformanceWarning
+from gpukern.ir import Function, Op, Parameter, walk_ops
+from gpukern.ir.ops import ACCESSES, MATHS
+from gpukern.signature import ScalarArgument, Signature
+from gpukern.types import COMPLEX128, FLOAT64
+
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "rsqrt", *MATHS})
+_FIX = "Pass default_float=np.float32 to @kernel, or cast with np.float32(...)"
+
+
+def _touches_float64(op: Op) -> bool:
+    return any(value.type is FLOAT64 for value in (*op.operands, *op.results))
+
+
+def refuse_float64(function: Function) -> None:
+    for op in filter(_touches_float64, walk_ops(function.body)):
+        names = [x.name for x in op.operands if isinstance(x, Parameter) and x.type is FLOAT64]
+        what = f"argument '{names[0]}' is float64" if names else "this line needs float64"
+        raise CompileError(
+            f"{what}, which the device does not have",
+            op.span,
+            "Use float32 data and casts, or launch on another device.",
+        )
+
+
+def stray_float64(function: Function, signature: Signature) -> list[Advice]:
+    """Warns of float64 arithmetic in every thread when no float64 data asks for it."""
+    ops = list(filter(_touches_float64, walk_ops(function.body)))
+    strong = (ScalarArgument(FLOAT64), ScalarArgument(COMPLEX128))
+    if not ops or any(leaf.argument in strong for leaf in signature.leaves()):
+        return []
+    if any(op.name in ACCESSES for op in ops):
+        return []
+    patterns = classify(function, whole_block(lambda op: True))
+    message = (
+        "every thread does float64 arithmetic here, though the kernel has no float64 data; "
+        f"most GPUs are many times slower at it. {_FIX}."
+    )
+    costly = (op for op in ops if op.name in _ARITHMETIC and not patterns.is_uniform(op.value))
+    return [Advice(PerformanceWarning, message, op.span) for op in costly][:1]
+
+
+def lock_step_spins(function: Function) -> list[Advice]:
+    message = (
+        "this loop only spins, and on this target the lanes of a warp may run in lock step, so the "
+        "thread it waits for may never run. Do the guarded work inside the loop that takes the lock."
+    )
+    loops = spin_loops(function)
+    return [Advice(PerformanceWarning, message, loop.span) for loop, only in loops if only]

@@ -1,0 +1,149 @@
+"""Expresses a thread's position in the four indices that hardware has, for the block shape at hand."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from gpukern.errors import CompileError, Triple
+from gpukern.ir import (
+    ONE,
+    OPS,
+    WARP_SIZE,
+    Builder,
+    Constant,
+    Effect,
+    Function,
+    Op,
+    Parameter,
+    Value,
+)
+from gpukern.ir.ops import POSITION
+from gpukern.passes.rewriter import Rewriter
+from gpukern.signature import HEADER_WORDS
+from gpukern.types import INT64, Scalar, Space
+
+
+def position(
+    builder: Builder, name: str, axis: int, block: Triple | None, type: Scalar = INT64
+) -> Value:
+    if block and name == "block_dim":
+        return Constant(type, block[axis])
+    if block and name == "thread_index" and block[axis] == 1:
+        return Constant(type, 0)
+    return builder.op(name, type=type, attribute=axis)
+
+
+def thread_rank(builder: Builder, block: Triple | None, type: Scalar = INT64) -> Value:
+    rank = position(builder, "thread_index", 2, block, type)
+    for axis in (1, 0):
+        rank = builder.op("mul", rank, position(builder, "block_dim", axis, block, type))
+        rank = builder.op("add", rank, position(builder, "thread_index", axis, block, type))
+    return rank
+
+
+def lane(builder: Builder, block: Triple | None, type: Scalar = INT64) -> Value:
+    return builder.op("and", thread_rank(builder, block, type), Constant(type, WARP_SIZE - 1))
+
+
+def resolve_positions(function: Function, block: Triple | None, forall: int | None) -> Function:
+    """For a `forall` of that rank, the body also comes under a test that the index is in the shape."""
+    if forall is None or block is None:
+        return _Positions(block).run(function)
+    return _Forall(block, forall).run(function)
+
+
+def check_forall(op: Op, rank: int) -> None:
+    """Refuses an op that has no meaning in a `forall`, where the launch picks the blocks."""
+    if op.name in ("global_index", "global_size"):
+        if op.attribute[1] != rank:
+            raise CompileError(
+                f"this kernel asks for {op.attribute[1]} grid axes, "
+                f"but the shape given to forall has {rank}",
+                op.span,
+                f"Use gk.grid({rank}), or pass a shape with {op.attribute[1]} axes.",
+            )
+        return
+    if op.name in POSITION:
+        feature = "block and thread indices"
+    elif OPS[op.name].effect is Effect.BLOCK:
+        feature = "barriers"
+    elif OPS[op.name].effect is Effect.WARP:
+        feature = "warp operations"
+    elif op.name == "allocate" and op.attribute.space is Space.SHARED:
+        feature = "shared memory"
+    else:
+        return
+    raise CompileError(
+        f"forall cannot run a kernel that uses {feature}: it chooses the blocks itself",
+        op.span,
+        "Launch it as kernel[grid, block](...), or take indices from gk.grid().",
+    )
+
+
+class _Positions(Rewriter):
+    def __init__(self, block: Triple | None) -> None:
+        super().__init__()
+        self.block = block
+
+    def hardware(self, name: str, axis: int) -> Value:
+        return position(self, name, axis, self.block)
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        if op.name not in POSITION:
+            return self.copy(op, operands)
+        match op.name, op.attribute:
+            case "thread_rank", _:
+                return thread_rank(self, self.block)
+            case "lane", _:
+                return lane(self, self.block)
+            case "global_index", (axis, _):
+                return self.within(self.hardware("block_index", axis), axis)
+            case "global_size", (axis, _):
+                sizes = self.hardware("grid_dim", axis), self.hardware("block_dim", axis)
+                return self.op("mul", *sizes)
+        return self.hardware(op.name, op.attribute)
+
+    def within(self, tile: Value, axis: int) -> Value:
+        first = self.op("mul", tile, self.hardware("block_dim", axis))
+        return self.op("add", first, self.hardware("thread_index", axis))
+
+
+class _Forall(_Positions):
+    def __init__(self, block: Triple, rank: int) -> None:
+        super().__init__(block)
+        self.extents = [Parameter(INT64, f"shape{n}", HEADER_WORDS + n) for n in range(rank)]
+        self.indices: list[Value] = []
+
+    def run(self, function: Function) -> Function:
+        def body() -> None:
+            extents: Sequence[Value] = self.extents or [ONE]
+            self.indices = self.decompose(extents)
+            tests = [self.op("lt", *pair) for pair in zip(self.indices, extents, strict=True)]
+            inside = functools.reduce(lambda a, b: self.op("and", a, b), tests)
+            self.branch(inside, lambda: self.splice(function.body))
+
+        self.span = function.span
+        return Function(function.name, function.parameters, self.region(body), function.span)
+
+    def decompose(self, extents: Sequence[Value]) -> list[Value]:
+        rows = self.op("mul", self.hardware("block_index", 1), self.hardware("grid_dim", 0))
+        rest = self.op("add", rows, self.hardware("block_index", 0))
+        indices = []
+        for axis, extent in enumerate(reversed(extents)):
+            tile = rest
+            if axis < len(extents) - 1:
+                tiles = extent
+                if axis < 2:
+                    full = self.op("sub", extent, ONE), self.hardware("block_dim", axis)
+                    tiles = self.op("add", self.op("floordiv", *full), ONE)
+                tile, rest = self.op("mod", rest, tiles), self.op("floordiv", rest, tiles)
+            indices.append(self.within(tile, axis) if axis < 2 else tile)
+        return indices[::-1]
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        if op.name == "global_index":
+            return self.indices[int(op.attribute[0])]
+        if op.name == "global_size":
+            return self.extents[int(op.attribute[0])]
+        return self.copy(op, operands)

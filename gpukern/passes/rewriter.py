@@ -1,0 +1,88 @@
+"""The walk that most passes share: it copies a function, and a subclass changes what it cares about."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from gpukern.ir import Builder, Call, Counter, Function, If, Loop, Op, Region, Statement, Value
+
+
+class Rewriter(Builder):
+    """Each `visit` builds the replacement of a statement, and gives those of its results."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: dict[Value, Value] = {}
+
+    def run(self, function: Function) -> Function:
+        self.span = function.span
+        body = self.region(lambda: self.splice(function.body))
+        return Function(function.name, function.parameters, body, function.span)
+
+    def get(self, value: Value) -> Value:
+        return self.values.get(value, value)
+
+    def get_all(self, values: Iterable[Value]) -> tuple[Value, ...]:
+        known = self.values
+        return tuple([known.get(value, value) for value in values])
+
+    def bind(self, old: Iterable[Value], new: Iterable[Value]) -> None:
+        self.values.update(zip(old, new, strict=True))
+
+    def splice(
+        self, region: Region, old: Iterable[Value] = (), new: Iterable[Value] = ()
+    ) -> tuple[Value, ...]:
+        """Builds a region's statements here, with `new` standing for `old`, and gives its yields."""
+        self.bind(old, new)
+        for statement in region.statements:
+            self.rewrite(statement)
+        return self.get_all(region.yields)
+
+    def rewrite(self, statement: Statement) -> None:
+        self.span = statement.span
+        if isinstance(statement, Op):
+            result = self.visit_op(statement, self.get_all(statement.operands))
+            if statement.result is not None and result is not None:
+                self.values[statement.result] = result
+        elif isinstance(statement, If):
+            self.bind(statement.results, self.visit_if(statement))
+        elif isinstance(statement, Loop):
+            self.bind(statement.results, self.visit_loop(statement))
+        else:
+            self.bind(statement.results, self.visit_call(statement))
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        return self.copy(op, operands)
+
+    def copy(self, op: Op, operands: Sequence[Value]) -> Value | None:
+        if op.result is None:
+            self.effect(op.name, *operands, attribute=op.attribute)
+            return None
+        result = self.op(op.name, *operands, type=op.result.type, attribute=op.attribute)
+        result.name = result.name or op.result.name
+        return result
+
+    def visit_if(self, statement: If) -> Sequence[Value]:
+        return self.branch(
+            self.get(statement.condition),
+            lambda: self.splice(statement.then),
+            lambda: self.splice(statement.otherwise),
+        )
+
+    def visit_loop(self, loop: Loop) -> Sequence[Value]:
+        return self.loop(
+            self.get_all(loop.initial),
+            lambda carried: self.splice(loop.test, loop.carried, carried)[0],
+            lambda carried: self.splice(loop.body),
+            self.copy_counter(loop),
+            loop.rounds,
+        )
+
+    def copy_counter(self, loop: Loop) -> Counter | None:
+        if (old := loop.counter) is None:
+            return None
+        index = self.values[old.index] = Value(old.index.type, old.index.name)
+        return Counter(index, self.get(old.start), self.get(old.stop), self.get(old.step))
+
+    def visit_call(self, call: Call) -> Sequence[Value]:
+        return self.splice(call.callee.body, call.callee.parameters, self.get_all(call.operands))

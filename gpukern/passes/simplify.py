@@ -1,0 +1,172 @@
+"""Reuses equal values, turns small `if`s into selects, and unrolls loops that constants control."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from gpukern.ir import (
+    FALSE,
+    TRUE,
+    Constant,
+    Function,
+    If,
+    Loop,
+    Op,
+    Region,
+    Statement,
+    Value,
+    walk_ops,
+)
+from gpukern.ir.ops import COLLECTIVES, EXACT, POSITION, PURE
+from gpukern.passes.rewriter import Rewriter
+from gpukern.types import BOOL, INT64
+
+_MAX_SPECULATED = 5
+_MAX_SPECULATED_LOGIC = 24
+_MAX_UNROLLED_ROUNDS = 12
+_MAX_UNROLLED_STATEMENTS = 400
+
+_CHEAP = {*EXACT, *POSITION, "allocate"} - {"div", "floordiv", "mod", "sqrt", "rsqrt"}
+_REUSABLE = PURE | {"index"}
+
+
+def simplify(function: Function) -> Function:
+    return _Simplifier().run(function)
+
+
+class _Simplifier(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.available: dict[Hashable, Value] = {}
+        self.visited = 0
+
+    def define(
+        self, name: str, operands: tuple[Value, ...], result: Value, attribute: Any
+    ) -> Value:
+        if name in _REUSABLE:
+            # An index that has passed once passes again, whichever line asks.
+            key = name, operands, result.type, attribute is None if name == "index" else attribute
+            if (earlier := self.available.setdefault(key, result)) is not result:
+                return earlier
+        return super().define(name, operands, result, attribute)
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Statement]]:
+        depth = len(self.available)
+        with super().nested() as statements:
+            yield statements
+        self.forget(depth)
+
+    def forget(self, depth: int) -> None:
+        while len(self.available) > depth:
+            self.available.popitem()
+
+    def rewrite(self, statement: Statement) -> None:
+        self.visited += 1
+        super().rewrite(statement)
+
+    def visit_if(self, statement: If) -> Sequence[Value]:
+        condition = self.get(statement.condition)
+        if isinstance(condition, Constant):
+            return super().visit_if(statement)
+        then = self.region(lambda: self.splice(statement.then))
+        otherwise = self.region(lambda: self.splice(statement.otherwise))
+        inside = then.statements + otherwise.statements
+        is_logic = all(result.type is BOOL for result in statement.results)
+        is_cheap = len(inside) <= (_MAX_SPECULATED_LOGIC if is_logic else _MAX_SPECULATED)
+        if is_cheap and all(isinstance(each, Op) and each.name in _CHEAP for each in inside):
+            pairs = zip(self.splice(then), self.splice(otherwise), strict=True)
+            return [self.select(condition, *pair) for pair in pairs]
+        pairs = zip(then.yields, otherwise.yields, strict=True)
+        results = [a if a == b else Value(a.type, a.name) for a, b in pairs]
+        own = [n for n, result in enumerate(results) if result is not then.yields[n]]
+        arms = [
+            Region(arm.statements, tuple(arm.yields[n] for n in own)) for arm in (then, otherwise)
+        ]
+        new = If(condition, arms[0], arms[1], tuple(results[n] for n in own), statement.span)
+        self.statements.append(new)
+        return results
+
+    def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        """Bools are joined by `and` and `or` where possible, as range analysis reads those."""
+        if if_true.type is BOOL and if_true != if_false:
+            if if_false in (FALSE, condition):
+                return self.op("and", condition, if_true)
+            if if_true in (TRUE, condition):
+                return self.op("or", condition, if_false)
+            if if_true == FALSE:
+                return self.op("and", self.op("not", condition), if_false)
+            if if_false == TRUE:
+                return self.op("or", self.op("not", condition), if_true)
+        return self.op("select", condition, if_true, if_false)
+
+    def visit_loop(self, loop: Loop) -> Sequence[Value]:
+        initial = self.get_all(loop.initial)
+        # LLVM unrolls counted loops well, but cannot once barriers have split them or shuffles have
+        # lost their constants; and range analysis needs the values that a `while` steps through.
+        if not loop.counter or any(op.name in COLLECTIVES for op in walk_ops(loop.body)):
+            mark, depth = len(self.statements), len(self.available)
+            if (results := self.unroll(loop, initial)) is not None:
+                return results
+            del self.statements[mark:]
+            self.forget(depth)
+        moving = _moving(loop, initial)
+
+        def state(values: Sequence[Value]) -> list[Value]:
+            changed = dict(zip(moving, values, strict=True))
+            return [changed.get(n, value) for n, value in enumerate(initial)]
+
+        def body(carried: Sequence[Value]) -> list[Value]:
+            following = self.splice(loop.body)
+            return [following[n] for n in moving]
+
+        self.span = loop.span
+        return state(
+            self.loop(
+                [initial[n] for n in moving],
+                lambda carried: self.splice(loop.test, loop.carried, state(carried))[0],
+                body,
+                self.copy_counter(loop),
+            )
+        )
+
+    def unroll(self, loop: Loop, state: Sequence[Value]) -> Sequence[Value] | None:
+        """Builds every round in turn, or gives up, leaving statements for the caller to discard."""
+        indices: Sequence[int] = range(_MAX_UNROLLED_ROUNDS + 1)
+        if counter := loop.counter:
+            bounds = self.get_all((counter.start, counter.stop, counter.step))
+            numbers = [bound.value for bound in bounds if isinstance(bound, Constant)]
+            if len(numbers) < len(bounds) or not numbers[2]:
+                return None
+            indices = list(itertools.islice(range(*numbers), _MAX_UNROLLED_ROUNDS + 1))
+            if len(indices) > _MAX_UNROLLED_ROUNDS:
+                return None
+        budget = self.visited + _MAX_UNROLLED_STATEMENTS
+        for index in indices:
+            [going] = self.splice(loop.test, loop.carried, state)
+            if going == FALSE:
+                return state
+            if going != TRUE or self.visited > budget:
+                return None
+            if counter:
+                self.values[counter.index] = Constant(INT64, index)
+            state = self.splice(loop.body)
+        return state if counter else None
+
+
+def _moving(loop: Loop, initial: Sequence[Value]) -> list[int]:
+    """The carried values that can change. Two equal ones that swap places do not."""
+    position = {value: n for n, value in enumerate(loop.carried)}
+    fixed = set(range(len(initial)))
+    while moved := {
+        n
+        for n, following in enumerate(loop.body.yields)
+        if n in fixed
+        and following != loop.initial[n]
+        and not (position.get(following) in fixed and initial[position[following]] == initial[n])
+    }:
+        fixed -= moved
+    return [n for n in range(len(initial)) if n not in fixed]

@@ -1,0 +1,231 @@
+"""The compiler from kernel IR to an artifact: every pass, in order."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpukern import config, targets
+from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.effects import op_names, spin_loops, written_origins
+from gpukern.analysis.launch import Launch, describe_launch
+from gpukern.analysis.ranges import analyse_ranges
+from gpukern.artifact import Artifact, Code, Guards, Inequality, Slot, is_disjoint, is_small
+from gpukern.errors import Advice, CompileError, LimitError, Triple
+from gpukern.frontend import translate_library
+from gpukern.ir import Effect, Function, Kernel, Message, Value, format_function, verify, walk_ops
+from gpukern.ir.ops import ATOMICS, COLLECTIVES, EFFECTS, MATHS
+from gpukern.passes import lint
+from gpukern.passes.assemble import assemble, entry_name, read_only_pointers
+from gpukern.passes.atomics import expand_atomics
+from gpukern.passes.bounds import apply_ranges
+from gpukern.passes.converge import Convergence, converge
+from gpukern.passes.dead_code import remove_dead_code
+from gpukern.passes.decompose import decompose
+from gpukern.passes.flatten import flatten
+from gpukern.passes.inline import inline
+from gpukern.passes.narrow import narrow
+from gpukern.passes.polling import poll_mailbox
+from gpukern.passes.positions import check_forall, resolve_positions
+from gpukern.passes.printing import log_prints
+from gpukern.passes.shuffles import normalise_shuffles
+from gpukern.passes.simplify import simplify
+from gpukern.signature import ArrayArgument, ConstArgument, Options, Signature
+from gpukern.targets.base import Traits, Warps
+from gpukern.types import Array, Pointer, Scalar, Space
+
+
+@dataclass(frozen=True)
+class _Machine:
+    """What the code is for. Library functions are compiled once for each."""
+
+    target: str
+    arch: str
+    block: Triple | None
+    warps: Warps
+
+    @functools.cached_property
+    def traits(self) -> Traits:
+        return targets.codegen(self.target).traits(self.arch)
+
+    def has(self, name: str, type: Scalar) -> bool:
+        if EFFECTS[name] is Effect.WARP:
+            return self.warps is (Warps.MASKED if name.startswith("warp_") else self.native_warps)
+        return not name.startswith("block_") and self.traits.supports(name, type)
+
+    @property
+    def native_warps(self) -> Warps | None:
+        return None if self.warps is Warps.EMULATED else self.warps
+
+
+def compile_kernel(
+    function: Function,
+    signature: Signature,
+    options: Options,
+    target: str,
+    arch: str,
+    frame: Sequence[int] | None,
+    *,
+    grid_known: bool = True,
+    speculate: bool = True,
+    listings: bool = False,
+) -> Artifact:
+    """Compiles for launches like the one in `frame`, or for all if that is `None`.
+
+    The artifact's guards say what was assumed: small sizes and arrays that do not overlap, where the
+    example has them; and, with `speculate`, whatever else about it proves a check away.
+    """
+    try:
+        inlined = _checked(inline(_checked(function)))
+        if signature.forall is not None:
+            for op in walk_ops(inlined.body):
+                check_forall(op, signature.forall)
+        written = _written_words(inlined, signature)
+        artifact = Artifact(
+            target, arch, entry_name(function), signature, Code(b""), written=written
+        )
+        if target == targets.INTERPRETED:
+            text = format_function(function) if listings else ""
+            return dataclasses.replace(artifact, function=function, ir=text)
+        small = frame is not None and is_small(signature, frame)
+        disjoint = frame is not None and is_disjoint(signature, written, frame)
+        launch = describe_launch(signature, frame, small, grid_known, speculate)
+        return _compile(inlined, artifact, launch, disjoint, listings)
+    except RecursionError:
+        message = "this kernel's branches and loops are nested too deeply to compile"
+        hint = "Replace a long chain of elifs or early exits with a loop over a table."
+        raise CompileError(message, function.span, hint) from None
+
+
+def _compile(
+    function: Function, artifact: Artifact, launch: Launch, disjoint: bool, listings: bool
+) -> Artifact:
+    signature, codegen = artifact.signature, targets.codegen(artifact.target)
+    traits = codegen.traits(artifact.arch)
+    prints: tuple[Message, ...] = ()
+    advice: list[Advice] = []
+
+    # Arrays and positions become plain integers first, so that one analysis sees all of them.
+    function = _checked(flatten(function, signature, launch.small))
+    function = _checked(resolve_positions(function, signature.block, signature.forall))
+    if "print" in op_names(function):
+        function, prints = log_prints(function)
+    function, inequalities = _optimise(function, launch)
+
+    if not traits.has_float64:
+        lint.refuse_float64(function)
+    elif traits.is_gpu:
+        advice += lint.stray_float64(function, signature)
+    spins = any(spin_loops(function))
+    if spins and not traits.spinning_progresses:
+        advice += lint.lock_step_spins(function)
+
+    # Only the checks that range analysis has left can strand a waiting thread.
+    if "check" in op_names(function):
+        function = _checked(poll_mailbox(function))
+    warps = Warps.EMULATED if spins and traits.warps is Warps.MASKED else traits.warps
+    machine = _Machine(artifact.target, artifact.arch, signature.block, warps)
+    read_only = read_only_pointers(function)
+    function = _legalise(function, machine, read_only if disjoint else frozenset())
+
+    kernel = assemble(function, signature.block, read_only, disjoint, spins)
+    shared_bytes = _shared_bytes(kernel, traits)
+    return dataclasses.replace(
+        artifact,
+        code=codegen.generate(kernel, artifact.arch, listings),
+        slots=tuple(
+            Slot(each.word, each.type)
+            for each in kernel.parameters
+            if isinstance(each.type, Scalar | Pointer)
+        ),
+        guards=Guards(launch.small, disjoint, inequalities),
+        shared_bytes=shared_bytes,
+        sites=kernel.sites,
+        prints=prints,
+        advice=tuple(advice),
+        ir=format_function(kernel.function) if listings else "",
+    )
+
+
+def _optimise(function: Function, launch: Launch) -> tuple[Function, tuple[Inequality, ...]]:
+    """The passes that are the same for every target, and what they assumed of the launch."""
+    function = _checked(remove_dead_code(simplify(function)))
+    ranges = analyse_ranges(function, launch)
+    function, fitting = apply_ranges(function, ranges)
+    # A value that only a dropped check needed in full must not keep its sources wide.
+    function = _checked(remove_dead_code(function))
+    function = _checked(narrow(function, fitting))
+    assumed = (
+        tuple((factor, words) for words, factor in each.items()) for each in ranges.assumptions
+    )
+    return function, tuple(assumed)
+
+
+def _legalise(function: Function, machine: _Machine, unchanging: frozenset[Value]) -> Function:
+    """The passes that leave only what the target has."""
+    traits, names = machine.traits, op_names(function)
+    is_convergent = machine.warps is Warps.CONVERGENT
+    if not names.isdisjoint(COLLECTIVES):
+        function = _checked(normalise_shuffles(function, machine.block, is_convergent))
+        scope = {Warps.EMULATED: Effect.BLOCK, Warps.CONVERGENT: Effect.WARP}.get(machine.warps)
+        needs = Convergence(machine.block, scope, traits.threads_may_end, unchanging)
+        function = _checked(remove_dead_code(converge(function, needs)))
+    if not names.isdisjoint(ATOMICS):
+        function = _checked(expand_atomics(function, traits.supports))
+    # Last, as library code counts on convergence and has been through every pass already.
+    library = functools.partial(_library_function, machine)
+    return _checked(decompose(function, machine.has, library, is_convergent))
+
+
+def _library_function(machine: _Machine, name: str, types: tuple[Scalar, ...]) -> Function:
+    if name not in COLLECTIVES:
+        machine = dataclasses.replace(machine, block=None)
+    return _compile_library_function(machine, name, types)
+
+
+@functools.lru_cache(maxsize=512)
+def _compile_library_function(machine: _Machine, name: str, types: tuple[Scalar, ...]) -> Function:
+    from gpukern.library import MATH, collectives, halves
+
+    constants: list[object] = []
+    if name in COLLECTIVES:
+        threads = math.prod(machine.block) if machine.block else None
+        source, constants = collectives.choose(name, threads, machine.warps is Warps.EMULATED)
+    else:
+        source = MATH[name] if name in MATHS else getattr(halves, name)
+    function = translate_library(source, (*types, *(ConstArgument(x, x) for x in constants)))
+    function = resolve_positions(flatten(inline(function), None, True), machine.block, None)
+    function, _ = _optimise(function, Launch(machine.block))
+    return _legalise(function, machine, frozenset())
+
+
+def _written_words(function: Function, signature: Signature) -> frozenset[int]:
+    arrays = [each for each in function.parameters if isinstance(each.type, Array)]
+    leaves = [leaf for leaf in signature.leaves() if isinstance(leaf.argument, ArrayArgument)]
+    written = written_origins(function, Dependences(function))
+    return frozenset(
+        leaf.word for leaf, array in zip(leaves, arrays, strict=True) if array in written
+    )
+
+
+def _shared_bytes(kernel: Kernel, traits: Traits) -> int:
+    total = sum(
+        -(-each.nbytes // 16) * 16 for each in kernel.allocations if each.space is Space.SHARED
+    )
+    if total > traits.max_shared_bytes:
+        raise LimitError(
+            f"this kernel needs {total:,} bytes of static shared memory; "
+            f"the target's limit is {traits.max_shared_bytes:,}",
+            kernel.function.span,
+            "Use smaller arrays, or the dynamic block, gk.shared.array(0, dtype).",
+        )
+    return total
+
+
+def _checked(function: Function) -> Function:
+    if config.switch("GPUKERN_VERIFY_IR"):
+        verify(function)
+    return function

@@ -1,0 +1,115 @@
+"""The CPU target's code generator: a block's threads become SIMD lanes.
+
+The entry point is `void name(int64 *frame, int64 first_block, int64 end_block, byte *scratch)`.
+"""
+
+from __future__ import annotations
+
+from gpukern.analysis.uniformity import classify
+from gpukern.artifact import Code
+from gpukern.ir import Kernel, Loop, Parameter, Region, regions_of
+from gpukern.lowering.model import from_memory
+from gpukern.lowering.text import Body, Module, Operand, literal
+from gpukern.signature import Word
+from gpukern.targets.base import Traits, Warps
+from gpukern.targets.cpu.blocks import MODEL, BlockRunner
+from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.layout import choose_layout
+from gpukern.targets.cpu.processor import compile_module, processor
+from gpukern.targets.cpu.schedule import schedule
+from gpukern.targets.cpu.storage import Storage, plan_storage
+from gpukern.types import FLOAT16, Scalar
+
+MAX_SHARED_BYTES = 1 << 20
+
+_FRAME, _MAILBOX = Operand("ptr", "%frame"), Operand("ptr", "%mailbox")
+_FIRST, _END = Operand("i64", "%first"), Operand("i64", "%end")
+_ATTRIBUTES = 'nounwind "probe-stack"="inline-asm"'
+_MAX_COST = 1 << 40
+
+
+def resolve_arch(arch: str | None) -> str:
+    processor(arch or "host")
+    return arch or "host"
+
+
+def traits(arch: str) -> Traits:
+    def supports(name: str, type: Scalar) -> bool:
+        if name == "cast":
+            return type is FLOAT16 and processor(arch).converts_float16
+        return name == "barrier_count" or (name == "atomic_add" and not type.is_half)
+
+    return Traits(supports, Warps.MASKED, is_gpu=False, max_shared_bytes=MAX_SHARED_BYTES)
+
+
+def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
+    cpu = processor(arch)
+    layout = choose_layout(kernel, cpu)
+    patterns = classify(kernel.function, layout.group)
+    steps = schedule(kernel.function)
+    storage = plan_storage(kernel, layout, steps, patterns)
+
+    module = Module()
+    arguments = {
+        parameter: Operand(MODEL.register(parameter.type), f"%p{position}")
+        for position, parameter in enumerate(kernel.parameters)
+    }
+    unaliased = [piece for piece, _ in storage.pieces]
+    unaliased += (
+        x for each, x in arguments.items() if each in kernel.exclusive or each.word is None
+    )
+    operands = [_FRAME, _MAILBOX, _FIRST, _END, *(piece for piece, _ in storage.pieces)]
+    operands += arguments.values()
+    declared = [f"{x.type} {'noalias ' * (x in unaliased)}{x.text}" for x in operands]
+    body = module.function("internal void @blocks", declared, _ATTRIBUTES)
+
+    gang = Gang(body, cpu, layout, patterns)
+    gang.values.update(arguments.items())
+    gang.private_stride = storage.private_stride
+    storage.open(body, kernel, layout)
+    sizes = [_read(body, "i64", word) for word in range(Word.GRID, Word.BLOCK + 3)]
+    if kernel.block:
+        sizes[3:] = (literal("i64", size) for size in kernel.block)
+    BlockRunner(gang, kernel, storage, _MAILBOX, sizes).emit(steps, _FIRST, _END)
+    _define_entry(module, kernel, storage)
+
+    binary, llvm, assembly = compile_module(str(module), cpu, listings)
+    cost = _cost(kernel.function.body) * layout.gangs
+    properties = {"scratch_bytes": storage.scratch_bytes, "cost": cost if cost < _MAX_COST else -1}
+    return Code(binary, properties, llvm, assembly)
+
+
+def _read(body: Body, element: str, word: int) -> Operand:
+    place = body.let("ptr", f"getelementptr i64, {_FRAME}, i64 {int(word)}")
+    return body.let(element, f"load {element}, {place}")
+
+
+def _define_entry(module: Module, kernel: Kernel, storage: Storage) -> None:
+    parameters = [*map(str, (_FRAME, _FIRST, _END)), "ptr align 64 %scratch"]
+    entry = module.function(f"void @{kernel.name}", parameters, _ATTRIBUTES)
+
+    def scratch(offset: int) -> Operand:
+        return entry.let("ptr", f"getelementptr i8, ptr %scratch, i64 {offset}")
+
+    def argument(parameter: Parameter) -> Operand:
+        if parameter.word is None:
+            return scratch(storage.scratch_bytes)
+        word = _read(entry, MODEL.argument(parameter.type), parameter.word)
+        return from_memory(entry, word, parameter.type)
+
+    operands = [_FRAME, _read(entry, "ptr", Word.MAILBOX), _FIRST, _END]
+    operands += (scratch(offset) for _, offset in storage.pieces)
+    entry.call("void", "blocks", *operands, *map(argument, kernel.parameters), declare=False)
+    entry.do("ret void")
+
+
+def _cost(region: Region) -> int:
+    """A bound on the statements that one gang runs."""
+    total = 0
+    for statement in region.statements:
+        inside = sum(map(_cost, regions_of(statement)))
+        if isinstance(statement, Loop):
+            is_short = statement.rounds is not None and statement.rounds < 1 << 24
+            inside *= (statement.rounds or 1) if is_short else _MAX_COST
+        total += 1 + inside
+    return total

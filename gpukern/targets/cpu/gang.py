@@ -1,0 +1,95 @@
+"""The state of the gang whose code is being written: its values and its mask."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpukern.analysis.uniformity import Patterns
+from gpukern.ir import Constant, Value
+from gpukern.lowering.model import lower_constant
+from gpukern.lowering.text import Body, Operand, literal, literal_vector
+from gpukern.targets.cpu.layout import Layout
+from gpukern.targets.cpu.processor import Processor
+
+
+class Gang:
+    """A varying value is held as a vector; any other as the scalar that lane 0 has, or would have.
+
+    Some lane is active whenever code runs. `mask` is `None` where all are.
+    """
+
+    def __init__(self, body: Body, cpu: Processor, layout: Layout, patterns: Patterns) -> None:
+        self.body, self.cpu, self.layout, self.patterns = body, cpu, layout, patterns
+        self.lanes = layout.lanes
+        self.values: dict[Value, Operand] = {}
+        self.mask: Operand | None = None
+        self.private_offset = literal("i64", 0)
+        """The bytes from the private arrays of the first gang to those of this one."""
+        self.private_stride = 0
+        """The bytes of one thread's private arrays."""
+
+    def held(self, value: Value) -> Operand:
+        return lower_constant(value) if isinstance(value, Constant) else self.values[value]
+
+    def vector(self, value: Value) -> Operand:
+        if isinstance(value, Constant):
+            return lower_constant(value, self.lanes)
+        return self.spread(self.values[value], self.patterns[value].step or 0)
+
+    def like(self, model: Value, value: Value) -> Operand:
+        """A value in the form in which `model` is held."""
+        return self.vector(value) if self.patterns[model].step is None else self.held(value)
+
+    def spread(self, first: Operand, step: int = 0) -> Operand:
+        if first.lanes:
+            return first
+        body, lanes = self.body, self.lanes
+        poison = Operand(first.element, "poison", lanes)
+        one = body.let(first.element, f"insertelement {poison}, {first}, i32 0", lanes)
+        splat = self.permute(one, [0] * lanes)
+        return body.binary("add", splat, self.ramp(first.element, step)) if step else splat
+
+    def ramp(self, element: str, step: int = 1) -> Operand:
+        return literal_vector(element, range(0, self.lanes * step, step))
+
+    def permute(self, vector: Operand, sources: list[int]) -> Operand:
+        """The lanes of a vector in another order; a source past its end gives zero."""
+        order = literal_vector("i32", sources)
+        instruction = f"shufflevector {vector}, {vector.type} zeroinitializer, {order}"
+        return self.body.let(vector.element, instruction, len(sources))
+
+    def lane(self, vector: Operand, number: Operand) -> Operand:
+        if not vector.lanes:
+            return vector
+        return self.body.let(vector.element, f"extractelement {vector}, {number}")
+
+    # Masks
+
+    @contextmanager
+    def masked(self, mask: Operand | None) -> Iterator[None]:
+        outer, self.mask = self.mask, mask
+        yield
+        self.mask = outer
+
+    @property
+    def active(self) -> Operand:
+        return self.mask or literal("i1", True, self.lanes)
+
+    def restrict(self, condition: Operand) -> Operand:
+        """The lanes that are active and meet the condition."""
+        return self.body.binary("and", self.mask, condition) if self.mask else condition
+
+    def bits(self, mask: Operand) -> Operand:
+        """A mask as an i32, lane 0 lowest."""
+        return self.body.resize(
+            self.body.let(f"i{self.lanes}", f"bitcast {mask} to i{self.lanes}"), "i32"
+        )
+
+    def reduce(self, how: str, vector: Operand) -> Operand:
+        return self.body.call(vector.element, f"llvm.vector.reduce.{how}.{vector.suffix}", vector)
+
+    def first_lane(self, mask: Operand | None) -> Operand:
+        if mask is None:
+            return literal("i32", 0)
+        return self.body.intrinsic("cttz", self.bits(mask), literal("i1", True))

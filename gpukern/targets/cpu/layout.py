@@ -1,0 +1,81 @@
+"""How a block's threads are dealt to SIMD lanes, and where their own arrays lie."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.uniformity import VARYING, Group, Pattern, row_of
+from gpukern.errors import Triple
+from gpukern.ir import OPS, WARP_SIZE, Effect, Kernel, Op, walk_ops
+from gpukern.ir.ops import ACCESSES
+from gpukern.lowering.memory import element_of, space_of
+from gpukern.targets.cpu.processor import Processor
+from gpukern.types import Space
+
+MAX_THREADS = 1024
+_SHORTEST_ROW = 4
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A *gang* is the `lanes` threads that run as one vector."""
+
+    block: Triple | None
+    lanes: int
+    in_rows: bool
+    """Whether each gang lies along x. If not, gangs follow the linear thread index."""
+    interleaved: bool
+    """Whether a gang's private arrays alternate element by element, so that one index is one load."""
+
+    @property
+    def gangs(self) -> int:
+        """The most gangs that a block can have."""
+        if not self.in_rows:
+            return -(-(math.prod(self.block) if self.block else MAX_THREADS) // self.lanes)
+        if self.block is None:
+            return MAX_THREADS
+        return -(-self.block[0] // self.lanes) * self.block[1] * self.block[2]
+
+    @property
+    def group(self) -> Group:
+        indices: tuple[Pattern, Pattern, Pattern] = (VARYING,) * 3
+        agreed = {"barrier_count", "ballot", "warp_sum", "warp_min", "warp_max", "failed"}
+        indices = row_of(self.lanes) if self.in_rows else indices
+        return Group(self.lanes, indices, _is_shared_load, frozenset(agreed), active_only=True)
+
+
+def _is_shared_load(op: Op) -> bool:
+    return op.name == "load" and space_of(op) is not Space.PRIVATE
+
+
+def choose_layout(kernel: Kernel, cpu: Processor) -> Layout:
+    ops, block = list(walk_ops(kernel.function.body)), kernel.block
+    interleaved = _can_interleave(kernel, ops)
+    if kernel.spins:  # a lane that waits for a lock would hold up the one that has it
+        return Layout(block, 1, True, interleaved)
+    if any(OPS[op.name].effect is Effect.WARP for op in ops):
+        in_rows = block is not None and (block[0] % WARP_SIZE == 0 or block[1:] == (1, 1))
+        return Layout(block, WARP_SIZE, in_rows, interleaved)
+    # Two registers of float32s a value: one leaves the pipelines idle, and four spill.
+    lanes = cpu.vector_bytes // 2
+    if block is None:
+        return Layout(block, min(lanes, 16), True, interleaved)
+    if block[0] < _SHORTEST_ROW and block[1:] != (1, 1):
+        return Layout(block, min(lanes, 16), False, interleaved)
+    return Layout(block, min(lanes, 1 << (block[0] - 1).bit_length()), True, interleaved)
+
+
+def _can_interleave(kernel: Kernel, ops: list[Op]) -> bool:
+    """Whether each private array is only ever seen as aligned elements of one size."""
+    accesses = [op for op in ops if op.name in ACCESSES and space_of(op) is Space.PRIVATE]
+    if not accesses:
+        return True
+    dependences = Dependences(kernel.function)
+    sizes = defaultdict(set)
+    for op in accesses:
+        for origin in dependences.origins(op.operands[:1]):
+            sizes[dependences.ops[origin].attribute] |= {op.attribute, element_of(op).itemsize}
+    return all(len(each) == 1 for each in sizes.values())

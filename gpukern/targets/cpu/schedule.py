@@ -1,0 +1,180 @@
+"""Splits a kernel at its barriers into steps that one OS thread takes for a whole block.
+
+Between barriers comes a `Sweep`, in which each gang runs in turn. A value that a later sweep needs is
+worked out once for the block if all threads share it, worked out again if that is cheap, and otherwise
+kept in a *slot*, which has room for every gang.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from gpukern.analysis.effects import nested_effects
+from gpukern.analysis.uniformity import classify, whole_block
+from gpukern.ir import Constant, Effect, Function, If, Loop, Op, Parameter, Region, Statement, Value
+from gpukern.ir.nodes import regions_of, walk
+from gpukern.ir.ops import PURE
+
+_MAX_RECOMPUTED = 12
+_COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt"})
+
+
+@dataclass(eq=False)
+class Sweep:
+    statements: list[Statement] = field(default_factory=list)
+    loads: list[tuple[Value, Value]] = field(default_factory=list)
+    """Each value that the sweep starts by reading, and its slot."""
+    stores: list[tuple[Value, Value]] = field(default_factory=list)
+    """Each value that the sweep ends by writing, and its slot."""
+    counted: Value | None = None
+    """A bool to count across the block: for the step that follows, which needs it."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Value | None
+    """`None`, here and for a loop, stands for whether the sweep before it counted any."""
+    then: Sequence[Step]
+    otherwise: Sequence[Step]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """A loop of the whole block. Of its carried values, only those at `common` are not in slots."""
+
+    loop: Loop
+    common: Sequence[int]
+    test: Sequence[Step]
+    condition: Value | None
+    body: Sequence[Step]
+
+
+Step = Op | Sweep | Branch | Repeat
+"""An `Op` is run once for the block."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: Sequence[Step]
+    slots: Sequence[Value]
+    """The values after which slots are named."""
+
+    @property
+    def only_sweep(self) -> Sweep | None:
+        """The whole kernel, if it is one sweep."""
+        first = self.steps[0] if len(self.steps) == 1 else None
+        return first if isinstance(first, Sweep) else None
+
+
+def schedule(function: Function) -> Schedule:
+    effects = nested_effects(function.body)
+    if not any(Effect.BLOCK in effects[each] for each in function.body.statements):
+        return Schedule([Sweep(list(function.body.statements))], ())
+    splitter = _Splitter(function, effects)
+    steps = splitter.region(function.body)
+    return Schedule(steps, list(dict.fromkeys(splitter.slots.values())))
+
+
+class _Splitter:
+    def __init__(self, function: Function, effects: dict[Statement, frozenset[Effect]]) -> None:
+        self.effects = effects
+        self.patterns = classify(function, whole_block(lambda op: False, merges_vary=True))
+        self.common: set[Value] = set()
+        self.recipes: dict[Value, list[Op]] = {}
+        self.homes: dict[Value, Sweep] = {}
+        self.slots: dict[Value, Value] = {}
+
+    def is_common(self, value: Value) -> bool:
+        return value in self.common or isinstance(value, Constant | Parameter)
+
+    def if_common(self, value: Value) -> Value | None:
+        return value if self.is_common(value) else None
+
+    def region(
+        self,
+        region: Region,
+        targets: Iterable[tuple[Value, Value]] = (),
+        tested: Sequence[Value] = (),
+    ) -> list[Step]:
+        """The steps of a region, the last of which writes each value of `targets` to its slot."""
+        steps: list[Step] = []
+        sweep = Sweep()
+        for statement in region.statements:
+            if Effect.BLOCK not in self.effects[statement]:
+                self.place(statement, steps, sweep)
+                continue
+            self.cut(statement, steps, sweep)
+            sweep = Sweep()
+        sweep.stores += targets
+        self.close(sweep, steps, tested)
+        return steps
+
+    def place(self, statement: Statement, steps: list[Step], sweep: Sweep) -> None:
+        if isinstance(statement, Op) and statement.name in PURE:
+            if self.patterns.is_uniform(statement.value) and all(
+                map(self.is_common, statement.operands)
+            ):
+                self.common.add(statement.value)
+                steps.append(statement)
+                return
+            own = [value for value in statement.operands if not self.is_common(value)]
+            if statement.name not in _COSTLY and all(value in self.recipes for value in own):
+                recipe = dict.fromkeys(op for value in own for op in self.recipes[value])
+                if len(recipe) < _MAX_RECOMPUTED:
+                    self.recipes[statement.value] = [*recipe, statement]
+                    return
+        sweep.statements.append(statement)
+        self.homes.update(dict.fromkeys(statement.results, sweep))
+
+    def cut(self, statement: Statement, steps: list[Step], sweep: Sweep) -> None:
+        match statement:
+            case Op():
+                sweep.counted = statement.operands[0] if statement.result else None
+                self.close(sweep, steps)
+                if statement.result:
+                    self.common.add(statement.result)
+                    steps.append(statement)
+            case If(condition, then, otherwise, results):
+                self.close(sweep, steps, [condition])
+                arms = (
+                    self.region(arm, zip(arm.yields, results, strict=True))
+                    for arm in (then, otherwise)
+                )
+                steps.append(Branch(self.if_common(condition), *arms))
+                self.slots.update(zip(results, results, strict=True))
+            case Loop(_, initial, carried, test, body, results):
+                common = [n for n, value in enumerate(carried) if self.patterns.is_uniform(value)]
+                own = [n for n in range(len(carried)) if n not in common]
+                self.common.update(each[n] for each in (carried, results) for n in common)
+                self.slots.update((each[n], carried[n]) for each in (carried, results) for n in own)
+                sweep.stores += ((initial[n], carried[n]) for n in own)
+                self.close(sweep, steps)
+                tests = self.region(test, tested=test.yields)
+                rounds = self.region(body, ((body.yields[n], carried[n]) for n in own))
+                steps.append(
+                    Repeat(statement, common, tests, self.if_common(test.yields[0]), rounds)
+                )
+
+    def close(self, sweep: Sweep, steps: list[Step], tested: Sequence[Value] = ()) -> None:
+        """Gives the sweep what it needs from earlier ones. `tested` decides what the block does next."""
+        for value in tested:
+            if not self.is_common(value):  # the threads agree on it, so any count but zero is all
+                sweep.counted = value
+        needed = [value for value, _ in sweep.stores] + ([sweep.counted] if sweep.counted else [])
+        for statement in walk(Region(tuple(sweep.statements))):
+            needed += statement.operands
+            needed += (value for region in regions_of(statement) for value in region.yields)
+        recomputed: dict[Op, None] = {}
+        for value in dict.fromkeys(needed):
+            home = self.homes.get(value)
+            if value in self.recipes:
+                recomputed.update(dict.fromkeys(self.recipes[value]))
+            elif home is not sweep and (home or value in self.slots):
+                if home and value not in self.slots:
+                    home.stores.append((value, value))
+                    self.slots[value] = value
+                sweep.loads.append((value, self.slots[value]))
+        if sweep.statements or sweep.stores or sweep.counted:
+            sweep.statements[:0] = recomputed
+            steps.append(sweep)

@@ -1,0 +1,258 @@
+"""Writes one gang's code for statements between barriers: vectors for values, masks for control flow."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+
+from gpukern.errors import InternalError
+from gpukern.ir import Allocation, Arithmetic, If, Kernel, Loop, Op, Region, Statement, Value
+from gpukern.ir.nodes import regions_of, walk
+from gpukern.ir.ops import ACCESSES, ATOMICS
+from gpukern.lowering import mailbox
+from gpukern.lowering.control import emit_if, emit_loop
+from gpukern.lowering.model import register_type
+from gpukern.lowering.scalars import SCALAR_RULES
+from gpukern.lowering.text import Operand
+from gpukern.targets.cpu import access, warp
+from gpukern.targets.cpu.gang import Gang
+from gpukern.types import Scalar
+
+_MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
+_LONG = 1 << 20  # rounds, beyond which a loop looks out for an interrupt
+
+EXIT = "exit"
+"""The block that abandons the launch."""
+
+
+class Vectorizer:
+    def __init__(
+        self, gang: Gang, kernel: Kernel, mailbox: Operand, arrays: dict[Allocation, Operand]
+    ) -> None:
+        self.gang, self.body, self.kernel = gang, gang.body, kernel
+        self.mailbox, self.arrays = mailbox, arrays
+        self.positions: dict[tuple[str, int], Operand] = {}
+        self.failures: list[tuple[str, Sequence[Operand]]] = []
+        """The blocks that end in a jump to `failure`, each with a position and a description."""
+        self._used = {
+            value
+            for statement in walk(kernel.function.body)
+            for values in (statement.operands, *(each.yields for each in regions_of(statement)))
+            for value in values
+        }
+        self._copied = 0
+        self._depth = 0
+
+    def run(self, statements: Iterable[Statement]) -> None:
+        for statement in statements:
+            match statement:
+                case Op():
+                    result = self.op(statement)
+                    if statement.result is not None and result is not None:
+                        self.gang.values[statement.result] = result
+                case If():
+                    self.bind(statement.results, self.branch(statement))
+                case Loop():
+                    self.bind(statement.results, self.loop(statement))
+                case _:
+                    raise InternalError("calls should have been inlined")
+
+    def bind(self, values: Iterable[Value], operands: Iterable[Operand]) -> None:
+        self.gang.values.update(zip(values, operands, strict=True))
+
+    def region(self, region: Region, models: Sequence[Value]) -> list[Operand]:
+        """Runs a region, and gives its yields in the form in which `models` are held."""
+        self.run(region.statements)
+        return list(map(self.gang.like, models, region.yields))
+
+    # Ops
+
+    def op(self, op: Op) -> Operand | None:
+        gang = self.gang
+        if rule := SCALAR_RULES.get(op.name):
+            if op.attribute is Arithmetic.NO_WRAP and not gang.patterns.is_uniform(op.value):
+                # An inactive lane may wrap, and its poison would reach the mask.
+                op = dataclasses.replace(op, attribute=None)
+            return rule(self.body, op, *(gang.like(op.value, value) for value in op.operands))
+        match op.name:
+            case "thread_index" | "block_index" | "block_dim" | "grid_dim":
+                position = self.positions[op.name, op.attribute]
+                return self.body.resize(position, register_type(op.value.scalar))
+            case "allocate":
+                return self.arrays[op.attribute]
+            case "load":
+                return access.load(gang, op)
+            case "store":
+                access.store(gang, op)
+            case "address":
+                return access.address(gang, op)
+            case name if name in ATOMICS:
+                return access.atomic(gang, op, op.result in self._used)
+            case "fence":
+                self.body.do("fence seq_cst")
+            case "check":
+                self.check(op)
+            case "failed":
+                return self.has_failed()
+            case "ballot":
+                return warp.ballot(gang, op)
+            case "shuffle":
+                return warp.shuffle(gang, op)
+            case "warp_sum" | "warp_min" | "warp_max":
+                return warp.reduce(gang, op)
+            case name if name != "syncwarp":
+                raise InternalError(f"the CPU target has no rule for {name}")
+        return None
+
+    def check(self, op: Op) -> None:
+        """A failure ends the whole block at once: no other OS thread waits at its barriers."""
+        gang, body, condition = self.gang, self.body, op.operands[0]
+        passed, failed = body.fresh("passed"), body.fresh("failed")
+        if gang.patterns.is_uniform(condition):
+            failing, passes = gang.mask, gang.held(condition)
+        else:
+            vector = gang.vector(condition)
+            failing = gang.restrict(body.binary("xor", vector, vector.like(True)))
+            passes = body.compare(
+                "eq", any_fails := gang.reduce("or", failing), any_fails.like(False)
+            )
+        body.branch(passes, passed, failed if op.attribute else EXIT, likely=True)
+        if op.attribute:
+            body.start(failed)
+            lane = gang.first_lane(failing)
+            position = [self.positions["block_index", axis] for axis in range(3)]
+            for axis, pattern in enumerate(gang.layout.group.thread_index):
+                indices = gang.spread(self.positions["thread_index", axis], pattern.step or 0)
+                position.append(gang.lane(indices, lane))
+            values = [gang.lane(gang.vector(value), lane) for value in op.operands[1:]]
+            description = mailbox.describe(body, self.kernel, op, values)
+            self.failures.append((failed, [*position, *description]))
+            body.jump("failure")
+        body.start(passed)
+
+    def has_failed(self) -> Operand:
+        # Volatile and not atomic, so that LLVM still moves other loads across it.
+        site = self.body.let("i32", f"load volatile i32, {self.mailbox}")
+        return self.body.compare("ne", site, site.like(0))
+
+    def poll(self, loop: Loop) -> None:
+        """Leaves a long loop once the launch has failed elsewhere or been interrupted."""
+        if loop.rounds is None or (loop.rounds > _LONG and not self._depth):
+            failed, going = self.has_failed(), self.body.fresh("going")
+            self.body.branch(self.body.binary("xor", failed, failed.like(True)), going, EXIT, True)
+            self.body.start(going)
+
+    # Control flow
+
+    def branch(self, statement: If) -> list[Operand]:
+        gang, body, results = self.gang, self.body, statement.results
+
+        def then() -> list[Operand]:
+            return self.region(statement.then, results)
+
+        def otherwise() -> list[Operand]:
+            return self.region(statement.otherwise, results)
+
+        if gang.patterns.is_uniform(statement.condition):
+            return emit_if(body, gang.held(statement.condition), then, otherwise)
+        condition = gang.vector(statement.condition)
+
+        def divergent() -> list[Operand]:
+            taken = self.where(condition, statement.then, then, results)
+            opposite = body.binary("xor", condition, condition.like(True))
+            other = self.where(opposite, statement.otherwise, otherwise, results)
+            return [body.select(condition, *pair) for pair in zip(taken, other, strict=True)]
+
+        return self.unless_all(condition, statement.then, then, divergent)
+
+    def unless_all(
+        self,
+        condition: Operand,
+        region: Region,
+        unmasked: Callable[[], list[Operand]],
+        masked: Callable[[], list[Operand]],
+    ) -> list[Operand]:
+        """Gives a region a second copy, for when all lanes take it, if masks would slow it."""
+        gang = self.gang
+        if gang.mask or gang.cpu.has_masks or gang.lanes == 1:
+            return masked()
+        inside = list(walk(region))
+        touches_memory = any(isinstance(each, Op) and each.name in ACCESSES for each in inside)
+        if not touches_memory or self._copied + len(inside) > _MAX_COPIED:
+            return masked()
+        self._copied += len(inside)
+        return emit_if(self.body, gang.reduce("and", condition), unmasked, masked)
+
+    def where(
+        self,
+        condition: Operand,
+        region: Region,
+        run: Callable[[], list[Operand]],
+        results: Sequence[Value] = (),
+    ) -> list[Operand]:
+        """Runs a region for the active lanes that meet a condition, if there are any."""
+        if not region.statements and results:
+            return run()
+        mask = self.gang.restrict(condition)
+        with self.gang.masked(mask):
+            return emit_if(
+                self.body, self.gang.reduce("or", mask), run, lambda: self.zeros(results)
+            )
+
+    def zeros(self, values: Iterable[Value]) -> list[Operand]:
+        elements = (register_type(x.type) if isinstance(x.type, Scalar) else "ptr" for x in values)
+        return [Operand(element, "zeroinitializer", self.gang.lanes) for element in elements]
+
+    def loop(self, loop: Loop) -> list[Operand]:
+        initial = list(map(self.gang.like, loop.carried, loop.initial))
+        if not self.gang.patterns.is_uniform(loop.test.yields[0]):
+            return self.divergent_loop(loop, initial)
+
+        def test(state: list[Operand]) -> Operand:
+            self.bind(loop.carried, state)
+            self.run(loop.test.statements)
+            return self.gang.held(loop.test.yields[0])
+
+        return emit_loop(self.body, initial, test, lambda state: self.round(loop))
+
+    def round(self, loop: Loop) -> list[Operand]:
+        self.poll(loop)
+        is_long = loop.rounds is None or loop.rounds > _LONG
+        self._depth += is_long
+        following = self.region(loop.body, loop.carried)
+        self._depth -= is_long
+        return following
+
+    def divergent_loop(self, loop: Loop, initial: list[Operand]) -> list[Operand]:
+        """Lanes that have left run on with the rest, so only what outlives the loop is blended."""
+        gang, body, count = self.gang, self.body, len(loop.carried)
+        going, kept = gang.active, self.zeros(loop.results)
+
+        def test(state: list[Operand]) -> Operand:
+            nonlocal going, kept
+            mask = self.unpack_mask(state[0])
+            self.bind(loop.carried, state[1 : 1 + count])
+            pairs = zip(loop.carried, state[1 + count :], strict=True)
+            kept = [body.select(mask, gang.vector(value), earlier) for value, earlier in pairs]
+            with gang.masked(mask):
+                self.run(loop.test.statements)
+                going = gang.restrict(gang.vector(loop.test.yields[0]))
+            return gang.reduce("or", going)
+
+        def step(state: list[Operand]) -> list[Operand]:
+            def run(mask: Operand | None) -> list[Operand]:
+                with gang.masked(mask):
+                    return self.round(loop)
+
+            following = self.unless_all(going, loop.body, lambda: run(None), lambda: run(going))
+            return [self.pack_mask(going), *following, *kept]
+
+        emit_loop(body, [self.pack_mask(going), *initial, *kept], test, step)
+        return kept
+
+    def pack_mask(self, mask: Operand) -> Operand:
+        """Without mask registers, LLVM would shrink and widen a carried `i1` vector every round."""
+        return mask if self.gang.cpu.has_masks else self.body.convert("sext", mask, "i32")
+
+    def unpack_mask(self, mask: Operand) -> Operand:
+        return mask if mask.element == "i1" else self.body.compare("slt", mask, mask.like(0))

@@ -1,0 +1,45 @@
+"""Warp ops for a gang of 32 lanes, which is one warp: they stay in registers."""
+
+from __future__ import annotations
+
+import math
+
+from gpukern.ir import WARP_SIZE, Op
+from gpukern.lowering.scalars import extreme
+from gpukern.lowering.text import Operand, literal
+from gpukern.targets.cpu.gang import Gang
+
+
+def ballot(gang: Gang, op: Op) -> Operand:
+    return gang.bits(gang.restrict(gang.vector(op.operands[0])))
+
+
+def shuffle(gang: Gang, op: Op) -> Operand:
+    body, own, sources = gang.body, gang.vector(op.operands[0]), gang.vector(op.operands[1])
+    sources = body.binary("and", sources, sources.like(WARP_SIZE - 1))
+    if gang.patterns.is_uniform(op.operands[1]):
+        result = gang.spread(gang.lane(own, gang.lane(sources, literal("i32", 0))))
+    else:
+        # LLVM makes one permutation of this, and a constant one where the sources are known.
+        result = Operand(own.element, "poison", own.lanes)
+        for number in (literal("i32", lane) for lane in range(WARP_SIZE)):
+            moved = gang.lane(own, gang.lane(sources, number))
+            result = body.let(own.element, f"insertelement {result}, {moved}, {number}", own.lanes)
+    if gang.mask is None:
+        return result
+    present = body.binary("lshr", gang.spread(gang.bits(gang.mask)), sources)
+    return body.select(body.convert("trunc", present, "i1"), result, own)
+
+
+def reduce(gang: Gang, op: Op) -> Operand:
+    body, scalar, values = gang.body, op.value.scalar, gang.vector(op.operands[0])
+    least, greatest = (-math.inf, math.inf) if scalar.is_float else scalar.limits
+    neutral = {"warp_sum": -0.0, "warp_min": greatest, "warp_max": least}[op.name]
+    values = body.select(gang.active, values, values.like(neutral))
+    while half := values.lanes // 2:
+        low, high = (gang.permute(values, [*range(first, first + half)]) for first in (0, half))
+        if op.name == "warp_sum":
+            values = body.binary("fadd" if scalar.is_float else "add", low, high)
+        else:
+            values = extreme(body, scalar, op.name == "warp_min", low, high)
+    return gang.lane(values, literal("i32", 0))
