@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from types import CellType
+from types import CellType, MethodType
 from typing import Any, Final
 
 import numpy as np
@@ -64,4 +64,4 @@ def _same(new: Any, old: Any) -> bool:
     if isinstance(old, float | complex | np.generic):
         # Bits, because NaN differs from itself and the two zeros are equal.
         return np.asarray(new).tobytes() == np.asarray(old).tobytes()
-    return isinstance(old, int | str | range | np.dtype) and bool(new == old)
+    return isinstance(old, int | str | range | np.dtype | MethodType) and bool(new == old)

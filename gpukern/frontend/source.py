@@ -1,7 +1,6 @@
 """The syntax tree of a function, from text that is known to match its code object."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -13,18 +12,17 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
 
 from gpukern.errors import CompileError, Span
+from gpukern.frontend.scopes import Definition, Scope
 from gpukern.language.functions import SOURCE_ATTRIBUTE, remember_source
 
-__all__ = ["Definition", "Source", "remember_source", "source_of"]
-
-Definition = ast.FunctionDef | ast.Lambda
+__all__ = ["Source", "remember_source", "source_of"]
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     """A function's definition, and the lines of the whole file that holds it."""
 
-    node: Definition
+    scope: Scope
     filename: str
     lines: Sequence[str]
 
@@ -63,7 +61,7 @@ def _find(function: FunctionType) -> Source:
             if _matches(node, function):
                 if not linecache.getlines(filename):  # so that errors can quote it
                     linecache.cache[filename] = (0, None, list(lines), filename)
-                return Source(node, filename, lines)
+                return Source(Scope(node), filename, lines)
     place = Span(filename, code.co_firstlineno)
     if has_text:
         raise CompileError(

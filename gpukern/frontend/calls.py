@@ -1,0 +1,377 @@
+"""Calls. A helper is translated once for each form of its arguments; a closure is inlined."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from gpukern import ir
+from gpukern.errors import Advice, CompileError
+from gpukern.frontend import limits, statements
+from gpukern.frontend.emitter import Emitter, Rule, Unreachable
+from gpukern.frontend.frames import Callee, Frame
+from gpukern.frontend.intrinsics import note_allocation
+from gpukern.frontend.mistakes import uncallable
+from gpukern.frontend.outside import Outside
+from gpukern.frontend.paths import RUNNING, Binding, Paths
+from gpukern.frontend.rules import rule_for
+from gpukern.frontend.scopes import ALWAYS
+from gpukern.frontend.source import source_of
+from gpukern.frontend.values import (
+    Closure,
+    Conflict,
+    Fields,
+    Keywords,
+    Memory,
+    Method,
+    Root,
+    Static,
+    Term,
+    Tuple,
+    describe,
+    form,
+    leaves,
+    map_leaves,
+    parts,
+)
+from gpukern.signature import Options
+from gpukern.types import Array
+
+_LIBRARY_OPTIONS = Options(checks=False, fastmath="strict")
+_LIBRARY_MODULES = ("gpukern.library.", "gpukern.frontend.prelude")
+_HOST_PACKAGES = frozenset({"gpukern", "numpy", "random", "scipy", "torch", "cupy"})
+
+
+class Specialisation(NamedTuple):
+    """A function translated for one form of arguments."""
+
+    function: ir.Function
+    result: Term | None
+    """In terms of the function's own values. `None` if it never returns."""
+    advice: Sequence[Advice]
+    allocations: Sequence[ir.Allocation]
+    expressions: int
+
+
+_library: dict[Hashable, Specialisation] = {}
+
+
+class Session:
+    """What the functions of one translation share."""
+
+    def __init__(self, options: Options | None) -> None:
+        """Without options it is for library code, which is strict, unchecked and has no lines."""
+        self.is_library = options is None
+        self.options = options or _LIBRARY_OPTIONS
+        self.outside = Outside()
+        self.specialisations = _library if self.is_library else {}
+        self.settled: dict[Hashable, dict[str, Binding]] = {}
+        """For each loop, the types that its variables had when it was last translated."""
+        self.active: list[tuple[Hashable, str]] = []
+
+    def emitter(self) -> Emitter:
+        return Emitter(self.options, call_library)
+
+
+def callee_of(function: FunctionType) -> Callee:
+    source = source_of(function)
+    return Callee(source.scope, source, function)
+
+
+def require_callable(function: Term, name: str) -> None:
+    if isinstance(function, Closure | Method):
+        return
+    if not isinstance(function, Static) or not callable(function.value):
+        hint = "Drop the parentheses; an array is indexed with square brackets."
+        raise CompileError(f"'{name}' is {describe(function)}, which cannot be called", hint=hint)
+    value = function.value
+    if isinstance(value, functools.partial | MethodType):
+        inner = value.func if isinstance(value, functools.partial) else value.__func__
+        require_callable(Static(inner), name)
+    elif not (rule_for(value) or _is_named_tuple(value) or _python_function(value)):
+        raise uncallable(value)
+
+
+def _is_named_tuple(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields")
+
+
+def _python_function(value: Any) -> FunctionType | None:
+    """The function whose source says what calling `value` does."""
+    function = value if isinstance(value, FunctionType) else type(value).__call__
+    if not isinstance(function, FunctionType) or isinstance(value, type):
+        return None
+    module = function.__globals__.get("__name__", "")
+    is_host_code = module.partition(".")[0] in _HOST_PACKAGES and not _is_library(function)
+    is_kernel_code = hasattr(function, "__gpukern_source__") or module.startswith("gpukern.demo")
+    return function if is_kernel_code or not is_host_code else None
+
+
+def _is_library(function: FunctionType) -> bool:
+    return bool(function.__globals__.get("__name__", "").startswith(_LIBRARY_MODULES))
+
+
+def call(
+    frame: Frame, function: Term, arguments: list[Term], keywords: dict[str, Term], name: str
+) -> Term:
+    """Calls a term that `require_callable` accepts. `name` is as the source spells it."""
+    lift = frame.session.outside.lift
+    if isinstance(function, Closure):
+        callee: Callee = function.label
+        optional = [p.name for p in callee.scope.signature.parameters.values() if p.default is None]
+        defaults = dict(zip(optional, function.items, strict=True))
+        return _inline(frame, callee, _bind(callee, arguments, keywords, defaults.__getitem__))
+    if isinstance(function, Method):
+        if isinstance(function.label, Static):
+            return call(frame, function.label, [*function.items, *arguments], keywords, name)
+        return _apply(function.label, frame.emitter, [*function.items, *arguments], keywords, name)
+    assert isinstance(function, Static)
+    value = function.value
+    if rule := rule_for(value):
+        return _apply(rule, frame.emitter, arguments, keywords, name)
+    if isinstance(value, functools.partial):
+        arguments = [*(lift(each, name) for each in value.args), *arguments]
+        keywords = {key: lift(each, key) for key, each in value.keywords.items()} | keywords
+        return call(frame, Static(value.func), arguments, keywords, name)
+    if isinstance(value, MethodType):
+        arguments = [lift(value.__self__, name), *arguments]
+        return call(frame, Static(value.__func__), arguments, keywords, name)
+    if _is_named_tuple(value):
+        return _named_tuple(frame, value, arguments, keywords)
+    helper = _python_function(value)
+    if helper is None:
+        raise uncallable(value)
+    return _call_helper(
+        frame, helper, arguments if helper is value else [function, *arguments], keywords
+    )
+
+
+def _apply(
+    rule: Rule, emitter: Emitter, arguments: list[Term], keywords: dict[str, Term], name: str
+) -> Term:
+    try:
+        return rule(emitter, *arguments, **keywords)
+    except TypeError:
+        signature = inspect.signature(functools.partial(rule, emitter))
+        _match(signature, arguments, keywords, name)
+        raise
+
+
+def _match(
+    signature: inspect.Signature, arguments: Sequence[Term], keywords: dict[str, Term], name: str
+) -> dict[str, Any]:
+    try:
+        return signature.bind(*arguments, **keywords).arguments
+    except TypeError as error:
+        stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+        names = [stars.get(each.kind, "") + each.name for each in signature.parameters.values()]
+        hint = f"In a kernel it is called as {name}({', '.join(names)})."
+        raise CompileError(f"{name}(): {error}", hint=hint) from None
+
+
+def _bind(
+    callee: Callee, arguments: list[Term], keywords: dict[str, Term], default: Callable[[str], Term]
+) -> list[Term]:
+    """A term for each parameter, in order."""
+    scope = callee.scope
+    declared = scope.node.args
+    is_plain = not (keywords or declared.vararg or declared.kwonlyargs or declared.kwarg)
+    if is_plain and len(arguments) == len(scope.parameters):
+        return arguments
+    given = _match(scope.signature, arguments, keywords, scope.name)
+    if declared.vararg:
+        given[declared.vararg.arg] = Tuple(given.get(declared.vararg.arg, ()))
+    if declared.kwarg:
+        extra = given.get(declared.kwarg.arg, {})
+        given[declared.kwarg.arg] = Keywords(tuple(extra.values()), tuple(extra))
+    return [given[name] if name in given else default(name) for name in scope.parameters]
+
+
+def _named_tuple(
+    frame: Frame, owner: Any, arguments: list[Term], keywords: dict[str, Term]
+) -> Term:
+    if "_fields" not in vars(next(each for each in owner.__mro__ if "__new__" in vars(each))):
+        raise CompileError(f"kernels cannot run the __new__ method of '{owner.__name__}'")
+    given = _match(inspect.signature(owner), arguments, keywords, owner.__name__)
+    lift = frame.session.outside.lift
+    defaults = dict(
+        zip(owner._fields[::-1], (owner.__new__.__defaults__ or ())[::-1], strict=False)
+    )
+    items = (given[name] if name in given else lift(defaults[name], name) for name in owner._fields)
+    return Tuple(tuple(items), Fields(tuple(owner._fields), owner))
+
+
+def _call_helper(
+    frame: Frame, function: FunctionType, arguments: list[Term], keywords: dict[str, Term]
+) -> Term:
+    session, emitter = frame.session, frame.emitter
+
+    def default(name: str) -> Term:
+        code = function.__code__
+        positional = code.co_varnames[: code.co_argcount][::-1]
+        defaults = dict(zip(positional, (function.__defaults__ or ())[::-1], strict=False))
+        return session.outside.lift((defaults | (function.__kwdefaults__ or {}))[name], name)
+
+    with _called_from(emitter):
+        callee = callee_of(function)
+    bound = _bind(callee, arguments, keywords, default)
+    # A closure works on its maker's variables, so it cannot leave the IR function that has them.
+    if callee.scope.nested or any(isinstance(p, Closure) for each in bound for p in parts(each)):
+        return _inline(frame, callee, bound)
+    if _is_library(function) and not session.is_library:
+        return call_library(emitter, function, *bound)
+    with _entering(frame, callee, bound):
+        specialisation = specialise(session, callee, bound)
+    emitter.advice += specialisation.advice
+    emitter.expressions += specialisation.expressions
+    if emitter.expressions > limits.EXPRESSIONS:
+        raise too_large()
+    return _emit_call(emitter, specialisation, bound)
+
+
+def call_library(emitter: Emitter, function: Any, *arguments: Term) -> Term:
+    try:
+        specialisation = specialise(Session(None), callee_of(function), arguments)
+    except CompileError as error:
+        error.span, error.calls = None, []
+        raise
+    return _emit_call(emitter, specialisation, arguments)
+
+
+def too_large() -> CompileError:
+    return CompileError(
+        f"with its helpers inlined, the kernel exceeds the limit of {limits.EXPRESSIONS} expressions",
+        hint="Use loops over ranges or arrays in place of repeated calls and loops over tuples.",
+    )
+
+
+@contextmanager
+def _called_from(emitter: Emitter) -> Iterator[None]:
+    """Adds the current place to the chain of calls of any error."""
+    span = emitter.span
+    try:
+        yield
+    except CompileError as error:
+        error.span = error.span or emitter.span
+        error.calls.insert(0, span)
+        raise
+    finally:
+        emitter.span = span
+
+
+@contextmanager
+def _entering(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Iterator[None]:
+    active, name = frame.session.active, callee.scope.name
+    # A function that is passed another one may be entered again without recursing.
+    passed = [p for each in arguments for p in parts(each) if isinstance(p, Static | Closure)]
+    identity = callee.function, callee.scope, callee.parent, tuple(map(form, passed))
+    if (identity, name) in active:
+        cycle = [each for _, each in active[active.index((identity, name)) :]]
+        raise CompileError(
+            f"kernels do not support recursion ({' -> '.join([*cycle, name])})",
+            hint="Write a loop. If it needs a stack, keep one in gk.local.array(depth, dtype).",
+        )
+    if len(active) >= limits.CALL_DEPTH:
+        raise CompileError(
+            f"calls are nested deeper than the limit of {limits.CALL_DEPTH}",
+            hint="Write a loop, or merge some of the helpers.",
+        )
+    active.append((identity, name))
+    try:
+        with _called_from(frame.emitter):
+            yield
+    finally:
+        active.pop()
+
+
+def run_body(frame: Frame, arguments: Sequence[Term]) -> Term | None:
+    """Translates a function into the current path. Gives its result, if it can return."""
+    paths = frame.paths
+    try:
+        frame.at(frame.scope.node)
+        for name, argument in zip(frame.scope.parameters, arguments, strict=True):
+            frame.write(name, argument)
+        statements.run_block(frame, frame.scope.body, ALWAYS)
+    except CompileError as error:
+        error.span = error.span or frame.emitter.span
+        raise
+    binding, can_return = frame.result.binding, bool(paths.flow.exits)
+    paths.forget(each for each in (frame.result, *frame.variables.values()) if each.bit != ALWAYS)
+    paths.flow = RUNNING
+    if binding is None or not can_return:
+        return None
+    if isinstance(binding.term, Conflict):
+        hint = binding.term.hint
+        if "None" in binding.term.problem:
+            hint = "Every path must end in a `return` of a value."
+        problem = f"the result of '{frame.scope.name}' {binding.term.problem}"
+        raise CompileError(problem, binding.span, hint)
+    return binding.term
+
+
+def _inline(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Term:
+    inner = Frame(frame.session, frame.paths, callee, (*frame.place, frame.emitter.span))
+    with _entering(frame, callee, arguments):
+        result = run_body(inner, arguments)
+    if result is None:
+        raise Unreachable
+    return result
+
+
+def _run_time(values: Sequence[ir.Value]) -> tuple[ir.Value, ...]:
+    return tuple(value for value in values if not isinstance(value, ir.Constant))
+
+
+def specialise(session: Session, callee: Callee, arguments: Sequence[Term]) -> Specialisation:
+    """The function for arguments of these forms. Their constants become part of it."""
+    key = callee.function, tuple(map(form, arguments))
+    if key in session.specialisations:
+        return session.specialisations[key]
+
+    def parameter(value: ir.Value) -> ir.Value:
+        return value if isinstance(value, ir.Constant) else ir.Value(value.type)
+
+    inner = [map_leaves(each, parameter, lambda _, value: (value,)) for each in arguments]
+    for name, term in zip(callee.scope.parameters, inner, strict=True):
+        for leaf in _run_time(leaves(term)):
+            leaf.name = name
+    emitter = session.emitter()
+    frame = Frame(session, Paths(emitter), callee)
+    result = run_body(frame, inner)
+    frame.at(callee.scope.node)
+    body = ir.Region(tuple(emitter.statements), _run_time(leaves(result)) if result else ())
+    parameters = _run_time(leaves(Tuple(tuple(inner))))
+    function = ir.Function(callee.scope.name, parameters, body, emitter.span)
+    advice = () if session.is_library else tuple(dict.fromkeys(emitter.advice))
+    specialisation = Specialisation(
+        function, result, advice, emitter.allocations, emitter.expressions
+    )
+    return session.specialisations.setdefault(key, specialisation)
+
+
+def _emit_call(emitter: Emitter, callee: Specialisation, arguments: Sequence[Term]) -> Term:
+    function, given = callee.function, Tuple(tuple(arguments))
+    operands = _run_time(leaves(given))
+    outer = dict(zip(function.parameters, operands, strict=True))
+    if function.body.statements:
+        results = tuple(ir.Value(value.type) for value in function.body.yields)
+        emitter.statements.append(ir.Call(function, operands, results, emitter.span))
+        outer = dict(zip(function.body.yields, results, strict=True)) | outer
+    roots: dict[Root, tuple[Root, ...]] = {}
+    for allocation in callee.allocations:
+        roots[allocation] = (note_allocation(emitter, replace(allocation)),)
+    if callee.result is None:
+        raise Unreachable
+    passed = [part.roots for part in parts(given) if isinstance(part, Memory)]
+    arrays = [each for each in function.parameters if isinstance(each.type, Array)]
+    roots.update(zip(arrays, passed, strict=True))
+
+    def reroot(array: Memory, _: ir.Value) -> tuple[Root, ...]:
+        return tuple(dict.fromkeys(new for old in array.roots for new in roots.get(old, (old,))))
+
+    return map_leaves(callee.result, lambda value: outer.get(value, value), reroot)

@@ -1,0 +1,22 @@
+"""How large a kernel may be. Each bound is far above real kernels, and refuses a runaway early."""
+
+UNROLLED_ITEMS = 1024
+"""Items of a tuple in one `for`, which is compiled once for each."""
+
+CALL_DEPTH = 32
+"""Helpers inside one another."""
+
+NESTING = 100
+"""Branches and loops inside one another. Each `elif` is one level deeper."""
+
+EXPRESSIONS = 200_000
+"""Expressions in a kernel, with every helper inlined and every loop over a tuple unrolled."""
+
+LOCAL_BYTES = 256 * 1024
+"""All the local arrays of one thread."""
+
+ARRAY_BYTES = 2**31 - 1
+"""One shared or captured array. Devices have far less shared memory, which a launch checks."""
+
+INTEGER_BITS = 8192
+"""A Python int at compile time."""

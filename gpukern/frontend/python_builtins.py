@@ -1,0 +1,235 @@
+"""The rules for Python's builtin functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gpukern import ir
+from gpukern.errors import CompileError
+from gpukern.frontend import maths, prelude, printing
+from gpukern.frontend.arithmetic import absolute, binary, quotient_and_remainder
+from gpukern.frontend.comparisons import extreme
+from gpukern.frontend.conversions import (
+    as_int64,
+    as_integer,
+    as_number,
+    as_real,
+    cast,
+    split,
+    truth,
+)
+from gpukern.frontend.emitter import Emitter, Rule
+from gpukern.frontend.merging import common_template, conform, fill, loosen
+from gpukern.frontend.sequences import items_of, listed, most_items
+from gpukern.frontend.values import (
+    NONE,
+    Lazy,
+    Literal,
+    Number,
+    Range,
+    RecordView,
+    Slice,
+    Static,
+    Table,
+    Term,
+    Tuple,
+    View,
+    describe,
+    is_none,
+    pair,
+    python,
+)
+
+_ZERO, _FALSE, _EMPTY = Literal(0), Literal(False), Tuple(())
+
+
+def _len(emitter: Emitter, sized: Term, /) -> Term:
+    if isinstance(sized, Number | Lazy | Static):
+        raise CompileError(f"{describe(sized)} has no len()", hint="Arrays, tuples and ranges do.")
+    return python(items_of(emitter, sized).length)
+
+
+def _range(emitter: Emitter, start: Term, stop: Term = NONE, step: Term = NONE, /) -> Term:
+    if is_none(stop):
+        start, stop = _ZERO, start
+    if isinstance(stop, View | Table | Tuple) and getattr(stop, "shape", True):
+        hint = "Give one number, such as len(a), a.size or a.shape[0]."
+        raise CompileError(f"range() needs an integer, not {describe(stop)}", hint=hint)
+    bounds = [as_int64(emitter, each, "range()") for each in (start, stop)]
+    bounds.append(ir.ONE if is_none(step) else as_int64(emitter, step, "range()"))
+    if bounds[2] == ir.ZERO:
+        raise CompileError("the step of a range() must not be zero")
+    if emitter.options.checks:
+        is_valid = emitter.against("ne", bounds[2], 0)
+        emitter.require(is_valid, ValueError, "range() arg 3 must not be zero")
+    return Range(tuple(map(python, bounds)))
+
+
+def _slice(emitter: Emitter, first: Term, /, *rest: Term) -> Term:
+    if len(rest) > 2:
+        raise CompileError("slice() takes at most 3 arguments")
+    return Slice((first, *rest, NONE)[:3] if rest else (NONE, first, NONE))
+
+
+def _enumerate(emitter: Emitter, iterable: Term, start: Term = _ZERO) -> Term:
+    first = maths.to_python_int(None, emitter, as_integer(emitter, start, "enumerate()"))
+    return Lazy((iterable, first), enumerate)
+
+
+def _zip(emitter: Emitter, /, *iterables: Term, strict: Term = _FALSE) -> Term:
+    is_strict = truth(emitter, strict)
+    if is_strict != ir.FALSE and iterables:
+        first, *others = (items_of(emitter, each).length for each in iterables)
+        for other in others:
+            is_valid = emitter.op(
+                "or", emitter.op("not", is_strict), emitter.op("eq", first, other)
+            )
+            emitter.require(is_valid, ValueError, "zip() got lengths ", first, " and ", other)
+    return Lazy(iterables, zip)
+
+
+def _reduce(
+    emitter: Emitter,
+    iterable: Term,
+    start: Term | None,
+    combine: Callable[[Term, Term], Term],
+    what: str,
+) -> Term:
+    """Folds the items into `start`, or into the first of them."""
+    if most_items(iterable) is not None:
+        terms = ([start] if start else []) + list(listed(emitter, iterable, what))
+        if not terms:
+            raise CompileError(f"{what} of an empty tuple has no value")
+        return functools.reduce(combine, terms)
+    items, first = items_of(emitter, iterable), ir.ZERO
+    if start is None:
+        emitter.require(emitter.op("lt", ir.ZERO, items.length), ValueError, f"{what} of nothing")
+        start, first = items.at(ir.ZERO), ir.ONE
+    counter = ir.Counter(ir.Value(ir.ZERO.type), first, items.length, ir.ONE)
+    with emitter.nested():
+        loose = loosen(emitter, start)
+        template = common_template(emitter, (loose, combine(loose, items.at(counter.index))), what)
+
+    def step(carried: tuple[ir.Value, ...]) -> list[ir.Value]:
+        return conform(emitter, combine(fill(template, carried), items.at(counter.index)), template)
+
+    initial = conform(emitter, start, template)
+    return fill(template, emitter.loop(initial, lambda _: ir.TRUE, step, counter))
+
+
+def accumulate(symbol: str, emitter: Emitter, iterable: Term, /, start: Term = _ZERO) -> Term:
+    """`sum` or `math.prod`."""
+    what = "sum()" if symbol == "+" else "math.prod()"
+    return _reduce(emitter, iterable, start, partial(binary, symbol, emitter), what)
+
+
+def _extreme(name: str, emitter: Emitter, first: Term, /, *others: Term) -> Term:
+    candidates = Tuple((first, *others)) if others else first
+    return _reduce(emitter, candidates, None, partial(extreme, name, emitter), f"{name}()")
+
+
+def _vote(name: str, emitter: Emitter, iterable: Term, /) -> Term:
+    """`any` or `all`."""
+
+    def combine(so_far: Term, item: Term) -> Term:
+        operands = truth(emitter, so_far), truth(emitter, item)
+        return python(emitter.op("or" if name == "any" else "and", *operands))
+
+    return _reduce(emitter, iterable, Literal(name == "all"), combine, f"{name}()")
+
+
+def _round(emitter: Emitter, number: Term, ndigits: Term = NONE) -> Term:
+    value = as_real(emitter, number, "round()")
+    if is_none(ndigits):
+        return maths.to_python_int("rint", emitter, value)
+    return maths.round_to_digits(emitter, value, ndigits)
+
+
+def _pow(emitter: Emitter, base: Term, exp: Term, mod: Term = NONE) -> Term:
+    if is_none(mod):
+        return binary("**", emitter, base, exp)
+    operands = [as_int64(emitter, each, "pow() with a modulus") for each in (base, exp, mod)]
+    emitter.require_non_negative(operands[1], "pow() with a modulus needs an exponent of 0 or more")
+    emitter.require(emitter.against("ne", operands[2], 0), ValueError, "pow() got a modulus of 0")
+    return python(emitter.call(prelude.power_modulo, *operands)[0])
+
+
+def _int(emitter: Emitter, x: Term = _ZERO, /) -> Term:
+    return maths.to_python_int(None, emitter, as_real(emitter, x, "int()"))
+
+
+def _float(emitter: Emitter, x: Term = _ZERO, /) -> Term:
+    return cast(emitter, as_real(emitter, x, "float()"), emitter.promotion.python_float)
+
+
+def _complex(emitter: Emitter, real: Term = _ZERO, imag: Term = NONE) -> Term:
+    """NumPy floats keep their type here, as they do in `math`."""
+    promotion = emitter.promotion
+    given = [as_number(emitter, each, "complex()") for each in (real, imag) if not is_none(each)]
+    kinds = (kind for kind in map(promotion.kind, given) if kind.part.is_float)
+    kind = functools.reduce(promotion.promote, kinds, promotion.python_complex)
+    re, im = split(emitter, given[0], kind.part)
+    if len(given) == 2:
+        turned, minus = split(emitter, given[1], kind.part)
+        re = emitter.op("sub", re, minus) if promotion.kind(given[1]).is_complex else re
+        im = emitter.op("add", im, turned) if promotion.kind(given[0]).is_complex else turned
+    return pair(re, im, kind.weak)
+
+
+def _class_of(emitter: Emitter, term: Term) -> type:
+    match term:
+        case Static(value) | Literal(value):
+            return type(value)
+        case View() | Table():
+            return np.ndarray
+        case RecordView():
+            return np.void
+        case Tuple():
+            return (term.label and term.label.owner) or tuple
+        case Range() | Slice():
+            return range if isinstance(term, Range) else slice
+    if not isinstance(term, Number):
+        raise CompileError(f"the class of {describe(term)} is not known in a kernel")
+    kind = emitter.promotion.kind(term)
+    scalar_class: type = kind.type.dtype.type
+    return (bool, int, float, complex)[kind.category] if kind.weak else scalar_class
+
+
+def _isinstance(emitter: Emitter, value: Term, classes: Term, /) -> Term:
+    options = classes.items if isinstance(classes, Tuple) else (classes,)
+    try:
+        wanted = tuple(getattr(each, "value", None) for each in options)
+        return Literal(issubclass(_class_of(emitter, value), wanted))  # type: ignore[arg-type]
+    except TypeError:
+        raise CompileError(f"isinstance() needs classes, not {describe(classes)}") from None
+
+
+BUILTINS: dict[object, Rule] = {
+    len: _len,
+    range: _range,
+    slice: _slice,
+    enumerate: _enumerate,
+    zip: _zip,
+    reversed: lambda e, sequence, /: Lazy((sequence,), reversed),
+    tuple: lambda e, iterable=_EMPTY, /: Tuple(listed(e, iterable, "tuple()")),
+    min: partial(_extreme, "min"),
+    max: partial(_extreme, "max"),
+    sum: partial(accumulate, "+"),
+    any: partial(_vote, "any"),
+    all: partial(_vote, "all"),
+    abs: absolute,
+    round: _round,
+    pow: _pow,
+    divmod: quotient_and_remainder,
+    bool: lambda e, x=_FALSE, /: python(truth(e, x)),
+    int: _int,
+    float: _float,
+    complex: _complex,
+    type: lambda e, value, /: Static(_class_of(e, value)),
+    isinstance: _isinstance,
+    print: printing.print_line,
+}

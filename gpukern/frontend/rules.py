@@ -1,0 +1,107 @@
+"""Which functions have a rule of their own, and which are simply run at compile time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from gpukern.errors import CompileError
+from gpukern.frontend.conversions import as_element, as_number, cast
+from gpukern.frontend.emitter import Emitter, Rule
+from gpukern.frontend.intrinsics import INTRINSICS
+from gpukern.frontend.math_modules import MATH_MODULES
+from gpukern.frontend.outside import Outside
+from gpukern.frontend.promotion import Kind
+from gpukern.frontend.python_builtins import BUILTINS
+from gpukern.frontend.ufuncs import NUMPY_FUNCTIONS
+from gpukern.frontend.values import Literal, Static, Term, Tuple, describe, parts
+from gpukern.types import Record
+
+_ZERO = Literal(0)
+_LARGEST_FOLDED = 1 << 10  # for functions such as `factorial`, whose result grows without bound
+_GROWING = frozenset({"factorial", "comb", "perm", "round"})
+
+
+def rule_for(function: Any) -> Rule | None:
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return functools.partial(_convert, function)
+    return _RULES.get(function) if isinstance(function, Hashable) else None
+
+
+def _convert(
+    scalar_class: type, emitter: Emitter, x: Term = _ZERO, imag: Term | None = None, /
+) -> Term:
+    """`np.float32(x)` and its like."""
+    what = f"np.{scalar_class.__name__}()"
+    element = as_element(emitter, Static(scalar_class), what)
+    assert not isinstance(element, Record)
+    if isinstance(x, Static) and isinstance(x.value, str):
+        return _at_compile_time(scalar_class, emitter, x)
+    if imag and not Kind(element).is_complex:
+        raise CompileError(f"{what} takes one argument")
+    number = BUILTINS[complex](emitter, x, imag) if imag else x
+    return cast(emitter, as_number(emitter, number, what), Kind(element))
+
+
+def _is_known(term: Term) -> bool:
+    return all(isinstance(part, Literal | Static | Tuple) for part in parts(term))
+
+
+def _value(term: Any) -> Any:
+    return tuple(map(_value, term.items)) if isinstance(term, Tuple) else term.value
+
+
+def _run(
+    function: Callable[..., Any], arguments: tuple[Term, ...], keywords: dict[str, Term]
+) -> Term:
+    result = function(*map(_value, arguments), **{k: _value(v) for k, v in keywords.items()})
+    return Outside().lift(result, function.__name__)
+
+
+def _at_compile_time(
+    function: Callable[..., Any], emitter: Emitter, /, *arguments: Term, **keywords: Term
+) -> Term:
+    """A function of dtypes, such as `np.finfo`."""
+    for argument in (*arguments, *keywords.values()):
+        if not _is_known(argument):
+            problem = f"np.{function.__name__}() needs a dtype, not {describe(argument)}"
+            raise CompileError(problem, hint="Pass its .dtype.")
+    try:
+        return _run(function, arguments, keywords)
+    except (TypeError, ValueError) as error:
+        raise CompileError(f"np.{function.__name__}(): {error}") from None
+
+
+def _folding(function: Any, rule: Rule) -> Rule:
+    """Python itself computes a function of Python constants, unless it would raise."""
+
+    @functools.wraps(rule, assigned=(), updated=())
+    def apply(emitter: Emitter, /, *arguments: Term, **keywords: Term) -> Term:
+        given = (*arguments, *keywords.values())
+        if all(map(_is_known, given)) and not (function.__name__ in _GROWING and _is_large(given)):
+            try:
+                return _run(function, arguments, keywords)
+            except (ArithmeticError, TypeError, ValueError):
+                pass
+        return rule(emitter, *arguments, **keywords)
+
+    return apply
+
+
+def _is_large(terms: tuple[Term, ...]) -> bool:
+    values = map(_value, terms)
+    return any(isinstance(value, int) and abs(value) > _LARGEST_FOLDED for value in values)
+
+
+_ON_DTYPES = np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.result_type
+_FOLDED = MATH_MODULES | {each: BUILTINS[each] for each in (int, float, complex, round, len)}
+_RULES: dict[object, Rule] = {
+    **BUILTINS,
+    **NUMPY_FUNCTIONS,
+    **INTRINSICS,
+    **{function: _folding(function, rule) for function, rule in _FOLDED.items()},
+    **{function: functools.partial(_at_compile_time, function) for function in _ON_DTYPES},
+}

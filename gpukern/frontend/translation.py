@@ -1,0 +1,131 @@
+"""The entry points: a kernel, or a library function, to an IR function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from gpukern import ir
+from gpukern.errors import NOWHERE, Advice, CompileError, Span
+from gpukern.frontend.calls import Session, callee_of, run_body
+from gpukern.frontend.captures import Capture
+from gpukern.frontend.conversions import convert_all
+from gpukern.frontend.emitter import Emitter
+from gpukern.frontend.frames import Frame
+from gpukern.frontend.paths import Paths
+from gpukern.frontend.values import Fields, Number, Pair, Real, Term, Tuple, View, leaves, parts
+from gpukern.signature import (
+    Argument,
+    ArrayArgument,
+    ConstArgument,
+    Options,
+    ScalarArgument,
+    Signature,
+    TupleArgument,
+)
+from gpukern.types import Array, Complex, Scalar
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A kernel as IR, what it read from outside, and the warnings that it deserves."""
+
+    function: ir.Function
+    captures: tuple[Capture, ...]
+    advice: tuple[Advice, ...]
+
+
+def translate(function: Callable[..., Any], signature: Signature, options: Options) -> Translation:
+    """The IR of a kernel. Its parameters are `signature.leaves()`, with two for a complex one."""
+    if not isinstance(function, FunctionType):
+        raise CompileError(f"a kernel must be a Python function, not {type(function).__name__}")
+    place = Span(function.__code__.co_filename, function.__code__.co_firstlineno)
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise CompileError("a kernel cannot be `async`", place, "Define it with a plain `def`.")
+    try:
+        return _translate(function, signature, options)
+    except CompileError as error:
+        error.span = error.span or place
+        error.__context__ = None
+        raise
+    except RecursionError:
+        pass
+    hint = "Split long expressions into statements, and deep branches into a table."
+    raise CompileError("the kernel is nested too deeply for Python's stack", place, hint)
+
+
+def _translate(function: FunctionType, signature: Signature, options: Options) -> Translation:
+    session, callee = Session(options), callee_of(function)
+    emitter = session.emitter()
+    frame = Frame(session, Paths(emitter), callee)
+    frame.is_kernel = True
+    named = zip(signature.names, signature.arguments, strict=True)
+    arguments = [_parameter(session, emitter, name, argument) for name, argument in named]
+    if len(arguments) != len(callee.scope.parameters):
+        names = ", ".join(callee.scope.parameters)
+        raise CompileError(f"the kernel's parameters ({names}) do not match its arguments")
+    parameters = [v for v in leaves(Tuple(tuple(arguments))) if not isinstance(v, ir.Constant)]
+    run_body(frame, arguments)
+    frame.at(callee.scope.node)
+    body = ir.Region(tuple(emitter.statements))
+    return Translation(
+        ir.Function(function.__name__, tuple(parameters), body, emitter.span),
+        tuple(session.outside.captures.values()),
+        _once_a_line(emitter.advice),
+    )
+
+
+def _once_a_line(advice: Sequence[Advice]) -> tuple[Advice, ...]:
+    first: dict[tuple[str, int], Advice] = {}
+    for each in advice:
+        first.setdefault((each.span.filename, each.span.line), each)
+    return tuple(first.values())
+
+
+def _parameter(session: Session, emitter: Emitter, name: str, argument: Argument) -> Term:
+    match argument:
+        case ArrayArgument(element, ndim):
+            array = ir.Value(Array(element, ndim), name)
+            return View(array, (None,) * ndim, (array,))
+        case ScalarArgument(type, weak):
+            part = type.part if isinstance(type, Complex) else type
+            if weak and part.is_float:
+                part = emitter.promotion.default_float
+            if isinstance(type, Complex):
+                return Pair(ir.Value(part, f"{name}.real"), ir.Value(part, f"{name}.imag"), weak)
+            return Real(ir.Value(part, name), weak)
+        case TupleArgument(items, fields):
+            terms = (_parameter(session, emitter, f"{name}[{n}]", a) for n, a in enumerate(items))
+            return Tuple(tuple(terms), Fields(fields) if fields else None)
+    return session.outside.lift(argument.value, name)
+
+
+_translated: dict[tuple[object, ...], ir.Function] = {}
+
+
+def translate_library(
+    function: Callable[..., Any], arguments: Sequence[Scalar | ConstArgument]
+) -> ir.Function:
+    """A library function on NumPy scalars. It yields all the numbers in its result, in order."""
+    # The key of a constant is left to the launcher, so the value tells these apart.
+    key = function, *(a if isinstance(a, Scalar) else (a.value, repr(a.value)) for a in arguments)
+    if key not in _translated:
+        session = Session(None)
+        emitter = session.emitter()
+        terms = [
+            Real(ir.Value(each))
+            if isinstance(each, Scalar)
+            else session.outside.lift(each.value, "")
+            for each in arguments
+        ]
+        parameters = [v for v in leaves(Tuple(tuple(terms))) if not isinstance(v, ir.Constant)]
+        assert isinstance(function, FunctionType)
+        result = run_body(Frame(session, Paths(emitter), callee_of(function)), terms)
+        numbers = [part for part in parts(result or Tuple(())) if isinstance(part, Number)]
+        yields = [v for n in numbers for v in convert_all(emitter, n, emitter.promotion.kind(n))]
+        body = ir.Region(tuple(emitter.statements), tuple(yields))
+        _translated[key] = ir.Function(function.__name__, tuple(parameters), body, NOWHERE)
+    return _translated[key]

@@ -1,0 +1,306 @@
+"""What an expression stands for while a kernel is translated.
+
+The IR has only real scalars and arrays. A *term* is anything that Python code can hold, made of any
+number of IR values (its *leaves*) and of what is known about it at compile time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from gpukern import ir
+from gpukern.types import Array, Complex, Scalar
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Static:
+    """A Python object that exists only at compile time: a module, a function, a dtype, a string."""
+
+    value: Any
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Literal:
+    """A Python number that is known at compile time, and so is exact."""
+
+    value: Any
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Real:
+    """A NumPy scalar or, if `weak`, a Python bool, int or float that is computed at run time."""
+
+    value: ir.Value
+    weak: bool = False
+
+    @property
+    def type(self) -> Scalar:
+        return self.value.scalar
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pair:
+    """A complex number."""
+
+    real: ir.Value
+    imag: ir.Value
+    weak: bool = False
+
+    @property
+    def type(self) -> Complex:
+        return Complex(self.real.scalar)
+
+
+Root = ir.Value | ir.Allocation
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Memory:
+    """An IR array, the extents known at compile time, and the arrays that it may be a view of."""
+
+    value: ir.Value
+    shape: tuple[int | None, ...]
+    roots: tuple[Root, ...]
+
+    @property
+    def type(self) -> Array:
+        return cast(Array, self.value.type)
+
+
+class View(Memory):
+    """An array."""
+
+
+class RecordView(Memory):
+    """An element of a structured array. As in NumPy it is a view, here one with no axes."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Table:
+    """An array captured from outside the kernel. It has no IR value until it is used."""
+
+    allocation: ir.Allocation
+    contents: np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Compound:
+    """A term made of others. Each subclass says what its `label` holds."""
+
+    items: tuple[Term, ...]
+    label: Any = None
+
+
+class Fields(NamedTuple):
+    """The names of a named tuple, and its class if that is known."""
+
+    names: tuple[str, ...]
+    owner: type | None = None
+
+
+class Tuple(Compound):
+    """The label of a named one is its `Fields`."""
+
+
+class Range(Compound):
+    """Start, stop and step, as Python ints."""
+
+
+class Slice(Compound):
+    """Start, stop and step, each of which may be `None`."""
+
+
+class Lazy(Compound):
+    """The label, which is `enumerate`, `zip` or `reversed`, applied to the items."""
+
+
+class Method(Compound):
+    """A function, the label, whose first argument is the one item."""
+
+
+class Text(Compound):
+    """An f-string. For each item the label has a conversion and a format specification."""
+
+
+class Keywords(Compound):
+    """`**kwargs`, which can only be passed on. The label has the names."""
+
+
+class Closure(Compound):
+    """A function defined in a kernel. The items are its defaults; the label is a `Callee`."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Conflict:
+    """What a variable holds when its paths disagree. It is an error only if it is read."""
+
+    problem: str
+    hint: str
+
+
+Number = Literal | Real | Pair
+Term = Static | Number | Memory | Table | Compound | Conflict
+
+NONE = Static(None)
+
+
+def real(value: ir.Value, weak: bool = False) -> Literal | Real:
+    if weak and isinstance(value, ir.Constant):
+        return Literal(value.value)
+    return Real(value, weak)
+
+
+def python(value: ir.Value) -> Literal | Real:
+    """A bool, an int64 or a float of the default type, as a Python number."""
+    return real(value, weak=True)
+
+
+def pair(re: ir.Value, im: ir.Value, weak: bool = False) -> Literal | Pair:
+    if weak and isinstance(re, ir.Constant) and isinstance(im, ir.Constant):
+        return Literal(complex(re.value, im.value))
+    return Pair(re, im, weak)
+
+
+def is_none(term: Term) -> bool:
+    return isinstance(term, Static) and term.value is None
+
+
+def known(term: Term) -> Any:
+    """The value of a real number that is known at compile time, or `None`."""
+    match term:
+        case Literal(value) | Real(ir.Constant(value=value)):
+            return value
+    return None
+
+
+def parts(term: Term) -> Iterator[Term]:
+    """A term and everything inside it."""
+    yield term
+    if isinstance(term, Compound):
+        for item in term.items:
+            yield from parts(item)
+
+
+def leaves(term: Term) -> list[ir.Value]:
+    match term:
+        case Real(value) | Memory(value):
+            return [value]
+        case Pair(re, im):
+            return [re, im]
+        case Compound(items):
+            return [leaf for item in items for leaf in leaves(item)]
+    return []
+
+
+def map_leaves(
+    term: Term,
+    change: Callable[[ir.Value], ir.Value],
+    reroot: Callable[[Memory, ir.Value], tuple[Root, ...]] = lambda old, _: old.roots,
+) -> Term:
+    """The same term over other IR values. `change` sees the leaves in order."""
+    match term:
+        case Real(value, weak):
+            return real(change(value), weak)
+        case Pair(re, im, weak):
+            return pair(change(re), change(im), weak)
+        case Memory(value, shape):
+            changed = change(value)
+            return type(term)(changed, shape, reroot(term, changed))
+        case Compound(items, label):
+            return type(term)(tuple(map_leaves(item, change, reroot) for item in items), label)
+    return term
+
+
+def form(term: Term) -> Hashable:
+    """All that is known of a term at compile time. Terms of one form compile alike."""
+    match term:
+        case Real(value, weak):
+            return _leaf_form(value), weak
+        case Literal(value):
+            return type(value), value if isinstance(value, int) else repr(value)
+        case Pair(re, im, weak):
+            return _leaf_form(re), _leaf_form(im), weak
+        case Memory(value, shape):
+            return type(term), value.type, shape
+        case Compound(items, label):
+            return type(term), label, tuple(map(form, items))
+        case Static(str() | np.dtype() as value):
+            return type(value), value
+        case Static(value):
+            return _Identity(value)
+        case Table(allocation):
+            return allocation
+    return Conflict
+
+
+def _leaf_form(value: ir.Value) -> Hashable:
+    return value if isinstance(value, ir.Constant) else value.type
+
+
+class _Identity:
+    """Compares by identity, and keeps the object alive so that its `id` is not reused."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def describe(term: Term) -> str:
+    """A term as an error message names it: "a float32", "a tuple of 2 items"."""
+    match term:
+        case Literal(value):
+            return f"a Python {type(value).__name__}"
+        case Real(weak=True):
+            return "a Python " + {"b": "bool", "i": "int", "f": "float"}[term.type.kind]
+        case Pair(weak=True):
+            return "a Python complex"
+        case Real() | Pair():
+            return _with_article(str(term.type))
+        case RecordView():
+            return "a record"
+        case Memory():
+            space = {"private": "local", "constant": "captured"}.get(term.type.space.value)
+            return f"a {term.type.ndim}-d {space or term.type.space.value} array of {term.type.element}"
+        case Table(allocation, contents):
+            return f"a {contents.ndim}-d captured array of {allocation.element}"
+        case Tuple(items):
+            return f"a tuple of {len(items)} item{'s' * (len(items) != 1)}"
+        case Static(value):
+            return _describe_object(value)
+        case Lazy(label=label):
+            return f"the iterator {label.__name__}(...)"
+    names = {Text: "a string", Keywords: "a dict", Closure: "a function"}
+    return names.get(type(term)) or _with_article(type(term).__name__.lower())
+
+
+def _describe_object(value: object) -> str:
+    match value:
+        case None:
+            return "None"
+        case str():
+            return "a string"
+        case np.dtype():
+            return f"the dtype {value}"
+        case ModuleType():
+            return f"the module '{value.__name__}'"
+        case type():
+            return f"the class '{value.__name__}'"
+    if callable(value) and hasattr(value, "__name__"):
+        return f"the function '{value.__name__}'"
+    if type(value).__module__.startswith("gpukern.language"):
+        return repr(value)
+    return _with_article(type(value).__name__)
+
+
+def _with_article(noun: str) -> str:
+    return f"{'an' if noun[0] in 'aeioAEIO' else 'a'} {noun}"
