@@ -38,6 +38,7 @@ def pytest_configure(config):
     config.add_cleanup(functools.partial(shutil.rmtree, cache, ignore_errors=True))
     os.environ["GPUKERN_CACHE_DIR"] = cache
     os.environ["GPUKERN_FALLBACK"] = "error"
+    os.environ.setdefault("GPUKERN_VERIFY_IR", "1")
     os.environ.pop("GPUKERN_TARGET", None)
 
     if standin := config.getoption("standin"):
