@@ -53,7 +53,7 @@ class CupyDevice(Device):
         self.max_block = tuple(properties["maxThreadsDim"])
         self.max_grid = tuple(properties["maxGridSize"])
         self.max_shared_bytes = properties["sharedMemPerBlock"]
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._mailboxes: Mailboxes | None = None
         self._functions: dict[bytes, Any] = {}
         self._latest = CupyQueue(self, 0, None)
@@ -103,7 +103,7 @@ class CupyDevice(Device):
 
     def load(self, artifact: Artifact) -> CupyProgram:
         binary = artifact.code.binary
-        with self._lock, self.active(f"load {artifact.name}"), self._outside_capture():
+        with self.lock, self.active(f"load {artifact.name}"), self._outside_capture():
             context = self.context()
             if self._mailboxes is None:
                 self._mailboxes = Mailboxes(self.cuda)
@@ -122,7 +122,7 @@ class CupyDevice(Device):
         mailboxes = self._mailboxes
         if mailboxes is None or not mailboxes.flag.value:
             return
-        with self._lock, self.active("collect a kernel's failure") as runtime:
+        with self.lock, self.active("collect a kernel's failure") as runtime:
             # Threads that still run would fill an emptied mailbox again, or wait for ever.
             runtime.deviceSynchronize()
             failures = mailboxes.collect()

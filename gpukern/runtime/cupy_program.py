@@ -144,6 +144,13 @@ class CupyProgram(Program):
         if status:
             self.fail(status)
 
+    def run(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
+        # Held, so that no other thread collects this launch's failure and leaves us with garbage.
+        with self.device.lock:
+            self.launch(frame, buffers, queue)
+            queue.synchronize()
+            self.device.check()
+
     def fail(self, status: int) -> None:
         with self.device.active(f"launch {self.artifact.name}"):
             self.device.cuda.driver.check_status(status)

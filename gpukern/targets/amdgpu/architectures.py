@@ -29,8 +29,8 @@ class Architecture:
     @property
     def isa_version(self) -> int:
         """The processor as AMD's libraries number it: its last two digits are hexadecimal."""
-        *major, minor, stepping = self.processor.removeprefix("gfx")
-        return 1000 * int("".join(major)) + 100 * int(minor, 16) + int(stepping, 16)
+        digits = self.processor.removeprefix("gfx")
+        return 1000 * int(digits[:-2]) + 100 * int(digits[-2], 16) + int(digits[-1], 16)
 
     def __str__(self) -> str:
         return self.processor + OPENCL * self.for_opencl

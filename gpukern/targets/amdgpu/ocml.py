@@ -22,7 +22,7 @@ def symbol(name: str, scalar: Scalar) -> str:
 
 
 def locate() -> Path | None:
-    roots = [
+    roots: list[Path] = [
         *filter(None, [config.rocm_path()]),
         Path(sys.prefix),
         Path("/opt/rocm"),

@@ -20,7 +20,6 @@ from gpukern.types import BFLOAT16, Scalar, Space
 
 _DEFAULT_ARCHITECTURE = "sm_80"
 _STATIC_SHARED_BYTES = 48 * 1024
-_LOCAL_BYTES = 500 * 1024
 _PARAMETERS = 512  # of eight bytes each
 
 
@@ -75,7 +74,6 @@ def _maths(symbol: str, arch: str) -> bytes | None:
 
 def _check_limits(kernel: Kernel, arch: str) -> None:
     gpu_backend.check_memory(kernel, Space.SHARED, _STATIC_SHARED_BYTES, arch)
-    gpu_backend.check_memory(kernel, Space.PRIVATE, _LOCAL_BYTES, arch)
     if len(kernel.parameters) > _PARAMETERS:
         raise CompileError(
             f"the kernel reads {len(kernel.parameters)} numbers, addresses, extents and strides "
