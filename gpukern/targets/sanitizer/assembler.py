@@ -44,7 +44,6 @@ from gpukern.types import INT64, Array
 Registers = tuple[int, ...]
 
 _PLACEHOLDER = Jump(-1)
-_PATIENCE_WITH_ATOMICS = 4
 _PATIENCE = 1024
 
 
@@ -301,5 +300,5 @@ def _watch(
             pending += inputs[register]
     state = tuple(pair for pair in carried.items() if pair[0] in matters)
     has_atomics = not accesses.isdisjoint(ops.ATOMICS)
-    patience = _PATIENCE_WITH_ATOMICS if has_atomics else _PATIENCE
+    patience = 1 if has_atomics else _PATIENCE
     return Watch(observed, state, patience, has_atomics or "load" in accesses, span)

@@ -29,7 +29,7 @@ def find_devices() -> list[Device]:
 
 
 class SanitizerDevice(HostDevice):
-    """Its limits are those of a typical GPU, so a launch that passes here fits there."""
+    """Its limits are those of the largest GPUs, so it takes any launch that they do."""
 
     target = "sanitizer"
     index = 0
@@ -39,7 +39,7 @@ class SanitizerDevice(HostDevice):
     max_threads_per_block = 1024
     max_block = (1024, 1024, 64)
     max_grid = (2**31 - 1, 65535, 65535)
-    max_shared_bytes = 48 * 1024
+    max_shared_bytes = 227 * 1024
 
     def load(self, artifact: Artifact) -> Program:
         return InterpretedProgram(artifact)

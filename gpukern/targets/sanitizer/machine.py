@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
-from gpukern.errors import KernelError, SanitizerError, Span, kernel_error
+from gpukern.errors import KernelError, Span, kernel_error
 from gpukern.ir import Effect, Op, ops
 from gpukern.signature import HEADER_WORDS, ScalarArgument, Word
 from gpukern.targets.sanitizer import atomics, collectives, memory, reports
@@ -21,7 +21,7 @@ from gpukern.targets.sanitizer.ordering import Ordering
 from gpukern.targets.sanitizer.reports import Party
 from gpukern.targets.sanitizer.shadow import Kind
 from gpukern.targets.sanitizer.threads import Batch, Geometry, RegisterFile, Threads
-from gpukern.types import BOOL, FLOAT32, Array, Complex, Scalar
+from gpukern.types import BOOL, FLOAT32, Array, Complex, Scalar, Space
 
 _KINDS = {"load": Kind.LOAD, "store": Kind.STORE, "atomic_load": Kind.ATOMIC_LOAD}
 _OVERWRITES = frozenset({"store", "atomic_store", "atomic_exch"})
@@ -107,9 +107,6 @@ class Machine:
             return threads[holds]
         failed = threads[~holds][:1]
         values = [self.registers.read_each(operand, failed)[0] for operand in operands]
-        if site.exception is SanitizerError:
-            reader = self.party(failed[0], "reads it", site.span)
-            raise reports.uninitialized_variable(self.geometry, site.message.render(values), reader)
         raise site.error(values, *self._locate(failed[0]))
 
     def _locate(self, thread: Any) -> Any:
@@ -155,9 +152,7 @@ class Machine:
                 written[places] = all_written
             elif (blank := written[places] != all_written).any():
                 at = int(blank.argmax())
-                element = array.element_at(int(offsets[at]))
-                reader = self.party(threads[at], "reads it", op.span)
-                raise reports.uninitialized_element(self.geometry, element, array.space, reader)
+                raise self._uninitialized(array, int(offsets[at]), threads[at], op.span)
         stored = values[0].view(before.dtype) if op.name == "store" else None
         kind = _KINDS.get(op.name, Kind.ATOMIC)
         if storage.shadow and (
@@ -180,6 +175,16 @@ class Machine:
             self.changes += 1
         if op.result:
             self.registers.write(instruction.result, threads, found)
+
+    def _uninitialized(
+        self, array: NamedArray, offset: int, thread: Any, span: Span
+    ) -> KernelError:
+        reader = self.party(thread, "reads it", span)
+        # The front end marks the read of an unassigned variable by loading a cell of its name.
+        if array.space is Space.PRIVATE and not array.shape:
+            return reports.uninitialized_variable(self.geometry, array.name, reader)
+        element = array.element_at(offset)
+        return reports.uninitialized_element(self.geometry, element, array.space, reader)
 
     def _places(
         self, op: Op, array: NamedArray, threads: Threads, offsets: NDArray[np.int64]

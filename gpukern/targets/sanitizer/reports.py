@@ -42,15 +42,21 @@ def uninitialized_element(
     return _report(geometry, "uninitialized", headline, [reader], hint)
 
 
-def uninitialized_variable(geometry: Geometry, text: str, reader: Party) -> SanitizerError:
-    return _report(geometry, "uninitialized", text, [reader], "Give it a value on every path.")
+def uninitialized_variable(geometry: Geometry, name: str, reader: Party) -> SanitizerError:
+    headline = f"'{name}' is read before it is assigned"
+    return _report(geometry, "uninitialized", headline, [reader], "Give it a value on every path.")
 
 
-def barrier(geometry: Geometry, first: Party, second: Party) -> SanitizerError:
-    where = "in different iterations of a" if first.spans == second.spans else "at different"
-    headline = f"threads of one block wait {where} barrier{'s' * (first.spans != second.spans)}"
+def barrier(geometry: Geometry, first: Party, second: Party, same: bool) -> SanitizerError:
+    where = "in different iterations of a barrier" if same else "at different barriers"
     hint = "Every thread that has not returned must reach the same barrier in the same iteration."
-    return _report(geometry, "barrier", headline, [first, second], hint)
+    return _report(geometry, "barrier", f"threads of one block wait {where}", [first, second], hint)
+
+
+def split_warp(geometry: Geometry, at_barrier: Party, at_warp_op: Party) -> SanitizerError:
+    headline = "lanes of one warp wait for each other, at a barrier and at a warp operation"
+    hint = "Move the barrier out of the branch, or make the threads that skip it return."
+    return _report(geometry, "barrier", headline, [at_barrier, at_warp_op], hint)
 
 
 def deadlock(geometry: Geometry, parties: Sequence[Party], blocks_left: bool) -> SanitizerError:

@@ -29,6 +29,9 @@ from gpukern.targets.sanitizer.threads import Threads, same_bits
 Queue = defaultdict[int, list[Threads]]
 """Threads by the address of their next instruction."""
 
+Place = tuple[int, tuple[int, ...]]
+"""A warp, and a key that sorts by how far a lane of it has come."""
+
 
 @dataclass(frozen=True)
 class _Sleeper:
@@ -52,6 +55,7 @@ class Scheduler:
         self.rounds: Counter[int] = Counter()
         # Until a loop is paused, lanes reach a warp op together because of the order of the code.
         self.in_step = True
+        self.went_ahead: dict[Place, tuple[Party, Party]] = {}
 
     def run(self) -> None:
         while self.ready or self.release_warps() or self.release_blocks() or self.wake():
@@ -87,6 +91,7 @@ class Scheduler:
                     self.at_barrier[address].append(threads)
                     return
                 case Meet() if self.in_step:
+                    self.require_whole_warps(address, threads)
                     machine.meet(instruction, address, threads)
                 case Meet():
                     self.at_warp_op[address].append(threads)
@@ -140,8 +145,26 @@ class Scheduler:
             self.complete(address, threads, go, self.at_warp_op)
         return bool(self.ready)
 
-    def places(self, address: int, threads: Threads) -> list[tuple[int, tuple[int, ...]]]:
-        """Each thread's warp, and a key that sorts by how far the thread has come."""
+    def require_whole_warps(self, address: int, threads: Threads) -> None:
+        """Lanes cannot know whether those at a barrier will join them, so they go ahead.
+
+        If those do come, each side would have waited for the other on a GPU.
+        """
+        if not self.at_barrier and not self.went_ahead:
+            return
+        held = {
+            warp: (barrier, thread)
+            for barrier, groups in self.at_barrier.items()
+            for group in groups
+            for warp, thread in zip(self.batch.warp_of(group).tolist(), group, strict=True)
+        }
+        for place, thread in dict(zip(self.places(address, threads), threads, strict=True)).items():
+            if place in self.went_ahead:
+                raise reports.split_warp(self.machine.geometry, *self.went_ahead[place])
+            if place[0] in held:
+                self.went_ahead[place] = self.waiter(*held[place[0]]), self.waiter(address, thread)
+
+    def places(self, address: int, threads: Threads) -> list[Place]:
         columns = []
         for head, rounds in self.meeting(address).loops:
             columns += np.full(len(threads), head), self.registers.read_each(rounds, threads)
@@ -169,14 +192,15 @@ class Scheduler:
             if (elsewhere := addresses[blocks] >= 0).any():
                 thread, block = threads[elsewhere][0], blocks[elsewhere][0]
                 first = self.waiter(int(addresses[block]), int(leaders[block]))
-                raise reports.barrier(self.machine.geometry, first, self.waiter(address, thread))
+                second = self.waiter(address, thread)
+                raise reports.barrier(self.machine.geometry, first, second, same=False)
             leaders[blocks[::-1]], addresses[blocks] = threads[::-1], address
             for _, register in self.meeting(address).loops:
                 rounds = self.registers.values[register]
                 if rounds.ndim and (behind := rounds[threads] != rounds[leaders[blocks]]).any():
                     pair = leaders[blocks][behind][0], threads[behind][0]
                     first, second = (self.waiter(address, each, rounds[each]) for each in pair)
-                    raise reports.barrier(self.machine.geometry, first, second)
+                    raise reports.barrier(self.machine.geometry, first, second, same=True)
 
     def complete(self, address: int, threads: Threads, go: np.ndarray, queue: Queue) -> None:
         if go.any():
