@@ -42,6 +42,16 @@ def thread_count() -> int:
     return min(int(text), cores)
 
 
+def cpu_level() -> str:
+    """The instruction set that the CPU target keeps to: an x86-64 level, or all of the "host"."""
+    return _choice("GPUKERN_CPU", "host", "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
+
+
+def verify_ir() -> bool:
+    """Whether the IR is verified after each pass."""
+    return switch("GPUKERN_VERIFY_IR")
+
+
 def rocm_path() -> Path | None:
     """Where ROCm is installed, if the user has said."""
     path = os.environ.get("ROCM_PATH")
@@ -62,8 +72,8 @@ def launch_settings() -> tuple[dict[Any, Any], tuple[object, ...]]:
     return environment._data, tuple(map(environment.encodekey, (_TARGET, _FALLBACK, _FORCE_COPIES)))
 
 
-def _choice(name: str, default: str, other: str) -> str:
+def _choice(name: str, default: str, *others: str) -> str:
     value = os.environ.get(name) or default
-    if value not in (default, other):
-        raise ValueError(f"{name} must be {default} or {other}, not {value!r}")
+    if value not in (default, *others):
+        raise ValueError(f"{name} must be {' or '.join((default, *others))}, not {value!r}")
     return value

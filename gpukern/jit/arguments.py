@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.errors import CompileError, Span
 from gpukern.jit.foreign import view_of
 from gpukern.language import Const
 from gpukern.runtime.views import View
@@ -33,10 +34,19 @@ class Parameters:
         parameters = self._signature.parameters.values()
         self.names = tuple(self._signature.parameters)
         self.is_const = tuple(_is_const(item.annotation, function) for item in parameters)
-        self.is_variadic = any(
+        self._code = function.__code__
+        self._is_variadic = any(
             item.kind in (item.VAR_POSITIONAL, item.VAR_KEYWORD) for item in parameters
         )
         self._all_positional = all(item.kind <= item.POSITIONAL_OR_KEYWORD for item in parameters)
+
+    def call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
+        if self._is_variadic:
+            place = Span(self._code.co_filename, self._code.co_firstlineno, function=self._kernel)
+            raise CompileError(
+                "a kernel cannot have *args or **kwargs", place, "Take a tuple instead."
+            )
+        return Call(self._kernel, self, self.bind(args, kwargs))
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Sequence[object]:
         """A value for each parameter, in order."""
@@ -59,6 +69,8 @@ class Call:
 
     def __init__(self, kernel: str, parameters: Parameters, values: Sequence[object]) -> None:
         self.kernel = kernel
+        self.names = parameters.names
+        self.kinds: list[type] = []
         self.views: list[View] = []
         self.view_names: list[str] = []
         self._parts: list[int | list[int]] = []
@@ -85,6 +97,7 @@ class Call:
         return f"argument '{name}' of {self.kernel}"
 
     def _read(self, name: str, value: Any, is_const: bool = False) -> Argument:
+        self.kinds.append(type(value))
         if isinstance(value, tuple) and not is_const:
             items = (self._read(f"{name}[{at}]", item) for at, item in enumerate(value))
             return TupleArgument(tuple(items), getattr(value, "_fields", None))

@@ -78,7 +78,6 @@ def choose_target(call: Call, own: str, target: str | None, arch: str | None) ->
 
 def compile_example(
     versions: Versions,
-    names: tuple[str, ...],
     call: Call,
     target: str,
     arch: str,
@@ -109,7 +108,7 @@ def compile_example(
     with compiler_lock:
         built = build(
             versions.function,
-            Signature(names, call.arguments, fixed, rank),
+            Signature(call.names, call.arguments, fixed, rank),
             versions.options,
             target,
             arch,

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, Literal, NoReturn, overload
 
 from numpy.typing import DTypeLike
 
-from gpukern.errors import CompileError, KernelError, Span
+from gpukern.errors import CompileError
 from gpukern.jit import devices
-from gpukern.jit.arguments import Call, Parameters
+from gpukern.jit.arguments import Parameters
 from gpukern.jit.compiled import Compiled, choose_target, compile_example
-from gpukern.jit.geometry import read_configuration, read_shape
-from gpukern.jit.launch import launch
+from gpukern.jit.entry import Entry
 from gpukern.jit.versions import Versions
 from gpukern.language.functions import remember_source
 from gpukern.signature import Options
@@ -37,15 +36,15 @@ class Kernel:
         self._target = target
         self._parameters = Parameters(function)
         self._versions = Versions(function, options, cache)
-        self._grid_entry: Launch = self._launch_grid
-        self._forall_entry: Launch = self._launch_forall
+        self._grid = Entry(self._versions, self._parameters, target, is_forall=False)
+        self._forall = Entry(self._versions, self._parameters, target, is_forall=True)
 
     def __repr__(self) -> str:
         return f"<gpukern kernel {self.__qualname__}{inspect.signature(self.__wrapped__)}>"
 
     def __getitem__(self, configuration: object) -> Launch:
         """`kern[grid, block]` or `kern[grid, block, stream, shared_bytes]`, ready to be called."""
-        return MethodType(self._grid_entry, (None,) if configuration is None else configuration)
+        return MethodType(self._grid.call, (None,) if configuration is None else configuration)
 
     # Without this, Python would iterate for ever through `__getitem__`.
     __iter__ = None
@@ -69,7 +68,7 @@ class Kernel:
         >>> out.tolist()
         [[0, 1, 2], [10, 11, 12]]
         """
-        return MethodType(self._forall_entry, (None,) if shape is None else shape)
+        return MethodType(self._forall.call, (None,) if shape is None else shape)
 
     def compile(
         self,
@@ -92,40 +91,19 @@ class Kernel:
         True
         """
         try:
-            call = self._bind(example_args, {})
+            call = self._parameters.call(example_args, {})
             target, arch = choose_target(call, self._target, target, arch)
-            names = self._parameters.names
             return compile_example(
-                self._versions, names, call, target, arch, grid=grid, block=block, forall=forall
+                self._versions, call, target, arch, grid=grid, block=block, forall=forall
             )
         except CompileError as error:
             raise error.with_traceback(None) from None
 
-    def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
-        if self._parameters.is_variadic:
-            code = self.__wrapped__.__code__
-            raise CompileError(
-                "a kernel cannot have *args or **kwargs",
-                Span(code.co_filename, code.co_firstlineno, function=self.__name__),
-                "Take a tuple instead.",
-            )
-        return Call(self.__name__, self._parameters, self._parameters.bind(args, kwargs))
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from gpukern.jit.pickling import reduce_kernel
 
-    def _launch_grid(self, configuration: object, /, *args: object, **kwargs: object) -> None:
-        try:
-            geometry, stream = read_configuration(configuration)
-            call = self._bind(args, kwargs)
-            launch(self._versions, self._parameters.names, self._target, call, geometry, stream)
-        except (CompileError, KernelError) as error:
-            raise error.with_traceback(None) from None
-
-    def _launch_forall(self, shape: object, /, *args: object, **kwargs: object) -> None:
-        try:
-            extents = read_shape("the shape of a forall", shape)
-            call = self._bind(args, kwargs)
-            launch(self._versions, self._parameters.names, self._target, call, extents, None)
-        except (CompileError, KernelError) as error:
-            raise error.with_traceback(None) from None
+        versions = self._versions
+        return reduce_kernel(self, self._target, versions.options, versions.cache)
 
 
 @overload

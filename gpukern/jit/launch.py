@@ -35,6 +35,7 @@ class Launched:
     device: Device
     version: Version
     tiling: Tiling | None
+    has_copied: bool
 
 
 def choose_device(call: Call, target: str, stream: object = None) -> Device:
@@ -58,7 +59,6 @@ def choose_device(call: Call, target: str, stream: object = None) -> Device:
 
 def launch(
     versions: Versions,
-    names: tuple[str, ...],
     target: str,
     call: Call,
     geometry: Geometry | tuple[int, ...],
@@ -82,7 +82,9 @@ def launch(
     frame = geometry.header()
     words = call.extend_frame(frame)
     rank = None if geometry.shape is None else len(geometry.shape)
-    version = versions.find(device, Signature(names, call.arguments, geometry.block, rank), frame)
+    version = versions.find(
+        device, Signature(call.names, call.arguments, geometry.block, rank), frame
+    )
     artifact = version.program.artifact
     _check_against_code(artifact, call, words, geometry, device)
 
@@ -101,7 +103,11 @@ def launch(
         if item.is_copy and words[position] in artifact.written:
             staging.copy_back(item, queue)
     version.launches += 1
-    return Launched(device, version, tiling)
+    # An empty array is staged without a copy, but says nothing of whether a full one would be.
+    is_in_place = not config.force_copies() and not any(
+        item.is_copy or item.original.device for item in staged.values()
+    )
+    return Launched(device, version, tiling, bool(staged) and not is_in_place)
 
 
 def _bring_arrays(call: Call, device: Device, queue: Queue) -> dict[int, Staged]:

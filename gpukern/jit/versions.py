@@ -22,8 +22,10 @@ from gpukern.types import FLOAT32
 if TYPE_CHECKING:
     from gpukern.frontend.captures import Capture
 
-_GUARDED_VERSIONS = 3
-"""Versions of a signature that assume something of the launch, before the one that does not."""
+_SPECULATIVE_VERSIONS = 2
+"""The first versions of a signature assume whatever of their launch makes the code faster."""
+_GUARDED_VERSIONS = 4
+"""The next, up to so many, assume only small sizes and no overlap. The last assumes nothing."""
 _BLOCK_SHAPES = 4
 _CAPTURED_STATES = 8
 """Sets of captured values whose code is kept for a signature."""
@@ -47,6 +49,7 @@ def build(
     arch: str,
     frame: Sequence[int] | None,
     *,
+    speculate: bool = True,
     grid_known: bool = True,
     listings: bool = False,
 ) -> Build:
@@ -64,6 +67,7 @@ def build(
         target,
         arch,
         frame,
+        speculate=speculate,
         grid_known=grid_known,
         listings=listings,
     )
@@ -75,7 +79,8 @@ def build(
 class Version:
     program: Program
     captures: tuple[Capture, ...]
-    is_general: bool
+    generality: int
+    """How many versions for the same captured values came before."""
     launches: int = 0
     """Those that went through Python."""
 
@@ -125,17 +130,17 @@ class Versions:
         guarded = sum(version.is_current() for version in known)
         if known and not guarded:
             self._note_recompile(known[-1])
-        is_general = guarded >= _GUARDED_VERSIONS
         built = build(
             self.function,
             signature,
             self.options,
             device.target,
             device.arch,
-            None if is_general else frame,
+            frame if guarded < _GUARDED_VERSIONS else None,
+            speculate=guarded < _SPECULATIVE_VERSIONS,
         )
         self.advise(built.artifact.advice)
-        version = Version(device.load(built.artifact), built.captures, is_general)
+        version = Version(device.load(built.artifact), built.captures, guarded)
         self._keep(device, signature, [*known, version])
         return version
 

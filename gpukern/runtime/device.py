@@ -69,6 +69,8 @@ class NativeEntry:
 
     start: int
     context: int
+    takes_host_arrays: bool = False
+    """Whether the frame may hold addresses of host arrays. It then waits for the kernel."""
 
     DECLINED = -1
 

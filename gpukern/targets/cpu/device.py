@@ -1,46 +1,49 @@
-"""The processor that Python itself runs on, as a device. Its work is done when a call returns."""
+"""The processor that Python itself runs on, as a device."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import platform
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpukern import config
 from gpukern.artifact import Artifact
+from gpukern.errors import DeviceError
 from gpukern.ir import Mailbox
 from gpukern.runtime.device import (
     Buffer,
     Device,
-    Marker,
     NativeEntry,
     Program,
     Queue,
     frame_words,
-    host_bytes,
 )
 from gpukern.runtime.host_code import load_host_code
+from gpukern.runtime.host_device import HostDevice
 from gpukern.signature import Word
 from gpukern.targets.cpu.pool import INTERRUPTED, OUT_OF_MEMORY, the_pool
 
-_ALIGNMENT = 64
 _WORK_WITHOUT_POOL = 10_000_000
 """A first launch of fewer vector instructions than this is over before the pool would be built."""
+
+_LEVEL_FEATURES = {
+    "x86-64": "sse2",
+    "x86-64-v2": "sse4.2",
+    "x86-64-v3": "avx2",
+    "x86-64-v4": "avx512vl",
+}
 
 _Blocks = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
-class CpuDevice(Device):
+class CpuDevice(HostDevice):
     target = "cpu"
     index = 0
-    arch = "host"
-    is_gpu = False
-    is_host = True
     max_threads_per_block = 1024
     max_block = (1024, 1024, 1024)
     max_grid = (2**31 - 1, 2**31 - 1, 2**31 - 1)
@@ -48,40 +51,15 @@ class CpuDevice(Device):
 
     def __init__(self) -> None:
         self.name = _processor_name()
-        self._queue = _Immediate()
+        self.arch = _instruction_set()
 
     def load(self, artifact: Artifact) -> Program:
-        return CpuProgram(artifact)
-
-    def allocate(self, nbytes: int) -> Buffer:
-        try:
-            memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        except (MemoryError, ValueError):
-            raise MemoryError(f"cpu:0 could not allocate {nbytes:,} bytes") from None
-        start = memory.ctypes.data
-        return Buffer(start + -start % _ALIGNMENT, nbytes, memory)
-
-    def borrow(self, memory: NDArray[np.uint8]) -> Buffer:
-        return Buffer(memory.ctypes.data, memory.nbytes, memory)
-
-    def write(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
-        host_bytes(buffer.address + offset, data.size)[:] = data
-
-    def read(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
-        data[:] = host_bytes(buffer.address + offset, data.size)
-
-    def default_queue(self) -> Queue:
-        return self._queue
-
-    def create_queue(self) -> Queue:
-        return self._queue
-
-    def synchronize(self) -> None:
-        pass
+        return CpuProgram(self, artifact)
 
 
 class CpuProgram(Program):
-    def __init__(self, artifact: Artifact) -> None:
+    def __init__(self, device: CpuDevice, artifact: Artifact) -> None:
+        self._device = device
         self.artifact = artifact
         self._code = load_host_code(artifact.code.binary, [artifact.name])
         self._address = self._code.symbols[artifact.name]
@@ -94,7 +72,7 @@ class CpuProgram(Program):
 
     @functools.cached_property
     def native(self) -> NativeEntry:  # type: ignore[override]
-        return NativeEntry(the_pool().entry, self._context.ctypes.data)
+        return NativeEntry(the_pool().entry, self._context.ctypes.data, takes_host_arrays=True)
 
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
         words = frame_words(frame)
@@ -113,7 +91,7 @@ class CpuProgram(Program):
     def _run_here(self, words: NDArray[np.uint64], blocks: int) -> None:
         mailbox = np.zeros(self.artifact.mailbox_words, np.uint64)
         words[Word.MAILBOX] = mailbox.ctypes.data
-        scratch = _DEVICE.allocate(self._scratch_bytes + int(words[Word.SHARED_BYTES]))
+        scratch = self._device.allocate(self._scratch_bytes + int(words[Word.SHARED_BYTES]))
         _Blocks(self._address)(words.ctypes.data, 0, blocks, scratch.address)
         self._raise(mailbox.tolist())
 
@@ -126,30 +104,14 @@ class CpuProgram(Program):
             raise failure
 
 
-class _Immediate(Queue):
-    def synchronize(self) -> None:
-        pass
+def _instruction_set() -> str:
+    level = config.cpu_level()
+    if level != "host":
+        from llvmlite.binding import get_host_cpu_features
 
-    def record(self) -> Marker:
-        return _Moment()
-
-    def wait(self, marker: Marker) -> None:
-        pass
-
-
-class _Moment(Marker):
-    def __init__(self) -> None:
-        self.time = time.perf_counter()
-
-    def synchronize(self) -> None:
-        pass
-
-    def is_reached(self) -> bool:
-        return True
-
-    def seconds_since(self, earlier: Marker) -> float:
-        assert isinstance(earlier, _Moment)
-        return self.time - earlier.time
+        if not get_host_cpu_features().get(_LEVEL_FEATURES[level]):
+            raise DeviceError(f"GPUKERN_CPU is {level}, which this processor cannot run")
+    return level
 
 
 def _processor_name() -> str:
@@ -163,8 +125,5 @@ def _processor_name() -> str:
     return f"{platform.machine()} processor"
 
 
-_DEVICE = CpuDevice()
-
-
 def find_devices() -> list[Device]:
-    return [_DEVICE]
+    return [CpuDevice()]

@@ -1,0 +1,104 @@
+"""What `kern[...]` and `kern.forall(...)` call: Python at first, then the native launcher."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gpukern import config
+from gpukern.errors import CompileError, KernelError
+from gpukern.jit import devices
+from gpukern.jit.arguments import Call, Parameters
+from gpukern.jit.geometry import read_configuration, read_shape
+from gpukern.jit.launch import Launched, launch
+from gpukern.jit.launcher import is_built, the_launcher
+from gpukern.jit.versions import Versions
+from gpukern.runtime.device import entered
+
+if TYPE_CHECKING:
+    from gpukern.jit.plans import Plan
+
+_PLANS = 32
+
+
+class Entry:
+    """One way to launch one kernel. `call` takes the configuration, then the kernel's arguments."""
+
+    def __init__(
+        self, versions: Versions, parameters: Parameters, target: str, is_forall: bool
+    ) -> None:
+        self._versions = versions
+        self._parameters = parameters
+        self._target = target
+        self._is_forall = is_forall
+        self._plans: dict[object, tuple[tuple[bool, int], Plan | None]] = {}
+        self._table: list[Any] = [self.through_python, ()]
+        self._is_native = False
+        self.call: Callable[..., None] = self._begin
+
+    def _begin(self, /, *args: object, **kwargs: object) -> None:
+        # A launch that was saved before the native launcher was bound still comes here.
+        try:
+            (self.call if self._is_native else self.through_python)(*args, **kwargs)
+        except (CompileError, KernelError) as error:
+            raise error.with_traceback(None) from None
+
+    def through_python(self, configuration: object, /, *args: object, **kwargs: object) -> None:
+        try:
+            if self._is_forall:
+                geometry, stream = read_shape("the shape of a forall", configuration), None
+            else:
+                geometry, stream = read_configuration(configuration)
+            call = self._parameters.call(args, kwargs)
+            surroundings = _surroundings()
+            launched = launch(self._versions, self._target, call, geometry, stream)
+        except (CompileError, KernelError) as error:
+            raise error.with_traceback(None) from None
+        # Building the launcher takes as long as a compile, so it waits for a launch to be repeated.
+        if launched and (is_built() or launched.version.launches > 1):
+            length = 0 if self._is_forall else len(configuration)  # type: ignore[arg-type]
+            form = length, type(stream), len(args), *kwargs
+            self._plan(launched, call, form, surroundings, configuration, args, kwargs)
+
+    def _plan(
+        self,
+        launched: Launched,
+        call: Call,
+        form: object,
+        surroundings: object,
+        configuration: object,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+    ) -> None:
+        version = launched.version
+        if launched.has_copied or version.program.artifact.prints or not version.program.native:
+            return
+        key = version, version.captures, launched.tiling, form, tuple(call.kinds), surroundings
+        if key in self._plans or (launcher := the_launcher()) is None:
+            return
+        from gpukern.jit.plans import UnsupportedError, make_plan
+
+        plan: Plan | None
+        try:
+            plan = make_plan(launcher, launched, self._parameters, configuration, args, kwargs)
+        except UnsupportedError:
+            plan = None
+        # The plan must watch the surroundings in which the device was chosen, not later ones.
+        if _surroundings() != surroundings:
+            return
+        # Specialised code goes before code that would take its launches too.
+        generality = version.program.artifact.signature.block is None, version.generality
+        self._plans = dict([(key, (generality, plan)), *self._plans.items()][:_PLANS])
+        ordered = sorted(self._plans.values(), key=lambda item: item[0])
+        self._table[1] = tuple(plan for _, plan in ordered if plan)
+        if plan and not self._is_native:
+            self.call = launcher.bind(self._table)
+            self._is_native = True
+
+
+def _surroundings() -> object:
+    """What a plan tests by identity, captures aside. The ids are of objects that are kept too."""
+    environment, keys = config.launch_settings()
+    settings = tuple(map(environment.get, keys))
+    default = devices.process_default.get(devices.AUTO)
+    return entered.get(), default, settings, tuple(map(id, settings))

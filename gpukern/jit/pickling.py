@@ -1,0 +1,78 @@
+"""Pickles a kernel: by name if it can be imported, else with its source and its helpers.
+
+Compiled code never travels. The receiver compiles for its own device.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import pickle
+import sys
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+
+from gpukern.jit.kernel import Kernel, kernel
+from gpukern.language.functions import remember_source
+from gpukern.signature import Options
+
+_FORMAT = 1
+
+
+class _SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        by_value = super().reducer_override(value)
+        if isinstance(value, FunctionType) and by_value is not NotImplemented:
+            remember_source(value)
+            return super().reducer_override(value)
+        return by_value
+
+
+def reduce_kernel(
+    original: Kernel, target: str, options: Options, cache: bool
+) -> str | tuple[Any, ...]:
+    module = original.__module__
+    found: object = sys.modules.get(module)
+    for name in original.__qualname__.split("."):
+        found = getattr(found, name, None)
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    is_importable = module != "__main__" and not any(
+        f"{module}.".startswith(f"{package}.") for package in by_value
+    )
+    if found is original and is_importable:
+        return original.__qualname__
+    settings = {
+        "target": target,
+        "checks": options.checks,
+        "fastmath": options.fastmath,
+        "default_float": options.default_float and options.default_float.name,
+        "cache": cache,
+    }
+    payload = io.BytesIO()
+    _SourcePickler(payload).dump((original.__wrapped__, settings))
+    return restore_kernel, (_FORMAT, sys.implementation.cache_tag, payload.getvalue())
+
+
+def restore_kernel(version: int, *contents: Any) -> Kernel:
+    """Pickles name this function, so it must keep its name and its module."""
+    if version != _FORMAT:
+        raise pickle.UnpicklingError(
+            f"this kernel was pickled in format {version}, and this gpukern reads format "
+            f"{_FORMAT}; install the same version on both sides"
+        )
+    python, payload = contents
+    if python != sys.implementation.cache_tag:
+        raise pickle.UnpicklingError(
+            f"this kernel was pickled with its bytecode by {python}, which "
+            f"{sys.implementation.cache_tag} cannot run; define it in a module that both can import"
+        )
+    return _load(payload)
+
+
+# A cluster sends the same kernel with every task, and it should be compiled only for the first.
+@functools.lru_cache(maxsize=64)
+def _load(payload: bytes) -> Kernel:
+    function, settings = pickle.loads(payload)
+    return kernel(function, **settings)

@@ -1,0 +1,401 @@
+"""Writes a plan for the native launcher, from a launch that has just gone through Python.
+
+A plan may refuse launches that Python would take. It must never take one that Python would refuse,
+or give another frame, device or queue.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukern import config
+from gpukern.artifact import Inequality
+from gpukern.errors import KernelError
+from gpukern.frontend.captures import MISSING, AttributeCapture, CellCapture, GlobalCapture
+from gpukern.jit import devices
+from gpukern.jit.arguments import Parameters
+from gpukern.jit.foreign import is_instance
+from gpukern.jit.geometry import LARGEST, Tiling
+from gpukern.jit.launch import Launched
+from gpukern.jit.launcher import WARN_ON_WRITE, WRITEABLE, Launcher, Offset, Register
+from gpukern.jit.streams import Stream, is_default
+from gpukern.runtime.device import Program, entered
+from gpukern.runtime.views import Resident, View
+from gpukern.signature import (
+    HEADER_WORDS,
+    SMALL,
+    Argument,
+    ArrayArgument,
+    ConstArgument,
+    ScalarArgument,
+    TupleArgument,
+    Word,
+)
+from gpukern.types import UINT64, Complex
+
+Plan = tuple[bytes, Callable[[int], None], list[object]]
+
+_ANY = (-LARGEST, LARGEST)
+
+
+class UnsupportedError(Exception):
+    """Launches of this kind always go through Python."""
+
+
+def make_plan(
+    launcher: Launcher,
+    launched: Launched,
+    parameters: Parameters,
+    configuration: Any,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> Plan:
+    program = launched.version.program
+    assert program.native is not None
+    steps = _Steps(launcher)
+    count = 1 + len(args) + len(kwargs)
+    first = steps.registers(count)
+    if kwargs:
+        steps.expect(Register.NAMES, tuple(kwargs))
+
+    planner = _Planner(steps, launched)
+    # Binding register numbers in the place of values shows where each parameter is in the call.
+    places = [_Place(first + 1 + position) for position in range(count - 1)]
+    sources = parameters.bind(
+        places[: len(args)], dict(zip(kwargs, places[len(args) :], strict=True))
+    )
+    values = parameters.bind(args, kwargs)
+    for source, value, argument in zip(sources, values, planner.signature.arguments, strict=True):
+        register = source if isinstance(source, _Place) else steps.constant(value)
+        planner.read_argument(register, value, argument)
+    if launched.tiling is None:
+        planner.read_configuration(first, configuration)
+    else:
+        planner.read_shape(first, launched.tiling)
+    planner.test_guards()
+    planner.test_surroundings()
+
+    header = 1 + len(args), count, steps.owned, program.native.start, program.native.context
+    return _pack([*header, *steps.rows, 0]), _failure_of(program), steps.kept
+
+
+class _Place(int):
+    """The register of an argument of the call."""
+
+
+class _Steps:
+    """The rows of a plan, its registers, and the objects that it points to."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._addresses = launcher.steps
+        self._free = int(Register.ARGUMENTS)
+        self.owned = 0
+        self.rows: list[int] = []
+        self.kept: list[object] = []
+
+    def add(self, step: str, source: int = 0, result: int = 0, *constants: int) -> None:
+        self.rows += self._addresses[step], source, result, *(*constants, 0, 0, 0, 0)[:4]
+
+    def registers(self, count: int = 1) -> int:
+        first, self._free = self._free, self._free + count
+        if self._free > Register.OWNED:
+            raise UnsupportedError
+        return first
+
+    def pointer(self, value: object) -> int:
+        self.kept.append(value)
+        return id(value)
+
+    def table(self, words: Iterable[int]) -> int:
+        return self.pointer(_pack(words)) + Offset.BYTES_DATA
+
+    def constant(self, value: object) -> int:
+        register = self.registers()
+        self.add("put", 0, register, self.pointer(value))
+        return register
+
+    def attribute(self, owner: int, name: str) -> int:
+        return self._owning("attribute", owner, sys.intern(name))
+
+    def call(self, function: Callable[[], object]) -> int:
+        return self._owning("call", 0, function)
+
+    def unpack(self, source: int, kind: type, count: int) -> range:
+        first = self.registers(count)
+        self.add("unpack", source, first, self.pointer(kind), count)
+        return range(first, first + count)
+
+    def integer(self, source: int, result: int, kind: type = int) -> None:
+        self.add("integer", source, result, self.pointer(kind))
+
+    def sizes(self, source: int, result: int, fewest: int, bounds: Sequence[Sequence[int]]) -> None:
+        table = self.table(itertools.chain(*bounds))
+        self.add("sizes", source, result, fewest, len(bounds), table, self.pointer(np.int64))
+
+    def inequality(self, terms: Inequality) -> None:
+        if any(abs(coefficient) > LARGEST for coefficient, _ in terms):
+            raise UnsupportedError
+        words = [word for factor, of in terms for word in (factor, len(of), *of)]
+        self.add("inequality", Register.FRAME, 0, self.table(words), len(words))
+
+    def expect_same(self, register: int, value: object) -> None:
+        self.add("between", register, 0, self.pointer(value), id(value))
+
+    def expect(self, register: int, value: Any) -> None:
+        """Tests for a compile-time value, which need not be the same object."""
+        kind = type(value)
+        if isinstance(value, tuple):
+            for item_register, item in zip(
+                self.unpack(register, kind, len(value)), value, strict=True
+            ):
+                self.expect(item_register, item)
+        elif kind in (int, str, range) or isinstance(value, np.dtype):
+            self.add("has_type", register, 0, self.pointer(kind))
+            self.add("equals", register, 0, self.pointer(value))
+        elif kind in (float, complex) or (
+            isinstance(value, np.number) and value.itemsize <= 8 and value.dtype.kind != "m"
+        ):
+            data, word = np.asarray(value).tobytes(), self.registers()
+            for at in range(0, len(data), 8):
+                piece = data[at : at + 8]
+                bits = int.from_bytes(piece, "little")
+                self.add(
+                    "number", register, word, self.pointer(kind), Offset.NUMBER + at, len(piece)
+                )
+                self.add("between", word, 0, bits, bits)
+        else:
+            self.expect_same(register, value)
+
+    def _owning(self, step: str, source: int, operand: object) -> int:
+        register = Register.OWNED + self.owned
+        if register == Register.END:
+            raise UnsupportedError
+        self.owned += 1
+        self.add(step, source, register, self.pointer(operand))
+        return register
+
+
+class _Planner:
+    """Writes the steps that test a call and build its frame."""
+
+    def __init__(self, steps: _Steps, launched: Launched) -> None:
+        self.steps = steps
+        self.device = launched.device
+        self.version = launched.version
+        self.artifact = artifact = launched.version.program.artifact
+        self.signature = artifact.signature
+        self._bound = SMALL if artifact.guards.small else LARGEST
+        self._word = HEADER_WORDS + (self.signature.forall or 0)
+        self._spans: dict[int, int] = {}
+        self._guarded = {
+            word for terms in artifact.guards.inequalities for _, words in terms for word in words
+        }
+
+    def read_argument(self, register: int, value: Any, argument: Argument) -> None:
+        match argument:
+            case ConstArgument():
+                self.steps.expect(register, value)
+            case TupleArgument(items):
+                registers = self.steps.unpack(register, type(value), len(items))
+                for parts in zip(registers, value, items, strict=True):
+                    self.read_argument(*parts)
+            case ScalarArgument() | ArrayArgument():
+                word, self._word = self._word, self._word + argument.words
+                if self._word > Register.NAMES:
+                    raise UnsupportedError
+                if isinstance(argument, ArrayArgument):
+                    self._read_array(register, word, value, argument)
+                else:
+                    self._read_scalar(register, word, value, argument)
+
+    def read_configuration(self, register: int, configuration: tuple[Any, ...]) -> None:
+        steps, device, block = self.steps, self.device, self.signature.block
+        parts = steps.unpack(register, type(configuration), len(configuration))
+        if block is None:
+            steps.sizes(parts[1], Word.BLOCK, 1, [(1, most) for most in device.max_block])
+            threads = tuple(range(Word.BLOCK, Word.BLOCK + 3))
+            steps.inequality(((device.max_threads_per_block, ()), (-1, threads)))
+        else:
+            steps.sizes(parts[1], Word.BLOCK, 1, [(size, size) for size in block])
+        steps.sizes(parts[0], Word.GRID, 1, [(1, most) for most in self._grid_limits()])
+        if block is None and self.artifact.guards.small:
+            for axis in range(3):
+                steps.inequality(((SMALL, ()), (-1, (Word.GRID + axis, Word.BLOCK + axis))))
+        steps.inequality(((LARGEST, ()), (-1, tuple(range(Word.GRID, Word.BLOCK + 3)))))
+        if len(parts) > 3:
+            room = device.max_shared_bytes - self.artifact.shared_bytes
+            steps.integer(parts[3], Word.SHARED_BYTES)
+            steps.add("between", Word.SHARED_BYTES, 0, 0, room)
+        if len(parts) > 2 and not is_default(configuration[2]):
+            self._read_stream(parts[2], configuration[2])
+            return
+        if len(parts) > 2:
+            steps.expect_same(parts[2], configuration[2])
+        self._read_default_queue()
+
+    def read_shape(self, register: int, tiling: Tiling) -> None:
+        """That of a `forall`. One whose tiles do not fit in a row of the grid is left to Python."""
+        steps, rank = self.steps, self.signature.forall or 0
+        last = max(tiling.least, 1), min(tiling.most, self._bound)
+        steps.sizes(register, HEADER_WORDS, rank, [*[(1, self._bound)] * (rank - 1), last])
+        for word, size in enumerate((1, 1, 1, *tiling.block), Word.GRID):
+            steps.add("put", 0, word, size)
+        lengths = itertools.chain(tiling.block[:2], itertools.repeat(1))
+        for axis, length in zip(reversed(range(rank)), lengths, strict=False):
+            steps.add("tiles", HEADER_WORDS + axis, Word.GRID, length)
+        steps.add("between", Word.GRID, 0, 1, self._grid_limits()[0])
+        self._read_default_queue()
+
+    def test_guards(self) -> None:
+        guards, written = self.artifact.guards, self.artifact.written
+        if guards.disjoint:
+            for word, other in itertools.combinations(self._spans, 2):
+                if word in written or other in written:
+                    self.steps.add("apart", self._spans[word], self._spans[other])
+        for inequality in guards.inequalities:
+            self.steps.inequality(inequality)
+
+    def test_surroundings(self) -> None:
+        """Tests all outside the call on which the choice of device and of code depends."""
+        steps = self.steps
+        steps.add("context_holds", 0, 0, steps.pointer(entered), steps.pointer(entered.get()))
+        environment, keys = config.launch_settings()
+        watched: list[tuple[dict[Any, Any], object]] = [(environment, key) for key in keys]
+        for dictionary, key in (*watched, (devices.process_default, devices.AUTO)):
+            self._expect_item(dictionary, key, dictionary.get(key, MISSING))
+        for capture in self.version.captures:
+            match capture:
+                case GlobalCapture(namespace, name, value):
+                    self._expect_item(namespace, sys.intern(name), value)
+                case CellCapture(cell, value):
+                    steps.add("cell_holds", 0, 0, steps.pointer(cell), steps.pointer(value))
+                case AttributeCapture(owner, name, value):
+                    steps.expect(steps.attribute(steps.constant(owner), name), value)
+                case _:
+                    steps.expect_same(steps.call(capture.holds), True)
+
+    def _expect_item(self, dictionary: dict[Any, Any], key: object, value: object) -> None:
+        pointer = self.steps.pointer
+        expected = 0 if value is MISSING else pointer(value)
+        self.steps.add("holds", 0, 0, pointer(dictionary), pointer(key), expected)
+
+    def _grid_limits(self) -> list[int]:
+        block = self.signature.block or (1, 1, 1)
+        limits = zip(self.device.max_grid, block, strict=True)
+        return [min(most, self._bound // size) for most, size in limits]
+
+    def _read_default_queue(self) -> None:
+        if not self.device.is_host:
+            queue = self.steps.call(self.device.default_queue)
+            self.steps.integer(self.steps.attribute(queue, "handle"), Register.QUEUE)
+
+    def _read_stream(self, register: int, stream: Any) -> None:
+        steps = self.steps
+        steps.add("has_type", register, 0, steps.pointer(type(stream)))
+        if isinstance(stream, Stream):
+            steps.expect_same(steps.attribute(register, "_device"), self.device)
+            steps.integer(steps.attribute(register, "_handle"), Register.QUEUE)
+        elif (
+            is_instance(stream, "cupy.cuda", "Stream")
+            and stream.device_id
+            in (
+                self.device.ordinal,
+                -1,
+            )
+            and self.device.ordinal >= 0
+        ):
+            steps.expect(steps.attribute(register, "device_id"), stream.device_id)
+            steps.integer(steps.attribute(register, "ptr"), Register.QUEUE)
+        else:
+            raise UnsupportedError
+
+    def _read_scalar(self, register: int, word: int, value: Any, scalar: ScalarArgument) -> None:
+        steps = self.steps
+        if isinstance(value, int):
+            steps.integer(register, word, type(value))
+            return
+        part = scalar.type.part if isinstance(scalar.type, Complex) else scalar.type
+        sign_bits = 64 - part.bits if part.kind == "i" else 0
+        for at in range(0, scalar.type.itemsize, part.itemsize):
+            offset = Offset.NUMBER + at
+            # Types from outside NumPy, such as bfloat16, have layouts that nobody has checked.
+            if not scalar.weak and (
+                ctypes.string_at(id(value) + Offset.NUMBER, value.itemsize) != value.tobytes()
+            ):
+                raise UnsupportedError
+            steps.add(
+                "number",
+                register,
+                word,
+                steps.pointer(type(value)),
+                offset,
+                part.itemsize,
+                sign_bits,
+            )
+            if part is UINT64 and word in self._guarded:
+                steps.add("between", word, 0, 0, LARGEST)
+            if scalar.weak:
+                steps.add("narrow", word, word + 1)
+            word += 2 if scalar.weak else 1
+
+    def _read_array(self, register: int, word: int, value: Any, array: ArrayArgument) -> None:
+        steps, native = self.steps, self.version.program.native
+        is_written = word in self.artifact.written
+        if isinstance(value, np.ndarray) and native and native.takes_host_arrays:
+            kind, dtype = steps.pointer(type(value)), steps.pointer(value.dtype)
+            flags = WRITEABLE | WARN_ON_WRITE if is_written else 0
+            steps.add("ndarray", register, word, kind, dtype, array.ndim, flags)
+        else:
+            steps.add("has_type", register, 0, steps.pointer(type(value)))
+            address, shape, strides, dtype = self._device_array_fields(register, value, is_written)
+            steps.add("equals", dtype, 0, steps.pointer(array.element.dtype))
+            steps.integer(address, word)
+            steps.sizes(shape, word + 1, array.ndim, [_ANY] * array.ndim)
+            steps.sizes(strides, word + 1 + array.ndim, array.ndim, [_ANY] * array.ndim)
+        element = array.element
+        unit_axis = -1 if array.unit_axis is None else array.unit_axis
+        shift = array.unit.bit_length() - 1
+        spec = array.ndim, element.itemsize, element.alignment, array.aligned, unit_axis, shift
+        self._spans[word] = steps.registers(2)
+        steps.add("layout", word, self._spans[word], steps.table([*spec, self._bound]))
+
+    def _device_array_fields(self, register: int, value: Any, is_written: bool) -> list[int]:
+        """The registers of the objects that give the address, shape, strides and dtype."""
+        steps = self.steps
+        if isinstance(value, Resident):
+            registers = steps.unpack(steps.attribute(register, "_view"), View, len(View._fields))
+            fields = dict(zip(View._fields, registers, strict=True))
+            steps.expect_same(fields["device"], self.device)
+            steps.expect_same(fields["producer"], None)
+            if is_written:
+                steps.expect_same(fields["writable"], True)
+            return [fields[name] for name in ("address", "shape", "strides", "dtype")]
+        if is_instance(value, "cupy", "ndarray"):
+            data = steps.attribute(register, "data")
+            steps.expect(steps.attribute(data, "device_id"), self.device.ordinal)
+            fields_of_array = (
+                steps.attribute(register, name) for name in ("shape", "strides", "dtype")
+            )
+            return [steps.attribute(data, "ptr"), *fields_of_array]
+        raise UnsupportedError
+
+
+def _pack(words: Iterable[int]) -> bytes:
+    return b"".join(struct.pack("=Q", word % 2**64) for word in words)
+
+
+def _failure_of(program: Program) -> Callable[[int], None]:
+    def fail(status: int) -> None:
+        try:
+            program.fail(status)
+        except KernelError as error:
+            raise error.with_traceback(None) from None
+
+    return fail
