@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import traceback
 
 import numpy as np
 import pytest
@@ -197,14 +198,14 @@ def test_assert_and_raise(checks):
         (500, AssertionError, "x != 500"),
         (600, ValueError, "100% {wrong} \N{DEGREE SIGN}"),
         (700, SingularError, "no inverse"),
-        (800, NotImplementedError, "validate"),
+        (800, NotImplementedError, "raise NotImplementedError"),
     )
     for value, error, text in cases:
         a = scrambled(80)
         a[47] = value
         with pytest.raises(error) as caught:
             kernel[2, 40](a)
-        assert text in str(caught.value)
+        assert text in "".join(traceback.format_exception_only(caught.value))
         assert (caught.value.block, caught.value.thread) == ((1, 0, 0), (7, 0, 0))
     a = scrambled(80)
     kernel[2, 40](a)
