@@ -1,0 +1,141 @@
+"""Fuzzes one target at length. Kernels run in a subprocess, which may crash or hang."""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import random
+import time
+import traceback
+from collections import Counter
+
+from tests.fuzz import comparison
+from tests.fuzz.programs import generate
+
+PROGRAMS_PER_PROCESS = 500
+
+
+def _serve(connection, device):
+    while True:
+        try:
+            program = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send(comparison.check(program, device))
+        except comparison.Disagreement as error:
+            connection.send(str(error))
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1].name
+            headline = f"{type(error).__name__} in {place}: {str(error).partition(chr(10))[0][:16]}"
+            connection.send(f"{headline}\n{traceback.format_exc(limit=-4)}")
+
+
+class Worker:
+    def __init__(self, device, timeout):
+        self.device, self.timeout = device, timeout
+        self.process = None
+
+    def check(self, program):
+        """The outcomes of the program's launches, or a text that describes a fault."""
+        if self.process is None:
+            context = multiprocessing.get_context("spawn")
+            self.connection, theirs = context.Pipe()
+            self.process = context.Process(target=_serve, args=(theirs, self.device))
+            self.process.start()
+            theirs.close()
+            self.served = 0
+        try:
+            self.connection.send(program)
+            if not self.connection.poll(self.timeout):
+                self.stop()
+                return f"hang\nno answer in {self.timeout} seconds"
+            result = self.connection.recv()
+        except (EOFError, ConnectionError):
+            self.process.join(5)
+            return f"crash\nthe process ended with status {self.stop()}"
+        self.served += 1
+        if self.served == PROGRAMS_PER_PROCESS:
+            self.stop()
+        return result
+
+    def stop(self):
+        process, self.process = self.process, None
+        if process is None:
+            return None
+        self.connection.close()
+        process.join(1)
+        process.kill()
+        process.join()
+        return process.exitcode
+
+
+def kind_of(result):
+    return result.partition("\n")[0] if isinstance(result, str) else None
+
+
+def shrink(program, fault, check, seconds):
+    """The smallest program found in that time with the same kind of fault, and its fault."""
+    deadline, position, improved = time.monotonic() + seconds, 0, False
+    while time.monotonic() < deadline:
+        candidate = next(itertools.islice(program.simplifications(), position, None), None)
+        if candidate is None:
+            if not improved:
+                break
+            position, improved = 0, False
+        elif kind_of(result := check(candidate)) == kind_of(fault):
+            program, fault, improved = candidate, result, True
+        else:
+            position += 1
+    return program, fault
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(prog="ci/fuzz", description=__doc__)
+    parser.add_argument("--target", default="cpu", help="a target, or a device such as spir:1")
+    parser.add_argument("--programs", type=int, default=1000, help="how many to generate")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--first", type=int, default=0, help="the number of the first program")
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="stop after this long")
+    parser.add_argument("--faults", type=int, default=10, help="stop after this many")
+    parser.add_argument("--timeout", type=float, default=60, help="seconds that count as a hang")
+    parser.add_argument("--shrink", type=float, default=60, help="seconds to shrink each fault")
+    return parser.parse_args(arguments)
+
+
+def main(arguments=None):
+    options = parse(arguments)
+    os.environ["GPUKERN_FALLBACK"] = "error"
+    os.environ.pop("GPUKERN_TARGET", None)
+    worker = Worker(options.target, options.timeout)
+    agreed, launches, faults, start = set(), Counter(), 0, time.monotonic()
+
+    def summarise():
+        print(
+            f"# {options.target}, seed {options.seed}: {len(agreed)} distinct programs agreed and "
+            f"{faults} did not, in {time.monotonic() - start:.0f} s; launches: {dict(launches)}",
+            flush=True,
+        )
+
+    try:
+        for number in range(options.first, options.first + options.programs):
+            if faults >= options.faults or time.monotonic() - start > 60 * options.minutes:
+                break
+            source = random.Random(f"{options.seed}/{number}")
+            program = generate(source, cooperative=options.target != "sanitizer")
+            result = worker.check(program)
+            if isinstance(result, str):
+                faults += 1
+                program, result = shrink(program, result, worker.check, options.shrink)
+                print(f"# Program {number}:", result.strip().replace("\n", "\n# "))
+                print(comparison.reproduction(program, options.target), flush=True)
+            else:
+                launches += result
+                if result["agreed"] or result["raised"]:
+                    agreed.add(hash(program.source))
+            if number % 500 == 499:
+                summarise()
+    finally:
+        worker.stop()
+        summarise()
+    return 1 if faults else 0

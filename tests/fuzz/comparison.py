@@ -1,0 +1,131 @@
+"""Runs a kernel on a device and on its oracle, and says where they differ."""
+
+import contextlib
+import inspect
+import re
+import runpy
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import gpukern as gk
+from tests.fuzz.oracle import KERNEL_ERRORS, PythonKernel
+from tests.fuzz.syntax import names_in
+
+IMPORTS = "import numpy as np\nfrom ml_dtypes import bfloat16\n\nimport gpukern as gk\n"
+COOPERATION = re.compile(r"gk\.(sync|warp|block\.|shared)")
+
+
+class Disagreement(AssertionError):
+    """The first line names the kind of difference, which shrinking preserves."""
+
+
+def compare(function, launches, device, checks=True):
+    """Counts launches that "agreed", "raised" as they should, or were "skipped" as undefined."""
+    source = inspect.getsource(function)
+    names = list(inspect.signature(function).parameters)
+    python = None if COOPERATION.search(source) else PythonKernel(source)
+    options = {"fastmath": "strict", "default_float": np.float64, "cache": False}
+    kernel = gk.kernel(checks=checks, **options)(function)
+    checked = kernel if checks else gk.kernel(**options)(function)
+    outcomes = Counter()
+    for number, launch in enumerate(launches):
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            arguments, expected = launch.build(names)
+            if python:
+                failures = python.run(launch, arguments)
+            else:
+                failures = _launch(checked, launch, arguments, "sanitizer")
+            if isinstance(failures, gk.SanitizerError) or (failures and not checks):
+                outcomes["skipped"] += 1
+                continue
+            arguments, actual = launch.build(names)
+            error = _launch(kernel, launch, arguments, device)
+            _compare_failures(error, failures, launch, number)
+            for name in expected:
+                _compare_memory(name, *actual[name], *expected[name], bool(failures), number)
+        outcomes["raised" if failures else "agreed"] += 1
+    return outcomes
+
+
+def _launch(kernel, launch, arguments, device):
+    start = kernel[launch.grid, launch.block] if launch.block else kernel.forall(launch.grid)
+    try:
+        with gk.device(device):
+            start(*arguments)
+    except gk.KernelError as error:
+        return error
+    return None
+
+
+def _compare_failures(error, failures, launch, number):
+    """Any failing thread may be the one reported. The sanitizer knows of only the first."""
+    if not error or not failures:
+        agree = not error and not failures
+    elif isinstance(failures, gk.KernelError):
+        agree = isinstance(error, KERNEL_ERRORS)
+    elif launch.block is None:
+        agree = isinstance(error, tuple(failures.values()))
+    else:
+        agree = isinstance(error, failures.get((error.block, error.thread), ()))
+    if not agree:
+        kind = "wrong error" if error and failures else "false error" if error else "missed error"
+        where = f" at line {error.lineno}, {error.block}, {error.thread}" if error else ""
+        wanted = repr(failures or None)[:300]
+        raise Disagreement(f"{kind}\nlaunch {number} raised {error!r}{where}, not {wanted}")
+
+
+def _compare_memory(name, actual, actual_bytes, expected, expected_bytes, failed, number):
+    if actual_bytes.tobytes() == expected_bytes.tobytes():
+        return
+    if actual.flags.writeable:
+        differs = np.argwhere(_canonical(actual) != _canonical(expected))
+        if len(differs) and not failed:
+            at = tuple(differs[0].tolist()[: actual.ndim])
+            raise Disagreement(
+                f"wrong value\nlaunch {number} left {name}{list(at)} = {actual[at]!r}, "
+                f"not {expected[at]!r}; {len(differs)} differ"
+            )
+        actual[...] = expected[...] = 0
+    if actual_bytes.tobytes() != expected_bytes.tobytes():
+        raise Disagreement(f"stray write\nlaunch {number} wrote beside {name}")
+
+
+def _canonical(array):
+    """The bits of each element, with one pattern for every NaN."""
+    if array.dtype.kind == "c":
+        return np.stack([_canonical(array.real), _canonical(array.imag)], axis=-1)
+    return np.where(array != array, 2**64 - 1, array.view(f"u{array.itemsize}").astype(np.uint64))
+
+
+@contextlib.contextmanager
+def _defined(source):
+    with tempfile.TemporaryDirectory(prefix="gpukern-fuzz-") as directory:
+        path = Path(directory, "fuzzed.py")
+        path.write_text(IMPORTS + source)
+        yield runpy.run_path(str(path))["fuzzed"]
+
+
+def check(program, device):
+    with _defined(program.source) as function:
+        return compare(function, program.launches, device, program.checks)
+
+
+def reproduction(program, device):
+    """A script that repeats the comparison, when run from the root of the repository."""
+    used = names_in(program.source.replace("twin", "twin w"))  # twin may be a view of w
+    launches = "".join(
+        f"    Launch({launch.grid}, {launch.block}, dict(\n"
+        + "".join(f"        {k}={v!r},\n" for k, v in launch.arguments.items() if k in used)
+        + "    )),\n"
+        for launch in program.launches
+    )
+    return (
+        f"{IMPORTS}from tests.fuzz.arguments import Alias, Launch, Memory, Number\n"
+        f"from tests.fuzz.comparison import compare\n\n\n{program.source}\n\n"
+        f"launches = [\n{launches}]\n"
+        f"print(compare(fuzzed, launches, {device!r}, checks={program.checks}))\n"
+    )
