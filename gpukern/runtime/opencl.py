@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from gpukern.artifact import Artifact
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Buffer, Device, Program, Queue, host_bytes
-from gpukern.runtime.opencl_driver import calling, is_inherited, pyopencl, query
+from gpukern.runtime.opencl_driver import FORKED, calling, pyopencl, query
 from gpukern.runtime.opencl_memory import Memory, buffer_of
 from gpukern.runtime.opencl_program import OpenCLProgram
-from gpukern.runtime.opencl_queue import Backlog, OpenCLQueue, own_queue
+from gpukern.runtime.opencl_queue import Backlog, Launch, OpenCLQueue, own_queue
 
 MAX_THREADS = 1024
 """CPU drivers allow more, but a kernel that takes any block is compiled for no more than this."""
@@ -51,15 +51,12 @@ class OpenCLDevice(Device):
         self._enter(None)
 
     def _enter(self, context: Any) -> None:
-        self._context, self._is_guest = context, context is not None
+        self._context = context
         self._queue: OpenCLQueue | None = None
         self._queues: weakref.WeakSet[OpenCLQueue] = weakref.WeakSet()
+        self._abandoned: list[Any] = []
         self._lock = threading.RLock()
         self.backlog = Backlog()
-
-    def __repr__(self) -> str:
-        text = super().__repr__()
-        return f"{text[:-1]} in a PyOpenCL array's context>" if self._is_guest else text
 
     @property
     def context(self) -> Any:
@@ -77,6 +74,7 @@ class OpenCLDevice(Device):
             guest = self._guests.get(context.int_ptr)
             if guest is None:
                 guest = self._guests[context.int_ptr] = copy.copy(self)
+                guest.name += f" in PyOpenCL context {context.int_ptr:#x}"
                 guest._enter(context)
             return guest
 
@@ -184,29 +182,35 @@ class OpenCLDevice(Device):
         with self._lock:
             self._queues.add(queue)
             _started.add(self)
+            self._mark_abandoned()
+        weakref.finalize(queue, self._abandoned.append, commands).atexit = False
         return queue
+
+    def _mark_abandoned(self) -> None:
+        """The work on a queue that has been dropped goes on, and must still be waited for."""
+        while self._abandoned:
+            commands = self._abandoned.pop()
+            self.backlog.add(commands, Launch(pyopencl().enqueue_marker(commands), lambda: None))
 
     def synchronize(self) -> None:
         with calling(f"waiting for {self.name}"):
             with self._lock:
                 queues = list(self._queues)
+                self._mark_abandoned()
             for queue in queues:
                 queue.synchronize()
             self.backlog.wait()
 
     def check(self) -> None:
-        backlog = self.backlog
-        if is_inherited() or not (backlog.running or backlog.failures):
-            return
-        if failure := backlog.take_failure():
+        if self.backlog.is_busy and not FORKED and (failure := self.backlog.take_failure()):
             raise failure
 
 
 @atexit.register
 def _finish_launches() -> None:
     """A CPU driver's threads must not outlive the memory that they work on."""
-    for device in [] if is_inherited() else list(_started):
-        device.backlog.wait()
+    for device in [] if FORKED else list(_started):
+        device.synchronize()
         if failure := device.backlog.take_failure():
             print(f"gpukern: a launch on {device.name} failed unnoticed:", file=sys.stderr)
             traceback.print_exception(failure)

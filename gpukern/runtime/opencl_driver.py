@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib.metadata
 import os
@@ -14,7 +15,8 @@ from gpukern.errors import DeviceError
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 _INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
 
-_inherited = False
+FORKED = ctypes.c_int64(0)
+"""Set in a process forked from one that had loaded the drivers. Native code reads it too."""
 
 
 @functools.cache
@@ -45,14 +47,9 @@ def query(subject: Any, name: str, default: Any) -> Any:
         return default
 
 
-def is_inherited() -> bool:
-    """Whether this process was forked from one that had loaded the drivers."""
-    return _inherited
-
-
 def require_own_process() -> None:
     """A driver's threads do not survive a fork, so any call in the child could wait for ever."""
-    if _inherited:
+    if FORKED:
         raise DeviceError(
             "OpenCL was started before this process was forked, and does not work in the child; "
             "use multiprocessing's 'spawn' start method, or target='cpu'"
@@ -82,16 +79,11 @@ def _platforms() -> list[Any]:
     cl = pyopencl()
     _register_intel_runtime()
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_note_fork)
+        os.register_at_fork(after_in_child=lambda: setattr(FORKED, "value", 1))
     try:
         return list(cl.get_platforms())
     except cl.Error:  # the loader's way of saying that there are none
         return []
-
-
-def _note_fork() -> None:
-    global _inherited  # noqa: PLW0603
-    _inherited = True
 
 
 def _register_intel_runtime() -> None:

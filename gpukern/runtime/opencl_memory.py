@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,21 @@ from numpy.typing import NDArray
 from gpukern.runtime.device import Buffer
 from gpukern.runtime.opencl_driver import pyopencl
 
+# Invented addresses lie above any that the host can have. Each memory object gets a range of them,
+# so that native code finds it from an address. The margin is for empty views, which may point
+# before their buffer.
 INVENTED = 1 << 60
-"""Invented addresses start here, above any that the host can have."""
+RANGES = 1 << 21
+RANGE_BYTES = 1 << 41
+MARGIN = RANGE_BYTES // 2
+
+handles = np.zeros(RANGES, np.uint64)
+"""The `cl_mem` of each range. Only the pages that are used take any memory."""
+
+_unused = itertools.count()
+_released: list[int] = []
+_foreign: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
+_foreign_lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,23 +47,22 @@ class Memory:
     """Holds the addresses of someone else's memory object for as long as they are in use."""
 
 
-@dataclass
-class _Addresses:
-    following: int = INVENTED
-    foreign: weakref.WeakValueDictionary[int, Buffer] = field(
-        default_factory=weakref.WeakValueDictionary
-    )
-    lock: threading.RLock = field(default_factory=threading.RLock)
-
-
-_addresses = _Addresses()
-
-
 def buffer_of(memory_object: Any, nbytes: int) -> Buffer:
-    with _addresses.lock:
-        address = _addresses.following
-        _addresses.following += (nbytes // 256 + 1) * 256
-    return Buffer(address, nbytes, Memory(memory_object))
+    try:
+        number = _released.pop()
+    except IndexError:
+        number = next(_unused)
+    if number >= RANGES:
+        raise MemoryError(f"more than {RANGES} OpenCL buffers are in use")
+    handles[number] = memory_object.int_ptr
+    buffer = Buffer(INVENTED + number * RANGE_BYTES + MARGIN, nbytes, Memory(memory_object))
+    weakref.finalize(buffer, _release, number).atexit = False
+    return buffer
+
+
+def _release(number: int) -> None:
+    handles[number] = 0
+    _released.append(number)
 
 
 def buffer_behind(array: Any) -> Buffer:
@@ -65,9 +78,9 @@ def buffer_behind(array: Any) -> Buffer:
     nbytes = data.get_info(cl.mem_info.SIZE)
     if (whole := data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
         data, origin = whole, data.get_info(cl.mem_info.OFFSET)
-    with _addresses.lock:
-        known = _addresses.foreign.get(data.int_ptr)
+    with _foreign_lock:
+        known = _foreign.get(data.int_ptr)
         if known is None:
             known = buffer_of(data, data.get_info(cl.mem_info.SIZE))
-            _addresses.foreign[data.int_ptr] = known
+            _foreign[data.int_ptr] = known
     return Buffer(known.address + origin, nbytes, Memory(data, origin, array=array, parent=known))

@@ -18,7 +18,8 @@ import numpy as np
 from gpukern import config
 from gpukern.artifact import Artifact
 from gpukern.errors import KernelError
-from gpukern.runtime.device import Buffer, Program, Queue
+from gpukern.runtime import opencl_start
+from gpukern.runtime.device import Buffer, NativeEntry, Program, Queue
 from gpukern.runtime.opencl_driver import calling, pyopencl, require_own_process, translate
 from gpukern.runtime.opencl_queue import Launch, own_queue
 from gpukern.signature import Word
@@ -61,10 +62,11 @@ class OpenCLProgram(Program):
         ]
         self.dynamic = next((index for index, slot in slots if slot.word is None), None)
         self.pointers = [(*pointer, offset) for offset, pointer in enumerate(pointers, len(slots))]
-        self._has_mailbox = any(word == Word.MAILBOX for _, word in pointers)
+        self.can_fail = any(word == Word.MAILBOX for _, word in pointers)
         self._scalar_words = operator.itemgetter(0, *(word for _, word, _ in self.scalars))
         self._last_scalars = None
         self._mailboxes: list[_Mailbox] = []
+        self._starters: list[opencl_start.Starter] = []  # the first wins, if threads race
         self._lock = threading.Lock()
         with calling(f"loading {artifact.name}") as cl:
             self._captured = None
@@ -82,15 +84,38 @@ class OpenCLProgram(Program):
             kernel.set_arg(len(self.artifact.slots) + len(self.pointers), self._captured)
         return kernel
 
+    @property
+    def native(self) -> NativeEntry | None:  # type: ignore[override]
+        """Native code can read a mailbox only if that is in host memory."""
+        has_host_mailbox = self.device.takes_host_pointers and not config.force_copies()
+        if (has_host_mailbox or not self.can_fail) and opencl_start.is_available():
+            return self._starter.entry
+        return None
+
+    @property
+    def _starter(self) -> opencl_start.Starter:
+        if not self._starters:
+            with calling(f"loading {self.artifact.name}"):
+                self._starters.append(opencl_start.Starter(self))
+        return self._starters[0]
+
+    def fail(self, status: int) -> None:
+        raise self._starter.error(status)
+
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
-        if any(buffer.handle.host is not None for buffer in buffers.values()):
-            self.run(frame, buffers, queue)
-        else:
-            self.device.backlog.add(own_queue(queue), self._start(frame, buffers, queue))
+        """A kernel that can fail is waited for on a CPU, where that is cheaper than watching it."""
+        mailbox = self._take_mailbox()
+        launch = self._start(frame, buffers, queue, mailbox)
+        if mailbox and mailbox.is_shared:
+            self._wait_for(launch)
+        # The driver keeps a memory object alive, but not a PyOpenCL pool from lending it again.
+        elif mailbox or any(buffer.handle.array is not None for buffer in buffers.values()):
+            self.device.backlog.add(own_queue(queue).commands, launch)
 
     def run(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
-        """Launches and waits, so that a failure is raised in this thread and in no other."""
-        launch = self._start(frame, buffers, queue)
+        self._wait_for(self._start(frame, buffers, queue, self._take_mailbox()))
+
+    def _wait_for(self, launch: Launch) -> None:
         try:
             launch.event.wait()
         except pyopencl().Error as error:
@@ -98,7 +123,13 @@ class OpenCLProgram(Program):
         if failure := launch.finish():
             raise failure
 
-    def _start(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> Launch:
+    def _start(
+        self,
+        frame: list[int],
+        buffers: Mapping[int, Buffer],
+        queue: Queue,
+        mailbox: _Mailbox | None,
+    ) -> Launch:
         require_own_process()
         gx, gy, gz, x, y, z = frame[: Word.SHARED_BYTES]
         if x * y * z > self.max_threads:
@@ -108,7 +139,6 @@ class OpenCLProgram(Program):
             )
         cl, commands, held = pyopencl(), own_queue(queue).commands, list(buffers.values())
         try:
-            mailbox = self._take_mailbox() if self._has_mailbox else None
             # A kernel object holds its arguments until it is enqueued.
             with self._lock:
                 self._set_arguments(cl, frame, buffers, mailbox)
@@ -135,11 +165,14 @@ class OpenCLProgram(Program):
 
         return Launch(event, finish)
 
-    def _take_mailbox(self) -> _Mailbox:
+    def _take_mailbox(self) -> _Mailbox | None:
+        if not self.can_fail:
+            return None
         try:
             return self._mailboxes.pop()
         except IndexError:
-            return _Mailbox(self.device, self.artifact.mailbox_words)
+            with calling(f"launching {self.artifact.name}"):
+                return _Mailbox(self.device, self.artifact.mailbox_words)
 
     def _set_arguments(
         self, cl: Any, frame: list[int], buffers: Mapping[int, Buffer], mailbox: _Mailbox | None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -19,7 +20,7 @@ DEEPEST = 256
 
 
 class Launch(NamedTuple):
-    """Work under way. `finish` gives its failure, if any, and keeps its memory alive till then."""
+    """Work under way. `finish` gives its failure, if any, once the event has happened."""
 
     event: Any
     finish: Callable[[], BaseException | None]
@@ -73,13 +74,16 @@ class Backlog:
     def __init__(self) -> None:
         self.running: dict[int, deque[Launch]] = {}
         self.failures: deque[BaseException] = deque()
+        self.is_busy = ctypes.c_int64(0)
+        """Set while there is anything here, which native launches leave to Python."""
         # Reentrant, since a garbage collection may run a finaliser that synchronises.
         self._lock = threading.RLock()
 
-    def add(self, queue: OpenCLQueue, launch: Launch) -> None:
+    def add(self, commands: Any, launch: Launch) -> None:
         with self._lock:
-            launches = self.running.setdefault(queue.handle, deque())
+            launches = self.running.setdefault(commands.int_ptr, deque())
             launches.append(launch)
+            self.is_busy.value = 1
             oldest = launches[0] if len(launches) > DEEPEST else None
         if oldest:
             oldest.event.wait()
@@ -108,7 +112,9 @@ class Backlog:
     def take_failure(self) -> BaseException | None:
         with self._lock:
             self.retire()
-            return self.failures.popleft() if self.failures else None
+            failure = self.failures.popleft() if self.failures else None
+            self.is_busy.value = bool(self.running)
+            return failure
 
 
 def own_queue(queue: Queue) -> OpenCLQueue:
