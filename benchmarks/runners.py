@@ -42,6 +42,7 @@ class HostRunner:
         )
         launch = dataclasses.replace(self.case.launch, arguments=self.arguments)
         self.run: Callable[[], object] = module.bind(launch, **peer.options)
+        self.run()
 
     def upload(self, array: Array) -> Any:
         return array.copy()

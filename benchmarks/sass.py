@@ -61,33 +61,46 @@ def parse(listing: str, kernel: str) -> list[Instruction]:
     return [Instruction(row[1], successors(position, *row)) for position, row in enumerate(rows)]
 
 
-def per_iteration(code: list[Instruction], marker: Marker) -> float:
-    """Instructions per source iteration, in the tightest innermost loop that holds `marker`."""
+def per_iteration(code: list[Instruction], marker: Marker, inner: Marker | None = None) -> float:
+    """Instructions per source iteration, in the tightest loop that holds `marker`.
+
+    If the source has a loop inside this one, `inner` is what that runs in all its iterations.
+    """
     costs = []
-    for trip in _innermost_loops(code):
+    for trip in _trips(code, innermost=inner is None):
         iterations, rest = divmod(_count(code, trip, marker.opcode), marker.count)
         if iterations and not rest:
-            costs.append(_length(code, trip) / iterations)
+            total = inner and Marker(inner.opcode, inner.count * iterations)
+            costs.append(_executed(code, trip, total) / iterations)
     if not costs:
-        raise ValueError(f"no innermost loop holds a multiple of {marker.count} {marker.opcode}")
+        raise ValueError(f"no loop holds a multiple of {marker.count} {marker.opcode}")
     return min(costs)
 
 
-def per_thread(code: list[Instruction], total: Marker | None = None) -> float:
-    """Instructions from entry to exit. A loop is repeated until `total` is reached."""
+def per_thread(code: list[Instruction], inner: Marker | None = None) -> float:
+    """Instructions from entry to exit. `inner` is what the source's loop runs in all, if any."""
     path = _common_path(code, _back_edges(code), 0, END)
     if not _count(code, path, "STG"):
         raise ValueError("no path free of calls reaches the kernel's store")
-    length: float = _length(code, path)
-    if total and (missing := total.count - _count(code, path, total.opcode)):
-        length += missing * per_iteration(code, Marker(total.opcode, 1))
-    return length
+    return _executed(code, path, inner)
 
 
-def _innermost_loops(code: list[Instruction]) -> list[Path]:
+def _executed(code: list[Instruction], path: Path, total: Marker | None) -> float:
+    """The length of `path`, with a loop on it repeated until `total` is reached."""
+    length = _length(code, path)
+    missing = total.count - _count(code, path, total.opcode) if total else 0
+    if not (total and missing):
+        return length
+    for trip in _trips(code, innermost=True):
+        if missing > 0 and trip[0] in path[1:] and (each := _count(code, trip, total.opcode)):
+            return length + _length(code, trip) * missing / each
+    raise ValueError(f"the common path does not come to {total.count} {total.opcode}")
+
+
+def _trips(code: list[Instruction], innermost: bool) -> list[Path]:
     """The common path of one trip round each loop."""
     back_edges = _back_edges(code)
-    headers = {header for _, header in back_edges}
+    headers = {header for _, header in back_edges} if innermost else set()
     trips = (_common_path(code, back_edges, header, latch) for latch, header in back_edges)
     return [trip for trip in trips if trip and headers.isdisjoint(trip[1:])]
 

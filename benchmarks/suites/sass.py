@@ -21,12 +21,12 @@ PEERS = ("nvcc", "numba-cuda")
 
 _HOT_LOOPS = {
     "mandelbrot": Marker("FSETP", 1),
-    "matmul": Marker("FFMA", TILE),
+    "matmul": Marker("BAR", 2),
     "histogram": Marker("ATOMS", 1),
     "nbody": Marker("MUFU.RSQ", 1),
 }
-# Some compilers unroll the reduction's loop away, so every compiler's whole kernel is counted.
-_TOTALS = {"reduce": Marker("FADD", BLOCK.bit_length() - 1)}
+# Loops of constant length, which some compilers unroll away. Each is counted in full.
+_INNER_LOOPS = {"matmul": Marker("FFMA", TILE), "reduce": Marker("FADD", BLOCK.bit_length() - 1)}
 
 
 def run(options: Options, report: Report) -> None:
@@ -82,9 +82,9 @@ def _measure(compiler: str, name: str, rounds: int) -> dict[str, float]:
     assembled = cuda_tools.assemble(ptx, entry)
     code = sass.parse(assembled.listing, entry)
     if name in _HOT_LOOPS:
-        instructions = sass.per_iteration(code, _HOT_LOOPS[name])
+        instructions = sass.per_iteration(code, _HOT_LOOPS[name], _INNER_LOOPS.get(name))
     else:
-        instructions = sass.per_thread(code, _TOTALS.get(name))
+        instructions = sass.per_thread(code, _INNER_LOOPS.get(name))
     return {
         "instructions": instructions,
         "registers": assembled.registers,

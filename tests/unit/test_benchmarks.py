@@ -71,13 +71,21 @@ def test_sass_count_is_per_source_iteration_of_the_unrolled_loop():
         ".L_x_1:; MUFU.RSQ R0; MUFU.RCP R0; @P0 BRA `(.L_x_1); EXIT"
     )
     assert sass.per_iteration(code, sass.Marker("MUFU.RSQ", 1)) == 5 / 2
-    with pytest.raises(ValueError, match="no innermost loop holds a multiple of 1 ATOMS"):
+    with pytest.raises(ValueError, match="no loop holds a multiple of 1 ATOMS"):
         sass.per_iteration(code, sass.Marker("ATOMS", 1))
 
 
 def test_sass_count_repeats_a_loop_that_was_not_unrolled():
     code = parse("MOV R0; .L_x_0:; FADD R0; BAR.SYNC 0x0; @P0 BRA `(.L_x_0); STG.E [R2], R0; EXIT")
     assert sass.per_thread(code, sass.Marker("FADD", 8)) == 1 + 8 * 3 + 2
+
+
+def test_sass_count_repeats_an_inner_loop_that_was_unrolled_in_part():
+    code = parse(
+        ".L_x_0:; BAR.SYNC 0x0; .L_x_1:; FFMA R0; FFMA R0; @P0 BRA `(.L_x_1);"
+        "BAR.SYNC 0x0; @P1 BRA `(.L_x_0); EXIT"
+    )
+    assert sass.per_iteration(code, sass.Marker("BAR", 2), sass.Marker("FFMA", 16)) == 3 + 8 * 3
 
 
 def test_a_worker_outlives_errors_and_crashes():
