@@ -122,7 +122,10 @@ def describe_machine() -> str:
         if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
             processor = found[1]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{processor}, {cores} cores, {platform.system()}, Python {platform.python_version()}"
+    parts = [processor, f"{cores} cores", platform.system(), f"Python {platform.python_version()}"]
+    if hasattr(os, "getloadavg"):
+        parts.append(f"load {os.getloadavg()[0]:.1f} at the start")
+    return ", ".join(parts)
 
 
 def installed_versions() -> dict[str, str]:

@@ -23,8 +23,11 @@ class FailedError(Exception):
 class Worker:
     """Runs calls in a child process, which starts on demand and is replaced after a failure."""
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, environment: Mapping[str, str] | None = None, patience: float = PATIENCE_SECONDS
+    ) -> None:
         self._environment = dict(environment or {})
+        self._patience = patience
         self._process: multiprocessing.process.BaseProcess | None = None
 
     def __enter__(self) -> Self:
@@ -58,10 +61,10 @@ class Worker:
             self._start()
         try:
             self._connection.send(request)
-            if self._connection.poll(PATIENCE_SECONDS):
+            if self._connection.poll(self._patience):
                 reply = self._connection.recv()
             else:
-                reply = FailedError(f"no answer in {PATIENCE_SECONDS} s")
+                reply = FailedError(f"no answer in {self._patience} s")
         except (EOFError, ConnectionError):
             output = self._log.read_text(errors="replace")[-1000:]
             reply = FailedError(f"the process died\n{output}")

@@ -45,7 +45,7 @@ def run(options: Options, report: Report) -> None:
     tables: dict[str, Figures] = defaultdict(lambda: defaultdict(dict))
     for row, (factory, subject, size) in jobs.items():
         for column, factor in [("1x", 1), ("10x", 10)]:
-            with Worker() as worker, report.attempt("gpukern", f"{row}, {column}"):
+            with Worker(patience=600) as worker, report.attempt("gpukern", f"{row}, {column}"):
                 found = worker.call(_measure, factory, subject, size * factor, options.rounds(3))
                 for title, value in found.items():
                     tables[title][column][row] = value
@@ -61,8 +61,9 @@ def _measure(
     factory: Callable[[str, int], Job], subject: str, size: int, rounds: int
 ) -> dict[str, float]:
     job = factory(subject, size)
-    seconds = []
-    for _ in range(rounds):
+    # The first run also pays for imports, and is the fastest only when those hardly count.
+    seconds: list[float] = []
+    while len(seconds) <= rounds and sum(seconds) < 10:
         start = time.perf_counter()
         job()
         seconds.append(time.perf_counter() - start)
@@ -102,7 +103,6 @@ def _compilation(target: str, statements: int) -> Job:
         arch = _ARCHITECTURES[target]
         return kernel.compile(x, out, target=target, arch=arch, block=_ELEMENTS).binary
 
-    compile_afresh()
     return compile_afresh
 
 
