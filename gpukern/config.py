@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -63,13 +64,15 @@ def switch(name: str) -> bool:
     return _choice(name, "0", "1") == "1"
 
 
-def launch_settings() -> tuple[dict[Any, Any], tuple[object, ...]]:
+@functools.cache
+def launch_settings(has_fallen_back: bool) -> tuple[dict[Any, Any], tuple[object, ...]]:
     """The dictionary behind `os.environ`, and its keys that can change what a launch does.
 
     The native launcher watches these, which costs a small part of what reading them would.
     """
     environment: Any = os.environ
-    return environment._data, tuple(map(environment.encodekey, (_TARGET, _FALLBACK, _FORCE_COPIES)))
+    names = _TARGET, _FORCE_COPIES, *([_FALLBACK] if has_fallen_back else [])
+    return environment._data, tuple(map(environment.encodekey, names))
 
 
 def _choice(name: str, default: str, *others: str) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import functools
 import inspect
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from gpukern.jit.foreign import view_of
 from gpukern.language import Const
 from gpukern.runtime.views import View
 from gpukern.signature import Argument, ArrayArgument, ConstArgument, ScalarArgument, TupleArgument
-from gpukern.types import BOOL, COMPLEX128, FLOAT64, INT64, Complex, Element, Record, element_of
+from gpukern.types import BOOL, COMPLEX128, FLOAT64, INT64, Complex, Record, element_of
 
 NONE = ConstArgument(None)
 
+_WIDEST_ALIGNMENT = 8
+_Number = int | float | complex | np.generic
 _WEAK_BOOL, _WEAK_INT, _WEAK_FLOAT, _WEAK_COMPLEX = (
     ScalarArgument(type_, weak=True) for type_ in (BOOL, INT64, FLOAT64, COMPLEX128)
 )
@@ -73,8 +76,9 @@ class Call:
         self.kinds: list[type] = []
         self.views: list[View] = []
         self.view_names: list[str] = []
-        self._parts: list[int | list[int]] = []
-        """For each leaf, its words or its position among the views."""
+        self._words: list[int] = []
+        self._addresses: list[int] = []
+        """Where among the words the address of each view belongs."""
         self.arguments = tuple(
             self._read(name, value, is_const)
             for name, value, is_const in zip(
@@ -84,13 +88,10 @@ class Call:
 
     def extend_frame(self, frame: list[int]) -> list[int]:
         """Appends the arguments to a frame, and gives the first word of each view."""
-        first_words = []
-        for part in self._parts:
-            if isinstance(part, int):
-                first_words.append(len(frame))
-                frame += _array_words(self.views[part])
-            else:
-                frame += part
+        first_words = [len(frame) + position for position in self._addresses]
+        frame += self._words
+        for word, view in zip(first_words, self.views, strict=True):
+            frame[word] = view.address
         return first_words
 
     def describe(self, name: str) -> str:
@@ -112,28 +113,39 @@ class Call:
             raise kind(f"{self.describe(name)}: {error}") from error.__cause__
 
     def _leaf(self, name: str, value: Any) -> Argument:
-        if isinstance(value, int | float | complex | np.generic):
+        if isinstance(value, _Number):
             argument, words = _scalar(value)
-            self._parts.append(words)
+            self._words += words
             return argument
         view = view_of(value)
         if view is None:
             raise TypeError(f"a kernel cannot take {_kind_of(value)}; {_remedy(value)}")
-        self._parts.append(len(self.views))
+        array, layout = _array(
+            view.dtype, view.shape, view.strides, view.address % _WIDEST_ALIGNMENT
+        )
+        self._addresses.append(len(self._words))
+        self._words += 0, *layout
         self.views.append(view)
         self.view_names.append(name)
-        return array_argument(view)
+        return array
 
 
-def array_argument(view: View) -> ArrayArgument:
-    element = element_of(view.dtype)
-    strides = _used_strides(view, element)
+@functools.lru_cache(maxsize=1024)
+def _array(
+    dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], low_bits: int
+) -> tuple[ArrayArgument, tuple[int, ...]]:
+    """The type of an array, and its frame words after the address, which ends in `low_bits`."""
+    element = element_of(dtype)
+    size = element.itemsize
+    used = [stride if extent > 1 else size for extent, stride in zip(shape, strides, strict=True)]
+    aligned = not any(bits % element.alignment for bits in (low_bits, *used))
     unit_axis = None
-    if strides and strides[-1] == element.itemsize:
-        unit_axis = len(strides) - 1
-    elif strides and strides[0] == element.itemsize:
+    if used and used[-1] == size:
+        unit_axis = len(used) - 1
+    elif used and used[0] == size:
         unit_axis = 0
-    return ArrayArgument(element, len(strides), _is_aligned(view, strides, element), unit_axis)
+    argument = ArrayArgument(element, len(used), aligned, unit_axis)
+    return argument, (*shape, *(stride // argument.unit for stride in used))
 
 
 def constant_key(value: Any) -> object:
@@ -149,28 +161,6 @@ def constant_key(value: Any) -> object:
     raise TypeError(
         f"a gk.Const is a number, a dtype, a function or a tuple of them, not {_kind_of(value)}"
     )
-
-
-def _used_strides(view: View, element: Element) -> list[int]:
-    size = element.itemsize
-    return [s if extent > 1 else size for extent, s in zip(view.shape, view.strides, strict=True)]
-
-
-def _is_aligned(view: View, strides: list[int], element: Element) -> bool:
-    bits = view.address
-    for stride in strides:
-        bits |= stride
-    return not bits % element.alignment
-
-
-def _array_words(view: View) -> Iterator[int]:
-    element = element_of(view.dtype)
-    strides = _used_strides(view, element)
-    unit = element.alignment if _is_aligned(view, strides, element) else 1
-    yield view.address
-    yield from view.shape
-    for stride in strides:
-        yield stride // unit
 
 
 def _scalar(value: Any) -> tuple[ScalarArgument, list[int]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from types import CellType
 
 from gpukern import config, targets
 from gpukern.errors import DeviceError, FallbackWarning
@@ -14,8 +15,8 @@ from gpukern.runtime.host_code import compiler_lock
 
 AUTO = "auto"
 
-process_default: dict[str, Device] = {}
-"""What `use` chose, under the key `AUTO`. It is a dictionary so that native code can watch it."""
+process_default = CellType(None)
+"""The device that `use` chose, in a cell so that native code can watch it."""
 
 _found: dict[str, list[Device] | str] = {}
 """The devices of each target that has been looked at, or the reason why it has none."""
@@ -61,7 +62,7 @@ def device(name: str | Device | None = None) -> Device:
     if isinstance(name, Device):
         return name
     if name is None or name == AUTO:
-        return entered.get() or process_default.get(AUTO) or _best()
+        return _chosen() or _best()
     return _named(name)
 
 
@@ -76,10 +77,7 @@ def use(name: str | Device | None) -> None:
     'sanitizer'
     >>> gk.use(None)
     """
-    if name is None or name == AUTO:
-        process_default.pop(AUTO, None)
-    else:
-        process_default[AUTO] = device(name)
+    process_default.cell_contents = None if name is None or name == AUTO else device(name)
 
 
 def override() -> Device | None:
@@ -136,6 +134,15 @@ def label(device: Device) -> str:
     return f"{device.target}:{device.index} ({device.name})"
 
 
+def has_fallen_back() -> bool:
+    return bool(_warned)
+
+
+def _chosen() -> Device | None:
+    chosen: Device | None = entered.get() or process_default.cell_contents
+    return chosen
+
+
 def _look_for(target: str) -> list[Device] | str:
     if target not in _found:
         with compiler_lock:
@@ -158,7 +165,7 @@ def _named(name: str) -> Device:
     found = required_devices(target)
     if index is None:
         # The current device settles which of a target's is meant; otherwise a GPU comes first.
-        current = entered.get() or process_default.get(AUTO)
+        current = _chosen()
         if current is not None and current.target == target:
             return current
         return next((device for device in found if device.is_gpu), found[0])

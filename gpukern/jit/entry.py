@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from gpukern import config
 from gpukern.errors import CompileError, KernelError
 from gpukern.jit import devices
 from gpukern.jit.arguments import Call, Parameters
-from gpukern.jit.geometry import read_configuration, read_shape
+from gpukern.jit.geometry import Geometry, read_configuration, read_shape
 from gpukern.jit.launch import Launched, launch
 from gpukern.jit.launcher import is_built, the_launcher
 from gpukern.jit.versions import Versions
@@ -22,7 +23,7 @@ _PLANS = 32
 
 
 class Entry:
-    """One way to launch one kernel. `call` takes the configuration, then the kernel's arguments."""
+    """One way to launch one kernel. `configure` gives the launch for a configuration."""
 
     def __init__(
         self, versions: Versions, parameters: Parameters, target: str, is_forall: bool
@@ -33,17 +34,21 @@ class Entry:
         self._is_forall = is_forall
         self._plans: dict[object, tuple[tuple[bool, int], Plan | None]] = {}
         self._table: list[Any] = [self.through_python, ()]
-        self._is_native = False
-        self.call: Callable[..., None] = self._begin
+        self._native: Callable[..., None] | None = None
+        self.configure: Callable[[object], Callable[..., None]] = self._configure
+
+    def _configure(self, configuration: object) -> Callable[..., None]:
+        return functools.partial(self._begin, configuration)
 
     def _begin(self, /, *args: object, **kwargs: object) -> None:
         # A launch that was saved before the native launcher was bound still comes here.
         try:
-            (self.call if self._is_native else self.through_python)(*args, **kwargs)
+            (self._native or self.through_python)(*args, **kwargs)
         except (CompileError, KernelError) as error:
             raise error.with_traceback(None) from None
 
     def through_python(self, configuration: object, /, *args: object, **kwargs: object) -> None:
+        geometry: Geometry | tuple[int, ...]
         try:
             if self._is_forall:
                 geometry, stream = read_shape("the shape of a forall", configuration), None
@@ -91,14 +96,13 @@ class Entry:
         self._plans = dict([(key, (generality, plan)), *self._plans.items()][:_PLANS])
         ordered = sorted(self._plans.values(), key=lambda item: item[0])
         self._table[1] = tuple(plan for _, plan in ordered if plan)
-        if plan and not self._is_native:
-            self.call = launcher.bind(self._table)
-            self._is_native = True
+        if plan and not self._native:
+            self._native, self.configure = launcher.bind(self._table)
 
 
 def _surroundings() -> object:
     """What a plan tests by identity, captures aside. The ids are of objects that are kept too."""
-    environment, keys = config.launch_settings()
+    environment, keys = config.launch_settings(devices.has_fallen_back())
     settings = tuple(map(environment.get, keys))
-    default = devices.process_default.get(devices.AUTO)
+    default = devices.process_default.cell_contents
     return entered.get(), default, settings, tuple(map(id, settings))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any, Literal, NoReturn, overload
 
 from numpy.typing import DTypeLike
@@ -44,7 +44,7 @@ class Kernel:
 
     def __getitem__(self, configuration: object) -> Launch:
         """`kern[grid, block]` or `kern[grid, block, stream, shared_bytes]`, ready to be called."""
-        return MethodType(self._grid.call, (None,) if configuration is None else configuration)
+        return self._grid.configure(configuration)
 
     # Without this, Python would iterate for ever through `__getitem__`.
     __iter__ = None
@@ -68,7 +68,7 @@ class Kernel:
         >>> out.tolist()
         [[0, 1, 2], [10, 11, 12]]
         """
-        return MethodType(self._forall.call, (None,) if shape is None else shape)
+        return self._forall.configure(shape)
 
     def compile(
         self,

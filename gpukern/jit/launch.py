@@ -153,6 +153,8 @@ def _other_queues(call: Call, staged: dict[int, Staged], queue: Queue) -> list[Q
         for position, view in enumerate(call.views)
         if view.producer is not None and position not in staged
     }
+    if not queues:
+        return []
     # CUDA's streams are told apart by handle. Queues that show no handle all have zero.
     has_handles = any(view.device is not None and view.device.ordinal >= 0 for view in call.views)
     return [

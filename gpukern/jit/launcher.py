@@ -8,8 +8,7 @@ import functools
 import string
 import sys
 import sysconfig
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from types import CellType
 from typing import Any
 
@@ -50,7 +49,7 @@ class Offset(enum.IntEnum):
 
 
 WRITEABLE, WARN_ON_WRITE = 0x400, 1 << 31
-_FASTCALL_WITH_KEYWORDS = 0x82
+_ONE_ARGUMENT, _FASTCALL_WITH_KEYWORDS = 0x08, 0x82
 
 
 class _MethodDef(ctypes.Structure):
@@ -62,20 +61,26 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-@dataclass(frozen=True)
 class Launcher:
-    steps: Mapping[str, int]
-    """The address of each step, by name."""
-    definition: _MethodDef
+    def __init__(self) -> None:
+        self.steps = load_python_extension(launcher_text()).symbols
+        """The address of each step, by name."""
+        self._launch = _MethodDef(b"launch", self.steps["launch"], _FASTCALL_WITH_KEYWORDS)
+        method_new = ctypes.cast(ctypes.pythonapi.PyMethod_New, ctypes.c_void_p)
+        self._configure = _MethodDef(b"configure", method_new, _ONE_ARGUMENT)
+        # Built-in functions point at their definitions until the very end of the process.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def bind(self, table: list[Any]) -> Callable[..., None]:
-        """The launcher as a built-in function that works from this table."""
+    def bind(self, table: list[Any]) -> tuple[Callable[..., None], Callable[[object], Any]]:
+        """Built-in functions for a table: `launch(configuration, ...)`, and `configure`, which
+        binds that first argument sooner than a call of `MethodType` would.
+        """
         arguments = ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         new = ctypes.PYFUNCTYPE(ctypes.py_object, *arguments)(
             ("PyCFunction_NewEx", ctypes.pythonapi)
         )
-        function: Callable[..., None] = new(ctypes.addressof(self.definition), table, None)
-        return function
+        launch = new(ctypes.addressof(self._launch), table, None)
+        return launch, new(ctypes.addressof(self._configure), launch, None)
 
 
 def the_launcher() -> Launcher | None:
@@ -107,13 +112,7 @@ def launcher_text() -> str:
 
 @functools.cache
 def _build() -> Launcher | None:
-    if not layouts_match():
-        return None
-    symbols = load_python_extension(launcher_text()).symbols
-    definition = _MethodDef(b"launch", symbols["launch"], _FASTCALL_WITH_KEYWORDS, None)
-    # Built-in functions point at their definition until the very end of the process.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
-    return Launcher(symbols, definition)
+    return Launcher() if layouts_match() else None
 
 
 def layouts_match() -> bool:

@@ -266,11 +266,11 @@ class _Planner:
         """Tests all outside the call on which the choice of device and of code depends."""
         steps = self.steps
         steps.add("context_holds", 0, 0, steps.pointer(entered), steps.pointer(entered.get()))
-        environment, keys = config.launch_settings()
-        watched: list[tuple[dict[Any, Any], object]] = [(environment, key) for key in keys]
-        for dictionary, key in (*watched, (devices.process_default, devices.AUTO)):
-            self._expect_item(dictionary, key, dictionary.get(key, MISSING))
-        for capture in self.version.captures:
+        environment, keys = config.launch_settings(devices.has_fallen_back())
+        for key in keys:
+            self._expect_item(environment, key, environment.get(key, MISSING))
+        default = CellCapture(devices.process_default, devices.process_default.cell_contents)
+        for capture in (default, *self.version.captures):
             match capture:
                 case GlobalCapture(namespace, name, value):
                     self._expect_item(namespace, sys.intern(name), value)

@@ -31,6 +31,7 @@ _CAPTURED_STATES = 8
 """Sets of captured values whose code is kept for a signature."""
 _RECOMPILES_BEFORE_WARNING = 4
 _SIGNATURES = 256
+_REMEMBERED_FRAMES = 8
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,19 @@ class Version:
     """How many versions for the same captured values came before."""
     launches: int = 0
     """Those that went through Python."""
+
+    _accepted: set[tuple[int, ...]] = field(default_factory=set)
+
+    def accepts(self, frame: Sequence[int]) -> bool:
+        """Loops repeat a few frames, and remembering those is much quicker than the guards."""
+        words = tuple(frame)
+        if words not in self._accepted:
+            if not self.program.artifact.accepts(words):
+                return False
+            if len(self._accepted) >= _REMEMBERED_FRAMES:
+                self._accepted.clear()
+            self._accepted.add(words)
+        return True
 
     def is_current(self) -> bool:
         return all(capture.holds() for capture in self.captures)
@@ -177,7 +191,7 @@ class Versions:
 
 def _first_fit(versions: Sequence[Version], frame: Sequence[int]) -> Version | None:
     for version in versions:
-        if version.is_current() and version.program.artifact.accepts(frame):
+        if version.is_current() and version.accepts(frame):
             return version
     return None
 

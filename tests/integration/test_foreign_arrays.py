@@ -17,7 +17,7 @@ from tests.needs import need_module
 def increment(a, out):
     i = gk.grid(1)
     if i < out.size:
-        out[i] = a[i] + 1
+        out[i] = a[i] + np.int32(1)
 
 
 def exporter(array, **replaced):
@@ -118,7 +118,8 @@ def test_the_buffer_protocol(target):
 @pytest.mark.only_on("spir")
 def test_pyopencl_arrays_run_on_their_own_context(device):
     cl, cl_array = need_module("pyopencl"), need_module("pyopencl.array")
-    queue = cl.CommandQueue(cl.Context([device.hardware]))
+    context = cl.Context([device.hardware])
+    queue = cl.CommandQueue(context)
     a = cl_array.to_device(queue, np.arange(10, dtype=np.int32))
     with gk.device("sanitizer"):
         increment[1, 32](a[6:], a[1:5])

@@ -208,7 +208,7 @@ def test_a_handler_of_the_programs_own_lets_the_launch_finish(tmp_path):
 def test_the_size_of_the_pool(tmp_path, setting, prepare):
     source = """
         before = len(os.listdir("/proc/self/task"))
-        check()
+        check(), check()
         print(1 + len(os.listdir("/proc/self/task")) - before)
     """
     expected = min(2, config.thread_count()) if setting == "2" else 1
