@@ -56,8 +56,7 @@ def get_item(emitter: Emitter, array: Memory | Table, key: Term, name: str) -> T
     if isinstance(array, Table):
         if constant := _look_up(array, key):
             return constant
-        array = as_view(emitter, array)  # type: ignore[assignment]
-    assert isinstance(array, Memory)
+        array = as_view(emitter, array)
     return read(emitter, locate(emitter, array, key, name))
 
 
@@ -100,8 +99,7 @@ def locate(emitter: Emitter, array: Memory, key: Term, name: str) -> Place:
         raise _too_many_indices(name, rank, used)
     if used == rank == len(keys) and not any(isinstance(each, Slice) for each in keys):
         checked = (_index(emitter, array, at, each, name, at) for at, each in enumerate(keys))
-        if not ellipses:
-            return array, tuple(checked)
+        return array, tuple(checked)
     axis = original = 0
     for each in keys:
         if is_none(each):
@@ -168,9 +166,9 @@ def checked_index(emitter: Emitter, key: Term, length: ir.Value, what: str) -> i
     if isinstance(number, Literal) and not holds(INT64, number.value):
         raise CompileError(f"index {number.value} does not fit in 64 bits")
     index = cast_real(emitter, number, type)
-    if isinstance(index, ir.Constant) and isinstance(length, ir.Constant):
-        if -length.value <= index.value < length.value:
-            return ir.constant(INT64, index.value % length.value)
+    match index, length:
+        case ir.Constant(value=at), ir.Constant(value=size) if -size <= at < size:
+            return ir.constant(INT64, at % size)
     parts = "index ", index, f" is out of bounds for {what} with size ", length
     site = emitter.site(IndexError, *parts)
     return emitter.define("index", (index, length), ir.Value(INT64), site)

@@ -205,8 +205,8 @@ def _extents(emitter: Emitter, array: Memory) -> list[ir.Value]:
 
 
 def _size(emitter: Emitter, array: Memory, unit: int = 1) -> Term:
-    multiply = functools.partial(emitter.op, "mul")
-    return python(functools.reduce(multiply, _extents(emitter, array), ir.constant(INT64, unit)))
+    factors = [ir.constant(INT64, unit), *_extents(emitter, array)]
+    return python(functools.reduce(functools.partial(emitter.op, "mul"), factors))
 
 
 def _strides(emitter: Emitter, array: Memory) -> Term:

@@ -39,6 +39,7 @@ from gpukern.frontend.values import (
     map_leaves,
     parts,
 )
+from gpukern.language.functions import SOURCE_ATTRIBUTE
 from gpukern.signature import Options
 from gpukern.types import Array
 
@@ -108,8 +109,7 @@ def _python_function(value: Any) -> FunctionType | None:
         return None
     module = function.__globals__.get("__name__", "")
     is_host_code = module.partition(".")[0] in _HOST_PACKAGES and not _is_library(function)
-    is_kernel_code = hasattr(function, "__gpukern_source__") or module.startswith("gpukern.demo")
-    return function if is_kernel_code or not is_host_code else None
+    return function if hasattr(function, SOURCE_ATTRIBUTE) or not is_host_code else None
 
 
 def _is_library(function: FunctionType) -> bool:
@@ -168,7 +168,10 @@ def _match(
     try:
         return signature.bind(*arguments, **keywords).arguments
     except TypeError as error:
-        stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+        stars: dict[object, str] = {
+            inspect.Parameter.VAR_POSITIONAL: "*",
+            inspect.Parameter.VAR_KEYWORD: "**",
+        }
         names = [stars.get(each.kind, "") + each.name for each in signature.parameters.values()]
         hint = f"In a kernel it is called as {name}({', '.join(names)})."
         raise CompileError(f"{name}(): {error}", hint=hint) from None
@@ -224,28 +227,36 @@ def _call_helper(
     if callee.scope.nested or any(isinstance(p, Closure) for each in bound for p in parts(each)):
         return _inline(frame, callee, bound)
     if _is_library(function) and not session.is_library:
-        return call_library(emitter, function, *bound)
-    with _entering(frame, callee, bound):
-        specialisation = specialise(session, callee, bound)
-    emitter.advice += specialisation.advice
-    emitter.expressions += specialisation.expressions
-    if emitter.expressions > limits.EXPRESSIONS:
-        raise too_large()
-    return _emit_call(emitter, specialisation, bound)
+        specialisation = _specialise_library(function, bound)
+    else:
+        with _entering(frame, callee, bound):
+            specialisation = specialise(session, callee, bound)
+        emitter.advice += specialisation.advice
+        emitter.expressions += specialisation.expressions
+        if emitter.expressions > limits.EXPRESSIONS:
+            raise too_large()
+    given = Tuple(tuple(bound))
+    return _emit_call(emitter, specialisation, given, _run_time(leaves(given)))
 
 
 def call_library(emitter: Emitter, function: Any, *arguments: Term) -> Term:
+    """Constants are passed as other values are, so that one translation serves every kernel."""
+    general = [map_leaves(each, lambda leaf: ir.Value(leaf.type)) for each in arguments]
+    given = Tuple(arguments)
+    return _emit_call(emitter, _specialise_library(function, general), given, tuple(leaves(given)))
+
+
+def _specialise_library(function: FunctionType, arguments: Sequence[Term]) -> Specialisation:
     try:
-        specialisation = specialise(Session(None), callee_of(function), arguments)
+        return specialise(Session(None), callee_of(function), arguments)
     except CompileError as error:
-        error.span, error.calls = None, []
+        error.span, error.calls = None, []  # the line to show is the caller's
         raise
-    return _emit_call(emitter, specialisation, arguments)
 
 
 def too_large() -> CompileError:
     return CompileError(
-        f"with its helpers inlined, the kernel exceeds the limit of {limits.EXPRESSIONS} expressions",
+        f"once inlined, the kernel exceeds the limit of {limits.EXPRESSIONS} expressions",
         hint="Use loops over ranges or arrays in place of repeated calls and loops over tuples.",
     )
 
@@ -354,9 +365,10 @@ def specialise(session: Session, callee: Callee, arguments: Sequence[Term]) -> S
     return session.specialisations.setdefault(key, specialisation)
 
 
-def _emit_call(emitter: Emitter, callee: Specialisation, arguments: Sequence[Term]) -> Term:
-    function, given = callee.function, Tuple(tuple(arguments))
-    operands = _run_time(leaves(given))
+def _emit_call(
+    emitter: Emitter, callee: Specialisation, arguments: Tuple, operands: tuple[ir.Value, ...]
+) -> Term:
+    function = callee.function
     outer = dict(zip(function.parameters, operands, strict=True))
     if function.body.statements:
         results = tuple(ir.Value(value.type) for value in function.body.yields)
@@ -367,7 +379,7 @@ def _emit_call(emitter: Emitter, callee: Specialisation, arguments: Sequence[Ter
         roots[allocation] = (note_allocation(emitter, replace(allocation)),)
     if callee.result is None:
         raise Unreachable
-    passed = [part.roots for part in parts(given) if isinstance(part, Memory)]
+    passed = [part.roots for part in parts(arguments) if isinstance(part, Memory)]
     arrays = [each for each in function.parameters if isinstance(each.type, Array)]
     roots.update(zip(arrays, passed, strict=True))
 

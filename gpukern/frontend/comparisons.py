@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -133,9 +134,9 @@ def identical(emitter: Emitter, left: Term, right: Term) -> ir.Value:
     kinds = [emitter.promotion.kind(each) for each in (left, right) if isinstance(each, Number)]
     if kinds == [(BOOL, True)] * 2:
         return truth(emitter, compare("==", emitter, left, right))
-    if isinstance(left, Literal) and isinstance(right, Literal) and type(left.value) is not int:
-        if type(left.value).__module__ != "builtins":  # members of an IntEnum
-            return ir.constant(BOOL, left.value is right.value)
+    match left, right:
+        case Literal(enum.Enum() as member), Literal(other):
+            return ir.constant(BOOL, member is other)
     problem = f"'is' cannot compare {describe(left)} with {describe(right)}"
     raise CompileError(problem, hint="Use == for numbers. In a kernel, 'is' tests for None.")
 

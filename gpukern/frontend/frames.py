@@ -18,11 +18,11 @@ from gpukern.frontend.values import (
     Conflict,
     Lazy,
     Literal,
-    Number,
+    Memory,
     Pair,
     Real,
     Term,
-    Tuple,
+    is_numeric,
     leaves,
     parts,
 )
@@ -61,7 +61,7 @@ class Frame:
         self.callee = callee
         self.scope = callee.scope
         self.place = place
-        """The inlined calls and unrolled rounds that lead here from the start of the IR function."""
+        """The inlined calls and unrolled rounds that lead here within the IR function."""
         self.round = Round()
         self.is_kernel = False
         self.variables = {name: Variable(name, bit) for name, bit in self.scope.locals.items()}
@@ -76,6 +76,8 @@ class Frame:
             self.emitter.span = self.callee.source.span(node, self.scope.name)
 
     def text(self, node: ast.expr) -> str:
+        if isinstance(node, ast.Attribute):
+            return f"{self.text(node.value)}.{node.attr}"
         return node.id if isinstance(node, ast.Name) else ast.unparse(node)
 
     def liveness(self, following: int) -> Liveness:
@@ -101,7 +103,7 @@ class Frame:
 
     def read(self, node: ast.Name) -> Term:
         variable = self.variable(node.id)
-        binding = variable and variable.binding
+        binding = variable.binding if variable else None
         if binding and binding.assigned is ir.TRUE and not isinstance(binding.term, Conflict):
             return binding.term
         self.at(node)
@@ -128,7 +130,7 @@ class Frame:
     def _guard_read(self, name: str, binding: Binding) -> None:
         """Deals with the threads that have not assigned a variable that others have."""
         emitter = self.emitter
-        if not all(isinstance(part, Number | Tuple) for part in parts(binding.term)):
+        if not is_numeric(binding.term):
             problem = f"'{name}' is read before it is assigned"
             emitter.require(binding.assigned, UnboundLocalError, problem)
             return
@@ -149,7 +151,7 @@ class Frame:
                 f"a kernel cannot assign '{name}', which is defined outside it",
                 hint="Pass an array and store the value in it; gk.atomic.add keeps a count.",
             )
-        if isinstance(term, Real | Pair):
+        if isinstance(term, Real | Pair | Memory):
             for leaf in leaves(term):
                 if not leaf.name and not isinstance(leaf, ir.Constant):
                     leaf.name = name

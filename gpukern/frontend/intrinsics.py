@@ -41,8 +41,8 @@ from gpukern.frontend.values import (
     Tuple,
     View,
     describe,
+    is_numeric,
     map_leaves,
-    parts,
     python,
     real,
 )
@@ -124,7 +124,7 @@ def _all(vote: str, emitter: Emitter, predicate: Term) -> Term:
 
 
 def _shuffle(name: str, emitter: Emitter, value: Term, lane: Term) -> Term:
-    if not all(isinstance(part, Number | Tuple) for part in parts(value)):
+    if not is_numeric(value):
         problem = f"a shuffle moves numbers and tuples of them, not {describe(value)}"
         raise CompileError(problem, hint=hint_for_operand(value))
     source = as_int64(emitter, lane, "a shuffle's lane")
@@ -170,11 +170,11 @@ def _atomic_place(
     if not is_wide_enough or (is_bitwise and element.is_float):
         hint = f"Use an array of 32-bit or 64-bit integers{'' if is_bitwise else ' or floats'}."
         raise CompileError(f"{what} does not work on an array of {element}", hint=hint)
-    view, indices = arrays.locate(emitter, view, index, view.value.name or "array")  # type: ignore[assignment]
+    target, indices = arrays.locate(emitter, view, index, view.value.name or "array")
     if indices is None:
         hint = "Give an integer for each of the array's dimensions, as a tuple: (i, j)."
         raise CompileError(f"{what} needs the index of a single element", hint=hint)
-    return element, (view.value, *indices)
+    return element, (target.value, *indices)
 
 
 def _atomic_operand(name: str, emitter: Emitter, value: Term, element: Scalar) -> ir.Value:

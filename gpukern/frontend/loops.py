@@ -28,8 +28,18 @@ from gpukern.frontend.paths import (
     flow_of,
     join_bindings,
 )
-from gpukern.frontend.scopes import ALWAYS, Loop
-from gpukern.frontend.values import Conflict, Memory, Range, Real, Term, form, parts, python
+from gpukern.frontend.scopes import Loop
+from gpukern.frontend.values import (
+    Conflict,
+    Memory,
+    Range,
+    Real,
+    Term,
+    form,
+    is_numeric,
+    parts,
+    python,
+)
 from gpukern.types import BOOL, INT64
 
 Templates = dict[Variable, Binding | None]
@@ -89,8 +99,7 @@ def _unroll(frame: Frame, node: ast.For, items: sequences.Items, count: int) -> 
 
     def run_round(position: ir.Value) -> None:
         frame.at(node.iter)
-        statements.assign(frame, node.target, items.at(position))
-        statements.run_block(frame, node.body, head)
+        _run_round(frame, node, lambda: statements.assign(frame, node.target, items.at(position)))
         if paths.flow.exits & CONTINUE:
             exits, _, looping, staying = paths.flow
             paths.flow = flow_of(exits & ~CONTINUE | NEXT, looping, looping, staying)
@@ -150,7 +159,7 @@ def _settle(frame: Frame, node: Loop, carried: list[Variable], begin: Callable[[
         template = variable.binding and variable.binding._replace(
             term=loosen(emitter, variable.binding.term)
         )
-        earlier = found.get(variable.name) if variable.bit != ALWAYS else None
+        earlier = found.get(variable.name) if frame.variable(variable.name) is variable else None
         templates[variable] = join_bindings(emitter, template, earlier) if earlier else template
     doubtful = [v for v in carried if v.binding is None and v.early_reads is None]
     marks = len(emitter.advice), len(emitter.allocations), len(paths.volatile), emitter.expressions
@@ -177,7 +186,7 @@ def _settle(frame: Frame, node: Loop, carried: list[Variable], begin: Callable[[
     if early_reads:
         raise early_reads[-1]
     for variable, template in templates.items():
-        if template and variable.bit != ALWAYS and isinstance(template.term, Real):
+        if template and is_numeric(template.term) and frame.variable(variable.name) is variable:
             found[variable.name] = template._replace(assigned=ir.TRUE)
     return trial
 
@@ -213,9 +222,16 @@ def _try(frame: Frame, node: Loop, templates: Templates, begin: Callable[[], Non
     if test.yields[0] == ir.FALSE:
         paths.flow = DEAD
     else:
-        begin()
-        statements.run_block(frame, node.body, frame.round.head)
+        _run_round(frame, node, begin)
     return _Trial(heads, test, paths.leave())
+
+
+def _run_round(frame: Frame, node: Loop, begin: Callable[[], None]) -> None:
+    try:
+        begin()
+    except Unreachable:
+        frame.paths.flow = DEAD
+    statements.run_block(frame, node.body, frame.round.head)
 
 
 def _test(frame: Frame, node: ast.While) -> ir.Region:

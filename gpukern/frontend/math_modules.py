@@ -16,6 +16,7 @@ from gpukern.frontend.conversions import (
     as_integer,
     as_number,
     as_real,
+    as_view,
     cast,
     cast_real,
     truth,
@@ -110,13 +111,17 @@ def _sumprod(emitter: Emitter, p: Term, q: Term, /) -> Term:
 
 
 def _fsum(emitter: Emitter, values: Term, /) -> Term:
+    what = "math.fsum()"
     if isinstance(values, View | Table):
+        values = as_view(emitter, values)
         with emitter.nested():
-            samples: tuple[Term, ...] = (items_of(emitter, values).at(ir.ZERO),)
+            kind = _float_kind(
+                emitter, as_real(emitter, items_of(emitter, values).at(ir.ZERO), what)
+            )
     else:
-        samples = listed(emitter, values, "math.fsum()")
-        values = Tuple(samples)
-    kind = _float_kind(emitter, *(as_real(emitter, each, "math.fsum()") for each in samples))
+        numbers = [as_real(emitter, each, what) for each in listed(emitter, values, what)]
+        kind = _float_kind(emitter, *numbers)
+        values = Tuple(tuple(Real(cast_real(emitter, each, kind.part)) for each in numbers))
     zero = Real(emitter.widen(ir.constant(kind.part, 0)))
     (total,) = leaves(emitter.library(prelude.fsum, values, zero))
     return real(emitter.cast(total, kind.part), kind.weak)

@@ -72,7 +72,7 @@ def sign_bit(emitter: Emitter, value: ir.Value) -> ir.Value:
 
 
 def to_python_int(rounding: str | None, emitter: Emitter, number: Number) -> Number:
-    """A real number as a Python int. A float is rounded by the op, else truncated, and saturates."""
+    """A real number as a Python int. A float goes through the op `rounding`, and saturates."""
     if isinstance(number, Literal) and isinstance(number.value, int):
         return Literal(int(number.value))
     type = emitter.promotion.kind(number).part

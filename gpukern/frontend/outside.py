@@ -104,7 +104,7 @@ class Outside:
             items = tuple(self.lift(item, f"{name}[{at}]") for at, item in enumerate(value))
             return Tuple(items, names and Fields(tuple(names), type(value)))
         element = _element(value, name)
-        if value.nbytes > limits.ARRAY_BYTES or hasattr(value, "mask"):
+        if value.nbytes > limits.ARRAY_BYTES or type(value).__module__.startswith("numpy.ma."):
             raise CompileError(
                 f"'{name}' cannot be copied into the kernel: it has a mask, or over 2 GiB",
                 hint="Pass a plain array as an argument.",

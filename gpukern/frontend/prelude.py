@@ -73,7 +73,7 @@ def _multiply_modulo(a: Any, b: Any, modulus: Any) -> Any:
 def power_modulo(base: Any, exponent: Any, modulus: Any) -> Any:
     """Python's `pow` of three int64, for an exponent that is not negative."""
     size = np.uint64(abs(modulus))
-    factor = np.uint64(base % modulus - (modulus if modulus < 0 else 0)) % size
+    factor = np.uint64(base % modulus - np.minimum(modulus, 0)) % size
     result = 1 % size
     while exponent:
         result = _multiply_modulo(result, factor, size) if exponent & 1 else result

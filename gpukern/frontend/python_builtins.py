@@ -24,6 +24,7 @@ from gpukern.frontend.conversions import (
 )
 from gpukern.frontend.emitter import Emitter, Rule
 from gpukern.frontend.merging import common_template, conform, fill, loosen
+from gpukern.frontend.promotion import Kind
 from gpukern.frontend.sequences import items_of, listed, most_items
 from gpukern.frontend.values import (
     NONE,
@@ -166,18 +167,20 @@ def _float(emitter: Emitter, x: Term = _ZERO, /) -> Term:
     return cast(emitter, as_real(emitter, x, "float()"), emitter.promotion.python_float)
 
 
-def _complex(emitter: Emitter, real: Term = _ZERO, imag: Term = NONE) -> Term:
-    """NumPy floats keep their type here, as they do in `math`."""
-    promotion = emitter.promotion
+def make_complex(emitter: Emitter, kind: Kind, real: Term = _ZERO, imag: Term = NONE) -> Term:
+    """`real + imag * 1j`, either of which may itself be complex."""
     given = [as_number(emitter, each, "complex()") for each in (real, imag) if not is_none(each)]
-    kinds = (kind for kind in map(promotion.kind, given) if kind.part.is_float)
-    kind = functools.reduce(promotion.promote, kinds, promotion.python_complex)
     re, im = split(emitter, given[0], kind.part)
     if len(given) == 2:
+        is_complex = [emitter.promotion.kind(each).is_complex for each in given]
         turned, minus = split(emitter, given[1], kind.part)
-        re = emitter.op("sub", re, minus) if promotion.kind(given[1]).is_complex else re
-        im = emitter.op("add", im, turned) if promotion.kind(given[0]).is_complex else turned
+        re = emitter.op("sub", re, minus) if is_complex[1] else re
+        im = emitter.op("add", im, turned) if is_complex[0] else turned
     return pair(re, im, kind.weak)
+
+
+def _complex(emitter: Emitter, real: Term = _ZERO, imag: Term = NONE) -> Term:
+    return make_complex(emitter, emitter.promotion.python_complex, real, imag)
 
 
 def _class_of(emitter: Emitter, term: Term) -> type:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpukern.frontend.intrinsics import INTRINSICS
 from gpukern.frontend.math_modules import MATH_MODULES
 from gpukern.frontend.outside import Outside
 from gpukern.frontend.promotion import Kind
-from gpukern.frontend.python_builtins import BUILTINS
+from gpukern.frontend.python_builtins import BUILTINS, make_complex
 from gpukern.frontend.ufuncs import NUMPY_FUNCTIONS
 from gpukern.frontend.values import Literal, Static, Term, Tuple, describe, parts
 from gpukern.types import Record
@@ -28,7 +28,7 @@ _GROWING = frozenset({"factorial", "comb", "perm", "round"})
 def rule_for(function: Any) -> Rule | None:
     if isinstance(function, type) and issubclass(function, np.generic):
         return functools.partial(_convert, function)
-    return _RULES.get(function) if isinstance(function, Hashable) else None
+    return _BY_IDENTITY.get(id(function))
 
 
 def _convert(
@@ -40,10 +40,11 @@ def _convert(
     assert not isinstance(element, Record)
     if isinstance(x, Static) and isinstance(x.value, str):
         return _at_compile_time(scalar_class, emitter, x)
-    if imag and not Kind(element).is_complex:
+    if imag is None:
+        return cast(emitter, as_number(emitter, x, what), Kind(element))
+    if not Kind(element).is_complex:
         raise CompileError(f"{what} takes one argument")
-    number = BUILTINS[complex](emitter, x, imag) if imag else x
-    return cast(emitter, as_number(emitter, number, what), Kind(element))
+    return make_complex(emitter, Kind(element), x, imag)
 
 
 def _is_known(term: Term) -> bool:
@@ -105,3 +106,4 @@ _RULES: dict[object, Rule] = {
     **{function: _folding(function, rule) for function, rule in _FOLDED.items()},
     **{function: functools.partial(_at_compile_time, function) for function in _ON_DTYPES},
 }
+_BY_IDENTITY = {id(function): rule for function, rule in _RULES.items()}  # not all callables hash

@@ -10,6 +10,7 @@ import ast
 import functools
 from collections.abc import Iterable, Sequence
 from inspect import Parameter, Signature
+from typing import Any
 
 ALWAYS = 1
 """The bit of every variable that a nested function can see. It is in every set."""
@@ -80,6 +81,7 @@ class Scope:
     def signature(self) -> Signature:
         """The parameters. One that has a default has `None` for it."""
         arguments = self.node.args
+        positional: list[tuple[ast.arg, Any]]
         positional = [(each, Parameter.POSITIONAL_ONLY) for each in arguments.posonlyargs]
         positional += [(each, Parameter.POSITIONAL_OR_KEYWORD) for each in arguments.args]
         required = len(positional) - len(arguments.defaults)

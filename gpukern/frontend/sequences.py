@@ -247,9 +247,8 @@ def combine_tuples(symbol: str, left: Term, right: Term) -> Tuple | None:
     if symbol == "+" and isinstance(left, Tuple) and isinstance(right, Tuple):
         require_unrollable(len(left.items) + len(right.items))
         return Tuple(left.items + right.items)
-    for items, times in ((left, right), (right, left)):
-        if symbol == "*" and isinstance(items, Tuple) and isinstance(times, Literal):
-            if isinstance(times.value, int):
-                require_unrollable(len(items.items) * times.value)
-                return Tuple(items.items * times.value)
+    match symbol, left, right:
+        case ("*", Tuple(items), Literal(int(times))) | ("*", Literal(int(times)), Tuple(items)):
+            require_unrollable(len(items) * times)
+            return Tuple(items * times)
     return None

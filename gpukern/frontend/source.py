@@ -1,17 +1,17 @@
 """The syntax tree of a function, from text that is known to match its code object."""
 
 from __future__ import annotations
-import __future__
 
 import ast
 import linecache
-import warnings
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 
 from gpukern.errors import CompileError, Span
+from gpukern.frontend.bytecode import compiles_to
 from gpukern.frontend.scopes import Definition, Scope
 from gpukern.language.functions import SOURCE_ATTRIBUTE, remember_source
 
@@ -38,6 +38,7 @@ class Source:
 
 _sources: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, Source]]
 _sources = weakref.WeakKeyDictionary()
+_parsing = threading.Lock()  # CPython 3.11 can fail when two threads build syntax trees at once
 
 
 def source_of(function: FunctionType) -> Source:
@@ -45,8 +46,7 @@ def source_of(function: FunctionType) -> Source:
     code = function.__code__
     known = _sources.get(function)
     if known is None or known[0] is not code:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python gave them when it first read this text
+        with _parsing:
             known = _sources[function] = code, _find(function)
     return known[1]
 
@@ -58,7 +58,7 @@ def _find(function: FunctionType) -> Source:
     for lines in _texts(function):
         has_text = True
         for node in _candidates(lines, code):
-            if _matches(node, function):
+            if compiles_to(node, function, lines):
                 if not linecache.getlines(filename):  # so that errors can quote it
                     linecache.cache[filename] = (0, None, list(lines), filename)
                 return Source(Scope(node), filename, lines)
@@ -129,92 +129,3 @@ def _definitions(text: str, name: str, deep: bool) -> list[Definition]:
 
 def _first_line(node: Definition) -> int:
     return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-
-
-def _matches(node: Definition, function: FunctionType) -> bool:
-    """Whether compiling the definition gives the function's code."""
-    code = function.__code__
-    try:
-        fresh = _compile(node, function)
-    except SyntaxError:
-        return False
-    if _contents(fresh) == _contents(code):
-        return True
-    # The same text gives other bytecode in a notebook, and where pytest rewrites `assert`.
-    asserts = [each for each in ast.walk(node) if isinstance(each, ast.Assert)]
-    skipped = {
-        line - fresh.co_firstlineno
-        for each in asserts
-        for line in range(each.lineno, (each.end_lineno or 0) + 1)
-        if _is_rewritten(code)
-    }
-    return _meaning(fresh, fresh.co_firstlineno, skipped) == _meaning(
-        code, code.co_firstlineno, skipped
-    )
-
-
-def _compile(node: Definition, function: FunctionType) -> CodeType:
-    """The code of a definition, among the same closure variables and imports as `function`."""
-    code = function.__code__
-    namespace = function.__globals__
-    modules = [name for name in code.co_names if isinstance(namespace.get(name), ModuleType)]
-    imports = "".join(f"import {name}\n" for name in modules if name.isidentifier())
-    module = ast.parse(f"{imports}def outer({', '.join(code.co_freevars)}): pass")
-    outer = module.body[-1]
-    assert isinstance(outer, ast.FunctionDef)
-    outer.body = [ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node]
-    if isinstance(node, ast.FunctionDef) and node.name not in code.co_freevars:
-        outer.body.insert(0, ast.copy_location(ast.Global([node.name]), node))
-    flags = code.co_flags & __future__.annotations.compiler_flag
-    compiled = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
-    return _nested(_nested(compiled)[-1])[-1]
-
-
-def _nested(code: CodeType) -> list[CodeType]:
-    return [each for each in code.co_consts if isinstance(each, CodeType)]
-
-
-def _parameters(code: CodeType) -> object:
-    count = code.co_argcount + code.co_kwonlyargcount
-    return code.co_varnames[:count], code.co_argcount, code.co_posonlyargcount
-
-
-def _contents(code: CodeType) -> object:
-    constants = [_contents(c) if isinstance(c, CodeType) else _show(c) for c in code.co_consts]
-    names = code.co_names, code.co_varnames, code.co_freevars
-    return code.co_code, constants, names, _parameters(code)
-
-
-def _show(constant: object) -> object:
-    """A form in which 1, 1.0 and True differ."""
-    return constant if type(constant) is int else repr(constant)
-
-
-def _is_rewritten(code: CodeType) -> bool:
-    return "@pytest_ar" in code.co_names or any(map(_is_rewritten, _nested(code)))
-
-
-def _meaning(code: CodeType, first_line: int, skipped: set[int]) -> object:
-    """The names, constants and operators of a code object, each with its place in the text."""
-    import dis
-
-    steps = set()
-    for step in dis.get_instructions(code):
-        place, name, argument = step.positions, step.opname, step.argval
-        if place is None or place.lineno is None or place.lineno - first_line in skipped:
-            continue
-        if isinstance(argument, CodeType):
-            argument = _meaning(argument, first_line, skipped)
-        elif step.opcode in dis.hasconst:
-            if argument is None:
-                continue
-            argument = _show(argument)
-        elif step.opcode in dis.hasname or step.opcode in dis.haslocal + dis.hasfree:
-            if name in ("MAKE_CELL", "LOAD_CLOSURE"):
-                continue
-            name = name.partition("_")[0]
-        elif not any(part in name for part in ("_OP", "UNARY", "BINARY", "BUILD", "SUBSCR")):
-            continue
-        # A method call and a call of an attribute begin in different places, but end in one.
-        steps.add((name, argument, (place.end_lineno or 0) - first_line, place.end_col_offset))
-    return _parameters(code), frozenset(steps)

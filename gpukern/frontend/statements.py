@@ -169,11 +169,11 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
 
 def _discard(frame: Frame, node: ast.expr, term: Term) -> None:
     is_function = isinstance(term, Static) and callable(term.value)
-    if isinstance(node, ast.Name | ast.Attribute):
-        if is_function or isinstance(term, Closure | Method):
-            frame.at(node)
-            name = frame.text(node)
-            raise CompileError(f"'{name}' is never called", hint=f"Write {name}().")
+    is_function = is_function or isinstance(term, Closure | Method)
+    if is_function and isinstance(node, ast.Name | ast.Attribute):
+        frame.at(node)
+        name = frame.text(node)
+        raise CompileError(f"'{name}' is never called", hint=f"Write {name}().")
 
 
 def assign(frame: Frame, target: ast.expr, term: Term) -> None:

@@ -86,7 +86,8 @@ def _inexact(name: str, emitter: Emitter, *numbers: Number) -> Number:
 
 
 def _scaled(emitter: Emitter, z: Number, factor: float) -> Number:
-    return Pair(*(emitter.against("mul", part, factor) for part in leaves(z)), weak=False)  # type: ignore[misc]
+    re, im = (emitter.against("mul", part, factor) for part in leaves(z))
+    return Pair(re, im)
 
 
 def _complex_expm1(emitter: Emitter, z: Pair) -> Number:
@@ -255,13 +256,26 @@ def _isclose(
 
 
 _OPERATORS = {
-    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//"},
-    **{"remainder": "%", "power": "**", "left_shift": "<<", "right_shift": ">>"},
-    **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "floor_divide": "//",
+    "remainder": "%",
+    "power": "**",
+    "left_shift": "<<",
+    "right_shift": ">>",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
 }
 _COMPARISONS = {
-    **{"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="},
-    **{"greater": ">", "greater_equal": ">="},
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
 }
 _SAME_NAME = (
     "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh rint hypot copysign "
@@ -269,7 +283,9 @@ _SAME_NAME = (
 )
 _RENAMED = {
     **{f"arc{name}": f"a{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
-    **{"fabs": "abs", "rad2deg": "degrees", "deg2rad": "radians"},
+    "fabs": "abs",
+    "rad2deg": "degrees",
+    "deg2rad": "radians",
 }
 
 _UFUNCS: dict[str, Rule] = {

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from gpukern import ir
-from gpukern.types import Array, Complex, Scalar
+from gpukern.types import Array, Complex, Scalar, Space
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -147,6 +147,12 @@ Number = Literal | Real | Pair
 Term = Static | Number | Memory | Table | Compound | Conflict
 
 NONE = Static(None)
+_SPACES = {
+    Space.GLOBAL: "",
+    Space.SHARED: "shared ",
+    Space.CONSTANT: "captured ",
+    Space.PRIVATE: "local ",
+}
 
 
 def real(value: ir.Value, weak: bool = False) -> Literal | Real:
@@ -186,6 +192,11 @@ def parts(term: Term) -> Iterator[Term]:
             yield from parts(item)
 
 
+def is_numeric(term: Term) -> bool:
+    """Whether a term is a number, or tuples of numbers."""
+    return all(isinstance(part, Number | Tuple) for part in parts(term))
+
+
 def leaves(term: Term) -> list[ir.Value]:
     match term:
         case Real(value) | Memory(value):
@@ -216,8 +227,8 @@ def map_leaves(
     return term
 
 
-def form(term: Term) -> Hashable:
-    """All that is known of a term at compile time. Terms of one form compile alike."""
+def form(term: Term) -> object:
+    """All that is known of a term at compile time. It is hashable; equal forms compile alike."""
     match term:
         case Real(value, weak):
             return _leaf_form(value), weak
@@ -269,8 +280,8 @@ def describe(term: Term) -> str:
         case RecordView():
             return "a record"
         case Memory():
-            space = {"private": "local", "constant": "captured"}.get(term.type.space.value)
-            return f"a {term.type.ndim}-d {space or term.type.space.value} array of {term.type.element}"
+            array = term.type
+            return f"a {array.ndim}-d {_SPACES[array.space]}array of {array.element}"
         case Table(allocation, contents):
             return f"a {contents.ndim}-d captured array of {allocation.element}"
         case Tuple(items):
@@ -279,7 +290,7 @@ def describe(term: Term) -> str:
             return _describe_object(value)
         case Lazy(label=label):
             return f"the iterator {label.__name__}(...)"
-    names = {Text: "a string", Keywords: "a dict", Closure: "a function"}
+    names: dict[type, str] = {Text: "a string", Keywords: "a dict", Closure: "a function"}
     return names.get(type(term)) or _with_article(type(term).__name__.lower())
 
 
