@@ -89,4 +89,7 @@ def tanh(x: Float) -> Float:
     r, n = reduce_by_ln2(2 * at_most(abs(x), 20.0))
     tail = expm1_near_zero(r)
     power = power_of_two(n)
-    return np.copysign(fma(power, tail, power - 1) / fma(power, tail, power + 1), x)
+    # Near one, the distance from one is what has to be accurate.
+    above = x.dtype.type(2) if n > 1 else fma(power, tail, power - 1)
+    ratio = above / fma(power, tail, power + 1)
+    return np.copysign(1 - ratio if n > 1 else ratio, x)

@@ -56,6 +56,7 @@ def normal(seed: Integer, counter: Integer, dtype: Any) -> Float:
     """Box and Muller's transform, of two numbers from one Philox block."""
     a, b, c, d = draw(seed, counter)
     # Near zero a float holds more bits than `fraction` keeps, and they make the far tail.
+    u: Float
     if dtype == np.float32:
         u = (np.float32(d) + 0.5) * 2.0**-32
     else:

@@ -171,3 +171,26 @@ def reference(case, dtype, count):
             ulp = math.ulp(size) * 2.0 ** (52 - info.nmant)
             rows.append((nearest, ulp, float((mp.mpf(exact) - nearest) / ulp)))
     return Reference(columns, *np.transpose(rows))
+
+
+def evaluate(cases, dtype, count):
+    """The results of cases of one arity on the current device, all from one kernel."""
+    import gpukern as gk
+
+    functions = tuple(case.function for case in cases)
+    arity = cases[0].arity
+
+    @gk.kernel
+    def apply_all(x, out):
+        i = gk.grid(1)
+        for k, function in enumerate(functions):
+            out[k, i] = function(x[k, 0, i]) if arity == 1 else function(x[k, 0, i], x[k, 1, i])
+
+    columns = [reference(case, dtype, count).operands for case in cases]
+    lengths = [rows.shape[1] for rows in columns]
+    x = np.ones((len(cases), arity, max(lengths)), dtype)
+    for k, rows in enumerate(columns):
+        x[k, :, : lengths[k]] = rows
+    out = np.zeros_like(x[:, 0])
+    apply_all.forall(max(lengths))(x, out)
+    return [row[:length] for row, length in zip(out, lengths, strict=True)]

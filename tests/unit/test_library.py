@@ -8,7 +8,13 @@ import mpmath as mp
 import numpy as np
 import pytest
 
+from gpukern import types
+from gpukern.frontend import translate_library
+from gpukern.ir import format_function
 from gpukern.library import MATH, halves, random, trigonometry
+from gpukern.library.complexes import COMPLEX
+from gpukern.passes.inline import inline
+from gpukern.signature import ConstArgument
 from tests.conformance.maths_cases import CASES, any_floats, reference, special_values
 
 HALVES = pytest.mark.parametrize(
@@ -40,6 +46,21 @@ def test_function_keeps_its_type_and_its_bound(case, dtype):
     assert {type(result) for result in results} == {dtype}
     error, where = expected.worst(np.array(results))
     assert error <= case.bound, where
+
+
+def test_float32_code_never_touches_float64():
+    single, dtype = types.FLOAT32, ConstArgument(np.float32, np.float32)
+    rounded = [MATH[case.name] for case in CASES]
+    exact = [MATH[name] for name in ("float_divmod", "remainder", "modf", "nextafter", "ulp")]
+    signatures = {
+        **{f: [single] * f.__code__.co_argcount for f in (*rounded, *exact, *COMPLEX.values())},
+        **{MATH[name]: [single, types.INT64] for name in ("ldexp", "round_digits")},
+        **{f: [types.UINT64, types.UINT64, dtype] for f in (random.uniform, random.normal)},
+        MATH["isqrt"]: [types.UINT64],
+    }
+    for function, operands in signatures.items():
+        text = format_function(inline(translate_library(function, operands)))
+        assert "float64" not in text, function.__name__
 
 
 def test_table_of_turns_is_one_over_two_pi():
