@@ -38,15 +38,17 @@ def matmul(a: Array, b: Array, out: Array) -> None:
     right = gk.shared.array((TILE, TILE), np.float32)
     column, row = gk.grid(2)
     x, y = gk.threadIdx.x, gk.threadIdx.y
+    rows, depth, columns = a.shape[0], a.shape[1], b.shape[1]
     total = np.float32(0)
-    for start in range(0, a.shape[1], TILE):
-        left[y, x] = a[row, start + x]
-        right[y, x] = b[start + y, column]
+    for start in range(0, depth, TILE):
+        left[y, x] = a[row, start + x] if row < rows and start + x < depth else 0
+        right[y, x] = b[start + y, column] if start + y < depth and column < columns else 0
         gk.syncthreads()
         for k in range(TILE):
             total += left[y, k] * right[k, x]
         gk.syncthreads()
-    out[row, column] = total
+    if row < rows and column < columns:
+        out[row, column] = total
 
 
 @gk.kernel

@@ -203,3 +203,15 @@ def test_rsqrt():
     with np.errstate(all="ignore"):
         assert_same(out[:, 0], 1 / np.sqrt(a), tolerance=4 * 2.0**-52)
         assert_same(out[:, 1], 1 / np.sqrt(a), tolerance=4 * 2.0**-23)
+
+
+def test_the_two_zeros_are_different_constants():
+    @checked
+    def zeros(a, out):
+        i = gk.grid(1)
+        carried = 0.0
+        for _ in range(i % 2):
+            carried = -0.0
+        out[i] = 0.0 if i % 3 else -0.0, a[i] * 0.0, a[i] * -0.0, carried
+
+    zeros[1, 12](np.arange(-6.0, 6), np.ones((12, 4)))

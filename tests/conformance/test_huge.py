@@ -40,11 +40,11 @@ def test_forall_over_more_than_31_bits():
 def test_the_far_end_of_a_large_array():
     @gk.kernel
     def mark_flat(a):
-        a[a.size - 40 + gk.grid(1)] += 1
+        a[a.size - 40 + gk.grid(1)] |= 1
 
     @gk.kernel
     def mark_rows(a):
-        a[gk.grid(1), -1] += 2
+        a[gk.grid(1), -1] |= 2
 
     # Pages of zeros cost nothing until they are touched.
     for size in (2**21, BEYOND):

@@ -67,6 +67,17 @@ def test_indices_that_wrap_within_a_vector():
         gather[1, 40](np.arange(300, dtype=np.int32), shift, np.zeros((40, 3, 4), np.int32))
 
 
+def test_linear_values_in_eight_bits():
+    @checked
+    def narrow(out):
+        t = gk.threadIdx.x
+        signed, unsigned = np.int8(t), np.uint8(t)
+        out[t, 0] = signed * 100, (signed - 64) // 32, (signed + 96) >> 5, -signed * 64
+        out[t, 1] = unsigned * 16 * 16, (unsigned + 224) % 96, unsigned & 95, unsigned + 224 < 64
+
+    narrow[1, 100](np.zeros((100, 2, 4), np.int32))
+
+
 def test_comparisons_of_linear_values():
     @checked
     def compare(base, n, out):

@@ -177,3 +177,42 @@ def test_indices_that_come_from_data():
     refused(look_up[1, 40], scrambled(256), keys + 2**32, out)
     refused(look_up[1, 40], scrambled(200), np.full(40, -1), out)
     refused(look_up[1, 40], scrambled(15), np.full(40, -241), out)
+
+
+def test_sizes_whose_product_wraps_64_bits():
+    @checked
+    def product(x, y, z, out):
+        i = gk.grid(1)
+        out[i] = np.int64(i) * x * y * z
+
+    for sizes in ((1, 2, 3), (1, 2, 3), (2**20, 2**19, 2**19), (2**29, 2**29, 1)):
+        product[1, 65](*sizes, np.zeros(65, np.int64))
+
+
+def test_narrow_scalars_set_their_top_bit():
+    @checked
+    def shift(signed, unsigned, a, out):
+        i = gk.grid(1)
+        out[i] = a[int(signed) + i], a[int(unsigned) + i]
+
+    a, out = scrambled(300), scrambled((40, 2))
+    for signed in (3, 3, -5, -128):
+        shift[1, 40](np.int8(signed), np.uint32(3), a, out)
+    refused(shift[1, 40], np.int8(3), np.uint32(2**32 - 1), a, out)
+
+
+def test_a_bound_on_the_thread_index_leaves_the_block():
+    @checked
+    def mark(k, out):
+        t = gk.threadIdx.x
+        if t < k:
+            out[0, t] = 1
+        gk.syncthreads()
+        if t == k:
+            out[1, t] = 1
+        gk.syncthreads()
+        if t <= k:
+            out[2, t] = 1
+
+    for k in (5, 39, 40, 0, -3, 2**40, 2**63 - 1, -(2**63)):
+        mark[1, 40](k, np.zeros((3, 40), np.int32))
