@@ -115,7 +115,8 @@ def _on_integers(
     if symbol in _CAN_WRAP and type.bits < 32:
         emitter.advise(
             f"'{symbol}' on {type} gives {type}, as in NumPy, so the result wraps beyond "
-            f"{type.limits[0]}..{type.limits[1]}. Widen an operand first: np.int32(x)."
+            f"{type.limits[0]}..{type.limits[1]}. Widen an operand first, as in np.int32(x). To "
+            f"wrap on purpose, narrow that result again with np.{type}(...) or a store."
         )
     if symbol in ("//", "%"):
         _require_divisor(emitter, b)

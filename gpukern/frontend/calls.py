@@ -321,7 +321,8 @@ def run_body(frame: Frame, arguments: Sequence[Term]) -> Term | None:
         if "None" in binding.term.problem:
             hint = "Every path must end in a `return` of a value."
         problem = f"the result of '{frame.scope.name}' {binding.term.problem}"
-        raise CompileError(problem, binding.span, hint)
+        frame.at(frame.scope.node)
+        raise CompileError(problem, frame.emitter.span, hint)
     return binding.term
 
 

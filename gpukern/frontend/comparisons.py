@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,7 @@ from gpukern.frontend.conversions import (
 )
 from gpukern.frontend.emitter import Emitter
 from gpukern.frontend.merging import select
+from gpukern.frontend.promotion import PYTHON_INT
 from gpukern.frontend.values import (
     Compound,
     Literal,
@@ -65,6 +67,11 @@ def compare(symbol: str, emitter: Emitter, left: Term, right: Term) -> Number:
     if kind.is_complex:
         both = zip(split(emitter, a, kind.part), split(emitter, b, kind.part), strict=True)
         result = emitter.op("and" if name == "eq" else "or", *(emitter.op(name, *p) for p in both))
+    elif {emitter.promotion.kind(each) for each in (a, b)} == {
+        PYTHON_INT,
+        emitter.promotion.python_float,
+    }:
+        result = _compare_int_with_float(symbol, emitter, a, b)
     elif any(emitter.promotion.kind(each).part.is_float for each in (a, b)):
         result = emitter.compute(name, *(cast_real(emitter, each, kind.part) for each in (a, b)))
     else:
@@ -100,6 +107,34 @@ def _compare_integers(symbol: str, emitter: Emitter, left: Number, right: Number
         type = INT64
     operands = cast_real(emitter, left, type), cast_real(emitter, right, type)
     return emitter.op(_OPS[symbol], *operands)
+
+
+def _compare_int_with_float(symbol: str, emitter: Emitter, left: Number, right: Number) -> ir.Value:
+    """Python compares its own ints and floats exactly, where NumPy would round the int."""
+    is_int_first = emitter.promotion.kind(left) == PYTHON_INT
+    whole, inexact = (left, right) if is_int_first else (right, left)
+    order = 1 if is_int_first else -1
+    if isinstance(inexact, Literal):
+        bound = inexact.value
+        if not math.isfinite(bound) or (symbol in ("==", "!=") and bound % 1):
+            return ir.constant(BOOL, _IN_PYTHON[symbol](*(0, bound)[::order]))
+        nearest = math.ceil(bound) if (symbol == "<") == is_int_first else math.floor(bound)
+        return _compare_integers(symbol, emitter, *(whole, Literal(nearest))[::order])
+    type, name = emitter.promotion.default_float, _OPS[symbol]
+    rounded, x = cast_real(emitter, whole, type), cast_real(emitter, inexact, type)
+    result = emitter.op(name, *(rounded, x)[::order])
+    if isinstance(whole, Literal) and isinstance(rounded, ir.Constant):
+        if rounded.value == whole.value:
+            return result
+        tie: ir.Value = ir.constant(
+            BOOL, _IN_PYTHON[symbol](*(whole.value, rounded.value)[::order])
+        )
+    else:
+        # Only a float that equals the rounded int is in doubt. It is whole, and at most 2**63.
+        tie = emitter.op(name, *(cast_real(emitter, whole, INT64), emitter.cast(x, INT64))[::order])
+        below = ir.constant(BOOL, _IN_PYTHON[symbol](*(0, 1)[::order]))
+        tie = emitter.op("select", emitter.against("eq", x, 2.0**63), below, tie)
+    return emitter.op("select", emitter.op("eq", rounded, x), tie, result)
 
 
 def _compare_with_uint64(symbol: str, emitter: Emitter, left: Real, right: Real) -> ir.Value:

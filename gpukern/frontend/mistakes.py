@@ -57,10 +57,11 @@ _SYNTAX: dict[str, tuple[str, str]] = {
     "MatMult": ("'@'", _LOOP),
 }
 
-_ALLOCATORS = frozenset(
+_ALLOCATORS = (
     "array asarray ascontiguousarray arange linspace empty zeros ones full eye identity copy "
-    "empty_like zeros_like ones_like full_like concatenate stack append to_device".split()
+    "empty_like zeros_like ones_like full_like concatenate stack append to_device"
 )
+_REDUCTIONS = "sum prod mean std var min max argmin argmax any all dot cumsum sort"
 _METHODS = {
     **dict.fromkeys(("copy", "flatten", "astype", "tolist"), _ALLOCATE),
     **dict.fromkeys(
@@ -68,7 +69,7 @@ _METHODS = {
         "Reshape it before the launch, or compute the indices with divmod.",
     ),
     **dict.fromkeys(
-        "sum prod mean std var min max argmin argmax any all dot cumsum sort".split(),
+        _REDUCTIONS.split(),
         f"{_LOOP} To combine threads, use gk.block.sum or gk.atomic.add.",
     ),
     "append": "An array cannot grow. Take a free slot with gk.atomic.add(count, 0, 1).",
@@ -161,7 +162,7 @@ def uncallable(function: Any) -> CompileError:
         return CompileError(f"a kernel cannot call or launch the kernel '{name}'", hint=hint)
     if "random" in module:
         return CompileError(f"kernels cannot use the host's random numbers ({name})", hint=_RANDOM)
-    if package in ("numpy", "gpukern", "cupy", "torch") and name in _ALLOCATORS:
+    if package in ("numpy", "gpukern", "cupy", "torch") and name in _ALLOCATORS.split():
         problem = f"{prefix}{name}() allocates an array, which a kernel cannot do"
         return CompileError(problem, hint=_ALLOCATE)
     hint = "Compute it before the launch, and pass the result as an argument."

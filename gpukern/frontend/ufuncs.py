@@ -38,7 +38,7 @@ from gpukern.frontend.values import (
     leaves,
 )
 from gpukern.library import complexes
-from gpukern.types import BOOL, INT8, INT32, UINT8
+from gpukern.types import BOOL, FLOAT16, INT8, INT32, UINT8
 
 _ZERO, _ONE, _FALSE = Literal(0), Literal(1), Literal(False)
 _RELATIVE, _ABSOLUTE = Literal(1e-5), Literal(1e-8)
@@ -165,14 +165,14 @@ def _float_power(emitter: Emitter, x: Number, y: Number) -> Number:
 
 
 def _spacing(emitter: Emitter, x: Number) -> Number:
+    """The step away from zero, except that NumPy's float16 always steps upwards."""
     (value,) = _floats(emitter, x)
-    infinity = ir.constant(value.scalar, math.inf)
-    outwards = emitter.op(
-        "select", emitter.against("lt", value, 0), ir.constant(value.scalar, -math.inf), infinity
-    )
-    following = maths.on_floats(
-        "nextafter", emitter, value, infinity if value.scalar.is_half else outwards
-    )
+    up, down, nan = (ir.constant(value.scalar, each) for each in (math.inf, -math.inf, math.nan))
+    if value.scalar is FLOAT16:
+        towards = emitter.op("select", emitter.compute("eq", value, down), nan, up)
+    else:
+        towards = emitter.op("select", emitter.against("lt", value, 0), down, up)
+    following = maths.on_floats("nextafter", emitter, value, towards)
     return Real(emitter.compute("sub", following, value))
 
 
@@ -193,9 +193,8 @@ def _logical(name: str, emitter: Emitter, *operands: Number) -> Number:
     return Real(emitter.op(name, *(truth(emitter, each) for each in operands)))
 
 
-def _square(emitter: Emitter, x: Number) -> Number:
-    x = cast(emitter, x, Kind(INT8)) if emitter.promotion.kind(x).type is BOOL else x
-    return binary("*", emitter, x, x)
+def _not_bool(emitter: Emitter, x: Number) -> Number:
+    return cast(emitter, x, Kind(INT8)) if emitter.promotion.kind(x).type is BOOL else x
 
 
 def _bitwise_count(emitter: Emitter, x: Number) -> Number:
@@ -282,7 +281,7 @@ _SAME_NAME = (
     "nextafter heaviside logaddexp logaddexp2 degrees radians"
 )
 _RENAMED = {
-    **{f"arc{name}": f"a{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     "fabs": "abs",
     "rad2deg": "degrees",
     "deg2rad": "radians",
@@ -306,11 +305,11 @@ _UFUNCS: dict[str, Rule] = {
     "positive": partial(unary, "+"),
     "invert": partial(unary, "~"),
     "absolute": absolute,
-    "conjugate": maths.conjugate,
+    "conjugate": lambda e, x: maths.conjugate(e, _not_bool(e, x)),
     "divmod": quotient_and_remainder,
     "fmod": _fmod,
     "sign": _sign,
-    "square": _square,
+    "square": lambda e, x: binary("*", e, _not_bool(e, x), x),
     "reciprocal": _reciprocal,
     "float_power": _float_power,
     "spacing": _spacing,
