@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _TARGET = "GPUKERN_TARGET"
 _FALLBACK = "GPUKERN_FALLBACK"
@@ -55,6 +57,8 @@ def verify_ir() -> bool:
 
 def rocm_path() -> Path | None:
     """Where ROCm is installed, if the user has said."""
+    from pathlib import Path
+
     path = os.environ.get("ROCM_PATH")
     return Path(path) if path else None
 

@@ -126,6 +126,15 @@ class DeviceArray(Resident):
         target, _ = self._select(key)
         transfer.assign(target, source or view_of_numpy(np.asarray(value, target.dtype)))
 
+    def __eq__(self, other: object) -> Any:
+        """Compares on the host. Python's own answer would be a plain, and wrong, `False`."""
+        return self.numpy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.numpy() != other
+
+    __hash__ = None  # type: ignore[assignment]
+
     def __bool__(self) -> bool:
         return bool(self.numpy())
 

@@ -81,7 +81,8 @@ class Entry:
         key = version, version.captures, launched.tiling, form, tuple(call.kinds), surroundings
         if key in self._plans or (launcher := the_launcher()) is None:
             return
-        from gpukern.jit.plans import UnsupportedError, make_plan
+        from gpukern.jit.plans import make_plan
+        from gpukern.jit.steps import UnsupportedError
 
         plan: Plan | None
         try:

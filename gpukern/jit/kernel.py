@@ -87,7 +87,7 @@ class Kernel:
         >>> @gk.kernel
         ... def double(a):
         ...     a[gk.grid(1)] *= 2
-        >>> ".entry double" in double.compile(np.ones(8), target="ptx", arch="sm_80").asm
+        >>> ".target sm_80" in double.compile(np.ones(8), target="ptx", arch="sm_80").asm
         True
         """
         try:

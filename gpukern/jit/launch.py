@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import weakref
 from collections.abc import Sequence
@@ -103,11 +104,7 @@ def launch(
         if item.is_copy and words[position] in artifact.written:
             staging.copy_back(item, queue)
     version.launches += 1
-    # An empty array is staged without a copy, but says nothing of whether a full one would be.
-    is_in_place = not config.force_copies() and not any(
-        item.is_copy or item.original.device for item in staged.values()
-    )
-    return Launched(device, version, tiling, bool(staged) and not is_in_place)
+    return Launched(device, version, tiling, any(item.is_copy for item in staged.values()))
 
 
 def _bring_arrays(call: Call, device: Device, queue: Queue) -> dict[int, Staged]:
@@ -148,20 +145,14 @@ def _check_against_code(
 
 def _other_queues(call: Call, staged: dict[int, Staged], queue: Queue) -> list[Queue]:
     """The queues on which other libraries use the arrays, before the launch and after it."""
-    queues = {
-        view.producer.handle or id(view.producer): view.producer
-        for position, view in enumerate(call.views)
-        if view.producer is not None and position not in staged
-    }
-    if not queues:
-        return []
-    # CUDA's streams are told apart by handle. Queues that show no handle all have zero.
-    has_handles = any(view.device is not None and view.device.ordinal >= 0 for view in call.views)
-    return [
-        other
-        for other in queues.values()
-        if other is not queue and not (has_handles and other.handle == queue.handle)
-    ]
+    others: dict[int, Queue] = {}
+    for position, view in enumerate(call.views):
+        if view.device and view.producer and position not in staged:
+            # CUDA's and HIP's streams are known by their handles, which other queues may not show.
+            identity = operator.attrgetter("handle") if view.device.ordinal >= 0 else id
+            if identity(view.producer) != identity(queue):
+                others[identity(view.producer)] = view.producer
+    return list(others.values())
 
 
 def _run(

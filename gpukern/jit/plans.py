@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import struct
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpukern import config
-from gpukern.artifact import Inequality
 from gpukern.errors import KernelError
 from gpukern.frontend.captures import MISSING, AttributeCapture, CellCapture, GlobalCapture
 from gpukern.jit import devices
@@ -25,6 +23,7 @@ from gpukern.jit.foreign import is_instance
 from gpukern.jit.geometry import LARGEST, Tiling
 from gpukern.jit.launch import Launched
 from gpukern.jit.launcher import WARN_ON_WRITE, WRITEABLE, Launcher, Offset, Register
+from gpukern.jit.steps import Steps, UnsupportedError
 from gpukern.jit.streams import Stream, is_default
 from gpukern.runtime.device import Program, entered
 from gpukern.runtime.views import Resident, View
@@ -45,10 +44,6 @@ Plan = tuple[bytes, Callable[[int], None], list[object]]
 _ANY = (-LARGEST, LARGEST)
 
 
-class UnsupportedError(Exception):
-    """Launches of this kind always go through Python."""
-
-
 def make_plan(
     launcher: Launcher,
     launched: Launched,
@@ -59,7 +54,7 @@ def make_plan(
 ) -> Plan:
     program = launched.version.program
     assert program.native is not None
-    steps = _Steps(launcher)
+    steps = Steps(launcher)
     count = 1 + len(args) + len(kwargs)
     first = steps.registers(count)
     if kwargs:
@@ -82,110 +77,17 @@ def make_plan(
     planner.test_guards()
     planner.test_surroundings()
 
-    header = 1 + len(args), count, steps.owned, program.native.start, program.native.context
-    return _pack([*header, *steps.rows, 0]), _failure_of(program), steps.kept
+    return steps.finish(1 + len(args), count, program.native), _failure_of(program), steps.kept
 
 
 class _Place(int):
     """The register of an argument of the call."""
 
 
-class _Steps:
-    """The rows of a plan, its registers, and the objects that it points to."""
-
-    def __init__(self, launcher: Launcher) -> None:
-        self._addresses = launcher.steps
-        self._free = int(Register.ARGUMENTS)
-        self.owned = 0
-        self.rows: list[int] = []
-        self.kept: list[object] = []
-
-    def add(self, step: str, source: int = 0, result: int = 0, *constants: int) -> None:
-        self.rows += self._addresses[step], source, result, *(*constants, 0, 0, 0, 0)[:4]
-
-    def registers(self, count: int = 1) -> int:
-        first, self._free = self._free, self._free + count
-        if self._free > Register.OWNED:
-            raise UnsupportedError
-        return first
-
-    def pointer(self, value: object) -> int:
-        self.kept.append(value)
-        return id(value)
-
-    def table(self, words: Iterable[int]) -> int:
-        return self.pointer(_pack(words)) + Offset.BYTES_DATA
-
-    def constant(self, value: object) -> int:
-        register = self.registers()
-        self.add("put", 0, register, self.pointer(value))
-        return register
-
-    def attribute(self, owner: int, name: str) -> int:
-        return self._owning("attribute", owner, sys.intern(name))
-
-    def call(self, function: Callable[[], object]) -> int:
-        return self._owning("call", 0, function)
-
-    def unpack(self, source: int, kind: type, count: int) -> range:
-        first = self.registers(count)
-        self.add("unpack", source, first, self.pointer(kind), count)
-        return range(first, first + count)
-
-    def integer(self, source: int, result: int, kind: type = int) -> None:
-        self.add("integer", source, result, self.pointer(kind))
-
-    def sizes(self, source: int, result: int, fewest: int, bounds: Sequence[Sequence[int]]) -> None:
-        table = self.table(itertools.chain(*bounds))
-        self.add("sizes", source, result, fewest, len(bounds), table, self.pointer(np.int64))
-
-    def inequality(self, terms: Inequality) -> None:
-        if any(abs(coefficient) > LARGEST for coefficient, _ in terms):
-            raise UnsupportedError
-        words = [word for factor, of in terms for word in (factor, len(of), *of)]
-        self.add("inequality", Register.FRAME, 0, self.table(words), len(words))
-
-    def expect_same(self, register: int, value: object) -> None:
-        self.add("between", register, 0, self.pointer(value), id(value))
-
-    def expect(self, register: int, value: Any) -> None:
-        """Tests for a compile-time value, which need not be the same object."""
-        kind = type(value)
-        if isinstance(value, tuple):
-            for item_register, item in zip(
-                self.unpack(register, kind, len(value)), value, strict=True
-            ):
-                self.expect(item_register, item)
-        elif kind in (int, str, range) or isinstance(value, np.dtype):
-            self.add("has_type", register, 0, self.pointer(kind))
-            self.add("equals", register, 0, self.pointer(value))
-        elif kind in (float, complex) or (
-            isinstance(value, np.number) and value.itemsize <= 8 and value.dtype.kind != "m"
-        ):
-            data, word = np.asarray(value).tobytes(), self.registers()
-            for at in range(0, len(data), 8):
-                piece = data[at : at + 8]
-                bits = int.from_bytes(piece, "little")
-                self.add(
-                    "number", register, word, self.pointer(kind), Offset.NUMBER + at, len(piece)
-                )
-                self.add("between", word, 0, bits, bits)
-        else:
-            self.expect_same(register, value)
-
-    def _owning(self, step: str, source: int, operand: object) -> int:
-        register = Register.OWNED + self.owned
-        if register == Register.END:
-            raise UnsupportedError
-        self.owned += 1
-        self.add(step, source, register, self.pointer(operand))
-        return register
-
-
 class _Planner:
     """Writes the steps that test a call and build its frame."""
 
-    def __init__(self, steps: _Steps, launched: Launched) -> None:
+    def __init__(self, steps: Steps, launched: Launched) -> None:
         self.steps = steps
         self.device = launched.device
         self.version = launched.version
@@ -385,10 +287,6 @@ class _Planner:
             )
             return [steps.attribute(data, "ptr"), *fields_of_array]
         raise UnsupportedError
-
-
-def _pack(words: Iterable[int]) -> bytes:
-    return b"".join(struct.pack("=Q", word % 2**64) for word in words)
 
 
 def _failure_of(program: Program) -> Callable[[int], None]:

@@ -25,7 +25,11 @@ class Staged:
 
 def stage(views: Sequence[View], device: Device, queue: Queue, borrow: bool) -> list[Staged]:
     """The views on the device, in order. Those that overlap share a buffer, so they still alias."""
-    staged = [Staged(view, view._replace(address=0, buffer=None), False) for view in views]
+    # An empty view needs no memory. It counts as a copy if a full one could not have been borrowed.
+    staged = [
+        Staged(view, view._replace(address=0, buffer=None), not borrow or view.device is not None)
+        for view in views
+    ]
     for start, end, members in _overlapping(views):
         first = views[members[0]]
         memory = (
@@ -61,6 +65,8 @@ def download(source: View, destination: View, queue: Queue) -> None:
 
 def copy_back(staged: Staged, queue: Queue) -> None:
     original = staged.original
+    if not original.size:
+        return
     if original.device is None:
         download(staged.view, original, queue)
         return

@@ -57,6 +57,7 @@ def test_elements_and_iteration(target):
     d[1, -1, 2] = 7.9
     assert repr(d[1, 3, 2]) == "np.int32(7)"
     assert [list(row) for row in d[0, :2]] == cube()[0, :2].tolist()
+    assert ((d == 7).sum(), (d != d.copy()).sum()) == (2, 0)
     assert (len(d), bool(d[0, 0, :1]), int(d[0, 0, 3, ...])) == (3, False, 3)
 
 
