@@ -20,7 +20,7 @@ Inequality = tuple[Term, ...]
 
 @dataclass(frozen=True)
 class Guards:
-    """What the code assumes of a launch beyond its signature. A launch that differs needs other code.
+    """What the code assumes of a launch beyond its signature. Any other launch needs other code.
 
     `small`: as `is_small` says. `disjoint`: as `is_disjoint` says.
     """
@@ -118,8 +118,9 @@ def evaluate(terms: Inequality, frame: Sequence[int]) -> int:
 
 
 def is_small(signature: Signature, frame: Sequence[int]) -> bool:
-    """Whether none of these exceeds `SMALL`: the threads along each axis of the grid, an extent of a
-    `forall` or an array, and an array's reach, the sum over its axes of `(extent - 1) * abs(stride)`.
+    """Whether none of these exceeds `SMALL`: the threads along each axis of the grid, an extent of
+    a `forall` or an array, and an array's reach, the sum over its axes of `(extent - 1) *
+    abs(stride)`.
     """
     sizes = [frame[Word.GRID + axis] * frame[Word.BLOCK + axis] for axis in range(3)]
     sizes += frame[HEADER_WORDS : HEADER_WORDS + (signature.forall or 0)]

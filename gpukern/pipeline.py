@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 from gpukern import config, targets
 from gpukern.analysis.dependence import Dependences
-from gpukern.analysis.effects import op_names, spin_loops, written_origins
+from gpukern.analysis.effects import op_names, shared_bytes, spin_loops, written_origins
 from gpukern.analysis.launch import Launch, describe_launch
 from gpukern.analysis.ranges import analyse_ranges
 from gpukern.artifact import Artifact, Code, Guards, Inequality, Slot, is_disjoint, is_small
-from gpukern.errors import Advice, CompileError, LimitError, Triple
+from gpukern.errors import Advice, CompileError, Triple
 from gpukern.frontend import translate_library
-from gpukern.ir import Effect, Function, Kernel, Message, Value, format_function, verify, walk_ops
+from gpukern.ir import Effect, Function, Message, Value, format_function, verify, walk_ops
 from gpukern.ir.ops import ATOMICS, COLLECTIVES, EFFECTS, MATHS
 from gpukern.passes import lint
 from gpukern.passes.assemble import assemble, entry_name, read_only_pointers
@@ -35,7 +35,7 @@ from gpukern.passes.shuffles import normalise_shuffles
 from gpukern.passes.simplify import simplify
 from gpukern.signature import ArrayArgument, ConstArgument, Options, Signature
 from gpukern.targets.base import Traits, Warps
-from gpukern.types import Array, Pointer, Scalar, Space
+from gpukern.types import Array, Pointer, Scalar
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ def compile_kernel(
 ) -> Artifact:
     """Compiles for launches like the one in `frame`, or for all if that is `None`.
 
-    The artifact's guards say what was assumed: small sizes and arrays that do not overlap, where the
-    example has them; and, with `speculate`, whatever else about it proves a check away.
+    The artifact's guards say what was assumed: small sizes and arrays that do not overlap, where
+    the example has them; and, with `speculate`, whatever else about it proves a check away.
     """
     try:
         inlined = _checked(inline(_checked(function)))
@@ -89,7 +89,8 @@ def compile_kernel(
         )
         if target == targets.INTERPRETED:
             text = format_function(function) if listings else ""
-            return dataclasses.replace(artifact, function=function, ir=text)
+            shared = shared_bytes(inlined)
+            return dataclasses.replace(artifact, function=function, shared_bytes=shared, ir=text)
         small = frame is not None and is_small(signature, frame)
         disjoint = frame is not None and is_disjoint(signature, written, frame)
         launch = describe_launch(signature, frame, small, grid_known, speculate)
@@ -131,8 +132,8 @@ def _compile(
     read_only = read_only_pointers(function)
     function = _legalise(function, machine, read_only if disjoint else frozenset())
 
+    lint.refuse_excess_shared(function, traits.max_shared_bytes)
     kernel = assemble(function, signature.block, read_only, disjoint, spins)
-    shared_bytes = _shared_bytes(kernel, traits)
     return dataclasses.replace(
         artifact,
         code=codegen.generate(kernel, artifact.arch, listings),
@@ -142,7 +143,7 @@ def _compile(
             if isinstance(each.type, Scalar | Pointer)
         ),
         guards=Guards(launch.small, disjoint, inequalities),
-        shared_bytes=shared_bytes,
+        shared_bytes=shared_bytes(function),
         sites=kernel.sites,
         prints=prints,
         advice=tuple(advice),
@@ -211,21 +212,7 @@ def _written_words(function: Function, signature: Signature) -> frozenset[int]:
     )
 
 
-def _shared_bytes(kernel: Kernel, traits: Traits) -> int:
-    total = sum(
-        -(-each.nbytes // 16) * 16 for each in kernel.allocations if each.space is Space.SHARED
-    )
-    if total > traits.max_shared_bytes:
-        raise LimitError(
-            f"this kernel needs {total:,} bytes of static shared memory; "
-            f"the target's limit is {traits.max_shared_bytes:,}",
-            kernel.function.span,
-            "Use smaller arrays, or the dynamic block, gk.shared.array(0, dtype).",
-        )
-    return total
-
-
 def _checked(function: Function) -> Function:
-    if config.switch("GPUKERN_VERIFY_IR"):
+    if config.verify_ir():
         verify(function)
     return function

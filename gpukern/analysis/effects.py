@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from gpukern.analysis.dependence import Dependences
 from gpukern.ir import Constant, Effect, Function, Loop, Op, Region, Statement, Value
 from gpukern.ir.nodes import regions_of, walk, walk_ops
-from gpukern.ir.ops import ATOMICS, EFFECTS, PURE, WRITES
+from gpukern.ir.ops import ATOMICS, EFFECTS, WRITES
+from gpukern.types import Space
+
+_PATIENT = 1 << 10  # rounds, beyond which a counted loop may be a wait with a time limit
 
 
 def op_names(function: Function) -> set[str]:
@@ -34,32 +37,41 @@ def written_origins(function: Function, dependences: Dependences) -> set[Value]:
     )
 
 
-def spin_loops(function: Function) -> Iterator[tuple[Loop, bool]]:
-    """The loops that may wait for another thread, each with whether that is all it does.
+def shared_bytes(function: Function) -> int:
+    """The static shared memory of a function without calls, each array padded for alignment."""
+    allocations = {op.attribute for op in walk_ops(function.body) if op.name == "allocate"}
+    return sum(-(-each.nbytes // 16) * 16 for each in allocations if each.space is Space.SHARED)
 
-    Such a loop repeats one unchanging look at memory. One that retries with new values, as a
-    lock-free update does, always makes progress.
-    """
-    loops = [each for each in walk(function.body) if isinstance(each, Loop) and each.rounds is None]
+
+def spin_loops(function: Function) -> Iterator[tuple[Loop, bool]]:
+    """The loops that may wait for another thread, each with whether that is all it does."""
+    loops = [
+        statement
+        for statement in walk(function.body)
+        if isinstance(statement, Loop) and (statement.rounds is None or statement.rounds > _PATIENT)
+    ]
     if not loops or not op_names(function) & {"fence", *ATOMICS}:
         return
     dependences = Dependences(function)
     for loop in loops:
         ops = list(walk_ops(loop.test, loop.body))
-        changing = set(loop.carried)
-        for statement in walk(loop.test, loop.body):
-            is_pure = isinstance(statement, Op) and statement.name in PURE
-            if not is_pure or not changing.isdisjoint(statement.operands):
-                changing.update(statement.results)
         deciding = dependences.behind(loop.test.yields)
         has_fence = any(op.name == "fence" for op in ops)
-        looks = [
-            op
-            for op in ops
-            if op.result in deciding and changing.isdisjoint(op.operands) and _looks(op, has_fence)
-        ]
-        if looks:
-            yield loop, all(op in looks for op in ops if op.name in WRITES)
+        looks = [op for op in ops if op.result in deciding and _looks(op, has_fence)]
+        seen = {op.result for op in looks}
+        # A swap that expects what it last saw is a lock-free update: one thread always gets on.
+        retries = {
+            op.operands[:2]
+            for op in looks
+            if op.name == "atomic_cas" and seen & dependences.behind(op.operands[2:3])
+        }
+        if all(op.operands[:2] in retries for op in looks):
+            continue
+        moving = dependences.behind(value for op in looks for value in op.operands[:2])
+        is_idle = moving.isdisjoint(loop.carried) and all(
+            op in looks for op in ops if op.name in WRITES
+        )
+        yield loop, is_idle
 
 
 def _looks(op: Op, has_fence: bool) -> bool:

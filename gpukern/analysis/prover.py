@@ -1,8 +1,8 @@
 """Proves that polynomials are not negative, assuming what it must about the launch.
 
-Unknowns are eliminated newest first, each against a fact that bounds it. What remains speaks only of
-the launch's frame. If that holds for the launch being compiled for, it becomes an *assumption*, which
-the launcher tests before each later launch in place of a test in every thread.
+Unknowns are eliminated newest first, each against a fact that bounds it. What remains speaks only
+of the launch's frame. If that holds for the launch being compiled for, it becomes an *assumption*,
+which the launcher tests before each later launch in place of a test in every thread.
 """
 
 from __future__ import annotations

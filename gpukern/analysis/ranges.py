@@ -1,7 +1,7 @@
 """Integer range analysis: which checks cannot fail, and which values fit 32 bits.
 
-Every integer is described as a polynomial that it equals exactly, so never one that may have wrapped.
-Branch conditions, loop bounds and passed checks are facts for the prover.
+Every integer is described as a polynomial that it equals exactly, so never one that may have
+wrapped. Branch conditions, loop bounds and passed checks are facts for the prover.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ _Invariant = Callable[[Polynomial, Polynomial], Polynomial]
 _INVARIANTS: tuple[_Invariant, ...] = (
     # Guesses about a carried value, given its first: each is kept if a round preserves it.
     lambda value, first: value,
-    lambda value, first: difference(value, first),
+    difference,
     lambda value, first: difference(first, value),
     lambda value, first: difference(number(NARROW), value),
     lambda value, first: add(value, number(NARROW)),

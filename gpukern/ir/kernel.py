@@ -1,4 +1,4 @@
-"""A kernel as the passes hand it to a target, and the mailbox through which it reports a failure."""
+"""A kernel as the passes hand it to a target, and the mailbox in which it reports a failure."""
 
 from __future__ import annotations
 
@@ -34,9 +34,9 @@ that fits follows as its message's number, counted from one, and a word for each
 class Kernel:
     """A flat function: no calls, arrays, counters, `index` or `print`, and nothing a target lacks.
 
-    Its `parameters` are the words of the frame that it reads; the mailbox is among them if there are
-    `sites`. Every barrier is reached by all threads of the block that have not failed. The name is a
-    plain ASCII identifier.
+    Its `parameters` are the words of the frame that it reads; the mailbox is among them if there
+    are `sites`. Every barrier is reached by all threads of the block that have not failed. The name
+    is a plain ASCII identifier.
     """
 
     function: Function

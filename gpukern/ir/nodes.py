@@ -152,10 +152,10 @@ class Counter:
 class Loop:
     """A `for` if it has a counter, else a `while`.
 
-    `carried` start as `initial`. Each round, if the counter has a value left, `test` runs and yields
-    whether to keep going; if so, `body` runs and yields the next `carried`. `results` are `carried`
-    as the loop ends. Both regions see `carried`; only `body` sees the counter's index, and it does
-    not see what `test` defines. The test of a `for` is pure.
+    `carried` start as `initial`. Each round, if the counter has a value left, `test` runs and
+    yields whether to keep going; if so, `body` runs and yields the next `carried`. `results` are
+    `carried` as the loop ends. Both regions see `carried`; only `body` sees the counter's index,
+    and it does not see what `test` defines. The test of a `for` is pure.
     """
 
     counter: Counter | None
@@ -190,7 +190,7 @@ Statement = Op | If | Loop | Call
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A kernel or a helper. It returns what its body yields, and sees no other function's values."""
+    """A kernel or a helper. It returns what its body yields, and sees no outside values."""
 
     name: str
     parameters: tuple[Value, ...]

@@ -6,10 +6,10 @@ A type rule lists operands and result as letters. A capital is one type througho
     B  an integer or bool      F  float32 or float64                 V  any value
     C  any scalar but a 16-bit float                                 A  an array
 
-`b`, `i`, `u` and `l` are bool, int32, uint32 and int64. `?` is a result type chosen by the builder's
-caller. `@` is a place in memory that holds an `E`: an array and an int64 index in range for each axis
-or, once arrays are flattened, a pointer and an offset, counted in units of `attribute` bytes. The
-address is a multiple of that unit. `*` is the operands of a message.
+`b`, `i`, `u` and `l` are bool, int32, uint32 and int64. `?` is a result type chosen by the
+builder's caller. `@` is a place in memory that holds an `E`: an array and an int64 index in range
+for each axis or, once arrays are flattened, a pointer and an offset, counted in units of
+`attribute` bytes. The address is a multiple of that unit. `*` is the operands of a message.
 """
 
 from __future__ import annotations
@@ -102,16 +102,14 @@ EXACT: dict[str, Row] = {
 }
 """Scalar ops that every target has."""
 
+_TRIGONOMETRY = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_EXPONENTIAL = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")
+_SPECIAL = ("erf", "erfc", "gamma", "lgamma")
+
 MATHS: dict[str, Row] = {
-    **{
-        name: _row("F -> F", getattr(np, name))
-        for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt".split()
-    },
-    **{
-        "a" + name: _row("F -> F", getattr(np, "arc" + name))
-        for name in "sin cos tan sinh cosh tanh".split()
-    },
-    **{name: _row("F -> F", getattr(reference, name)) for name in "erf erfc gamma lgamma".split()},
+    **{name: _row("F -> F", getattr(np, name)) for name in (*_EXPONENTIAL, *_TRIGONOMETRY)},
+    **{f"a{name}": _row("F -> F", getattr(np, f"arc{name}")) for name in _TRIGONOMETRY},
+    **{name: _row("F -> F", getattr(reference, name)) for name in _SPECIAL},
     "atan2": _row("F F -> F", np.arctan2),
     "hypot": _row("F F -> F", np.hypot),
     "pow": _row("F F -> F", np.power),
@@ -150,7 +148,7 @@ ATOMICS: dict[str, Row] = {
     # min and max are Python's min(old, new) and max(old, new); cas compares bits.
     **{
         f"atomic_{name}": _row("@ E -> E", Effect.WRITE)
-        for name in "add min max and or xor exch".split()
+        for name in ["add", "min", "max", "and", "or", "xor", "exch"]
     },
     "atomic_cas": _row("@ E E -> E", Effect.WRITE),
     "atomic_load": _row("@ -> E", Effect.WRITE),
@@ -161,13 +159,13 @@ COLLECTIVES: dict[str, Row] = {
     "barrier": _row("->", Effect.BLOCK),
     "barrier_count": _row("b -> i", Effect.BLOCK),
     # Over the threads that have not ended. min and max propagate NaN, as NumPy's do.
-    **{f"block_{name}": _row("N -> N", Effect.BLOCK) for name in "sum min max cumsum".split()},
+    **{f"block_{name}": _row("N -> N", Effect.BLOCK) for name in ["sum", "min", "max", "cumsum"]},
     # Over the lanes that reach the op together; a shuffle from any other gives one's own value.
     "syncwarp": _row("->", Effect.WARP),
     "ballot": _row("b -> u", Effect.WARP),
     **{f"shuffle{how}": _row("S l -> S", Effect.WARP) for how in ("", "_up", "_down", "_xor")},
     # Floats are added as a tree: lanes 16 apart first, then 8, 4, 2 and 1.
-    **{f"warp_{name}": _row("N -> N", Effect.WARP) for name in "sum min max".split()},
+    **{f"warp_{name}": _row("N -> N", Effect.WARP) for name in ["sum", "min", "max"]},
 }
 
 OPS: dict[str, Row] = {

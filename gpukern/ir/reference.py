@@ -28,7 +28,7 @@ def bitcast(x: Any, to: Scalar) -> Any:
 
 
 def _exact(function: Callable[..., int]) -> Callable[..., Any]:
-    """Applies `function(bits, *ints)` to each element, and wraps the result to the operands' type."""
+    """Applies `function(bits, *ints)` to each element, and wraps to the operands' type."""
 
     def apply(*operands: Any) -> Any:
         dtype = np.asarray(operands[0]).dtype
@@ -95,7 +95,7 @@ def _fma64(x: float, y: float, z: float) -> float:
 def fma(x: Any, y: Any, z: Any) -> Any:
     if np.asarray(x).dtype == np.float64:
         return _real(_fma64)(x, y, z)
-    # The product is exact in float64. Rounding the sum to odd there keeps the second rounding right.
+    # The product is exact in float64. Rounding the sum to odd keeps the second rounding right.
     product, addend = np.multiply(x, y, dtype=np.float64), np.asarray(z, np.float64)
     total = np.asarray(product + addend)
     part = total - product

@@ -135,7 +135,7 @@ def choose(
             return cumsum_block, [capacity]
         case ["block", how]:
             return reduce_block, [_COMBINE[how], getattr(warp, how), capacity]
-    plain = {
+    plain: dict[str, Callable[..., Any]] = {
         "shuffle": emulated_shuffle,
         "ballot": emulated_ballot,
         "barrier_count": emulated_count,

@@ -1,4 +1,4 @@
-"""Lowers a kernel to the device function that one GPU thread runs. A target wraps it as its entry."""
+"""Lowers a kernel to the device function that one GPU thread runs, for a target to wrap."""
 
 from __future__ import annotations
 

@@ -61,7 +61,7 @@ def atomic(
             body.do(f"store atomic {values[0]}, {place} {tail}")
             return None
         case "cas":
-            tail = f"{order} {order.split()[-1]}, align {scalar.itemsize}{suffix}"
+            tail = f"{order} {order.rsplit(maxsplit=1)[-1]}, align {scalar.itemsize}{suffix}"
             pair = body.let(
                 f"{{{element}, i1}}", f"cmpxchg {place}, {values[0]}, {values[1]} {tail}"
             )

@@ -1,4 +1,4 @@
-"""Writes LLVM IR as text, which is several times quicker than building objects and printing them."""
+"""Writes LLVM IR as text, which is several times quicker than building objects to print."""
 
 from __future__ import annotations
 

@@ -1,8 +1,9 @@
 """Makes all threads reach every barrier together, and all lanes every warp op.
 
 Where a collective op sits under a condition that threads may disagree on, the condition becomes a
-*predicate*: every thread walks the path, other work is done only under the predicate, and the op gets
-a neutral operand from the threads that should not be there. A loop runs while any thread is in it.
+*predicate*: every thread walks the path, other work is done only under the predicate, and the op
+gets a neutral operand from the threads that should not be there. A loop runs while any thread is in
+it.
 
 On a target whose threads may not end early, a failed check clears the predicate in the same way.
 """
@@ -36,6 +37,7 @@ from gpukern.ir import (
 from gpukern.ir.ops import PURE
 from gpukern.passes.rewriter import Rewriter
 from gpukern.passes.shuffles import source_lane
+from gpukern.signature import SMALL
 from gpukern.types import BOOL, INT32, UINT32, Scalar
 
 _Build = Callable[[], Sequence[Value]]
@@ -254,14 +256,31 @@ class _Converger(Rewriter):
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:
         scope = self.scope(loop)
-        plain = functools.partial(Rewriter.visit_loop, self, loop)
         if not scope:
             if not self.may_fail(loop):
-                return plain()
+                return super().visit_loop(loop)
             return self.if_active(loop.results, lambda: self.voted_loop(loop, None))
-        if self.may_fail(loop) or not self.agree(loop, loop.test.yields[0], scope):
-            return self.voted_loop(loop, scope)
-        return self.if_any_active(scope, loop.results, plain)
+        # Failed threads can sit out a loop of modest length; any other must notice when all have.
+        is_modest = loop.rounds is not None and loop.rounds <= SMALL
+        if self.agree(loop, loop.test.yields[0], scope) and (is_modest or not self.may_fail(loop)):
+            return self.if_any_active(scope, loop.results, lambda: self.agreed_loop(loop))
+        return self.voted_loop(loop, scope)
+
+    def agreed_loop(self, loop: Loop) -> Sequence[Value]:
+        if not self.may_fail(loop):
+            return super().visit_loop(loop)
+
+        def test(carried: Sequence[Value]) -> Value:
+            self.alive = carried[0]
+            return self.splice(loop.test, loop.carried, carried[1:])[0]
+
+        def body(carried: Sequence[Value]) -> list[Value]:
+            following = self.splice(loop.body)
+            return [self.alive, *following]
+
+        initial = [self.alive, *self.get_all(loop.initial)]
+        self.alive, *results = self.loop(initial, test, body, rounds=loop.rounds)
+        return results
 
     def voted_loop(self, loop: Loop, scope: Effect | None) -> Sequence[Value]:
         """Runs the loop while any thread of the scope, or else this one, is alive and in it."""

@@ -1,4 +1,4 @@
-"""Drops statements, and results of `if`s and loops, that nothing observes. Values keep their identity."""
+"""Drops the statements and results that nothing observes. Values keep their identity."""
 
 from __future__ import annotations
 

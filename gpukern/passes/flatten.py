@@ -178,7 +178,7 @@ class _Flattener(Rewriter):
             raise CompileError(
                 "an atomic operation needs an array whose elements are aligned",
                 op.span,
-                "Pass an aligned array: not a field of a packed record, nor a view of smaller items.",
+                "Use an aligned array: not a packed record's field, nor a view of smaller items.",
             )
         # For indices in range every partial sum is the offset of some element, so none can wrap.
         type = INT64 if array.space is Space.GLOBAL and not self.small else INT32

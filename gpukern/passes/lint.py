@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gpukern.analysis.effects import spin_loops
+from gpukern.analysis.effects import shared_bytes, spin_loops
 from gpukern.analysis.uniformity import classify, whole_block
-from gpukern.errors import Advice, CompileError, PerformanceWarning
+from gpukern.errors import Advice, CompileError, LimitError, PerformanceWarning
 from gpukern.ir import Function, Op, Parameter, walk_ops
 from gpukern.ir.ops import ACCESSES, MATHS
 from gpukern.signature import ScalarArgument, Signature
@@ -29,6 +29,16 @@ def refuse_float64(function: Function) -> None:
         )
 
 
+def refuse_excess_shared(function: Function, limit: int) -> None:
+    if (total := shared_bytes(function)) > limit:
+        raise LimitError(
+            f"this kernel needs {total:,} bytes of static shared memory; "
+            f"the target's limit is {limit:,}",
+            function.span,
+            "Use smaller arrays, or the dynamic block, gk.shared.array(0, dtype).",
+        )
+
+
 def stray_float64(function: Function, signature: Signature) -> list[Advice]:
     """Warns of float64 arithmetic in every thread when no float64 data asks for it."""
     ops = list(filter(_touches_float64, walk_ops(function.body)))
@@ -49,7 +59,7 @@ def stray_float64(function: Function, signature: Signature) -> list[Advice]:
 def lock_step_spins(function: Function) -> list[Advice]:
     message = (
         "this loop only spins, and on this target the lanes of a warp may run in lock step, so the "
-        "thread it waits for may never run. Do the guarded work inside the loop that takes the lock."
+        "thread it waits for may never run. Do the guarded work in the loop that takes the lock."
     )
     loops = spin_loops(function)
     return [Advice(PerformanceWarning, message, loop.span) for loop, only in loops if only]

@@ -1,4 +1,4 @@
-"""Expresses a thread's position in the four indices that hardware has, for the block shape at hand."""
+"""Expresses a thread's position in the four indices that hardware has, for one block shape."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def lane(builder: Builder, block: Triple | None, type: Scalar = INT64) -> Value:
 
 
 def resolve_positions(function: Function, block: Triple | None, forall: int | None) -> Function:
-    """For a `forall` of that rank, the body also comes under a test that the index is in the shape."""
+    """For a `forall` of that rank, the body also gets a test that the index is in the shape."""
     if forall is None or block is None:
         return _Positions(block).run(function)
     return _Forall(block, forall).run(function)

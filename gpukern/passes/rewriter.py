@@ -1,4 +1,4 @@
-"""The walk that most passes share: it copies a function, and a subclass changes what it cares about."""
+"""The walk that most passes share: it copies a function, and a subclass changes some of it."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Rewriter(Builder):
     def splice(
         self, region: Region, old: Iterable[Value] = (), new: Iterable[Value] = ()
     ) -> tuple[Value, ...]:
-        """Builds a region's statements here, with `new` standing for `old`, and gives its yields."""
+        """Builds a region here, with `new` standing for `old`, and gives its yields."""
         self.bind(old, new)
         for statement in region.statements:
             self.rewrite(statement)

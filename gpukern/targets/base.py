@@ -15,13 +15,15 @@ from gpukern.types import Scalar
 class Warps(enum.Enum):
     """How much of the warp ops a target does itself."""
 
-    EMULATED = "None: they go through shared memory and barriers."
-    CONVERGENT = """`syncwarp`, `ballot` and the four shuffles, each reached by every lane of the warp
-        that exists and has not failed. A shuffle moves a uint32. Its second operand is an int32 from
-        0 to 31, and a constant except for plain `shuffle`; up or down past the warp's end gives one's
-        own value."""
-    MASKED = """`syncwarp`, `ballot`, plain `shuffle` from a lane from 0 to 31, and the reductions, under
-        any control flow. A kernel that spins gets emulated warps."""
+    EMULATED = enum.auto()
+    """None: they go through shared memory and barriers."""
+    CONVERGENT = enum.auto()
+    """`syncwarp`, `ballot` and the four shuffles, each reached by every lane of the warp that
+    exists and has not failed. A shuffle moves a uint32. Its second operand is an int32 from 0 to
+    31, and a constant except for plain `shuffle`; past the warp's end one gets one's own value."""
+    MASKED = enum.auto()
+    """`syncwarp`, `ballot`, plain `shuffle` from a lane from 0 to 31, and the reductions, under any
+    control flow. A kernel that spins gets emulated warps."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class Traits:
     has_float64: bool = True
     threads_may_end: bool = True
     """Whether a failed thread may end while others wait at barriers. If not, a kernel with barriers
-    has no `check`: a failed thread runs `report`, then passes the barriers and does nothing else."""
+    has no `check`: a failed thread runs `report`, then passes the barriers and does nothing
+    else."""
     spinning_progresses: bool = True
     """Whether a thread that spins lets the others of its warp run."""
     max_shared_bytes: int = 48 * 1024
@@ -52,8 +55,8 @@ class Traits:
 class Codegen(Protocol):
     """The module `codegen` of a target. It needs no device and no driver.
 
-    Beside it, the module `device` has `find_devices() -> list[Device]`, which raises a `DeviceError`
-    that says what to install rather than find none.
+    Beside it, the module `device` has `find_devices() -> list[Device]`, which raises a
+    `DeviceError` that says what to install rather than find none.
     """
 
     def resolve_arch(self, arch: str | None) -> str:

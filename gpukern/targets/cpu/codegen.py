@@ -18,6 +18,7 @@ from gpukern.targets.cpu.layout import choose_layout
 from gpukern.targets.cpu.processor import compile_module, processor
 from gpukern.targets.cpu.schedule import schedule
 from gpukern.targets.cpu.storage import Storage, plan_storage
+from gpukern.targets.cpu.vectorize import Vectorizer
 from gpukern.types import FLOAT16, Scalar
 
 MAX_SHARED_BYTES = 1 << 20
@@ -70,7 +71,8 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     sizes = [_read(body, "i64", word) for word in range(Word.GRID, Word.BLOCK + 3)]
     if kernel.block:
         sizes[3:] = (literal("i64", size) for size in kernel.block)
-    BlockRunner(gang, kernel, storage, _MAILBOX, sizes).emit(steps, _FIRST, _END)
+    vectorizer = Vectorizer(gang, kernel, _MAILBOX, storage.arrays)
+    BlockRunner(vectorizer, storage, sizes).emit(steps, _FIRST, _END)
     _define_entry(module, kernel, storage)
 
     binary, llvm, assembly = compile_module(str(module), cpu, listings)

@@ -32,6 +32,10 @@ class Gang:
     def held(self, value: Value) -> Operand:
         return lower_constant(value) if isinstance(value, Constant) else self.values[value]
 
+    def has(self, value: Value) -> bool:
+        """Whether a value is at hand: one from an earlier sweep is so only if this one uses it."""
+        return isinstance(value, Constant) or value in self.values
+
     def vector(self, value: Value) -> Operand:
         if isinstance(value, Constant):
             return lower_constant(value, self.lanes)
@@ -55,7 +59,14 @@ class Gang:
 
     def permute(self, vector: Operand, sources: list[int]) -> Operand:
         """The lanes of a vector in another order; a source past its end gives zero."""
-        order = literal_vector("i32", sources)
+        if sources == [*range(vector.lanes)]:
+            return vector
+        is_splat = not any(sources)
+        order = (
+            Operand("i32", "zeroinitializer", len(sources))
+            if is_splat
+            else literal_vector("i32", sources)
+        )
         instruction = f"shufflevector {vector}, {vector.type} zeroinitializer, {order}"
         return self.body.let(vector.element, instruction, len(sources))
 

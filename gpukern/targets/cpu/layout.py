@@ -7,9 +7,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from gpukern.analysis.dependence import Dependences
-from gpukern.analysis.uniformity import VARYING, Group, Pattern, row_of
+from gpukern.analysis.uniformity import VARYING, Group, row_of
 from gpukern.errors import Triple
-from gpukern.ir import OPS, WARP_SIZE, Effect, Kernel, Op, walk_ops
+from gpukern.ir import OPS, WARP_SIZE, Effect, Kernel, Loop, Op, walk, walk_ops
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import element_of, space_of
 from gpukern.targets.cpu.processor import Processor
@@ -17,6 +17,7 @@ from gpukern.types import Space
 
 MAX_THREADS = 1024
 _SHORTEST_ROW = 4
+_LONG_LOOP = 16
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Layout:
     in_rows: bool
     """Whether each gang lies along x. If not, gangs follow the linear thread index."""
     interleaved: bool
-    """Whether a gang's private arrays alternate element by element, so that one index is one load."""
+    """Whether a gang's private arrays alternate element by element, so one index is one load."""
 
     @property
     def gangs(self) -> int:
@@ -41,9 +42,8 @@ class Layout:
 
     @property
     def group(self) -> Group:
-        indices: tuple[Pattern, Pattern, Pattern] = (VARYING,) * 3
         agreed = {"barrier_count", "ballot", "warp_sum", "warp_min", "warp_max", "failed"}
-        indices = row_of(self.lanes) if self.in_rows else indices
+        indices = row_of(self.lanes) if self.in_rows else (VARYING,) * 3
         return Group(self.lanes, indices, _is_shared_load, frozenset(agreed), active_only=True)
 
 
@@ -63,9 +63,22 @@ def choose_layout(kernel: Kernel, cpu: Processor) -> Layout:
     lanes = cpu.vector_bytes // 2
     if block is None:
         return Layout(block, min(lanes, 16), True, interleaved)
-    if block[0] < _SHORTEST_ROW and block[1:] != (1, 1):
-        return Layout(block, min(lanes, 16), False, interleaved)
+    if block[0] < lanes and block[1:] != (1, 1):
+        # Short rows waste lanes; gangs that span rows pay with a gather for every access.
+        if _is_compute_bound(kernel):
+            return Layout(block, lanes, False, interleaved)
+        if block[0] < _SHORTEST_ROW:
+            return Layout(block, min(lanes, 16), False, interleaved)
     return Layout(block, min(lanes, 1 << (block[0] - 1).bit_length()), True, interleaved)
+
+
+def _is_compute_bound(kernel: Kernel) -> bool:
+    """Whether the kernel's time goes on long loops, and none of its loops touches memory."""
+    loops = [each for each in walk(kernel.function.body) if isinstance(each, Loop)]
+    if all(loop.rounds is not None and loop.rounds < _LONG_LOOP for loop in loops):
+        return False
+    inside = (op for loop in loops for op in walk_ops(loop.test, loop.body))
+    return all(OPS[op.name].effect in (Effect.PURE, Effect.CHECK) for op in inside)
 
 
 def _can_interleave(kernel: Kernel, ops: list[Op]) -> bool:

@@ -6,7 +6,10 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import llvmlite.binding as llvm
+
 from gpukern.errors import DeviceError
+from gpukern.targets.gpu_backend import optimise, parsed
 
 _X86_LEVELS = {
     "x86-64": "",
@@ -42,8 +45,6 @@ class Processor:
 
 @functools.cache
 def processor(arch: str) -> Processor:
-    import llvmlite.binding as llvm
-
     if arch not in ARCHITECTURES:
         raise DeviceError(
             f"unknown CPU architecture {arch!r}; use one of {', '.join(ARCHITECTURES)}"
@@ -61,21 +62,19 @@ def processor(arch: str) -> Processor:
     return Processor(f"x86_64-{system}", arch, _X86_LEVELS[arch])
 
 
+@functools.cache
+def _machine(cpu: Processor) -> Any:
+    target = llvm.Target.from_triple(cpu.triple)
+    return target.create_target_machine(cpu.name, cpu.features, 2, reloc="pic", codemodel="small")
+
+
 def compile_module(text: str, cpu: Processor, listings: bool) -> tuple[bytes, str, str]:
     """The object file and, if asked for, the optimised LLVM text and the assembly."""
-    import llvmlite.binding as llvm
-
-    machine = llvm.Target.from_triple(cpu.triple).create_target_machine(
-        cpu=cpu.name, features=cpu.features, opt=2, reloc="pic", codemodel="small"
-    )
-    module: Any = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-    builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(module, builder)
-    if not listings:
-        return bytes(machine.emit_object(module)), "", ""
-    optimised, assembly = str(module), machine.emit_assembly(module.clone())
-    return bytes(machine.emit_object(module)), optimised, assembly
+    machine = _machine(cpu)
+    with parsed(text, machine) as module:
+        optimise(module, machine)
+        optimised = assembly = ""
+        if listings:
+            with module.clone() as copy:  # emitting changes a module
+                optimised, assembly = str(module), machine.emit_assembly(copy)
+        return bytes(machine.emit_object(module)), optimised, assembly

@@ -1,8 +1,8 @@
 """Splits a kernel at its barriers into steps that one OS thread takes for a whole block.
 
-Between barriers comes a `Sweep`, in which each gang runs in turn. A value that a later sweep needs is
-worked out once for the block if all threads share it, worked out again if that is cheap, and otherwise
-kept in a *slot*, which has room for every gang.
+Between barriers comes a `Sweep`, in which each gang runs in turn. A value that a later sweep needs
+is worked out once for the block if all threads share it, worked out again if that is cheap, and
+otherwise kept in a *slot*, which has room for every gang.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ from dataclasses import dataclass, field
 from gpukern.analysis.effects import nested_effects
 from gpukern.analysis.uniformity import classify, whole_block
 from gpukern.ir import Constant, Effect, Function, If, Loop, Op, Parameter, Region, Statement, Value
-from gpukern.ir.nodes import regions_of, walk
-from gpukern.ir.ops import PURE
+from gpukern.ir.nodes import regions_of, walk, walk_ops
+from gpukern.ir.ops import OPS, PURE
+from gpukern.types import Pointer, Space
 
 _MAX_RECOMPUTED = 12
 _COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt"})
@@ -29,6 +30,17 @@ class Sweep:
     """Each value that the sweep ends by writing, and its slot."""
     counted: Value | None = None
     """A bool to count across the block: for the step that follows, which needs it."""
+    bound: tuple[Value, int] | None = None
+    """Set if only the threads with `threadIdx.x < value + int` do anything."""
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether the sweep is indifferent to how threads are grouped into gangs."""
+        private = Pointer(Space.PRIVATE)
+        return not (self.loads or self.stores) and not any(
+            OPS[op.name].effect is Effect.WARP or any(x.type == private for x in op.operands)
+            for op in walk_ops(Region(tuple(self.statements)))
+        )
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,8 @@ def schedule(function: Function) -> Schedule:
         return Schedule([Sweep(list(function.body.statements))], ())
     splitter = _Splitter(function, effects)
     steps = splitter.region(function.body)
+    for sweep in splitter.sweeps:  # only now is it known what each must store
+        sweep.bound = splitter.find_bound(sweep)
     return Schedule(steps, list(dict.fromkeys(splitter.slots.values())))
 
 
@@ -84,6 +98,7 @@ class _Splitter:
         self.recipes: dict[Value, list[Op]] = {}
         self.homes: dict[Value, Sweep] = {}
         self.slots: dict[Value, Value] = {}
+        self.sweeps: list[Sweep] = []
 
     def is_common(self, value: Value) -> bool:
         return value in self.common or isinstance(value, Constant | Parameter)
@@ -157,7 +172,7 @@ class _Splitter:
                 )
 
     def close(self, sweep: Sweep, steps: list[Step], tested: Sequence[Value] = ()) -> None:
-        """Gives the sweep what it needs from earlier ones. `tested` decides what the block does next."""
+        """Gives the sweep what it needs from earlier ones. `tested` steers the next step."""
         for value in tested:
             if not self.is_common(value):  # the threads agree on it, so any count but zero is all
                 sweep.counted = value
@@ -178,3 +193,17 @@ class _Splitter:
         if sweep.statements or sweep.stores or sweep.counted:
             sweep.statements[:0] = recomputed
             steps.append(sweep)
+            self.sweeps.append(sweep)
+
+    def find_bound(self, sweep: Sweep) -> tuple[Value, int] | None:
+        *before, last = sweep.statements or [None]
+        ops = {each.result: each for each in before if isinstance(each, Op) and each.name in PURE}
+        if len(ops) < len(before) or sweep.stores or sweep.counted:
+            return None
+        if not isinstance(last, If) or last.otherwise.statements:
+            return None
+        match ops.get(last.condition):
+            case Op("lt" | "le" | "eq" as name, (index, bound)) if self.is_common(bound):
+                if (op := ops.get(index)) and (op.name, op.attribute) == ("thread_index", 0):
+                    return bound, int(name != "lt")
+        return None

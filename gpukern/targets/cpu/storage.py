@@ -1,4 +1,4 @@
-"""Finds room for a block's shared arrays, private arrays and slots, mostly in the scratch buffer."""
+"""Finds room for a block's shared arrays, private arrays and slots, mostly in scratch memory."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _padded(nbytes: int, to: int = 64) -> int:
 
 @dataclass
 class Storage:
-    """Each piece of scratch is a `noalias` parameter of its own, so LLVM knows that they are apart."""
+    """Each piece of scratch is a `noalias` parameter, so that LLVM knows they are apart."""
 
     pieces: list[tuple[Operand, int]] = field(default_factory=list)
     """Each parameter, and its offset in the scratch buffer."""

@@ -1,25 +1,36 @@
-"""Writes one gang's code for statements between barriers: vectors for values, masks for control flow."""
+"""Writes one gang's code between barriers: vectors for values, and masks for control flow."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from gpukern.errors import InternalError
 from gpukern.ir import Allocation, Arithmetic, If, Kernel, Loop, Op, Region, Statement, Value
-from gpukern.ir.nodes import regions_of, walk
+from gpukern.ir.nodes import regions_of, walk, walk_ops
 from gpukern.ir.ops import ACCESSES, ATOMICS
 from gpukern.lowering import mailbox
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.model import register_type
 from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand
-from gpukern.targets.cpu import access, warp
+from gpukern.targets.cpu import access, atomics, warp
+from gpukern.targets.cpu.division import DIVISIONS, divide, goes_through_floats
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.guards import holds_throughout
 from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
+_MASK_COST = 12  # statements for each access, up to which even cheap masks are worth avoiding
 _LONG = 1 << 20  # rounds, beyond which a loop looks out for an interrupt
+_MAX_TRACED = 16
+_KEEPS_RUNS = {"add", "sub", "select", "minimum", "maximum", "abs", "and", "mod", "urem", "cast"}
+    ["add", "sub", "select", "minimum", "maximum", "abs", "and", "mod", "urem", "cast", "widen"]
+)
+
+_Code = Callable[[], list[Operand]]
 
 EXIT = "exit"
 """The block that abandons the launch."""
@@ -40,6 +51,7 @@ class Vectorizer:
             for values in (statement.operands, *(each.yields for each in regions_of(statement)))
             for value in values
         }
+        self._ops = {op.value: op for op in walk_ops(kernel.function.body) if op.result}
         self._copied = 0
         self._depth = 0
 
@@ -69,6 +81,12 @@ class Vectorizer:
 
     def op(self, op: Op) -> Operand | None:
         gang = self.gang
+        if (
+            op.name in DIVISIONS
+            and gang.patterns[op.value].step is None
+            and goes_through_floats(op)
+        ):
+            return divide(self.body, op, *map(gang.vector, op.operands))
         if rule := SCALAR_RULES.get(op.name):
             if op.attribute is Arithmetic.NO_WRAP and not gang.patterns.is_uniform(op.value):
                 # An inactive lane may wrap, and its poison would reach the mask.
@@ -81,13 +99,13 @@ class Vectorizer:
             case "allocate":
                 return self.arrays[op.attribute]
             case "load":
-                return access.load(gang, op)
+                return access.load(gang, op, self.may_be_adjacent(op))
             case "store":
-                access.store(gang, op)
+                access.store(gang, op, self.may_be_adjacent(op))
             case "address":
                 return access.address(gang, op)
             case name if name in ATOMICS:
-                return access.atomic(gang, op, op.result in self._used)
+                return atomics.atomic(gang, op, op.result in self._used)
             case "fence":
                 self.body.do("fence seq_cst")
             case "check":
@@ -103,6 +121,16 @@ class Vectorizer:
             case name if name != "syncwarp":
                 raise InternalError(f"the CPU target has no rule for {name}")
         return None
+
+    def may_be_adjacent(self, access: Op) -> bool:
+        """Whether the offset is a thread's index, wrapped, clamped or split into parts."""
+        pending, patterns = [access.operands[1]], self.gang.patterns
+        for value in itertools.islice(pending, _MAX_TRACED):
+            if patterns[value].step == 1:
+                return True
+            if (op := self._ops.get(value)) and op.name in _KEEPS_RUNS:
+                pending += (x for x in op.operands if not patterns.is_uniform(x))
+        return False
 
     def check(self, op: Op) -> None:
         """A failure ends the whole block at once: no other OS thread waits at its barriers."""
@@ -155,49 +183,43 @@ class Vectorizer:
 
         if gang.patterns.is_uniform(statement.condition):
             return emit_if(body, gang.held(statement.condition), then, otherwise)
-        condition = gang.vector(statement.condition)
 
         def divergent() -> list[Operand]:
-            taken = self.where(condition, statement.then, then, results)
+            condition = gang.vector(statement.condition)
             opposite = body.binary("xor", condition, condition.like(True))
-            other = self.where(opposite, statement.otherwise, otherwise, results)
-            return [body.select(condition, *pair) for pair in zip(taken, other, strict=True)]
+            if not statement.otherwise.statements:
+                return self.where(condition, then, otherwise())
+            if not statement.then.statements:
+                return self.where(opposite, otherwise, then())
+            return self.where(opposite, otherwise, self.where(condition, then, self.zeros(results)))
 
-        return self.unless_all(condition, statement.then, then, divergent)
+        everywhere = functools.partial(holds_throughout, gang, statement.condition, self._ops)
+        return self.with_unmasked_copy(statement.then, everywhere, then, divergent)
 
-    def unless_all(
-        self,
-        condition: Operand,
-        region: Region,
-        unmasked: Callable[[], list[Operand]],
-        masked: Callable[[], list[Operand]],
+    def with_unmasked_copy(
+        self, region: Region, everywhere: Callable[[], Operand], unmasked: _Code, masked: _Code
     ) -> list[Operand]:
         """Gives a region a second copy, for when all lanes take it, if masks would slow it."""
         gang = self.gang
-        if gang.mask or gang.cpu.has_masks or gang.lanes == 1:
+        if gang.mask or gang.lanes == 1:
             return masked()
         inside = list(walk(region))
-        touches_memory = any(isinstance(each, Op) and each.name in ACCESSES for each in inside)
-        if not touches_memory or self._copied + len(inside) > _MAX_COPIED:
+        accesses = sum(isinstance(each, Op) and each.name in ACCESSES for each in inside)
+        worth = accesses * (_MASK_COST if gang.cpu.has_masks else _MAX_COPIED)
+        if not 0 < len(inside) <= min(worth, _MAX_COPIED - self._copied):
             return masked()
         self._copied += len(inside)
-        return emit_if(self.body, gang.reduce("and", condition), unmasked, masked)
+        return emit_if(self.body, everywhere(), unmasked, masked)
 
-    def where(
-        self,
-        condition: Operand,
-        region: Region,
-        run: Callable[[], list[Operand]],
-        results: Sequence[Value] = (),
-    ) -> list[Operand]:
-        """Runs a region for the active lanes that meet a condition, if there are any."""
-        if not region.statements and results:
-            return run()
-        mask = self.gang.restrict(condition)
+    def where(self, lanes: Operand, run: _Code, others: Sequence[Operand] = ()) -> list[Operand]:
+        """Runs code for those of the lanes that are active, if any. The rest take `others`."""
+
+        def blended() -> list[Operand]:
+            return [self.body.select(lanes, *pair) for pair in zip(run(), others, strict=True)]
+
+        mask = self.gang.restrict(lanes)
         with self.gang.masked(mask):
-            return emit_if(
-                self.body, self.gang.reduce("or", mask), run, lambda: self.zeros(results)
-            )
+            return emit_if(self.body, self.gang.reduce("or", mask), blended, lambda: others)
 
     def zeros(self, values: Iterable[Value]) -> list[Operand]:
         elements = (register_type(x.type) if isinstance(x.type, Scalar) else "ptr" for x in values)
@@ -217,6 +239,7 @@ class Vectorizer:
 
     def round(self, loop: Loop) -> list[Operand]:
         self.poll(loop)
+        access.prefetch(self.gang, loop)
         is_long = loop.rounds is None or loop.rounds > _LONG
         self._depth += is_long
         following = self.region(loop.body, loop.carried)
@@ -244,7 +267,9 @@ class Vectorizer:
                 with gang.masked(mask):
                     return self.round(loop)
 
-            following = self.unless_all(going, loop.body, lambda: run(None), lambda: run(going))
+            following = self.with_unmasked_copy(
+                loop.body, lambda: gang.reduce("and", going), lambda: run(None), lambda: run(going)
+            )
             return [self.pack_mask(going), *following, *kept]
 
         emit_loop(body, [self.pack_mask(going), *initial, *kept], test, step)

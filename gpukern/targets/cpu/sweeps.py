@@ -1,0 +1,156 @@
+"""Writes the loops that take a block's gangs through one sweep."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from gpukern.ir import Constant, Region, Value
+from gpukern.lowering.control import emit_range
+from gpukern.lowering.model import from_memory, to_memory
+from gpukern.lowering.text import Operand, literal
+from gpukern.targets.cpu.schedule import Sweep
+from gpukern.targets.cpu.storage import Storage, slot_form
+from gpukern.targets.cpu.vectorize import Vectorizer
+
+Repeater = Callable[[Callable[[], None]], None]
+"""Wraps the code that its argument writes in a loop over blocks."""
+
+_ZERO = literal("i64", 0)
+
+
+class Sweeper:
+    def __init__(self, vectorizer: Vectorizer, storage: Storage, block: Sequence[Operand]) -> None:
+        self.vectorizer, self.storage, self.block = vectorizer, storage, block
+        self.gang, self.body, self.layout = vectorizer.gang, vectorizer.body, vectorizer.gang.layout
+        self.positions = vectorizer.positions
+        self._count = self.body.alloca("i32", 4)
+
+    def count(self) -> Operand:
+        """The threads in which the last sweep's `counted` held."""
+        return self.body.let("i32", f"load i32, {self._count}")
+
+    def sweep(self, sweep: Sweep, each_block: Repeater = lambda run: run()) -> None:
+        gang = self.gang
+        outer, gang.values = gang.values, dict(gang.values)
+        if sweep.counted:
+            self.body.do(f"store i32 0, {self._count}")
+        if self.layout.in_rows:
+            self.by_rows(sweep, each_block)
+        else:
+            each_block(lambda: self.by_rank(sweep))
+        gang.values, gang.lanes = outer, self.layout.lanes
+
+    def by_rows(self, sweep: Sweep, each_block: Repeater) -> None:
+        body, gang, [width, height, depth] = self.body, self.gang, self.block
+        sizes = self.layout.block or (None,) * 3
+        reach, known = self.reach(sweep)
+        if known is not None and sweep.is_self_contained:
+            # A narrow vector needs no mask, and the processor forwards its stores to later loads.
+            gang.lanes = min(gang.lanes, 1 << (max(known, 1) - 1).bit_length())
+
+        def along(axis: int, stop: Operand, size: int | None, run: Callable[[], None]) -> None:
+            def visit(index: Operand) -> None:
+                self.positions["thread_index", axis] = index
+                run()
+
+            step = gang.lanes if axis == 0 else 1
+            if size is not None and size <= step:
+                visit(_ZERO)
+            else:
+                emit_range(body, _ZERO, stop, step, visit)
+
+        def one_gang() -> None:
+            x, y, z = (self.positions["thread_index", axis] for axis in range(3))
+            lanes = x.like(gang.lanes)
+            in_row = body.binary("udiv", body.binary("add", width, x.like(gang.lanes - 1)), lanes)
+            above = body.binary("mul", body.binary("add", body.binary("mul", z, height), y), in_row)
+            self.run(
+                sweep, body.binary("add", above, body.binary("udiv", x, lanes)), x, width, sizes[0]
+            )
+
+        def row() -> None:
+            each_block(lambda: along(0, reach, known, one_gang))
+
+        along(2, depth, sizes[2], lambda: along(1, height, sizes[1], row))
+
+    def reach(self, sweep: Sweep) -> tuple[Operand, int | None]:
+        """How far along x the sweep has work, and that as a number if it is constant."""
+        body, width = self.body, self.block[0]
+        size = self.layout.block[0] if self.layout.block else None
+        if sweep.bound is None:
+            return width, size
+        bound, extra = sweep.bound
+        if isinstance(bound, Constant) and size is not None:
+            size = min(bound.value + extra, size)
+            return width.like(size), size
+        limit = body.intrinsic("smin", body.resize(self.gang.held(bound), "i64", True), width)
+        return body.intrinsic("smin", body.binary("add", limit, limit.like(extra)), width), None
+
+    def by_rank(self, sweep: Sweep) -> None:
+        body, gang, [width, height, depth] = self.body, self.gang, self.block
+        threads = body.binary("mul", body.binary("mul", width, height), depth)
+        size = math.prod(self.layout.block) if self.layout.block else None
+
+        def visit(first: Operand) -> None:
+            rest = gang.spread(body.resize(first, "i32"), 1)
+            for axis, extent in enumerate(self.block):
+                extents = gang.spread(body.resize(extent, "i32"))
+                self.positions["thread_index", axis] = body.binary("urem", rest, extents)
+                rest = body.binary("udiv", rest, extents)
+            self.run(
+                sweep, body.binary("udiv", first, first.like(gang.lanes)), first, threads, size
+            )
+
+        emit_range(body, _ZERO, threads, gang.lanes, visit)
+
+    def run(
+        self, sweep: Sweep, number: Operand, first: Operand, end: Operand, size: int | None
+    ) -> None:
+        """Runs that gang's lanes from `first` to `end`, which is `size` if known."""
+        body, gang, vectorizer = self.body, self.gang, self.vectorizer
+        if self.storage.private_per_gang:
+            stride = number.like(gang.private_stride * gang.lanes)
+            gang.private_offset = body.binary("mul", number, stride)
+
+        def whole() -> list[Operand]:
+            for value, slot in sweep.loads:
+                gang.values[value] = self.load(value, slot, number)
+            vectorizer.run(sweep.statements)
+            for value, slot in sweep.stores:
+                held = to_memory(body, gang.like(slot, value))
+                body.do(f"store {held}, {self.place(slot, held, number)}, align 1")
+            if sweep.counted:
+                votes = gang.bits(gang.restrict(gang.vector(sweep.counted)))
+                total = body.binary("add", self.count(), body.intrinsic("ctpop", votes))
+                body.do(f"store {total}, {self._count}")
+            return []
+
+        if gang.lanes == 1 or (size is not None and size % gang.lanes == 0):
+            whole()
+            return
+        left, region = (
+            body.resize(body.binary("sub", end, first), "i32"),
+            Region(tuple(sweep.statements)),
+        )
+        vectorizer.with_unmasked_copy(
+            region,
+            lambda: body.compare("sge", left, left.like(gang.lanes)),
+            whole,
+            lambda: vectorizer.where(
+                body.compare("slt", gang.ramp("i32"), gang.spread(left)), whole
+            ),
+        )
+
+    def load(self, value: Value, slot: Value, number: Operand) -> Operand:
+        body, gang = self.body, self.gang
+        form = slot_form(slot, gang.patterns, gang.lanes)
+        instruction = f"load {form.type}, {self.place(slot, form, number)}, align 1"
+        held = from_memory(body, body.let(form.element, instruction, form.lanes), value.type)
+        if gang.patterns[value].step is None:
+            return gang.spread(held, gang.patterns[slot].step or 0)
+        return held
+
+    def place(self, slot: Value, form: Operand, number: Operand) -> Operand:
+        instruction = f"getelementptr {form.type}, {self.storage.slots[slot]}, {number}"
+        return self.body.let("ptr", instruction)
