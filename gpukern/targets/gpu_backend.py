@@ -66,7 +66,8 @@ def optimise(module: Any, machine: Any) -> None:
 
 
 def _pass_builder(machine: Any) -> Any:
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # Level 3 takes no longer on kernels than level 2, and unrolls as far as the vendors' compilers.
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
     return llvm.create_pass_builder(machine, options)
 

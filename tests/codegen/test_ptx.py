@@ -231,3 +231,30 @@ def test_threads_compile_the_same_code_as_one_does():
 
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(work, range(4))) == {work(0)}
+
+
+def test_all_of_a_64_bit_shift_count_is_read():
+    def shift(x):
+        x[0] = (x[1] << x[2]) + (x[3] >> x[4] if x[4] < 64 else 0)
+
+    text = ptx(shift, np.zeros(5, np.uint64))
+    assert text.count("ld.global.b64") == 4
+    assert "ld.global.b32" not in text
+
+
+def test_the_sign_of_an_int16_is_changed_in_32_bits(assemble):
+    def signs(x, out):
+        out[0], out[1] = -x[0], abs(x[1])
+
+    text = ptx(signs, np.zeros(2, np.int16), np.zeros(2, np.int64))
+    assert re.findall(r"(?:neg|abs)\.s\d+", text) == ["neg.s32", "abs.s32"]
+    assemble(text)
+
+
+def test_part_of_a_float_is_cut_out_before_it_is_stored(assemble):
+    def double(records):
+        records[0].mass *= 2
+
+    text = ptx(double, np.zeros(2, [("tag", np.uint8), ("mass", np.float32)]))
+    assert re.findall(r"st\.global\.b8.*, (\S+);", text) == ["low"] * 4
+    assemble(text)

@@ -172,10 +172,14 @@ def test_a_second_failure_is_noted_on_the_first(cupy):
         x[0] //= by
 
     x, out = cupy.zeros(4, np.int32), cupy.zeros(1, np.float32)
-    for rounds, where, by in (0, 0, 1), (LONG, 9, 0):
-        dawdle[1, 1](rounds, out)
-        poke[1, 1](x, where)
-        divide[1, 1](x, by)
+    # Loading code waits for the device, so each version is loaded beforehand.
+    for kernel, argument in (poke, 9), (divide, 0):
+        kernel[1, 1](x, argument)
+        with pytest.raises(gk.KernelError):
+            gk.synchronize()
+    dawdle[1, 1](LONG, out)
+    poke[1, 1](x, 9)
+    divide[1, 1](x, 0)
     with pytest.raises(IndexError) as caught:
         gk.synchronize()
     assert "ZeroDivisionError" in caught.value.__notes__[-1]

@@ -13,7 +13,7 @@ from gpukern.ir.ops import MATHS
 from gpukern.lowering import DeviceFunction, lower
 from gpukern.targets import gpu_backend
 from gpukern.targets.base import Traits, Warps
-from gpukern.targets.ptx import libdevice
+from gpukern.targets.ptx import libdevice, workarounds
 from gpukern.targets.ptx.architectures import ARCHITECTURES
 from gpukern.targets.ptx.rules import MODEL, rules
 from gpukern.types import BFLOAT16, Scalar, Space
@@ -59,7 +59,7 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
         gpu_backend.keep_only(module, [kernel.name])
         gpu_backend.optimise(module, machine)
         llvm = str(module) if listings else ""
-        ptx = machine.emit_assembly(module)
+        ptx = workarounds.respell(machine.emit_assembly(module))
     return Code(ptx.encode(), llvm=llvm, asm=ptx if listings else "")
 
 

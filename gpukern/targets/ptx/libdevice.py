@@ -9,9 +9,14 @@ from gpukern.ir.ops import MATHS
 from gpukern.targets.gpu_backend import MathsLibrary
 from gpukern.types import FLOAT32, FLOAT64, Scalar
 
-# NVIDIA's stated bounds for these reach or pass ours. hypotf also takes an approximate square root
-# unless an option is set for the whole process.
-_INACCURATE = frozenset({"__nv_lgamma", "__nv_lgammaf", "__nv_tanf", "__nv_acoshf", "__nv_hypotf"})
+_INACCURATE = frozenset(
+    {
+        # NVIDIA's stated bounds reach or pass ours.
+        *("__nv_lgamma", "__nv_lgammaf", "__nv_tanf", "__nv_acoshf"),
+        "__nv_hypot",  # overflows at the largest float
+        "__nv_hypotf",  # its square root is approximate, unless an option is set for the process
+    }
+)
 
 
 def symbol(name: str, scalar: Scalar) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from gpukern.errors import Triple
-from gpukern.ir import Arithmetic, Op
+from gpukern.ir import Arithmetic, Constant, Op
 from gpukern.ir.ops import MATHS
 from gpukern.lowering import SCALAR_RULES, Body, DataModel, Operand, Rule, literal
 from gpukern.lowering.control import emit_if, emit_loop
@@ -74,6 +74,8 @@ def rules(block: Triple | None) -> dict[str, Rule]:
         "atomic_add": _atomic_add,
         "brev": lambda body, op, x: body.intrinsic("bitreverse", x),
         "cast": _cast,
+        "shl": _shift,
+        "shr": _shift,
         "sqrt": _square_root,
         "rsqrt": _reciprocal_square_root,
     }
@@ -98,6 +100,18 @@ def _position(block: Triple | None, body: Body, op: Op) -> Operand:
 def _shuffle(body: Body, op: Op, value: Operand, lane: Operand) -> Operand:
     last_lane = literal("i32", 0 if op.name == "shuffle_up" else 31)
     return body.call("i32", INTRINSICS[op.name], _WHOLE_WARP, value, lane, last_lane)
+
+
+def _shift(body: Body, op: Op, x: Operand, count: Operand) -> Operand | None:
+    """LLVM turns the usual test of a 64-bit count into a shift by its low half. This has no test."""
+    scalar = op.value.scalar
+    keeps_sign = op.name == "shr" and scalar.kind == "i"
+    if scalar.bits < 64 or keeps_sign or isinstance(op.operands[1], Constant):
+        return SCALAR_RULES[op.name](body, op, x, count)
+    count = body.intrinsic("umin", count, count.like(64))
+    half = body.binary("lshr", count, count.like(1))
+    opcode = "shl" if op.name == "shl" else "lshr"
+    return body.binary(opcode, body.binary(opcode, x, half), body.binary("sub", count, half))
 
 
 def _square_root(body: Body, op: Op, x: Operand) -> Operand | None:
