@@ -47,7 +47,7 @@ class Kernel:
     read_only: frozenset[Value] = frozenset()
     """Pointer parameters that the kernel never writes through."""
     exclusive: frozenset[Value] = frozenset()
-    """Pointer parameters that may be `noalias`: nothing else changes what this thread sees there."""
+    """Pointer parameters that may be `noalias`: no other changes what this thread sees there."""
     spins: bool = False
     """Whether a thread may wait in a loop for another to change memory."""
 

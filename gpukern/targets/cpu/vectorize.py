@@ -27,8 +27,6 @@ _MASK_COST = 12  # statements for each access, up to which even cheap masks are 
 _LONG = 1 << 20  # rounds, beyond which a loop looks out for an interrupt
 _MAX_TRACED = 16
 _KEEPS_RUNS = {"add", "sub", "select", "minimum", "maximum", "abs", "and", "mod", "urem", "cast"}
-    ["add", "sub", "select", "minimum", "maximum", "abs", "and", "mod", "urem", "cast", "widen"]
-)
 
 _Code = Callable[[], list[Operand]]
 
