@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import gpukern as gk
 from gpukern.artifact import Artifact, Code, Guards
 from gpukern.frontend.captures import MISSING, AttributeCapture, CellCapture, GlobalCapture
-from gpukern.jit import entry, launcher, versions
+from gpukern.jit import devices, entry, launcher, versions
 from gpukern.runtime.device import NativeEntry, Program, Queue
 from gpukern.runtime.host_device import HostDevice
 from gpukern.signature import HEADER_WORDS, ArrayArgument, Word
@@ -451,6 +451,37 @@ def test_device_arrays_and_queues(compiler):
     assert ways(device, kern, (1, 1, gk.Stream(device)), a, b) == LEARNT
     assert outcome(device, kern[1, 1, gk.Stream(device)], a, b)[::3] == ("native", 2)
     assert ways(device, kern, (1, 1, gk.Stream(other)), a, b) == NEVER
+
+
+def test_cupy_arrays_and_streams(compiler, monkeypatch):
+    class Array:
+        def __init__(self, like, device_id=0):
+            self.shape, self.strides, self.dtype = like.shape, like.strides, like.dtype
+            self.data = types.SimpleNamespace(ptr=like.ctypes.data, device_id=device_id)
+
+    class Stream:
+        def __init__(self, ptr, device_id=0):
+            self.ptr, self.device_id = ptr, device_id
+
+    gpus = [Recorder(is_host=False), Recorder(is_host=False)]
+    for ordinal, gpu in enumerate(gpus):
+        gpu.ordinal = ordinal
+        gpu.adopt_queue = lambda s, own=ordinal: (
+            NumberedQueue(s.ptr) if s.device_id == own else None
+        )
+    cuda = types.SimpleNamespace(Stream=Stream, runtime=types.SimpleNamespace(is_hip=False))
+    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(ndarray=Array, cuda=cuda))
+    monkeypatch.setitem(sys.modules, "cupy.cuda", cuda)
+    monkeypatch.setitem(devices._found, "ptx", gpus)
+
+    kern, a = taking(1), np.zeros((4, 6), np.float32)
+    for like in (a, a.T, a[::-1, ::2], a.view(np.int32), a[0, 0, ...]):
+        assert ways(gpus[0], kern, (1, 1), Array(like)) == LEARNT
+    assert ways(gpus[0], kern, (1, 1), Array(a[1:, 1:])) == KNOWN
+    assert ways(gpus[1], kern, (1, 1), Array(a, 1)) == LEARNT
+    assert ways(gpus[0], kern, (1, 1, Stream(5)), Array(a)) == LEARNT
+    assert ways(gpus[0], kern, (1, 1, Stream(6)), Array(a)) == KNOWN
+    assert ways(gpus[0], kern, (1, 1, Stream(6, 1)), Array(a)) == NEVER
 
 
 def test_statuses_of_the_native_entry(recorder):
