@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from gpukern.artifact import Artifact
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Buffer, Device, Program, Queue, host_bytes
-from gpukern.runtime.opencl_driver import FORKED, calling, pyopencl, query
+from gpukern.runtime.opencl_driver import FORKED, calling, is_pocl, pyopencl, query
 from gpukern.runtime.opencl_memory import Memory, buffer_of
 from gpukern.runtime.opencl_program import OpenCLProgram
 from gpukern.runtime.opencl_queue import Backlog, Launch, OpenCLQueue, own_queue
@@ -36,7 +36,6 @@ class OpenCLDevice(Device):
         self.hardware, self.index, self.arch = hardware, index, arch
         self.name = hardware.name.strip()
         self.is_gpu = bool(hardware.type & cl.device_type.GPU)
-        self.is_pocl = "Portable Computing Language" in hardware.platform.name
         self.max_threads_per_block = min(hardware.max_work_group_size, MAX_THREADS)
         x, y, z = (min(size, MAX_THREADS) for size in hardware.max_work_item_sizes[:3])
         self.max_block = x, y, z
@@ -46,7 +45,7 @@ class OpenCLDevice(Device):
         system = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
         self.takes_host_pointers = is_cpu and bool(query(hardware, "svm_capabilities", 0) & system)
         # Other drivers may keep a private copy of the memory behind CL_MEM_USE_HOST_PTR.
-        self._works_in_place = is_cpu and self.is_pocl
+        self._works_in_place = is_cpu and is_pocl(hardware)
         self._guests: weakref.WeakValueDictionary[int, OpenCLDevice] = weakref.WeakValueDictionary()
         self._enter(None)
 

@@ -39,6 +39,10 @@ def list_devices() -> list[Any]:
     return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
 
 
+def is_pocl(hardware: Any) -> bool:
+    return "Portable Computing Language" in hardware.platform.name
+
+
 def query(subject: Any, name: str, default: Any) -> Any:
     """A property that older drivers do not know."""
     try:

@@ -48,7 +48,9 @@ def compile_saxpy(arch=None, **options):
 
 
 def validate(binary):
-    result = subprocess.run([need_program("spirv-val"), "-"], input=binary, capture_output=True, check=False)
+    result = subprocess.run(
+        [need_program("spirv-val"), "-"], input=binary, capture_output=True, check=False
+    )
     assert result.returncode == 0, result.stderr.decode()
 
 
@@ -170,6 +172,7 @@ def test_an_unknown_architecture_lists_the_known(arch):
 def test_a_drivers_answers_give_the_architecture(differences, arch):
     gpu = {
         "type": need_module("pyopencl").device_type.GPU,
+        "platform": SimpleNamespace(name="A GPU maker's", vendor="Intel"),
         "version": "OpenCL 3.0",
         "address_bits": 64,
         "local_mem_size": 32768,

@@ -207,7 +207,7 @@ def test_too_much_memory_is_a_memory_error(target):
 
 
 def test_pocl_without_a_linker_is_refused(device, monkeypatch):
-    monkeypatch.setattr(device, "is_pocl", True)
+    monkeypatch.setattr(device, "arch", "opencl-c,cpu,pocl")
     monkeypatch.setenv("PATH", "")
     with pytest.raises(gk.DeviceError, match="install binutils"):
         gk.kernel(bump.__wrapped__)[1, 1](np.zeros(1, np.int32), 0)

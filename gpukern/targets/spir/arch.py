@@ -12,7 +12,16 @@ SPIRV_VERSIONS = ("1.0", "1.1", "1.2", "1.3", "1.4")
 LANGUAGES = (*(f"spirv{version}" for version in SPIRV_VERSIONS), SOURCE)
 
 _LANGUAGE, _LOCAL_BYTES = "spirv1.2", 32 * 1024
-_FLAGS = ("cpu", "no-float64", "no-atomic64", "no-generic", "atomic-float32", "atomic-float64")
+_FLAGS = (
+    "cpu",
+    "no-float64",
+    "no-atomic64",
+    "no-generic",
+    "atomic-float32",
+    "atomic-float64",
+    "intel",
+    "pocl",
+)
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     device = parse_arch(arch)
     if "no-atomic64" in device:
         _refuse_wide_atomics(kernel)
-    tailored = tailor(kernel)
+    tailored = tailor(kernel, device)
     properties = {}
     if tailored.captured:
         properties[CAPTURED] = base64.b64encode(tailored.captured).decode()

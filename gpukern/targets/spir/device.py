@@ -14,6 +14,7 @@ from gpukern.runtime.device import Buffer, Device, Queue
 from gpukern.runtime.opencl import OpenCLDevice
 from gpukern.runtime.opencl_driver import (
     calling,
+    is_pocl,
     list_devices,
     pyopencl,
     query,
@@ -30,14 +31,15 @@ class SpirDevice(OpenCLDevice):
     target = "spir"
 
     def build(self, artifact: Artifact) -> Any:
-        if self.is_pocl and not self.is_gpu and sys.platform == "linux" and not shutil.which("ld"):
+        arch = parse_arch(artifact.arch)
+        if "pocl" in arch and "cpu" in arch and sys.platform == "linux" and not shutil.which("ld"):
             # Without it, PoCL aborts or skips the kernel in silence.
             raise DeviceError("PoCL needs the linker `ld` on PATH; install binutils")
         exact = pyopencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = "-cl-fp32-correctly-rounded-divide-sqrt" * bool(
             self.hardware.single_fp_config & exact
         )
-        if parse_arch(artifact.arch).language == SOURCE:
+        if arch.language == SOURCE:
             return self.compile(artifact.code.binary.decode(), f"-cl-std=CL1.2 -w {options}")
         return self.compile(artifact.code.binary, options)
 
@@ -91,8 +93,11 @@ def arch_of(hardware: Any) -> Arch:
     extensions = set(hardware.extensions.split())
     features = {feature.name for feature in query(hardware, "opencl_c_features", [])}
     has_generic = query(hardware, "generic_address_space_support", False)
+    is_cpu = not hardware.type & pyopencl().device_type.GPU
     flags = {
-        "cpu": not hardware.type & pyopencl().device_type.GPU,
+        "cpu": is_cpu,
+        "intel": is_cpu and hardware.platform.vendor.startswith("Intel"),
+        "pocl": is_pocl(hardware),
         "no-float64": "cl_khr_fp64" not in extensions,
         "no-atomic64": not {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
         <= extensions,

@@ -12,6 +12,7 @@ POSITIONS = {
     "block_dim": "get_local_size",
     "grid_dim": "get_num_groups",
     "global_id": "get_global_id",
+    "global_offset": "get_global_offset",
 }
 
 # OpenCL holds each of these to gpukern's own bound or a tighter one. It allows `tan`, `tanh`,

@@ -130,7 +130,14 @@ def _call(body: Body, element: str, symbol: str, *operands: Operand, attributes:
 def _position(body: Body, op: Op) -> Operand:
     symbol = names.mangle(names.POSITIONS[op.name], UINT32)
     index = _call(body, "i64", symbol, literal("i32", op.attribute), attributes="memory(none)")
-    return body.resize(index, memory_type(op.value.scalar))
+    return body.freeze(body.resize(index, memory_type(op.value.scalar)))
+
+
+def _cast(body: Body, op: Op, x: Operand) -> Operand | None:
+    """The back end merges a chain of integer casts into operands of the wrong width. A `freeze`,
+    which leaves nothing in SPIR-V, keeps the links apart."""
+    result = SCALAR_RULES[op.name](body, op, x)
+    return body.freeze(result) if result and op.value.scalar.is_integer else result
 
 
 def _builtin(name: str) -> Rule:
@@ -191,6 +198,7 @@ def _captured(body: Body, op: Op, base: Operand) -> Operand:
 
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(["add", "sub", "mul", "div"], _arithmetic),
+    **dict.fromkeys(["cast", "widen"], _cast),
     **dict.fromkeys(ATOMICS, _atomic),
     **dict.fromkeys(names.POSITIONS, _position),
     **{name: _builtin(builtin) for name, builtin in (names.EXACT | names.MATHS).items()},

@@ -1,10 +1,11 @@
 """Fits a kernel to OpenCL's drivers, whichever language it is then written in.
 
-The result may hold three ops of this target's own:
+The result may hold four ops of this target's own:
 
 | op | meaning |
 |---|---|
 | `global_id` | `block_index * block_dim + thread_index` along the attribute's axis |
+| `global_offset` | zero, though no compiler can know it |
 | `latch` | nothing, but in a way that a driver cannot drop |
 | `captured` | the operand, a pointer, moved on by the attribute's bytes |
 """
@@ -12,32 +13,29 @@ The result may hold three ops of this target's own:
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import permutations
 
+from gpukern.errors import Triple
 from gpukern.ir import (
     Allocation,
     Arithmetic,
     Constant,
-    If,
     Kernel,
-    Loop,
     Op,
     Parameter,
     Region,
     Statement,
     Value,
-    regions_of,
-    walk,
-    walk_ops,
 )
+from gpukern.targets.spir import quirks
+from gpukern.targets.spir.arch import Arch
+from gpukern.targets.spir.editing import Graph, edit
+from gpukern.targets.spir.fusing import fuse_all
 from gpukern.types import INT64, Pointer, Space
 
 CONSTANT_BYTES = 48 * 1024
 """Every device has 64 KiB of constant memory, and its maths functions may need some."""
-
-_FUSIBLE = (Arithmetic.CONTRACT, Arithmetic.FAST)
 
 
 @dataclass(frozen=True)
@@ -58,15 +56,22 @@ class Tailored:
         return [*parameters[:slots], *self.offsets.values(), *parameters[slots:]]
 
 
-def tailor(kernel: Kernel) -> Tailored:
+def tailor(kernel: Kernel, arch: Arch) -> Tailored:
     places, captured = _lay_out(kernel.allocations)
     base = Parameter(Pointer(Space.CONSTANT), "captured", None)
     parameters = (*kernel.parameters, base) if captured else kernel.parameters
-    function = dataclasses.replace(
-        kernel.function,
-        parameters=parameters,
-        body=_Rewriter(kernel, base, places).region(kernel.function.body),
-    )
+    body = _use_buffer(kernel.function.body, base, places) if captured else kernel.function.body
+    body = _use_global_ids(body, kernel.block)
+    if "intel" in arch:
+        # Its `fma` is opaque to its own optimiser, which costs more than fusing saves.
+        body = quirks.hide_wrapping(quirks.keep_reductions_in_order(body))
+    else:
+        body = fuse_all(body)
+    if "cpu" in arch:
+        body = quirks.widen_offsets(body)
+    if "pocl" in arch:
+        body = quirks.fill_latches(body)
+    function = dataclasses.replace(kernel.function, parameters=parameters, body=body)
     kernel = dataclasses.replace(
         kernel,
         function=function,
@@ -91,80 +96,40 @@ def _lay_out(allocations: tuple[Allocation, ...]) -> tuple[dict[Allocation, int]
     return (places, data) if len(data) > CONSTANT_BYTES else ({}, b"")
 
 
-class _Rewriter:
-    def __init__(self, kernel: Kernel, base: Parameter, places: dict[Allocation, int]) -> None:
-        self.block, self.base, self.places = kernel.block, base, places
-        body = kernel.function.body
-        self.definitions = {op.result: op for op in walk_ops(body)}
-        self.uses: Counter[Value] = Counter()
-        for statement in walk(body):
-            self.uses.update(statement.operands)
-            for region in regions_of(statement):
-                self.uses.update(region.yields)
-
-    def region(self, region: Region) -> Region:
-        statements = [new for old in region.statements for new in self.statement(old)]
-        return Region(tuple(statements), region.yields)
-
-    def statement(self, statement: Statement) -> Iterator[Statement]:
-        match statement:
-            case If(then=then, otherwise=otherwise):
-                then, otherwise = self.region(then), self.region(otherwise)
-                yield dataclasses.replace(statement, then=then, otherwise=otherwise)
-            case Loop():
-                yield self.loop(statement)
-            case Op("allocate", _, result, allocation, span) if allocation in self.places:
-                yield Op("captured", (self.base,), result, self.places[allocation], span)
-            case Op("add" | "sub") if statement.attribute in _FUSIBLE:
-                yield from self.fuse(statement)
-            case Op("add") if (axis := self.global_axis(statement)) is not None:
-                yield Op("global_id", (), statement.result, axis, statement.span)
-            case _:
-                yield statement
-
-    def loop(self, loop: Loop) -> Loop:
-        test, body = self.region(loop.test), self.region(loop.body)
-        if any(op.name == "barrier" for op in walk_ops(test, body)):
-            # PoCL miscompiles a barrier loop that ends in a divergent `if` and an empty latch.
-            latch = Op("latch", (), None, None, loop.span)
-            body = Region((*body.statements, latch), body.yields)
-        return dataclasses.replace(loop, test=test, body=body)
-
-    def fuse(self, op: Op) -> Iterator[Op]:
-        """A driver can only be told to contract everything or nothing, so that is done here."""
-        for position, operand in enumerate(op.operands):
-            product = self.definitions.get(operand)
-            if not product or product.name != "mul" or product.attribute not in _FUSIBLE:
-                continue
-            if self.uses[operand] > 1:
-                continue
-            operands = [*product.operands, op.operands[1 - position]]
-            if op.name == "sub":
-                subtracted, negated = 0 if position else 2, Value(operand.type)
-                yield Op("neg", (operands[subtracted],), negated, None, op.span)
-                operands[subtracted] = negated
-            yield Op("fma", tuple(operands), op.result, None, op.span)
-            return
-        yield op
-
-    def global_axis(self, op: Op) -> int | None:
-        """Vectorising drivers know that `get_global_id` counts up; they may not see it in a sum."""
-        for thread, start in (op.operands, op.operands[::-1]):
-            product = self.definitions.get(start)
-            if product and product.name == "mul":
-                for axis in range(3):
-                    if self.is_position(thread, "thread_index", axis) and any(
-                        self.is_position(block, "block_index", axis) and self.is_size(size, axis)
-                        for block, size in (product.operands, product.operands[::-1])
-                    ):
-                        return axis
+def _use_buffer(body: Region, base: Parameter, places: dict[Allocation, int]) -> Region:
+    def replace(op: Statement) -> list[Op] | None:
+        if isinstance(op, Op) and op.name == "allocate" and op.attribute in places:
+            return [Op("captured", (base,), op.result, places[op.attribute], op.span)]
         return None
 
-    def is_position(self, value: Value, name: str, axis: int) -> bool:
-        op = self.definitions.get(value)
-        return op is not None and op.name == name and op.attribute == axis
+    return edit(body, replace)
 
-    def is_size(self, value: Value, axis: int) -> bool:
+
+def _use_global_ids(body: Region, block: Triple | None) -> Region:
+    """Drivers know what `get_global_id` means: they can clip a work-group to a test of it."""
+    graph = Graph(body)
+
+    def is_size(value: Value, axis: int) -> bool:
         if isinstance(value, Constant):
-            return self.block is not None and value.value == self.block[axis]
-        return self.is_position(value, "block_dim", axis)
+            return block is not None and value.value == block[axis]
+        return is_position(value, "block_dim", axis)
+
+    def is_position(value: Value, name: str, axis: int) -> bool:
+        op = graph.defined_by(value, name)
+        return op is not None and op.attribute == axis
+
+    def replace(op: Statement) -> list[Op] | None:
+        if not (isinstance(op, Op) and op.name == "add"):
+            return None
+        if op.value.type is not INT64 and op.attribute is not Arithmetic.NO_WRAP:
+            return None
+        for left, right in permutations(op.operands):
+            thread, start = graph.defined_by(left, "thread_index"), graph.defined_by(right, "mul")
+            if thread and start:
+                axis = thread.attribute
+                for index, size in permutations(start.operands):
+                    if is_position(index, "block_index", axis) and is_size(size, axis):
+                        return [Op("global_id", (), op.result, axis, op.span)]
+        return None
+
+    return edit(body, replace)

@@ -1,0 +1,128 @@
+"""Edits that steer around the faults and blind spots of particular drivers."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from gpukern.ir import Arithmetic, Constant, Loop, Op, Region, Statement, Value, walk, walk_ops
+from gpukern.ir.ops import ACCESSES
+from gpukern.targets.spir.editing import Graph, edit
+from gpukern.targets.spir.fusing import as_fma, fused
+from gpukern.targets.spir.names import POSITIONS
+from gpukern.types import INT32, INT64
+
+_ARITHMETIC = ("add", "sub", "mul")
+
+
+def fill_latches(body: Region) -> Region:
+    """PoCL miscompiles a barrier loop that ends in a divergent `if` and an empty latch."""
+
+    def replace(loop: Statement) -> list[Statement] | None:
+        if not isinstance(loop, Loop):
+            return None
+        if all(op.name != "barrier" for op in walk_ops(loop.test, loop.body)):
+            return None
+        statements = (*loop.body.statements, Op("latch", (), None, None, loop.span))
+        return [dataclasses.replace(loop, body=Region(statements, loop.body.yields))]
+
+    return edit(body, replace)
+
+
+def widen_offsets(body: Region) -> Region:
+    """Computes offsets in 64 bits from the thread's position on.
+
+    Behind the sign extension of a 32-bit sum, a CPU driver does not see that addresses are
+    adjacent, and gathers and scatters where it could load and store.
+    """
+    graph = Graph(body)
+    wide: dict[Value, Value] = {}
+    pending = [op.operands[1] for op in walk_ops(body) if op.name in ACCESSES]
+    while pending:
+        value = pending.pop()
+        op = graph.definitions.get(value)
+        is_exact = op and (op.name in POSITIONS or op.attribute is Arithmetic.NO_WRAP)
+        if op and is_exact and value.type is INT32 and value not in wide:
+            wide[value] = Value(INT64, value.name)
+            pending += op.operands
+
+    def replace(op: Statement) -> list[Op] | None:
+        if not isinstance(op, Op):
+            return None
+        if op.name in ACCESSES:
+            pointer, offset, *values = op.operands
+            return [dataclasses.replace(op, operands=(pointer, wide.get(offset, offset), *values))]
+        if op.result not in wide:
+            return None
+        steps, operands = [op], []
+        for operand in op.operands:
+            if isinstance(operand, Constant):
+                operands.append(Constant(INT64, operand.value))
+            elif operand in wide:
+                operands.append(wide[operand])
+            else:
+                steps.append(Op("widen", (operand,), Value(INT64), None, op.span))
+                operands.append(steps[-1].value)
+        return [*steps, dataclasses.replace(op, operands=tuple(operands), result=wide[op.value])]
+
+    return edit(body, replace)
+
+
+def hide_wrapping(body: Region) -> Region:
+    """Intel's CPU vectoriser sign-extends a multiple of the thread's index as if it never wrapped.
+
+    It cannot see through an `xor` with the launch's global offset, which is zero.
+    """
+    graph = Graph(body)
+
+    def replace(op: Statement) -> list[Op] | None:
+        if not (isinstance(op, Op) and op.name == "cast" and op.value.scalar.is_integer):
+            return None
+        [value] = op.operands
+        source = value.scalar
+        if source.kind != "i" or source.bits >= op.value.scalar.bits:
+            return None
+        if graph.defined_by(value, "load"):
+            return None
+        zero, hidden = Value(source), Value(source)
+        return [
+            Op("global_offset", (), zero, 0, op.span),
+            Op("xor", (value, zero), hidden, None, op.span),
+            dataclasses.replace(op, operands=(hidden,)),
+        ]
+
+    return edit(body, replace)
+
+
+def keep_reductions_in_order(body: Region) -> Region:
+    """Intel's CPU compiler reassociates a loop's float sum or product unasked, but not an `fma`."""
+    graph = Graph(body)
+    steps: set[Statement] = set()
+    for loop in walk(body):
+        if isinstance(loop, Loop):
+            steps.update(_reduction_steps(loop, graph))
+
+    def replace(op: Statement) -> list[Op] | None:
+        if op not in steps or not isinstance(op, Op) or op.attribute is Arithmetic.FAST:
+            return None
+        (x, y), scalar = op.operands, op.value.scalar
+        if op.name == "mul":
+            return as_fma(op, [x, y, Constant(scalar, -0.0)], negated=0)
+        return fused(op, graph) or as_fma(op, [y, Constant(scalar, 1.0), x], negated=0)
+
+    return edit(body, replace)
+
+
+def _reduction_steps(loop: Loop, graph: Graph) -> list[Op]:
+    """The float arithmetic that may start on a running total, in a variable or in memory."""
+    steps = []
+    for value in loop.carried:
+        users = [user for user in graph.users[value] if isinstance(user, Op)]
+        # A value that is squared is no running total.
+        if len(set(users)) == len(users):
+            steps += users
+    ops = list(walk_ops(loop.test, loop.body))
+    stored = {op.operands[0] for op in ops if op.name == "store"}
+    for op in ops:
+        if op.name == "load" and op.operands[0] in stored:
+            steps += (user for user in graph.users[op.value] if isinstance(user, Op))
+    return [op for op in steps if op.name in _ARITHMETIC and op.value.scalar.is_float]
