@@ -205,17 +205,70 @@ def test_the_last_block_sees_what_the_others_published():
     assert out[0] == a.sum()
 
 
+def swap_in(locks, keys, i):
+    while gk.atomic.cas(locks, keys[i], 0, 1) != 0:
+        pass
+    return keys[i]
+
+
+def look_then_exchange(locks, keys, i):
+    while True:
+        while gk.atomic.load(locks, 0):
+            pass
+        if gk.atomic.exch(locks, 0, 1) == 0:
+            return 0
+
+
+def count_attempts(locks, keys, i):
+    for attempt in range(1, 10**9):
+        if gk.atomic.cas(locks, 0, 0, attempt) == 0:
+            break
+    return 0
+
+
+def take_any_free(locks, keys, i):
+    k = 0
+    while gk.atomic.cas(locks, k, 0, 1) != 0:
+        k = (k + 1) % locks.size
+    return k
+
+
 @pytest.mark.only_on("cpu", "ptx")
-def test_a_spin_lock_makes_progress():
+@pytest.mark.parametrize("acquire", [swap_in, look_then_exchange, count_attempts, take_any_free])
+def test_a_spin_lock_makes_progress(acquire):
     @gk.kernel
-    def locked(lock, counter):
-        while gk.atomic.cas(lock, 0, 0, 1) != 0:
+    def locked(locks, keys, totals):
+        i = gk.grid(1)
+        k = acquire(locks, keys, i)
+        gk.threadfence()
+        totals[k] += i
+        gk.threadfence()
+        gk.atomic.exch(locks, k, 0)
+
+    locks, totals = np.zeros(4, np.int32), np.zeros(4, np.int64)
+    locked[4, 37](locks, scrambled(148, high=4), totals)
+    assert not locks.any()
+    assert totals.sum() == sum(range(148))
+
+
+@pytest.mark.only_on("cpu", "ptx")
+def test_a_ticket_lock_in_shared_memory_among_barriers_and_warp_operations():
+    @gk.kernel
+    def locked(out):
+        cells = gk.shared.array(3, np.int32)
+        if gk.threadIdx.x < 3:
+            cells[gk.threadIdx.x] = 0
+        gk.syncthreads()
+        ticket = gk.atomic.add(cells, 0, 1)
+        while gk.atomic.load(cells, 1) != ticket:
             pass
         gk.threadfence()
-        counter[0] += gk.grid(1)
+        cells[2] += 2
         gk.threadfence()
-        gk.atomic.exch(lock, 0, 0)
+        gk.atomic.add(cells, 1, 1)
+        gk.syncthreads()
+        out[gk.grid(1)] = cells[2], gk.warp.sum(1)
 
-    lock, counter = np.zeros(1, np.int32), np.zeros(1, np.int64)
-    locked[4, 37](lock, counter)
-    assert (lock[0], counter[0]) == (0, sum(range(148)))
+    out = np.zeros((74, 2), np.int32)
+    locked[2, 37](out)
+    assert out.tolist() == ([[74, 32]] * 32 + [[74, 5]] * 5) * 2

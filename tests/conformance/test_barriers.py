@@ -307,3 +307,82 @@ def test_the_largest_block():
     a = np.arange(2048, dtype=np.float32)
     reverse[2, 1024](a)
     assert_same(a.reshape(2, -1), np.arange(2048).reshape(2, -1)[:, ::-1])
+
+
+def test_each_thread_chooses_among_shared_arrays_between_barriers():
+    @checked
+    def choose(out):
+        t = gk.threadIdx.x
+        first, second = gk.shared.array(40, np.int32), gk.shared.array(41, np.int32)
+        chosen = first if t % 3 else second
+        for k in range(t % 4 + 1):
+            chosen[t] = t + k
+            gk.syncthreads()
+            out[t] += chosen[t] + chosen.size
+            chosen = second if k % 2 else first
+
+    choose[1, 40](np.zeros(40, np.int64))
+
+
+def test_each_thread_chooses_among_local_arrays_between_barriers():
+    @checked
+    def choose(out):
+        t = gk.threadIdx.x
+        first, second = gk.local.array(3, np.int32), gk.local.array(5, np.int32)
+        chosen = first if t % 3 else second
+        for k in range(t % 4 + 1):
+            chosen[-1] = t + k
+            gk.syncthreads()
+            out[t] += chosen[-1]
+            chosen = second if k % 2 else first
+
+    choose[1, 40](np.zeros(40, np.int64))
+
+
+def test_conditions_that_only_the_remaining_threads_have_computed():
+    @checked
+    def survivors(a, out):
+        i = gk.grid(1)
+        if a[i] % 3 == 0:
+            return
+        n = 0
+        for _ in range(a[0] % 4 + 13):
+            n += 1
+        m = a[2] % 3 if a[3] > 5 else 2
+        for _ in range(m + n % 2 + 1):
+            out[i, 0] += gk.syncthreads_count(True)
+        if 100 // (m + 1) > 30:
+            out[i, 1] = gk.block.sum(a[i])
+
+    survivors[2, 40](scrambled(80), np.zeros((80, 2), np.int64))
+
+
+def test_barriers_on_a_path_that_no_thread_takes():
+    @checked
+    def dormant(a, zero, out):
+        i = gk.grid(1)
+        if a[i] > 1000:
+            k = 1
+            while k != zero:
+                gk.syncthreads()
+                k += 2
+            out[i] = gk.block.sum(5 // zero) + a[10**6]
+        out[i] += 1
+
+    dormant[2, 40](scrambled(80), 0, np.zeros(80, np.int64))
+
+
+def test_carried_values_change_places_between_barriers():
+    @checked
+    def rotate(a, out):
+        i, t = gk.grid(1), gk.threadIdx.x
+        x, y, z, w = t, 2 * t, 7, int(a[0])
+        for k in range(a[1] % 5 + 2):
+            old = x
+            gk.syncthreads()
+            x, y, z, w = y, x + k, w, z
+            gk.syncthreads()
+            out[i, 3] += old
+        out[i, :3] = x, y, z + old
+
+    rotate[2, 40](scrambled(80), np.zeros((80, 4), np.int64))

@@ -126,7 +126,7 @@ def test_idle_lanes_do_not_divide_load_or_loop():
             out[i] = n // divisors[i]
 
     divisors = scrambled(45, low=-1, high=4)
-    where = np.where(divisors > 0, scrambled(45, high=45), 2**45)
+    where = np.where(divisors > 0, scrambled(45, np.int64, high=45), 2**45)
     masked[2, 37](scrambled(45), where, divisors, np.zeros(45, np.int32))
 
 
@@ -211,3 +211,30 @@ def test_each_thread_may_choose_and_swap_arrays():
         out[i] = source[i], destination.size, other[i], other.strides[0]
 
     ping_pong[1, 40](scrambled(40), scrambled(130, seed=1)[::-3], np.zeros((40, 4), np.int64))
+
+
+def test_small_strides_touch_nothing_between_the_lanes():
+    @checked
+    def interleave(a, out):
+        i = gk.grid(1)
+        if i % 7 != 3:
+            out[0, 2 * i + 1] = a[3 * i]
+            out[1, 3 * i + 2] = a[319 - 2 * i]
+        out[2, 4 * i + 3] = a[4 * i + 3]
+
+    for dtype in (np.uint8, np.float32):
+        interleave[2, 40](scrambled(320, dtype), scrambled((3, 320), dtype, seed=1))
+
+
+def test_a_local_array_seen_as_another_type():
+    @checked
+    def pun(a, out):
+        i = gk.grid(1)
+        words = gk.local.array(4, np.int32)
+        for k in range(4):
+            words[k] = a[i] * k * 1000
+        gk.syncthreads()
+        words.view(np.uint8)[i % 16] = 9
+        out[i] = words.view(np.int64)[i % 2], words[::-1][i % 4]
+
+    pun[2, 40](scrambled(80), np.zeros((80, 2), np.int64))

@@ -216,3 +216,36 @@ def test_a_bound_on_the_thread_index_leaves_the_block():
 
     for k in (5, 39, 40, 0, -3, 2**40, 2**63 - 1, -(2**63)):
         mark[1, 40](k, np.zeros((3, 40), np.int32))
+
+
+def test_values_carried_round_loops_outgrow_their_first_range():
+    @checked
+    def carry(a, n, out):
+        i = gk.grid(1)
+        position, power, count = i, 1, 0
+        for k in range(40):
+            position += n
+            power *= 2
+            if a[k] > 50:
+                count += 1
+        low, high = 0, a.size
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if a[middle] < i + n else (low, middle)
+        out[i] = position, power, a[count + 40], low
+
+    for n in (3, 0, -5, 2**29, 2**31):
+        carry[2, 40](scrambled(80), n, np.zeros((80, 4), np.int64))
+
+
+def test_what_holds_inside_a_loop_says_nothing_if_it_never_ran():
+    @checked
+    def last(a, n, out):
+        k = -200
+        for k in range(n):
+            out[gk.grid(1)] += a[k]
+        out[gk.grid(1)] += a[k]
+
+    last[1, 40](scrambled(80), 80, scrambled(40))
+    for n in (0, -1, 81):
+        refused(last[1, 40], scrambled(80), n, scrambled(40))
