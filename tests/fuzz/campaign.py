@@ -15,7 +15,11 @@ from tests.fuzz.programs import generate
 PROGRAMS_PER_PROCESS = 500
 
 
-def _serve(connection, device):
+def _serve(connection, device, standin):
+    if standin:
+        import tests.standin
+
+        tests.standin.install(standin)
     while True:
         try:
             program = connection.recv()
@@ -32,8 +36,8 @@ def _serve(connection, device):
 
 
 class Worker:
-    def __init__(self, device, timeout):
-        self.device, self.timeout = device, timeout
+    def __init__(self, device, timeout, standin=None):
+        self.device, self.timeout, self.standin = device, timeout, standin
         self.process = None
 
     def check(self, program):
@@ -41,7 +45,7 @@ class Worker:
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(theirs, self.device))
+            self.process = context.Process(target=_serve, args=(theirs, self.device, self.standin))
             self.process.start()
             theirs.close()
             self.served = 0
@@ -93,6 +97,7 @@ def shrink(program, fault, check, seconds):
 def parse(arguments):
     parser = argparse.ArgumentParser(prog="ci/fuzz", description=__doc__)
     parser.add_argument("--target", default="cpu", help="a target, or a device such as spir:1")
+    parser.add_argument("--standin", choices=("cuda", "hip"), help="emulate this GPU driver")
     parser.add_argument("--programs", type=int, default=1000, help="how many to generate")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--first", type=int, default=0, help="the number of the first program")
@@ -107,7 +112,7 @@ def main(arguments=None):
     options = parse(arguments)
     os.environ["GPUKERN_FALLBACK"] = "error"
     os.environ.pop("GPUKERN_TARGET", None)
-    worker = Worker(options.target, options.timeout)
+    worker = Worker(options.target, options.timeout, options.standin)
     agreed, launches, faults, start = set(), Counter(), 0, time.monotonic()
 
     def summarise():

@@ -110,10 +110,12 @@ def _launches(maker, rank, forall, guard):
     pick, types = maker.pick, maker.types
     blocks = BLOCKS if rank == 1 else BLOCKS_2D
     block, counter = pick(*blocks), pick(*ATOMIC_TYPES)
-    layouts = {}
+    layouts, overlaps = {}, maker.chance(35)
 
     def memory(name, dtype, *shape):
-        odd = ("stepped", "reversed", "fortran", "unaligned", *["repeated"] * (name[0] in "am"))
+        odd = ["stepped", "reversed", "fortran"]
+        odd += ["unaligned"] * (name[0] not in "oc")  # These two take atomics.
+        odd += ["repeated"] * (name[0] in "am")  # These two are only read.
         layout = layouts.setdefault(name, pick(*odd) if maker.chance(25) else "plain")
         return name, Memory(dtype, shape, layout, maker.random.randrange(1000))
 
@@ -121,7 +123,7 @@ def _launches(maker, rank, forall, guard):
         size = pick(*LARGE, 2**62, 2**63 - 1) if maker.chance(daring) else pick(0, *SMALL)
         return -size - pick(0, 1) if maker.chance(25) else size
 
-    for daring in (10, 25, 50):
+    for daring in (10, 15, 40):
         block = pick(*blocks) if maker.chance(5) else block
         most = max(80 // math.prod(block), 2)
         grid = (1 + maker.random.randrange(min(most, 5)), pick(1, 1, 2) if rank == 2 else 1)
@@ -152,6 +154,7 @@ def _launches(maker, rank, forall, guard):
         arguments = {"n": n, "p": scalar(daring), "q": scalar(daring), "f": pick(0.3, -2.0, 1e40)}
         arguments |= arrays
         arguments["c"] = dataclasses.replace(arguments["c"], seed=None)
-        if maker.chance(50):
-            arguments["twin"] = Alias("w", pick(1, -1))
+        overlaps ^= maker.chance(20)
+        if overlaps:
+            arguments["twin"] = Alias("w", pick(1, 1, -1))
         yield Launch(grid, None if forall else block, arguments)

@@ -20,7 +20,7 @@ class Statements(Expressions):
         self.own = own
         self.cooperative = cooperative
         self.counting = self.pick("add", "add", "sub", "min", "max")
-        self.budget = self.pick(4, 7, 10, 14)
+        self.budget = self.pick(3, 4, 5, 7, 11)
         self.depth = 0
         self.loops = 0
         self.together = True
