@@ -103,7 +103,7 @@ def _shuffle(body: Body, op: Op, value: Operand, lane: Operand) -> Operand:
 
 
 def _shift(body: Body, op: Op, x: Operand, count: Operand) -> Operand | None:
-    """LLVM turns the usual test of a 64-bit count into a shift by its low half. This has no test."""
+    """In two steps, since LLVM turns a test of a 64-bit count into a shift by its low half."""
     scalar = op.value.scalar
     keeps_sign = op.name == "shr" and scalar.kind == "i"
     if scalar.bits < 64 or keeps_sign or isinstance(op.operands[1], Constant):
