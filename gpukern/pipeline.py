@@ -52,13 +52,11 @@ class _Machine:
         return targets.codegen(self.target).traits(self.arch)
 
     def has(self, name: str, type: Scalar) -> bool:
+        if name.startswith("warp_"):
+            return self.warps is Warps.MASKED
         if EFFECTS[name] is Effect.WARP:
-            return self.warps is (Warps.MASKED if name.startswith("warp_") else self.native_warps)
+            return self.warps is not Warps.EMULATED
         return not name.startswith("block_") and self.traits.supports(name, type)
-
-    @property
-    def native_warps(self) -> Warps | None:
-        return None if self.warps is Warps.EMULATED else self.warps
 
 
 def compile_kernel(

@@ -84,6 +84,7 @@ class _Analysis:
         self.forms: dict[Value, Polynomial] = {}
         self.conditions: dict[Value, Op | tuple[If, int]] = {}
         self.positions: dict[tuple[str, int], Polynomial] = {}
+        self.quotients: dict[object, Polynomial] = {}
         self.guesses: dict[Loop, set[tuple[int, int]]] = {}
 
     # Values
@@ -302,16 +303,15 @@ class _Analysis:
         return None
 
     def quotient(self, x: Polynomial, divisor: Polynomial) -> Polynomial:
-        """`x // divisor`, for a positive divisor."""
-        prover = self.prover
-        least, greatest = prover.bounds(divisor)
-        ends = [
-            end // each for end in prover.bounds(x) for each in (max(least, 1), max(greatest, 1))
-        ]
-        result = prover.fresh((min(ends), max(ends)))
-        remainder = difference(x, multiply(result, divisor))
-        prover.define(remainder, difference(divisor, remainder, 1))
-        return result
+        """`x // divisor`, for a positive divisor. It is one unknown wherever it is asked for."""
+        prover, key = self.prover, (frozenset(x.items()), frozenset(divisor.items()))
+        if key not in self.quotients:
+            divisors = [max(end, 1) for end in prover.bounds(divisor)]
+            ends = [end // each for end in prover.bounds(x) for each in divisors]
+            result = self.quotients[key] = prover.fresh((min(ends), max(ends)))
+            remainder = difference(x, multiply(result, divisor))
+            prover.define(remainder, difference(divisor, remainder, 1))
+        return self.quotients[key]
 
     def division(self, op: Op, x: Polynomial, y: Polynomial) -> Polynomial | None:
         prover = self.prover
@@ -319,13 +319,14 @@ class _Analysis:
         is_natural = self.ranges.natural[op] = is_positive and prover.prove(x)
         if not is_positive:
             return None
+        result = self.quotient(x, y)
         if op.name == "mod":
+            remainder = difference(x, multiply(result, y))
             result = prover.fresh((0, max(prover.bounds(y)[1] - 1, 0)))
             prover.define(difference(y, result, 1))
-        else:
-            result = self.quotient(x, y)
+            prover.define(difference(result, remainder), difference(remainder, result))
         if is_natural:
-            prover.define(result, difference(x, result))
+            prover.learn(difference(x, result))
         return result
 
     def index(self, op: Op, index: Polynomial, extent: Polynomial) -> Polynomial:

@@ -126,8 +126,7 @@ POSITION: dict[str, Row] = {
     # `gk.grid(rank)[axis]` and `gk.gridsize(rank)[axis]`. The attribute is (axis, rank).
     "global_index": _row("-> l"),
     "global_size": _row("-> l"),
-    # The thread's linear index in its block, x fastest, and that modulo the warp size.
-    "thread_rank": _row("-> l"),
+    # The thread's linear index in its block, x fastest, modulo the warp size.
     "lane": _row("-> l"),
 }
 

@@ -22,7 +22,7 @@ from gpukern.ir.nodes import (
 from gpukern.ir.ops import OPS, POSITION
 from gpukern.types import BOOL, INT32, INT64, Array, Pointer, Scalar, Type
 
-_CLASSES: dict[str, Callable[[Type], bool]] = {
+CLASSES: dict[str, Callable[[Type], bool]] = {
     "V": lambda type: True,
     "A": lambda type: isinstance(type, Array),
     "S": lambda type: isinstance(type, Scalar),
@@ -136,7 +136,7 @@ def _is_well_typed(op: Op) -> bool:
     return all(
         type is FIXED_TYPES[letter] or (may_narrow and type is INT32)
         if letter in FIXED_TYPES
-        else letter == "?" or (_CLASSES[letter](type) and bound.setdefault(letter, type) == type)
+        else letter == "?" or (CLASSES[letter](type) and bound.setdefault(letter, type) == type)
         for letter, type in zip(letters, types, strict=True)
     )
 

@@ -250,7 +250,11 @@ class _Converger(Rewriter):
         if self.agree(statement, statement.condition, scope):
             return self.if_any_active(scope, olds, lambda: self.choose(condition, then, otherwise))
         arms = []
-        for taken, build in ((condition, then), (self.op("not", condition), otherwise)):
+        conditions = condition, self.op("not", condition)
+        for taken, arm in zip(conditions, regions_of(statement), strict=True):
+            build: _Build = functools.partial(self.splice, arm)
+            if scope is Effect.WARP and arm.statements:  # a ballot costs less than what it skips
+                build = functools.partial(self.if_any_active, scope, olds, build)
             arms.append(self.under(self.op("and", self.path, taken), build))
         return [self.op("select", condition, *pair) for pair in zip(*arms, strict=True)]
 

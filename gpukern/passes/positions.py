@@ -34,16 +34,12 @@ def position(
     return builder.op(name, type=type, attribute=axis)
 
 
-def thread_rank(builder: Builder, block: Triple | None, type: Scalar = INT64) -> Value:
+def lane(builder: Builder, block: Triple | None, type: Scalar = INT64) -> Value:
     rank = position(builder, "thread_index", 2, block, type)
     for axis in (1, 0):
         rank = builder.op("mul", rank, position(builder, "block_dim", axis, block, type))
         rank = builder.op("add", rank, position(builder, "thread_index", axis, block, type))
-    return rank
-
-
-def lane(builder: Builder, block: Triple | None, type: Scalar = INT64) -> Value:
-    return builder.op("and", thread_rank(builder, block, type), Constant(type, WARP_SIZE - 1))
+    return builder.op("and", rank, Constant(type, WARP_SIZE - 1))
 
 
 def resolve_positions(function: Function, block: Triple | None, forall: int | None) -> Function:
@@ -93,8 +89,6 @@ class _Positions(Rewriter):
         if op.name not in POSITION:
             return self.copy(op, operands)
         match op.name, op.attribute:
-            case "thread_rank", _:
-                return thread_rank(self, self.block)
             case "lane", _:
                 return lane(self, self.block)
             case "global_index", (axis, _):

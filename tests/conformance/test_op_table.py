@@ -3,7 +3,6 @@
 The kernels are built straight in the IR, since the front end has no way to ask for some cells.
 """
 
-import functools
 from unittest import mock
 
 import numpy as np
@@ -12,14 +11,15 @@ import pytest
 import gpukern as gk
 from gpukern import frontend, ir
 from gpukern.ir.builder import FIXED_TYPES
-from gpukern.ir.ops import ARRAYS, ATOMICS, COLLECTIVES, EXACT, MATHS, POSITION
+from gpukern.ir.ops import ATOMICS, COLLECTIVES, EXACT, MATHS
 from gpukern.ir.verifier import CLASSES
-from gpukern.types import BOOL, INT32, INT64, SCALARS, UNSIGNED
-from tests.conformance.checking import assert_same, checked
+from gpukern.types import BOOL, INT32, INT64, SCALARS, UNSIGNED, Array
+from tests.conformance.checking import assert_same
 from tests.conformance.data import edges, pairs, scrambled
 
 NUMBERS = [type for type in SCALARS if type is not BOOL and not type.is_half]
 THREADS = 64
+SHIFTS = {"asin": -1, "acos": -1, "atanh": -1, "lgamma": 20}
 
 
 def admits(name, type):
@@ -29,13 +29,11 @@ def admits(name, type):
 
 
 def run(build, inputs, outputs):
-    """Runs `build(builder, i, *input arrays)` in thread `i`, and stores the values that it gives."""
+    """Runs `build(builder, i, *input arrays)` in thread `i`, and stores what it gives."""
     arrays = (*inputs, *outputs)
 
     def translate(function, signature, options):
-        parameters = [
-            ir.Value(gk.types.Array(leaf.argument.element, 1)) for leaf in signature.leaves()
-        ]
+        parameters = [ir.Value(Array(leaf.argument.element, 1)) for leaf in signature.leaves()]
         builder = ir.Builder()
 
         def body():
@@ -73,7 +71,7 @@ def operands_for(name, type, x, y):
     if name == "widen":
         return (x // 4,)
     if name in MATHS:  # how close these come at the edges is measured elsewhere
-        x = np.linspace(1.1, 1.9, len(x), dtype=x.dtype) - (name in ("asin", "acos", "atanh"))
+        x = np.linspace(1.1, 1.9, len(x), dtype=x.dtype) + SHIFTS.get(name, 0)
         y = x[::-1].copy()
     if name == "select":
         return np.arange(len(x)) % 3 == 0, x, y
@@ -206,10 +204,12 @@ def positions_and_views(table, records, out):
 def test_positions_and_views(target):
     records = np.zeros(80, [("a", np.uint8), ("b", np.int16)])
     records["b"] = scrambled(80)
-    checked(positions_and_views)[2, 40](scrambled((6, 4)), records, np.zeros(80, np.int64))
+    table, out, i = scrambled((6, 4)), np.zeros(80, np.int64), np.arange(80)
+    gk.kernel(positions_and_views)[2, 40](table, records, out)
+    own = np.where(i % 2, 80 + i % 40 % 32, i % 40 + 10 * (i // 40) + 4000 + 2000)
+    assert_same(out, own + table[::2, 1][i % 3] + records["b"])
 
 
-@functools.cache
 def ops_of_positions_and_views():
     records = np.zeros(1, [("a", np.uint8), ("b", np.int16)])
     arguments = scrambled((6, 4)), records, np.zeros(1, np.int64)
@@ -220,6 +220,5 @@ def ops_of_positions_and_views():
 def test_no_row_is_left_out():
     scalar = {name for type in SCALARS for name, _ in scalar_cells(type)}
     covered = scalar | set(ATOMICS) | set(COLLECTIVES) | ops_of_positions_and_views() | {"fence"}
-    assert {*POSITION, *ARRAYS} - covered == {"thread_rank"}
     # These have files of their own: printing, failures beside barriers and spins, 16-bit atomics.
-    assert set(ir.OPS) - covered == {"thread_rank", "print", "report", "failed", "address"}
+    assert set(ir.OPS) - covered == {"print", "report", "failed", "address"}

@@ -1,0 +1,81 @@
+"""The shape of the CPU target's code, on each instruction set."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+
+VECTOR = np.zeros(1000, np.float32)
+FUSED = {
+    "x86-64-v3": r"vfmadd\d+ps.*ymm",
+    "x86-64-v4": r"vfmadd\d+ps.*zmm",
+    "aarch64": r"fmla\s+v\d+\.4s",
+}
+
+
+def compiled(function, *arguments, arch="x86-64-v4", block=256):
+    return gk.kernel(function).compile(*arguments, target="cpu", arch=arch, block=block)
+
+
+def saxpy(a, x, y):
+    i = gk.grid(1)
+    if i < y.size:
+        y[i] += a * x[i]
+
+
+@pytest.mark.parametrize("arch", FUSED)
+def test_threads_become_lanes(arch):
+    code = compiled(saxpy, 2.0, VECTOR, VECTOR.copy(), arch=arch)
+    assert re.search(FUSED[arch], code.asm)
+    assert re.search(r"= load <\d+ x float>", code.llvm), "no unmasked path"
+    assert "gather" not in code.llvm
+
+
+@pytest.mark.parametrize("arch", FUSED)
+def test_maths_is_inlined_as_vectors(arch):
+    def wave(x):
+        x[gk.threadIdx.x] = math.exp(x[gk.threadIdx.x]) + math.sin(x[gk.threadIdx.x])
+
+    code = compiled(wave, VECTOR, arch=arch)
+    assert re.search(r"llvm\.fma\.v\d+f32", code.llvm)
+    assert not re.search(r"^\s+(callq|bl)\s", code.asm, re.MULTILINE)
+
+
+def test_a_loop_that_lanes_leave_apart_is_still_vector_code():
+    def halve(x):
+        value = x[gk.threadIdx.x]
+        while value > 1:
+            value *= 0.3
+        x[gk.threadIdx.x] = value
+
+    assembly = compiled(halve, VECTOR).asm
+    assert "vmulps" in assembly
+    assert "vmulss" not in assembly
+
+
+def test_an_index_that_all_lanes_share_is_one_load():
+    def scale(x, factors):
+        x[gk.threadIdx.x] *= factors[gk.blockIdx.x % 2]
+
+    llvm = compiled(scale, VECTOR, VECTOR.copy()).llvm
+    assert "= load float" in llvm
+    assert "gather" not in llvm
+
+
+def test_a_warp_for_each_row_reads_without_gathers_and_sums_in_registers():
+    def row_sums(matrix, sums):
+        row = gk.grid(1) // 32
+        if row < sums.size:
+            sums[row] = gk.warp.sum(matrix[row, gk.laneid])
+
+    code = compiled(row_sums, np.zeros((1000, 32), np.float32), VECTOR)
+    assert "gather" not in code.llvm
+    assert code.artifact.code.properties["scratch_bytes"] == 0
+
+
+def test_an_unknown_processor_is_refused():
+    with pytest.raises(gk.DeviceError, match="unknown CPU architecture 'z80'; use one of host"):
+        compiled(saxpy, 2.0, VECTOR, VECTOR, arch="z80")
