@@ -58,7 +58,7 @@ def _compile(node: Definition, code: CodeType, imports: Iterable[str]) -> CodeTy
         outer.body[0].names = [node.name]
         outer.body.append(node)
     flags = code.co_flags & __future__.annotations.compiler_flag
-    compiled = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+    compiled: CodeType = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
     for _ in ("class", "outer", "definition"):
         compiled = _nested(compiled)[-1]
     return compiled

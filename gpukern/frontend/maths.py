@@ -52,14 +52,14 @@ def on_complex(name: str, emitter: Emitter, z: Number) -> Number:
 
 def classify(name: str, emitter: Emitter, number: Number) -> ir.Value:
     """`isnan`, `isinf` or `isfinite`."""
+    if not emitter.promotion.kind(number).part.is_float:
+        return ir.constant(BOOL, name == "isfinite")
     if isinstance(number, Literal):
         tests = [getattr(math, name)(each) for each in (number.value.real, number.value.imag)]
         return ir.constant(BOOL, all(tests) if name == "isfinite" else any(tests))
     if isinstance(number, Pair):
         re, im = (classify(name, emitter, Real(each)) for each in (number.real, number.imag))
         return emitter.op("and" if name == "isfinite" else "or", re, im)
-    if not number.type.is_float:
-        return ir.constant(BOOL, name == "isfinite")
     value = emitter.widen(number.value)
     if name == "isnan":
         return emitter.op("ne", value, value)

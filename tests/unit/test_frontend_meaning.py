@@ -255,6 +255,11 @@ def powers_with_a_modulus(a, b):
 
 
 @like_python
+def integers_are_finite(a, b):
+    return math.isnan(a) + 2 * math.isfinite(int(b)) + 4 * math.isinf(10**300)
+
+
+@like_python
 def classes_of_numbers(a, b):
     strong, weak = isinstance(a, np.integer), isinstance(int(b), (float, int))
     return strong + weak + type(a)(2.5) + np.iinfo(a.dtype).bits + isinstance(a * 0.5, int)
