@@ -111,8 +111,6 @@ def report_absent(name, config):
         if name != "spir-source" and platform.machine() not in ("x86_64", "AMD64"):
             pytest.skip(f"{RUNTIMES[name]} is missing, and is required on x86-64 only")
         missing(RUNTIMES[name])
-    if config.getoption("standin"):
-        pytest.fail(f"the stand-in driver gave no {name} device", pytrace=False)
     if config.getoption("targets"):
         missing(f"a GPU for {name}")
     pytest.skip(f"a GPU for {name} is missing")
@@ -137,9 +135,12 @@ def validated_spirv():
 @pytest.fixture
 def target(request):
     """Make one device current for the test, and give its id, such as "cpu" or "spir-pocl"."""
-    device = find_device(request.param)
-    if device is None:
-        report_absent(request.param, request.config)
+    if request.param == STANDINS.get(request.config.getoption("standin")):
+        from tests.standin import choose_device
+
+        device = choose_device(request.node.originalname)
+    else:
+        device = find_device(request.param) or report_absent(request.param, request.config)
     if device.target == "spir":
         request.getfixturevalue("validated_spirv")
     with device:
@@ -149,4 +150,6 @@ def target(request):
 @pytest.fixture
 def device(target):
     """The device that `target` has made current."""
-    return find_device(target)
+    import gpukern as gk
+
+    return gk.device()
