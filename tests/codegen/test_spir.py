@@ -87,6 +87,35 @@ def test_metadata_describes_every_parameter():
     assert nodes["reqd_work_group_size"] == ["i32 64", "i32 1", "i32 1"]
 
 
+def test_arrays_that_a_thread_chooses_between_keep_their_sizes():
+    other = np.arange(19, dtype=np.float32)
+
+    def choose(out):
+        t = gk.threadIdx.x
+        shared = gk.shared.array(10, np.int32) if t % 3 else gk.shared.array(11, np.int32)
+        private = gk.local.array(12, np.int32) if t % 5 else gk.local.array(13, np.int32)
+        shared[t] = private[t] = (TABLE if t % 7 else other)[t]
+        out[t] = shared[t ^ 1] + private[t ^ 1]
+
+    asm = gk.kernel(choose).compile(FLOATS, target="spir").asm
+    rows = {row[0]: row[2:] for row in map(str.split, asm.splitlines()) if row[1:2] == ["="]}
+    variables = [row for row in rows.values() if row[0] == "OpVariable" and row[2] != "Input"]
+    types = [rows[rows[row[1]][2]] for row in variables]
+    assert [row[0] for row in types] == ["OpTypeArray"] * 6
+    assert sorted(int(rows[row[2]][2]) // 4 for row in types) == [10, 11, 12, 13, 16, 19]
+
+
+def test_a_chain_of_integer_casts_is_valid():
+    def chain(x, out):
+        out[0] = np.int32(np.uint8(x[0]))
+        out[1] = np.int32(np.int8(x[1]))
+        out[2] = np.int64(np.uint16(np.int32(x[2])))
+        out[3] = np.uint8(gk.threadIdx.x)
+
+    longs = np.zeros(4, np.int64)
+    validate(gk.kernel(chain).compile(longs, longs.astype(np.int32), target="spir").binary)
+
+
 def test_a_device_without_generic_pointers_gets_none():
     assert "GenericPointer" in compile_saxpy("spirv1.2").asm
     assert "Generic" not in compile_saxpy("spirv1.2,no-generic").asm

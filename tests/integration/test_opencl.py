@@ -177,6 +177,41 @@ def test_an_out_of_order_queue_is_refused(device):
         bump[1, 1, cl.CommandQueue(device.context, properties=unordered)](np.zeros(4, np.int32), 0)
 
 
+def test_multiples_of_the_thread_index_wrap_before_they_widen(target):
+    @gk.kernel
+    def wrap(base, short, out):
+        i = gk.grid(1)
+        out[0, i] = np.int64(np.int32(i) * np.int32(3) - base) * 3
+        out[1, i] = np.int64(base - np.int32(gk.threadIdx.x)) + 5
+        out[2, i] = np.int64(np.int16(short - np.int16(i))) + 5
+
+    base, short, out = np.int32(20 - 2**31), np.int16(20 - 2**15), np.zeros((3, 64), np.int64)
+    wrap[1, 64](base, short, out)
+    i = np.arange(64, dtype=np.int32)
+    wrapped = np.array([i * 3 - base, base - i, short - i.astype(np.int16)], np.int64)
+    assert out.tolist() == (wrapped * [[3], [1], [1]] + [[0], [5], [5]]).tolist()
+
+
+def test_float_reductions_keep_their_order(target):
+    @gk.kernel
+    def totals(x, out):
+        total, difference, product = np.float32(0), np.float32(0), np.float32(1)
+        for k in range(x.size):
+            total += x[k]
+        for k in range(x.size):
+            difference -= x[k]
+        for k in range(x.size):
+            product *= x[k]
+        for k in range(x.size):
+            out[3] += x[k]
+        out[0], out[1], out[2] = total, -difference, product
+
+    x, out = np.random.default_rng(1).uniform(0.9, 1.1, 999).astype(np.float32), np.zeros(4, "f")
+    totals[1, 1](x, out)
+    total, product = np.cumsum(x)[-1], np.cumprod(x)[-1]
+    assert out.tolist() == [total, total, product, total]
+
+
 def test_a_kernel_may_have_the_name_of_a_built_in(target):
     @gk.kernel
     def barrier(kernel, size_t):

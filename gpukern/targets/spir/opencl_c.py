@@ -106,7 +106,7 @@ class _OpenCLC:
         match op.name:
             case "allocate":
                 return self.arrays[op.attribute]
-            case "captured":
+            case "advance":
                 return f"{operands[0]} + {op.attribute}"
             case "load":
                 return self.place(op, *operands)
@@ -116,8 +116,6 @@ class _OpenCLC:
                 return f"(size_t)({_address(op, *operands)})"
             case "barrier":
                 return f"barrier({_BOTH_FENCES})"
-            case "latch":
-                return "mem_fence(CLK_LOCAL_MEM_FENCE)"
             case "fence":
                 self.definitions["fence"] = _FENCE
                 return "fence_device()"

@@ -14,15 +14,15 @@ from gpukern.types import INT32, INT64
 _ARITHMETIC = ("add", "sub", "mul")
 
 
-def fill_latches(body: Region) -> Region:
-    """PoCL miscompiles a barrier loop that ends in a divergent `if` and an empty latch."""
+def close_loops(body: Region) -> Region:
+    """PoCL runs what follows a loop's last barrier as if every thread were the first."""
 
     def replace(loop: Statement) -> list[Statement] | None:
         if not isinstance(loop, Loop):
             return None
         if all(op.name != "barrier" for op in walk_ops(loop.test, loop.body)):
             return None
-        statements = (*loop.body.statements, Op("latch", (), None, None, loop.span))
+        statements = (*loop.body.statements, Op("barrier", (), None, None, loop.span))
         return [dataclasses.replace(loop, body=Region(statements, loop.body.yields))]
 
     return edit(body, replace)

@@ -32,6 +32,14 @@ _LOCAL_FENCE, _GLOBAL_FENCE = 1, 2
 _DEVICE_SCOPE, _WORK_GROUP_SCOPE = 1, 2
 _RELAXED, _SEQUENTIAL, _LOCAL_AND_GLOBAL = 0, 0x10, 0x300
 
+# The back end turns LLVM's `load atomic` and `store atomic` into plain ones, which drivers may
+# move, and gives the pointer of a `cmpxchg` a type that has no layout.
+_SPELLED_OUT = {
+    "atomic_load": "__spirv_AtomicLoad",
+    "atomic_store": "__spirv_AtomicStore",
+    "atomic_cas": "__spirv_AtomicCompareExchange",
+}
+
 
 def triple(arch: Arch) -> str:
     return f"spirv64v{arch.language.removeprefix('spirv')}-unknown-unknown"
@@ -148,11 +156,9 @@ def _builtin(name: str) -> Rule:
     return rule
 
 
-def _fence(name: str, flags: int) -> Rule:
-    symbol = names.mangle(name, UINT32)
-    return lambda body, op: _call(
-        body, "void", symbol, literal("i32", flags), attributes="convergent"
-    )
+def _barrier(body: Body, op: Op) -> None:
+    flags = literal("i32", _LOCAL_FENCE | _GLOBAL_FENCE)
+    _call(body, "void", names.mangle("barrier", UINT32), flags, attributes="convergent")
 
 
 def _memory_barrier(body: Body, op: Op) -> None:
@@ -170,17 +176,16 @@ def _atomic(
     place = address(body, op, pointer, offset)
     place = body.convert("addrspacecast", place, pointer_type(_SPACES[space]))
     is_shared = space is Space.SHARED
-    if op.name not in ("atomic_load", "atomic_store"):
+    if op.name not in _SPELLED_OUT:
         order = f'syncscope("{"workgroup" if is_shared else "device"}") monotonic'
         return atomic(body, op, place, *values, order=order)
-    # The back end turns `load atomic` and `store atomic` into plain ones, which drivers may move.
+    scope = _WORK_GROUP_SCOPE if is_shared else _DEVICE_SCOPE
+    ordering = [scope, _RELAXED, _RELAXED] if op.name == "atomic_cas" else [scope, _RELAXED]
     scalar = SIGNED[element_of(op).bits]
-    symbol = names.mangle("__spirv_AtomicLoad" if op.result else "__spirv_AtomicStore")
-    symbol += f"PU3AS{_SPACES[space]}" + names.mangled(
-        scalar, INT32, INT32, *[scalar] * len(values)
-    )
-    scope = literal("i32", _WORK_GROUP_SCOPE if is_shared else _DEVICE_SCOPE)
-    operands = place, scope, literal("i32", _RELAXED), *values
+    types = names.mangled(scalar, *[INT32] * len(ordering), *[scalar] * len(values))
+    symbol = f"{names.mangle(_SPELLED_OUT[op.name])}PU3AS{_SPACES[space]}{types}"
+    # SPIR-V takes the new value before the expected one.
+    operands = place, *(literal("i32", number) for number in ordering), *reversed(values)
     element = memory_type(scalar) if op.result else "void"
     return _call(body, element, symbol, *operands, attributes="convergent")
 
@@ -192,7 +197,7 @@ def _arithmetic(body: Body, op: Op, x: Operand, y: Operand) -> Operand | None:
     return SCALAR_RULES[op.name](body, op, x, y)
 
 
-def _captured(body: Body, op: Op, base: Operand) -> Operand:
+def _advance(body: Body, op: Op, base: Operand) -> Operand:
     return body.let(base.element, f"getelementptr i8, {base}, i64 {op.attribute}")
 
 
@@ -202,8 +207,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(ATOMICS, _atomic),
     **dict.fromkeys(names.POSITIONS, _position),
     **{name: _builtin(builtin) for name, builtin in (names.EXACT | names.MATHS).items()},
-    "barrier": _fence("barrier", _LOCAL_FENCE | _GLOBAL_FENCE),
-    "latch": _fence("mem_fence", _LOCAL_FENCE),
+    "barrier": _barrier,
     "fence": _memory_barrier,
-    "captured": _captured,
+    "advance": _advance,
 }

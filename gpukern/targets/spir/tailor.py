@@ -1,13 +1,12 @@
 """Fits a kernel to OpenCL's drivers, whichever language it is then written in.
 
-The result may hold four ops of this target's own:
+The result may hold three ops of this target's own:
 
 | op | meaning |
 |---|---|
 | `global_id` | `block_index * block_dim + thread_index` along the attribute's axis |
 | `global_offset` | zero, though no compiler can know it |
-| `latch` | nothing, but in a way that a driver cannot drop |
-| `captured` | the operand, a pointer, moved on by the attribute's bytes |
+| `advance` | the operand, a pointer, moved on by the attribute's bytes |
 """
 
 from __future__ import annotations
@@ -60,7 +59,7 @@ def tailor(kernel: Kernel, arch: Arch) -> Tailored:
     places, captured = _lay_out(kernel.allocations)
     base = Parameter(Pointer(Space.CONSTANT), "captured", None)
     parameters = (*kernel.parameters, base) if captured else kernel.parameters
-    body = _use_buffer(kernel.function.body, base, places) if captured else kernel.function.body
+    body = _advance_to_arrays(kernel.function.body, base, places)
     body = _use_global_ids(body, kernel.block)
     if "intel" in arch:
         # Its `fma` is opaque to its own optimiser, which costs more than fusing saves.
@@ -70,7 +69,7 @@ def tailor(kernel: Kernel, arch: Arch) -> Tailored:
     if "cpu" in arch:
         body = quirks.widen_offsets(body)
     if "pocl" in arch:
-        body = quirks.fill_latches(body)
+        body = quirks.close_loops(body)
     function = dataclasses.replace(kernel.function, parameters=parameters, body=body)
     kernel = dataclasses.replace(
         kernel,
@@ -96,11 +95,16 @@ def _lay_out(allocations: tuple[Allocation, ...]) -> tuple[dict[Allocation, int]
     return (places, data) if len(data) > CONSTANT_BYTES else ({}, b"")
 
 
-def _use_buffer(body: Region, base: Parameter, places: dict[Allocation, int]) -> Region:
+def _advance_to_arrays(body: Region, base: Parameter, places: dict[Allocation, int]) -> Region:
+    """The SPIR-V back end shrinks an array to one element if a `select` or a phi names it."""
+
     def replace(op: Statement) -> list[Op] | None:
-        if isinstance(op, Op) and op.name == "allocate" and op.attribute in places:
-            return [Op("captured", (base,), op.result, places[op.attribute], op.span)]
-        return None
+        if not (isinstance(op, Op) and op.name == "allocate"):
+            return None
+        if op.attribute in places:
+            return [Op("advance", (base,), op.result, places[op.attribute], op.span)]
+        array = dataclasses.replace(op, result=Value(op.value.type))
+        return [array, Op("advance", (array.value,), op.result, 0, op.span)]
 
     return edit(body, replace)
 
