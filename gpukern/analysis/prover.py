@@ -20,7 +20,7 @@ Case = tuple[Polynomial, Sequence[Polynomial]]
 """One of the values that an unknown may equal, and the facts that hold when it does."""
 
 _FIRST_LOCAL = 1 << 32  # unknowns below this are words of the frame
-_STEPS = 48
+_STEPS = 96
 _FACTS_TRIED = 6
 
 _Needs = tuple[Polynomial, ...]

@@ -6,6 +6,7 @@ wrapped. Branch conditions, loop bounds and passed checks are facts for the prov
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -23,12 +24,26 @@ from gpukern.analysis.polynomial import (
 from gpukern.analysis.prover import Case, Interval, Prover
 from gpukern.ir import Arithmetic, Constant, Function, If, Loop, Op, Parameter, Region, Value
 from gpukern.signature import SMALL, Word
-from gpukern.types import BOOL, INT64, UINT64, Scalar
+from gpukern.types import BOOL, INT32, INT64, UINT64, Scalar
 
-NARROW = 2**31 - 2**20
-"""Values within this of zero are kept in 32 bits. The margin lets inactive SIMD lanes overshoot."""
-
+_LEAST, _GREATEST = INT32.limits
+_ROOMY = _GREATEST - (1 << 20)
 _MAX_BLOCK = 1 << 16  # threads along an axis, on any device
+
+
+class Fit(enum.IntEnum):
+    """How a value fits an int32."""
+
+    NOT = 0
+    JUST = 1
+    WITH_ROOM = 2
+    """So well that inactive SIMD lanes beside it do not wrap either."""
+
+
+def fit_of(low: int, high: int) -> Fit:
+    if max(-low, high) <= _ROOMY:
+        return Fit.WITH_ROOM
+    return Fit(low >= _LEAST and high <= _GREATEST)
 
 
 class Counting(NamedTuple):
@@ -42,7 +57,7 @@ class Counting(NamedTuple):
 
 @dataclass
 class Ranges:
-    narrow: dict[Value, bool] = field(default_factory=dict)
+    fits: dict[Value, Fit] = field(default_factory=dict)
     decided: dict[Value, bool | None] = field(default_factory=dict)
     """The comparisons that have only one outcome."""
     natural: dict[Op, bool] = field(default_factory=dict)
@@ -66,8 +81,8 @@ _INVARIANTS: tuple[_Invariant, ...] = (
     lambda value, first: value,
     difference,
     lambda value, first: difference(first, value),
-    lambda value, first: difference(number(NARROW), value),
-    lambda value, first: add(value, number(NARROW)),
+    lambda value, first: difference(number(_GREATEST), value),
+    lambda value, first: difference(value, number(_LEAST)),
 )
 _COUNTS = len(_INVARIANTS)  # the guess that it grows by at most one a round
 
@@ -113,9 +128,8 @@ class _Analysis:
         return symbol
 
     def record(self, value: Value, form: Polynomial) -> None:
-        low, high = self.prover.bounds(form)
         self.forms[value] = form
-        self.ranges.narrow[value] = low >= -NARROW and high <= NARROW
+        self.ranges.fits[value] = fit_of(*self.prover.bounds(form))
 
     def within(self, form: Polynomial, low: int, high: int) -> bool:
         return self.prover.prove(difference(number(high), form), difference(form, number(low)))
@@ -127,10 +141,10 @@ class _Analysis:
             self.record(value, self.prover.fresh(limits))
             return
         low, high = self.prover.bounds(form)
-        is_narrow = self.within(form, max(least, -NARROW), min(greatest, NARROW))
+        is_narrow = self.within(form, max(least, _LEAST), min(greatest, _GREATEST))
         if is_narrow or (least <= low and high <= greatest):
             self.forms[value] = form
-            self.ranges.narrow[value] = is_narrow
+            self.ranges.fits[value] = max(Fit(is_narrow), fit_of(low, high))
         else:
             self.record(value, self.prover.fresh(limits))
 
@@ -316,7 +330,7 @@ class _Analysis:
     def division(self, op: Op, x: Polynomial, y: Polynomial) -> Polynomial | None:
         prover = self.prover
         is_positive = prover.prove(add(y, number(-1)))
-        is_natural = self.ranges.natural[op] = is_positive and prover.prove(x)
+        self.ranges.natural[op] = is_positive and prover.prove(x)
         if not is_positive:
             return None
         result = self.quotient(x, y)
@@ -325,8 +339,6 @@ class _Analysis:
             result = prover.fresh((0, max(prover.bounds(y)[1] - 1, 0)))
             prover.define(difference(y, result, 1))
             prover.define(difference(result, remainder), difference(remainder, result))
-        if is_natural:
-            prover.learn(difference(x, result))
         return result
 
     def index(self, op: Op, index: Polynomial, extent: Polynomial) -> Polynomial:
@@ -380,8 +392,8 @@ class _Analysis:
         for n, first in firsts.items():
             low, high = values[n].scalar.limits
             first_low, first_high = self.prover.bounds(first)
-            lows = {0: 0, 1: first_low, 4: -NARROW}
-            highs = {2: first_high, 3: NARROW}
+            lows = {0: 0, 1: first_low, 4: _LEAST}
+            highs = {2: first_high, 3: _GREATEST}
             low = max([low, *(end for kind, end in lows.items() if (n, kind) in guesses)])
             high = min([high, *(end for kind, end in highs.items() if (n, kind) in guesses)])
             form = self.prover.fresh((low, high))
@@ -431,7 +443,9 @@ class _Analysis:
             self.ranges.counting[loop] = Counting(0, False, 1 << 64)
             return None
         beyond = add(add(stop, step), number(-sign))
-        is_narrow = all(self.within(each, -NARROW, NARROW) for each in (start, stop, step, beyond))
+        is_narrow = all(
+            self.within(each, _LEAST, _GREATEST) for each in (start, stop, step, beyond)
+        )
         low, high = prover.bounds(beyond)
         cannot_wrap = is_narrow or (high <= INT64.limits[1] if sign > 0 else low >= INT64.limits[0])
         distance = prover.bounds(add({}, difference(stop, start), sign))[1]

@@ -95,9 +95,11 @@ class _Emitter:
         }
         self.failures: list[tuple[str, Sequence[Operand]]] = []
 
-    def define(self, name: str, parameters: Sequence[Operand]) -> Body:
+    def define(self, name: str, parameters: Sequence[Operand], attributes: str = "") -> Body:
         head = f"internal {self.model.convention} void @{name}"
-        return self.module.function(head, list(map(str, parameters)), self.model.attributes)
+        return self.module.function(
+            head, [*map(str, parameters)], attributes or self.model.attributes
+        )
 
     def allocate(self, allocation: Allocation, number: int) -> Operand:
         space = self.model.spaces[allocation.space]
@@ -177,8 +179,13 @@ class _Emitter:
         body.branch(condition, passed, failed if op.attribute else "end", likely=True)
         if op.attribute:
             body.start(failed)
-            self.failures.append((failed, mailbox.describe(body, self.kernel, op, values)))
-            body.jump("failure")
+            description = mailbox.describe(body, self.kernel, op, values)
+            if self.model.calls_report:
+                self.report(description)
+                body.jump("end")
+            else:
+                self.failures.append((failed, description))
+                body.jump("failure")
         body.start(passed)
 
     @property
@@ -190,7 +197,8 @@ class _Emitter:
         operands, name = [self.mailbox, *description], f"{self.kernel.name}_report"
         if len(self.module.functions) == 1:
             box, *words = (Operand(each.element, f"%p{n}") for n, each in enumerate(operands))
-            body, rules = self.define(name, [box, *words]), self.rules
+            attributes = "cold noinline nounwind" if self.model.calls_report else ""
+            body, rules = self.define(name, [box, *words], attributes), self.rules
             mailbox.fill(
                 body, self.model, rules, box, words, lambda: mailbox.own_position(body, rules)
             )

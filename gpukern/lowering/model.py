@@ -55,6 +55,8 @@ class DataModel:
     """The calling convention of device functions."""
     attributes: str = "alwaysinline convergent nounwind"
     """The attributes of device functions."""
+    calls_report: bool = False
+    """Whether each failed check calls the reporting code, rather than jump to one copy of it."""
     signals_host: bool = False
     """Whether a failed thread raises the flag that `Mailbox.FLAG` points to."""
 

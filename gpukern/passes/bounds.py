@@ -5,16 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from gpukern.analysis.ranges import NARROW, Ranges
+from gpukern.analysis.ranges import Fit, Ranges, fit_of
 from gpukern.ir import ONE, ZERO, Constant, Counter, Function, Loop, Op, Statement, Value, constant
 from gpukern.passes.rewriter import Rewriter
 from gpukern.types import BOOL, INT32, INT64, UINT32, UINT64
 
 
-def apply_ranges(function: Function, ranges: Ranges) -> tuple[Function, set[Value]]:
-    """The new function, and those of its values that are known to fit 32 bits."""
+def apply_ranges(function: Function, ranges: Ranges) -> tuple[Function, dict[Value, Fit]]:
+    """The new function, and how its values fit 32 bits."""
     rewriter = _Bounds(ranges)
-    return rewriter.run(function), rewriter.narrow
+    return rewriter.run(function), rewriter.fits
 
 
 class _Bounds(Rewriter):
@@ -22,7 +22,7 @@ class _Bounds(Rewriter):
         super().__init__()
         self.ranges = ranges
         # Parameters carry over as they are; every other value is replaced.
-        self.narrow = {value for value, is_narrow in ranges.narrow.items() if is_narrow}
+        self.fits = dict(ranges.fits)
 
     def rewrite(self, statement: Statement) -> None:
         before = len(self.statements)
@@ -33,10 +33,12 @@ class _Bounds(Rewriter):
             self.inherit([old for old in statement.results if self.get(old) in defined])
 
     def inherit(self, values: Sequence[Value]) -> None:
-        self.narrow.update(self.get(value) for value in values if value in self.narrow)
+        self.fits.update((self.get(value), self.fit(value)) for value in values)
 
-    def is_narrow(self, value: Value) -> bool:
-        return abs(value.value) <= NARROW if isinstance(value, Constant) else value in self.narrow
+    def fit(self, value: Value) -> Fit:
+        if isinstance(value, Constant) and value.scalar.is_integer:
+            return fit_of(value.value, value.value)
+        return self.fits.get(value, Fit.NOT)
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
         ranges = self.ranges
@@ -53,10 +55,8 @@ class _Bounds(Rewriter):
     def index(self, op: Op, written: Value, extent: Value) -> Value:
         is_natural, is_checked = self.ranges.natural[op], not self.ranges.safe[op]
         index = self.cast(written, INT64)
-        if self.is_narrow(written):
-            self.narrow.add(index)
-        is_short = written.scalar.limits[1] < 1 << 31 and self.is_narrow(extent)
-        is_short |= self.is_narrow(index) and self.is_narrow(extent)
+        self.fits[index] = self.fit(written)
+        is_short = self.fit(written) and self.fit(extent)
         if not is_natural:
             is_negative = self.op("lt", written, constant(written.scalar, 0))
             index = self.op("select", is_negative, self.op("add", index, extent), index)
@@ -66,7 +66,7 @@ class _Bounds(Rewriter):
             inside = self.op("lt", self.cast(index, unsigned), self.cast(extent, unsigned))
             self.effect("check", inside, written, extent, attribute=op.attribute)
         # What the analysis knows of the result holds only past the check.
-        self.narrow.discard(op.value)
+        self.fits[op.value] = Fit.NOT
         return index
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:
@@ -81,17 +81,16 @@ class _Bounds(Rewriter):
         old = loop.counter
         counter = Counter(old.index, self.get(old.start), self.get(old.stop), self.get(old.step))
         direction, is_narrow, rounds = self.ranges.counting[loop]
-        if is_narrow and not self.is_narrow(counter.stop):  # it is so here, if not everywhere
-            stop = self.op("widen", self.cast(counter.stop, INT32))
-            self.narrow.add(stop)
+        if is_narrow and not self.fit(counter.stop):  # it is so here, if not everywhere
+            stop = self.cast(self.cast(counter.stop, INT32), INT64)
+            self.fits[stop] = Fit.JUST
             counter = dataclasses.replace(counter, stop=stop)
 
         # The index is carried first and, where comparing it will not do, the rounds left second.
         def test(carried: Sequence[Value]) -> Value:
             index, left, *rest = carried
             index.name = old.index.name
-            if is_narrow:
-                self.narrow.add(index)
+            self.fits[index] = Fit(is_narrow)
             if direction:
                 more = self.op("lt", *(index, counter.stop)[::direction])
             else:
@@ -103,8 +102,7 @@ class _Bounds(Rewriter):
             following = self.splice(loop.body, [old.index], [index])
             self.span = loop.span
             index = self.op("add", index, counter.step)
-            if is_narrow:
-                self.narrow.add(index)
+            self.fits[index] = Fit(is_narrow)
             return [index, self.op("sub", left, constant(UINT64, 1)), *following]
 
         left = constant(UINT64, 0) if direction else self.length(counter)

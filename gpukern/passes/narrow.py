@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from gpukern.analysis.ranges import NARROW
+from gpukern.analysis.ranges import Fit, fit_of
 from gpukern.ir import Arithmetic, Constant, Function, If, Loop, Op, Region, Value, walk
 from gpukern.ir.ops import POSITION
 from gpukern.passes.rewriter import Rewriter
@@ -17,8 +17,8 @@ _BY_VALUE = frozenset({"floordiv", "mod", "udiv", "urem", "minimum", "maximum", 
 _BY_VALUE |= {"eq", "ne", "lt", "le", "cast"}
 
 
-def narrow(function: Function, fitting: set[Value]) -> Function:
-    """`fitting` holds the values known to fit. Loops must have no counters."""
+def narrow(function: Function, fitting: Mapping[Value, Fit]) -> Function:
+    """Loops must have no counters."""
     return _Narrower(function, fitting).run(function)
 
 
@@ -35,7 +35,7 @@ def _is_modular(op: Op) -> bool:
 class _Narrower(Rewriter):
     """Each old int64 maps to an int32 or an int64, and is converted where a use wants the other."""
 
-    def __init__(self, function: Function, fitting: set[Value]) -> None:
+    def __init__(self, function: Function, fitting: Mapping[Value, Fit]) -> None:
         super().__init__()
         self.fitting = fitting
         self.needed_whole = self.find_needed_whole(function)
@@ -43,7 +43,9 @@ class _Narrower(Rewriter):
     def fits(self, value: Value) -> bool:
         if value.type is not INT64:
             return False
-        return abs(value.value) <= NARROW if isinstance(value, Constant) else value in self.fitting
+        if isinstance(value, Constant):
+            return bool(fit_of(value.value, value.value))
+        return bool(self.fitting.get(value))
 
     def find_needed_whole(self, function: Function) -> set[Value]:
         sources: dict[Value, Sequence[Value]] = {}
@@ -79,7 +81,10 @@ class _Narrower(Rewriter):
 
     def whole(self, old: Value) -> Value:
         new = self.get(old)
-        return new if new.type is old.type or old.type is not INT64 else self.op("widen", new)
+        if new.type is old.type or old.type is not INT64:
+            return new
+        has_room = self.fitting.get(old) is Fit.WITH_ROOM
+        return self.op("widen", new) if has_room else self.cast(new, INT64)
 
     def shaped_like(self, models: Iterable[Value], olds: Iterable[Value]) -> list[Value]:
         pairs = zip(models, olds, strict=True)

@@ -19,6 +19,8 @@ MODEL = DataModel(
     spaces={Space.GLOBAL: 1, Space.SHARED: 3, Space.CONSTANT: 4, Space.PRIVATE: 0},
     device_scope="device",
     block_scope="block",
+    # ptxas would gather a loop's lanes at a long failing path, and not where the loop ends.
+    calls_report=True,
     signals_host=True,
 )
 
