@@ -103,6 +103,10 @@ class OpenCLDevice(Device):
             raise DeviceError(f"{self.name} could not build a kernel: {error}\n{log}") from None
         return program
 
+    def max_threads_for(self, artifact: Artifact) -> int:
+        """A limit on a kernel's block that the driver has but does not report."""
+        return self.max_threads_per_block
+
     def load(self, artifact: Artifact) -> Program:
         with calling(f"building {artifact.name}"):
             return OpenCLProgram(self, artifact, self.build(artifact))

@@ -75,7 +75,8 @@ class OpenCLProgram(Program):
                 self._captured = cl.Buffer(device.context, flags, 0, base64.b64decode(str(text)))
             self._kernel = self.create_kernel()
             limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
-            self.max_threads = int(self._kernel.get_work_group_info(limit, device.hardware))
+            reported = int(self._kernel.get_work_group_info(limit, device.hardware))
+        self.max_threads = min(reported, device.max_threads_for(artifact))
 
     def create_kernel(self) -> Any:
         """A `pyopencl.Kernel`, with the arguments that never change already set."""
@@ -86,11 +87,13 @@ class OpenCLProgram(Program):
 
     @property
     def native(self) -> NativeEntry | None:  # type: ignore[override]
-        """Native code can read a mailbox only if that is in host memory."""
-        has_host_mailbox = self.device.takes_host_pointers and not config.force_copies()
-        if (has_host_mailbox or not self.can_fail) and opencl_start.is_available():
-            return self._starter.entry
-        return None
+        """Native code reads a mailbox only in host memory, and knows only the device's limits."""
+        device = self.device
+        if self.can_fail and (config.force_copies() or not device.takes_host_pointers):
+            return None
+        if not self.artifact.signature.block and self.max_threads < device.max_threads_per_block:
+            return None
+        return self._starter.entry if opencl_start.is_available() else None
 
     @property
     def _starter(self) -> opencl_start.Starter:
@@ -135,7 +138,8 @@ class OpenCLProgram(Program):
         if x * y * z > self.max_threads:
             raise ValueError(
                 f"block {x, y, z} has {x * y * z} threads, and the limit for {self.artifact.name} "
-                f"on {self.device.name} is {self.max_threads}"
+                f"on {self.device.name} is {self.max_threads}; use a smaller block, or give each "
+                "thread less to hold, such as smaller local arrays"
             )
         cl, commands, held = pyopencl(), own_queue(queue).commands, list(buffers.values())
         try:

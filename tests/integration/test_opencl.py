@@ -236,6 +236,23 @@ def test_captured_arrays_beyond_constant_memory(target):
     assert out.tolist() == (odd + large[indices]).tolist()
 
 
+def test_large_local_arrays_limit_the_block(target):
+    @gk.kernel
+    def hoard(out):
+        t = gk.threadIdx.x
+        mine = gk.local.array(60_000, np.int32)
+        for k in range(mine.size):
+            mine[k] = k + t
+        gk.syncthreads()
+        out[t] = mine[out[t]]
+
+    out = np.full(1024, 7, np.int32)
+    with pytest.raises(ValueError, match=r"1024 threads.*limit.*smaller local arrays"):
+        hoard[1, 1024](out)
+    hoard[1, 4](out)
+    assert out[:5].tolist() == [7, 8, 9, 10, 7]
+
+
 def test_too_much_memory_is_a_memory_error(target):
     with pytest.raises(MemoryError, match="cannot allocate"):
         gk.empty(2**50, np.uint8)

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from gpukern.errors import DeviceError
 
+PRIVATE_BYTES = "private_bytes"
+"""A property of the code: the size of each thread's local arrays."""
+
 SOURCE = "opencl-c"
 SPIRV_VERSIONS = ("1.0", "1.1", "1.2", "1.3", "1.4")
 LANGUAGES = (*(f"spirv{version}" for version in SPIRV_VERSIONS), SOURCE)

@@ -12,10 +12,10 @@ from gpukern.lowering.memory import element_of
 from gpukern.runtime.opencl_program import CAPTURED
 from gpukern.targets.base import Traits, Warps
 from gpukern.targets.spir import names, opencl_c, spirv
-from gpukern.targets.spir.arch import SOURCE, Arch, parse_arch
+from gpukern.targets.spir.arch import PRIVATE_BYTES, SOURCE, Arch, parse_arch
 from gpukern.targets.spir.emit import emitter
 from gpukern.targets.spir.tailor import tailor
-from gpukern.types import Scalar
+from gpukern.types import Scalar, Space
 
 
 def resolve_arch(arch: str | None) -> str:
@@ -48,7 +48,8 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     if "no-atomic64" in device:
         _refuse_wide_atomics(kernel)
     tailored = tailor(kernel, device)
-    properties = {}
+    private = sum(each.nbytes for each in kernel.allocations if each.space is Space.PRIVATE)
+    properties: dict[str, int | str] = {PRIVATE_BYTES: private}
     if tailored.captured:
         properties[CAPTURED] = base64.b64encode(tailored.captured).decode()
     if device.language == SOURCE:

@@ -22,7 +22,7 @@ from gpukern.runtime.opencl_driver import (
 )
 from gpukern.runtime.opencl_memory import buffer_behind
 from gpukern.runtime.opencl_queue import OpenCLQueue
-from gpukern.targets.spir.arch import SOURCE, SPIRV_VERSIONS, Arch, parse_arch
+from gpukern.targets.spir.arch import PRIVATE_BYTES, SOURCE, SPIRV_VERSIONS, Arch, parse_arch
 
 _listing = threading.Lock()
 
@@ -42,6 +42,23 @@ class SpirDevice(OpenCLDevice):
         if arch.language == SOURCE:
             return self.compile(artifact.code.binary.decode(), f"-cl-std=CL1.2 -w {options}")
         return self.compile(artifact.code.binary, options)
+
+    def max_threads_for(self, artifact: Artifact) -> int:
+        """PoCL puts the local arrays of a whole block on one stack, and crashes if it overflows."""
+        private = int(artifact.code.properties[PRIVATE_BYTES])
+        if self.is_gpu or not private or not is_pocl(self.hardware):
+            return self.max_threads_per_block
+        return _thread_stack_bytes() * 3 // 4 // private
+
+
+def _thread_stack_bytes() -> int:
+    """What a thread gets that asks for no particular size."""
+    if sys.platform != "linux":
+        return 512 << 10
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_STACK)
+    return 2 << 20 if limit == resource.RLIM_INFINITY else limit
 
 
 def find_devices() -> list[Device]:
