@@ -217,9 +217,13 @@ def _call_helper(
     def default(name: str) -> Term:
         code = function.__code__
         positional = code.co_varnames[: code.co_argcount][::-1]
-        defaults = dict(zip(positional, (function.__defaults__ or ())[::-1], strict=False))
-        return session.outside.lift((defaults | (function.__kwdefaults__ or {}))[name], name)
+        given = session.outside.watch(function, "__defaults__") or ()
+        defaults = dict(zip(positional, given[::-1], strict=False))
+        if name not in defaults:
+            defaults = session.outside.watch(function, "__kwdefaults__")
+        return session.outside.lift(defaults[name], name)
 
+    session.outside.watch(function, "__code__")
     with _called_from(emitter):
         callee = callee_of(function)
     bound = _bind(callee, arguments, keywords, default)

@@ -82,6 +82,13 @@ class Outside:
             self.captures[id(owner), name] = AttributeCapture(owner, name, value)
         return self.lift(value, name)
 
+    def watch(self, function: FunctionType, name: str) -> Any:
+        """A helper's code or defaults, which a reloader such as IPython's replaces in place."""
+        value = getattr(function, name)
+        if function.__globals__.get("__name__", "").partition(".")[0] not in _SETTLED_PACKAGES:
+            self.captures[id(function), name] = AttributeCapture(function, name, value)
+        return value
+
     def lift(self, value: Any, name: str) -> Term:
         if isinstance(value, tuple | np.ndarray | np.void):
             if id(value) not in self._lifted:

@@ -111,6 +111,27 @@ def test_a_global_that_flips_compiles_once_a_value_and_one_that_drifts_warns(bui
     assert len(given) == 1
 
 
+def test_a_helper_that_is_reloaded_in_place():
+    def helper(x, gain=2, *, offset=0):
+        return x * gain + offset
+
+    def edited(x, gain=2, *, offset=0):
+        return x - gain + offset
+
+    @gk.kernel(target="cpu")
+    def run(out):
+        out[0] = helper(3)
+
+    out = np.zeros(1)
+    changes = {"__defaults__": (5,), "__kwdefaults__": {"offset": 1}, "__code__": edited.__code__}
+    for name, value in changes.items():
+        for _ in range(3):
+            run[1, 1](out)
+        setattr(helper, name, value)
+        run[1, 1](out)
+        assert out[0] == helper(3)
+
+
 def test_versions_of_one_signature_are_bounded(builds):
     @gk.kernel(target="cpu")
     def pick(a, b, c, d, out):
@@ -312,6 +333,8 @@ def test_memory_is_flat_over_many_launches():
                 add[1, 64](memoryview(a), 1)
                 add[1, 64](gk.zeros(64 + step % 7, np.int32), 1)
         gc.collect()
+        # Python's cache of attribute names, which is bounded, fills with strings that NumPy makes.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         return tracemalloc.get_traced_memory()[0]
 
     with gk.device("cpu"):
