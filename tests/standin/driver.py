@@ -1,0 +1,267 @@
+"""The functions of CUDA and HIP that CuPy and gpukern call. Each finishes before it returns."""
+
+import ctypes
+import itertools
+import struct
+import threading
+import time
+import traceback
+from ctypes import c_char_p, c_float, c_int, c_size_t
+
+from tests.standin.kernels import LARGEST_BLOCK, LARGEST_GRID, Kernel
+from tests.standin.memory import CAPACITY, Memory
+from tests.standin.status import Refusal, Status
+
+_TO_DEVICE, _TO_HOST, _WITHIN_DEVICE = 1, 2, 3
+_STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 1, 8
+_CAPABILITY = 75, 76
+
+FUNCTIONS = {}
+"""For each C name, the method and its parameters: `i` for 32 bits and `p` for 64."""
+
+
+def function(names, parameters=""):
+    """`*` stands for both `cuda` and `hip`, and `~` for both `cu` and `hip`."""
+
+    def register(method):
+        for name in names.split():
+            for runtime, driver in ("cuda", "cu"), ("hip", "hip"):
+                FUNCTIONS[name.replace("*", runtime).replace("~", driver)] = method, parameters
+        return method
+
+    return register
+
+
+def _store(address, value, type=c_size_t):
+    type.from_address(address).value = value
+
+
+class _PerThread(threading.local):
+    ordinal = 0
+    has_context = False
+    reason = b""
+
+
+class Driver:
+    """`modules` gives the optimised LLVM module behind each binary that has been compiled."""
+
+    def __init__(self, vendor, modules):
+        self.vendor = vendor
+        self.modules = modules
+        self.memory = Memory()
+        self._objects = {}
+        self._handles = itertools.count(0x1000, 0x10)
+        self._thread = _PerThread()
+        self._lock = threading.RLock()
+
+    def call(self, name, words):
+        """What the C function `name` returns, given the registers and stack slots of a call."""
+        try:
+            if name not in FUNCTIONS:
+                raise Refusal(Status.NOT_SUPPORTED, f"there is no stand-in for {name}")
+            method, kinds = FUNCTIONS[name]
+            arguments = [word % 2**32 if kind == "i" else word for kind, word in zip(kinds, words)]
+            with self._lock:
+                return method(self, *arguments) or 0
+        except Refusal as refusal:
+            status, reason = refusal.status, refusal.reason
+        except Exception:
+            status, reason = Status.UNKNOWN, traceback.format_exc()
+        self._thread.reason = reason.encode()
+        return status
+
+    def _create(self, result, value):
+        handle = next(self._handles)
+        self._objects[handle] = value
+        _store(result, handle)
+
+    def _find(self, handle):
+        if handle not in self._objects:
+            raise Refusal(Status.INVALID_HANDLE, f"{handle:#x} is not a live handle")
+        return self._objects[handle]
+
+    # Errors
+
+    @function("*GetErrorName", "i")
+    def error_name(self, status):
+        return ctypes.cast(_NAMES[status], ctypes.c_void_p).value
+
+    @function("*GetErrorString", "i")
+    def error_text(self, status):
+        return ctypes.cast(c_char_p(self._thread.reason), ctypes.c_void_p).value
+
+    @function("cuGetErrorName", "ip")
+    def store_error_name(self, status, result):
+        _store(result, self.error_name(status))
+
+    @function("cuGetErrorString", "ip")
+    def store_error_text(self, status, result):
+        _store(result, self.error_text(status))
+
+    @function("*GetLastError *DeviceSynchronize ~ThreadExchangeStreamCaptureMode ~ModuleUnload")
+    @function("__hipRegisterFatBinary __hipRegisterFunction __hipUnregisterFatBinary")
+    def succeed(self):
+        pass
+
+    # Devices
+
+    @function("*DriverGetVersion *RuntimeGetVersion", "p")
+    def version(self, result):
+        _store(result, self.vendor.version, c_int)
+
+    @function("*GetDeviceCount", "p")
+    def count_devices(self, result):
+        _store(result, len(self.vendor.cards), c_int)
+
+    @function("*GetDevice cuCtxGetDevice", "p")
+    def get_device(self, result):
+        _store(result, self._thread.ordinal, c_int)
+
+    @function("*SetDevice", "i")
+    def set_device(self, ordinal):
+        self._card(ordinal)
+        self._thread.ordinal, self._thread.has_context = ordinal, True
+
+    @function("cuCtxGetCurrent", "p")
+    def get_context(self, result):
+        _store(result, self._thread.ordinal + 1 if self._thread.has_context else 0)
+
+    @function("cuCtxSetCurrent", "p")
+    def set_context(self, context):
+        self.set_device(max(context - 1, 0))
+        self._thread.has_context = bool(context)
+
+    def _card(self, ordinal):
+        if ordinal >= len(self.vendor.cards):
+            raise Refusal(Status.INVALID_DEVICE, f"there is no device {ordinal}")
+        return self.vendor.cards[ordinal]
+
+    @function("cudaGetDeviceProperties hipGetDevicePropertiesR0600", "pi")
+    def describe(self, result, ordinal):
+        """The offsets are those of `cudaDeviceProp` in CUDA 13 and `hipDeviceProp_t` in ROCm 7."""
+        card, is_cuda = self._card(ordinal), self.vendor.name == "cuda"
+        record = bytearray(1008 if is_cuda else 1472)
+        struct.pack_into("256s", record, 0, f"stand-in for {card.arch}".encode())
+        struct.pack_into("QQ", record, 288, CAPACITY, self.vendor.shared_bytes)
+        struct.pack_into("7i", record, 320, 1024, *LARGEST_BLOCK, *LARGEST_GRID)
+        if is_cuda:
+            struct.pack_into("2i", record, 360, *card.capability)
+            struct.pack_into("Q", record, 672, card.shared_bytes)
+        else:
+            struct.pack_into("256s", record, 1160, f"{card.arch}{card.features}".encode())
+        ctypes.memmove(result, bytes(record), len(record))
+
+    @function("cudaDeviceGetAttribute", "pii")
+    def get_device_attribute(self, result, attribute, ordinal):
+        """CuPy adds clock rates and the like to the properties. They read as zero, as there."""
+        capability = dict(zip(_CAPABILITY, self._card(ordinal).capability))
+        _store(result, capability.get(attribute, 0), c_int)
+
+    # Memory
+
+    @function("*MemGetInfo", "pp")
+    def measure_memory(self, free, total):
+        self._thread.has_context = True
+        _store(free, CAPACITY - self.memory.used)
+        _store(total, CAPACITY)
+
+    @function("*Malloc cudaHostAlloc hipHostMalloc", "pp")
+    def allocate(self, result, size):
+        _store(result, self.memory.allocate(size))
+
+    @function("*Free cudaFreeHost hipHostFree", "p")
+    def free(self, address):
+        if address:
+            self.memory.free(address)
+
+    def _require_device_memory(self, address, size):
+        if size and not self.memory.holds(address, size):
+            raise Refusal(Status.INVALID_VALUE, f"{size} bytes at {address:#x} are not allocated")
+
+    @function("*Memcpy *MemcpyAsync", "pppi")
+    def copy(self, target, source, size, direction):
+        if direction in (_TO_DEVICE, _WITHIN_DEVICE):
+            self._require_device_memory(target, size)
+        if direction in (_TO_HOST, _WITHIN_DEVICE):
+            self._require_device_memory(source, size)
+        ctypes.memmove(target, source, size)
+
+    @function("*Memset *MemsetAsync", "pip")
+    def fill(self, target, byte, size):
+        self._require_device_memory(target, size)
+        ctypes.memset(target, byte % 256, size)
+
+    # Streams and events
+
+    @function("*StreamCreate *StreamCreateWithFlags *StreamCreateWithPriority", "p")
+    @function("*EventCreate *EventCreateWithFlags", "p")
+    def create(self, result):
+        self._create(result, None)
+
+    @function("*StreamDestroy *EventDestroy", "p")
+    def destroy(self, handle):
+        self._find(handle)
+        del self._objects[handle]
+
+    @function("*StreamSynchronize *StreamQuery *StreamWaitEvent *EventSynchronize *EventQuery", "p")
+    def wait(self, handle):
+        if handle > 2:  # the three names of a default stream
+            self._find(handle)
+
+    @function("*StreamIsCapturing", "pp")
+    def is_capturing(self, stream, result):
+        _store(result, 0, c_int)
+
+    @function("*EventRecord", "pp")
+    def record(self, event, stream):
+        self.wait(event)
+        self.wait(stream)
+        self._objects[event] = time.perf_counter()
+
+    @function("*EventElapsedTime", "ppp")
+    def elapsed(self, result, start, end):
+        _store(result, 1000 * (self._find(end) - self._find(start)), c_float)
+
+    # Kernels
+
+    @function("~ModuleLoadData", "pp")
+    def load(self, result, image):
+        ordinal, binary = self._thread.ordinal, self.vendor.image_at(image)
+        interface = self.vendor.read(binary, self._card(ordinal).arch)
+        if binary not in self.modules:
+            raise Refusal(Status.NOT_SUPPORTED, "gpukern did not compile this code in this process")
+        kernel = Kernel(interface, self.modules[binary], ordinal, self.vendor.shared_bytes)
+        self._create(result, kernel)
+
+    @function("~ModuleGetFunction", "ppp")
+    def get_function(self, result, module, name):
+        if ctypes.string_at(name).decode() != self._find(module).interface.name:
+            raise Refusal(Status.NOT_FOUND, f"there is no kernel {ctypes.string_at(name)}")
+        _store(result, module)
+
+    @function("~FuncGetAttribute", "pip")
+    def get_attribute(self, result, attribute, handle):
+        if attribute != _STATIC_SHARED_BYTES:
+            raise Refusal(Status.NOT_SUPPORTED, f"there is no stand-in for attribute {attribute}")
+        _store(result, self._find(handle).interface.static_shared_bytes, c_int)
+
+    @function("cuFuncSetAttribute", "pii")
+    def set_attribute(self, handle, attribute, value):
+        kernel = self._find(handle)
+        available = self._card(kernel.ordinal).shared_bytes - kernel.interface.static_shared_bytes
+        if attribute != _MAX_DYNAMIC_SHARED_BYTES or value > available:
+            raise Refusal(Status.INVALID_VALUE, f"attribute {attribute} cannot be {value}")
+        kernel.max_dynamic_bytes = value
+
+    @function("cuLaunchKernel hipModuleLaunchKernel", "piiiiiiipp")
+    def launch(self, handle, *words):
+        grid, block, (dynamic_bytes, stream, pointers) = words[:3], words[3:6], words[6:]
+        kernel = self._find(handle)
+        self.wait(stream)
+        lacks_context = self.vendor.name == "cuda" and not self._thread.has_context
+        if lacks_context or kernel.ordinal != self._thread.ordinal:
+            raise Refusal(Status.INVALID_HANDLE, "the kernel's device is not the current one")
+        kernel.launch(grid, block, dynamic_bytes, pointers, self.memory)
+
+
+_NAMES = {status: c_char_p(status.name.encode()) for status in Status}
