@@ -16,7 +16,7 @@ Rule = Callable[..., Term]
 """The meaning of a function in a kernel. It takes the `Emitter`, then the arguments as terms."""
 
 _FLOAT_MODES = {False: ir.Arithmetic.CONTRACT, True: ir.Arithmetic.FAST, "strict": None}
-_RELAXED = frozenset({"add", "sub", "mul", "div"})
+_RELAXED = frozenset({"add", "sub", "mul", "div", "sqrt"})
 
 
 class Unreachable(Exception):
