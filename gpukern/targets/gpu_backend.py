@@ -1,4 +1,4 @@
-"""Runs one of LLVM's GPU back ends: parsing, optimising, and linking the vendor's maths library."""
+"""What the PTX and AMDGPU code generators share, such as linking the vendor's maths library."""
 
 from __future__ import annotations
 
@@ -11,75 +11,36 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from gpukern.errors import CompileError, InternalError
+from gpukern.errors import CompileError
 from gpukern.ir import Kernel, Op
 from gpukern.lowering import Body, DeviceFunction, Operand, Rule
 from gpukern.lowering.text import pointer_type
+from gpukern.targets.llvm_driver import optimise, parsed, run_passes
 from gpukern.types import Space
 
 
 @functools.cache
-def target_machine(triple: str, processor: str, level: int) -> Any:
+def target_machine(triple: str, processor: str) -> Any:
     """The caller vouches for the processor: LLVM ends the process over an unknown one."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(processor, opt=level, reloc="pic", codemodel="default")
+    return target.create_target_machine(processor, opt=2, reloc="pic", codemodel="default")
 
 
 @contextmanager
-def parsed(text: str, machine: Any, libraries: Collection[bytes] = ()) -> Iterator[Any]:
-    """A checked module with the bitcode of `libraries` linked in.
-
-    It has a context of its own, so that compiles share nothing and leave nothing behind.
-    """
-    with llvm.create_context() as context:
-        header = (
-            f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-        )
-        try:
-            module = llvm.parse_assembly(header + text, context)
-        except RuntimeError as error:
-            raise InternalError(f"LLVM cannot read the lowered kernel: {error}") from None
-        with module:
-            try:
-                module.verify()
-            except RuntimeError as error:
-                raise InternalError(f"the lowered kernel is not valid LLVM: {error}") from None
-            for bitcode in libraries:
-                module.link_in(llvm.parse_bitcode(bitcode, context))
-            yield module
+def optimised(
+    function: DeviceFunction, machine: Any, library: MathsLibrary | None
+) -> Iterator[Any]:
+    """A kernel's module, with the library's functions that it calls, ready for the back end."""
+    pieces = [library.bitcode(name, machine) for name in function.module.globals] if library else []
+    with parsed(str(function.module), machine, [*filter(None, pieces)]) as module:
+        _keep_only(module, [function.kernel.name])
+        optimise(module, machine)
+        yield module
 
 
-def run_passes(module: Any, machine: Any, *names: str) -> None:
-    manager = llvm.create_new_module_pass_manager()
-    for name in names:
-        getattr(manager, f"add_{name}_pass")()
-    with _pass_builder(machine) as builder:
-        _run_once(manager, module, builder)
-
-
-def optimise(module: Any, machine: Any) -> None:
-    """LLVM's standard pipeline, with the passes that the back end adds to it."""
-    with _pass_builder(machine) as builder:
-        _run_once(builder.getModulePassManager(), module, builder)
-
-
-def _pass_builder(machine: Any) -> Any:
-    # Level 3 takes no longer on kernels than level 2, and unrolls as far as the vendors' compilers.
-    options = llvm.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
-    return llvm.create_pass_builder(machine, options)
-
-
-def _run_once(manager: Any, subject: Any, builder: Any) -> None:
-    manager.run(subject, builder)
-    # llvmlite's `close` finds the wrong base class's method, and would leak the whole pipeline.
-    llvm.NewPassManager._dispose(manager)
-    manager.detach()
-
-
-def keep_only(module: Any, names: Collection[str]) -> None:
+def _keep_only(module: Any, names: Collection[str]) -> None:
     """Makes every other definition internal, so that the optimiser drops what is unused."""
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and not value.name.startswith("llvm."):
@@ -141,7 +102,7 @@ def _catalogue(library: MathsLibrary, machine: Any) -> bytes | None:
             return None
         with module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            keep_only(module, library.symbols)
+            _keep_only(module, library.symbols)
             run_passes(module, machine, "global_dead_code_eliminate")
             return bytes(module.as_bitcode())
 
@@ -151,7 +112,7 @@ def _cut_out(library: MathsLibrary, symbol: str, machine: Any) -> bytes | None:
     if (catalogue := _catalogue(library, machine)) is None:
         return None
     with parsed(library.settings, machine, [catalogue]) as module:
-        keep_only(module, [symbol])
+        _keep_only(module, [symbol])
         run_passes(module, machine, "global_dead_code_eliminate")
         optimise(module, machine)
         values = (*module.functions, *module.global_variables)

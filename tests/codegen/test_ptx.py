@@ -258,3 +258,13 @@ def test_part_of_a_float_is_cut_out_before_it_is_stored(assemble):
     text = ptx(double, np.zeros(2, [("tag", np.uint8), ("mass", np.float32)]))
     assert re.findall(r"st\.global\.b8.*, (\S+);", text) == ["low"] * 4
     assemble(text)
+
+
+def test_each_failing_path_is_a_call_of_its_own():
+    def gather(x, places, out):
+        for k in range(places[0]):
+            out[0] += x[places[k]]
+
+    text = ptx(gather, *floats(1), np.zeros(8, np.int32), *floats(1))
+    assert text.count("call.uni") == 2
+    assert text.count(".cas.") == 1

@@ -41,7 +41,8 @@ def traits(arch: str) -> Traits:
 
 def _supports(architecture: Architecture, name: str, scalar: Scalar) -> bool:
     if name in MATHS:
-        return _maths(ocml.symbol(name, scalar), architecture) is not None
+        library = ocml.find(architecture)
+        return bool(library and library.bitcode(ocml.symbol(name, scalar), _machine(architecture)))
     # LLVM adds with a compare-and-swap loop wherever the instruction is absent or inexact.
     return name == "cast" or (name == "atomic_add" and not scalar.is_half)
 
@@ -54,12 +55,8 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     model = dataclasses.replace(MODEL, signals_host=not architecture.for_opencl)
     function = lower(kernel, model, rules(kernel.block, architecture.wave_size))
     _add_entry_point(function, architecture)
-    called = (name for name in function.module.globals if name.startswith("__ocml_"))
-    libraries = [bitcode for name in called if (bitcode := _maths(name, architecture))]
     machine = _machine(architecture)
-    with gpu_backend.parsed(str(function.module), machine, libraries) as module:
-        gpu_backend.keep_only(module, [kernel.name])
-        gpu_backend.optimise(module, machine)
+    with gpu_backend.optimised(function, machine, ocml.find(architecture)) as module:
         llvm = asm = ""
         if listings:
             llvm = str(module)
@@ -69,12 +66,7 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
 
 
 def _machine(architecture: Architecture) -> Any:
-    return gpu_backend.target_machine("amdgcn-amd-amdhsa", architecture.processor, 2)
-
-
-def _maths(symbol: str, architecture: Architecture) -> bytes | None:
-    library = ocml.find(architecture)
-    return library.bitcode(symbol, _machine(architecture)) if library else None
+    return gpu_backend.target_machine("amdgcn-amd-amdhsa", architecture.processor)
 
 
 def _add_entry_point(function: DeviceFunction, architecture: Architecture) -> None:

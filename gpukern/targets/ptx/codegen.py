@@ -38,7 +38,8 @@ def traits(arch: str) -> Traits:
 
 def _supports(arch: str, name: str, scalar: Scalar) -> bool:
     if name in MATHS:
-        return _maths(libdevice.symbol(name, scalar), arch) is not None
+        library = libdevice.find()
+        return bool(library and library.bitcode(libdevice.symbol(name, scalar), _machine(arch)))
     if scalar is BFLOAT16 and name in ("cast", "atomic_add"):
         return ARCHITECTURES[arch] >= (80 if name == "cast" else 90)
     # `atom.min` and `atom.max` take no floats.
@@ -52,24 +53,15 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
         kernel = dataclasses.replace(kernel, exclusive=frozenset())
     function = lower(kernel, MODEL, rules(kernel.block))
     _add_entry_point(function)
-    called = (name for name in function.module.globals if name.startswith("__nv_"))
-    libraries = [bitcode for name in called if (bitcode := _maths(name, arch))]
     machine = _machine(arch)
-    with gpu_backend.parsed(str(function.module), machine, libraries) as module:
-        gpu_backend.keep_only(module, [kernel.name])
-        gpu_backend.optimise(module, machine)
+    with gpu_backend.optimised(function, machine, libdevice.find()) as module:
         llvm = str(module) if listings else ""
         ptx = workarounds.respell(machine.emit_assembly(module))
     return Code(ptx.encode(), llvm=llvm, asm=ptx if listings else "")
 
 
 def _machine(arch: str) -> Any:
-    return gpu_backend.target_machine("nvptx64-nvidia-cuda", arch, 2)
-
-
-def _maths(symbol: str, arch: str) -> bytes | None:
-    library = libdevice.find()
-    return library.bitcode(symbol, _machine(arch)) if library else None
+    return gpu_backend.target_machine("nvptx64-nvidia-cuda", arch)
 
 
 def _check_limits(kernel: Kernel, arch: str) -> None:

@@ -1,0 +1,63 @@
+"""Parses, checks and optimises LLVM text, for any target machine."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from gpukern.errors import InternalError
+
+
+@contextmanager
+def parsed(text: str, machine: Any, libraries: Collection[bytes] = ()) -> Iterator[Any]:
+    """A checked module with the bitcode of `libraries` linked in.
+
+    It has a context of its own, so that compiles share nothing and leave nothing behind.
+    """
+    with llvm.create_context() as context:
+        header = (
+            f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        )
+        try:
+            module = llvm.parse_assembly(header + text, context)
+        except RuntimeError as error:
+            raise InternalError(f"LLVM cannot read the lowered kernel: {error}") from None
+        with module:
+            try:
+                module.verify()
+            except RuntimeError as error:
+                raise InternalError(f"the lowered kernel is not valid LLVM: {error}") from None
+            for bitcode in libraries:
+                module.link_in(llvm.parse_bitcode(bitcode, context))
+            yield module
+
+
+def run_passes(module: Any, machine: Any, *names: str) -> None:
+    manager = llvm.create_new_module_pass_manager()
+    for name in names:
+        getattr(manager, f"add_{name}_pass")()
+    with _pass_builder(machine) as builder:
+        _run_once(manager, module, builder)
+
+
+def optimise(module: Any, machine: Any) -> None:
+    """LLVM's standard pipeline, with the passes that the back end adds to it."""
+    with _pass_builder(machine) as builder:
+        _run_once(builder.getModulePassManager(), module, builder)
+
+
+def _pass_builder(machine: Any) -> Any:
+    # Level 3 takes no longer on kernels than level 2, and unrolls as far as the vendors' compilers.
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
+    return llvm.create_pass_builder(machine, options)
+
+
+def _run_once(manager: Any, subject: Any, builder: Any) -> None:
+    manager.run(subject, builder)
+    # llvmlite's `close` finds the wrong base class's method, and would leak the whole pipeline.
+    llvm.NewPassManager._dispose(manager)
+    manager.detach()
