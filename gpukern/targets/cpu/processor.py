@@ -9,7 +9,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from gpukern.errors import DeviceError
-from gpukern.targets.gpu_backend import optimise, parsed
+from gpukern.targets.llvm_driver import optimise, parsed
 
 _X86_LEVELS = {
     "x86-64": "",
