@@ -4,14 +4,18 @@ A stand-in reads and checks each binary, but what it executes is the optimised L
 which the binary was made, rebuilt for this processor.
 """
 
+import os
 import shutil
 import sys
 import threading
 import zlib
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 
 import gpukern as gk
 from gpukern import targets
+from gpukern.ir.ops import MATHS
 from gpukern.targets import gpu_backend
 from tests.standin import binaries, linking
 from tests.standin.driver import Driver
@@ -27,8 +31,9 @@ def install(name):
     if absent := lacking(name):
         raise RuntimeError(f"the {name} stand-in needs {absent}")
     vendor = VENDORS[name]
-    _avoid_vendor_maths()
-    driver = Driver(vendor, _record_modules(targets.codegen(vendor.target)))
+    codegen = targets.codegen(vendor.target)
+    _withhold_vendor_maths(codegen, {card.arch for card in vendor.cards[::2]})
+    driver = Driver(vendor, _record_modules(codegen))
     vendor.connect(driver)
     _installed.append(driver)
 
@@ -53,17 +58,25 @@ def lacking(name):
 
 
 def choose_device(key):
-    """One of the stand-in's devices, each of another architecture; the same one for each key."""
+    """One of the stand-in's devices, each of another architecture.
+
+    A key keeps its device from run to run, until GPUKERN_TEST_TURN moves them all along.
+    """
     vendor = installed().vendor
-    return gk.device(f"{vendor.target}:{zlib.crc32(key.encode()) % len(vendor.cards)}")
+    number = zlib.crc32(key.encode()) + int(os.environ.get("GPUKERN_TEST_TURN", "0"))
+    return gk.device(f"{vendor.target}:{number % len(vendor.cards)}")
 
 
-def _avoid_vendor_maths():
-    from gpukern.targets.amdgpu import ocml
-    from gpukern.targets.ptx import libdevice
+def _withhold_vendor_maths(codegen, architectures):
+    """These get gpukern's own functions, as they would where the vendor's library is absent."""
+    traits = codegen.traits
 
-    libdevice.find = lambda: None
-    ocml.find = lambda architecture: None
+    def without_maths(arch):
+        full = traits(arch)
+        return replace(full, supports=lambda op, type: op not in MATHS and full.supports(op, type))
+
+    withheld = {arch: without_maths(arch) for arch in architectures}
+    codegen.traits = lambda arch: withheld.get(arch) or traits(arch)
 
 
 def _record_modules(codegen):
@@ -72,16 +85,18 @@ def _record_modules(codegen):
     Asking for listings would give the same text, but has AMD's back end run twice.
     """
     modules, latest = {}, threading.local()
-    optimise, generate = gpu_backend.optimise, codegen.generate
+    optimised, generate = gpu_backend.optimised, codegen.generate
 
-    def optimise_and_keep(module, machine):
-        optimise(module, machine)
-        latest.text = str(module)
+    @contextmanager
+    def optimise_and_keep(*arguments):
+        with optimised(*arguments) as module:
+            latest.text = str(module)
+            yield module
 
     def generate_and_record(kernel, arch, listings):
         code = generate(kernel, arch, listings)
         modules[code.binary] = latest.text
         return code
 
-    gpu_backend.optimise, codegen.generate = optimise_and_keep, generate_and_record
+    gpu_backend.optimised, codegen.generate = optimise_and_keep, generate_and_record
     return modules

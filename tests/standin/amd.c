@@ -1,7 +1,5 @@
 /* AMD's intrinsics, as its ISA manuals define them. `llvm.amdgcn.a.b` is `amdgcn_a_b`. */
 
-#include <math.h>
-
 #include "machine.h"
 
 #define SITE __builtin_return_address(0)

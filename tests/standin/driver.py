@@ -9,10 +9,11 @@ import traceback
 from ctypes import c_char_p, c_float, c_int, c_size_t
 
 from tests.standin.kernels import LARGEST_BLOCK, LARGEST_GRID, Kernel
-from tests.standin.memory import CAPACITY, Memory
+from tests.standin.memory import CAPACITY, Allocation, Memory
 from tests.standin.status import Refusal, Status
 
 _TO_DEVICE, _TO_HOST, _WITHIN_DEVICE = 1, 2, 3
+_UNREGISTERED, _PINNED, _ON_DEVICE = 0, 1, 2
 _STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 1, 8
 _CAPABILITY = 75, 76
 
@@ -165,9 +166,25 @@ class Driver:
         _store(free, CAPACITY - self.memory.used)
         _store(total, CAPACITY)
 
-    @function("*Malloc cudaHostAlloc hipHostMalloc", "pp")
+    @function("*Malloc", "pp")
     def allocate(self, result, size):
-        _store(result, self.memory.allocate(size))
+        _store(result, self.memory.allocate(size, self._thread.ordinal))
+
+    @function("cudaHostAlloc hipHostMalloc", "pp")
+    def allocate_pinned(self, result, size):
+        _store(result, self.memory.allocate(size, None))
+
+    @function("*PointerGetAttributes", "pp")
+    def describe_pointer(self, result, address):
+        match self.memory.find(address):
+            case None:
+                fields = _UNREGISTERED, -1, 0, address
+            case Allocation(ordinal=None):
+                fields = _PINNED, 0, address, address
+            case Allocation(ordinal=ordinal):
+                fields = _ON_DEVICE, ordinal, address, 0
+        record = struct.pack("iiPP", *fields)
+        ctypes.memmove(result, record, len(record))
 
     @function("*Free cudaFreeHost hipHostFree", "p")
     def free(self, address):
@@ -175,7 +192,7 @@ class Driver:
             self.memory.free(address)
 
     def _require_device_memory(self, address, size):
-        if size and not self.memory.holds(address, size):
+        if size and not self.memory.find(address, size):
             raise Refusal(Status.INVALID_VALUE, f"{size} bytes at {address:#x} are not allocated")
 
     @function("*Memcpy *MemcpyAsync", "pppi")

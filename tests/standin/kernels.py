@@ -29,8 +29,8 @@ class Kernel:
         }
         for number, (parameter, value) in enumerate(values.items()):
             address = int.from_bytes(value, "little")
-            if parameter.kind == "global_buffer" and address and not memory.holds(address):
-                reason = f"argument {number} is {address:#x}, which is not device memory"
+            if parameter.kind == "global_buffer" and address and not self._reaches(memory, address):
+                reason = f"argument {number} is {address:#x}, which is not this device's memory"
                 raise Refusal(Status.ILLEGAL_ADDRESS, reason)
         known = _hidden_arguments(grid, block, dynamic_bytes)
         values |= {
@@ -42,6 +42,10 @@ class Kernel:
         for parameter, value in values.items():
             segment[parameter.offset : parameter.offset + parameter.size] = value
         self._host.run(grid, block, dynamic_bytes, segment)
+
+    def _reaches(self, memory, address):
+        allocation = memory.find(address)
+        return allocation is not None and allocation.ordinal in (None, self.ordinal)
 
     def _check(self, grid, block, dynamic_bytes):
         interface = self.interface

@@ -19,7 +19,9 @@ _SHARED = re.compile(
     r'^@"?([^ "]+)"? = [^\n"]*addrspace\(3\) global (.+?)( undef| poison)?,.*', re.M
 )
 _ATOMIC = re.compile(r"^(?=  \S+ = (?:load atomic|load volatile|cmpxchg|atomicrmw) )", re.M)
-_VENDORS = re.compile(r"@llvm\.((?:nvvm|amdgcn)\.[\w.]+)")
+_VENDORS = re.compile(r"@llvm\.((?:nvvm|amdgcn|fmuladd)\.[\w.]+)")
+_INLINE_PTX = re.compile(r'\basm "([^"]*)", "=(\w)[^"]*"')
+_OPCODE = re.compile(r"(?<![\w.])(?!mov\.)[a-z]+(?:\.\w+)+")
 _ONLY_FOR_GPUS = re.compile(
     r"""
     ^target\ .* | ^\ \ fence\ .* | \ addrspace\(\d+\) | \ syncscope\("[^"]*"\)
@@ -102,7 +104,14 @@ def _port(text):
     text = _ONLY_FOR_GPUS.sub("", text).replace("addrspacecast", "bitcast")
     text = _VENDORS.sub(lambda found: "@" + found[1].replace(".", "_"), text)
     text = _ATOMIC.sub("  call void @give_way()\n", text)
-    return f"{text}\ndeclare void @give_way()\n"
+    text = _INLINE_PTX.sub(_name_inline_ptx, text)
+    called = {"give_way", *re.findall(r"@(ptx_\w+)\(", text)}
+    return text + "".join(f"\ndeclare void @{name}()" for name in called)
+
+
+def _name_inline_ptx(found):
+    opcode = _OPCODE.search(re.sub(r"\\..", " ", found[1]))[0]
+    return f"@ptx_{opcode.replace('.', '_')}_{found[2]}"
 
 
 def _size_of(type):
