@@ -14,6 +14,7 @@ from gpukern.analysis.effects import op_names, shared_bytes, spin_loops, written
 from gpukern.analysis.launch import Launch, describe_launch
 from gpukern.analysis.ranges import analyse_ranges
 from gpukern.artifact import Artifact, Code, Guards, Inequality, Slot, is_disjoint, is_small
+from gpukern.cache.code import cached_code
 from gpukern.errors import Advice, CompileError, Triple
 from gpukern.frontend import translate_library
 from gpukern.ir import Effect, Function, Message, Value, format_function, verify, walk_ops
@@ -70,6 +71,7 @@ def compile_kernel(
     grid_known: bool = True,
     speculate: bool = True,
     listings: bool = False,
+    cache: bool = False,
 ) -> Artifact:
     """Compiles for launches like the one in `frame`, or for all if that is `None`.
 
@@ -92,7 +94,7 @@ def compile_kernel(
         small = frame is not None and is_small(signature, frame)
         disjoint = frame is not None and is_disjoint(signature, written, frame)
         launch = describe_launch(signature, frame, small, grid_known, speculate)
-        return _compile(inlined, artifact, launch, disjoint, listings)
+        return _compile(inlined, artifact, launch, disjoint, listings, cache)
     except RecursionError:
         message = "this kernel's branches and loops are nested too deeply to compile"
         hint = "Replace a long chain of elifs or early exits with a loop over a table."
@@ -100,7 +102,12 @@ def compile_kernel(
 
 
 def _compile(
-    function: Function, artifact: Artifact, launch: Launch, disjoint: bool, listings: bool
+    function: Function,
+    artifact: Artifact,
+    launch: Launch,
+    disjoint: bool,
+    listings: bool,
+    cache: bool,
 ) -> Artifact:
     signature, codegen = artifact.signature, targets.codegen(artifact.target)
     traits = codegen.traits(artifact.arch)
@@ -108,7 +115,7 @@ def _compile(
     advice: list[Advice] = []
 
     # Arrays and positions become plain integers first, so that one analysis sees all of them.
-    function = _checked(flatten(function, signature, launch.small))
+    function = _checked(flatten(function, signature, launch))
     function = _checked(resolve_positions(function, signature.block, signature.forall))
     if "print" in op_names(function):
         function, prints = log_prints(function)
@@ -132,9 +139,14 @@ def _compile(
 
     lint.refuse_excess_shared(function, traits.max_shared_bytes)
     kernel = assemble(function, signature.block, read_only, disjoint, spins)
+    generate = functools.partial(codegen.generate, kernel, artifact.arch, listings)
+    if cache and not listings:
+        code = cached_code(kernel, targets.surroundings(artifact.target, artifact.arch), generate)
+    else:
+        code = generate()
     return dataclasses.replace(
         artifact,
-        code=codegen.generate(kernel, artifact.arch, listings),
+        code=code,
         slots=tuple(
             Slot(each.word, each.type)
             for each in kernel.parameters
@@ -196,8 +208,9 @@ def _compile_library_function(machine: _Machine, name: str, types: tuple[Scalar,
     else:
         source = MATH[name] if name in MATHS else getattr(halves, name)
     function = translate_library(source, (*types, *(ConstArgument(x, x) for x in constants)))
-    function = resolve_positions(flatten(inline(function), None, True), machine.block, None)
-    function, _ = _optimise(function, Launch(machine.block))
+    launch = Launch(machine.block)
+    function = resolve_positions(flatten(inline(function), None, launch), machine.block, None)
+    function, _ = _optimise(function, launch)
     return _legalise(function, machine, frozenset())
 
 

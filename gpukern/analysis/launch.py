@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from gpukern.errors import Triple
 from gpukern.signature import HEADER_WORDS, ArrayArgument, Signature, Word
 
+_LONG_AXIS = 64
+_PINNED_STEPS = (0, 2, 3, 4)  # in elements: a broadcast, or the channels of points and pixels
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -19,6 +22,8 @@ class Launch:
     """Frame words of one launch. Those that are small there may be assumed to stay small."""
     speculate: bool = False
     """Whether any other inequality that the example satisfies may be assumed too."""
+    strides: Mapping[int, int] = field(default_factory=dict)
+    """The strides to take as constants, by word: those of long axes that interleave or repeat."""
 
 
 def describe_launch(
@@ -30,9 +35,15 @@ def describe_launch(
 ) -> Launch:
     sizes: dict[int, int] = {Word.SHARED_BYTES: 0}
     sizes.update((HEADER_WORDS + axis, 1) for axis in range(signature.forall or 0))
+    strides = {}
     for leaf in signature.leaves():
-        if isinstance(leaf.argument, ArrayArgument):
-            sizes.update((leaf.word + 1 + axis, 0) for axis in range(leaf.argument.ndim))
+        if isinstance(array := leaf.argument, ArrayArgument):
+            for word in range(leaf.word + 1, leaf.word + 1 + array.ndim):
+                sizes[word] = 0
+                if frame and speculate and frame[word] >= _LONG_AXIS:
+                    stride = frame[word + array.ndim]
+                    if stride * array.unit / array.element.itemsize in _PINNED_STEPS:
+                        strides[word + array.ndim] = stride
     first = 0 if grid_known else HEADER_WORDS
     example = dict(enumerate(frame[first:], first)) if frame else {}
-    return Launch(signature.block, small, sizes, example, speculate)
+    return Launch(signature.block, small, sizes, example, speculate, strides)

@@ -62,6 +62,8 @@ class Ranges:
     """The comparisons that have only one outcome."""
     natural: dict[Op, bool] = field(default_factory=dict)
     """The `index` ops whose index, and the divisions whose operands, are never negative."""
+    near: dict[Op, bool] = field(default_factory=dict)
+    """The `mod` ops whose result is at most one divisor away from the dividend."""
     safe: dict[Op, bool] = field(default_factory=dict)
     """The `check` and `index` ops that cannot fail."""
     counting: dict[Loop, Counting] = field(default_factory=dict)
@@ -95,6 +97,10 @@ class _Analysis:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.prover = Prover(launch.example if launch.speculate else {})
+        for word, stride in launch.strides.items():
+            self.prover.intervals[word] = stride, stride
+            self.prover.assume(difference(unknown(word), number(stride)))
+            self.prover.assume(difference(number(stride), unknown(word)))
         self.ranges = Ranges()
         self.forms: dict[Value, Polynomial] = {}
         self.conditions: dict[Value, Op | tuple[If, int]] = {}
@@ -331,10 +337,14 @@ class _Analysis:
         prover = self.prover
         is_positive = prover.prove(add(y, number(-1)))
         self.ranges.natural[op] = is_positive and prover.prove(x)
+        self.ranges.near[op] = False
         if not is_positive:
             return None
         result = self.quotient(x, y)
         if op.name == "mod":
+            self.ranges.near[op] = not isinstance(op.operands[1], Constant) and prover.prove(
+                add(x, y), difference(add(y, y), x, 1), speculate=False
+            )
             remainder = difference(x, multiply(result, y))
             result = prover.fresh((0, max(prover.bounds(y)[1] - 1, 0)))
             prover.define(difference(y, result, 1))

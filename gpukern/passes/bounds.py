@@ -46,11 +46,21 @@ class _Bounds(Rewriter):
             return self.index(op, *operands)
         if op.name == "check" and ranges.safe[op]:
             return None
+        if op.name == "mod" and ranges.near[op]:
+            return self.wrap(op, *operands)
         if op.name in ("floordiv", "mod") and ranges.natural[op]:
             return self.op("udiv" if op.name == "floordiv" else "urem", *operands)
         if op.result is not None and (outcome := ranges.decided.get(op.result)) is not None:
             return constant(BOOL, outcome)
         return self.copy(op, operands)
+
+    def wrap(self, op: Op, x: Value, divisor: Value) -> Value:
+        """A periodic boundary needs no division."""
+        above = self.op("select", self.op("lt", x, divisor), x, self.op("sub", x, divisor))
+        if self.ranges.natural[op]:
+            return above
+        is_negative = self.op("lt", x, constant(x.scalar, 0))
+        return self.op("select", is_negative, self.op("add", x, divisor), above)
 
     def index(self, op: Op, written: Value, extent: Value) -> Value:
         is_natural, is_checked = self.ranges.natural[op], not self.ranges.safe[op]

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from gpukern.analysis.launch import Launch
 from gpukern.errors import CompileError, InternalError
 from gpukern.ir import (
     ONE,
@@ -40,12 +41,12 @@ class _View:
     unit: int
 
 
-def flatten(function: Function, signature: Signature | None, small: bool) -> Function:
+def flatten(function: Function, signature: Signature | None, launch: Launch) -> Function:
     """Parameters become words of the signature's frame, if there is one.
 
-    In a `small` launch no offset exceeds 32 bits.
+    In a small launch no offset exceeds 32 bits.
     """
-    flattener = _Flattener(function, signature, small)
+    flattener = _Flattener(function, signature, launch)
     flat = flattener.run(function)
     return flat if signature is None else dataclasses.replace(flat, parameters=())
 
@@ -57,7 +58,7 @@ def _array(type: Type) -> Array:
 
 
 class _Flattener(Rewriter):
-    def __init__(self, function: Function, signature: Signature | None, small: bool) -> None:
+    def __init__(self, function: Function, signature: Signature | None, launch: Launch) -> None:
         super().__init__()
         self.views: dict[Value, _View] = {}
         self.single: dict[Value, Value] = {}  # a Python float's float32 twin in the frame
@@ -66,21 +67,26 @@ class _Flattener(Rewriter):
         parameters = iter(function.parameters)
         leaves = signature.leaves() if signature else []
         for leaf in leaves:
-            self.receive(leaf, parameters)
+            self.receive(leaf, parameters, launch)
         # Arrays that meet after a branch must agree on a unit, so one stray array decides for all.
         self.all_aligned = all(
             leaf.argument.aligned for leaf in leaves if isinstance(leaf.argument, ArrayArgument)
         ) and not any(map(_may_misalign, walk_ops(function.body)))
         # A launch is small in the units of its arguments, which says nothing of finer ones.
-        self.small = small and self.all_aligned and not any(map(_refines, walk_ops(function.body)))
+        self.small = (
+            launch.small and self.all_aligned and not any(map(_refines, walk_ops(function.body)))
+        )
 
-    def receive(self, leaf: Leaf, parameters: Iterator[Value]) -> None:
+    def receive(self, leaf: Leaf, parameters: Iterator[Value], launch: Launch) -> None:
         argument, name, word = leaf.argument, leaf.name, leaf.word
         if isinstance(argument, ArrayArgument):
             axes = range(argument.ndim)
             shape = [Parameter(INT64, f"{name}.shape{n}", word + 1 + n) for n in axes]
-            strides: list[Value] = [
-                Parameter(INT64, f"{name}.stride{n}", word + 1 + argument.ndim + n) for n in axes
+            strides = [
+                Constant(INT64, launch.strides[at])
+                if at in launch.strides
+                else Parameter(INT64, f"{name}.stride{n}", at)
+                for n, at in enumerate(word + 1 + argument.ndim + n for n in axes)
             ]
             if argument.unit_axis is not None:
                 step = argument.element.itemsize // argument.unit

@@ -27,6 +27,11 @@ def codegen(target: str) -> Codegen:
     return cast("Codegen", importlib.import_module(f"{__name__}.{target}.codegen"))
 
 
+def surroundings(target: str, arch: str) -> object:
+    """As parts of a cache key, all on this machine that a target's code generator looks at."""
+    return target, arch, importlib.import_module(f"{__name__}.{target}.surroundings").describe(arch)
+
+
 def find_devices(target: str) -> list[Device]:
     """The target's devices, or a `DeviceError` that says why there are none."""
     return list(importlib.import_module(f"{__name__}.{target}.device").find_devices())

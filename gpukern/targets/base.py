@@ -56,7 +56,8 @@ class Codegen(Protocol):
     """The module `codegen` of a target. It needs no device and no driver.
 
     Beside it, the module `device` has `find_devices() -> list[Device]`, which raises a
-    `DeviceError` that says what to install rather than find none.
+    `DeviceError` that says what to install rather than find none. The module `surroundings` has
+    `describe(arch)`, for the keys of the disk cache.
     """
 
     def resolve_arch(self, arch: str | None) -> str:

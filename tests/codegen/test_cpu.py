@@ -79,3 +79,24 @@ def test_a_warp_for_each_row_reads_without_gathers_and_sums_in_registers():
 def test_an_unknown_processor_is_refused():
     with pytest.raises(gk.DeviceError, match="unknown CPU architecture 'z80'; use one of host"):
         compiled(saxpy, 2.0, VECTOR, VECTOR, arch="z80")
+
+
+def test_lanes_follow_the_axis_that_is_contiguous():
+    def by_rows(a, b):
+        i, j = gk.grid(2)
+        if i < a.shape[0] and j < a.shape[1]:
+            b[i, j] = a[i, j]
+
+    matrix = np.zeros((100, 100), np.float32)
+    llvm = compiled(by_rows, matrix, matrix.copy(), block=(8, 8)).llvm
+    assert "gather" not in llvm
+    assert "load <32 x float>" in llvm, "a gang should span several blocks"
+
+
+def test_interleaved_channels_are_read_without_gathers():
+    def grey(pixels, out):
+        i = gk.grid(1)
+        if i < out.size:
+            out[i] = pixels[i, 0] + pixels[i, 1] + pixels[i, 2]
+
+    assert "gather" not in compiled(grey, np.zeros((1000, 3), np.float32), VECTOR).llvm

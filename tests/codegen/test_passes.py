@@ -135,3 +135,9 @@ def test_swapped_arrays_keep_their_unit_stride():
             a, b = b, a
 
     assert " mul" not in final_ir(ping_pong, VECTOR, VECTOR.copy(), 5)
+
+
+def test_a_periodic_boundary_needs_no_division():
+    text = final_ir(periodic, VECTOR, VECTOR.copy())
+    assert "urem" not in text
+    assert "mod" not in text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from gpukern.ir import Op, Value
 from gpukern.lowering import mailbox
@@ -23,7 +23,7 @@ MODEL = DataModel(dict.fromkeys(Space, 0))
 class BlockRunner:
     def __init__(self, vectorizer: Vectorizer, storage: Storage, sizes: Sequence[Operand]) -> None:
         """`sizes` are those of the grid and of a block."""
-        self.vectorizer, self.storage = vectorizer, storage
+        self.vectorizer = vectorizer
         self.gang, self.body, self.positions = (
             vectorizer.gang,
             vectorizer.body,
@@ -53,25 +53,40 @@ class BlockRunner:
         if failures := self.vectorizer.failures:
             body.start("failure")
             words, box = body.merge(failures), self.vectorizer.mailbox
-            mailbox.fill(body, MODEL, memory_rules(MODEL), box, words[6:], lambda: words[:6])
+            mailbox.fill(
+                body, MODEL, memory_rules(MODEL), box, words[6:], lambda: self.in_launch(words)
+            )
             body.jump(EXIT)
         body.start(EXIT)
         body.do("ret void")
 
+    def in_launch(self, position: Sequence[Operand]) -> list[Operand]:
+        """A block's and a thread's indices as the user knows them."""
+        body, axes, block, thread = (
+            self.body,
+            self.gang.layout.axes,
+            [*position[:3]],
+            [*position[3:6]],
+        )
+        if axes.is_seamless:
+            width = self.positions["block_dim", 0]
+            block[0], thread[0] = (body.binary(how, thread[0], width) for how in ("udiv", "urem"))
+        return [each[axis] for each in (block, thread) for axis in axes.order]
+
     def row(self, schedule: Schedule, left: Operand, right: Operand) -> None:
-        def each_block(run: Callable[[], None]) -> None:
-            def visit(index: Operand) -> None:
-                self.positions["block_index", 0] = index
-                run()
+        def visit(index: Operand) -> None:
+            self.positions["block_index", 0] = index
+            self.steps(schedule.steps)
 
-            emit_range(self.body, left, right, 1, visit)
-
-        sweep = schedule.only_sweep
-        if sweep and not self.storage.is_per_block and not self.vectorizer.kernel.spins:
-            # Nothing ties a thread to its block, so memory can be walked a whole row at a time.
-            self.sweeper.sweep(sweep, each_block)
+        if self.gang.layout.axes.is_seamless and schedule.only_sweep:
+            self.positions["block_index", 0] = left
+            span = (
+                self.body.binary("mul", end, self.positions["block_dim", 0])
+                for end in (left, right)
+            )
+            self.sweeper.sweep(schedule.only_sweep, (next(span), next(span)))
         else:
-            each_block(lambda: self.steps(schedule.steps))
+            emit_range(self.body, left, right, 1, visit)
 
     def steps(self, steps: Sequence[Step]) -> None:
         for step in steps:

@@ -12,9 +12,10 @@ from gpukern.lowering.model import from_memory
 from gpukern.lowering.text import Body, Module, Operand, literal
 from gpukern.signature import Word
 from gpukern.targets.base import Traits, Warps
+from gpukern.targets.cpu.axes import orient
 from gpukern.targets.cpu.blocks import MODEL, BlockRunner
 from gpukern.targets.cpu.gang import Gang
-from gpukern.targets.cpu.layout import choose_layout
+from gpukern.targets.cpu.layout import choose_layout, widest_gang
 from gpukern.targets.cpu.processor import compile_module, processor
 from gpukern.targets.cpu.schedule import schedule
 from gpukern.targets.cpu.storage import Storage, plan_storage
@@ -45,7 +46,8 @@ def traits(arch: str) -> Traits:
 
 def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     cpu = processor(arch)
-    layout = choose_layout(kernel, cpu)
+    kernel, axes = orient(kernel, widest_gang(cpu))
+    layout = choose_layout(kernel, axes, widest_gang(cpu))
     patterns = classify(kernel.function, layout.group)
     steps = schedule(kernel.function)
     storage = plan_storage(kernel, layout, steps, patterns)
@@ -68,7 +70,9 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     gang.values.update(arguments.items())
     gang.private_stride = storage.private_stride
     storage.open(body, kernel, layout)
-    sizes = [_read(body, "i64", word) for word in range(Word.GRID, Word.BLOCK + 3)]
+    sizes = [
+        _read(body, "i64", word + axis) for word in (Word.GRID, Word.BLOCK) for axis in axes.order
+    ]
     if kernel.block:
         sizes[3:] = (literal("i64", size) for size in kernel.block)
     vectorizer = Vectorizer(gang, kernel, _MAILBOX, storage.arrays)

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.uniformity import VARYING, Group, row_of
 from gpukern.errors import Triple
-from gpukern.ir import OPS, WARP_SIZE, Effect, Kernel, Loop, Op, walk, walk_ops
+from gpukern.ir import OPS, WARP_SIZE, Effect, Kernel, Op, walk_ops
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import element_of, space_of
+from gpukern.targets.cpu.axes import Axes
 from gpukern.targets.cpu.processor import Processor
 from gpukern.types import Space
 
 MAX_THREADS = 1024
 _SHORTEST_ROW = 4
-_LONG_LOOP = 16
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Layout:
     """A *gang* is the `lanes` threads that run as one vector."""
 
     block: Triple | None
+    axes: Axes
     lanes: int
     in_rows: bool
     """Whether each gang lies along x. If not, gangs follow the linear thread index."""
@@ -43,7 +44,10 @@ class Layout:
     @property
     def group(self) -> Group:
         agreed = {"barrier_count", "ballot", "warp_sum", "warp_min", "warp_max", "failed"}
-        indices = row_of(self.lanes) if self.in_rows else (VARYING,) * 3
+        aligned = self.lanes
+        if self.axes.is_seamless:  # a run of blocks may start at any multiple of their width
+            aligned = math.gcd(self.lanes, self.block[0] if self.block else 1)
+        indices = row_of(aligned) if self.in_rows else (VARYING,) * 3
         return Group(self.lanes, indices, _is_shared_load, frozenset(agreed), active_only=True)
 
 
@@ -51,34 +55,25 @@ def _is_shared_load(op: Op) -> bool:
     return op.name == "load" and space_of(op) is not Space.PRIVATE
 
 
-def choose_layout(kernel: Kernel, cpu: Processor) -> Layout:
+def widest_gang(cpu: Processor) -> int:
+    """Two registers of float32s a value: one leaves the pipelines idle, and four spill."""
+    return cpu.vector_bytes // 2
+
+
+def choose_layout(kernel: Kernel, axes: Axes, lanes: int) -> Layout:
+    """`lanes` is the most that a gang may have, unless it must be a warp."""
     ops, block = list(walk_ops(kernel.function.body)), kernel.block
-    interleaved = _can_interleave(kernel, ops)
+    in_rows = True
     if kernel.spins:  # a lane that waits for a lock would hold up the one that has it
-        return Layout(block, 1, True, interleaved)
-    if any(OPS[op.name].effect is Effect.WARP for op in ops):
+        lanes = 1
+    elif any(OPS[op.name].effect is Effect.WARP for op in ops):
+        lanes = WARP_SIZE
         in_rows = block is not None and (block[0] % WARP_SIZE == 0 or block[1:] == (1, 1))
-        return Layout(block, WARP_SIZE, in_rows, interleaved)
-    # Two registers of float32s a value: one leaves the pipelines idle, and four spill.
-    lanes = cpu.vector_bytes // 2
-    if block is None:
-        return Layout(block, min(lanes, 16), True, interleaved)
-    if block[0] < lanes and block[1:] != (1, 1):
+    elif not axes.is_seamless:
         # Short rows waste lanes; gangs that span rows pay with a gather for every access.
-        if _is_compute_bound(kernel):
-            return Layout(block, lanes, False, interleaved)
-        if block[0] < _SHORTEST_ROW:
-            return Layout(block, min(lanes, 16), False, interleaved)
-    return Layout(block, min(lanes, 1 << (block[0] - 1).bit_length()), True, interleaved)
-
-
-def _is_compute_bound(kernel: Kernel) -> bool:
-    """Whether the kernel's time goes on long loops, and none of its loops touches memory."""
-    loops = [each for each in walk(kernel.function.body) if isinstance(each, Loop)]
-    if all(loop.rounds is not None and loop.rounds < _LONG_LOOP for loop in loops):
-        return False
-    inside = (op for loop in loops for op in walk_ops(loop.test, loop.body))
-    return all(OPS[op.name].effect in (Effect.PURE, Effect.CHECK) for op in inside)
+        in_rows = block is None or block[0] >= _SHORTEST_ROW or block[1:] == (1, 1)
+        lanes = min(lanes, 1 << (block[0] - 1).bit_length() if block and in_rows else 16)
+    return Layout(block, axes, lanes, in_rows, _can_interleave(kernel, ops))
 
 
 def _can_interleave(kernel: Kernel, ops: list[Op]) -> bool:

@@ -36,8 +36,6 @@ class Storage:
     scratch_bytes: int = 0
     arrays: dict[Allocation, Operand] = field(default_factory=dict)
     slots: dict[Value, Operand] = field(default_factory=dict)
-    is_per_block: bool = False
-    """Whether the threads of a block share any memory."""
     private_per_gang: bool = False
     """Whether private arrays must last from one sweep to the next."""
     private_stride: int = 0
@@ -70,8 +68,7 @@ def plan_storage(kernel: Kernel, layout: Layout, schedule: Schedule, patterns: P
     def of(space: Space) -> Sequence[Allocation]:
         return [each for each in kernel.allocations if each.space is space]
 
-    has_dynamic = any(parameter.word is None for parameter in kernel.parameters)
-    storage = Storage(is_per_block=has_dynamic or bool(of(Space.SHARED)))
+    storage = Storage()
     for allocation in of(Space.SHARED):
         storage.arrays[allocation] = storage.reserve(allocation.nbytes)
     for slot in schedule.slots:

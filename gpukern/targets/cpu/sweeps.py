@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -12,9 +13,6 @@ from gpukern.lowering.text import Operand, literal
 from gpukern.targets.cpu.schedule import Sweep
 from gpukern.targets.cpu.storage import Storage, slot_form
 from gpukern.targets.cpu.vectorize import Vectorizer
-
-Repeater = Callable[[Callable[[], None]], None]
-"""Wraps the code that its argument writes in a loop over blocks."""
 
 _ZERO = literal("i64", 0)
 
@@ -30,21 +28,23 @@ class Sweeper:
         """The threads in which the last sweep's `counted` held."""
         return self.body.let("i32", f"load i32, {self._count}")
 
-    def sweep(self, sweep: Sweep, each_block: Repeater = lambda run: run()) -> None:
+    def sweep(self, sweep: Sweep, span: tuple[Operand, Operand] | None = None) -> None:
+        """`span` is the range of x, where that runs on across blocks."""
         gang = self.gang
         outer, gang.values = gang.values, dict(gang.values)
         if sweep.counted:
             self.body.do(f"store i32 0, {self._count}")
         if self.layout.in_rows:
-            self.by_rows(sweep, each_block)
+            self.by_rows(sweep, span)
         else:
-            each_block(lambda: self.by_rank(sweep))
+            self.by_rank(sweep)
         gang.values, gang.lanes = outer, self.layout.lanes
 
-    def by_rows(self, sweep: Sweep, each_block: Repeater) -> None:
+    def by_rows(self, sweep: Sweep, span: tuple[Operand, Operand] | None) -> None:
         body, gang, [width, height, depth] = self.body, self.gang, self.block
         sizes = self.layout.block or (None,) * 3
-        reach, known = self.reach(sweep)
+        reach, known = (span[1], None) if span else self.reach(sweep)
+        first, end = span or (_ZERO, width)
         if known is not None and sweep.is_self_contained:
             # A narrow vector needs no mask, and the processor forwards its stores to later loads.
             gang.lanes = min(gang.lanes, 1 << (max(known, 1) - 1).bit_length())
@@ -54,24 +54,21 @@ class Sweeper:
                 self.positions["thread_index", axis] = index
                 run()
 
-            step = gang.lanes if axis == 0 else 1
+            start, step = (first, gang.lanes) if axis == 0 else (_ZERO, 1)
             if size is not None and size <= step:
-                visit(_ZERO)
+                visit(start)
             else:
-                emit_range(body, _ZERO, stop, step, visit)
+                emit_range(body, start, stop, step, visit)
 
         def one_gang() -> None:
             x, y, z = (self.positions["thread_index", axis] for axis in range(3))
             lanes = x.like(gang.lanes)
             in_row = body.binary("udiv", body.binary("add", width, x.like(gang.lanes - 1)), lanes)
             above = body.binary("mul", body.binary("add", body.binary("mul", z, height), y), in_row)
-            self.run(
-                sweep, body.binary("add", above, body.binary("udiv", x, lanes)), x, width, sizes[0]
-            )
+            number = body.binary("add", above, body.binary("udiv", x, lanes))
+            self.run(sweep, number, x, end, sizes[0])
 
-        def row() -> None:
-            each_block(lambda: along(0, reach, known, one_gang))
-
+        row = functools.partial(along, 0, reach, known, one_gang)
         along(2, depth, sizes[2], lambda: along(1, height, sizes[1], row))
 
     def reach(self, sweep: Sweep) -> tuple[Operand, int | None]:
@@ -107,7 +104,7 @@ class Sweeper:
     def run(
         self, sweep: Sweep, number: Operand, first: Operand, end: Operand, size: int | None
     ) -> None:
-        """Runs that gang's lanes from `first` to `end`, which is `size` if known."""
+        """Runs that gang's lanes from `first` to `end`, a multiple of `size` if that is known."""
         body, gang, vectorizer = self.body, self.gang, self.vectorizer
         if self.storage.private_per_gang:
             stride = number.like(gang.private_stride * gang.lanes)
@@ -129,12 +126,10 @@ class Sweeper:
         if gang.lanes == 1 or (size is not None and size % gang.lanes == 0):
             whole()
             return
-        left, region = (
-            body.resize(body.binary("sub", end, first), "i32"),
-            Region(tuple(sweep.statements)),
-        )
+        left = body.intrinsic("smin", body.binary("sub", end, first), end.like(gang.lanes))
+        left = body.resize(left, "i32")
         vectorizer.with_unmasked_copy(
-            region,
+            Region(tuple(sweep.statements)),
             lambda: body.compare("sge", left, left.like(gang.lanes)),
             whole,
             lambda: vectorizer.where(
