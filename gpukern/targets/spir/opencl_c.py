@@ -108,7 +108,7 @@ class _OpenCLC:
                 return self.arrays[op.attribute]
             case "advance":
                 return f"{operands[0]} + {op.attribute}"
-            case "load":
+            case "load" | "volatile_load":
                 return self.place(op, *operands)
             case "store":
                 return f"{self.place(op, *operands[:2])} = {operands[2]}"
@@ -136,7 +136,8 @@ class _OpenCLC:
         name = f"{plain}_at{alignment}"
         attributes = f"__attribute__((may_alias, aligned({alignment})))"
         self.definitions[name] = f"typedef {plain} {attributes} {name};"
-        cast = f"({self.spaces[space_of(op)]} {name} *)"
+        volatile = "volatile " * (op.name == "volatile_load")
+        cast = f"({volatile}{self.spaces[space_of(op)]} {name} *)"
         if op.attribute == scalar.itemsize:
             return f"({cast}{pointer})[{offset}]"
         return f"*{cast}({_address(op, pointer, offset)})"

@@ -6,10 +6,11 @@ import dataclasses
 
 from gpukern.ir import Arithmetic, Constant, Loop, Op, Region, Statement, Value, walk, walk_ops
 from gpukern.ir.ops import ACCESSES
+from gpukern.lowering.memory import space_of
 from gpukern.targets.spir.editing import Graph, edit
 from gpukern.targets.spir.fusing import as_fma, fused
 from gpukern.targets.spir.names import POSITIONS
-from gpukern.types import INT32, INT64
+from gpukern.types import INT32, INT64, Space
 
 _ARITHMETIC = ("add", "sub", "mul")
 
@@ -24,6 +25,21 @@ def close_loops(body: Region) -> Region:
             return None
         statements = (*loop.body.statements, Op("barrier", (), None, None, loop.span))
         return [dataclasses.replace(loop, body=Region(statements, loop.body.yields))]
+
+    return edit(body, replace)
+
+
+def pin_loads(body: Region, unchanging: frozenset[Value]) -> Region:
+    """PoCL 7 repeats a load after a barrier rather than save its value, unless it is volatile."""
+    if all(op.name != "barrier" for op in walk_ops(body)):
+        return body
+
+    def replace(op: Statement) -> list[Op] | None:
+        if not (isinstance(op, Op) and op.name == "load"):
+            return None
+        if op.operands[0] in unchanging or space_of(op) is Space.CONSTANT:
+            return None
+        return [dataclasses.replace(op, name="volatile_load")]
 
     return edit(body, replace)
 

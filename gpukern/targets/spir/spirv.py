@@ -16,8 +16,8 @@ from gpukern.lowering import (
     literal,
     lower,
 )
-from gpukern.lowering.memory import address, atomic, element_of, space_of
-from gpukern.lowering.model import memory_type
+from gpukern.lowering.memory import address, alignment_of, atomic, element_of, space_of
+from gpukern.lowering.model import from_memory, memory_type
 from gpukern.lowering.text import pointer_type
 from gpukern.targets.spir import names
 from gpukern.targets.spir.arch import Arch
@@ -197,6 +197,12 @@ def _arithmetic(body: Body, op: Op, x: Operand, y: Operand) -> Operand | None:
     return SCALAR_RULES[op.name](body, op, x, y)
 
 
+def _volatile_load(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
+    element, place = memory_type(op.value.scalar), address(body, op, pointer, offset)
+    value = body.let(element, f"load volatile {element}, {place}, align {alignment_of(op)}")
+    return from_memory(body, value, op.value.type)
+
+
 def _advance(body: Body, op: Op, base: Operand) -> Operand:
     return body.let(base.element, f"getelementptr i8, {base}, i64 {op.attribute}")
 
@@ -209,5 +215,6 @@ _RULES: dict[str, Rule] = {
     **{name: _builtin(builtin) for name, builtin in (names.EXACT | names.MATHS).items()},
     "barrier": _barrier,
     "fence": _memory_barrier,
+    "volatile_load": _volatile_load,
     "advance": _advance,
 }

@@ -1,11 +1,12 @@
 """Fits a kernel to OpenCL's drivers, whichever language it is then written in.
 
-The result may hold three ops of this target's own:
+The result may hold four ops of this target's own:
 
 | op | meaning |
 |---|---|
 | `global_id` | `block_index * block_dim + thread_index` along the attribute's axis |
 | `global_offset` | zero, though no compiler can know it |
+| `volatile_load` | a `load` that is done just once, and where it stands |
 | `advance` | the operand, a pointer, moved on by the attribute's bytes |
 """
 
@@ -69,7 +70,7 @@ def tailor(kernel: Kernel, arch: Arch) -> Tailored:
     if "cpu" in arch:
         body = quirks.widen_offsets(body)
     if "pocl" in arch:
-        body = quirks.close_loops(body)
+        body = quirks.pin_loads(quirks.close_loops(body), kernel.read_only & kernel.exclusive)
     function = dataclasses.replace(kernel.function, parameters=parameters, body=body)
     kernel = dataclasses.replace(
         kernel,
