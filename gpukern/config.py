@@ -50,6 +50,19 @@ def cpu_level() -> str:
     return _choice("GPUKERN_CPU", "host", "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
 
 
+def cache_directory() -> str | None:
+    """Where compiled code is kept, if the user has said."""
+    return os.path.expanduser(os.environ.get("GPUKERN_CACHE_DIR", "")) or None  # noqa: PTH111
+
+
+def cache_bytes() -> int:
+    """The limit on the disk cache. At zero there is none."""
+    text = os.environ.get("GPUKERN_CACHE_MB", "").strip() or "512"
+    if not text.isdecimal():
+        raise ValueError(f"GPUKERN_CACHE_MB must be a whole number of megabytes, not {text!r}")
+    return int(text) << 20
+
+
 def verify_ir() -> bool:
     """Whether the IR is verified after each pass."""
     return switch("GPUKERN_VERIFY_IR")

@@ -92,7 +92,7 @@ def _of_tuple(frame: Frame, owner: Tuple, name: str) -> Term:
         return Tuple(tuple(map(Static, names)))
     if names and name == "_replace":
         return Method((owner,), _replace)
-    member = next((vars(c)[name] for c in (cls or object).__mro__ if name in vars(c)), None)
+    member = frame.session.outside.reader.member(cls or object, name)
     if isinstance(member, FunctionType):
         return Method((owner,), Static(member))
     if isinstance(member, property):

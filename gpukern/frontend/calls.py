@@ -11,6 +11,7 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from gpukern import ir
+from gpukern.captures import SOURCE_ATTRIBUTE
 from gpukern.errors import Advice, CompileError
 from gpukern.frontend import limits, statements
 from gpukern.frontend.emitter import Emitter, Rule, Unreachable
@@ -39,7 +40,6 @@ from gpukern.frontend.values import (
     map_leaves,
     parts,
 )
-from gpukern.language.functions import SOURCE_ATTRIBUTE
 from gpukern.signature import Options
 from gpukern.types import Array
 
@@ -77,6 +77,11 @@ class Session:
 
     def emitter(self) -> Emitter:
         return Emitter(self.options, call_library)
+
+    def read_function(self, function: FunctionType) -> Callee:
+        callee = callee_of(function)
+        self.outside.reader.source(function, callee.source.filename, callee.source.lines)
+        return callee
 
 
 def callee_of(function: FunctionType) -> Callee:
@@ -217,15 +222,15 @@ def _call_helper(
     def default(name: str) -> Term:
         code = function.__code__
         positional = code.co_varnames[: code.co_argcount][::-1]
-        given = session.outside.watch(function, "__defaults__") or ()
+        given = session.outside.reader.part(function, "__defaults__") or ()
         defaults = dict(zip(positional, given[::-1], strict=False))
         if name not in defaults:
-            defaults = session.outside.watch(function, "__kwdefaults__")
+            defaults = session.outside.reader.part(function, "__kwdefaults__")
         return session.outside.lift(defaults[name], name)
 
-    session.outside.watch(function, "__code__")
+    session.outside.reader.part(function, "__code__")
     with _called_from(emitter):
-        callee = callee_of(function)
+        callee = session.read_function(function)
     bound = _bind(callee, arguments, keywords, default)
     # A closure works on its maker's variables, so it cannot leave the IR function that has them.
     if callee.scope.nested or any(isinstance(p, Closure) for each in bound for p in parts(each)):

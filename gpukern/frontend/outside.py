@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
-import enum
 from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any
@@ -11,15 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpukern import ir
+from gpukern.captures import MISSING, Reader
 from gpukern.errors import CompileError
 from gpukern.frontend import limits
-from gpukern.frontend.captures import (
-    MISSING,
-    AttributeCapture,
-    Capture,
-    CellCapture,
-    GlobalCapture,
-)
 from gpukern.frontend.mistakes import no_attribute, refuse_captured, undefined
 from gpukern.frontend.values import (
     Fields,
@@ -35,59 +27,37 @@ from gpukern.frontend.values import (
 )
 from gpukern.types import Complex, Element, Record, Space, element_of
 
-_SETTLED_PACKAGES = frozenset({"gpukern", "numpy", "math", "cmath", "builtins", "ml_dtypes"})
-
 
 class Outside:
     """Reads globals, closure cells and attributes for one translation."""
 
     def __init__(self) -> None:
-        self.captures: dict[tuple[int, str], Capture] = {}
+        self.reader = Reader()
         self._lifted: dict[int, tuple[object, Term]] = {}
 
     def look_up(self, function: FunctionType, name: str, nearby: Iterable[str]) -> Term:
         """A name that is not a local variable of the function."""
-        free = function.__code__.co_freevars
-        if name in free and function.__closure__:
-            cell = function.__closure__[free.index(name)]
-            try:
-                value = cell.cell_contents
-            except ValueError:
-                problem = f"'{name}' has not been assigned yet in the enclosing function"
-                raise CompileError(problem, hint="Assign it before the first launch.") from None
-            self.captures[id(cell), name] = CellCapture(cell, value, name)
+        value, free = self.reader.variable(function, name), function.__code__.co_freevars
+        if value is not MISSING:
             return self.lift(value, name)
-        namespace = function.__globals__
-        value = namespace.get(name, MISSING)
-        self.captures[id(namespace), name] = GlobalCapture(namespace, name, value)
-        if value is MISSING:
-            value = getattr(builtins, name, MISSING)
-        if value is MISSING:
-            raise undefined(name, [*nearby, *free, *namespace])
-        return self.lift(value, name)
+        if name in free:
+            problem = f"'{name}' has not been assigned yet in the enclosing function"
+            raise CompileError(problem, hint="Assign it before the first launch.")
+        raise undefined(name, [*nearby, *free, *function.__globals__])
 
     def attribute(self, owner: Any, name: str) -> Term:
         try:
-            value = getattr(owner, name)
+            value = self.reader.attribute(owner, name)
         except AttributeError:
             raise no_attribute(Static(owner), name, dir(owner)) from None
         except Exception as error:
             raise CompileError(f"reading '{name}' raised {error!r}") from None
-        if isinstance(owner, ModuleType):
-            if owner.__name__.partition(".")[0] not in _SETTLED_PACKAGES:
-                namespace = vars(owner)
-                capture = GlobalCapture(namespace, name, namespace.get(name, MISSING))
-                self.captures[id(namespace), name] = capture
-        elif not _is_immutable(owner):
-            self.captures[id(owner), name] = AttributeCapture(owner, name, value)
         return self.lift(value, name)
 
-    def watch(self, function: FunctionType, name: str) -> Any:
-        """A helper's code or defaults, which a reloader such as IPython's replaces in place."""
-        value = getattr(function, name)
-        if function.__globals__.get("__name__", "").partition(".")[0] not in _SETTLED_PACKAGES:
-            self.captures[id(function), name] = AttributeCapture(function, name, value)
-        return value
+    def copies(self) -> dict[int, Any]:
+        """By the id of each captured array, the contents that it had when it was read."""
+        lifted = self._lifted.items()
+        return {number: term.contents for number, (_, term) in lifted if isinstance(term, Table)}
 
     def lift(self, value: Any, name: str) -> Term:
         if isinstance(value, tuple | np.ndarray | np.void):
@@ -134,10 +104,3 @@ def _element(value: Any, name: str) -> Element:
         return element_of(value.dtype)
     except (TypeError, ValueError) as error:
         raise CompileError(f"'{name}' cannot be used: {error}") from None
-
-
-def _is_immutable(owner: object) -> bool:
-    if isinstance(owner, np.dtype | np.finfo | np.iinfo | enum.Enum | enum.EnumType | str):
-        return True
-    module = owner.__module__ if isinstance(owner, type) else type(owner).__module__
-    return isinstance(owner, type | np.ufunc) and module.partition(".")[0] in _SETTLED_PACKAGES

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 
+from gpukern.captures import make_quotable, source_texts
 from gpukern.errors import CompileError, Span
 from gpukern.frontend.bytecode import compiles_to
 from gpukern.frontend.scopes import Definition, Scope
-from gpukern.language.functions import SOURCE_ATTRIBUTE, remember_source
+from gpukern.language.functions import remember_source
 
 __all__ = ["Source", "remember_source", "source_of"]
 
@@ -55,12 +55,11 @@ def _find(function: FunctionType) -> Source:
     code = function.__code__
     filename = code.co_filename
     has_text = False
-    for lines in _texts(function):
+    for lines in source_texts(function):
         has_text = True
         for node in _candidates(lines, code):
             if compiles_to(node, function, lines):
-                if not linecache.getlines(filename):  # so that errors can quote it
-                    linecache.cache[filename] = (0, None, list(lines), filename)
+                make_quotable(filename, lines)
                 return Source(Scope(node), filename, lines)
     place = Span(filename, code.co_firstlineno)
     if has_text:
@@ -75,18 +74,6 @@ def _find(function: FunctionType) -> Source:
         "Define it in a .py file or a notebook cell, not with exec(), `python -c` or a plain "
         "prompt. A frozen application must ship that file.",
     )
-
-
-def _texts(function: FunctionType) -> Iterator[Sequence[str]]:
-    """What the file held at decoration, when Python last read it, and now."""
-    filename = function.__code__.co_filename
-    remembered_file, lines = getattr(function, SOURCE_ATTRIBUTE, (None, ()))
-    if remembered_file == filename:
-        yield lines
-    for _ in range(2):
-        if lines := linecache.getlines(filename, function.__globals__):
-            yield lines
-        linecache.checkcache(filename)
 
 
 def _candidates(lines: Sequence[str], code: CodeType) -> Iterator[Definition]:

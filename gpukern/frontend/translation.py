@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
 from gpukern import ir
+from gpukern.captures import Capture, Read
 from gpukern.errors import NOWHERE, Advice, CompileError, Span
 from gpukern.frontend.calls import Session, callee_of, run_body
-from gpukern.frontend.captures import Capture
 from gpukern.frontend.conversions import convert_all
 from gpukern.frontend.emitter import Emitter
 from gpukern.frontend.frames import Frame
@@ -36,6 +36,9 @@ class Translation:
     function: ir.Function
     captures: tuple[Capture, ...]
     advice: tuple[Advice, ...]
+    reads: tuple[Read, ...] = ()
+    copies: Mapping[int, Any] = field(default_factory=dict)
+    """By the id of each captured array, the contents that went into the IR."""
 
 
 def translate(function: Callable[..., Any], signature: Signature, options: Options) -> Translation:
@@ -58,8 +61,8 @@ def translate(function: Callable[..., Any], signature: Signature, options: Optio
 
 
 def _translate(function: FunctionType, signature: Signature, options: Options) -> Translation:
-    session, callee = Session(options), callee_of(function)
-    emitter = session.emitter()
+    session = Session(options)
+    callee, emitter = session.read_function(function), session.emitter()
     frame = Frame(session, Paths(emitter), callee)
     frame.is_kernel = True
     named = zip(signature.names, signature.arguments, strict=True)
@@ -73,8 +76,10 @@ def _translate(function: FunctionType, signature: Signature, options: Options) -
     body = ir.Region(tuple(emitter.statements))
     return Translation(
         ir.Function(function.__name__, tuple(parameters), body, emitter.span),
-        tuple(session.outside.captures.values()),
+        tuple(session.outside.reader.captures.values()),
         _once_a_line(emitter.advice),
+        tuple(session.outside.reader.reads.values()),
+        session.outside.copies(),
     )
 
 

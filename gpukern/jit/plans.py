@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from gpukern import config
+from gpukern.captures import MISSING, AttributeCapture, CellCapture, GlobalCapture
 from gpukern.errors import KernelError
-from gpukern.frontend.captures import MISSING, AttributeCapture, CellCapture, GlobalCapture
 from gpukern.jit import devices
 from gpukern.jit.arguments import Parameters
 from gpukern.jit.foreign import is_instance

@@ -7,10 +7,12 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import TYPE_CHECKING
 
 from gpukern import targets
 from gpukern.artifact import Artifact
+from gpukern.cache import store
+from gpukern.cache.launches import Request
+from gpukern.captures import MISSING, Capture, CellCapture, GlobalCapture
 from gpukern.errors import Advice, PerformanceWarning, Triple
 from gpukern.jit.arguments import constant_key
 from gpukern.jit.warning import warn
@@ -18,9 +20,6 @@ from gpukern.runtime.device import Device, Program
 from gpukern.runtime.host_code import compiler_lock
 from gpukern.signature import Options, Signature
 from gpukern.types import FLOAT32
-
-if TYPE_CHECKING:
-    from gpukern.frontend.captures import Capture
 
 _SPECULATIVE_VERSIONS = 2
 """The first versions of a signature assume whatever of their launch makes the code faster."""
@@ -53,8 +52,17 @@ def build(
     speculate: bool = True,
     grid_known: bool = True,
     listings: bool = False,
+    cache: bool = False,
 ) -> Build:
     """The whole way from a Python function to code. The artifact has the advice of every stage."""
+    request = None
+    if cache and not listings and target != targets.INTERPRETED and store.folder():
+        choices = [str(getattr(options, each.name)) for each in dataclasses.fields(options)]
+        settings = targets.surroundings(target, arch), choices, speculate, grid_known
+        request = Request(function, signature, frame, settings)
+        if found := request.load():
+            return Build(*found)
+
     from gpukern.frontend import translate
     from gpukern.pipeline import compile_kernel
 
@@ -71,9 +79,12 @@ def build(
         speculate=speculate,
         grid_known=grid_known,
         listings=listings,
+        cache=request is not None,
     )
-    advice = (*translation.advice, *artifact.advice)
-    return Build(dataclasses.replace(artifact, advice=advice), tuple(translation.captures))
+    artifact = dataclasses.replace(artifact, advice=(*translation.advice, *artifact.advice))
+    if request and translation.reads:
+        request.save(artifact, translation.reads, translation.copies)
+    return Build(artifact, tuple(translation.captures))
 
 
 @dataclass(eq=False)
@@ -152,6 +163,7 @@ class Versions:
             device.arch,
             frame if guarded < _GUARDED_VERSIONS else None,
             speculate=guarded < _SPECULATIVE_VERSIONS,
+            cache=self.cache,
         )
         self.advise(built.artifact.advice)
         version = Version(device.load(built.artifact), built.captures, guarded)
@@ -198,8 +210,6 @@ def _first_fit(versions: Sequence[Version], frame: Sequence[int]) -> Version | N
 
 def _renewed(capture: Capture) -> Capture:
     """The capture of the object that is there now, if that is another with the same value."""
-    from gpukern.frontend.captures import MISSING, CellCapture, GlobalCapture
-
     try:
         match capture:
             case GlobalCapture():

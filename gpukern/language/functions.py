@@ -5,9 +5,9 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from gpukern.captures import SOURCE_ATTRIBUTE
 
-SOURCE_ATTRIBUTE = "__gpukern_source__"
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Const(Any):  # type: ignore[misc]

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import os
-import pkgutil
 import re
+import sys
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from gpukern.cache import keys, store
+from gpukern.runtime import elf
 
 compiler_lock = threading.RLock()
 """Held while anything is compiled. A fork waits for it, so no child inherits half a compile."""
@@ -51,6 +55,10 @@ def _linker() -> Any:
 
 def compile_host_code(text: str) -> bytes:
     """An object file for any CPU of this machine's kind. Only `alwaysinline` is optimised."""
+    return store.fetch(keys.key("host code", text), lambda: _compile(text))
+
+
+def _compile(text: str) -> bytes:
     llvm = _llvm()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(opt=1, reloc="pic", codemodel="small")
@@ -69,6 +77,10 @@ def load_host_code(
 ) -> LoadedCode:
     """Links an object file against this process and the addresses in `imports`."""
     names = list(exports)
+    if sys.platform == "linux":
+        with contextlib.suppress(elf.UnsupportedObjectError):
+            symbols, memory = elf.load(binary, imports or {})
+            return LoadedCode({name: symbols[name] for name in names}, memory)
     library = _llvm().JITLibraryBuilder().add_object_img(binary).add_current_process()
     for name, address in (imports or {}).items():
         library.import_symbol(name, address)
@@ -80,6 +92,8 @@ def load_host_code(
 
 
 def packaged_text(package: str, name: str) -> str:
+    import pkgutil
+
     return (pkgutil.get_data(package, name) or b"").decode()
 
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.artifact import Artifact, Code, Guards
-from gpukern.frontend.captures import MISSING, AttributeCapture, CellCapture, GlobalCapture
+from gpukern.captures import MISSING, AttributeCapture, CellCapture, GlobalCapture
 from gpukern.jit import devices, entry, launcher, versions
 from gpukern.runtime.device import NativeEntry, Program, Queue
 from gpukern.runtime.host_device import HostDevice

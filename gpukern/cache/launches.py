@@ -1,0 +1,164 @@
+"""The first level: from a function and a signature to an artifact, without the compiler.
+
+What a kernel depends on is known only once it has been translated, so there are two steps. Under
+the key of the request lie its *trails*: for each earlier translation, the reads that it made from
+outside. Making those reads again, on the live objects, gives a second key, and the captures. If an
+entry has that key, the front end would see just what it saw then. It lists the variants that were
+compiled, with their guards.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+from gpukern.artifact import Artifact, is_disjoint, is_small
+from gpukern.cache import artifacts, store
+from gpukern.cache.keys import UnkeyableError, digest, key
+from gpukern.cache.objects import Objects
+from gpukern.captures import Capture, Read, Reader, is_value
+from gpukern.signature import (
+    HEADER_WORDS,
+    Argument,
+    ArrayArgument,
+    ConstArgument,
+    ScalarArgument,
+    Signature,
+    TupleArgument,
+    Word,
+)
+
+_TRAILS = 8
+_VARIANTS = 16
+
+_Trail = list[list[Any]]
+"""For each read, the method of `Reader`, the number of the object that it reads, and a name."""
+
+
+class Request:
+    """One compilation. `settings` is all else that decides the code, as parts of a key."""
+
+    def __init__(
+        self,
+        function: FunctionType,
+        signature: Signature,
+        frame: Sequence[int] | None,
+        settings: object,
+    ) -> None:
+        self._function = function
+        self._signature = signature
+        self._frame = frame
+        self._settings = settings
+
+    def load(self) -> tuple[Artifact, tuple[Capture, ...]] | None:
+        try:
+            trails = _read_list(self._first_key(Objects()))
+        except (UnkeyableError, RecursionError):
+            return None
+        for trail in trails:
+            objects, reader = Objects(), Reader()
+            # The trail may be that of other objects than these, on which a read can do anything.
+            try:
+                first = self._first_key(objects)
+                seen = [
+                    _describe(objects, how, getattr(reader, how)(objects.numbered[owner], name))
+                    for how, owner, name in trail
+                ]
+            except Exception:
+                continue
+            for variant in _read_list(key(first, trail, seen)):
+                artifact = artifacts.decode(variant, self._signature, objects)
+                if self._suits(artifact, variant["sizes"]) and (
+                    whole := artifacts.with_code(artifact, variant)
+                ):
+                    reader.restore_sources()
+                    return whole, tuple(reader.captures.values())
+        return None
+
+    def save(self, artifact: Artifact, reads: Sequence[Read], copies: Mapping[int, Any]) -> None:
+        """`copies` are the contents of the captured arrays as the front end took them."""
+        objects = Objects(copies)
+        trail: _Trail = []
+        seen = []
+        try:
+            first = self._first_key(objects)
+            for how, owner, name, value in reads:
+                if (number := objects.number(owner)) is not None:
+                    trail.append([how, number, name])
+                    seen.append(_describe(objects, how, value))
+                elif not is_value(owner):
+                    return
+            variant = artifacts.encode(artifact, objects) | {"sizes": self._sizes()}
+        except (UnkeyableError, RecursionError):
+            return
+        _add(key(first, trail, seen), variant, _VARIANTS)
+        _add(first, trail, _TRAILS)
+
+    def _first_key(self, objects: Objects) -> str:
+        signature = self._signature
+        return key(
+            "launch",
+            self._settings,
+            objects.describe(self._function),
+            (signature.names, signature.block, signature.forall, self._frame is None),
+            (signature.fixed, signature.repeated),
+            [_describe_argument(objects, argument) for argument in signature.arguments],
+        )
+
+    def _suits(self, artifact: Artifact, sizes: list[int]) -> bool:
+        """Whether the code is right for the launch, and as fast as compiling now would make it.
+
+        One odd launch must not leave slow code for every later process. So checks are taken over
+        only from a launch of the same sizes, as others might have proved them away.
+        """
+        frame, guards = self._frame, artifact.guards
+        return frame is None or (
+            artifact.accepts(frame)
+            and guards.small == is_small(self._signature, frame)
+            and guards.disjoint == is_disjoint(self._signature, artifact.written, frame)
+            and (not artifact.sites or sizes == self._sizes())
+        )
+
+    def _sizes(self) -> list[int]:
+        """The grid, the shape of a `forall` and the extents of the arrays."""
+        if self._frame is None:
+            return []
+        sizes = [*self._frame[: Word.SHARED_BYTES]]
+        sizes += self._frame[HEADER_WORDS : HEADER_WORDS + (self._signature.forall or 0)]
+        for leaf in self._signature.leaves():
+            if isinstance(leaf.argument, ArrayArgument):
+                sizes += self._frame[leaf.word + 1 : leaf.word + 1 + leaf.argument.ndim]
+        return [int(size) for size in sizes]
+
+
+def _describe(objects: Objects, how: str, value: Any) -> object:
+    if how == "source":
+        return digest("".join(value).encode(errors="surrogatepass"))
+    return objects.describe(value)
+
+
+def _describe_argument(objects: Objects, argument: Argument) -> object:
+    match argument:
+        case ScalarArgument(type, weak):
+            return "scalar", str(type), weak
+        case ArrayArgument(element, ndim, aligned, unit_axis):
+            return "array", objects.describe(element.dtype), ndim, aligned, unit_axis
+        case TupleArgument(items, fields):
+            inner = [_describe_argument(objects, item) for item in items]
+            return "tuple", inner, objects.describe(fields)
+        case ConstArgument(value):
+            return "constant", objects.describe(value)
+
+
+def _read_list(name: str) -> list[Any]:
+    contents = store.read(name)
+    return list(json.loads(contents)) if contents else []
+
+
+def _add(name: str, item: object, limit: int) -> None:
+    """Of two processes that add at once, one may lose its item, and will compile it again."""
+    items = _read_list(name)
+    if json.loads(json.dumps(item)) not in items:
+        store.write(name, json.dumps([item, *items][:limit]).encode())

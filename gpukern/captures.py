@@ -1,0 +1,178 @@
+"""What a kernel and its helpers read from outside.
+
+The front end makes every such read through a `Reader`. That leaves captures, by which a launch
+notices a rebinding, and a record, by which the disk cache makes the same reads in another process.
+"""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import linecache
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+MISSING: Final = object()
+"""The value of a global that is not set, so that its name means a builtin."""
+SETTLED_PACKAGES = frozenset({"gpukern", "numpy", "math", "cmath", "builtins", "ml_dtypes"})
+"""Nobody rebinds the names in these, so launches do not watch them."""
+SOURCE_ATTRIBUTE = "__gpukern_source__"
+
+
+@dataclass(frozen=True, eq=False)
+class GlobalCapture:
+    """A global variable, or an attribute of a module."""
+
+    namespace: dict[str, Any]
+    name: str
+    value: object
+
+    def holds(self) -> bool:
+        return self.namespace.get(self.name, MISSING) is self.value
+
+
+@dataclass(frozen=True, eq=False)
+class CellCapture:
+    """A variable of an enclosing function."""
+
+    cell: CellType
+    value: object
+    name: str = "a closure variable"
+
+    def holds(self) -> bool:
+        try:
+            return self.cell.cell_contents is self.value
+        except ValueError:
+            return False
+
+
+@dataclass(frozen=True, eq=False)
+class AttributeCapture:
+    """An attribute of any other object. A property may make its value afresh each time."""
+
+    owner: object
+    name: str
+    value: object
+
+    def holds(self) -> bool:
+        return _same(getattr(self.owner, self.name, MISSING), self.value)
+
+
+Capture = GlobalCapture | CellCapture | AttributeCapture
+
+
+class Read(NamedTuple):
+    """The method of `Reader` that was called, its two arguments, and its result."""
+
+    how: str
+    owner: object
+    name: str
+    value: Any
+
+
+class Reader:
+    """Reads from outside for one translation."""
+
+    def __init__(self) -> None:
+        self.captures: dict[tuple[int, str], Capture] = {}
+        self.reads: dict[tuple[str, int, str, int], Read] = {}
+
+    def variable(self, function: FunctionType, name: str) -> Any:
+        """A closure variable, a global or a builtin; `MISSING` if it has no value."""
+        free = function.__code__.co_freevars
+        if name in free and function.__closure__:
+            cell = function.__closure__[free.index(name)]
+            try:
+                value = cell.cell_contents
+            except ValueError:
+                return MISSING
+            self.captures[id(cell), name] = CellCapture(cell, value, name)
+        elif (value := self._global(function.__globals__, name)) is MISSING:
+            value = getattr(builtins, name, MISSING)
+        return self._record("variable", function, name, value)
+
+    def attribute(self, owner: object, name: str) -> Any:
+        value = getattr(owner, name)
+        if isinstance(owner, ModuleType):
+            if not _is_settled(owner.__name__):
+                self._global(vars(owner), name)
+        elif not (is_value(owner) or isinstance(owner, enum.Enum | enum.EnumType)):
+            self.captures[id(owner), name] = AttributeCapture(owner, name, value)
+        return self._record("attribute", owner, name, value)
+
+    def part(self, function: FunctionType, name: str) -> Any:
+        """A helper's code or defaults, which a reloader such as IPython's replaces in place."""
+        value = getattr(function, name)
+        if not _is_settled(function.__globals__.get("__name__", "")):
+            self.captures[id(function), name] = AttributeCapture(function, name, value)
+        return self._record("part", function, name, value)
+
+    def member(self, cls: type, name: str) -> Any:
+        """What a class or a base of it defines, unbound; `None` if none does."""
+        value = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+        return self._record("member", cls, name, value)
+
+    def source(self, function: FunctionType, filename: str, lines: Sequence[str] = ()) -> Any:
+        """Notes the lines that a function was translated from, or else finds the likeliest."""
+        return self._record("source", function, filename, lines or next(source_texts(function)))
+
+    def restore_sources(self) -> None:
+        for read in self.reads.values():
+            if read.how == "source":
+                make_quotable(read.name, read.value)
+
+    def _global(self, namespace: dict[str, Any], name: str) -> Any:
+        value = namespace.get(name, MISSING)
+        self.captures[id(namespace), name] = GlobalCapture(namespace, name, value)
+        return value
+
+    def _record(self, how: str, owner: object, name: str, value: Any) -> Any:
+        self.reads.setdefault((how, id(owner), name, id(value)), Read(how, owner, name, value))
+        return value
+
+
+def is_value(owner: object) -> bool:
+    """Whether the attributes of an object follow from what it is, and cannot be changed."""
+    if isinstance(owner, np.dtype | np.finfo | np.iinfo | str):
+        return True
+    module = owner.__module__ if isinstance(owner, type) else type(owner).__module__
+    return isinstance(owner, type | np.ufunc) and _is_settled(module)
+
+
+def source_texts(function: FunctionType) -> Iterator[Sequence[str]]:
+    """What the file held at decoration, when Python last read it, and now."""
+    filename = function.__code__.co_filename
+    remembered_file, lines = getattr(function, SOURCE_ATTRIBUTE, (None, ()))
+    if remembered_file == filename:
+        yield lines
+    for _ in range(2):
+        if lines := linecache.getlines(filename, function.__globals__):
+            yield lines
+        linecache.checkcache(filename)
+
+
+def make_quotable(filename: str, lines: Sequence[str]) -> None:
+    """Lets errors quote a file that this machine lacks, such as that of a pickled kernel."""
+    if not linecache.getlines(filename):
+        linecache.cache[filename] = (0, None, list(lines), filename)
+
+
+def _is_settled(module: str) -> bool:
+    return module.partition(".")[0] in SETTLED_PACKAGES
+
+
+def _same(new: Any, old: Any) -> bool:
+    if new is old:
+        return True
+    if type(new) is not type(old):
+        return False
+    if isinstance(old, tuple):
+        return len(new) == len(old) and all(map(_same, new, old))
+    if isinstance(old, float | complex | np.generic):
+        # Bits, because NaN differs from itself and the two zeros are equal.
+        return np.asarray(new).tobytes() == np.asarray(old).tobytes()
+    return isinstance(old, int | str | range | np.dtype | MethodType) and bool(new == old)
