@@ -24,7 +24,7 @@ _INLINE_PTX = re.compile(r'\basm "([^"]*)", "=(\w)[^"]*"')
 _OPCODE = re.compile(r"(?<![\w.])(?!mov\.)[a-z]+(?:\.\w+)+")
 _ONLY_FOR_GPUS = re.compile(
     r"""
-    ^target\ .* | ^\ \ fence\ .* | \ addrspace\(\d+\) | \ syncscope\("[^"]*"\)
+    ^target\ .* | ^\ \ fence\ .* | ,?\ addrspace\(\d+\) | \ syncscope\("[^"]*"\)
     | \b(?:ptx_kernel|amdgpu_kernel|protected|inreg)\ | (?<=\ )tail\ (?=call\ )
     | "target-(?:cpu|features)"="[^"]*"
     """,
