@@ -166,9 +166,10 @@ def test_the_cuda_array_interface_and_its_stream(device, monkeypatch):
 
 
 @pytest.mark.only_on("ptx", "amdgpu")
-def test_cupy_takes_device_arrays_without_a_copy(target):
+def test_cupy_takes_device_arrays_without_a_copy(device):
     cupy = need_module("cupy")
     d = gk.to_device(np.arange(6, dtype=np.int32))
-    shared = cupy.from_dlpack(d[2:]), cupy.asarray(d[2:])
+    with cupy.cuda.Device(device.ordinal):
+        shared = cupy.from_dlpack(d[2:]), cupy.asarray(d[2:])
     d[3] = -1
     assert [each.get().tolist() for each in shared] == [[2, -1, 4, 5]] * 2
