@@ -12,10 +12,9 @@ from gpukern.targets import gpu_backend
 from gpukern.targets.amdgpu import codegen as amdgpu_codegen
 from gpukern.targets.ptx import workarounds
 from gpukern.types import Pointer
-from tests import standin
 from tests.standin import machine
 
-pytestmark = [pytest.mark.only_on("ptx", "amdgpu"), pytest.mark.usefixtures("on_a_standin")]
+pytestmark = pytest.mark.only_on("ptx", "amdgpu")
 
 THREADS = 128
 MIRRORED = list(reversed(range(THREADS)))
@@ -23,12 +22,6 @@ MIRRORED = list(reversed(range(THREADS)))
 BARRIER = r"call [^@\n]*@llvm\.(?:nvvm\.barrier\.cta|amdgcn\.s\.barrier).*"
 SYNCWARP = r"call [^@\n]*@llvm\.(?:nvvm\.bar\.warp|amdgcn\.wave\.barrier).*"
 THREAD = r"@llvm\.(?:nvvm\.read\.ptx\.sreg\.tid|amdgcn\.workitem\.id)\.x"
-
-
-@pytest.fixture
-def on_a_standin():
-    if standin.installed() is None:
-        pytest.skip("a stand-in driver is missing; pass --standin")
 
 
 @pytest.fixture
