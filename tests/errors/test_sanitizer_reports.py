@@ -53,6 +53,25 @@ def test_a_tile_overwritten_while_others_read_it():
     assert "race on tile[0]" in report("race", tiles, 1, 8, ints(2, 8))
 
 
+@pytest.mark.parametrize("loads", [1, 200])
+def test_a_block_without_the_barrier_races_beside_one_that_has_it(loads):
+    def update(a, loads):
+        tile = gk.shared.array(200, np.int32)
+        t = gk.threadIdx.x
+        tile[t] = t
+        gk.syncthreads()
+        for k in range(loads):
+            a[gk.grid(1)] += tile[k]  # <-
+        if gk.blockIdx.x == 0:
+            gk.syncthreads()
+        if t == 0:
+            tile.view(np.uint8)[1] = 1  # <-
+
+    text = report("race", update, 2, 200, ints(400), loads)
+    assert "race on tile[0] in shared memory" in text
+    assert "thread (199, 0, 0) of block (1, 0, 0) reads it" in text
+
+
 def test_stores_of_different_values_race():
     def last_wins(a):
         a[1, 2] = gk.threadIdx.y  # <-

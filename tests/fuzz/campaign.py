@@ -133,7 +133,7 @@ def main(arguments=None):
                 faults += 1
                 program, result = shrink(program, result, worker.check, options.shrink)
                 print(f"# Program {number}:", result.strip().replace("\n", "\n# "))
-                print(comparison.reproduction(program, options.target), flush=True)
+                print(comparison.reproduction(program, options.target, options.standin), flush=True)
             else:
                 launches += result
                 if result["agreed"] or result["raised"]:

@@ -114,7 +114,7 @@ def check(program, device):
         return compare(function, program.launches, device, program.checks)
 
 
-def reproduction(program, device):
+def reproduction(program, device, standin=None):
     """A script that repeats the comparison, when run from the root of the repository."""
     used = names_in(program.source.replace("twin", "twin w"))  # twin may be a view of w
     launches = "".join(
@@ -123,8 +123,9 @@ def reproduction(program, device):
         + "    )),\n"
         for launch in program.launches
     )
+    driver = f"import tests.standin\n\ntests.standin.install({standin!r})\n" if standin else ""
     return (
-        f"{IMPORTS}from tests.fuzz.arguments import Alias, Launch, Memory, Number\n"
+        f"{driver}{IMPORTS}from tests.fuzz.arguments import Alias, Launch, Memory, Number\n"
         f"from tests.fuzz.comparison import compare\n\n\n{program.source}\n\n"
         f"launches = [\n{launches}]\n"
         f"print(compare(fuzzed, launches, {device!r}, checks={program.checks}))\n"

@@ -79,8 +79,12 @@ class Statements(Expressions):
                 return Node(f"{element} {symbol}= {{}}", (self.value(kind),))
             case "alias":
                 first, second = self.pick(("w", "twin"), ("twin", "w"))
-                parts = self.column(), self.value(self.types[0]), self.column()
-                return Node(f"{first}[g, {{}}] = {{}}\nv0 = {second}[g, {{}}]", parts)
+                mine, other = self.column(), self.column()
+                other = self.pick(mine, other)
+                # A compiler that takes the two to be apart would reuse the first value.
+                lines = f"{first}[g, {{0}}] = {{1}}", f"{second}[g, {{2}}] = {{3}}"
+                parts = mine, self.value(self.types[0]), other, self.value(self.types[0], 1)
+                return Node("\n".join([*lines, f"v0 = {first}[g, {{0}}]"]), parts)
             case "local":
                 parts = self.column(), self.integer(), self.column()
                 return Node("scratch[{}] = {}\ni1 += int(scratch[{}])", parts)
@@ -96,6 +100,8 @@ class Statements(Expressions):
         return Node(f"v{k} = {{}}", (self.value(kind, 3),))
 
     def column(self):
+        if self.chance(40):
+            return Node(self.pick("0", "1", "2", "-1"))
         return Node(self.pick("{} % 4", "{} & 3", "{} % 8 - 4"), (self.integer(1),))
 
     def uniform_integer(self):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from gpukern.ir import WARP_SIZE
 from gpukern.targets.sanitizer.threads import Batch, Threads
 
-_SOURCE_LANE = {
+_SOURCE_LANE: dict[str, Callable[[Any, Any], Any]] = {
     "shuffle": lambda _, lane: lane,
     "shuffle_up": np.subtract,
     "shuffle_down": np.add,
@@ -43,7 +44,7 @@ def combine(name: str, batch: Batch, threads: Threads, *operands: NDArray[Any]) 
         table = _table(rows, batch.lane_of(threads), values, (len(warps), WARP_SIZE))
         while half := table.shape[1] // 2:
             table = table[:, :half] + table[:, half:]
-        return table[rows, 0]
+        return table[:, 0].take(rows)
     scope, _, how = name.partition("_")
     groups = batch.warp_of(threads) if scope == "warp" else threads // batch.block_size
     return reduce_groups(_REDUCTIONS[how], values, groups)

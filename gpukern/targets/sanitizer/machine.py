@@ -85,6 +85,8 @@ class Machine:
         return threads
 
     def _wrap(self, op: Op, threads: Threads, index: Any, extent: Any) -> Any:
+        if not index.ndim and not extent.ndim and 0 <= index < extent:
+            return np.int64(index)
         wrapped = index.astype(np.int64)
         if index.dtype.kind == "i" and wrapped.min() < 0:
             wrapped = np.where(wrapped < 0, wrapped + extent, wrapped)
@@ -104,7 +106,7 @@ class Machine:
         if holds.all():
             return threads
         if site is None:
-            return threads[holds]
+            return threads.compress(holds)
         failed = threads[~holds][:1]
         values = [self.registers.read_each(operand, failed)[0] for operand in operands]
         raise site.error(values, *self._locate(failed[0]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from gpukern.runtime.device import host_bytes
 from gpukern.signature import ArrayArgument, Leaf
 from gpukern.targets.sanitizer.assembler import c_strides
 from gpukern.targets.sanitizer.ordering import Ordering
-from gpukern.targets.sanitizer.shadow import Shadow
+from gpukern.targets.sanitizer.shadow import Shadow, SharedShadow
 from gpukern.targets.sanitizer.threads import Batch
 from gpukern.types import Space
 
@@ -87,7 +86,7 @@ def argument_arrays(
                 end = address + _reach(shape, strides, max) + argument.element.itemsize
                 spans.append((address + _reach(shape, strides, min), end, [leaf.word]))
     homes = dict.fromkeys(layouts, (0, Storage(np.empty(0, np.uint8), 0)))
-    for start, end, words in functools.reduce(_merge, sorted(spans), []):  # type: ignore[var-annotated]
+    for start, end, words in _merge(spans):
         storage = Storage(host_bytes(start, end - start), end - start)
         if any(word in written for word in words):
             storage.shadow = Shadow(storage.nbytes, ordering)
@@ -99,13 +98,18 @@ def argument_arrays(
 
 
 _Span = tuple[int, int, list[int]]
+"""A range of addresses, and the first frame word of each argument that lies in it."""
 
 
-def _merge(merged: list[_Span], span: _Span) -> list[_Span]:
-    if merged and span[0] < merged[-1][1]:
-        start, end, words = merged.pop()
-        span = start, max(end, span[1]), words + span[2]
-    return [*merged, span]
+def _merge(spans: list[_Span]) -> list[_Span]:
+    merged: list[_Span] = []
+    for start, end, words in sorted(spans):
+        if merged and start < merged[-1][1]:
+            first, last, others = merged[-1]
+            merged[-1] = first, max(last, end), others + words
+        else:
+            merged.append((start, end, words))
+    return merged
 
 
 def allocated_arrays(
@@ -114,7 +118,7 @@ def allocated_arrays(
     def fresh(space: Space, nbytes: int) -> Storage:
         sharers = batch.block_size if space is Space.SHARED else 1
         data, written = np.zeros((2, batch.size // sharers * nbytes), np.uint8)
-        shadow = Shadow(len(data), ordering) if space is Space.SHARED else None
+        shadow = SharedShadow(len(data), ordering) if space is Space.SHARED else None
         return Storage(data, nbytes, sharers, shadow, written)
 
     dynamic = fresh(Space.SHARED, shared_bytes)

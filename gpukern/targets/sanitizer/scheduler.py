@@ -165,7 +165,7 @@ class Scheduler:
                 self.went_ahead[place] = self.waiter(*held[place[0]]), self.waiter(address, thread)
 
     def places(self, address: int, threads: Threads) -> list[Place]:
-        columns = []
+        columns: list[Threads] = []
         for head, rounds in self.meeting(address).loops:
             columns += np.full(len(threads), head), self.registers.read_each(rounds, threads)
         keys = map(tuple, np.stack([*columns, np.full(len(threads), address)], axis=1).tolist())

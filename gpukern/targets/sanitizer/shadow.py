@@ -30,6 +30,7 @@ _CONFLICTS = {
     Kind.ATOMIC_LOAD: (Kind.STORE,),
     Kind.ATOMIC: (Kind.STORE, Kind.LOAD),
 }
+_MOST_DEFERRED = 64
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Shadow:
         now: int,
     ) -> Conflict | None:
         """Records an access to the bits `before`, and gives the first race that it is part of."""
-        self._narrow(before.itemsize | int(np.bitwise_or.reduce(offsets)))
+        multiples = before.itemsize | int(np.bitwise_or.reduce(offsets))
+        if (alignment := multiples & -multiples) < self.width:
+            self._narrow(self.width // alignment)
         cells, count = offsets // self.width, before.itemsize // self.width
         if count > 1:
             cells, threads = (cells[:, None] + np.arange(count)).ravel(), threads.repeat(count)
@@ -102,17 +105,13 @@ class Shadow:
     def _blank(self) -> Times:
         return np.zeros(-(-self.nbytes // self.width), np.int64)
 
-    def _narrow(self, multiples: int) -> None:
-        factor = self.width // (multiples & -multiples)
-        if factor > 1:
-            self.width //= factor
-            for kind, pair in self.history.items():
-                low, high = (
-                    _Witnesses(w.threads.repeat(factor), w.times.repeat(factor)) for w in pair
-                )
-                self.history[kind] = low, high
-            if self.signals is not None:
-                self.signals = self.signals.repeat(factor)
+    def _narrow(self, factor: int) -> None:
+        self.width //= factor
+        for kind, pair in self.history.items():
+            low, high = (_Witnesses(w.threads.repeat(factor), w.times.repeat(factor)) for w in pair)
+            self.history[kind] = low, high
+        if self.signals is not None:
+            self.signals = self.signals.repeat(factor)
 
     def _signal(self, kind: Kind, threads: Threads, cells: Times, now: int) -> None:
         if self.signals is None:
@@ -135,6 +134,51 @@ class Shadow:
             chosen = np.flatnonzero(~unordered | beats(numbers, others))[::step]
             witnesses.threads[cells[chosen]] = numbers[chosen]
             witnesses.times[cells[chosen]] = now
+
+
+class SharedShadow(Shadow):
+    """Shared memory, whose history ends at each barrier.
+
+    Most of its loads see no store before the next one, so they are recorded only if one comes.
+    """
+
+    def __init__(self, nbytes: int, ordering: Ordering) -> None:
+        super().__init__(nbytes, ordering)
+        self.latest = 0
+        self.loads: list[tuple[Threads, Times, int]] = []
+
+    def access(
+        self,
+        kind: Kind,
+        threads: Threads,
+        offsets: NDArray[np.int64],
+        before: NDArray[Any],
+        stored: NDArray[Any] | None,
+        now: int,
+    ) -> Conflict | None:
+        if self.latest < self.ordering.last_barrier.min():
+            self.history.clear()
+            self.loads.clear()
+        self.latest = now
+        if kind is not Kind.LOAD or len(self.loads) == _MOST_DEFERRED:
+            self._catch_up()
+        return super().access(kind, threads, offsets, before, stored, now)
+
+    def _narrow(self, factor: int) -> None:
+        self._catch_up()
+        super()._narrow(factor)
+
+    def _record(self, kind: Kind, threads: Threads, cells: Times, now: int) -> None:
+        # Which witness gives way depends on the order as it is now. Only barriers keep that.
+        if kind is Kind.LOAD and not (self.ordering.has_fences or self.ordering.has_syncwarp):
+            self.loads.append((threads, cells, now))
+        else:
+            super()._record(kind, threads, cells, now)
+
+    def _catch_up(self) -> None:
+        for load in self.loads:
+            super()._record(Kind.LOAD, *load)
+        self.loads.clear()
 
 
 def _disagreement(cells: Times, values: NDArray[Any]) -> tuple[int, int] | None:

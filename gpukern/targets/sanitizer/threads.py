@@ -51,8 +51,6 @@ class Geometry:
                 return np.int64(self.block[axis])
             case "grid_dim", axis:
                 return np.int64(self.grid[axis])
-            case "thread_rank", _:
-                return numbers % self.block_size
             case "lane", _:
                 return numbers % self.block_size % WARP_SIZE
             case "global_index", (axis, _) if self.forall is not None:
@@ -133,7 +131,7 @@ class RegisterFile:
 
     def read_each(self, register: int, threads: Threads) -> NDArray[Any]:
         value = self.read(register, threads)
-        return value if value.ndim else np.full(len(threads), value)  # type: ignore[no-any-return]
+        return value if value.ndim else np.full(len(threads), value)
 
     def write(self, register: int, threads: Threads, value: Any) -> None:
         old = self.values[register]
