@@ -1,4 +1,4 @@
-"""These tests plant faults that no real driver should be given."""
+"""The tests in this folder are about a stand-in, and must never reach a real driver."""
 
 import pytest
 
