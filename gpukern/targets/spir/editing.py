@@ -13,15 +13,17 @@ def edit(region: Region, replace: Callable[[Statement], Iterable[Statement] | No
     """Works from the inside out. `replace` gives `None` for a statement that stays."""
     statements: list[Statement] = []
     for old in region.statements:
-        new = old
-        if isinstance(old, If):
-            then, otherwise = edit(old.then, replace), edit(old.otherwise, replace)
-            new = dataclasses.replace(old, then=then, otherwise=otherwise)
-        elif isinstance(old, Loop):
-            test, body = edit(old.test, replace), edit(old.body, replace)
-            new = dataclasses.replace(old, test=test, body=body)
+        new = with_regions(old, *(edit(inner, replace) for inner in regions_of(old)))
         statements += replace(new) or [new]
     return Region(tuple(statements), region.yields)
+
+
+def with_regions(statement: Statement, *regions: Region) -> Statement:
+    if isinstance(statement, If):
+        return dataclasses.replace(statement, then=regions[0], otherwise=regions[1])
+    if isinstance(statement, Loop):
+        return dataclasses.replace(statement, test=regions[0], body=regions[1])
+    return statement
 
 
 class Graph:

@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 
-from gpukern.ir import Arithmetic, Constant, Loop, Op, Region, Statement, Value, walk, walk_ops
+from gpukern.ir import (
+    Arithmetic,
+    Constant,
+    Loop,
+    Op,
+    Region,
+    Statement,
+    Value,
+    regions_of,
+    walk,
+    walk_ops,
+)
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import space_of
-from gpukern.targets.spir.editing import Graph, edit
+from gpukern.targets.spir.editing import Graph, edit, with_regions
 from gpukern.targets.spir.fusing import as_fma, fused
 from gpukern.targets.spir.names import POSITIONS
 from gpukern.types import INT32, INT64, Space
@@ -15,16 +26,22 @@ from gpukern.types import INT32, INT64, Space
 _ARITHMETIC = ("add", "sub", "mul")
 
 
-def close_loops(body: Region) -> Region:
-    """PoCL runs what follows a loop's last barrier as if every thread were the first."""
+def isolate_branches(body: Region) -> Region:
+    """Puts a barrier at both ends of every edge of the control flow that surrounds a barrier.
 
-    def replace(loop: Statement) -> list[Statement] | None:
-        if not isinstance(loop, Loop):
+    PoCL copies the code on the paths from one barrier to several others, or from several to one,
+    and then runs the thread-dependent branches in it as if every thread were the first.
+    """
+
+    def replace(statement: Statement) -> list[Statement] | None:
+        if all(op.name != "barrier" for op in walk_ops(*regions_of(statement))):
             return None
-        if all(op.name != "barrier" for op in walk_ops(loop.test, loop.body)):
-            return None
-        statements = (*loop.body.statements, Op("barrier", (), None, None, loop.span))
-        return [dataclasses.replace(loop, body=Region(statements, loop.body.yields))]
+        barrier = Op("barrier", (), None, None, statement.span)
+        first, second = (
+            Region((barrier, *region.statements, barrier), region.yields)
+            for region in regions_of(statement)
+        )
+        return [barrier, with_regions(statement, first, second), barrier]
 
     return edit(body, replace)
 

@@ -70,7 +70,7 @@ def tailor(kernel: Kernel, arch: Arch) -> Tailored:
     if "cpu" in arch:
         body = quirks.widen_offsets(body)
     if "pocl" in arch:
-        body = quirks.pin_loads(quirks.close_loops(body), kernel.read_only & kernel.exclusive)
+        body = quirks.pin_loads(quirks.isolate_branches(body), kernel.read_only & kernel.exclusive)
     function = dataclasses.replace(kernel.function, parameters=parameters, body=body)
     kernel = dataclasses.replace(
         kernel,
