@@ -11,7 +11,8 @@ from rich.console import Console
 from rich.table import Column, Table
 
 import gpukern as gk
-from gpukern import demo, targets
+from gpukern import config, demo, targets
+from gpukern.cache import store
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -37,6 +38,10 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("devices", help="list the devices, and say why any are absent")
     command.set_defaults(run=_devices)
+
+    command = commands.add_parser("cache", help="show or empty the disk cache of compiled code")
+    command.add_argument("action", choices=("info", "clear"))
+    command.set_defaults(run=_cache)
     return parser
 
 
@@ -69,6 +74,23 @@ def _devices(options: argparse.Namespace, console: Console) -> int:
     console.print(table)
     for reason in absent:
         console.print(f"\n{reason}", soft_wrap=True)
+    return 0
+
+
+def _cache(options: argparse.Namespace, console: Console) -> int:
+    folder = store.folder()
+    if folder is None:
+        print("The cache is off: GPUKERN_CACHE_MB is 0, or it needs a GPUKERN_CACHE_DIR.")
+        return 0
+    entries, size = store.usage()
+    amount = f"{entries} entries, {size / 2**20:.1f} MiB"
+    if options.action == "clear":
+        store.clear()
+        print(f"Removed {amount} from {folder}")
+        return 0
+    print(f"{folder}\n{amount} of at most {config.cache_bytes() >> 20} MiB")
+    if Path(folder).exists() and not store.is_private(Path(folder).stat()):
+        print("Nothing is being stored: another user owns that folder, or may write to it.")
     return 0
 
 

@@ -73,6 +73,8 @@ class Artifact:
     """The IR as the front end made it, for a target that interprets it."""
     ir: str = ""
     """The IR after the passes, as text, on request."""
+    cache: bool = False
+    """Whether what a driver makes of the code may be kept on disk."""
 
     def accepts(self, frame: Sequence[int]) -> bool:
         """Whether the guards hold for a launch of this signature."""

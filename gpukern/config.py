@@ -55,6 +55,12 @@ def cache_directory() -> str | None:
     return os.path.expanduser(os.environ.get("GPUKERN_CACHE_DIR", "")) or None  # noqa: PTH111
 
 
+def user_cache_home() -> str:
+    """The folder of all the user's caches, on Linux."""
+    home = os.environ.get("XDG_CACHE_HOME", "")
+    return home if home.startswith("/") else os.path.expanduser("~/.cache")  # noqa: PTH111
+
+
 def cache_bytes() -> int:
     """The limit on the disk cache. At zero there is none."""
     text = os.environ.get("GPUKERN_CACHE_MB", "").strip() or "512"

@@ -85,7 +85,7 @@ def compile_kernel(
                 check_forall(op, signature.forall)
         written = _written_words(inlined, signature)
         artifact = Artifact(
-            target, arch, entry_name(function), signature, Code(b""), written=written
+            target, arch, entry_name(function), signature, Code(b""), written=written, cache=cache
         )
         if target == targets.INTERPRETED:
             text = format_function(function) if listings else ""
@@ -94,7 +94,7 @@ def compile_kernel(
         small = frame is not None and is_small(signature, frame)
         disjoint = frame is not None and is_disjoint(signature, written, frame)
         launch = describe_launch(signature, frame, small, grid_known, speculate)
-        return _compile(inlined, artifact, launch, disjoint, listings, cache)
+        return _compile(inlined, artifact, launch, disjoint, listings)
     except RecursionError:
         message = "this kernel's branches and loops are nested too deeply to compile"
         hint = "Replace a long chain of elifs or early exits with a loop over a table."
@@ -102,12 +102,7 @@ def compile_kernel(
 
 
 def _compile(
-    function: Function,
-    artifact: Artifact,
-    launch: Launch,
-    disjoint: bool,
-    listings: bool,
-    cache: bool,
+    function: Function, artifact: Artifact, launch: Launch, disjoint: bool, listings: bool
 ) -> Artifact:
     signature, codegen = artifact.signature, targets.codegen(artifact.target)
     traits = codegen.traits(artifact.arch)
@@ -140,7 +135,7 @@ def _compile(
     lint.refuse_excess_shared(function, traits.max_shared_bytes)
     kernel = assemble(function, signature.block, read_only, disjoint, spins)
     generate = functools.partial(codegen.generate, kernel, artifact.arch, listings)
-    if cache and not listings:
+    if artifact.cache and not listings:
         code = cached_code(kernel, targets.surroundings(artifact.target, artifact.arch), generate)
     else:
         code = generate()

@@ -68,6 +68,7 @@ def decode(fields: dict[str, Any], signature: Signature, objects: Objects) -> Ar
             Advice(_find_class(category, objects), message, Span(*place))
             for category, message, place in fields["advice"]
         ),
+        cache=True,
     )
 
 

@@ -100,12 +100,10 @@ class Objects:
 def _class_contents(cls: Any) -> object:
     """What the front end takes from a class without recording it."""
     if isinstance(cls, enum.EnumType):
+        own = (base for base in cls.__mro__ if base.__module__ not in ("enum", "builtins"))
+        special = (x for base in own for name, x in vars(base).items() if name.endswith("__"))
         if any(
-            name[0] == name[-1] == "_" and not getattr(member, "__module__", "enum") == "enum"
-            for base in cls.__mro__
-            if base.__module__ not in ("enum", "builtins")
-            for name, member in vars(base).items()
-            if callable(member) and not _settled_name(member)
+            callable(x) and getattr(x, "__module__", None) not in ("enum", None) for x in special
         ):
             raise UnkeyableError  # Its own operators would run while the kernel compiles.
         members: Mapping[str, enum.Enum] = cls.__members__

@@ -12,6 +12,7 @@ import hashlib
 import os
 import re
 import stat
+import sys
 from collections.abc import Callable
 
 from gpukern import config
@@ -102,6 +103,10 @@ def is_private(status: os.stat_result) -> bool:
 
 @functools.cache
 def _default_root() -> str | None:
+    if sys.platform == "linux":
+        # What platformdirs would say, but importing it would add a tenth to a warm start.
+        root = os.path.join(config.user_cache_home(), "gpukern")
+        return root if os.path.isabs(root) else None
     try:
         import platformdirs
     except ImportError:

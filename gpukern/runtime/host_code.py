@@ -92,9 +92,9 @@ def load_host_code(
 
 
 def packaged_text(package: str, name: str) -> str:
-    import pkgutil
-
-    return (pkgutil.get_data(package, name) or b"").decode()
+    """As `pkgutil.get_data` does it, which is slow to import."""
+    module: Any = sys.modules[package]
+    return str(module.__spec__.loader.get_data(f"{module.__path__[0]}{os.sep}{name}").decode())
 
 
 def load_python_extension(text: str) -> LoadedCode:

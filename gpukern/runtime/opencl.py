@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import copy
 import sys
 import threading
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
+from gpukern.cache import keys, store
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Buffer, Device, Program, Queue, host_bytes
 from gpukern.runtime.opencl_driver import FORKED, calling, is_pocl, pyopencl, query
@@ -81,8 +83,29 @@ class OpenCLDevice(Device):
     def build(self, artifact: Artifact) -> Any:
         """The artifact's code as a built program, for which see `compile` and `link`."""
 
-    def compile(self, code: str | bytes, options: str = "") -> Any:
-        """Builds OpenCL C text or SPIR-V."""
+    def compile(self, code: str | bytes, options: str = "", cache: bool = False) -> Any:
+        """Builds OpenCL C text or SPIR-V, or with `cache` takes the binary that it gave before."""
+        # PoCL has a cache of its own, and would compile a second time to give a binary.
+        if not cache or is_pocl(self.hardware) or not store.folder():
+            return self._compile(code, options)
+        name = keys.key("driver binary", self._driver(), options, code)
+        if binary := store.read(name):
+            with contextlib.suppress(pyopencl().Error, DeviceError):
+                return self.link(binary, options)
+        program = self._compile(code, options)
+        with contextlib.suppress(pyopencl().Error):
+            info = pyopencl().program_info
+            binaries = zip(*map(program.get_info, (info.DEVICES, info.BINARIES)), strict=True)
+            store.write(name, bytes(dict(binaries)[self.hardware]))
+        return program
+
+    def _driver(self) -> object:
+        hardware, platform = self.hardware, self.hardware.platform
+        versions = platform.version, hardware.version, hardware.driver_version
+        host = None if self.is_gpu else keys.processor()
+        return platform.name, hardware.name, versions, self.arch, host
+
+    def _compile(self, code: str | bytes, options: str) -> Any:
         # The layer under `pyopencl.Program` has no cache of its own, adds no options from the
         # environment, and does not warn of the remarks that Intel's compiler leaves on success.
         bindings = pyopencl()._cl

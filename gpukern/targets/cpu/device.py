@@ -6,7 +6,6 @@ import ctypes
 import functools
 import platform
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,7 +115,7 @@ def _instruction_set() -> str:
 
 def _processor_name() -> str:
     try:
-        with Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
+        with open("/proc/cpuinfo", encoding="utf-8") as lines:  # noqa: PTH123, slow to import
             for line in lines:
                 if line.startswith("model name"):
                     return line.partition(":")[2].strip()

@@ -40,8 +40,9 @@ class SpirDevice(OpenCLDevice):
             self.hardware.single_fp_config & exact
         )
         if arch.language == SOURCE:
-            return self.compile(artifact.code.binary.decode(), f"-cl-std=CL1.2 -w {options}")
-        return self.compile(artifact.code.binary, options)
+            source, options = artifact.code.binary.decode(), f"-cl-std=CL1.2 -w {options}"
+            return self.compile(source, options, artifact.cache)
+        return self.compile(artifact.code.binary, options, artifact.cache)
 
     def max_threads_for(self, artifact: Artifact) -> int:
         """PoCL puts the local arrays of a whole block on one stack, and crashes if it overflows."""
