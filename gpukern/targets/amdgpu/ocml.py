@@ -13,12 +13,19 @@ from gpukern.targets.amdgpu.architectures import Architecture
 from gpukern.targets.gpu_backend import MathsLibrary
 from gpukern.types import FLOAT32, FLOAT64, Scalar
 
-# ocml promises only OpenCL's bounds, which for these are looser than ours.
-_INACCURATE = frozenset({"atan", "atan2", "atanh", "tan", "tanh", "lgamma"})
+_BOTH = (FLOAT32, FLOAT64)
+_INACCURATE: dict[str, tuple[Scalar, ...]] = {
+    # ocml promises only OpenCL's bounds, which for these are looser than ours.
+    **dict.fromkeys(["atan", "atan2", "atanh", "tan", "tanh", "lgamma"], _BOTH),
+    # These lose the sign of a zero.
+    **dict.fromkeys(["expm1", "log1p", "gamma"], _BOTH),
+    # These lose digits at huge arguments that are close to a multiple of a right angle.
+    **dict.fromkeys(["sin", "cos"], (FLOAT64,)),
+}
 
 
 def symbol(name: str, scalar: Scalar) -> str:
-    return f"__ocml_{'tgamma' if name == 'gamma' else name}_f{scalar.bits}"
+    return f"__ocml_{name}_f{scalar.bits}"
 
 
 def locate() -> Path | None:
@@ -46,6 +53,10 @@ def find(architecture: Architecture) -> MathsLibrary | None:
         "ISA_version": f"i32 {architecture.isa_version}",
     }
     lines = (f"@__oclc_{name} = addrspace(4) constant {value}" for name, value in settings.items())
-    names = MATHS.keys() - _INACCURATE
-    symbols = frozenset(symbol(name, scalar) for name in names for scalar in (FLOAT32, FLOAT64))
+    symbols = frozenset(
+        symbol(name, scalar)
+        for name in MATHS
+        for scalar in _BOTH
+        if scalar not in _INACCURATE.get(name, ())
+    )
     return MathsLibrary(path, symbols, "\n".join(lines))
