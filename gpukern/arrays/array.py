@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpukern.arrays import transfer
-from gpukern.jit import devices
+from gpukern.jit import devices, transfer
 from gpukern.jit.foreign import RawStream, view_of
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View, view_of_numpy
@@ -39,6 +38,11 @@ class DeviceArray(Resident):
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.shape} of {self.dtype} on {devices.label(self.device)}>"
+
+    def _repr_html_(self) -> str:
+        from gpukern.display.tables import array_html
+
+        return array_html(self, devices.label(self.device))
 
     @property
     def device(self) -> Device:
@@ -215,6 +219,9 @@ class DeviceArray(Resident):
         if not any(part is ... for part in parts):
             parts.append(...)  # so that NumPy gives a view, and reads nothing
         return transfer.rearranged(self._view, operator.itemgetter(tuple(parts))), is_element
+
+
+Resident.public = DeviceArray
 
 
 def _basic(part: Any) -> Any:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpukern.arrays import transfer
 from gpukern.arrays.array import DeviceArray
-from gpukern.jit import devices
+from gpukern.jit import devices, transfer
 from gpukern.jit.foreign import view_of
 from gpukern.jit.geometry import read_shape
 from gpukern.runtime.device import Device

@@ -20,7 +20,7 @@ from gpukern.jit.warning import warn
 from gpukern.language import grid
 from gpukern.runtime.device import Device, Queue
 from gpukern.runtime.memory import Allocation
-from gpukern.runtime.staging import download
+from gpukern.runtime.staging import download, write
 from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
 from gpukern.types import element_of
 
@@ -143,7 +143,7 @@ def _write(target: View, values: NDArray[Any]) -> None:
         memory = np.empty(end - start, np.uint8)
         target.over(memory)[...] = values
     with _turn(target) as queue:
-        target.device.write(target.buffer, start - target.buffer.address, memory, queue)
+        write(target.device, target.buffer, start - target.buffer.address, memory, queue)
 
 
 @contextmanager
