@@ -129,6 +129,10 @@ class Signature:
     arguments: tuple[Argument, ...]
     block: Triple | None = None
     forall: int | None = None
+    fixed: tuple[tuple[int, int], ...] = ()
+    """Words for extents and strides, each with the value that it has in every launch."""
+    repeated: tuple[tuple[int, int], ...] = ()
+    """Words for extents, each with an earlier word that it equals in every launch."""
 
     def leaves(self) -> list[Leaf]:
         leaves = []

@@ -64,10 +64,13 @@ class _Flattener(Rewriter):
         self.single: dict[Value, Value] = {}  # a Python float's float32 twin in the frame
         self.dynamic = Parameter(Pointer(Space.SHARED), "dynamic", None)
         self.dynamic_bytes = Parameter(INT64, "shared_bytes", Word.SHARED_BYTES)
+        self.fixed = {**launch.strides, **dict(signature.fixed if signature else ())}
+        self.repeated = dict(signature.repeated if signature else ())
+        self.sizes: dict[int, Value] = {}
         parameters = iter(function.parameters)
         leaves = signature.leaves() if signature else []
         for leaf in leaves:
-            self.receive(leaf, parameters, launch)
+            self.receive(leaf, parameters)
         # Arrays that meet after a branch must agree on a unit, so one stray array decides for all.
         self.all_aligned = all(
             leaf.argument.aligned for leaf in leaves if isinstance(leaf.argument, ArrayArgument)
@@ -77,17 +80,19 @@ class _Flattener(Rewriter):
             launch.small and self.all_aligned and not any(map(_refines, walk_ops(function.body)))
         )
 
-    def receive(self, leaf: Leaf, parameters: Iterator[Value], launch: Launch) -> None:
+    def size(self, name: str, word: int) -> Value:
+        """An extent or a stride."""
+        word = self.repeated.get(word, word)
+        if word in self.fixed:
+            return Constant(INT64, self.fixed[word])
+        return self.sizes.setdefault(word, Parameter(INT64, name, word))
+
+    def receive(self, leaf: Leaf, parameters: Iterator[Value]) -> None:
         argument, name, word = leaf.argument, leaf.name, leaf.word
         if isinstance(argument, ArrayArgument):
             axes = range(argument.ndim)
-            shape = [Parameter(INT64, f"{name}.shape{n}", word + 1 + n) for n in axes]
-            strides = [
-                Constant(INT64, launch.strides[at])
-                if at in launch.strides
-                else Parameter(INT64, f"{name}.stride{n}", at)
-                for n, at in enumerate(word + 1 + argument.ndim + n for n in axes)
-            ]
+            shape = [self.size(f"{name}.shape{n}", word + 1 + n) for n in axes]
+            strides = [self.size(f"{name}.stride{n}", word + 1 + argument.ndim + n) for n in axes]
             if argument.unit_axis is not None:
                 step = argument.element.itemsize // argument.unit
                 strides[argument.unit_axis] = Constant(INT64, step)
