@@ -11,6 +11,7 @@ from collections import Counter
 
 from tests.fuzz import comparison
 from tests.fuzz.programs import generate
+from tests.fuzz.statements import SIZES
 
 PROGRAMS_PER_PROCESS = 500
 
@@ -100,6 +101,9 @@ def parse(arguments):
     parser.add_argument("--standin", choices=("cuda", "hip"), help="emulate this GPU driver")
     parser.add_argument("--programs", type=int, default=1000, help="how many to generate")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument(
+        "--size", type=int, choices=SIZES, default=SIZES[-1], help="smaller kernels compile sooner"
+    )
     parser.add_argument("--first", type=int, default=0, help="the number of the first program")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--faults", type=int, default=10, help="stop after this many")
@@ -127,7 +131,7 @@ def main(arguments=None):
             if faults >= options.faults or time.monotonic() - start > 60 * options.minutes:
                 break
             source = random.Random(f"{options.seed}/{number}")
-            program = generate(source, cooperative=options.target != "sanitizer")
+            program = generate(source, cooperative=options.target != "sanitizer", size=options.size)
             result = worker.check(program)
             if isinstance(result, str):
                 faults += 1
@@ -138,7 +142,7 @@ def main(arguments=None):
                 launches += result
                 if result["agreed"] or result["raised"]:
                     agreed.add(hash(program.source))
-            if number % 500 == 499:
+            if number % 250 == 249:
                 summarise()
     finally:
         worker.stop()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tests.fuzz.arguments import Alias, Launch, Memory, Number
 from tests.fuzz.expressions import DTYPES, LARGE, SMALL
-from tests.fuzz.statements import ATOMIC_TYPES, Statements
+from tests.fuzz.statements import ATOMIC_TYPES, SIZES, Statements
 from tests.fuzz.syntax import Node, names_in, render, simplifications
 
 BLOCKS = ((8, 1), (1, 1), (3, 1), (16, 1), (17, 1), (32, 1), (33, 1), (48, 1), (64, 1), (70, 1))
@@ -54,11 +54,11 @@ class Program:
             yield dataclasses.replace(self, body=body)
 
 
-def generate(random, cooperative=True):
+def generate(random, cooperative=True, size=SIZES[-1]):
     """A program drawn with `random.randrange`. Only a `cooperative` one may have barriers."""
     types = tuple({DTYPES[random.randrange(len(DTYPES))]: None for _ in range(2)})
     own = (*OWN, "g", "g")[random.randrange(len(OWN) + 2)]
-    maker = Statements(random, types, own, cooperative and random.randrange(100) >= 65)
+    maker = Statements(random, types, own, cooperative and random.randrange(100) >= 65, size)
     rank = maker.pick(1, 1, 2)
     forall = not maker.cooperative and maker.chance(30)
     guard = "none" if forall else maker.pick(*GUARDS)
@@ -80,10 +80,11 @@ def generate(random, cooperative=True):
     body = (maker.helper(),) if maker.chance(20) else ()
     while maker.budget > 3:
         body += maker.block(most=1)
-    maker.budget = 4
+    maker.budget = max(maker.budget, min(size, 4))
     body += maker.block(last=guard != "stride", most=1)
-    body += (Node("z[g, 0] = i0"), Node("z[g, 1] = i1"))
-    body += tuple(Node(f"r{k}[g] = v{k}") for k in range(len(types)))
+    results = {"i0": "z[g, 0]", "i1": "z[g, 1]", "v0": "r0[g]", "v1": "r1[g]"}
+    used = names_in(render(body)) | {maker.pick("i0", "i1")}
+    body += tuple(Node(f"{place} = {name}") for name, place in results.items() if name in used)
     launches = tuple(_launches(maker, rank, forall, guard))
     return Program(types, definitions, guard, body, not maker.chance(10), launches)
 

@@ -6,6 +6,8 @@ from tests.fuzz.expressions import FLOATS, INTEGERS, Expressions
 from tests.fuzz.syntax import Node
 
 ATOMIC_TYPES = ("int32", "int64", "uint32", "uint64", "float32", "float64")
+SIZES = (2, 3, 4, 5, 7, 11)
+"""Roughly how many statements a kernel has, beside those that set up and store its variables."""
 
 
 class Statements(Expressions):
@@ -15,12 +17,12 @@ class Statements(Expressions):
     have no further barrier ahead. A stray `break` can still misuse one; the sanitizer says so.
     """
 
-    def __init__(self, random, types, own, cooperative):
+    def __init__(self, random, types, own, cooperative, most):
         super().__init__(random, types)
         self.own = own
         self.cooperative = cooperative
         self.counting = self.pick("add", "add", "sub", "min", "max")
-        self.budget = self.pick(3, 4, 5, 7, 11)
+        self.budget = self.pick(*(size for size in SIZES if size <= most))
         self.depth = 0
         self.loops = 0
         self.together = True
