@@ -44,3 +44,10 @@ __all__ = [
     "zeros_like",
 ]
 __all__ += language.__all__
+
+
+def load_ipython_extension(ipython: object) -> None:
+    """What `%load_ext gpukern` calls."""
+    from gpukern.notebook import register
+
+    register(ipython)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gpukern.errors import Advice, KernelError
+from gpukern.errors import Advice, KernelError, Span
 from gpukern.ir import Function, Mailbox, Message, Site
 from gpukern.signature import HEADER_WORDS, SMALL, ArrayArgument, Leaf, Signature, Word
 from gpukern.types import Pointer, Scalar
@@ -73,6 +73,8 @@ class Artifact:
     """The IR as the front end made it, for a target that interprets it."""
     ir: str = ""
     """The IR after the passes, as text, on request."""
+    remarks: tuple[tuple[str, Span], ...] = ()
+    """On request, the places that cost something, as `analysis.remarks` names them."""
     cache: bool = False
     """Whether what a driver makes of the code may be kept on disk."""
 

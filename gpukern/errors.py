@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import linecache
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ class Span:
 
     def excerpt(self) -> str:
         """The position as a traceback shows it, with the line and carets if it can be read."""
-        place = f'  File "{self.filename}", line {self.line}'
+        place = f"  {_name_file(self.filename)}, line {self.line}"
         if self.function:
             place += f", in {self.function}"
         source = linecache.getline(self.filename, self.line).rstrip()
@@ -35,6 +36,13 @@ class Span:
         start = max(self.column, indent)
         width = max(min(self.end_column, len(source)) - start, 1)
         return f"{place}\n    {text}\n    {' ' * (start - indent)}{'^' * width}"
+
+
+def _name_file(filename: str) -> str:
+    """A notebook's cell goes by its number, as it does in IPython's own tracebacks."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    name_cell = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)
+    return " ".join(name_cell(filename) or ("File", f'"{filename}"'))
 
 
 NOWHERE = Span("<gpukern>", 0)

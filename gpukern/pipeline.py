@@ -13,6 +13,7 @@ from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import op_names, shared_bytes, spin_loops, written_origins
 from gpukern.analysis.launch import Launch, describe_launch
 from gpukern.analysis.ranges import analyse_ranges
+from gpukern.analysis.remarks import find_remarks
 from gpukern.artifact import Artifact, Code, Guards, Inequality, Slot, is_disjoint, is_small
 from gpukern.cache.code import cached_code
 from gpukern.errors import Advice, CompileError, Triple
@@ -115,6 +116,7 @@ def _compile(
     if "print" in op_names(function):
         function, prints = log_prints(function)
     function, inequalities = _optimise(function, launch)
+    remarks = find_remarks(function, signature.block) if listings else ()
 
     if not traits.has_float64:
         lint.refuse_float64(function)
@@ -152,6 +154,7 @@ def _compile(
         sites=kernel.sites,
         prints=prints,
         advice=tuple(advice),
+        remarks=remarks,
         ir=format_function(kernel.function) if listings else "",
     )
 

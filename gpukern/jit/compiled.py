@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from types import FunctionType
 
 from gpukern import config, targets
 from gpukern.artifact import Artifact
@@ -30,9 +31,15 @@ class Compiled:
     """The code of a kernel at each stage, as `kern.compile` gives it."""
 
     artifact: Artifact
+    _function: FunctionType
 
     def __repr__(self) -> str:
         return f"<compiled kernel {self.artifact.name} for {self.target} {self.arch}>"
+
+    def _repr_html_(self) -> str:
+        from gpukern.display.listing import listing_html
+
+        return listing_html(self._function, self.artifact)
 
     @property
     def target(self) -> str:
@@ -117,4 +124,4 @@ def compile_example(
             listings=True,
         )
     versions.advise(built.artifact.advice)
-    return Compiled(built.artifact)
+    return Compiled(built.artifact, versions.function)

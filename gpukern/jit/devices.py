@@ -35,6 +35,13 @@ _NODES = {
 }
 
 
+class _DeviceList(list[Device]):
+    def _repr_html_(self) -> str:
+        from gpukern.display.tables import devices_html
+
+        return devices_html(self)
+
+
 def devices() -> list[Device]:
     """Every device on this machine, of every target.
 
@@ -42,7 +49,7 @@ def devices() -> list[Device]:
     >>> [device.is_gpu for device in gk.devices() if device.target == "cpu"]
     [False]
     """
-    return [device for target in targets.NAMES for device in devices_of(target)]
+    return _DeviceList(device for target in targets.NAMES for device in devices_of(target))
 
 
 def device(name: str | Device | None = None) -> Device:

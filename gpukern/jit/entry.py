@@ -14,6 +14,7 @@ from gpukern.jit.geometry import Geometry, read_configuration, read_shape
 from gpukern.jit.launch import Launched, launch
 from gpukern.jit.launcher import is_built, the_launcher
 from gpukern.jit.versions import Versions
+from gpukern.runtime import profiling
 from gpukern.runtime.device import entered
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ class Entry:
             launched = launch(self._versions, self._target, call, geometry, stream)
         except (CompileError, KernelError) as error:
             raise error.with_traceback(None) from None
+        if profiling.active.cell_contents:
+            return
         # Building the launcher takes as long as a compile, so it waits for a launch to be repeated.
         if launched and (is_built() or launched.version.launches > 1):
             length = 0 if self._is_forall else len(configuration)  # type: ignore[arg-type]

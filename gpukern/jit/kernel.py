@@ -42,6 +42,17 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<gpukern kernel {self.__qualname__}{inspect.signature(self.__wrapped__)}>"
 
+    def _repr_html_(self) -> str:
+        from gpukern.display.listing import listing_html, source_html
+
+        try:
+            artifact = self._versions.listing()
+        except CompileError as error:
+            return source_html(self.__wrapped__, error.message)
+        if artifact is None:
+            return source_html(self.__wrapped__, "a kernel that has not been launched yet")
+        return listing_html(self.__wrapped__, artifact)
+
     def __getitem__(self, configuration: object) -> Launch:
         """`kern[grid, block]` or `kern[grid, block, stream, shared_bytes]`, ready to be called."""
         return self._grid.configure(configuration)

@@ -20,7 +20,7 @@ from gpukern.jit.geometry import Geometry, Tiling, check_limits, choose_tiling, 
 from gpukern.jit.streams import Stream, queue_of
 from gpukern.jit.versions import Version, Versions
 from gpukern.jit.warning import warn
-from gpukern.runtime import staging
+from gpukern.runtime import profiling, staging
 from gpukern.runtime.device import Buffer, Device, Program, Queue
 from gpukern.runtime.staging import Staged
 from gpukern.signature import Signature, Word
@@ -97,7 +97,8 @@ def launch(
     producers = _other_queues(call, staged, queue)
     for producer in producers:
         queue.wait(producer.record())
-    _run(version.program, device, frame, buffers, queue, wait=bool(staged))
+    with profiling.timed(profiling.KERNEL, call.kernel, device, queue):
+        _run(version.program, device, frame, buffers, queue, wait=bool(staged))
     for producer in producers:
         producer.wait(queue.record())
     for position, item in staged.items():

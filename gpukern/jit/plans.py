@@ -25,6 +25,7 @@ from gpukern.jit.launch import Launched
 from gpukern.jit.launcher import WARN_ON_WRITE, WRITEABLE, Launcher, Offset, Register
 from gpukern.jit.steps import Steps, UnsupportedError
 from gpukern.jit.streams import Stream, is_default
+from gpukern.runtime import profiling
 from gpukern.runtime.device import Program, entered
 from gpukern.runtime.views import Resident, View
 from gpukern.signature import (
@@ -172,7 +173,7 @@ class _Planner:
         for key in keys:
             self._expect_item(environment, key, environment.get(key, MISSING))
         default = CellCapture(devices.process_default, devices.process_default.cell_contents)
-        for capture in (default, *self.version.captures):
+        for capture in (default, CellCapture(profiling.active, None), *self.version.captures):
             match capture:
                 case GlobalCapture(namespace, name, value):
                     self._expect_item(namespace, sys.intern(name), value)

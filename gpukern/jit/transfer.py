@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from gpukern.jit.kernel import kernel
 from gpukern.jit.streams import devices_with_streams
 from gpukern.jit.warning import warn
 from gpukern.language import grid
+from gpukern.runtime import profiling
 from gpukern.runtime.device import Device, Queue
 from gpukern.runtime.memory import Allocation
 from gpukern.runtime.staging import download, write
@@ -62,7 +63,8 @@ def to_host(view: View) -> NDArray[Any]:
     """A new NumPy array with the elements of a view."""
     order = "F" if is_fortran(view) else "C"
     if view.device is None or view.device.is_host:
-        return np.array(view.over(view.span_in_host()), order=order)  # type: ignore[call-overload,no-any-return]
+        with _timed(profiling.TO_HOST, view):
+            return np.array(view.over(view.span_in_host()), order=order)  # type: ignore[call-overload,no-any-return]
     start, end = view.span()
     if end - start > 4 * view.size * view.dtype.itemsize + _SMALL_BYTES:
         view = copy(view, view.device, view.dtype)
@@ -101,13 +103,22 @@ def assign(target: View, source: View) -> None:
     is_reachable = source.device is None or source.device.is_host
     values = source.over(source.span_in_host()) if is_reachable else to_host(source)
     if device.is_host:
-        target.over(target.span_in_host())[...] = values
+        with _timed(profiling.TO_DEVICE, target):
+            target.over(target.span_in_host())[...] = values
     elif _can_write_whole(target, values.size):
         _write(target, values)
     else:
         staged = allocate(device, values.shape, target.dtype)
         _write(staged, values)
         assign(target, staged)
+
+
+def _timed(direction: str, view: View) -> AbstractContextManager[None]:
+    """For a copy that NumPy makes, to or from a device that works in host memory."""
+    if view.device is None:
+        return nullcontext()
+    nbytes = view.size * view.dtype.itemsize
+    return profiling.timed(profiling.COPY, direction, view.device, nbytes=nbytes)
 
 
 def clear(view: View) -> None:

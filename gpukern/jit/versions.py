@@ -16,6 +16,7 @@ from gpukern.captures import MISSING, Capture, CellCapture, GlobalCapture
 from gpukern.errors import Advice, PerformanceWarning, Triple
 from gpukern.jit.arguments import constant_key
 from gpukern.jit.warning import warn
+from gpukern.runtime import profiling
 from gpukern.runtime.device import Device, Program
 from gpukern.runtime.host_code import compiler_lock
 from gpukern.signature import Options, Signature
@@ -93,6 +94,8 @@ class Version:
     captures: tuple[Capture, ...]
     generality: int
     """How many versions for the same captured values came before."""
+    frame: tuple[int, ...] = ()
+    """That of the launch for which it was compiled."""
     launches: int = 0
     """Those that went through Python."""
 
@@ -124,6 +127,7 @@ class Versions:
     _blocks: dict[tuple[Device, object], list[Triple]] = field(default_factory=dict)
     _recompiles: dict[str, int] = field(default_factory=dict)
     _advised: set[object] = field(default_factory=set)
+    _newest: Version | None = None
 
     def find(self, device: Device, signature: Signature, frame: Sequence[int]) -> Version:
         """The version for a signature that names its block. It may be one for any block."""
@@ -137,6 +141,16 @@ class Versions:
             with compiler_lock:
                 version = self._find_or_compile(device, signature, frame)
         return version
+
+    def listing(self) -> Artifact | None:
+        """The newest version, compiled again with the texts that a launch has no use for."""
+        if (version := self._newest) is None:
+            return None
+        old = version.program.artifact
+        with compiler_lock:
+            return self._build(
+                old.signature, old.target, old.arch, version.frame, version.generality, True
+            ).artifact
 
     def advise(self, advice: Sequence[Advice]) -> None:
         for item in advice:
@@ -155,20 +169,34 @@ class Versions:
         guarded = sum(version.is_current() for version in known)
         if known and not guarded:
             self._note_recompile(known[-1])
-        built = build(
+        with profiling.timed(profiling.COMPILATION, self.function.__name__, device):
+            built = self._build(signature, device.target, device.arch, frame, guarded)
+            self.advise(built.artifact.advice)
+            version = Version(device.load(built.artifact), built.captures, guarded, tuple(frame))
+        self._keep(device, signature, [*known, version])
+        self._newest = version
+        return version
+
+    def _build(
+        self,
+        signature: Signature,
+        target: str,
+        arch: str,
+        frame: Sequence[int],
+        generality: int,
+        listings: bool = False,
+    ) -> Build:
+        return build(
             self.function,
             signature,
             self.options,
-            device.target,
-            device.arch,
-            frame if guarded < _GUARDED_VERSIONS else None,
-            speculate=guarded < _SPECULATIVE_VERSIONS,
+            target,
+            arch,
+            frame if generality < _GUARDED_VERSIONS else None,
+            speculate=generality < _SPECULATIVE_VERSIONS,
+            listings=listings,
             cache=self.cache,
         )
-        self.advise(built.artifact.advice)
-        version = Version(device.load(built.artifact), built.captures, guarded)
-        self._keep(device, signature, [*known, version])
-        return version
 
     def _keep(self, device: Device, signature: Signature, versions: list[Version]) -> None:
         # The list is replaced whole, because other threads read it without the lock.

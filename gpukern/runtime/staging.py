@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpukern.runtime import profiling
 from gpukern.runtime.device import Buffer, Device, Queue, host_bytes
 from gpukern.runtime.views import View
 
@@ -40,13 +41,24 @@ def stage(views: Sequence[View], device: Device, queue: Queue, borrow: bool) -> 
         if buffer is None:
             offset = start % _ALIGNMENT
             buffer = device.allocate(offset + memory.size)
-            device.write(buffer, offset, memory, queue)
+            write(device, buffer, offset, memory, queue)
         shift = buffer.address + offset - start
         for position in members:
             view = views[position]
             moved = view._replace(device=device, address=view.address + shift, buffer=buffer)
             staged[position] = Staged(view, moved, is_copy)
     return staged
+
+
+def write(device: Device, buffer: Buffer, at: int, data: NDArray[np.uint8], queue: Queue) -> None:
+    """`Device.write` of a user's data, which a profile counts."""
+    with profiling.timed(profiling.COPY, profiling.TO_DEVICE, device, queue, data.size):
+        device.write(buffer, at, data, queue)
+
+
+def read(device: Device, buffer: Buffer, at: int, data: NDArray[np.uint8], queue: Queue) -> None:
+    with profiling.timed(profiling.COPY, profiling.TO_HOST, device, queue, data.size):
+        device.read(buffer, at, data, queue)
 
 
 def download(source: View, destination: View, queue: Queue) -> None:
@@ -58,7 +70,7 @@ def download(source: View, destination: View, queue: Queue) -> None:
     # The gaps in a record may be fields of the array that it was selected from.
     whole = destination.is_dense() and destination.dtype.names is None
     memory = target if whole else np.empty(end - start, np.uint8)
-    source.device.read(source.buffer, start - source.buffer.address, memory, queue)
+    read(source.device, source.buffer, start - source.buffer.address, memory, queue)
     if not whole:
         destination.over(target)[...] = source.over(memory)
 
@@ -76,7 +88,7 @@ def copy_back(staged: Staged, queue: Queue) -> None:
     download(staged.view, original._replace(device=None, address=address), queue)
     buffer = _buffer_over(original, start, end)
     home = original.device.default_queue()
-    original.device.write(buffer, start - buffer.address, memory, home)
+    write(original.device, buffer, start - buffer.address, memory, home)
     home.synchronize()
 
 
@@ -86,7 +98,7 @@ def _read(view: View, start: int, end: int) -> NDArray[np.uint8]:
     view.device.synchronize()
     memory = np.empty(end - start, np.uint8)
     buffer = _buffer_over(view, start, end)
-    view.device.read(buffer, start - buffer.address, memory, view.device.default_queue())
+    read(view.device, buffer, start - buffer.address, memory, view.device.default_queue())
     return memory
 
 
