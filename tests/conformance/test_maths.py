@@ -176,10 +176,13 @@ def complex_from(parts):
 def complex_failures(name, operands, actual, expected, tolerance):
     """Compare each part; C99 leaves open the sign of a part whose partner is NaN."""
     wrong = np.zeros(len(actual), bool)
+    # It also leaves open the sign of a zero that comes of a NaN, as a power of infinities may.
+    after_nan = np.any(~np.isfinite(operands) if name == "power" else np.isnan(operands), axis=0)
     for part, size in zip((np.real, np.imag), tolerance, strict=True):
         got, wanted = part(actual), part(expected)
         close = (abs(abs(got) - abs(wanted)) <= size) | (abs(got) == abs(wanted))
         signed = (np.signbit(got) == np.signbit(wanted)) | np.isnan(expected)
+        signed |= after_nan & (wanted == 0)
         wrong |= ~(close & signed | np.isnan(got) & np.isnan(wanted))
     return [
         f"{name}({', '.join(str(z[i]) for z in operands)}) gave {actual[i]}, not {expected[i]}"
