@@ -138,7 +138,9 @@ class OpenCLDevice(Device):
         if nbytes > (limit := self.hardware.max_mem_alloc_size):
             raise MemoryError(f"{self.name} cannot allocate {nbytes} bytes; its limit is {limit}")
         with calling(f"allocating {nbytes} bytes") as cl:
-            memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+            # An atomic on a 16-bit float works on the whole word that holds it.
+            words = max(-(-nbytes // 4), 1)
+            memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4 * words)
         return buffer_of(memory, nbytes)
 
     def borrow(self, memory: NDArray[np.uint8]) -> Buffer | None:

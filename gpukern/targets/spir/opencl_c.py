@@ -95,7 +95,9 @@ class _OpenCLC:
         return f"{constant}{self.type(parameter.type)}{restrict}{name}"
 
     def declare_array(self, printer: Printer, allocation: Allocation, name: str) -> None:
-        declaration = f"{_SPACES[allocation.space]} uchar {name}[{max(allocation.nbytes, 1)}]"
+        # An atomic on a 16-bit float works on the whole word that holds it.
+        size = max(-(-allocation.nbytes // 4) * 4, 4)
+        declaration = f"{_SPACES[allocation.space]} uchar {name}[{size}]"
         if allocation.data is None:
             printer.line(f"{declaration} {_ALIGNED};")
         else:

@@ -76,15 +76,6 @@ def _negate(op: Op, x: str) -> str:
     return f"-{x}" if op.value.scalar.is_float else f"-{_wrapping(op.value.scalar, x)}"
 
 
-def _absolute(op: Op, x: str) -> str:
-    match op.value.scalar.kind:
-        case "f":
-            return f"fabs({x})"
-        case "i":
-            return f"{x} < 0 ? {_negate(op, x)} : {x}"
-    return x
-
-
 def _divide_unsigned(op: Op, x: str, y: str) -> str:
     operator = "/" if op.name in ("udiv", "floordiv") else "%"
     scalar = op.value.scalar
@@ -151,7 +142,7 @@ _RULES: dict[str, Callable[..., str]] = {
     **dict.fromkeys(["minimum", "maximum"], _extreme),
     **dict.fromkeys(["shl", "shr"], _shift),
     "neg": _negate,
-    "abs": _absolute,
+    "abs": lambda op, x: f"fabs({x})" if op.value.scalar.is_float else f"abs({x})",
     "not": lambda op, x: f"!{x}" if op.value.type is BOOL else f"~{x}",
     "rsqrt": lambda op, x: f"rsqrt({x})",
     "brev": _reverse_bits,
