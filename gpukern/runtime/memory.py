@@ -33,8 +33,8 @@ class _Pool:
         self.idle: dict[int, deque[Buffer]] = {}
         self.idle_bytes = 0
 
-    def take(self, nbytes: int) -> Buffer:
-        size = _size_class(nbytes)
+    def take(self, nbytes: int, exact: bool = False) -> Buffer:
+        size = nbytes if exact else _size_class(nbytes)
         try:
             buffer = self.idle[size].pop()
         except (KeyError, IndexError):
@@ -92,9 +92,10 @@ class Allocation:
 
     __slots__ = ("_pool", "buffer")
 
-    def __init__(self, device: Device, nbytes: int) -> None:
+    def __init__(self, device: Device, nbytes: int, exact: bool = False) -> None:
+        """Unless it is to be `exact`, the size is rounded up."""
         pool = _pool_of(device)
-        self.buffer = pool.take(nbytes)
+        self.buffer = pool.take(nbytes, exact)
         self._pool = pool
 
     def __del__(self) -> None:
