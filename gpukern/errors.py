@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 Triple = tuple[int, int, int]
 
@@ -131,7 +131,7 @@ def kernel_error(
     cause: type[BaseException], text: str, span: Span, block: Triple, thread: Triple
 ) -> KernelError:
     """An exception that is both a `cause` and a `KernelError`."""
-    combined = _combine(cause)
+    combined = _combine(cast("Any", cause))
     # A user's class may have any constructor, so it is not called.
     error = combined.__new__(combined)
     error.args = (text,)
@@ -145,8 +145,28 @@ def kernel_error(
 def _combine(cause: type[BaseException]) -> type[KernelError]:
     def reduce(error: KernelError) -> tuple[Any, ...]:
         span = Span(error.filename, error.lineno)
-        return kernel_error, (cause, error.args[0], span, error.block, error.thread), vars(error)
+        arguments = _sendable(cause), error.args[0], span, error.block, error.thread
+        return kernel_error, arguments, vars(error)
 
     bases = (cause,) if issubclass(cause, KernelError) else (KernelError, cause)
     members = {"__reduce__": reduce, "__module__": cause.__module__}
     return type(cause.__name__, bases, members)
+
+
+def _sendable(cls: type) -> object:
+    """A class that arrived inside a pickled kernel has no name here, so it goes back by value."""
+    found: object = sys.modules.get(cls.__module__)
+    for name in cls.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return cls if found is cls else _ByValue(cls)
+
+
+class _ByValue:
+    def __init__(self, cls: type) -> None:
+        self._cls = cls
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # type: ignore[import-untyped]
+
+        # The process that the class came from recognises it, and takes its own.
+        return cloudpickle.loads, (cloudpickle.dumps(self._cls),)

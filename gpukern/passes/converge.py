@@ -213,7 +213,8 @@ class _Converger(Rewriter):
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
         if self.may_fail(op):
-            return self.check(op, *operands)
+            self.check(op, *operands)
+            return None
         if not self.scope(op) or not operands:
             return self.copy(op, operands)
         active, value = self.active(), operands[0]

@@ -21,7 +21,8 @@ def atomic(gang: Gang, op: Op, is_used: bool) -> Operand | None:
     body, place, scalar = gang.body, locate(gang, op), element_of(op)
     values = [gang.vector(value) for value in op.operands[2:]]
     if op.name == "atomic_add" and not is_used and place.gap(scalar.itemsize) == 0:
-        return _add_together(gang, op, place.at(body, place.offset), values[0])
+        _add_together(gang, op, place.at(body, place.offset), values[0])
+        return None
     pointers = _stash(body, place.pointer) if place.pointer.lanes else place.pointer
     offsets = _stash(body, gang.spread(place.offset, place.step))
     operands = [

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.uniformity import VARYING, Group, row_of
 from gpukern.errors import Triple
-from gpukern.ir import OPS, WARP_SIZE, Effect, Kernel, Op, walk_ops
+from gpukern.ir import OPS, WARP_SIZE, Allocation, Effect, Kernel, Op, walk_ops
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import element_of, space_of
 from gpukern.targets.cpu.axes import Axes
@@ -82,7 +82,7 @@ def _can_interleave(kernel: Kernel, ops: list[Op]) -> bool:
     if not accesses:
         return True
     dependences = Dependences(kernel.function)
-    sizes = defaultdict(set)
+    sizes: dict[Allocation, set[int]] = defaultdict(set)
     for op in accesses:
         for origin in dependences.origins(op.operands[:1]):
             sizes[dependences.ops[origin].attribute] |= {op.attribute, element_of(op).itemsize}

@@ -196,7 +196,9 @@ class _Splitter:
             self.sweeps.append(sweep)
 
     def find_bound(self, sweep: Sweep) -> tuple[Value, int] | None:
-        *before, last = sweep.statements or [None]
+        if not sweep.statements:
+            return None
+        *before, last = sweep.statements
         ops = {each.result: each for each in before if isinstance(each, Op) and each.name in PURE}
         if len(ops) < len(before) or sweep.stores or sweep.counted:
             return None
