@@ -74,7 +74,7 @@ def decode(fields: dict[str, Any], signature: Signature, objects: Objects) -> Ar
 
 def with_code(artifact: Artifact, fields: dict[str, Any]) -> Artifact | None:
     code = find_code(fields["code"])
-    return code and dataclasses.replace(artifact, code=code)
+    return dataclasses.replace(artifact, code=code) if code else None
 
 
 def keep_code(code: Code) -> str:
@@ -92,7 +92,7 @@ def find_code(name: str) -> Code | None:
     return Code(binary, json.loads(properties))
 
 
-def _name_class(cls: type, objects: Objects) -> str | int:
+def _name_class(cls: type[BaseException], objects: Objects) -> str | int:
     """A class that the kernel read from outside has a number, and so comes back live."""
     if (number := objects.number(cls)) is not None:
         return number

@@ -45,13 +45,14 @@ class Kernel:
     def _repr_html_(self) -> str:
         from gpukern.display.listing import listing_html, source_html
 
+        function = self._versions.function
         try:
             artifact = self._versions.listing()
         except CompileError as error:
-            return source_html(self.__wrapped__, error.message)
+            return source_html(function, error.message)
         if artifact is None:
-            return source_html(self.__wrapped__, "a kernel that has not been launched yet")
-        return listing_html(self.__wrapped__, artifact)
+            return source_html(function, "a kernel that has not been launched yet")
+        return listing_html(function, artifact)
 
     def __getitem__(self, configuration: object) -> Launch:
         """`kern[grid, block]` or `kern[grid, block, stream, shared_bytes]`, ready to be called."""
@@ -168,15 +169,7 @@ def kernel(
     >>> b.tolist()
     [1.0, 2.0, 3.0, 4.0]
     """
-    if not isinstance(target, str):
-        raise TypeError(f"target must be a name such as 'cpu' or 'spir:0', not {target!r}")
-    devices.check_name(target)
-    for name, value in ("checks", checks), ("cache", cache):
-        if not isinstance(value, bool):
-            raise TypeError(f"{name} must be True or False, not {value!r}")
-    if not isinstance(fastmath, bool) and fastmath != "strict":
-        raise ValueError(f"fastmath must be True, False or 'strict', not {fastmath!r}")
-    options = Options(checks, fastmath, _float_type(default_float))
+    options = read_options(target, checks, fastmath, default_float, cache)
 
     def decorate(function: Callable[..., Any]) -> Kernel:
         if not isinstance(function, FunctionType):
@@ -187,6 +180,25 @@ def kernel(
         return Kernel(function, target, options, cache)
 
     return decorate if function is None else decorate(function)
+
+
+def read_options(
+    target: str,
+    checks: bool,
+    fastmath: bool | Literal["strict"],
+    default_float: DTypeLike | None,
+    cache: bool,
+) -> Options:
+    """Checks all the arguments of a decorator, and gives those that change the code."""
+    if not isinstance(target, str):
+        raise TypeError(f"target must be a name such as 'cpu' or 'spir:0', not {target!r}")
+    devices.check_name(target)
+    for name, value in ("checks", checks), ("cache", cache):
+        if not isinstance(value, bool):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
+    if not isinstance(fastmath, bool) and fastmath != "strict":
+        raise ValueError(f"fastmath must be True, False or 'strict', not {fastmath!r}")
+    return Options(checks, fastmath, _float_type(default_float))
 
 
 def _float_type(dtype: DTypeLike | None) -> Scalar | None:
