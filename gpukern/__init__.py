@@ -1,5 +1,8 @@
 """GPU kernels written in Python, compiled for OpenCL, NVIDIA, AMD and the CPU."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from gpukern import language
 from gpukern.arrays import DeviceArray, empty, empty_like, to_device, zeros, zeros_like
 from gpukern.errors import (
@@ -16,6 +19,9 @@ from gpukern.jit.kernel import Kernel, kernel
 from gpukern.jit.streams import Event, Stream, synchronize
 from gpukern.language import *  # noqa: F403
 from gpukern.runtime.device import Device
+
+if TYPE_CHECKING:
+    from gpukern.ufunc import guvectorize, vectorize
 
 __version__ = "0.1.0"
 
@@ -36,14 +42,30 @@ __all__ = [
     "devices",
     "empty",
     "empty_like",
+    "guvectorize",
     "kernel",
     "synchronize",
     "to_device",
     "use",
+    "vectorize",
     "zeros",
     "zeros_like",
 ]
 __all__ += language.__all__
+
+_LAZY = {"guvectorize": "ufunc", "vectorize": "ufunc"}
+"""The names that are imported on first use, each with its module."""
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
 
 
 def load_ipython_extension(ipython: object) -> None:

@@ -66,7 +66,7 @@ def _translate(function: FunctionType, signature: Signature, options: Options) -
     frame = Frame(session, Paths(emitter), callee)
     frame.is_kernel = True
     named = zip(signature.names, signature.arguments, strict=True)
-    arguments = [_parameter(session, emitter, name, argument) for name, argument in named]
+    arguments = [parameter_term(session, emitter, name, argument) for name, argument in named]
     if len(arguments) != len(callee.scope.parameters):
         names = ", ".join(callee.scope.parameters)
         raise CompileError(f"the kernel's parameters ({names}) do not match its arguments")
@@ -90,7 +90,7 @@ def _once_a_line(advice: Sequence[Advice]) -> tuple[Advice, ...]:
     return tuple(first.values())
 
 
-def _parameter(session: Session, emitter: Emitter, name: str, argument: Argument) -> Term:
+def parameter_term(session: Session, emitter: Emitter, name: str, argument: Argument) -> Term:
     match argument:
         case ArrayArgument(element, ndim):
             array = ir.Value(Array(element, ndim), name)
@@ -103,7 +103,9 @@ def _parameter(session: Session, emitter: Emitter, name: str, argument: Argument
                 return Pair(ir.Value(part, f"{name}.real"), ir.Value(part, f"{name}.imag"), weak)
             return Real(ir.Value(part, name), weak)
         case TupleArgument(items, fields):
-            terms = (_parameter(session, emitter, f"{name}[{n}]", a) for n, a in enumerate(items))
+            terms = (
+                parameter_term(session, emitter, f"{name}[{n}]", a) for n, a in enumerate(items)
+            )
             return Tuple(tuple(terms), Fields(fields) if fields else None)
     return session.outside.lift(argument.value, name)
 

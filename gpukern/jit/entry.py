@@ -56,7 +56,7 @@ class Entry:
             else:
                 geometry, stream = read_configuration(configuration)
             call = self._parameters.call(args, kwargs)
-            surroundings = _surroundings()
+            chosen_in = surroundings()
             launched = launch(self._versions, self._target, call, geometry, stream)
         except (CompileError, KernelError) as error:
             raise error.with_traceback(None) from None
@@ -66,14 +66,14 @@ class Entry:
         if launched and (is_built() or launched.version.launches > 1):
             length = 0 if self._is_forall else len(configuration)  # type: ignore[arg-type]
             form = length, type(stream), len(args), *kwargs
-            self._plan(launched, call, form, surroundings, configuration, args, kwargs)
+            self._plan(launched, call, form, chosen_in, configuration, args, kwargs)
 
     def _plan(
         self,
         launched: Launched,
         call: Call,
         form: object,
-        surroundings: object,
+        chosen_in: object,
         configuration: object,
         args: Sequence[object],
         kwargs: Mapping[str, object],
@@ -81,7 +81,7 @@ class Entry:
         version = launched.version
         if launched.has_copied or version.program.artifact.prints or not version.program.native:
             return
-        key = version, version.captures, launched.tiling, form, tuple(call.kinds), surroundings
+        key = version, version.captures, launched.tiling, form, tuple(call.kinds), chosen_in
         if key in self._plans or (launcher := the_launcher()) is None:
             return
         from gpukern.jit.plans import make_plan
@@ -93,7 +93,7 @@ class Entry:
         except UnsupportedError:
             plan = None
         # The plan must watch the surroundings in which the device was chosen, not later ones.
-        if _surroundings() != surroundings:
+        if surroundings() != chosen_in:
             return
         # Specialised code goes before code that would take its launches too.
         generality = version.program.artifact.signature.block is None, version.generality
@@ -104,7 +104,7 @@ class Entry:
             self._native, self.configure = launcher.bind(self._table)
 
 
-def _surroundings() -> object:
+def surroundings() -> object:
     """What a plan tests by identity, captures aside. The ids are of objects that are kept too."""
     environment, keys = config.launch_settings(devices.has_fallen_back())
     settings = tuple(map(environment.get, keys))

@@ -98,7 +98,7 @@ def launch(
     for producer in producers:
         queue.wait(producer.record())
     with profiling.timed(profiling.KERNEL, call.kernel, device, queue):
-        _run(version.program, device, frame, buffers, queue, wait=bool(staged))
+        run_program(version.program, device, frame, buffers, queue, wait=bool(staged))
     for producer in producers:
         producer.wait(queue.record())
     for position, item in staged.items():
@@ -156,7 +156,7 @@ def _other_queues(call: Call, staged: dict[int, Staged], queue: Queue) -> list[Q
     return list(others.values())
 
 
-def _run(
+def run_program(
     program: Program,
     device: Device,
     frame: list[int],

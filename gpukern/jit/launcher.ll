@@ -40,7 +40,8 @@ declare void @Py_IncRef(ptr)
 @PyExc_Exception = external global ptr
 
 ; `table` is the list [function for a miss, tuple of plans]. A plan is the tuple
-; (bytes of a %Plan, function that raises for a status, the objects that it points to).
+; (bytes of a %Plan, function that raises for a status, the objects that it points to). One that
+; starts with @forward has in the middle the function that takes the call instead.
 define ptr @launch(ptr %table, ptr %arguments, i64 %positional, ptr %names) {
 entry:
   %registers = alloca i64, i64 $REGISTERS, align 16
@@ -82,7 +83,8 @@ attempt:
   %arguments.at = getelementptr ptr, ptr %registers, i64 $ARGUMENTS
   call void @copy(ptr %arguments, ptr %arguments.at, i64 %count)
   %status = call i32 @attempt(ptr %plan, ptr %registers)
-  switch i32 %status, label %failed [i32 0, label %succeeded  i32 $DECLINED, label %missed]
+  switch i32 %status, label %failed
+    [i32 0, label %succeeded  i32 $DECLINED, label %missed  i32 -2, label %forwarded]
 missed:  ; A step may have run Python code that raised. Only the likes of Ctrl-C end the launch.
   %is_fatal = call i1 @keep_only_fatal_error()
   br i1 %is_fatal, label %done, label %next
@@ -93,15 +95,23 @@ failed:
   %fail = call ptr @pointer_at(ptr %parts, i64 8)
   %raised = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %fail, ptr @format.int, i32 %status)
   br label %done
+forwarded:
+  %taker.at = getelementptr ptr, ptr %parts, i64 1
+  br label %python
 python:
-  %miss = load ptr, ptr %entries
-  %returned = call ptr @PyObject_Vectorcall(ptr %miss, ptr %arguments, i64 %positional, ptr %names)
+  %callee.at = phi ptr [%entries, %next], [%taker.at, %forwarded]
+  %callee = load ptr, ptr %callee.at
+  %returned = call ptr @PyObject_Vectorcall(ptr %callee, ptr %arguments, i64 %positional, ptr %names)
   br label %done
 done:
   %result = phi ptr
     [null, %missed], [@_Py_NoneStruct, %succeeded], [%raised, %failed], [%returned, %python]
   call void @Py_DecRef(ptr %plans)
   ret ptr %result
+}
+
+define i32 @forward(ptr %context, ptr %frame, ptr %queue) {
+  ret i32 -2
 }
 
 ; Runs the steps of a plan and, if all pass, starts the program. Gives the status of a NativeEntry.

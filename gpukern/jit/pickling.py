@@ -39,15 +39,7 @@ class _SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
 def reduce_kernel(
     original: Kernel, target: str, options: Options, cache: bool
 ) -> str | tuple[Any, ...]:
-    module = original.__module__
-    found: object = sys.modules.get(module)
-    for name in original.__qualname__.split("."):
-        found = getattr(found, name, None)
-    by_value = cloudpickle.list_registry_pickle_by_value()
-    is_importable = module != "__main__" and not any(
-        f"{module}.".startswith(f"{package}.") for package in by_value
-    )
-    if found is original and is_importable:
+    if is_importable(original):
         return original.__qualname__
     settings = {
         "target": target,
@@ -56,13 +48,32 @@ def reduce_kernel(
         "default_float": options.default_float and options.default_float.name,
         "cache": cache,
     }
-    payload = io.BytesIO()
-    _SourcePickler(payload).dump((original.__wrapped__, settings))
-    return restore_kernel, (_FORMAT, sys.implementation.cache_tag, payload.getvalue())
+    return restore_kernel, with_source((original.__wrapped__, settings))
 
 
-def restore_kernel(version: int, *contents: Any) -> Kernel:
+def restore_kernel(*pickled: Any) -> Kernel:
     """Pickles name this function, so it must keep its name and its module."""
+    return _load(checked_payload(*pickled))
+
+
+def is_importable(original: Any) -> bool:
+    module = original.__module__
+    found: object = sys.modules.get(module)
+    for name in original.__qualname__.split("."):
+        found = getattr(found, name, None)
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    is_by_value = any(f"{module}.".startswith(f"{package}.") for package in by_value)
+    return found is original and module != "__main__" and not is_by_value
+
+
+def with_source(contents: object) -> tuple[Any, ...]:
+    """The arguments of `checked_payload`, which gives back the pickle of the contents."""
+    payload = io.BytesIO()
+    _SourcePickler(payload).dump(contents)
+    return _FORMAT, sys.implementation.cache_tag, payload.getvalue()
+
+
+def checked_payload(version: int, *contents: Any) -> bytes:
     if version != _FORMAT:
         raise pickle.UnpicklingError(
             f"this kernel was pickled in format {version}, and this gpukern reads format "
@@ -74,7 +85,7 @@ def restore_kernel(version: int, *contents: Any) -> Kernel:
             f"this kernel was pickled with its bytecode by {python}, which "
             f"{sys.implementation.cache_tag} cannot run; define it in a module that both can import"
         )
-    return _load(payload)
+    return bytes(payload)
 
 
 # A cluster sends the same kernel with every task, and it should be compiled only for the first.

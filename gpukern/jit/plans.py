@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gpukern import config
-from gpukern.captures import MISSING, AttributeCapture, CellCapture, GlobalCapture
+from gpukern.captures import MISSING, AttributeCapture, Capture, CellCapture, GlobalCapture
 from gpukern.errors import KernelError
 from gpukern.jit import devices
 from gpukern.jit.arguments import Parameters
@@ -76,7 +76,7 @@ def make_plan(
     else:
         planner.read_shape(first, launched.tiling)
     planner.test_guards()
-    planner.test_surroundings()
+    test_surroundings(steps, launched.version.captures)
 
     return steps.finish(1 + len(args), count, program.native), _failure_of(program), steps.kept
 
@@ -164,30 +164,6 @@ class _Planner:
                     self.steps.add("apart", self._spans[word], self._spans[other])
         for inequality in guards.inequalities:
             self.steps.inequality(inequality)
-
-    def test_surroundings(self) -> None:
-        """Tests all outside the call on which the choice of device and of code depends."""
-        steps = self.steps
-        steps.add("context_holds", 0, 0, steps.pointer(entered), steps.pointer(entered.get()))
-        environment, keys = config.launch_settings(devices.has_fallen_back())
-        for key in keys:
-            self._expect_item(environment, key, environment.get(key, MISSING))
-        default = CellCapture(devices.process_default, devices.process_default.cell_contents)
-        for capture in (default, CellCapture(profiling.active, None), *self.version.captures):
-            match capture:
-                case GlobalCapture(namespace, name, value):
-                    self._expect_item(namespace, sys.intern(name), value)
-                case CellCapture(cell, value):
-                    steps.add("cell_holds", 0, 0, steps.pointer(cell), steps.pointer(value))
-                case AttributeCapture(owner, name, value):
-                    steps.expect(steps.attribute(steps.constant(owner), name), value)
-                case _:
-                    steps.expect_same(steps.call(capture.holds), True)
-
-    def _expect_item(self, dictionary: dict[Any, Any], key: object, value: object) -> None:
-        pointer = self.steps.pointer
-        expected = 0 if value is MISSING else pointer(value)
-        self.steps.add("holds", 0, 0, pointer(dictionary), pointer(key), expected)
 
     def _grid_limits(self) -> list[int]:
         block = self.signature.block or (1, 1, 1)
@@ -288,6 +264,31 @@ class _Planner:
             )
             return [steps.attribute(data, "ptr"), *fields_of_array]
         raise UnsupportedError
+
+
+def test_surroundings(steps: Steps, captures: Sequence[Capture]) -> None:
+    """Tests all outside the call on which the choice of device and of code depends."""
+    steps.add("context_holds", 0, 0, steps.pointer(entered), steps.pointer(entered.get()))
+    environment, keys = config.launch_settings(devices.has_fallen_back())
+    for key in keys:
+        _expect_item(steps, environment, key, environment.get(key, MISSING))
+    default = CellCapture(devices.process_default, devices.process_default.cell_contents)
+    for capture in (default, CellCapture(profiling.active, None), *captures):
+        match capture:
+            case GlobalCapture(namespace, name, value):
+                _expect_item(steps, namespace, sys.intern(name), value)
+            case CellCapture(cell, value):
+                steps.add("cell_holds", 0, 0, steps.pointer(cell), steps.pointer(value))
+            case AttributeCapture(owner, name, value):
+                steps.expect(steps.attribute(steps.constant(owner), name), value)
+            case _:
+                steps.expect_same(steps.call(capture.holds), True)
+
+
+def _expect_item(steps: Steps, dictionary: dict[Any, Any], key: object, value: object) -> None:
+    pointer = steps.pointer
+    expected = 0 if value is MISSING else pointer(value)
+    steps.add("holds", 0, 0, pointer(dictionary), pointer(key), expected)
 
 
 def _failure_of(program: Program) -> Callable[[int], None]:

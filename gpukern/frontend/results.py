@@ -1,0 +1,66 @@
+"""Finds the types that a function returns, for callers that must allocate its results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import FunctionType
+
+from gpukern import ir
+from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.effects import written_origins
+from gpukern.captures import Capture
+from gpukern.errors import CompileError, Span
+from gpukern.frontend.calls import Session, specialise
+from gpukern.frontend.translation import parameter_term
+from gpukern.frontend.values import Number, Tuple, describe, is_none
+from gpukern.passes.inline import inline
+from gpukern.signature import Argument, ArrayArgument, Options
+from gpukern.types import Array, Complex, Scalar
+
+
+@dataclass(frozen=True)
+class Results:
+    types: tuple[Scalar | Complex, ...] | None
+    """Empty if the function returns `None`, and `None` if it always raises."""
+    written: tuple[int, ...]
+    """The positions of the array arguments that it may write."""
+    captures: tuple[Capture, ...]
+
+
+def results_of(function: FunctionType, arguments: Sequence[Argument], options: Options) -> Results:
+    """Raises `CompileError` unless the result is `None`, a number or a tuple of numbers."""
+    code, session = function.__code__, Session(options)
+    emitter = session.emitter()
+    place = Span(code.co_filename, code.co_firstlineno, function=function.__name__)
+    session.outside.reader.part(function, "__code__")
+    try:
+        terms = [parameter_term(session, emitter, "", argument) for argument in arguments]
+        translated = specialise(session, session.read_function(function), terms)
+        written = _written(translated.function, arguments)
+    except CompileError as error:
+        error.span = error.span or place
+        error.__context__ = None
+        raise
+    except RecursionError:
+        raise CompileError("the function is nested too deeply for Python's stack", place) from None
+    result, captures = translated.result, tuple(session.outside.reader.captures.values())
+    if result is None or is_none(result):
+        return Results(None if result is None else (), written, captures)
+    types = []
+    for item in result.items if isinstance(result, Tuple) else (result,):
+        if not isinstance(item, Number):
+            problem = f"'{function.__name__}' returns {describe(item)}"
+            raise CompileError(problem, place, "Return a number, or a tuple of numbers.")
+        types.append(emitter.promotion.kind(item).type)
+    return Results(tuple(types), written, captures)
+
+
+def _written(function: ir.Function, arguments: Sequence[Argument]) -> tuple[int, ...]:
+    positions = [n for n, argument in enumerate(arguments) if isinstance(argument, ArrayArgument)]
+    if not positions:
+        return ()
+    inlined = inline(function)
+    arrays = [each for each in inlined.parameters if isinstance(each.type, Array)]
+    written = written_origins(inlined, Dependences(inlined))
+    return tuple(n for n, array in zip(positions, arrays, strict=True) if array in written)

@@ -1,0 +1,36 @@
+"""The `Kernel` objects of one ufunc, which hold its compiled code for every device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from gpukern.jit import devices
+from gpukern.jit.kernel import Kernel
+from gpukern.ufunc import kernels
+from gpukern.ufunc.definition import Definition
+
+
+class Kernels:
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+
+    @functools.cached_property
+    def in_parallel(self) -> Kernel:
+        return self._make(kernels.in_parallel)
+
+    @functools.cached_property
+    def in_order(self) -> Kernel:
+        return self._make(kernels.in_order)
+
+    @functools.cached_property
+    def folding(self) -> Kernel:
+        return self._make(kernels.folding)
+
+    def _make(self, around: Callable[[FunctionType], Any]) -> Kernel:
+        definition = self._definition
+        return Kernel(
+            around(definition.function), devices.AUTO, definition.options, definition.cache
+        )

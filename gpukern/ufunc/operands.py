@@ -1,0 +1,80 @@
+"""Reads the arguments of a call: who else wants it, what types they have, and where they live."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukern.jit import devices
+from gpukern.jit.foreign import is_instance, view_of
+from gpukern.runtime.device import Device
+from gpukern.runtime.views import Resident, View
+from gpukern.ufunc.resolution import Operand
+
+WEAK = (int, float, complex)
+_PLAIN = frozenset({np.ndarray, bool, type(None), *WEAK})
+
+
+def overriders(values: Iterable[object]) -> list[Any]:
+    """One value of each class with its own `__array_ufunc__`: subclasses first, else in order."""
+    found: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind in _PLAIN or isinstance(value, Resident) or is_instance(value, "cupy", "ndarray"):
+            continue
+        method = getattr(kind, "__array_ufunc__", np.ndarray.__array_ufunc__)
+        if method is None:
+            raise TypeError(f"operand '{kind.__name__}' does not support ufuncs")
+        if method is not np.ndarray.__array_ufunc__ and kind not in map(type, found):
+            bases = (at for at, other in enumerate(found) if isinstance(value, type(other)))
+            found.insert(next(bases, len(found)), value)
+    return found
+
+
+def as_operand(value: Any) -> Any:
+    """A number, a NumPy array, or the `View` of an array on a device."""
+    if type(value) in _PLAIN or isinstance(value, np.ndarray | np.generic):
+        return value
+    if isinstance(value, list | tuple | str | bytes) or (view := view_of(value)) is None:
+        return np.asarray(value)
+    return view if view.device else host_array(view)
+
+
+def host_array(view: View) -> Any:
+    array = view.over(view.span_in_host())
+    array.flags.writeable = view.writable
+    return array
+
+
+def type_of(operand: Any) -> Operand:
+    if type(operand) in WEAK:
+        return type(operand)
+    dtype: np.dtype[Any] = getattr(operand, "dtype", None) or np.asarray(operand).dtype
+    return dtype
+
+
+def shape_of(operand: Any) -> tuple[int, ...]:
+    return tuple(getattr(operand, "shape", ()))
+
+
+def home_of(ufunc: str, names: Sequence[str], operands: Sequence[Any]) -> Device | None:
+    """The device that has the operands, if one does."""
+    homes = {x.device: name for name, x in zip(names, operands, strict=True) if isinstance(x, View)}
+    if len(homes) > 1:
+        places = (f"'{name}' is on {devices.label(home)}" for home, name in homes.items() if home)
+        raise ValueError(
+            f"{ufunc} was given arrays on two devices: {' and '.join(places)}. "
+            "Move one with gk.to_device(x, device)"
+        )
+    return next(iter(homes), None)
+
+
+def read_outputs(ufunc: str, positional: Sequence[object], keywords: Mapping[str, Any]) -> Any:
+    """The outputs as a tuple, which is empty if none is given."""
+    if positional and "out" in keywords:
+        raise TypeError(f"{ufunc}() was given out both by position and by keyword")
+    out = tuple(positional) or keywords.get("out")
+    outputs = out if isinstance(out, tuple) else (out,)
+    return outputs if any(each is not None for each in outputs) else ()

@@ -1,0 +1,412 @@
+"""The object that the decorators make. It reads a call, and hands it to the host or a device."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukern.errors import CompileError, KernelError
+from gpukern.jit import devices, transfer
+from gpukern.jit.entry import surroundings
+from gpukern.language.functions import remember_source
+from gpukern.runtime.views import View, view_of_numpy
+from gpukern.ufunc import on_device
+from gpukern.ufunc.definition import Definition, DType, loop_dtype
+from gpukern.ufunc.launching import Kernels
+from gpukern.ufunc.layout import fit
+from gpukern.ufunc.on_device import Place
+from gpukern.ufunc.on_host import numpy_ufunc
+from gpukern.ufunc.operands import as_operand, home_of, overriders, read_outputs, shape_of, type_of
+from gpukern.ufunc.resolution import OBJECT, Loop, Resolver, count_results
+from gpukern.ufunc.shortcuts import Shortcuts
+
+_DEVICE_KEYWORDS = {"out", "where", "casting", "dtype", "signature"}
+_KEYWORDS = {*_DEVICE_KEYWORDS, "order", "subok"}
+_CORE_KEYWORDS = {"axes", "axis", "keepdims"}
+_PARAMETERS = {
+    "reduce": ("array", "axis", "dtype", "out", "keepdims", "initial", "where"),
+    "accumulate": ("array", "axis", "dtype", "out"),
+    "reduceat": ("array", "indices", "axis", "dtype", "out"),
+}
+_NOT_TAKEN = object()
+
+
+class Ufunc:
+    """A compiled function with the interface of `np.ufunc`."""
+
+    # A slot, so that a native function can take its place and a call runs no Python.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, definition: Definition) -> None:
+        functools.update_wrapper(self, definition.function, updated=())
+        remember_source(definition.function)
+        self._definition = definition
+        self._resolver = Resolver(definition)
+        self._kernels = Kernels(definition)
+        self._shortcuts = Shortcuts(self._through_python)
+        self.__call__ = self._shortcuts.call
+        self.nin = definition.nin
+        self.signature = str(definition.layout) if definition.layout else None
+        self.identity = None if isinstance(definition.identity, str) else definition.identity
+
+    def __repr__(self) -> str:
+        return f"<gpukern ufunc {self.__name__!r}>"
+
+    @functools.cached_property
+    def nout(self) -> int:
+        return count_results(self._definition)
+
+    @property
+    def nargs(self) -> int:
+        return self.nin + self.nout
+
+    @property
+    def types(self) -> list[str]:
+        """The declared loops, or else those that calls have asked for, as in `np.add.types`."""
+        loops = [self._resolver.resolve(each.inputs) for each in self._definition.declared]
+        sides = ((loop.inputs, loop.outputs) for loop in loops or self._resolver.loops)
+        codes = ("->".join("".join(x.char for x in side) for side in pair) for pair in sides)
+        return list(dict.fromkeys(codes))
+
+    @property
+    def ntypes(self) -> int:
+        return len(self.types)
+
+    def reduce(self, /, *args: Any, **kwargs: Any) -> Any:
+        """`reduce(array, axis=0, dtype=None, out=None, keepdims=False, initial=..., where=True)`
+
+        >>> import numpy as np, gpukern as gk
+        >>> widest = gk.vectorize(lambda x, y: max(abs(x), abs(y)), identity=0)
+        >>> widest.reduce(np.array([[1, -7], [3, 2]]), axis=1).tolist()
+        [7, 3]
+        """
+        return _without_our_frames(self._fold, "reduce", args, kwargs)
+
+    def accumulate(self, /, *args: Any, **kwargs: Any) -> Any:
+        """`accumulate(array, axis=0, dtype=None, out=None)`
+
+        >>> import gpukern as gk
+        >>> gk.vectorize(lambda x, y: 10 * x + y).accumulate([1, 2, 3]).tolist()
+        [1, 12, 123]
+        """
+        return _without_our_frames(self._fold, "accumulate", args, kwargs)
+
+    def reduceat(self, /, *args: Any, **kwargs: Any) -> Any:
+        """`reduceat(array, indices, axis=0, dtype=None, out=None)`
+
+        >>> import gpukern as gk
+        >>> gk.vectorize(lambda x, y: 10 * x + y).reduceat([1, 2, 3, 4], [0, 3]).tolist()
+        [123, 4]
+        """
+        return _without_our_frames(self._fold, "reduceat", args, kwargs)
+
+    def outer(self, a: Any, b: Any, /, **kwargs: Any) -> Any:
+        """The function of every pair of an element of `a` and one of `b`.
+
+        >>> import gpukern as gk
+        >>> gk.vectorize(lambda x, y: 10 * x + y).outer([1, 2], [3, 4]).tolist()
+        [[13, 14], [23, 24]]
+        """
+        self._require("outer", inputs=(2,))
+        if outputs := read_outputs(self.__name__, (), kwargs):
+            kwargs["out"] = outputs
+        if (result := self._offer("outer", (a, b), kwargs)) is not _NOT_TAKEN:
+            return result
+        a, b = (x if isinstance(as_operand(x), View) else np.asanyarray(x) for x in (a, b))
+        return self(a.reshape(*a.shape, *[1] * b.ndim) if a.ndim else a, b, **kwargs)
+
+    def at(self, a: Any, indices: Any, /, *b: Any) -> None:
+        """Applies the function in place to `a[indices]`, once for each time an index appears.
+
+        >>> import numpy as np, gpukern as gk
+        >>> a = np.ones(3, int)
+        >>> gk.vectorize(lambda x, y: 10 * x + y).at(a, [0, 0, 2], 5); a.tolist()
+        [155, 1, 15]
+        """
+        self._require("at", inputs=(1, 2))
+        if len(b) != self.nin - 1:
+            raise TypeError(f"{self.__name__}.at() takes {self.nin + 1} arguments")
+        if self._offer("at", (a, indices, *b), {}) is not _NOT_TAKEN:
+            return
+        target, *others = operands = [as_operand(each) for each in (a, *b)]
+        if not isinstance(target, View) and not isinstance(a, np.ndarray):
+            raise TypeError(f"{self.__name__}.at() changes an array, not a {type(a).__name__}")
+        loop = _without_our_frames(self._resolver.resolve, [*map(type_of, operands)])
+        array = _on_host(target)
+        # NumPy would take a Python number at its full width here, and then wrap it.
+        others = [
+            np.asarray(_on_host(x), dtype) for x, dtype in zip(others, loop.inputs[1:], strict=True)
+        ]
+        self._numpy_ufunc(loop).at(array, _on_host(indices), *others)
+        if isinstance(target, View):
+            on_device.assign(target, view_of_numpy(array))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from gpukern.jit.pickling import is_importable, with_source
+
+        if is_importable(self):
+            return self.__qualname__
+        fields = dataclasses.fields(self._definition)
+        settings = {each.name: getattr(self._definition, each.name) for each in fields}
+        return restore_ufunc, with_source(settings)
+
+    def _through_python(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._call(args, kwargs)
+        except (CompileError, KernelError) as error:
+            raise error.with_traceback(None) from None
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name, nin, layout = self.__name__, self.nin, self._definition.layout
+        allowed = _KEYWORDS - {"where"} | _CORE_KEYWORDS if layout else _KEYWORDS
+        if unknown := kwargs.keys() - allowed:
+            raise TypeError(f"{name}() got an unexpected keyword argument '{min(unknown)}'")
+        if len(args) < nin or (len(args) > nin and len(args) > self.nargs):
+            raise TypeError(
+                f"{name}() takes from {nin} to {self.nargs} positional arguments, "
+                f"but {len(args)} were given"
+            )
+        absent = [None] * (self.nargs - len(args)) if len(args) > nin else []
+        given = read_outputs(name, [*args[nin:], *absent], kwargs)
+        keywords = {key: value for key, value in kwargs.items() if key != "out"}
+        offered = keywords | {"out": given} if given else keywords
+        if (result := self._offer("__call__", args[:nin], offered)) is not _NOT_TAKEN:
+            return result
+
+        chosen_in = surroundings()
+        inputs, outputs = [*map(as_operand, args[:nin])], [*map(self._output, given)]
+        casting = keywords.get("casting", "same_kind")
+        wanted = self._wanted(keywords.pop("dtype", None), keywords.pop("signature", None))
+        own = [each if each is None else each.dtype for each in outputs] if layout else []
+        if outputs and len(outputs) != self.nout:
+            raise ValueError(
+                f"{name}: out must have exactly one entry for each of {self.nout} outputs"
+            )
+        loop = self._resolver.resolve([*map(type_of, inputs)], wanted, casting, own)
+        outputs = outputs or [None] * len(loop.outputs)
+        where = keywords.get("where", True)
+        where = None if where is True else as_operand(where)
+        names = self._definition.operand_names(len(outputs))
+        place = self._place([*names, "where"], [*inputs, *outputs, where])
+
+        if keywords.keys() <= _DEVICE_KEYWORDS and _is_for_device(place, loop, inputs):
+            views = on_device.call(
+                self._definition, self._kernels, loop, place, inputs, outputs, where, casting
+            )
+            results = (
+                [*map(place.present, views)]
+                if not given
+                else [
+                    place.present(view) if out is None else out
+                    for view, out in zip(views, given, strict=True)
+                ]
+            )
+            return results[0] if len(results) == 1 else tuple(results)
+
+        if layout and keywords.keys().isdisjoint(_CORE_KEYWORDS):
+            shapes = (each if each is None else shape_of(each) for each in (*inputs, *outputs))
+            fit(layout, name, names, tuple(shapes))
+        if where is not None:
+            keywords["where"] = _on_host(where)
+        ufunc = self._numpy_ufunc(loop)
+        if OBJECT in loop.outputs:
+            keywords["casting"] = "unsafe"
+        result = self._run_on_host(ufunc, place, inputs, outputs, given, keywords)
+        if place.home is None and not layout and not loop.in_python:
+            self._shortcuts.add(loop, ufunc, args, kwargs, chosen_in)
+            self.__call__ = self._shortcuts.call
+        return result
+
+    def _fold(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        self._require(method, inputs=(2,))
+        title, parameters = f"{self.__name__}.{method}", _PARAMETERS[method]
+        required = parameters[: parameters.index("axis")]
+        keywords = dict(zip(parameters, args, strict=False)) | kwargs
+        if len(keywords) != len(args) + len(kwargs) or not {*required} <= {*keywords} <= {
+            *parameters
+        }:
+            raise TypeError(f"{title}() takes the arguments ({', '.join(parameters)})")
+        arguments = [keywords.pop(each) for each in required]
+        given = read_outputs(title, (), keywords)
+        keywords.pop("out", None)
+        offered = keywords | {"out": given} if given else keywords
+        if (result := self._offer(method, arguments, offered)) is not _NOT_TAKEN:
+            return result
+        if len(given) > 1:
+            raise ValueError(f"{title}: out must be one array")
+
+        inputs, out = [*map(as_operand, arguments)], self._output(given[0]) if given else None
+        wanted = keywords.pop("dtype", None)
+        source = np.dtype(type_of(inputs[0]))
+        if wanted is None and out is not None and not self._definition.declared:
+            source = np.promote_types(source, out.dtype)
+        loop = self._resolver.resolve_reduction(
+            source, None if wanted is None else loop_dtype(wanted)
+        )
+        where = keywords.get("where", True)
+        where = None if where is True else as_operand(where)
+        place = self._place([*required, "out", "where"], [*inputs, out, where])
+        if method == "reduce" and self.identity is not None:
+            identity = on_device.identity_as(self._definition, loop.outputs[0])
+            initial, axis = keywords.setdefault("initial", identity), keywords.get("axis", 0)
+            is_tree = initial is not None and axis != () and shape_of(inputs[0])
+            if is_tree and _is_for_device(place, loop, inputs):
+                keepdims = bool(keywords.get("keepdims"))
+                view = on_device.reduce(
+                    self._definition, self._kernels, loop, place,
+                    inputs[0], out, axis, keepdims, initial, where,
+                )  # fmt: skip
+                return given[0] if given else place.present(view)
+        if where is not None:
+            keywords["where"] = _on_host(where)
+        run = getattr(self._numpy_ufunc(loop), method)
+        return self._run_on_host(run, place, inputs, [out], given, keywords)
+
+    def _run_on_host(
+        self,
+        run: Callable[..., Any],
+        place: Place,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        given: Sequence[Any],
+        keywords: dict[str, Any],
+    ) -> Any:
+        """Calls NumPy. Arrays on a device are copied to the host, and their results back."""
+        arrays, targets = [*map(_on_host, inputs)], tuple(map(_on_host, outputs))
+        if self._definition.layout:
+            # NumPy would let an output be its input, as if the function went element by element.
+            arrays = [
+                array.copy()
+                if any(np.may_share_memory(array, out) for out in targets if out is not None)
+                else array
+                for array in arrays
+            ]
+        returned = run(*arrays, **(keywords | {"out": targets} if given else keywords))
+        results = list(returned) if len(targets) > 1 else [returned]
+        for position, (output, result) in enumerate(zip(outputs, results, strict=True)):
+            if isinstance(output, View):
+                on_device.assign(output, view_of_numpy(result))
+            if output is not None:
+                results[position] = given[position]
+                continue
+            if self._definition.falls_back:
+                result = results[position] = _narrowed(result)  # noqa: PLW2901
+            if place.home:
+                view = view_of_numpy(np.asarray(result))
+                results[position] = place.present(transfer.copy(view, place.home, view.dtype))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _offer(self, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """The result of the first operand that takes the call over through `__array_ufunc__`."""
+        takers = overriders([*inputs, *keywords.get("out", ()), keywords.get("where")])
+        for taker in takers:
+            by_name = any(
+                each.__module__.partition(".")[0] in ("pandas", "dask")
+                for each in type(taker).__mro__
+            )
+            ufunc = self._unmistakable if by_name else self
+            result = type(taker).__array_ufunc__(taker, ufunc, method, *inputs, **keywords)
+            if result is not NotImplemented:
+                return result
+        if takers:
+            kinds = ", ".join(f"'{type(taker).__name__}'" for taker in takers)
+            raise TypeError(
+                f"operand type(s) all returned NotImplemented from __array_ufunc__({self!r}, "
+                f"{method!r}, ...): {kinds}"
+            )
+        return _NOT_TAKEN
+
+    @functools.cached_property
+    def _unmistakable(self) -> Ufunc:
+        """pandas and Dask run their own `add` or `power` in place of any ufunc of that name."""
+        if not (hasattr(np, self.__name__) or hasattr(operator, f"__{self.__name__}__")):
+            return self
+        twin = object.__new__(Ufunc)
+        vars(twin).update(vars(self), __name__=f"{self.__name__} (vectorized)", _unmistakable=twin)
+        twin.__call__ = twin._through_python
+        return twin
+
+    def _require(self, method: str, inputs: Sequence[int]) -> None:
+        if self.signature:
+            raise TypeError(f"{method} is not defined for the generalised ufunc {self.__name__}")
+        if self.nin not in inputs or (method != "outer" and self.nout != 1):
+            raise ValueError(
+                f"{method} is only supported for binary functions that return one value, and "
+                f"{self.__name__} takes {self.nin} and returns {self.nout}"
+            )
+
+    def _output(self, value: Any) -> Any:
+        operand = None if isinstance(value, list) else as_operand(value)
+        if value is not None and not isinstance(operand, np.ndarray | View):
+            raise TypeError(
+                f"{self.__name__}: an output must be an array, not {type(value).__name__}"
+            )
+        return operand
+
+    def _wanted(self, dtype: Any, signature: Any) -> list[DType | None]:
+        if signature is None:
+            return [] if dtype is None else [*[None] * self.nin, loop_dtype(dtype)]
+        if dtype is not None:
+            raise TypeError(f"{self.__name__}() takes dtype or signature, not both")
+        types = signature.replace("->", "") if isinstance(signature, str) else signature
+        if len(types) != self.nargs:
+            raise ValueError(f"{self.__name__}: signature must have {self.nargs} types")
+        return [each if each is None else loop_dtype(each) for each in types]
+
+    def _place(self, names: Sequence[str], operands: Sequence[Any]) -> Place:
+        home = home_of(self.__name__, names, operands)
+        return on_device.place_of(devices.device(home or self._definition.target), home, operands)
+
+    def _numpy_ufunc(self, loop: Loop) -> np.ufunc:
+        return numpy_ufunc(self._definition, self._kernels, loop)
+
+
+def restore_ufunc(*pickled: Any) -> Ufunc:
+    """Pickles name this function, so it must keep its name and its module."""
+    from gpukern.jit.pickling import checked_payload
+
+    return _load(checked_payload(*pickled))
+
+
+# A cluster sends the same ufunc with every task, and it should be compiled only for the first.
+@functools.lru_cache(maxsize=64)
+def _load(payload: bytes) -> Ufunc:
+    return Ufunc(Definition(**pickle.loads(payload)))
+
+
+def _is_for_device(place: Place, loop: Loop, inputs: Sequence[Any]) -> bool:
+    """Only NumPy itself knows what to do for a subclass, such as a masked array."""
+    is_plain = all(type(each) is np.ndarray for each in inputs if isinstance(each, np.ndarray))
+    return is_plain and not loop.in_python and bool(place.home or place.device.target != "cpu")
+
+
+def _on_host(operand: Any) -> Any:
+    return transfer.to_host(operand) if isinstance(operand, View) else operand
+
+
+def _narrowed(result: Any) -> Any:
+    """What Python made, as an array of the type that all its elements promote to."""
+    if not isinstance(result, np.ndarray) or result.dtype != OBJECT:
+        return result
+    if not all(
+        isinstance(item, int | float | complex | np.number | np.bool) for item in result.flat
+    ):
+        return result
+    samples = {type(item): item for item in result.flat}.values()
+    return result.astype(np.result_type(*samples) if samples else float)
+
+
+def _without_our_frames(function: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return function(*args)
+    except (CompileError, KernelError) as error:
+        raise error.with_traceback(None) from None
