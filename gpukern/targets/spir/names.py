@@ -29,7 +29,7 @@ MATHS = {
 EXACT = {
     name: name
     for name in ("sqrt", "fma", "floor", "ceil", "trunc", "rint", "copysign", "fmin", "fmax")
-} | {"popc": "popcount", "clz": "clz", "mulhi": "mul_hi"}
+} | {"popc": "popcount", "clz": "clz", "mulhi": "mul_hi", "rsqrt": "rsqrt"}
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 _MANGLED = {"uchar": "h", "ushort": "t", "uint": "j", "ulong": "m"}

@@ -144,7 +144,6 @@ _RULES: dict[str, Callable[..., str]] = {
     "neg": _negate,
     "abs": lambda op, x: f"fabs({x})" if op.value.scalar.is_float else f"abs({x})",
     "not": lambda op, x: f"!{x}" if op.value.type is BOOL else f"~{x}",
-    "rsqrt": lambda op, x: f"rsqrt({x})",
     "brev": _reverse_bits,
     "select": lambda op, condition, x, y: f"{condition} ? {x} : {y}",
     "cast": _cast,

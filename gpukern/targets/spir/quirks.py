@@ -86,7 +86,8 @@ def widen_offsets(body: Region) -> Region:
             return [dataclasses.replace(op, operands=(pointer, wide.get(offset, offset), *values))]
         if op.result not in wide:
             return None
-        steps, operands = [op], []
+        steps = [op]
+        operands: list[Value] = []
         for operand in op.operands:
             if isinstance(operand, Constant):
                 operands.append(Constant(INT64, operand.value))
