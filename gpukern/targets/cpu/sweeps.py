@@ -127,15 +127,7 @@ class Sweeper:
             whole()
             return
         left = body.intrinsic("smin", body.binary("sub", end, first), end.like(gang.lanes))
-        left = body.resize(left, "i32")
-        vectorizer.with_unmasked_copy(
-            Region(tuple(sweep.statements)),
-            lambda: body.compare("sge", left, left.like(gang.lanes)),
-            whole,
-            lambda: vectorizer.where(
-                body.compare("slt", gang.ramp("i32"), gang.spread(left)), whole
-            ),
-        )
+        vectorizer.for_first_lanes(body.resize(left, "i32"), Region(tuple(sweep.statements)), whole)
 
     def load(self, value: Value, slot: Value, number: Operand) -> Operand:
         body, gang = self.body, self.gang

@@ -15,7 +15,7 @@ from gpukern.lowering import mailbox
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.model import register_type
 from gpukern.lowering.scalars import SCALAR_RULES
-from gpukern.lowering.text import Operand
+from gpukern.lowering.text import Operand, literal
 from gpukern.targets.cpu import access, atomics, warp
 from gpukern.targets.cpu.division import DIVISIONS, divide, goes_through_floats
 from gpukern.targets.cpu.gang import Gang
@@ -50,6 +50,8 @@ class Vectorizer:
             for value in values
         }
         self._ops = {op.value: op for op in walk_ops(kernel.function.body) if op.result}
+        self._ragged: Operand | None = None
+        self._is_whole = literal("i1", True)
         self._copied = 0
         self._depth = 0
 
@@ -199,7 +201,7 @@ class Vectorizer:
     ) -> list[Operand]:
         """Gives a region a second copy, for when all lanes take it, if masks would slow it."""
         gang = self.gang
-        if gang.mask or gang.lanes == 1:
+        if (gang.mask and gang.mask is not self._ragged) or gang.lanes == 1:
             return masked()
         inside = list(walk(region))
         accesses = sum(isinstance(each, Op) and each.name in ACCESSES for each in inside)
@@ -207,7 +209,31 @@ class Vectorizer:
         if not 0 < len(inside) <= min(worth, _MAX_COPIED - self._copied):
             return masked()
         self._copied += len(inside)
-        return emit_if(self.body, everywhere(), unmasked, masked)
+        test = everywhere()
+        if gang.mask:
+            test = self.body.binary("and", self._is_whole, test)
+
+        def without_mask() -> list[Operand]:
+            with gang.masked(None):
+                return unmasked()
+
+        return emit_if(self.body, test, without_mask, masked)
+
+    def for_first_lanes(self, count: Operand, region: Region, run: _Code) -> None:
+        """Runs a region's code for a gang that may reach past the last thread."""
+        gang, body = self.gang, self.body
+        is_whole = body.compare("sge", count, count.like(gang.lanes))
+        lanes = body.compare("slt", gang.ramp("i32"), gang.spread(count))
+
+        def masked() -> list[Operand]:
+            with gang.masked(lanes):
+                return run()
+
+        if any(isinstance(each, Op) and each.name in ACCESSES for each in region.statements):
+            self.with_unmasked_copy(region, lambda: is_whole, run, masked)
+        else:  # its guard will have an unmasked copy, and that one can serve for both
+            self._ragged, self._is_whole = lanes, is_whole
+            masked()
 
     def where(self, lanes: Operand, run: _Code, others: Sequence[Operand] = ()) -> list[Operand]:
         """Runs code for those of the lanes that are active, if any. The rest take `others`."""
