@@ -12,7 +12,7 @@ from benchmarks import workloads
 from benchmarks.options import Options
 from benchmarks.report import Report, describe_machine, installed_versions
 
-SUITES = ("cpu", "spir", "latency", "sass", "gpu", "sanitizer", "scaling", "memory")
+SUITES = ("cpu", "spir", "latency", "sass", "gpu", "sanitizer", "scaling", "memory", "ufunc")
 
 
 def main() -> int:

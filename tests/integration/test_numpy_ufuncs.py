@@ -1,0 +1,392 @@
+"""Ufuncs on the CPU, against what NumPy does with its own, and with other libraries' arrays."""
+
+import gc
+import inspect
+import math
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpukern as gk
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::gpukern.PrecisionWarning")
+
+SCALE = 2
+
+
+@pytest.fixture(autouse=True)
+def on_cpu():
+    with gk.device("cpu"):
+        yield
+
+
+@gk.vectorize(identity=0)
+def plus(x, y):
+    return x + y
+
+
+@gk.vectorize
+def minus(x, y):
+    return x - y
+
+
+@gk.guvectorize("(n)->()")
+def total(x, out):
+    out[0] = 0
+    for item in x:
+        out[0] += item
+
+
+def same(actual, expected):
+    assert type(actual) is type(expected)
+    assert_array_equal(actual, expected, strict=True)
+
+
+def test_types_follow_numpy_whatever_was_called_before():
+    pairs = [
+        (np.float64([1.5]), np.float64([2])),
+        (np.int8([100]), np.int8([100])),
+        (np.float32([1]), 0.1),
+        (np.uint8([200]), 100),
+        (np.int8([1]), 0.5),
+        (np.float32([1]), np.float64(0.1)),
+        (np.float32([1]), 2j),
+        (np.array([1.5], ml_dtypes.bfloat16), np.array([2], ml_dtypes.bfloat16)),
+        (np.array([1, 2], ">i4"), [3, 4]),
+        (3, 4),
+    ]
+    for x, y in pairs * 3:
+        same(plus(x, y), np.add(x, y))
+    with pytest.raises(OverflowError, match="300"):
+        plus(np.uint8([200]), 300)
+
+
+def test_declared_signatures_are_tried_in_order_after_an_exact_match():
+    f = gk.vectorize(["f8(f8, f8)", (np.int32, np.int32, np.int64), "ff->f"])(lambda x, y: x * y)
+    assert (f.nin, f.nout, f.nargs, f.types) == (2, 1, 3, ["dd->d", "ii->l", "ff->f"])
+    same(f(np.int32([3]), np.int32([4])), np.int64([12]))
+    same(f(np.int8([3]), np.int8([4])), np.float64([12]))
+    same(f(np.float32([3]), 2.0), np.float32([6]))
+    same(f([3.0], [2.0], dtype=np.float32), np.float32([6]))
+    same(f([3.5], [2.0], signature="ii->l", casting="unsafe"), np.int64([6]))
+    with pytest.raises(
+        TypeError, match=r"no loop for .*\(complex128, Python int\).* \(int32, int32\)"
+    ):
+        f([1j], 2)
+
+
+def test_keywords_are_numpys():
+    x = np.asfortranarray(np.int8([[100, 2], [3, 4]]))
+    same(plus(x, x, dtype=np.float64), np.add(x, x, dtype=np.float64))
+    assert plus(x, x).flags.f_contiguous and plus(x, x, order="C").flags.c_contiguous
+    out = np.zeros(2, int)
+    with pytest.raises(TypeError, match="Cannot cast ufunc 'plus' output"):
+        plus([1.5, 2.0], [1.0, 1.0], out)
+    assert plus([1.5, 2.0], [1.0, 1.0], out=(out,), casting="unsafe").tolist() == [2, 3]
+    masked = plus(np.ma.array([1.0, 2.0], mask=[True, False]), [1.0, 1.0])
+    assert masked.tolist() == [None, 3.0]
+
+
+def test_every_stride_and_overlap_gives_numpys_result_again_and_again():
+    base = np.random.default_rng(0).integers(-99, 99, 6000)
+    cases = [
+        lambda a: (a[:700], a[1000:1700], a[2000:2700]),
+        lambda a: (a[:1400:2], a[5], a[4100:2000:-3]),
+        lambda a: (a[699::-1], a[1000:5900:7], a[6:706]),
+        lambda a: (a[:700], a[:700], a[:700]),
+        lambda a: (a[1:701], a[2:702], a[:700]),
+        lambda a: (a[:700], a[1:701], a[2:702]),
+        lambda a: (a[:1400:2], a[:1400:2], a[1:1401:2]),
+        lambda a: (a[:600].reshape(30, 20), a[700:720], a[1000:1600].reshape(20, 30).T),
+    ]
+    for case in cases * 3:
+        ours, theirs = base.copy(), base.copy()
+        minus(*case(ours))
+        np.subtract(*case(theirs))
+        assert_array_equal(ours, theirs)
+
+
+def test_a_loop_stops_specialising_after_many_kinds_of_stride(monkeypatch):
+    monkeypatch.setattr("gpukern.ufunc.on_host._SPECIAL_VARIANTS", 2)
+    f, a = gk.vectorize(lambda x: -x), np.arange(999)
+    for step in (1, 2, 3, -1, 4, 9) * 2:
+        same(f(a[::step]), -a[::step])
+
+
+def test_the_methods_are_numpys():
+    a = np.random.default_rng(1).integers(-99, 99, (40, 50))
+    for _ in range(2):
+        for axis in (0, 1):
+            same(minus.reduce(a, axis), np.subtract.reduce(a, axis))
+            same(minus.accumulate(a, axis), np.subtract.accumulate(a, axis))
+            same(minus.reduceat(a, [0, 9, 4], axis), np.subtract.reduceat(a, [0, 9, 4], axis))
+        same(plus.reduce(a, None, where=a > 0), a[a > 0].sum())
+        same(plus.reduce(a[:0]), np.zeros(50, int))
+        same(minus.outer(a[0], a[:2]), np.subtract.outer(a[0], a[:2]))
+    ours, theirs = a.copy(), a.copy()
+    minus.at(ours, [1, 1, 3], a[0])
+    np.subtract.at(theirs, [1, 1, 3], a[0])
+    same(ours, theirs)
+    with pytest.raises(ValueError, match="zero-size array to reduction operation minus"):
+        minus.reduce(a[:0])
+    with pytest.raises(ValueError, match="not reorderable"):
+        minus.reduce(a, axis=None)
+
+
+def test_a_reduction_widens_to_the_type_of_its_result():
+    norm = gk.vectorize(lambda x, y: math.sqrt(x * x + y * y))
+    same(norm.reduce([3, 4, 12]), np.float64(13))
+    same(plus.reduce(np.int8([100, 100]), dtype=int), np.int64(200))
+    every = gk.vectorize(lambda x, y: x & y, identity=-1)
+    same(every.reduce(np.uint8([])), np.uint8(255))
+    least = gk.vectorize(lambda x, y: min(x, y), identity=math.inf)
+    same(least.reduce([7, 5]), np.int64(5))
+
+
+def test_inactive_lanes_and_maths_leave_no_floating_point_warning():
+    f = gk.vectorize(lambda x: 1 / x + math.log(x) + math.exp(-x) if x > 0 else 0.0)
+    x = np.tile([0.0, -1.0, 1.0, 1e4], 5000)
+    expected = np.tile([0, 0, 1 + math.exp(-1), 1e-4 + math.log(1e4)], 5000)
+    with np.errstate(all="raise"):
+        for _ in range(3):
+            assert_allclose(f(x), expected)
+            assert_allclose(f(x, out=np.empty(x.shape, np.float32)), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("size", [5, 1 << 20])
+def test_an_exception_comes_out_of_every_path(size):
+    line = inspect.currentframe().f_lineno + 5
+
+    @gk.vectorize
+    def checked(x, y):
+        if y < 0:
+            raise ValueError(f"{y} is negative")
+        return x + y
+
+    good = np.ones(size, int)
+    bad = np.concatenate([good[1:], [-7]])
+    for _ in range(3):
+        for run in (lambda a: checked(good, a), checked.reduce):
+            with pytest.raises(ValueError, match="-7 is negative") as caught:
+                run(bad)
+            assert caught.value.lineno == line
+        same(checked(good, good), 2 * good)
+
+
+def test_a_repeated_call_runs_no_python_and_still_sees_changes(monkeypatch):
+    f, x = gk.vectorize(lambda x: x * SCALE), np.arange(10)
+    out, calls = np.empty_like(x), []
+    for _ in range(3):
+        f(x), f(x, out=out)
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+    result = f(x), f(x, out=out)
+    sys.setprofile(None)
+    assert not calls
+    assert_array_equal(result, [2 * x, 2 * x])
+    same(f(np.float32(x)), np.float32(2 * x))
+    monkeypatch.setitem(globals(), "SCALE", 0.5)
+    same(f(x), x / 2)
+    monkeypatch.setenv("GPUKERN_TARGET", "nowhere")
+    with pytest.raises(ValueError, match="GPUKERN_TARGET"):
+        f(x)
+
+
+def test_threads_share_a_ufunc_from_its_first_call():
+    f, a = gk.vectorize(lambda x: x * x), np.arange(400_000)
+    views = [a[:: 1 + n % 2][: 10 ** (n % 7)] for n in range(56)]
+    with ThreadPoolExecutor(4) as pool:
+        for view, result in zip(views, pool.map(f, views)):
+            same(result, view * view)
+
+
+def test_the_gil_is_released_while_a_loop_runs():
+    @gk.guvectorize("(n)->()", target="cpu")
+    def wait(flags, out):
+        out[0] = 1
+        while not gk.atomic.load(flags, 0):
+            pass
+
+    flags, out = np.ones(1, np.int32), np.zeros(1, np.int32)
+    for _ in range(2):
+        wait(flags[None], out)
+    flags[0] = out[0] = 0
+    shared = np.broadcast_to(flags, (1000, 1)), np.zeros(1000, np.int32)
+    thread = threading.Thread(target=wait, args=shared)
+    thread.start()
+    while not shared[1].any():
+        pass
+    flags[0] = 1
+    thread.join()
+    assert shared[1].all()
+
+
+def test_print_and_local_arrays_work_in_a_loop(capsys):
+    @gk.vectorize
+    def noisy(x):
+        table = gk.local.array(500, np.int64)
+        for i in range(500):
+            table[i] = i * i
+        return table[x]
+
+    echo = gk.vectorize(lambda x: (print(x), x)[1])
+    for _ in range(3):
+        same(noisy(np.arange(300)), np.arange(300) ** 2)
+        echo([4, 5])
+    assert sorted(capsys.readouterr().out.split()) == [*"444555"]
+
+
+def test_a_ufunc_is_freed():
+    f = gk.vectorize(lambda x: x + 1)
+    for _ in range(3):
+        f(np.arange(3))
+    watched = weakref.ref(f.__wrapped__)
+    del f
+    for _ in range(3):
+        gc.collect()
+    assert watched() is None
+
+
+def test_core_dimensions_fixed_output_only_and_chosen_by_axes():
+    @gk.guvectorize("(3),(3)->(3)")
+    def cross(a, b, out):
+        for i in range(3):
+            out[i] = a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2]
+
+    @gk.guvectorize("(n),()->(bins)", ["void(float64[:], float64[:], int64[:])"])
+    def histogram(x, width, out):
+        out[:] = 0
+        for item in x:
+            out[int(item / width[0])] += 1
+
+    a, b = np.random.default_rng(2).integers(-9, 9, (2, 300, 3))
+    for _ in range(3):
+        same(cross(a, b), np.cross(a, b))
+        same(cross(a.T, b[0], axes=[0, 0, 0]), np.cross(a, b[0]).T)
+        same(total(a, axis=0, keepdims=True), a.sum(0, keepdims=True))
+    same(total([0.5, 1.0], out=np.zeros((), np.float32)), np.array(1.5, np.float32))
+    assert histogram([[0.5, 4, 5], [2, 2, 3]], 2, np.empty((2, 3), int)).tolist() == [
+        [1, 0, 2],
+        [0, 3, 0],
+    ]
+    with pytest.raises(IndexError, match="index 4"):
+        histogram([9.0], 2, np.empty(3, int))
+    with pytest.raises(ValueError, match="size of core dimension 'bins' of 'out'.* pass an array"):
+        histogram([1.0], 2)
+    with pytest.raises(ValueError, match="dimension '3' .* is 2 in 'b' and 3 in the layout"):
+        cross(a, b[:, :2])
+    with pytest.raises(ValueError, match=r"'x' has shape \(\), with too few axes"):
+        total(1)
+
+
+def exact(x, y):
+    if y < 0:
+        raise KeyError(y)
+    return float(Fraction(int(x), int(y))) if x else 0
+
+
+def test_what_cannot_be_compiled_is_an_error_or_runs_in_python_with_one_warning():
+    with pytest.raises(gk.CompileError, match="Fraction"):
+        gk.vectorize(exact)([1], [2])
+    f = gk.vectorize(exact, fallback="python")
+    with pytest.warns(gk.FallbackWarning, match="(?s)exact runs in Python.*Fraction") as caught:
+        same(f([[0], [1]], [2, 4]), np.array([[0, 0], [0.5, 0.25]]))
+        same(f(np.float32([3]), 2), np.array([1.5]))
+    assert len(caught) == 1 and caught[0].filename == __file__
+    assert f.reduce([12, 2, 3]) == 2
+    assert f([1, 3], 2, out=np.ones(2), where=[False, True]).tolist() == [1, 1.5]
+    same(f(["3"], 4), np.array([0.75]))
+    same(f(gk.to_device([1]), 4).numpy(), np.array([0.25]))
+    with pytest.raises(KeyError):
+        f([1], [-1])
+
+
+@pytest.mark.filterwarnings("ignore::gpukern.FallbackWarning")
+def test_fallback_with_declared_types_several_outputs_and_cores():
+    same(gk.vectorize("f4(i8, i8)", fallback="python")(exact)([1], 4), np.float32([0.25]))
+    halves = gk.vectorize(lambda x: (len(str(x)), x / 2), fallback="python")
+    assert [each.tolist() for each in halves([5, 50])] == [[1, 2], [2.5, 25]]
+
+    @gk.guvectorize("(n),()->()", fallback="python")
+    def ranked(x, rank, out):
+        out[0] = sorted(x)[rank]
+
+    same(ranked(np.float32([[3, 1, 2], [6, 5, 4]]), 1), np.float32([2, 5]))
+
+
+def test_overrides_are_offered_the_call_as_numpy_offers_it():
+    class Base:
+        def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
+            return type(self), ufunc, method, inputs, kwargs
+
+    class Derived(Base):
+        pass
+
+    class Shy:
+        def __array_ufunc__(self, *args, **kwargs):
+            return NotImplemented
+
+    base, derived = Base(), Derived()
+    for use in (
+        lambda f: f(base, derived, dtype=int),
+        lambda f: f(Shy, 2, base),
+        lambda f: f.reduce(base, 1, out=derived),
+        lambda f: f.reduceat(base, (0,), axis=0),
+        lambda f: f.outer(1, base),
+    ):
+        ours, theirs = use(plus), use(np.add)
+        assert ours == (theirs[0], plus, *theirs[2:])
+    with pytest.raises(TypeError, match="NotImplemented .* 'Shy'"):
+        plus(Shy(), 1)
+
+
+def test_pandas_xarray_and_dask():
+    import dask.array as da
+    import pandas as pd
+    import xarray as xr
+
+    @gk.vectorize
+    def add(x, y):  # named as a method that pandas has
+        return x + 10 * y
+
+    left, right = pd.Series([1, 2], ["a", "b"]), pd.Series([3, 4], ["b", "a"])
+    pd.testing.assert_series_equal(add(left, right), left + 10 * right)
+    frame = pd.DataFrame({"p": [1, 2], "q": [3, 4]})
+    pd.testing.assert_frame_equal(minus(frame, 1), frame - 1)
+
+    a = np.arange(24).reshape(4, 6)
+    labelled, lazy = xr.DataArray(a, dims=("y", "x")), da.from_array(a, chunks=(2, 6))
+    xr.testing.assert_identical(minus(labelled, labelled[0]), labelled - labelled[0])
+    for array in (labelled, labelled.chunk({"y": 2})):
+        sums = xr.apply_ufunc(total, array, input_core_dims=[["x"]], dask="parallelized")
+        xr.testing.assert_identical(sums.compute(), labelled.sum("x"))
+    assert isinstance(add(lazy, a), da.Array)
+    same(add(lazy, a).compute(), 11 * a)
+    same(total(lazy).compute(), a.sum(1))
+
+
+def test_a_pickle_runs_in_another_process_from_the_disk_cache(tmp_path):
+    assert pickle.loads(pickle.dumps(plus)) is plus
+    offset = 5
+    f = gk.vectorize(["i8(i8, i8)"], identity=1, target="cpu")(lambda x, y: x * y + offset)
+    script = (
+        "import pickle, sys; f = pickle.load(sys.stdin.buffer);"
+        "print(f([2, 3], 4).tolist(), f.identity, 'gpukern.pipeline' in sys.modules)"
+    )
+    environment = os.environ | {"GPUKERN_CACHE_DIR": str(tmp_path)}
+    outputs = [
+        subprocess.check_output(
+            [sys.executable, "-c", script], input=pickle.dumps(f), env=environment
+        )
+        for _ in range(2)
+    ]
+    assert [each.strip() for each in outputs] == [b"[13, 17] 1 True", b"[13, 17] 1 False"]
