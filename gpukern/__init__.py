@@ -21,6 +21,7 @@ from gpukern.language import *  # noqa: F403
 from gpukern.runtime.device import Device
 
 if TYPE_CHECKING:
+    from gpukern.fusion import fuse
     from gpukern.ufunc import guvectorize, vectorize
 
 __version__ = "0.1.0"
@@ -42,6 +43,7 @@ __all__ = [
     "devices",
     "empty",
     "empty_like",
+    "fuse",
     "guvectorize",
     "kernel",
     "synchronize",
@@ -53,7 +55,7 @@ __all__ = [
 ]
 __all__ += language.__all__
 
-_LAZY = {"guvectorize": "ufunc", "vectorize": "ufunc"}
+_LAZY = {"fuse": "fusion", "guvectorize": "ufunc", "vectorize": "ufunc"}
 """The names that are imported on first use, each with its module."""
 
 

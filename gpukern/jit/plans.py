@@ -227,7 +227,8 @@ class _Planner:
     def _read_array(self, register: int, word: int, value: Any, array: ArrayArgument) -> None:
         steps, native = self.steps, self.version.program.native
         is_written = word in self.artifact.written
-        if isinstance(value, np.ndarray) and native and native.takes_host_arrays:
+        # Not `isinstance`, which a proxy can satisfy without having an array's layout.
+        if issubclass(type(value), np.ndarray) and native and native.takes_host_arrays:
             kind, dtype = steps.pointer(type(value)), steps.pointer(value.dtype)
             flags = WRITEABLE | WARN_ON_WRITE if is_written else 0
             steps.add("ndarray", register, word, kind, dtype, array.ndim, flags)
@@ -248,7 +249,7 @@ class _Planner:
     def _device_array_fields(self, register: int, value: Any, is_written: bool) -> list[int]:
         """The registers of the objects that give the address, shape, strides and dtype."""
         steps = self.steps
-        if isinstance(value, Resident):
+        if issubclass(type(value), Resident):
             registers = steps.unpack(steps.attribute(register, "_view"), View, len(View._fields))
             fields = dict(zip(View._fields, registers, strict=True))
             steps.expect_same(fields["device"], self.device)

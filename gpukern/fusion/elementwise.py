@@ -1,0 +1,200 @@
+"""NumPy's elementwise functions as nodes. NumPy itself resolves the dtypes.
+
+A rule raises `UnfusableError` for whatever it is unsure of, mistakes included. The call then goes
+to NumPy, which either computes it or raises its own error.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukern.fusion import own_ufuncs
+from gpukern.fusion.graph import Formula, Kind, Loop, Node, Shape
+from gpukern.fusion.source import type_name
+from gpukern.fusion.trace import Trace
+from gpukern.types import Record, element_of
+
+Operand = Node | bool | int | float | complex | np.generic
+DType = np.dtype[Any]
+
+BOOL = np.dtype(bool)
+_ON_COMPLEX = frozenset(
+    "add subtract multiply divide power negative positive absolute conjugate square reciprocal "  # noqa: SIM905
+    "sign rint sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos "
+    "arctan arcsinh arccosh arctanh equal not_equal isnan isinf isfinite".split()
+)
+_ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
+_WRAPPING = frozenset({"add", "subtract", "multiply", "left_shift", "square"})
+_DIVIDING = frozenset({"floor_divide", "remainder", "fmod"})
+_PARTS_OF_DIVMOD = np.floor_divide, np.remainder
+_CONSTANT_POWERS = frozenset(range(-1, 9))
+
+
+class UnfusableError(Exception):
+    """The call must run in NumPy."""
+
+
+@functools.lru_cache(maxsize=256)
+def is_number(dtype: DType) -> bool:
+    """Whether kernels compute with it."""
+    try:
+        return not isinstance(element_of(dtype), Record)
+    except (TypeError, ValueError):
+        return False
+
+
+def has_loops(ufunc: Any) -> bool:
+    return (type(ufunc) is np.ufunc or own_ufuncs.is_own(ufunc)) and not ufunc.signature
+
+
+def apply_ufunc(trace: Trace, ufunc: Any, operands: Sequence[Operand]) -> list[Node]:
+    if ufunc is np.divmod:
+        return [apply_ufunc(trace, part, operands)[0] for part in _PARTS_OF_DIVMOD]
+    kinds = [_kind(operand) for operand in operands]
+    is_numpys = type(ufunc) is np.ufunc
+    loop = _numpy_loop(ufunc, *kinds) if is_numpys else own_ufuncs.loop_of(ufunc, kinds)
+    if loop is None:
+        raise UnfusableError
+    inputs, outputs = loop
+    nodes = [cast(trace, each, dtype) for each, dtype in zip(operands, inputs, strict=True)]
+    shape = common_shape(nodes)
+    if ufunc is np.power and (formula := _constant_power(*nodes)):
+        return [trace.node(Kind.MAP, formula, inputs[0], shape, nodes[0])]
+    return [trace.node(Kind.MAP, formula, dtype, shape, *nodes) for formula, dtype in outputs]
+
+
+def cast(trace: Trace, operand: Operand, dtype: DType) -> Node:
+    if type(operand) is not Node:
+        try:
+            return Node(Kind.SCALAR, None, dtype, (), (), dtype.type(operand))
+        except (ArithmeticError, TypeError, ValueError):
+            raise UnfusableError from None
+    if operand.dtype == dtype:
+        return operand
+    if not is_number(dtype) or (operand.dtype.kind == "c" and dtype.kind not in "cb"):
+        raise UnfusableError
+    value = "{0}"
+    if dtype.kind == "b":
+        value = "{0} != 0"
+    elif operand.dtype.kind not in "biu" and dtype.kind in "iu" and dtype.itemsize < 4:
+        value = "np.int32({0})"  # NumPy wraps 300.0 to a byte, where a kernel would saturate
+    formula = "astype", f"{type_name(dtype)}({value})", None
+    return trace.node(Kind.MAP, formula, dtype, operand.shape, operand)
+
+
+def broadcast(trace: Trace, node: Node, shape: Shape) -> Node:
+    if node.shape == shape:
+        return node
+    if _broadcast_shapes(node.shape, shape) != shape:
+        raise UnfusableError
+    return trace.node(Kind.MAP, ("broadcast", "{0}", None), node.dtype, shape, node)
+
+
+def common_shape(nodes: Sequence[Node]) -> Shape:
+    shape: Shape = ()
+    for node in nodes:
+        if node.shape and node.shape != shape:
+            shape = _broadcast_shapes(shape, node.shape) if shape else node.shape
+    return shape
+
+
+def where(trace: Trace, condition: Operand, x: Operand, y: Operand, /) -> Node:
+    dtype = _result_type(x, y)
+    nodes = cast(trace, condition, BOOL), cast(trace, x, dtype), cast(trace, y, dtype)
+    formula = "where", "np.where({0}, {1}, {2})", None
+    return trace.node(Kind.MAP, formula, dtype, common_shape(nodes), *nodes)
+
+
+def clip(trace: Trace, a: Operand | None, least: Operand | None, greatest: Operand | None) -> Node:
+    bounds = [(f, b) for f, b in ((np.maximum, least), (np.minimum, greatest)) if b is not None]
+    if not bounds or not isinstance(a, Node):
+        raise UnfusableError
+    dtype = _result_type(a, *(bound for _, bound in bounds))
+    result = cast(trace, a, dtype)
+    for ufunc, bound in bounds:
+        [result] = apply_ufunc(trace, ufunc, [result, cast(trace, bound, dtype)])
+    return result
+
+
+def rounded(trace: Trace, a: Node, decimals: int) -> Node:
+    if a.dtype.kind != "f" or type(decimals) is not int:
+        raise UnfusableError
+    formula = "round", f"np.round({{0}}, {decimals})", None
+    return trace.node(Kind.MAP, formula, a.dtype, a.shape, a)
+
+
+def part(trace: Trace, name: str, z: Node) -> Node:
+    """The `real` or `imag` of a complex value."""
+    return trace.node(Kind.MAP, (name, f"{{0}}.{name}", None), np.finfo(z.dtype).dtype, z.shape, z)
+
+
+def _kind(operand: Operand) -> Any:
+    """A dtype, or the class of a Python number, which adapts to the dtype that it meets."""
+    kind = type(operand)
+    if kind is float or kind is int or kind is complex:
+        return kind
+    return BOOL if kind is bool else operand.dtype  # type: ignore[union-attr]
+
+
+def _result_type(*operands: Operand) -> DType:
+    try:
+        dtype = np.result_type(*(o.dtype if isinstance(o, Node) else o for o in operands))
+    except TypeError:
+        raise UnfusableError from None
+    if not is_number(dtype):
+        raise UnfusableError
+    return dtype
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast_shapes(one: Shape, other: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(one, other)
+    except ValueError:
+        raise UnfusableError from None
+
+
+# Typed, since the dtype float64 is equal to the class `float`.
+@functools.lru_cache(maxsize=4096, typed=True)
+def _numpy_loop(ufunc: np.ufunc, *kinds: Any) -> Loop | None:
+    name = ufunc.__name__
+    if getattr(np, name, None) is not ufunc:
+        return None
+    try:
+        dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))
+    except TypeError:
+        return None
+    inputs, outputs = dtypes[: ufunc.nin], dtypes[ufunc.nin :]
+    first = inputs[0]
+    if (
+        not all(map(is_number, dtypes))
+        or (first.kind == "c" and name not in _ON_COMPLEX)
+        or (first.kind in "iu" and name == "reciprocal")
+    ):
+        return None
+    operands = [f"{{{position}}}" for position in range(ufunc.nin)]
+    if first.kind in "iu" and first.itemsize < 4 and name in _WRAPPING:
+        operands = [f"np.int32({each})" for each in operands]  # wrapped on purpose, by the cast
+    code = f"np.{_ON_BOOLS.get(name, name) if first == BOOL else name}({', '.join(operands)})"
+    if first.kind in "iu" and name in _DIVIDING:
+        code += " if {1} else {1}"  # NumPy gives 0 where a kernel would raise
+    codes = [code] if ufunc.nout == 1 else [f"{code}[{at}]" for at in range(ufunc.nout)]
+    return inputs, [
+        ((name, f"{type_name(dtype)}({each})", None), dtype)
+        for each, dtype in zip(codes, outputs, strict=True)
+    ]
+
+
+def _constant_power(base: Node, exponent: Node) -> Formula | None:
+    """The few exponents that are worth a kernel of their own, being many times quicker."""
+    if exponent.kind is not Kind.SCALAR or base.dtype.kind in "iu":
+        return None
+    if exponent.value == 0.5:
+        return "sqrt", "np.sqrt({0})", None
+    if exponent.value == 2 or (base.dtype.kind == "f" and exponent.value in _CONSTANT_POWERS):
+        return "product", f"{{0}} ** {int(exponent.value.real)}", None
+    return None

@@ -1,0 +1,184 @@
+"""The `@fuse` decorator, and the object that it makes."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from gpukern.fusion import memory, unfused
+from gpukern.fusion.nesting import mapped
+from gpukern.fusion.plans import Planner
+from gpukern.fusion.trace import Storage, Trace
+from gpukern.fusion.traced import Traced
+from gpukern.jit import devices, foreign
+from gpukern.runtime.views import Resident
+
+if TYPE_CHECKING:
+    from gpukern.fusion.explanation import Explanation
+
+_shared_planner = Planner()
+
+
+class Fused:
+    """A function of whole arrays that runs as few kernels. `@fuse` makes one."""
+
+    __name__: str
+    __qualname__: str
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], target: str) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._target = target
+        self._planner = Planner()
+
+    def __repr__(self) -> str:
+        return f"<gpukern fused {self.__wrapped__!r}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _call(Trace(self._planner, self._target), self.__wrapped__, args, kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Calls the function on copies of the arguments, and tells which kernels that took.
+
+        >>> import numpy as np, gpukern as gk
+        >>> centre = gk.fuse(lambda x: x - x.mean(axis=1, keepdims=True))
+        >>> [kernel.operations for kernel in centre.explain(np.ones((4, 8))).kernels]
+        [('sum', 'divide', 'subtract')]
+        """
+        from gpukern.fusion.explanation import Witness
+
+        copies: dict[int, Any] = {}
+
+        def copied(value: Any) -> Any:
+            if id(value) not in copies and (array := _as_array(value)) is not None:
+                copies[id(value)] = memory.snapshot(array)
+            return copies.get(id(value), value)
+
+        trace = Trace(self._planner, self._target)
+        trace.witness = witness = Witness()
+        kwargs = {name: mapped(copied, value, only_tuples=True) for name, value in kwargs.items()}
+        _call(trace, self.__wrapped__, mapped(copied, args, only_tuples=True), kwargs)
+        return witness.explanation()
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        found: object = sys.modules.get(getattr(self, "__module__", ""))
+        for name in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        if found is self and self.__module__ != "__main__":
+            return self.__qualname__
+        import cloudpickle  # type: ignore[import-untyped]
+
+        return _restore, (cloudpickle.dumps(self.__wrapped__), self._target)
+
+
+def _restore(function: bytes, target: str) -> Fused:
+    import pickle
+
+    return Fused(pickle.loads(function), target)
+
+
+@overload
+def fuse(function: Callable[..., Any], /, *, target: str = "auto") -> Fused: ...
+
+
+@overload
+def fuse(*, target: str = "auto") -> Callable[[Callable[..., Any]], Fused]: ...
+
+
+def fuse(
+    function: Callable[..., Any] | None = None, /, *, target: str = "auto"
+) -> Fused | Callable[[Callable[..., Any]], Fused]:
+    """Makes a NumPy function of whole arrays run as few kernels, with the same result.
+
+    `target` is where they run when no argument is on a device.
+
+    >>> import numpy as np, gpukern as gk
+    >>> @gk.fuse
+    ... def softmax(x):
+    ...     e = np.exp(x - x.max(axis=-1, keepdims=True))
+    ...     return e / e.sum(axis=-1, keepdims=True)
+    >>> softmax(np.zeros((2, 4), np.float32)).tolist()
+    [[0.25, 0.25, 0.25, 0.25], [0.25, 0.25, 0.25, 0.25]]
+    """
+    if not isinstance(target, str):
+        raise TypeError(f"target must be a name such as 'cpu' or 'spir:0', not {target!r}")
+    devices.check_name(target)
+
+    def decorate(function: Callable[..., Any]) -> Fused:
+        if not callable(function):
+            remedy = f"; write @fuse(target={function!r})" if isinstance(function, str) else ""
+            raise TypeError(f"@fuse needs a function, not {type(function).__name__}{remedy}")
+        return Fused(function, target)
+
+    return decorate if function is None else decorate(function)
+
+
+def evaluate(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Calls a function as if it were fused. Its kernels are kept for the whole process."""
+    return _call(Trace(_shared_planner, devices.AUTO), function, args, kwargs)
+
+
+def _call(
+    trace: Trace, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    if any(type(value) is Traced and not value._trace.is_over for value in args):
+        return function(*args, **kwargs)  # one fused function calls another, and joins its trace
+    traced: dict[int, Traced] = {}
+    originals: dict[int, Any] = {}
+
+    def enter(value: Any) -> Any:
+        if id(value) not in traced and (array := _as_array(value)) is not None:
+            trace.admit(array)
+            traced[id(value)] = Traced(trace, Storage(None, array))
+            originals[id(array)] = value
+        return traced.get(id(value), value)
+
+    def leave(value: Any) -> Any:
+        if type(value) is not Traced or value._trace is not trace:
+            return value
+        result = value._result()
+        if id(result) in originals:
+            return originals[id(result)]
+        return unfused.as_cupy(result) if any(map(_is_cupy, originals.values())) else result
+
+    args = [mapped(enter, value, only_tuples=True) for value in args]
+    kwargs = {name: mapped(enter, value, only_tuples=True) for name, value in kwargs.items()}
+    for array in _named_arrays(function):
+        trace.expose(array)
+    try:
+        result = function(*args, **kwargs)
+    finally:  # the updates that came before an exception have happened
+        trace.finish()
+    return mapped(leave, result)
+
+
+def _as_array(value: Any) -> memory.Array | None:
+    """A subclass of `ndarray` has arithmetic of its own, so it is left to do that."""
+    if type(value) is np.ndarray or type(value) is Resident.public:
+        return value
+    if type(value) is Traced:
+        return _as_array(value._result()) if value._trace.is_over else None
+    return Resident.public(foreign.view_of(value)) if _is_cupy(value) else None  # type: ignore[arg-type]
+
+
+def _is_cupy(value: Any) -> bool:
+    return foreign.is_instance(value, "cupy", "ndarray")
+
+
+def _named_arrays(function: Callable[..., Any]) -> Iterator[memory.Array]:
+    """The arrays that a function reaches by name, any of which an argument might be a view of."""
+    if type(function) is FunctionType:
+        values = list(map(function.__globals__.get, function.__code__.co_names))
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):
+                values.append(cell.cell_contents)
+        yield from (x for x in values if type(x) is np.ndarray or type(x) is Resident.public)

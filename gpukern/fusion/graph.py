@@ -1,0 +1,89 @@
+"""The operator graph: whole-array values that have been asked for and not yet computed."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Shape = tuple[int, ...]
+Index = tuple[int | None, ...]
+"""For each axis of a value, the axis of a loop nest that walks it; `None` if its extent is 1."""
+
+
+class Kind(enum.IntEnum):
+    """What a node is. The comments say what its `detail` holds."""
+
+    LOAD = enum.auto()  # the strides of the array that is its `value`
+    STORE = enum.auto()  # the same; its operand overwrites that array
+    SCALAR = enum.auto()  # nothing; its `value` becomes a parameter
+    MAP = enum.auto()  # a `Formula`, applied to operands that broadcast
+    AXES = enum.auto()  # for each axis of the operand, its place in the result, or `None`
+    REDUCE = enum.auto()  # a ufunc's name and the axes, which stay with extent 1
+    PARTIAL = enum.auto()  # the same, for each chunk of the operand along a new first axis
+
+
+Formula = tuple[str, str, Any]
+"""A name to show, a format string of kernel code, and any function that it calls as `{call}`."""
+Loop = tuple[Sequence[np.dtype[Any]], Sequence[tuple[Formula, np.dtype[Any]]]]
+"""The dtypes that a ufunc casts its inputs to, and the code and the dtype of each output."""
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    kind: Kind
+    detail: Any
+    dtype: np.dtype[Any]
+    shape: Shape
+    operands: tuple[Node, ...] = ()
+    value: Any = None
+
+
+def in_order(roots: Iterable[Node]) -> dict[Node, int]:
+    """Numbers all that the roots need, each node after its operands."""
+    numbers: dict[Node, int] = {}
+    for root in roots:
+        if root not in numbers:
+            _number(root, numbers)
+    return numbers
+
+
+def _number(node: Node, numbers: dict[Node, int]) -> None:
+    for operand in node.operands:
+        if operand not in numbers:
+            _number(operand, numbers)
+    numbers[node] = len(numbers)
+
+
+def outline(numbers: dict[Node, int]) -> tuple[object, ...]:
+    """All that a plan depends on: everything but the scalars' values and the arrays' addresses."""
+    number = numbers.__getitem__
+    return tuple([(n.kind, n.detail, n.dtype, n.shape, *map(number, n.operands)) for n in numbers])
+
+
+def reduced_extents(node: Node) -> Shape:
+    return tuple(node.operands[0].shape[axis] for axis in node.detail[1])
+
+
+def operands_at(node: Node, index: Index, first_inner: int) -> list[tuple[Node, Index]]:
+    """The elements that one element is made of. A reduction walks the inner axes of the loops."""
+    if node.kind is Kind.AXES:
+        return [(node.operands[0], tuple(None if at is None else index[at] for at in node.detail))]
+    if node.kind in (Kind.REDUCE, Kind.PARTIAL):
+        walked = list(index[1:] if node.kind is Kind.PARTIAL else index)
+        for loop, axis in enumerate(node.detail[1], first_inner):
+            walked[axis] = loop
+        return [(node.operands[0], tuple(walked))]
+    return [(operand, _broadcast(operand.shape, index)) for operand in node.operands]
+
+
+def loop_axes(index: Index) -> set[int]:
+    return {axis for axis in index if axis is not None}
+
+
+def _broadcast(shape: Shape, index: Index) -> Index:
+    last = index[len(index) - len(shape) :]
+    return tuple(None if extent == 1 else at for extent, at in zip(shape, last, strict=True))

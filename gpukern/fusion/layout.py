@@ -1,0 +1,113 @@
+"""Orders and merges the loops of a group to suit the strides of its arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpukern.fusion.graph import Index, Kind, Shape, loop_axes
+from gpukern.fusion.grouping import Group, Place
+from gpukern.ir import WARP_SIZE
+
+
+class Access(NamedTuple):
+    """An array as a kernel takes it: transposed to `order`, then reshaped to one axis a loop."""
+
+    slot: int
+    order: Shape
+    shape: Shape
+    strides: Shape
+    loops: Shape
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The loops that are left, outer and then inner, each kind with its densest last."""
+
+    extents: Shape
+    outer: int
+    """How many are outer."""
+    has_warps: bool
+    """Whether a row gets a warp, whose lanes share the last loop. If not it gets a thread."""
+    accesses: dict[tuple[int, Index], Access]
+    """By slot and index."""
+
+
+def lay_out(group: Group) -> Layout:
+    """Also gives strides to the new arrays, in the order of those that they are computed from."""
+    extents, rows = (*group.outer, *group.inner), len(group.outer)
+    arrays = [(output.place, output.index) for output in group.outputs]
+    arrays += [(p, at) for (node, at), p in group.reads.items() if node.kind is not Kind.SCALAR]
+    order = _densest_last(group, arrays)
+    for place, index in arrays:
+        if place.strides is None:
+            place.strides = _dense_strides(place, index, order)
+
+    steps = [_steps(place, index) for place, index in arrays]
+    runs: list[list[int]] = []
+    for axis in sorted(order, key=lambda axis: axis >= rows):
+        before = runs[-1][-1] if runs else None
+        if (
+            before is not None
+            and (before >= rows) == (axis >= rows)
+            and not (group.is_partial and before == 0)
+            and all(_continues(each, before, axis, extents[axis]) for each in steps)
+        ):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+
+    merged = []
+    for run in runs:
+        merged.append(1)
+        for axis in run:
+            merged[-1] *= extents[axis]
+    accesses = {}
+    for (place, index), step in zip(arrays, steps, strict=True):
+        loops = [loop for loop, run in enumerate(runs) if run[0] in step]
+        loops.sort(key=lambda loop: order.index(runs[loop][0]))
+        walked = [index.index(axis) for loop in loops for axis in runs[loop]]
+        accesses[place.slot, index] = Access(
+            place.slot,
+            (*(at for at, axis in enumerate(index) if axis is None), *walked),
+            tuple(merged[loop] for loop in loops),
+            tuple(step[runs[loop][-1]] for loop in loops),
+            tuple(loops),
+        )
+    has_warps = bool(group.inner) and order[-1] >= rows and merged[-1] >= WARP_SIZE
+    return Layout(tuple(merged), sum(run[0] < rows for run in runs), has_warps, accesses)
+
+
+def _densest_last(group: Group, arrays: list[tuple[Place, Index]]) -> list[int]:
+    """The order of the first array that varies along every loop, if there is one."""
+    chunks = [0] if group.is_partial else []
+    axes = range(len(chunks), len(group.outer) + len(group.inner))
+    for place, index in arrays:
+        if place.strides is not None and loop_axes(index) == set(axes):
+            steps = _steps(place, index)
+            if all(steps.values()):
+                return chunks + sorted(axes, key=lambda axis: -abs(steps[axis]))
+    for _, index in [*((None, output.index) for output in group.outputs), *group.computed]:
+        if loop_axes(index) == set(axes):
+            return chunks + [axis for axis in index if axis is not None]
+    return [*chunks, *axes]
+
+
+def _steps(place: Place, index: Index) -> dict[int, int]:
+    pairs = zip(index, place.strides or (), strict=True)
+    return {axis: stride for axis, stride in pairs if axis is not None}
+
+
+def _dense_strides(place: Place, index: Index, order: list[int]) -> Shape:
+    strides, size = [place.dtype.itemsize] * len(index), place.dtype.itemsize
+    for axis in reversed(order):
+        if axis in index:
+            strides[index.index(axis)] = size
+            size *= place.shape[index.index(axis)]
+    return tuple(strides)
+
+
+def _continues(steps: dict[int, int], before: int, axis: int, extent: int) -> bool:
+    if before in steps and axis in steps:
+        return steps[before] == steps[axis] * extent
+    return before not in steps and axis not in steps

@@ -1,0 +1,179 @@
+"""Turns a graph into launches, remembers them, and runs them."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+import linecache
+import math
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from gpukern import language
+from gpukern.captures import SOURCE_ATTRIBUTE
+from gpukern.fusion import memory, prelude
+from gpukern.fusion.graph import Kind, Node, in_order, outline
+from gpukern.fusion.grouping import Group, Place, group_graph
+from gpukern.fusion.layout import Access, Layout, lay_out
+from gpukern.fusion.memory import Array
+from gpukern.fusion.source import FORALL_RANK, WARPS_PER_BLOCK, Source, write_kernel
+from gpukern.ir import WARP_SIZE
+from gpukern.jit.kernel import Kernel, kernel
+from gpukern.runtime.device import Device
+from gpukern.runtime.views import Resident
+
+_PLANS, _KERNELS = 256, 1024
+_THREADS, _HOST_THREADS = 256, 1024
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: Kernel
+    source: Source
+    configuration: Any
+    is_forall: bool
+    allocations: tuple[Place, ...]
+    """The arrays that it is the first to need."""
+    releases: tuple[int, ...]
+    """The slots that it is the last to need."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The launches for graphs of one outline. It holds none of their arrays."""
+
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+
+
+class Planner:
+    """The plans and kernels of one function. Threads may race to make a plan, which is harmless."""
+
+    def __init__(self) -> None:
+        self._plans: dict[object, Plan] = {}
+        self._kernels: dict[object, Kernel] = {}
+
+    def run(self, roots: Sequence[Node], device: Device, keep_there: bool) -> list[Array]:
+        """Makes the stores among the roots, and gives a new array for each of the others."""
+        numbers = in_order(roots)
+        overlaps = find_overlaps(numbers, roots)
+        key = outline(numbers), tuple([numbers[root] for root in roots]), overlaps, device
+        plan = self._plans.get(key)
+        if plan is None:
+            if len(self._plans) >= _PLANS:
+                self._plans = {}
+            plan = self._plans[key] = self._plan(numbers, roots, overlaps, device)
+
+        values = {number: node.value for node, number in numbers.items()}
+        with device:
+            for step in plan.steps:
+                for new in step.allocations:
+                    there = device if keep_there or new.slot not in plan.results else None
+                    strides = new.strides or ()
+                    values[new.slot] = memory.allocate(there, new.shape, strides, new.dtype)
+                _launch(step, values)
+                for slot in step.releases:
+                    del values[slot]
+        return [values[slot] for slot in plan.results]
+
+    def _plan(
+        self, numbers: dict[Node, int], roots: Sequence[Node], overlaps: Any, device: Device
+    ) -> Plan:
+        groups, results, _ = group_graph(numbers, roots, overlaps)
+        last_reader = {place.slot: group for group in groups for place in group.reads.values()}
+        steps = []
+        for group in groups:
+            layout = lay_out(group)
+            source = write_kernel(group, layout)
+            steps.append(
+                Step(
+                    self._kernel(source, _can_fail(group)),
+                    source,
+                    *_geometry(layout, device),
+                    tuple(output.place for output in group.outputs if output.place.is_new),
+                    tuple(slot for slot, reader in last_reader.items() if reader is group),
+                )
+            )
+        return Plan(tuple(steps), tuple(place.slot for place in results))
+
+    def _kernel(self, source: Source, checks: bool) -> Kernel:
+        key = source.text, source.functions, checks
+        if found := self._kernels.get(key):
+            return found
+        if len(self._kernels) >= _KERNELS:
+            self._kernels = {}
+        return self._kernels.setdefault(key, _define(source, checks))
+
+
+def find_overlaps(
+    numbers: dict[Node, int], roots: Sequence[Node]
+) -> tuple[tuple[int, int, bool], ...]:
+    """Each store and load that may share memory, and whether they are the very same view."""
+    stores = [_whereabouts(root, numbers) for root in roots if root.kind is Kind.STORE]
+    loads = [_whereabouts(node, numbers) for node in numbers if stores and node.kind is Kind.LOAD]
+    return tuple(
+        (store, load, written == read)
+        for (store, written, one), (load, read, other) in itertools.product(stores, loads)
+        if one.meets(other)
+    )
+
+
+def _whereabouts(node: Node, numbers: dict[Node, int]) -> tuple[int, object, memory.Extent]:
+    view = memory.view_of(node.value)
+    return numbers[node], memory.identity_of(view), memory.extent_of(view)
+
+
+def _can_fail(group: Group) -> bool:
+    """Indices are always in range, so only a user's function or an integer power needs checks."""
+    maps = (node for node, _ in group.computed if node.kind is Kind.MAP)
+    return any(n.detail[2] or (n.detail[0] == "power" and n.dtype.kind == "i") for n in maps)
+
+
+def _geometry(layout: Layout, device: Device) -> tuple[object, bool]:
+    outer = layout.extents[: layout.outer]
+    rows = math.prod(outer)
+    if layout.has_warps:
+        return (-(-rows // WARPS_PER_BLOCK), (WARP_SIZE, WARPS_PER_BLOCK)), False
+    if len(outer) > 1:
+        return (math.prod(outer[: 1 - FORALL_RANK] or outer[:1]), *outer[1:][-2:]), True
+    # A `forall` would choose its block by the size, and compile again for each.
+    is_light = device.target == "cpu" and layout.outer == len(layout.extents)
+    threads = min(_HOST_THREADS if is_light else _THREADS, device.max_threads_per_block)
+    return (-(-rows // threads), threads), False
+
+
+def _define(source: Source, checks: bool) -> Kernel:
+    filename = f"<fused {hashlib.sha256(source.text.encode()).hexdigest()[:12]}>"
+    names: dict[str, Any] = {"np": np, "gk": language, "ml_dtypes": ml_dtypes, "__name__": "fused"}
+    names |= {name: getattr(prelude, name) for name in ("add_exactly", "corrected", "across_warp")}
+    names |= {f"call{number}": function for number, function in enumerate(source.functions)}
+    defined: dict[str, Any] = {}
+    exec(compile(source.text, filename, "exec", dont_inherit=True), names, defined)
+    setattr(defined["fused"], SOURCE_ATTRIBUTE, (filename, source.text.splitlines(keepends=True)))
+    # A fused multiply-add would round one expression differently in two places: `y == y.max()`
+    # could then be false everywhere, and `sqrt(a * a - b * b)` NaN where `a == b`.
+    result = kernel(defined["fused"], checks=checks, fastmath="strict")
+    weakref.finalize(result, functools.partial(linecache.cache.pop, filename, None))
+    return result
+
+
+def _launch(step: Step, values: dict[int, Any]) -> None:
+    source, configuration = step.source, step.configuration
+    scalars = [values[slot] for slot in source.scalars]
+    arrays = [_arranged(values[access.slot], access) for access in source.arrays]
+    start = step.kernel.forall(configuration) if step.is_forall else step.kernel[configuration]
+    start(*source.sizes, *scalars, *arrays)
+
+
+def _arranged(array: Array, access: Access) -> Array:
+    if array.shape == access.shape and array.strides == access.strides:
+        return array
+    if type(array) is np.ndarray:
+        return array.transpose(access.order).reshape(access.shape, copy=False)
+    return Resident.public(array._view._replace(shape=access.shape, strides=access.strides))

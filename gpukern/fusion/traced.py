@@ -1,0 +1,274 @@
+"""`Traced`, which stands for an array while a fused function runs, and answers NumPy's calls."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from gpukern.errors import CompileError, Span
+from gpukern.fusion import elementwise, functions, unfused
+from gpukern.fusion.elementwise import UnfusableError
+from gpukern.fusion.nesting import leaves, mapped
+from gpukern.fusion.values import Value, fitted, read, write
+from gpukern.runtime.views import Resident, View
+
+_PLAIN = np.generic | int | float | complex | str | bytes | np.dtype | None
+_LIKE_FUNCTIONS = frozenset(
+    "all any argmax argmin argsort conj conjugate cumsum diagonal dot max mean min prod round "  # noqa: SIM905
+    "squeeze std sum swapaxes var".split()
+)
+"""Methods that mean the same as NumPy's function of that name."""
+
+
+def has_rule(function: object) -> bool:
+    """Whether a NumPy function of device arrays can leave its result on the device."""
+    return function in functions.RULES
+
+
+class Traced(Value, NDArrayOperatorsMixin):
+    __slots__ = ()
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if self._is_scalar and kwargs.get("out", (None,))[0] is inputs[0] is self:
+            del kwargs["out"]  # `total += x` makes a new scalar
+        if method == "__call__":
+            return self._apply(ufunc.__name__, ufunc, functions.call_ufunc, inputs, kwargs)
+        rule = functions.reduce_ufunc if method == "reduce" else None
+        return self._apply(
+            f"{ufunc.__name__}.{method}", getattr(ufunc, method), rule, inputs, kwargs
+        )
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self._apply(function.__name__, function, functions.RULES.get(function), args, kwargs)
+
+    def _apply(
+        self, name: str, function: Any, rule: functions.Rule | None, args: Any, kwargs: Any
+    ) -> Any:
+        """Records a call by its rule, or else makes it."""
+        trace = self._trace
+        operands = (*args, *kwargs.values(), *_outputs(kwargs)) if kwargs else args
+        if trace.is_over or any(type(x) is Traced and x._trace is not trace for x in operands):
+            return _across_traces(function, args, kwargs)
+        if rule is not None:
+            try:
+                return rule(self, function, args, kwargs)
+            except UnfusableError:
+                pass
+        return self._make_call(name, function, args, kwargs)
+
+    def _make_call(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
+        trace, reason = self._trace, f"{name} is not fused"
+        found = leaves((args, kwargs))
+        own = [x for x in found if type(x) is Traced and x._trace is trace]
+        only_reads = name in unfused.READ_ONLY and "out" not in kwargs and len(args) <= 2
+        trace.settle(reason, [x._storage for x in own] if only_reads else None)
+        held = [x for x in found if type(x) is np.ndarray or type(x) is Resident.public]
+        for array in held:
+            trace.admit(array)
+            trace.expose(array)  # the result may be a view of it
+        originals = {id(array): array for array in held} | {id(x._array()): x for x in own}
+
+        def real(value: Any) -> Any:
+            if type(value) is not Traced:
+                return value
+            return value._result() if value._trace is trace else value._released(reason)
+
+        def traced(value: Any) -> Any:
+            if type(value) is np.ndarray or isinstance(value, Resident):
+                return originals[id(value)] if id(value) in originals else self._of_array(value)
+            if not isinstance(value, _PLAIN):  # an iterator, say, with a way into the operands
+                for operand in own:
+                    trace.expose(operand._array())
+            return value
+
+        args, kwargs = mapped(real, (args, kwargs))
+        return mapped(traced, unfused.call(name, function, args, kwargs, trace.home))
+
+    def _method(self, name: str, rule: functions.Rule | None, /, *args: Any, **kwargs: Any) -> Any:
+        def method(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return getattr(array, name)(*args, **kwargs)
+
+        return self._apply(f".{name}()" if not rule else name, method, rule, (self, *args), kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _LIKE_FUNCTIONS:
+            return functools.partial(getattr(np, name), self)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"a traced array has no attribute {name!r}")
+        if callable(getattr(np.ndarray, name)):
+            return functools.partial(self._method, name, functions.METHODS.get(name))
+        return self._apply(f".{name}", operator.attrgetter(name), None, (self,), {})
+
+    def __pow__(self, other: Any) -> Any:
+        if self.dtype.kind == "b":  # NumPy's operator and its function disagree on the dtype
+            return self._apply("power", operator.pow, None, (self, other), {})
+        return super().__pow__(other)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._apply("getitem", operator.getitem, functions.get_item, (self, key), {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._apply("setitem", operator.setitem, _set_item, (self, key, value), {})
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        """So that `isinstance(x, np.ndarray)` takes the branch that it takes untraced."""
+        if self._trace.home is not None:
+            return Resident.public
+        return self.dtype.type if self._is_scalar else np.ndarray
+
+    @property
+    def _view(self) -> View:
+        """What a kernel launch asks of a `DeviceArray`."""
+        return functions.view_for_launch(self)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> Any:
+        return np.transpose(self)
+
+    @property
+    def mT(self) -> Any:
+        return np.swapaxes(self, -1, -2)
+
+    @property
+    def real(self) -> Any:
+        return np.real(self)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> Any:
+        return np.imag(self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
+
+    def __bool__(self) -> bool:
+        return bool(self._result()) if self._trace.is_over else _refuse_branch()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self._released("an array leaves the trace"), dtype, copy=copy)
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return int(self)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._number()[()], digits)
+
+    def __format__(self, specification: str) -> str:
+        return format(self._number(), specification)
+
+    def __repr__(self) -> str:
+        return repr(self._released("an array is printed"))
+
+    def __str__(self) -> str:
+        return str(self._released("an array is printed"))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._released("an array is pickled").__reduce_ex__(protocol)
+
+    def _number(self) -> Any:
+        if not self._trace.is_over:
+            self._trace.settle("an array's value is needed in Python", only=[self._storage])
+        return np.asarray(self._array())
+
+
+def _outputs(kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    out = kwargs.get("out")
+    return out if type(out) is tuple else ()
+
+
+def _set_item(origin: Value, _: Any, args: Any, kwargs: Any) -> None:
+    array, key, value = args
+    if array._is_scalar:
+        raise UnfusableError
+    trace = origin._trace
+    if type(key) is Traced and key.dtype.kind == "b" and key.shape == array.shape != ():
+        if np.ndim(value):
+            raise UnfusableError
+        mask, new, old = read(trace, [key, value, array], [array])
+        chosen = elementwise.where(trace, mask, elementwise.cast(trace, new, array.dtype), old)
+        write(trace, array, fitted(trace, chosen, array))
+    else:
+        target = functions.indexed(array, key)
+        [operand] = read(trace, [value], [target])
+        write(trace, target, fitted(trace, operand, target))
+
+
+def _across_traces(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Calls again, with real arrays for those of every trace but one that is still running."""
+    traces = (x._trace for x in leaves((args, kwargs)) if type(x) is Traced)
+    kept = next((trace for trace in traces if not trace.is_over), None)
+
+    def real(value: Any) -> Any:
+        is_foreign = type(value) is Traced and value._trace is not kept
+        return value._released("an array meets another trace") if is_foreign else value
+
+    args, kwargs = mapped(real, (args, kwargs))
+    return function(*args, **kwargs)
+
+
+def _refuse_branch() -> NoReturn:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("gpukern", "numpy"):
+        frame = frame.f_back
+    span = None
+    if frame:
+        found = inspect.getframeinfo(frame, context=0)
+        at = found.positions
+        columns = [at.col_offset or 0, at.end_col_offset or 0] if at else [0, 0]
+        span = Span(found.filename, found.lineno, columns[0], columns[1], found.function)
+    raise CompileError(
+        "Python control flow cannot depend on an array's values in a fused function",
+        span,
+        "Choose with np.where(condition, x, y), combine conditions with & and |, and write "
+        "np.maximum for max. To wait for the value, and so end the kernel here, take its .item().",
+    )
