@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gpukern.arrays.arithmetic import Arithmetic
 from gpukern.jit import devices, transfer
 from gpukern.jit.foreign import RawStream, view_of
 from gpukern.runtime.device import Device
@@ -17,10 +18,11 @@ from gpukern.runtime.views import Resident, View, view_of_numpy
 _LEGACY_STREAM, _NO_STREAM = 1, -1
 
 
-class DeviceArray(Resident):
+class DeviceArray(Resident, Arithmetic):
     """An array on a device, made by `to_device`, `empty`, `zeros` and their like.
 
-    Kernels use it where it is, with no copy. Basic indexing gives views, as in NumPy.
+    Kernels use it where it is, with no copy. Basic indexing gives views, and operators,
+    ufuncs and reductions give new device arrays, as in NumPy.
 
     >>> import numpy as np, gpukern as gk
     >>> d = gk.to_device(np.arange(6).reshape(2, 3))
@@ -86,6 +88,10 @@ class DeviceArray(Resident):
         """A copy in host memory, made once earlier work on the array has finished."""
         return transfer.to_host(self._view)
 
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self.numpy().item()
+
     def copy(self) -> DeviceArray:
         return self.astype(self.dtype)
 
@@ -129,15 +135,6 @@ class DeviceArray(Resident):
         source = None if isinstance(value, np.generic | bytes) else view_of(value)
         target, _ = self._select(key)
         transfer.assign(target, source or view_of_numpy(np.asarray(value, target.dtype)))
-
-    def __eq__(self, other: object) -> Any:
-        """Compares on the host. Python's own answer would be a plain, and wrong, `False`."""
-        return self.numpy() == other
-
-    def __ne__(self, other: object) -> Any:
-        return self.numpy() != other
-
-    __hash__ = None  # type: ignore[assignment]
 
     def __bool__(self) -> bool:
         return bool(self.numpy())

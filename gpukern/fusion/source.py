@@ -70,6 +70,9 @@ class _Writer:
 
         # Every value is computed before any is stored, so an update never reads its own result.
         loop = _Scope()
+        for node, index in self._group.computed:
+            if node.kind is Kind.REDUCE:  # first, so that what they keep is there to be used
+                self._value(node, index, loop)
         values = [(out, self._value(out.node, out.index, loop)) for out in self._group.outputs]
         per_row = []
         for output, value in values:

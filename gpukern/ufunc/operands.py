@@ -22,7 +22,7 @@ def overriders(values: Iterable[object]) -> list[Any]:
     found: list[Any] = []
     for value in values:
         kind = type(value)
-        if kind in _PLAIN or isinstance(value, Resident) or is_instance(value, "cupy", "ndarray"):
+        if kind in _PLAIN or issubclass(kind, Resident) or is_instance(value, "cupy", "ndarray"):
             continue
         method = getattr(kind, "__array_ufunc__", np.ndarray.__array_ufunc__)
         if method is None:
