@@ -15,6 +15,7 @@ import numpy as np
 from gpukern.errors import CompileError, Span
 from gpukern.jit.foreign import view_of
 from gpukern.language import Const
+from gpukern.runtime.tensors import is_tensor
 from gpukern.runtime.views import View
 from gpukern.signature import Argument, ArrayArgument, ConstArgument, ScalarArgument, TupleArgument
 from gpukern.types import BOOL, COMPLEX128, FLOAT64, INT64, Complex, Record, element_of
@@ -76,6 +77,8 @@ class Call:
         self.kinds: list[type] = []
         self.views: list[View] = []
         self.view_names: list[str] = []
+        self.tensors: list[int] = []
+        """The positions of the views that are of PyTorch's tensors."""
         self._words: list[int] = []
         self._addresses: list[int] = []
         """Where among the words the address of each view belongs."""
@@ -125,6 +128,8 @@ class Call:
         )
         self._addresses.append(len(self._words))
         self._words += 0, *layout
+        if is_tensor(view.owner):
+            self.tensors.append(len(self.views))
         self.views.append(view)
         self.view_names.append(name)
         return array

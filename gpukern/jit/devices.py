@@ -73,6 +73,11 @@ def device(name: str | Device | None = None) -> Device:
     return _named(name)
 
 
+def device_for_host_tensors() -> Device:
+    """PyTorch's users move their own tensors, so one on the CPU is not sent to a GPU unasked."""
+    return _chosen() or _named("cpu")
+
+
 def use(name: str | Device | None) -> None:
     """Makes a device the current one in all threads, outside any `with gk.device(...)`.
 

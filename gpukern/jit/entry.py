@@ -16,6 +16,7 @@ from gpukern.jit.launcher import is_built, the_launcher
 from gpukern.jit.versions import Versions
 from gpukern.runtime import profiling
 from gpukern.runtime.device import entered
+from gpukern.runtime.tensors import skipping_launches
 
 if TYPE_CHECKING:
     from gpukern.jit.plans import Plan
@@ -49,6 +50,8 @@ class Entry:
             raise error.with_traceback(None) from None
 
     def through_python(self, configuration: object, /, *args: object, **kwargs: object) -> None:
+        if skipping_launches.get():
+            return  # Sizes may be symbolic, and looking at one would fix its value.
         geometry: Geometry | tuple[int, ...]
         try:
             if self._is_forall:

@@ -1,4 +1,4 @@
-"""Views of the arrays of NumPy, CuPy, PyOpenCL and whatever else has an array protocol."""
+"""Views of the arrays of NumPy, CuPy, PyTorch, PyOpenCL and whatever has an array protocol."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from gpukern.errors import DeviceError
 from gpukern.jit import devices
+from gpukern.runtime import tensors
 from gpukern.runtime.device import Buffer, Device, Queue
 from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
 
@@ -29,6 +30,8 @@ def view_of(value: Any) -> View | None:
         return view_of_numpy(np.asarray(value))
     if is_instance(value, "cupy", "ndarray"):
         return _from_cupy(value)
+    if tensors.is_tensor(value):
+        return _from_tensor(value)
     if is_instance(value, "pyopencl.array", "Array"):
         return _from_pyopencl(value)
     if isinstance(value, type):
@@ -65,6 +68,14 @@ def _from_cupy(array: Any) -> View:
     device = _gpu(_cupy_target(), array.data.device_id)
     view = View(device, array.data.ptr, array.shape, array.strides, array.dtype, True, array)
     return _on_gpu(view, device, None)
+
+
+def _from_tensor(tensor: Any) -> View:
+    view = tensors.view_of_tensor(tensor)
+    if tensor.is_cpu:
+        return view
+    device = _gpu("amdgpu" if sys.modules["torch"].version.hip else "ptx", tensor.get_device())
+    return _on_gpu(view, device, tensors.stream_reader(device.ordinal)())
 
 
 def _from_pyopencl(array: Any) -> View:

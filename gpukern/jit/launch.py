@@ -17,10 +17,10 @@ from gpukern.ir import PRINT_LOG_WORDS
 from gpukern.jit import devices
 from gpukern.jit.arguments import Call
 from gpukern.jit.geometry import Geometry, Tiling, check_limits, choose_tiling, cover
-from gpukern.jit.streams import Stream, queue_of
+from gpukern.jit.streams import Stream, is_default, queue_of
 from gpukern.jit.versions import Version, Versions
 from gpukern.jit.warning import warn
-from gpukern.runtime import profiling, staging
+from gpukern.runtime import profiling, staging, tensors
 from gpukern.runtime.device import Buffer, Device, Program, Queue
 from gpukern.runtime.staging import Staged
 from gpukern.signature import Signature, Word
@@ -55,6 +55,15 @@ def choose_device(call: Call, target: str, stream: object = None) -> Device:
             )
     if chosen is None and target == devices.AUTO and isinstance(stream, Stream):
         return stream.device
+    for position in call.tensors:
+        if chosen and chosen.is_gpu and call.views[position].device is None:
+            raise ValueError(
+                f"{call.kernel} was given arrays on two devices: '{chooser}' is on "
+                f"{devices.label(chosen)} and '{call.view_names[position]}' on the CPU. "
+                "Move the tensor with x.to(device)"
+            )
+    if chosen is None and target == devices.AUTO and call.tensors:
+        return devices.device_for_host_tensors()
     return chosen or devices.device(target)
 
 
@@ -73,7 +82,7 @@ def launch(
         tiling = choose_tiling(geometry, device.is_host, threads)
         geometry = cover(geometry, tiling.block, device.max_grid[0])
     check_limits(geometry, device)
-    queue = queue_of(stream, device)
+    queue = _choose_queue(call, device, stream)
     devices.note_use(device)
     device.check()
     if 0 in geometry.grid:
@@ -88,6 +97,7 @@ def launch(
     )
     artifact = version.program.artifact
     _check_against_code(artifact, call, words, geometry, device)
+    _announce_writes(artifact, call, words)
 
     buffers = {
         word: view.buffer
@@ -106,6 +116,26 @@ def launch(
             staging.copy_back(item, queue)
     version.launches += 1
     return Launched(device, version, tiling, any(item.is_copy for item in staged.values()))
+
+
+def _choose_queue(call: Call, device: Device, stream: object) -> Queue:
+    """A launch on a GPU's tensors that names no stream goes on PyTorch's current one."""
+    queue = queue_of(stream, device)
+    for position in call.tensors if is_default(stream) else ():
+        tensor = call.views[position]
+        if tensor.device is device and tensor.producer:
+            # Arrays that are ready on the default stream are now ready on another than ours.
+            call.views = [view._replace(producer=view.producer or queue) for view in call.views]
+            return tensor.producer
+    return queue
+
+
+def _announce_writes(artifact: Artifact, call: Call, words: Sequence[int]) -> None:
+    written = [position for position in call.tensors if words[position] in artifact.written]
+    for position in written:
+        tensors.check_write(call.views[position].owner, call.describe(call.view_names[position]))
+    for position in written:
+        tensors.version_mover()(call.views[position].owner)
 
 
 def _bring_arrays(call: Call, device: Device, queue: Queue) -> dict[int, Staged]:

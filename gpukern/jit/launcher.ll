@@ -203,6 +203,13 @@ define i1 @between(ptr %in, ptr %out, i64 %least, i64 %most) alwaysinline {
   ret i1 %result
 }
 
+define i1 @scale(ptr %in, ptr %out, i64 %factor) {
+  %value = load i64, ptr %in
+  %product = mul i64 %value, %factor
+  store i64 %product, ptr %out
+  ret i1 true
+}
+
 ; The bits of a float64, rounded to those of a float32.
 define i1 @narrow(ptr %in, ptr %out) {
   %wide = load double, ptr %in

@@ -1,5 +1,7 @@
 ; The steps of launcher.ll that read Python objects. Those that give an object give a borrowed one,
-; except @attribute and @call, whose `out` must be one of the registers that own a reference.
+; except @attribute, @call and @apply, whose `out` must be a register that owns a reference.
+
+declare i64 @PyType_GetFlags(ptr)
 
 define i1 @has_type(ptr %in, ptr %out, ptr %type) alwaysinline {
   %object = load ptr, ptr %in
@@ -57,6 +59,31 @@ define i1 @call(ptr %in, ptr %out, ptr %function) {
   %value = call ptr @PyObject_CallNoArgs(ptr %function)
   store ptr %value, ptr %out
   %result = icmp ne ptr %value, null
+  ret i1 %result
+}
+
+define i1 @apply(ptr %in, ptr %out, ptr %function) {
+  %value = call ptr @PyObject_Vectorcall(ptr %function, ptr %in, i64 1, ptr null)
+  store ptr %value, ptr %out
+  %result = icmp ne ptr %value, null
+  ret i1 %result
+}
+
+; Subclasses count, for the sake of torch.Size.
+define internal i1 @is_tuple(ptr %in) alwaysinline {
+entry:
+  %object = load ptr, ptr %in
+  %type = call ptr @pointer_at(ptr %object, i64 $TYPE)
+  %is_plain = icmp eq ptr %type, @PyTuple_Type
+  %is_integer = icmp eq ptr %type, @PyLong_Type
+  %is_common = or i1 %is_plain, %is_integer
+  br i1 %is_common, label %common, label %rare
+common:
+  ret i1 %is_plain
+rare:
+  %flags = call i64 @PyType_GetFlags(ptr %type)
+  %flag = and i64 %flags, u0x4000000  ; Py_TPFLAGS_TUPLE_SUBCLASS
+  %result = icmp ne i64 %flag, 0
   ret i1 %result
 }
 
@@ -118,7 +145,7 @@ no:
 ; Python int or an `int64`. `bounds` has the least and the greatest value of each.
 define i1 @sizes(ptr %in, ptr %out, i64 %fewest, i64 %most, ptr %bounds, ptr %int64) {
 entry:
-  %is_tuple = call i1 @has_type(ptr %in, ptr null, ptr @PyTuple_Type)
+  %is_tuple = call i1 @is_tuple(ptr %in)
   br i1 %is_tuple, label %tuple, label %count
 tuple:
   %object = load ptr, ptr %in

@@ -25,7 +25,7 @@ from gpukern.jit.launch import Launched
 from gpukern.jit.launcher import WARN_ON_WRITE, WRITEABLE, Launcher, Offset, Register
 from gpukern.jit.steps import Steps, UnsupportedError
 from gpukern.jit.streams import Stream, is_default
-from gpukern.runtime import profiling
+from gpukern.runtime import profiling, tensors
 from gpukern.runtime.device import Program, entered
 from gpukern.runtime.views import Resident, View
 from gpukern.signature import (
@@ -77,6 +77,7 @@ def make_plan(
         planner.read_shape(first, launched.tiling)
     planner.test_guards()
     test_surroundings(steps, launched.version.captures)
+    planner.announce_writes()
 
     return steps.finish(1 + len(args), count, program.native), _failure_of(program), steps.kept
 
@@ -97,6 +98,8 @@ class _Planner:
         self._bound = SMALL if artifact.guards.small else LARGEST
         self._word = HEADER_WORDS + (self.signature.forall or 0)
         self._spans: dict[int, int] = {}
+        self._written_tensors: list[int] = []
+        self._gpu_tensors = 0
         self._guarded = {
             word for terms in artifact.guards.inequalities for _, words in terms for word in words
         }
@@ -165,17 +168,29 @@ class _Planner:
         for inequality in guards.inequalities:
             self.steps.inequality(inequality)
 
+    def announce_writes(self) -> None:
+        """These steps have an effect, so they come after all that can fail."""
+        for register in self._written_tensors:
+            self.steps.apply(tensors.version_mover(), register)
+
     def _grid_limits(self) -> list[int]:
         block = self.signature.block or (1, 1, 1)
         limits = zip(self.device.max_grid, block, strict=True)
         return [min(most, self._bound // size) for most, size in limits]
 
     def _read_default_queue(self) -> None:
-        if not self.device.is_host:
+        if self._gpu_tensors:
+            if self._gpu_tensors < len(self._spans):
+                raise UnsupportedError  # Python orders the streams of two libraries.
+            handle = self.steps.call(tensors.stream_reader(self.device.ordinal))
+            self.steps.integer(handle, Register.QUEUE)
+        elif not self.device.is_host:
             queue = self.steps.call(self.device.default_queue)
             self.steps.integer(self.steps.attribute(queue, "handle"), Register.QUEUE)
 
     def _read_stream(self, register: int, stream: Any) -> None:
+        if self._gpu_tensors:
+            raise UnsupportedError
         steps = self.steps
         steps.add("has_type", register, 0, steps.pointer(type(stream)))
         if isinstance(stream, Stream):
@@ -232,6 +247,8 @@ class _Planner:
             kind, dtype = steps.pointer(type(value)), steps.pointer(value.dtype)
             flags = WRITEABLE | WARN_ON_WRITE if is_written else 0
             steps.add("ndarray", register, word, kind, dtype, array.ndim, flags)
+        elif tensors.is_tensor(value):
+            self._read_tensor(register, word, value, array)
         else:
             steps.add("has_type", register, 0, steps.pointer(type(value)))
             address, shape, strides, dtype = self._device_array_fields(register, value, is_written)
@@ -245,6 +262,33 @@ class _Planner:
         spec = array.ndim, element.itemsize, element.alignment, array.aligned, unit_axis, shift
         self._spans[word] = steps.registers(2)
         steps.add("layout", word, self._spans[word], steps.table([*spec, self._bound]))
+
+    def _read_tensor(self, register: int, word: int, value: Any, array: ArrayArgument) -> None:
+        """A tensor that is sparse, nested or without memory raises at one of these steps."""
+        steps, kind, rank = self.steps, type(value), array.ndim
+        steps.add("has_type", register, 0, steps.pointer(kind))
+        steps.expect_same(steps.attribute(register, "dtype"), value.dtype)
+        native = self.version.program.native
+        if value.is_cuda:
+            steps.expect_same(steps.attribute(register, "is_cuda"), True)
+            steps.expect(steps.apply(kind.get_device, register), self.device.ordinal)
+            self._gpu_tensors += 1
+        elif native and native.takes_host_arrays:
+            steps.expect_same(steps.attribute(register, "is_cpu"), True)
+        else:
+            raise UnsupportedError
+        steps.expect_same(steps.apply(kind.is_neg, register), False)
+        if isinstance(array.element, Complex):
+            steps.expect_same(steps.apply(kind.is_conj, register), False)
+        if word in self.artifact.written:
+            steps.expect_same(steps.apply(tensors.may_write, register), True)
+            self._written_tensors.append(register)
+        steps.integer(steps.apply(kind.data_ptr, register), word)
+        steps.add("between", word, 0, 1, LARGEST)
+        steps.sizes(steps.attribute(register, "shape"), word + 1, rank, [_ANY] * rank)
+        steps.sizes(steps.apply(kind.stride, register), word + 1 + rank, rank, [_ANY] * rank)
+        for stride in range(word + 1 + rank, word + 1 + 2 * rank):
+            steps.add("scale", stride, stride, array.element.itemsize)
 
     def _device_array_fields(self, register: int, value: Any, is_written: bool) -> list[int]:
         """The registers of the objects that give the address, shape, strides and dtype."""
@@ -270,6 +314,7 @@ class _Planner:
 def test_surroundings(steps: Steps, captures: Sequence[Capture]) -> None:
     """Tests all outside the call on which the choice of device and of code depends."""
     steps.add("context_holds", 0, 0, steps.pointer(entered), steps.pointer(entered.get()))
+    steps.add("context_holds", 0, 0, steps.pointer(tensors.skipping_launches), id(False))
     environment, keys = config.launch_settings(devices.has_fallen_back())
     for key in keys:
         _expect_item(steps, environment, key, environment.get(key, MISSING))

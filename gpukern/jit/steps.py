@@ -61,6 +61,9 @@ class Steps:
     def call(self, function: Callable[[], object]) -> int:
         return self._owning("call", 0, function)
 
+    def apply(self, function: Callable[[Any], object], argument: int) -> int:
+        return self._owning("apply", argument, function)
+
     def unpack(self, source: int, kind: type, count: int) -> range:
         first = self.registers(count)
         self.add("unpack", source, first, self.pointer(kind), count)

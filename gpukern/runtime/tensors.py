@@ -1,0 +1,97 @@
+"""Reads PyTorch's tensors, and keeps autograd informed of writes. It never imports PyTorch.
+
+DLPack will not do: it is slow, refuses what requires grad, and loses the negation bit.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from gpukern.runtime.views import View
+from gpukern.types import BFLOAT16
+
+skipping_launches = ContextVar("skipping_launches", default=False)
+"""Whether an operator is being run on fake tensors, for the shapes of its results alone."""
+
+_NUMPY_NAMES = (
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 "
+    "complex64 complex128"
+)
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def view_of_tensor(tensor: Any) -> View:
+    """The tensor's memory, with no device filled in."""
+    torch = sys.modules["torch"]
+    if tensor.is_meta or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise _without_memory(tensor)
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise TypeError(f"it is on {tensor.device}, which no target reaches")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError("a sparse or nested tensor has no strides; pass the dense tensors in it")
+    if tensor.is_neg():
+        raise ValueError("its memory has yet to be negated; pass x.resolve_neg()")
+    if tensor.is_conj():
+        raise ValueError("its memory has yet to be conjugated; pass x.resolve_conj()")
+    dtype = _dtype_of(tensor.dtype)
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError:
+        raise _without_memory(tensor) from None
+    if not address and tensor.numel():
+        raise _without_memory(tensor)
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    return View(None, address, tuple(tensor.shape), strides, dtype, True, tensor)
+
+
+def may_write(tensor: Any) -> bool:
+    """PyTorch's rule for its own in-place operations."""
+    if not tensor.requires_grad or not sys.modules["torch"].is_grad_enabled():
+        return True
+    base = tensor if tensor._base is None else tensor._base
+    return not (tensor.is_leaf or base.is_leaf)
+
+
+def check_write(tensor: Any, description: str) -> None:
+    if not may_write(tensor):
+        raise ValueError(
+            f"{description} is a leaf that requires grad, or a view of one, and the kernel writes "
+            "to it; launch under torch.no_grad(), or pass a copy"
+        )
+
+
+def version_mover() -> Callable[[Any], None]:
+    """The function that tells autograd that what it saved of a tensor is gone."""
+    return sys.modules["torch"].autograd.graph.increment_version  # type: ignore[no-any-return]
+
+
+def stream_reader(ordinal: int) -> Callable[[], int]:
+    """A function that gives the handle of PyTorch's current stream on a GPU."""
+    # The public torch.cuda.current_stream costs more than a launch. Triton calls this one too.
+    return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, ordinal)
+
+
+@functools.cache
+def _dtype_of(dtype: object) -> np.dtype[Any]:
+    name = str(dtype).removeprefix("torch.")
+    if name == BFLOAT16.name:
+        return BFLOAT16.dtype
+    if name not in _NUMPY_NAMES.split():
+        raise TypeError(f"kernels do not support {dtype}")
+    return np.dtype(name)
+
+
+def _without_memory(tensor: Any) -> TypeError:
+    return TypeError(
+        f"this {type(tensor).__name__} has no memory of its own; for torch.compile, torch.export, "
+        "torch.func and the meta device, launch from a function decorated with @gk.torch.op"
+    )
