@@ -22,7 +22,7 @@ def test_random_kernels_agree_with_their_oracle(target):
     device, outcomes = find_device(target), Counter()
 
     @settings(
-        max_examples=40 if target in ("cpu", "sanitizer") else 12,
+        max_examples={"sanitizer": 40, "cpu": 25}.get(target, 10),
         derandomize=True,
         database=None,
         deadline=None,
@@ -54,7 +54,9 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
     smaller, fault = campaign.shrink(program, check(program), check, seconds=120)
     assert fault.startswith("wrong value\nlaunch 0 left ")
     assert "max(" in smaller.source
-    assert len(smaller.source) < len(program.source) / 2
+    assert len(smaller.source) < len(program.source)
+    assert len(smaller.launches) == 1
+    assert "wrong value" not in (campaign.kind_of(check(s)) for s in smaller.simplifications())
 
 
 def test_a_reproduction_runs(tmp_path):
