@@ -36,8 +36,6 @@ from gpukern.types import INT64, Pointer, Space
 
 CONSTANT_BYTES = 48 * 1024
 """Every device has 64 KiB of constant memory, and its maths functions may need some."""
-_CPU_CONSTANT_BYTES = 4 * 1024
-"""A CPU gains nothing from constant memory, and its driver takes seconds to read a large table."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Tailored:
 
 
 def tailor(kernel: Kernel, arch: Arch) -> Tailored:
-    places, captured = _lay_out(kernel.allocations, arch)
+    places, captured = _lay_out(kernel.allocations)
     base = Parameter(Pointer(Space.CONSTANT), "captured", None)
     parameters = (*kernel.parameters, base) if captured else kernel.parameters
     body = _advance_to_arrays(kernel.function.body, base, places)
@@ -89,16 +87,13 @@ def tailor(kernel: Kernel, arch: Arch) -> Tailored:
     return Tailored(kernel, offsets, captured)
 
 
-def _lay_out(
-    allocations: tuple[Allocation, ...], arch: Arch
-) -> tuple[dict[Allocation, int], bytes]:
+def _lay_out(allocations: tuple[Allocation, ...]) -> tuple[dict[Allocation, int], bytes]:
     places, data = {}, b""
     for allocation in allocations:
         if allocation.data is not None:
             places[allocation] = len(data)
             data += allocation.data + bytes(-len(allocation.data) % 16)
-    limit = _CPU_CONSTANT_BYTES if "cpu" in arch else CONSTANT_BYTES
-    return (places, data) if len(data) > limit else ({}, b"")
+    return (places, data) if len(data) > CONSTANT_BYTES else ({}, b"")
 
 
 def _advance_to_arrays(body: Region, base: Parameter, places: dict[Allocation, int]) -> Region:
