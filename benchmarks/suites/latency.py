@@ -20,8 +20,14 @@ from benchmarks.report import Figures, Report
 from benchmarks.worker import PATIENCE_SECONDS, FailedError, MissingError, Worker
 
 WORKLOADS = ("saxpy",)
-PEERS = ("numpy", "numba", "taichi", "warp", "intel", "pocl")
+PEERS = ("numpy", "numba", "taichi", "warp", "intel", "pocl", "torch")
 
+_ON_TENSORS = "gpukern on tensors"
+_STATEMENTS = {
+    "gpukern": "add[1, 32](a, b, c)",
+    _ON_TENSORS: "add[1, 32](a, b, c)",
+    "torch": "add(a, b, out=c)",
+}
 _SCRIPTS = Path(__file__).parents[1] / "startup"
 _CACHE_VARIABLES = (
     "GPUKERN_CACHE_DIR",
@@ -36,6 +42,9 @@ _CACHE_VARIABLES = (
 def run(options: Options, report: Report) -> None:
     launches = _warm_launches(options, report)
     report.table("A warm launch that adds 32 floats, µs", {"time": launches}, unit=1e-6)
+    if _ON_TENSORS in launches and "torch" in launches:
+        ratio = launches[_ON_TENSORS] / launches["torch"]
+        report.table("A launch on three CPU tensors over torch.add", {"ratio": {"gpukern": ratio}})
 
     starts = _first_results(options, report)
     report.table("From starting Python to the first saxpy's result, ms", starts, unit=1e-3)
@@ -50,6 +59,8 @@ def run(options: Options, report: Report) -> None:
 
 def _warm_launches(options: Options, report: Report) -> dict[str, float]:
     peers = [peer for peer in ("gpukern", "numba", "numpy") if options.wants(peer)]
+    if options.wants("torch"):
+        peers += _ON_TENSORS, "torch"
     samples = defaultdict(list)
     with ExitStack() as stack:
         workers = {}
@@ -72,10 +83,12 @@ class _Addition:
 
     def __init__(self, peer: str) -> None:
         a, b, c = (row.copy() for row in np.random.default_rng(0).random((3, 32), np.float32))
-        add = np.add
-        if peer != "numpy":
-            add = importlib.import_module(f"benchmarks.kernels.with_{peer}").add
-        statement = "add[1, 32](a, b, c)" if peer == "gpukern" else "add(a, b, c)"
+        if peer in (_ON_TENSORS, "torch"):
+            a, b, c = map(importlib.import_module("torch").from_numpy, (a, b, c))
+        library = peer.split()[0]
+        module = library if peer in ("numpy", "torch") else f"benchmarks.kernels.with_{library}"
+        add = importlib.import_module(module).add
+        statement = _STATEMENTS.get(peer, "add(a, b, c)")
         self._timer = timeit.Timer(statement, globals={"add": add, "a": a, "b": b, "c": c})
         for _ in range(3):
             c[:] = np.nan
@@ -90,7 +103,7 @@ class _Addition:
 
 
 def _first_results(options: Options, report: Report) -> Figures:
-    peers = [peer for peer in ("gpukern", *PEERS) if options.wants(peer)]
+    peers = [peer for peer in ("gpukern", *PEERS) if options.wants(peer) and peer != "torch"]
     samples: dict[str, list[tuple[float, float]]] = {peer: [] for peer in peers}
     with tempfile.TemporaryDirectory() as bytecode:
         # Round 0 fills the bytecode cache and the operating system's, and is not counted.

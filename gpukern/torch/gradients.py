@@ -17,7 +17,7 @@ _OUTPUT = "output"
 
 
 class Gradient:
-    """The second operator takes the result's gradients, then the inputs and the results asked for."""
+    """Its operator takes the result's gradients, then the inputs and the results asked for."""
 
     def __init__(
         self,
