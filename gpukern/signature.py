@@ -47,6 +47,8 @@ class Options:
     checks: bool = True
     fastmath: bool | Literal["strict"] = False
     default_float: Scalar | None = None
+    dialect: Literal["python", "numba"] = "python"
+    """Whose rules type the source. `gpukern.compat` selects Numba's."""
 
 
 @dataclass(frozen=True)

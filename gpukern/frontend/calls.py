@@ -14,10 +14,12 @@ from gpukern import ir
 from gpukern.captures import SOURCE_ATTRIBUTE
 from gpukern.errors import Advice, CompileError
 from gpukern.frontend import limits, statements
+from gpukern.frontend.dialects import DIALECTS
 from gpukern.frontend.emitter import Emitter, Rule, Unreachable
 from gpukern.frontend.frames import Callee, Frame
 from gpukern.frontend.intrinsics import note_allocation
 from gpukern.frontend.mistakes import uncallable
+from gpukern.frontend.numba_objects import Declared, as_declared
 from gpukern.frontend.outside import Outside
 from gpukern.frontend.paths import RUNNING, Binding, Paths
 from gpukern.frontend.rules import rule_for
@@ -69,7 +71,8 @@ class Session:
         """Without options it is for library code, which is strict, unchecked and has no lines."""
         self.is_library = options is None
         self.options = options or _LIBRARY_OPTIONS
-        self.outside = Outside()
+        self.dialect = DIALECTS[self.options.dialect]
+        self.outside = Outside(self.dialect.stand_in)
         self.specialisations = _library if self.is_library else {}
         self.settled: dict[Hashable, dict[str, Binding]] = {}
         """For each loop, the types that its variables had when it was last translated."""
@@ -91,6 +94,8 @@ def callee_of(function: FunctionType) -> Callee:
 
 def require_callable(function: Term, name: str) -> None:
     if isinstance(function, Closure | Method):
+        return
+    if isinstance(function, Static) and isinstance(function.value, Declared):
         return
     if not isinstance(function, Static) or not callable(function.value):
         hint = "Drop the parentheses; an array is indexed with square brackets."
@@ -137,7 +142,9 @@ def call(
         return _apply(function.label, frame.emitter, [*function.items, *arguments], keywords, name)
     assert isinstance(function, Static)
     value = function.value
-    if rule := rule_for(value):
+    if isinstance(value, Declared):
+        return _call_declared(frame, value, arguments, keywords)
+    if rule := frame.session.dialect.rule_for(value):
         return _apply(rule, frame.emitter, arguments, keywords, name)
     if isinstance(value, functools.partial):
         arguments = [*(lift(each, name) for each in value.args), *arguments]
@@ -246,6 +253,16 @@ def _call_helper(
             raise too_large()
     given = Tuple(tuple(bound))
     return _emit_call(emitter, specialisation, given, _run_time(leaves(given)))
+
+
+def _call_declared(
+    frame: Frame, declared: Declared, arguments: list[Term], keywords: dict[str, Term]
+) -> Term:
+    emitter, function = frame.emitter, declared.function
+    given = _match(inspect.signature(function), arguments, keywords, function.__name__)
+    result, types = declared.choose(emitter, [*given.values()])
+    converted = [as_declared(emitter, *each) for each in zip(given.values(), types, strict=True)]
+    return as_declared(emitter, _call_helper(frame, function, converted, {}), result)
 
 
 def call_library(emitter: Emitter, function: Any, *arguments: Term) -> Term:

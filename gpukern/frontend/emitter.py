@@ -7,6 +7,7 @@ from typing import Any
 
 from gpukern import ir
 from gpukern.errors import Advice, PrecisionWarning
+from gpukern.frontend.numba_typing import NumbaPromotion
 from gpukern.frontend.promotion import Promotion
 from gpukern.frontend.values import Real, Term, leaves
 from gpukern.signature import Options
@@ -16,6 +17,7 @@ Rule = Callable[..., Term]
 """The meaning of a function in a kernel. It takes the `Emitter`, then the arguments as terms."""
 
 _FLOAT_MODES = {False: ir.Arithmetic.CONTRACT, True: ir.Arithmetic.FAST, "strict": None}
+_PROMOTIONS = {"python": Promotion, "numba": NumbaPromotion}
 _RELAXED = frozenset({"add", "sub", "mul", "div", "sqrt"})
 
 
@@ -29,7 +31,7 @@ class Emitter(ir.Builder):
     def __init__(self, options: Options, call_library: Rule) -> None:
         super().__init__()
         self.options = options
-        self.promotion = Promotion(options.default_float or FLOAT64)
+        self.promotion = _PROMOTIONS[options.dialect](options.default_float or FLOAT64)
         self.advice: list[Advice] = []
         self.allocations: list[ir.Allocation] = []
         self.expressions = 0

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from gpukern import ir
 from gpukern.errors import CompileError
-from gpukern.frontend import arithmetic, arrays, attributes, calls, limits, printing, sequences
-from gpukern.frontend.comparisons import compare, identical
+from gpukern.frontend import arrays, attributes, calls, limits, printing, sequences
+from gpukern.frontend.comparisons import identical
 from gpukern.frontend.conversions import truth
 from gpukern.frontend.emitter import Unreachable
 from gpukern.frontend.frames import Callee, Frame
@@ -93,7 +93,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Term:
         case ast.UnaryOp(operator, operand):
             term = evaluate(frame, operand)
             frame.at(node)
-            return arithmetic.unary(_SYMBOLS[type(operator)], emitter, term)
+            return frame.session.dialect.unary(_SYMBOLS[type(operator)], emitter, term)
         case ast.BoolOp():
             return _short_circuit(frame, node, evaluate)
         case ast.IfExp(condition, yes, no):
@@ -205,7 +205,7 @@ def _relate(frame: Frame, operator: ast.cmpop, left: Term, right: Term) -> Term:
         case ast.In() | ast.NotIn(), _, _:
             holds = sequences.contains(emitter, right, left)
         case _:
-            return compare(_SYMBOLS[type(operator)], emitter, left, right)
+            return frame.session.dialect.compare(_SYMBOLS[type(operator)], emitter, left, right)
     return python(holds if isinstance(operator, ast.Is | ast.In) else emitter.op("not", holds))
 
 
@@ -230,7 +230,7 @@ def operate(frame: Frame, operator: ast.operator, left: Term, right: Term) -> Te
         combined = sequences.combine_tuples(symbol, left, right)
         if result := combined or (symbol == "+" and printing.concatenate(left, right)):
             return result
-    return arithmetic.binary(symbol, frame.emitter, left, right)
+    return frame.session.dialect.binary(symbol, frame.emitter, left, right)
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> Term:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import NamedTuple
 
 from gpukern import ir
@@ -38,7 +39,6 @@ from gpukern.frontend.values import (
     form,
     is_numeric,
     parts,
-    python,
 )
 from gpukern.types import BOOL, INT64
 
@@ -66,9 +66,10 @@ def run_for(frame: Frame, node: ast.For) -> None:
     emitter = frame.emitter
     iterable = expressions.evaluate(frame, node.iter)
     frame.at(node.iter)
-    at: Callable[[ir.Value], Term] = python
+    at: Callable[[ir.Value], Term]
     if isinstance(iterable, Range):
         start, stop, step = sequences.bounds_of(emitter, iterable)
+        at = partial(sequences.counted, emitter, iterable)
     else:
         items = sequences.items_of(emitter, iterable)
         if items.is_unrolled:

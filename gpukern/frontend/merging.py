@@ -51,7 +51,8 @@ def join(emitter: Emitter, left: Term, right: Term) -> Term:
             return left
         kinds = emitter.promotion.kind(left), emitter.promotion.kind(right)
         kind = emitter.promotion.promote(*kinds)
-        if kind.part.is_float and not any(each.part.is_float for each in kinds):
+        loses_bits = kind.part.is_float and not any(each.part.is_float for each in kinds)
+        if loses_bits and emitter.options.dialect == "python":
             raise Mismatch("No integer type holds both. Convert one with np.int64 or np.uint64.")
         return _number(kind)
     if isinstance(left, Compound) and isinstance(right, Compound):

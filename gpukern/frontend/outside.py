@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -31,7 +31,8 @@ from gpukern.types import Complex, Element, Record, Space, element_of
 class Outside:
     """Reads globals, closure cells and attributes for one translation."""
 
-    def __init__(self) -> None:
+    def __init__(self, stand_in: Callable[[Any], Any] = lambda value: value) -> None:
+        self._stand_in = stand_in
         self.reader = Reader()
         self._lifted: dict[int, tuple[object, Term]] = {}
 
@@ -60,6 +61,7 @@ class Outside:
         return {number: term.contents for number, (_, term) in lifted if isinstance(term, Table)}
 
     def lift(self, value: Any, name: str) -> Term:
+        value = self._stand_in(value)
         if isinstance(value, tuple | np.ndarray | np.void):
             if id(value) not in self._lifted:
                 self._lifted[id(value)] = value, self._lift_collection(value, name)

@@ -93,7 +93,7 @@ def _zip(emitter: Emitter, /, *iterables: Term, strict: Term = _FALSE) -> Term:
     return Lazy(iterables, zip)
 
 
-def _reduce(
+def fold(
     emitter: Emitter,
     iterable: Term,
     start: Term | None,
@@ -125,12 +125,12 @@ def _reduce(
 def accumulate(symbol: str, emitter: Emitter, iterable: Term, /, start: Term = _ZERO) -> Term:
     """`sum` or `math.prod`."""
     what = "sum()" if symbol == "+" else "math.prod()"
-    return _reduce(emitter, iterable, start, partial(binary, symbol, emitter), what)
+    return fold(emitter, iterable, start, partial(binary, symbol, emitter), what)
 
 
 def _extreme(name: str, emitter: Emitter, first: Term, /, *others: Term) -> Term:
     candidates = Tuple((first, *others)) if others else first
-    return _reduce(emitter, candidates, None, partial(extreme, name, emitter), f"{name}()")
+    return fold(emitter, candidates, None, partial(extreme, name, emitter), f"{name}()")
 
 
 def _vote(name: str, emitter: Emitter, iterable: Term, /) -> Term:
@@ -140,7 +140,7 @@ def _vote(name: str, emitter: Emitter, iterable: Term, /) -> Term:
         operands = truth(emitter, so_far), truth(emitter, item)
         return python(emitter.op("or" if name == "any" else "and", *operands))
 
-    return _reduce(emitter, iterable, Literal(name == "all"), combine, f"{name}()")
+    return fold(emitter, iterable, Literal(name == "all"), combine, f"{name}()")
 
 
 def _round(emitter: Emitter, number: Term, ndigits: Term = NONE) -> Term:

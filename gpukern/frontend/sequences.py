@@ -63,7 +63,9 @@ def items_of(emitter: Emitter, term: Term) -> Items:
             start, stop, step = bounds_of(emitter, term)
             return Items(
                 range_length(emitter, start, stop, step),
-                lambda at: python(emitter.op("add", start, emitter.op("mul", at, step))),
+                lambda at: counted(
+                    emitter, term, emitter.op("add", start, emitter.op("mul", at, step))
+                ),
             )
         case View(shape=(_, *_)) | Table(contents=np.ndarray(shape=(_, *_))):
             array = as_view(emitter, term)
@@ -84,6 +86,11 @@ def items_of(emitter: Emitter, term: Term) -> Items:
 def _position(at: ir.Value) -> int:
     assert isinstance(at, ir.Constant)
     return int(at.value)
+
+
+def counted(emitter: Emitter, term: Range, number: ir.Value) -> Term:
+    """One of the numbers of a range."""
+    return Real(emitter.cast(number, term.label)) if term.label else python(number)
 
 
 def bounds_of(emitter: Emitter, term: Range) -> list[ir.Value]:

@@ -16,7 +16,18 @@ from gpukern.frontend.conversions import convert_all
 from gpukern.frontend.emitter import Emitter
 from gpukern.frontend.frames import Frame
 from gpukern.frontend.paths import Paths
-from gpukern.frontend.values import Fields, Number, Pair, Real, Term, Tuple, View, leaves, parts
+from gpukern.frontend.values import (
+    Fields,
+    Number,
+    Pair,
+    Real,
+    RecordView,
+    Term,
+    Tuple,
+    View,
+    leaves,
+    parts,
+)
 from gpukern.signature import (
     Argument,
     ArrayArgument,
@@ -26,7 +37,7 @@ from gpukern.signature import (
     Signature,
     TupleArgument,
 )
-from gpukern.types import Array, Complex, Scalar
+from gpukern.types import Array, Complex, Record, Scalar
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,9 @@ def parameter_term(session: Session, emitter: Emitter, name: str, argument: Argu
     match argument:
         case ArrayArgument(element, ndim):
             array = ir.Value(Array(element, ndim), name)
+            # Numba passes a single record, which travels as an array with no axes.
+            if session.options.dialect == "numba" and isinstance(element, Record) and not ndim:
+                return RecordView(array, (), (array,))
             return View(array, (None,) * ndim, (array,))
         case ScalarArgument(type, weak):
             part = type.part if isinstance(type, Complex) else type

@@ -108,7 +108,7 @@ class Tuple(Compound):
 
 
 class Range(Compound):
-    """Start, stop and step, as Python ints."""
+    """Start, stop and step, as Python ints. A label is the type that its numbers have instead."""
 
 
 class Slice(Compound):

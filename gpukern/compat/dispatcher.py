@@ -1,0 +1,273 @@
+"""`jit`, and the object that it makes: a kernel if it is launched, a helper if it is called."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import inspect
+import pickle
+from collections.abc import Iterator, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gpukern.compat.memory import ArgumentHint
+from gpukern.compat.signatures import Parameter, Prototype, is_signature, read_signatures
+from gpukern.compat.streams import check_stream
+from gpukern.jit.foreign import view_of
+from gpukern.jit.kernel import Kernel, Launch
+from gpukern.language.functions import remember_source
+from gpukern.signature import Options
+from gpukern.types import FLOAT64, Record, element_of
+
+_FORALL_THREADS = 256
+_HINTS = frozenset(
+    [
+        "argtypes",
+        "cache",
+        "debug",
+        "forceinline",
+        "inline",
+        "launch_bounds",
+        "lineinfo",
+        "lto",
+        "max_registers",
+        "opt",
+        "boundscheck",
+        "nopython",
+        "nogil",
+        "parallel",
+        "error_model",
+        "shared_memory_carveout",
+    ]
+)
+"""Options that tune NVIDIA's tools or Numba's, and have no counterpart here."""
+_NUMBERS = bool, int, float, complex, np.number, np.bool_
+
+
+def numba_options(checks: bool = True, fastmath: object = False) -> Options:
+    return Options(checks, fastmath is True, FLOAT64, "numba")
+
+
+def jit(
+    func_or_sig: Any = None,
+    device: bool = False,
+    *,
+    fastmath: object = False,
+    checks: bool = True,
+    link: Sequence[object] = (),
+    extensions: Sequence[object] = (),
+    **hints: object,
+) -> Any:
+    """Numba's decorator, with or without signatures. `checks=False` drops the implicit checks.
+
+    >>> import numpy as np
+    >>> from gpukern.compat import cuda
+    >>> @cuda.jit("void(uint8[:], int64[:])")
+    ... def square(a, out):
+    ...     i = cuda.grid(1)
+    ...     out[i] = a[i] * a[i]
+    >>> out = np.zeros(2, np.int64)
+    >>> square[1, 2](np.uint8([3, 200]), out)
+    >>> out.tolist()
+    [9, 40000]
+    """
+    if link:
+        raise NotImplementedError("jit(link=...) links CUDA C or PTX, which is not portable")
+    if extensions:
+        raise NotImplementedError("jit(extensions=...) is Numba's extension API: not supported")
+    if unknown := hints.keys() - _HINTS:
+        raise TypeError(f"jit() got an unexpected keyword argument '{min(unknown)}'")
+    is_bare = not (func_or_sig is None or is_signature(func_or_sig) or type(func_or_sig) is list)
+    prototypes = read_signatures(None if is_bare else func_or_sig)
+    if not device and any(each.result for each in prototypes):
+        raise TypeError("CUDA kernel must have void return type.")
+
+    def decorate(function: Any) -> Dispatcher:
+        function = getattr(function, "py_func", function)
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"jit needs a Python function, not {type(function).__name__}")
+        return Dispatcher(function, prototypes, numba_options(checks, fastmath))
+
+    return decorate(func_or_sig) if is_bare else decorate
+
+
+class Dispatcher:
+    """A jitted function. As in Numba, it keeps the globals that it saw when it was compiled."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self, function: FunctionType, prototypes: tuple[Prototype, ...], options: Options
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        remember_source(function)
+        self.py_func = function
+        self._prototypes = prototypes
+        self._options = options
+        self._kernels: dict[object, Kernel] = {}
+        self._frozen = _freeze(function) if prototypes else None
+
+    def __repr__(self) -> str:
+        return f"<gpukern.compat function {self.__qualname__}>"
+
+    @property
+    def frozen(self) -> FunctionType:
+        """What a kernel that calls this one compiles."""
+        self._frozen = self._frozen or _freeze(self.py_func)
+        return self._frozen
+
+    @property
+    def declarations(self) -> tuple[Any, ...]:
+        """The signatures, in the form in which the front end converts the numbers of a call."""
+        return tuple(
+            (_number_type(each.result), tuple(map(_number_type, each.parameters)))
+            for each in self._prototypes
+        )
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise ValueError(
+            "Kernel launch configuration was not specified. Use the syntax: "
+            f"{self.__name__}[blockspergrid, threadsperblock](...)"
+        )
+
+    def __getitem__(self, configuration: Any) -> Launch:
+        if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
+            raise ValueError("must specify at least the griddim and blockdim")
+        return self.configure(*configuration)
+
+    __iter__ = None
+
+    def configure(self, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> Launch:
+        check_stream(stream)
+        grid, block = (tuple(x) if isinstance(x, list) else x for x in (griddim, blockdim))
+        return functools.partial(self._launch, (grid, block, 0, sharedmem))
+
+    def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Launch:
+        """A launch of at least `ntasks` threads, so the kernel still needs its guard."""
+        if ntasks < 0:
+            raise ValueError(f"Can't create ForAll with negative task count: {ntasks}")
+        if not ntasks:
+            return lambda *_: None
+        threads = tpb or _FORALL_THREADS
+        return self.configure(-(-ntasks // threads), threads, stream, sharedmem)
+
+    def specialize(self, *args: object) -> Dispatcher:
+        """The same function, for arguments of these types only."""
+        prototype = Prototype(None, tuple(_type_of(_argument(each)) for each in args))
+        return Dispatcher(self.py_func, (prototype,), self._options)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from gpukern.jit.pickling import is_importable, with_source
+
+        if is_importable(self):
+            return self.__qualname__
+        return restore_dispatcher, with_source((self.py_func, self._prototypes, self._options))
+
+    def _launch(self, configuration: tuple[object, ...], *args: Any) -> None:
+        values = [_argument(each) for each in args]
+        given = tuple(map(_type_of, values))
+        if self._prototypes:
+            given = self._choose(given)
+            values = list(map(_convert, values, given))
+        if given not in self._kernels:
+            function = self.frozen if self._prototypes else _freeze(self.py_func)
+            self._kernels[given] = Kernel(function, "auto", self._options, cache=True)
+        self._kernels[given][configuration](*values)
+
+    def _choose(self, given: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
+        if any(each.parameters == given for each in self._prototypes):
+            return given
+        fitting = [each.parameters for each in self._prototypes if _fits(given, each.parameters)]
+        if not fitting:
+            raise TypeError(
+                f"No matching definition for argument type(s) {', '.join(map(str, given))}; "
+                f"{self.__name__} is declared as {' or '.join(map(str, self._prototypes))}"
+            )
+        return fitting[0] if len(fitting) == 1 else min(fitting, key=lambda to: _cost(given, to))
+
+
+def restore_dispatcher(*pickled: Any) -> Dispatcher:
+    """Pickles name this function, so it must keep its name and its module."""
+    from gpukern.jit.pickling import checked_payload
+
+    return Dispatcher(*pickle.loads(checked_payload(*pickled)))
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, ArgumentHint):
+        value = value.for_launch()
+    if isinstance(value, np.void):
+        # A record that is an element of an array stays one, so that the kernel's stores reach it.
+        return np.ndarray((), value.dtype, value.data if value.flags.writeable else value.tobytes())
+    if isinstance(value, enum.Enum):
+        return value.value
+    if type(value) is int and 2**63 <= value < 2**64:
+        return np.uint64(value)
+    return value
+
+
+def _type_of(value: Any) -> Parameter:
+    if isinstance(value, _NUMBERS):
+        return Parameter(np.result_type(type(value)))
+    array = value if isinstance(getattr(value, "dtype", None), np.dtype) else None
+    if array is None and not isinstance(value, tuple):
+        array = view_of(value)
+    if array is None:
+        return Parameter(None)
+    return Parameter(
+        array.dtype, None if array.dtype.names and not array.shape else len(array.shape)
+    )
+
+
+def _number_type(parameter: Parameter | None) -> Any:
+    if parameter is None or parameter.dtype is None or parameter.ndim is not None:
+        return None
+    element = element_of(parameter.dtype)
+    return None if isinstance(element, Record) else element
+
+
+def _fits(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> bool:
+    return len(given) == len(wanted) and all(
+        a == b or (_number_type(a) and _number_type(b)) for a, b in zip(given, wanted, strict=True)
+    )
+
+
+def _cost(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> Sequence[int]:
+    from gpukern.frontend.numba_typing import distance
+
+    sources, targets = ([*filter(None, map(_number_type, each))] for each in (given, wanted))
+    return distance(sources, targets)
+
+
+def _convert(value: Any, parameter: Parameter) -> Any:
+    if parameter.dtype is None or not isinstance(value, _NUMBERS):
+        return value
+    return np.asarray(value).astype(parameter.dtype)[()]
+
+
+def _freeze(function: FunctionType) -> FunctionType:
+    """A copy of a function that later changes to its globals and closure do not reach."""
+
+    def kept(value: object) -> object:
+        return value.copy(order="K") if isinstance(value, np.ndarray) else value
+
+    names = {"__name__", "__loader__", *_names(function.__code__)} & function.__globals__.keys()
+    namespace = {name: kept(function.__globals__[name]) for name in names}
+    cells = tuple(CellType() for _ in function.__closure__ or ())
+    for new, old in zip(cells, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # an empty cell is reported where it is read
+            new.cell_contents = kept(old.cell_contents)
+    copy = FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    vars(copy).update(vars(function))
+    return copy
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in filter(inspect.iscode, code.co_consts):
+        yield from _names(constant)

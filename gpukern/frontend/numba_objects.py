@@ -1,0 +1,79 @@
+"""Numba's types and jitted functions, as the objects that they stand for in a kernel.
+
+They are known by their attributes, so that Numba need not be installed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from gpukern.errors import CompileError
+from gpukern.frontend.conversions import cast
+from gpukern.frontend.emitter import Emitter
+from gpukern.frontend.numba_typing import Conversion, NumberType, distance
+from gpukern.frontend.promotion import Kind
+from gpukern.frontend.values import Number, Term, describe
+from gpukern.language.functions import func
+
+_PACKAGES = ("numba.", "gpukern.compat.")
+_EXTENSIONS = ("_Intrinsic", "ExternFunction")
+
+Declaration = tuple[NumberType | None, tuple[NumberType | None, ...]]
+"""The types of a result and of the parameters; `None` for one that is not a number."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A device function with signatures, to which its arguments and its result are converted."""
+
+    function: FunctionType
+    declarations: tuple[Declaration, ...]
+
+    def choose(self, emitter: Emitter, arguments: Sequence[Term]) -> Declaration:
+        def cost(declaration: Declaration) -> list[Conversion]:
+            wanted = declaration[1]
+            if [each is not None for each in wanted] != [isinstance(a, Number) for a in arguments]:
+                return [Conversion.IMPOSSIBLE]
+            given = [emitter.promotion.kind(a).type for a in arguments if isinstance(a, Number)]
+            return distance(given, [each for each in wanted if each])
+
+        best = min(self.declarations, key=cost)
+        if Conversion.IMPOSSIBLE in cost(best):
+            given = ", ".join(map(describe, arguments))
+            raise CompileError(f"no signature of '{self.function.__name__}' takes ({given})")
+        return best
+
+
+def as_declared(emitter: Emitter, term: Term, type: NumberType | None) -> Term:
+    return cast(emitter, term, Kind(type)) if type and isinstance(term, Number) else term
+
+
+@func
+def _unrolled(container: Any) -> Any:
+    return container
+
+
+def stand_in(value: Any) -> Any:
+    """What a kernel sees of an object from outside."""
+    owner = value if isinstance(value, type | FunctionType) else type(value)
+    if not (owner.__module__ or "").startswith(_PACKAGES):
+        return value
+    name = owner.__name__
+    if owner is value:
+        return {"prange": range, "literal_unroll": _unrolled}.get(name, value)
+    if name in _EXTENSIONS:
+        raise CompileError("Numba's extension API is not supported, as it is not portable")
+    if declarations := getattr(value, "declarations", None):
+        return Declared(value.frozen, declarations)
+    if function := getattr(value, "frozen", None) or getattr(value, "py_func", None):
+        return function
+    if name == "Record":
+        return value.dtype
+    if name in ("Boolean", "Integer", "Float", "Complex", "NumberType"):
+        return np.dtype(value.name).type
+    return value
