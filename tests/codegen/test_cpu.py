@@ -100,3 +100,13 @@ def test_interleaved_channels_are_read_without_gathers():
             out[i] = pixels[i, 0] + pixels[i, 1] + pixels[i, 2]
 
     assert "gather" not in compiled(grey, np.zeros((1000, 3), np.float32), VECTOR).llvm
+
+
+def test_an_early_return_has_an_unmasked_path_too():
+    def double(x):
+        i = gk.grid(1)
+        if i < 1 or i >= x.size:
+            return
+        x[i] *= 2
+
+    assert "= load <32 x float>" in compiled(double, VECTOR).llvm

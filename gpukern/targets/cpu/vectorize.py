@@ -19,7 +19,7 @@ from gpukern.lowering.text import Operand, literal
 from gpukern.targets.cpu import access, atomics, warp
 from gpukern.targets.cpu.division import DIVISIONS, divide, goes_through_floats
 from gpukern.targets.cpu.gang import Gang
-from gpukern.targets.cpu.guards import holds_throughout
+from gpukern.targets.cpu.guards import is_throughout
 from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
@@ -193,8 +193,11 @@ class Vectorizer:
                 return self.where(opposite, otherwise, then())
             return self.where(opposite, otherwise, self.where(condition, then, self.zeros(results)))
 
-        everywhere = functools.partial(holds_throughout, gang, statement.condition, self._ops)
-        return self.with_unmasked_copy(statement.then, everywhere, then, divergent)
+        # After an early return, the work is in the second arm.
+        truth = len(statement.then.statements) >= len(statement.otherwise.statements)
+        region, run = (statement.then, then) if truth else (statement.otherwise, otherwise)
+        everywhere = functools.partial(is_throughout, gang, statement.condition, truth, self._ops)
+        return self.with_unmasked_copy(region, everywhere, run, divergent)
 
     def with_unmasked_copy(
         self, region: Region, everywhere: Callable[[], Operand], unmasked: _Code, masked: _Code
