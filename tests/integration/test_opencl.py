@@ -177,19 +177,38 @@ def test_an_out_of_order_queue_is_refused(device):
         bump[1, 1, cl.CommandQueue(device.context, properties=unordered)](np.zeros(4, np.int32), 0)
 
 
+@pytest.mark.filterwarnings("ignore::gpukern.PrecisionWarning")
 def test_multiples_of_the_thread_index_wrap_before_they_widen(target):
     @gk.kernel
     def wrap(base, short, out):
         i = gk.grid(1)
         out[0, i] = np.int64(np.int32(i) * np.int32(3) - base) * 3
         out[1, i] = np.int64(base - np.int32(gk.threadIdx.x)) + 5
-        out[2, i] = np.int64(np.int16(short - np.int16(i))) + 5
+        out[2, i] = np.int64(short - np.int16(i)) + 5
 
     base, short, out = np.int32(20 - 2**31), np.int16(20 - 2**15), np.zeros((3, 64), np.int64)
     wrap[1, 64](base, short, out)
     i = np.arange(64, dtype=np.int32)
     wrapped = np.array([i * 3 - base, base - i, short - i.astype(np.int16)], np.int64)
     assert out.tolist() == (wrapped * [[3], [1], [1]] + [[0], [5], [5]]).tolist()
+
+
+def test_a_loop_whose_test_is_a_barrier(target):
+    @gk.kernel
+    def rotate(out):
+        t = gk.threadIdx.x
+        ring = gk.shared.array(96, np.int64)
+        x, rounds = t, 0
+        while gk.syncthreads_or(rounds <= t // 32):
+            ring[t] = x
+            gk.syncthreads()
+            if rounds <= t // 32:
+                x, rounds = ring[t // 32 * 32 + (t + 1) % 32], rounds + 1
+        out[t] = x
+
+    out, t = np.zeros(96, np.int64), np.arange(96)
+    rotate[1, 96](out)
+    assert out.tolist() == (t // 32 * 32 + (t + t // 32 + 1) % 32).tolist()
 
 
 def test_float_reductions_keep_their_order(target):

@@ -27,28 +27,34 @@ _ARITHMETIC = ("add", "sub", "mul")
 
 
 def isolate_branches(body: Region) -> Region:
-    """Puts a barrier at both ends of every edge of the control flow that surrounds a barrier.
+    """Puts barriers around each `if` and loop that holds one, and at both ends of what it runs.
 
     PoCL copies the code on the paths from one barrier to several others, or from several to one,
-    and then runs the thread-dependent branches in it as if every thread were the first.
+    and then runs the thread-dependent branches in it as if every thread were the first. It does the
+    same to a loop with a barrier in its header, so a loop's test gets none.
     """
 
     def replace(statement: Statement) -> list[Statement] | None:
-        if all(op.name != "barrier" for op in walk_ops(*regions_of(statement))):
+        if not _has_barrier(*regions_of(statement)):
             return None
         barrier = Op("barrier", (), None, None, statement.span)
         first, second = (
             Region((barrier, *region.statements, barrier), region.yields)
             for region in regions_of(statement)
         )
+        first = statement.test if isinstance(statement, Loop) else first
         return [barrier, with_regions(statement, first, second), barrier]
 
     return edit(body, replace)
 
 
+def _has_barrier(*regions: Region) -> bool:
+    return any(op.name == "barrier" for op in walk_ops(*regions))
+
+
 def pin_loads(body: Region, unchanging: frozenset[Value]) -> Region:
     """PoCL 7 repeats a load after a barrier rather than save its value, unless it is volatile."""
-    if all(op.name != "barrier" for op in walk_ops(body)):
+    if not _has_barrier(body):
         return body
 
     def replace(op: Statement) -> list[Op] | None:
