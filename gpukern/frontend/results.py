@@ -14,9 +14,10 @@ from gpukern.errors import CompileError, Span
 from gpukern.frontend.calls import Session, specialise
 from gpukern.frontend.translation import parameter_term
 from gpukern.frontend.values import Number, Tuple, describe, is_none
+from gpukern.ir.ops import POSITION
 from gpukern.passes.inline import inline
 from gpukern.signature import Argument, ArrayArgument, Options
-from gpukern.types import Array, Complex, Scalar
+from gpukern.types import Array, Complex, Scalar, Space
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,15 @@ def results_of(function: FunctionType, arguments: Sequence[Argument], options: O
     try:
         terms = [parameter_term(session, emitter, "", argument) for argument in arguments]
         translated = specialise(session, session.read_function(function), terms)
-        written = _written(translated.function, arguments)
+        inlined = inline(translated.function)
+        _refuse_cooperation(inlined)
     except CompileError as error:
         error.span = error.span or place
         error.__context__ = None
         raise
     except RecursionError:
         raise CompileError("the function is nested too deeply for Python's stack", place) from None
+    written = _written(inlined, arguments)
     result, captures = translated.result, tuple(session.outside.reader.captures.values())
     if result is None or is_none(result):
         return Results(None if result is None else (), written, captures)
@@ -56,11 +59,21 @@ def results_of(function: FunctionType, arguments: Sequence[Argument], options: O
     return Results(tuple(types), written, captures)
 
 
-def _written(function: ir.Function, arguments: Sequence[Argument]) -> tuple[int, ...]:
+def _refuse_cooperation(function: ir.Function) -> None:
+    """The caller decides which thread runs the function, and with which others."""
+    for op in ir.walk_ops(function.body):
+        is_shared = op.name == "allocate" and op.attribute.space is Space.SHARED
+        is_collective = ir.OPS[op.name].effect in (ir.Effect.BLOCK, ir.Effect.WARP)
+        if op.name in POSITION or is_shared or is_collective:
+            raise CompileError(
+                "a ufunc has no thread indices, barriers, warps or shared memory",
+                op.span,
+                "Pass an index as an input, from np.arange, or write a @gk.kernel.",
+            )
+
+
+def _written(inlined: ir.Function, arguments: Sequence[Argument]) -> tuple[int, ...]:
     positions = [n for n, argument in enumerate(arguments) if isinstance(argument, ArrayArgument)]
-    if not positions:
-        return ()
-    inlined = inline(function)
     arrays = [each for each in inlined.parameters if isinstance(each.type, Array)]
     written = written_origins(inlined, Dependences(inlined))
     return tuple(n for n, array in zip(positions, arrays, strict=True) if array in written)

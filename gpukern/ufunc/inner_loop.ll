@@ -210,12 +210,9 @@ entry:
   %last = sub i64 %count, 1
   %last_block = udiv i64 %last, %block
   %blocks = add i64 %last_block, 1
-  %width = call i64 @llvm.umin.i64(i64 %blocks, i64 $GRID_WIDTH)
-  %last_row = udiv i64 %last_block, $GRID_WIDTH
-  %height = add i64 %last_row, 1
   call void @llvm.memset.p0.i64(ptr %frame, i8 0, i64 $HEADER_BYTES, i1 false)
-  call void @set_word(ptr %frame, i64 0, i64 %width)
-  call void @set_word(ptr %frame, i64 1, i64 %height)
+  call void @set_word(ptr %frame, i64 0, i64 %blocks)
+  call void @set_word(ptr %frame, i64 1, i64 1)
   call void @set_word(ptr %frame, i64 2, i64 1)
   br label %next
 next:

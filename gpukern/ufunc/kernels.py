@@ -1,4 +1,4 @@
-"""The kernels that call a user's function. Each is a `forall`, and is never run by Python.
+"""The kernels that call a user's function. Python itself never runs them.
 
 `kinds` has a class for each operand, inputs first: a NumPy scalar type, to which its elements are
 converted, or `int`, `float` or `complex` for a Python number, which stays weak. `None` marks an
@@ -38,7 +38,9 @@ def _apply(function: Any, kinds: Any, inputs: Any, outputs: Any, index: Any) -> 
             output[index] = kind(item)
 
 
-def in_parallel(function: FunctionType) -> Any:
+def broadcasting(function: FunctionType) -> Any:
+    """A `forall` over operands that have been stretched to its shape."""
+
     def kernel(kinds: Const, rank: Const, inputs: Any, outputs: Any, where: Any) -> None:
         index = grid(rank)
         if where is None or where[index]:
@@ -47,12 +49,15 @@ def in_parallel(function: FunctionType) -> Any:
     return _named_after(function, kernel)
 
 
-def in_order(function: FunctionType) -> Any:
-    """One thread for the whole of one axis, so that each element sees the results before it."""
+def inner_loop(function: FunctionType) -> Any:
+    """Over one axis. `in_order` is for one thread, so that each element sees the results before."""
 
-    def kernel(kinds: Const, rank: Const, inputs: Any, outputs: Any, where: Any) -> None:
-        for index in range(len(outputs[0])):
-            _apply(function, kinds, inputs, outputs, index)
+    def kernel(kinds: Const, in_order: Const, inputs: Any, outputs: Any) -> None:
+        if in_order:
+            for index in range(len(outputs[0])):
+                _apply(function, kinds, inputs, outputs, index)
+        elif grid(1) < len(outputs[0]):
+            _apply(function, kinds, inputs, outputs, grid(1))
 
     return _named_after(function, kernel)
 

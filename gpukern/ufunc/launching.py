@@ -18,12 +18,12 @@ class Kernels:
         self._definition = definition
 
     @functools.cached_property
-    def in_parallel(self) -> Kernel:
-        return self._make(kernels.in_parallel)
+    def broadcasting(self) -> Kernel:
+        return self._make(kernels.broadcasting)
 
     @functools.cached_property
-    def in_order(self) -> Kernel:
-        return self._make(kernels.in_order)
+    def inner_loop(self) -> Kernel:
+        return self._make(kernels.inner_loop)
 
     @functools.cached_property
     def folding(self) -> Kernel:

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpukern.ufunc.definition import DType
 from gpukern.ufunc.layout import Layout
+from gpukern.ufunc.vectorcall import Slot
 
 _NEW_UFUNC, _ADD_LOOP, _ADD_PROMOTER = 31, 43, 44  # positions in the table of the API
 _NO_IDENTITY = -1
@@ -43,10 +44,6 @@ class UfuncHead(ctypes.Structure):
     )
 
 
-class _Slot(ctypes.Structure):
-    _fields_ = (("number", c_int), ("function", c_void_p))
-
-
 class _MethodSpec(ctypes.Structure):
     _fields_ = (
         ("name", c_char_p),
@@ -55,7 +52,7 @@ class _MethodSpec(ctypes.Structure):
         ("casting", c_int),
         ("flags", c_int),
         ("dtypes", ctypes.POINTER(py_object)),
-        ("slots", ctypes.POINTER(_Slot)),
+        ("slots", ctypes.POINTER(Slot)),
     )
 
 
@@ -73,7 +70,7 @@ def new_ufunc(
 
     Every call is promoted to `dtypes`, so NumPy checks and makes the casts.
     """
-    classes = [type(dtype) for dtype in dtypes]
+    classes: list[Any] = [type(dtype) for dtype in dtypes]
     nout, title = len(dtypes) - nin, name.encode()
     numbers, texts = [c_int] * 4, [c_char_p, c_char_p, c_int, c_char_p]
     ufunc: np.ufunc = _function(_NEW_UFUNC, py_object, *[c_void_p] * 3, *numbers, *texts)(
@@ -90,21 +87,21 @@ def new_ufunc(
         layout and str(layout).encode(),
     )
 
-    @_Promoter
     def promote(_ufunc: int, _given: int, _fixed: int, promoted: Any) -> int:
         for position, each in enumerate(classes):
             promoted[position] = _new_reference(each)
         return 0
 
-    UfuncHead.from_address(id(ufunc)).owned = _new_reference((owner, title, promote))
+    promoter = _Promoter(promote)
+    UfuncHead.from_address(id(ufunc)).owned = _new_reference((owner, title, promoter))
     if not gc.is_tracked(ufunc):
         ctypes.pythonapi.PyObject_GC_Track(py_object(ufunc))
 
-    slots = (_Slot * 2)(_Slot(_STRIDED_LOOP, loop))
+    slots = (Slot * 2)(Slot(_STRIDED_LOOP, loop))
     spec = _MethodSpec(title, nin, nout, 0, flags, (py_object * len(classes))(*classes), slots)
     _function(_ADD_LOOP, c_int, py_object, c_void_p)(ufunc, ctypes.byref(spec))
     new_capsule = PYFUNCTYPE(py_object, _Promoter, c_char_p, c_void_p)
-    capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(promote, _PROMOTER_NAME, None)
+    capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(promoter, _PROMOTER_NAME, None)
     _function(_ADD_PROMOTER, c_int, *[py_object] * 3)(ufunc, (None,) * len(classes), capsule)
     return ufunc
 

@@ -18,7 +18,7 @@ from gpukern.ufunc.definition import Definition, DType
 from gpukern.ufunc.kernels import FOLD_LENGTH
 from gpukern.ufunc.launching import Kernels
 from gpukern.ufunc.layout import Shape, elementwise, fit
-from gpukern.ufunc.operands import WEAK, host_array, shape_of, type_of
+from gpukern.ufunc.operands import WEAK, can_read, host_array, shape_of, type_of
 from gpukern.ufunc.resolution import Casting, Loop, can_cast
 
 
@@ -29,6 +29,11 @@ class Place:
     device: Device
     home: Device | None
     is_cupy: bool
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether the call is beyond NumPy's reach."""
+        return self.home is not None or self.device.target != "cpu"
 
     def allocate(self, shape: Shape, dtype: DType) -> View:
         if self.home is None:
@@ -98,7 +103,7 @@ def call(
             core, steps = (1,), (view.dtype.itemsize,)
         operands[position] = _argument(view._replace(shape=extents + core, strides=outer + steps))
     with place.device:
-        kernels.in_parallel.forall(extents)(
+        kernels.broadcasting.forall(extents)(
             loop.kinds, len(extents), tuple(operands[:nin]), tuple(operands[nin:-1]), operands[-1]
         )
     for result, view in zip(results, written, strict=True):
@@ -216,7 +221,8 @@ def _input(
     if kind in WEAK:
         return operand
     if not isinstance(operand, View):
-        array = np.asarray(operand, dtype)
+        is_cast_by_kernel = kind and shape_of(operand) and can_read(operand.dtype, dtype)
+        array = np.asarray(operand, None if is_cast_by_kernel else dtype)
         if not array.ndim and kind is not None:
             return array[()]
         operand = view_of_numpy(array)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from gpukern.artifact import Artifact
 from gpukern.errors import CompileError, KernelError
 from gpukern.jit import devices
+from gpukern.jit.geometry import Geometry
 from gpukern.jit.launch import run_program
 from gpukern.jit.versions import build
 from gpukern.runtime.device import NativeEntry, Program, frame_words
@@ -33,7 +34,6 @@ _SPECIAL_VARIANTS = 16
 """After so many, a loop gets the code that takes any strides and sizes."""
 _WORK_WITHOUT_POOL = 30_000
 _SCRATCH_BYTES = 4096
-_GRID_WIDTH = 1 << 20
 _WHOLE = 2**63 - 1
 
 
@@ -92,18 +92,17 @@ class _InnerLoop:
                 else:
                     self._programs[variant] = device.load(self._compile(variant, device.arch))
             blocks = -(-given[self._at.count] // _elements_in_block(variant))
-            frame = [0] * HEADER_WORDS + [given[at] >> shift for at, shift in variant.sources]
-            frame[:3] = min(blocks, _GRID_WIDTH), -(-blocks // _GRID_WIDTH), 1
+            frame = Geometry((blocks, 1, 1), (1, 1, 1)).header()
+            frame += (given[position] >> shift for position, shift in variant.sources)
             run_program(self._programs[variant], device, frame, {}, device.default_queue(), True)
         except (CompileError, KernelError) as error:
             raise error.with_traceback(None) from None
 
     def _compile(self, variant: Variant, arch: str) -> Artifact:
         """With no example frame there are no guards, which the native loop would have to test."""
-        definition = self._definition
-        kernel = self._kernels.in_order if variant.is_ordered else self._kernels.in_parallel
+        definition, kernel = self._definition, self._kernels.inner_loop
         artifact = build(
-            kernel.__wrapped__,
+            kernel._versions.function,
             variant.signature,
             definition.options,
             "cpu",
@@ -111,7 +110,7 @@ class _InnerLoop:
             None,
             cache=definition.cache,
         ).artifact
-        self._kernels.in_parallel._versions.advise(artifact.advice)
+        kernel._versions.advise(artifact.advice)
         return artifact
 
     def _publish(self, variant: Variant) -> None:
@@ -196,7 +195,6 @@ def _native() -> Mapping[str, int]:
         HEADER_BYTES=8 * HEADER_WORDS,
         MAILBOX=Word.MAILBOX.value,
         DECLINED=NativeEntry.DECLINED,
-        GRID_WIDTH=_GRID_WIDTH,
         SCRATCH_BYTES=_SCRATCH_BYTES,
     )
     return load_python_extension(text).symbols

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,9 +12,14 @@ from gpukern.jit import devices
 from gpukern.jit.foreign import is_instance, view_of
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View
+from gpukern.ufunc.definition import DType
 from gpukern.ufunc.resolution import Operand
 
 WEAK = (int, float, complex)
+LARGE = 1 << 18
+"""From so many elements, a launch from Python repays itself by using every core."""
+
+_LONG_ROW = 64
 _PLAIN = frozenset({np.ndarray, bool, type(None), *WEAK})
 
 
@@ -69,6 +75,34 @@ def home_of(ufunc: str, names: Sequence[str], operands: Sequence[Any]) -> Device
             "Move one with gk.to_device(x, device)"
         )
     return next(iter(homes), None)
+
+
+def can_read(source: DType, target: DType) -> bool:
+    """Whether a kernel can load the one and convert it to the other, as NumPy would."""
+    is_plain = source.isnative and source.char in "?bBhHiIlLqQefd" + "FD" * (target.kind == "c")
+    return source == target or is_plain
+
+
+def numpy_would_split(operands: Sequence[Any], dtypes: Sequence[DType]) -> bool:
+    """Whether NumPy would hand a large call to its loop in pieces too short for threads.
+
+    It does for operands that are broadcast, cast or cut from wider rows. Layouts that a launch
+    walks badly, or whose order a result should inherit, are left to it all the same.
+    """
+    pairs = [(x, dtype) for x, dtype in zip(operands, dtypes, strict=True) if shape_of(x)]
+    if math.prod(x.size for x, _ in pairs) < LARGE:
+        return False
+    try:
+        shape = np.broadcast_shapes(*(x.shape for x, _ in pairs))
+    except ValueError:
+        return False
+    return (
+        math.prod(shape) >= LARGE
+        and shape[-1] >= _LONG_ROW
+        and all(can_read(x.dtype, to) and can_read(to, x.dtype) for x, to in pairs)
+        and all(x.shape[-1] == 1 or x.strides[-1] == x.itemsize for x, _ in pairs)
+        and any(x.shape != shape or x.dtype != to or not x.flags.c_contiguous for x, to in pairs)
+    )
 
 
 def read_outputs(ufunc: str, positional: Sequence[object], keywords: Mapping[str, Any]) -> Any:

@@ -111,19 +111,20 @@ class Resolver:
     ) -> Loop:
         """As NumPy: an exact match, else the first signature that the inputs cast to safely."""
         is_forced = any(each is not None for each in (*inputs, *outputs))
-        rules: list[Casting] = ["equiv", "safe", *([casting] if is_forced else [])]
-        for rule in rules:
-            for reading in _readings(operands):
-                for declared in self._definition.declared:
-                    if _agree(inputs, declared.inputs) and all(
-                        can_cast(operand, dtype, rule if fixed is None else "unsafe")
-                        for operand, dtype, fixed in zip(
-                            reading, declared.inputs, inputs, strict=True
-                        )
-                    ):
-                        loop = self._loop(declared.inputs, declared.outputs, declared.boxed)
-                        if _agree(outputs, loop.outputs):
-                            return loop
+        attempts: list[tuple[Sequence[Operand], Casting]] = []
+        for reading in _readings(operands):
+            attempts += (reading, "equiv"), (reading, "safe")
+        if is_forced:
+            attempts.append((operands, casting))
+        for (reading, rule), declared in itertools.product(attempts, self._definition.declared):
+            casts = zip(reading, declared.inputs, inputs, strict=True)
+            if _agree(inputs, declared.inputs) and all(
+                fixed is not None or can_cast(operand, dtype, rule)
+                for operand, dtype, fixed in casts
+            ):
+                loop = self._loop(declared.inputs, declared.outputs, declared.boxed)
+                if _agree(outputs, loop.outputs):
+                    return loop
         asked = " and the requested dtype" if is_forced else ""
         known = "; ".join(map(_describe, self._definition.declared))
         raise TypeError(

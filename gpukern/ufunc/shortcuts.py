@@ -10,18 +10,23 @@ import numpy as np
 from gpukern.jit.entry import surroundings
 from gpukern.jit.launcher import Register, is_built, the_launcher
 from gpukern.runtime.device import NativeEntry
+from gpukern.runtime.host_code import compiler_lock
+from gpukern.ufunc.layout import Layout
+from gpukern.ufunc.operands import LARGE
 from gpukern.ufunc.resolution import Loop
+from gpukern.ufunc.vectorcall import redirect
 
 _PLANS = 16
-_NUMBERS = (bool, int, float, complex, *np.sctypeDict.values())
+_KINDS = frozenset({np.ndarray, bool, int, float, complex, *np.sctypeDict.values()})
 
 
 class Shortcuts:
-    """`call` is `through_python` at first, and a native function once there is a plan."""
+    """The plans of one `redirectable` object. A call that fits none goes to its `__call__`."""
 
-    def __init__(self, through_python: Callable[..., Any]) -> None:
-        self.call = through_python
-        self._table: list[Any] = [through_python, ()]
+    def __init__(self, owner: Any, layout: Layout | None) -> None:
+        self._owner, self._layout = owner, layout
+        self._table: list[Any] = [owner.__call__, ()]
+        self._launch: Callable[..., Any] | None = None
         self._plans: dict[object, object] = {}
         self._calls = 0
 
@@ -35,7 +40,15 @@ class Shortcuts:
     ) -> None:
         """`chosen_in` is the `surroundings()` in which the call was found to belong on the CPU."""
         values = [*args, *kwargs.values()]
-        if set(kwargs) - {"out"} or not all(type(x) in (np.ndarray, *_NUMBERS) for x in values):
+        if set(kwargs) - {"out"} or not _KINDS.issuperset(map(type, values)):
+            return
+        # Python looks for overlap in a generalised ufunc, and for a better way for a large call.
+        cores = self._layout.inputs if self._layout else [()] * len(values)
+        is_bounded = not self._layout and any(
+            isinstance(x, np.ndarray) and (x.ndim > 1 or x.dtype != dtype)
+            for x, dtype in zip(values, loop.dtypes, strict=False)
+        )
+        if len(values) > len(cores) or (is_bounded and max(map(np.size, values)) >= LARGE):
             return
         # Building the launcher takes as long as a compile, so it waits for a call to be repeated.
         self._calls += 1
@@ -46,11 +59,17 @@ class Shortcuts:
 
         steps = Steps(launcher)
         try:
-            for register, value in enumerate(values, steps.registers(len(values))):
+            first = steps.registers(len(values))
+            for register, (value, core) in enumerate(zip(values, cores, strict=True), first):
                 if isinstance(value, np.ndarray):
                     words = steps.registers(1 + 2 * value.ndim)
                     kind, dtype = steps.pointer(np.ndarray), steps.pointer(value.dtype)
                     steps.add("ndarray", register, words, kind, dtype, value.ndim)
+                    extents = range(words + 1, words + 1 + value.ndim)
+                    for axis in range(-len(core), 0):
+                        steps.add("between", extents[axis], 0, *[value.shape[axis]] * 2)
+                    if is_bounded:
+                        steps.inequality(((LARGE - 1, ()), (-1, tuple(extents))))
                 else:
                     steps.add("has_type", register, 0, steps.pointer(type(value)))
             if kwargs:
@@ -61,9 +80,16 @@ class Shortcuts:
         if surroundings() != chosen_in:
             return
         rows = steps.finish(len(args), len(values), NativeEntry(launcher.steps["forward"], 0))
-        forms = ((type(x), getattr(x, "dtype", None), getattr(x, "ndim", 0)) for x in values)
+        forms = (
+            (x.dtype, x.ndim, x.shape[x.ndim - len(core) :])
+            if type(x) is np.ndarray
+            else (type(x),)
+            for x, core in zip(values, cores, strict=True)
+        )
         key = loop, chosen_in, len(args), *forms
         self._plans = dict([(key, (rows, ufunc, steps.kept)), *self._plans.items()][:_PLANS])
         self._table[1] = tuple(self._plans.values())
-        if self.call is self._table[0]:
-            self.call, _ = launcher.bind(self._table)
+        with compiler_lock:
+            if self._launch is None:
+                self._launch, _ = launcher.bind(self._table)
+                redirect(self._owner, self._launch)

@@ -85,7 +85,7 @@ def choose_variant(loop: Loop, at: Positions, given: Sequence[int], specialise: 
             fix_if_within(position, -dtype.itemsize, reach * dtype.itemsize)
 
     arrays = []
-    sources = [(at.count, 0)]
+    sources: list[tuple[int, int]] = []
     fixed = []
     for operand, (dtype, kind) in enumerate(zip(loop.dtypes, loop.kinds, strict=True)):
         sizes, steps = at.sizes[operand], at.steps[operand]
@@ -108,13 +108,13 @@ def choose_variant(loop: Loop, at: Positions, given: Sequence[int], specialise: 
 
     nin = len(loop.inputs)
     groups = TupleArgument(tuple(arrays[:nin])), TupleArgument(tuple(arrays[nin:]))
-    # Lanes that each walk a long core would gather every element, from as many cache lines.
-    block = _BLOCK if is_small and not is_ordered else 1
+    # Lanes that each walk a large core would gather every element, which is slower than one lane.
+    largest = max(math.prod(given[size] for size in sizes[1:]) for sizes in at.sizes)
+    block = _BLOCK if is_small and largest <= _SMALL_GAP and not is_ordered else 1
     signature = Signature(
-        ("kinds", "rank", "inputs", "outputs", "where"),
-        (ConstArgument(loop.kinds, loop.kinds), ConstArgument(1, 1), *groups, ConstArgument(None)),
+        ("kinds", "in_order", "inputs", "outputs"),
+        (*(ConstArgument(each, each) for each in (loop.kinds, is_ordered)), *groups),
         (block, 1, 1),
-        forall=1,
         fixed=tuple(fixed),
         repeated=tuple(repeated),
     )

@@ -14,6 +14,7 @@ import numpy as np
 from gpukern.errors import CompileError, KernelError
 from gpukern.jit import devices, transfer
 from gpukern.jit.entry import surroundings
+from gpukern.jit.foreign import view_of
 from gpukern.language.functions import remember_source
 from gpukern.runtime.views import View, view_of_numpy
 from gpukern.ufunc import on_device
@@ -22,9 +23,18 @@ from gpukern.ufunc.launching import Kernels
 from gpukern.ufunc.layout import fit
 from gpukern.ufunc.on_device import Place
 from gpukern.ufunc.on_host import numpy_ufunc
-from gpukern.ufunc.operands import as_operand, home_of, overriders, read_outputs, shape_of, type_of
+from gpukern.ufunc.operands import (
+    as_operand,
+    home_of,
+    numpy_would_split,
+    overriders,
+    read_outputs,
+    shape_of,
+    type_of,
+)
 from gpukern.ufunc.resolution import OBJECT, Loop, Resolver, count_results
 from gpukern.ufunc.shortcuts import Shortcuts
+from gpukern.ufunc.vectorcall import redirectable
 
 _DEVICE_KEYWORDS = {"out", "where", "casting", "dtype", "signature"}
 _KEYWORDS = {*_DEVICE_KEYWORDS, "order", "subok"}
@@ -37,12 +47,10 @@ _PARAMETERS = {
 _NOT_TAKEN = object()
 
 
+@redirectable
 class Ufunc:
     """A compiled function with the interface of `np.ufunc`."""
 
-    # A slot, so that a native function can take its place and a call runs no Python.
-    __slots__ = ("__call__", "__dict__", "__weakref__")
-    __call__: Callable[..., Any]
     __name__: str
     __qualname__: str
 
@@ -52,8 +60,7 @@ class Ufunc:
         self._definition = definition
         self._resolver = Resolver(definition)
         self._kernels = Kernels(definition)
-        self._shortcuts = Shortcuts(self._through_python)
-        self.__call__ = self._shortcuts.call
+        self._shortcuts = Shortcuts(self, definition.layout)
         self.nin = definition.nin
         self.signature = str(definition.layout) if definition.layout else None
         self.identity = None if isinstance(definition.identity, str) else definition.identity
@@ -146,7 +153,9 @@ class Ufunc:
         others = [
             np.asarray(_on_host(x), dtype) for x, dtype in zip(others, loop.inputs[1:], strict=True)
         ]
-        self._numpy_ufunc(loop).at(array, _on_host(indices), *others)
+        if (view := view_of(indices)) and view.device:
+            indices = _on_host(view)
+        self._numpy_ufunc(loop).at(array, indices, *others)
         if isinstance(target, View):
             on_device.assign(target, view_of_numpy(array))
 
@@ -159,7 +168,7 @@ class Ufunc:
         settings = {each.name: getattr(self._definition, each.name) for each in fields}
         return restore_ufunc, with_source(settings)
 
-    def _through_python(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             return self._call(args, kwargs)
         except (CompileError, KernelError) as error:
@@ -198,7 +207,14 @@ class Ufunc:
         names = self._definition.operand_names(len(outputs))
         place = self._place([*names, "where"], [*inputs, *outputs, where])
 
-        if keywords.keys() <= _DEVICE_KEYWORDS and _is_for_device(place, loop, inputs):
+        if (
+            keywords.keys() <= _DEVICE_KEYWORDS
+            and _can_launch(loop, [*inputs, *outputs])
+            and (
+                place.is_elsewhere
+                or (not layout and numpy_would_split([*inputs, *outputs], loop.dtypes))
+            )
+        ):
             views = on_device.call(
                 self._definition, self._kernels, loop, place, inputs, outputs, where, casting
             )
@@ -221,9 +237,8 @@ class Ufunc:
         if OBJECT in loop.outputs:
             keywords["casting"] = "unsafe"
         result = self._run_on_host(ufunc, place, inputs, outputs, given, keywords)
-        if place.home is None and not layout and not loop.in_python:
+        if place.home is None and not loop.in_python:
             self._shortcuts.add(loop, ufunc, args, kwargs, chosen_in)
-            self.__call__ = self._shortcuts.call
         return result
 
     def _fold(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -259,7 +274,7 @@ class Ufunc:
             identity = on_device.identity_as(self._definition, loop.outputs[0])
             initial, axis = keywords.setdefault("initial", identity), keywords.get("axis", 0)
             is_tree = initial is not None and axis != () and shape_of(inputs[0])
-            if is_tree and _is_for_device(place, loop, inputs):
+            if is_tree and place.is_elsewhere and _can_launch(loop, inputs):
                 keepdims = bool(keywords.get("keepdims"))
                 view = on_device.reduce(
                     self._definition, self._kernels, loop, place,
@@ -268,7 +283,8 @@ class Ufunc:
                 return given[0] if given else place.present(view)
         if where is not None:
             keywords["where"] = _on_host(where)
-        run = getattr(self._numpy_ufunc(loop), method)
+        # Left to itself, NumPy widens the sum of any ufunc that is named "add".
+        run = functools.partial(getattr(self._numpy_ufunc(loop), method), dtype=loop.outputs[0])
         return self._run_on_host(run, place, inputs, [out], given, keywords)
 
     def _run_on_host(
@@ -332,7 +348,6 @@ class Ufunc:
             return self
         twin = object.__new__(Ufunc)
         vars(twin).update(vars(self), __name__=f"{self.__name__} (vectorized)", _unmistakable=twin)
-        twin.__call__ = twin._through_python
         return twin
 
     def _require(self, method: str, inputs: Sequence[int]) -> None:
@@ -383,10 +398,10 @@ def _load(payload: bytes) -> Ufunc:
     return Ufunc(Definition(**pickle.loads(payload)))
 
 
-def _is_for_device(place: Place, loop: Loop, inputs: Sequence[Any]) -> bool:
+def _can_launch(loop: Loop, operands: Sequence[Any]) -> bool:
     """Only NumPy itself knows what to do for a subclass, such as a masked array."""
-    is_plain = all(type(each) is np.ndarray for each in inputs if isinstance(each, np.ndarray))
-    return is_plain and not loop.in_python and bool(place.home or place.device.target != "cpu")
+    is_plain = all(type(each) is np.ndarray for each in operands if isinstance(each, np.ndarray))
+    return is_plain and not loop.in_python
 
 
 def _on_host(operand: Any) -> Any:

@@ -43,7 +43,7 @@ def test_results_stay_on_the_device_and_overlap_is_as_in_numpy(device):
     assert_array_equal(result.numpy(), 3 * a - a[::-1])
     f(d[:-1], d[1:], out=d[1:])
     assert_array_equal(d.numpy()[1:], 3 * a[:-1] - a[1:])
-    with pytest.raises(TypeError, match="Cannot cast 'out' .* from int32 to bool"):
+    with pytest.raises(TypeError, match=r"Cannot cast 'out' .* from int32 to bool"):
         f(d, d, out=gk.empty(600, bool))
     with pytest.raises(ValueError, match=r"broadcast together: 'x' \(600,\), 'y' \(2,\)"):
         f(d, d[:2])
@@ -108,7 +108,9 @@ def test_a_generalised_ufunc_with_strided_cores_and_scalars(device):
         assert type(out) is type(place(vector))
         assert_array_equal(np.asarray(out), expected, strict=True)
         assert_array_equal(np.asarray(trace), np.trace(matrix, axis1=2, axis2=3), strict=True)
-        with pytest.raises(ValueError, match="dimension 'n' .* is 2 in 'vector' and 3 in 'matrix'"):
+        with pytest.raises(
+            ValueError, match=r"dimension 'n' .* is 2 in 'vector' and 3 in 'matrix'"
+        ):
             scaled(place(matrix), vector[:, :2], 2)
 
 

@@ -63,6 +63,7 @@ a = np.ones(3)
             ValueError,
             "two devices: 'x' is on cpu:0 .* 'y' is on sanitizer:0",
         ),
+        (lambda: gk.vectorize(lambda x: gk.grid(1))(a), gk.CompileError, "no thread indices"),
         (lambda: gk.vectorize(lambda x: None)(a), gk.CompileError, "returns None"),
         (lambda: gk.vectorize(lambda x: "text")(a), gk.CompileError, "returns a string"),
         (lambda: gk.vectorize("dd->dd")(add)(a, a), gk.CompileError, "its signature has 2"),

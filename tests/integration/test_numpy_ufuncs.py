@@ -77,6 +77,7 @@ def test_declared_signatures_are_tried_in_order_after_an_exact_match():
     same(f(np.int32([3]), np.int32([4])), np.int64([12]))
     same(f(np.int8([3]), np.int8([4])), np.float64([12]))
     same(f(np.float32([3]), 2.0), np.float32([6]))
+    same(gk.vectorize(["ff->f", "dd->d"])(lambda x, y: x * y)(3, 4), np.float64(12))
     same(f([3.0], [2.0], dtype=np.float32), np.float32([6]))
     same(f([3.5], [2.0], signature="ii->l", casting="unsafe"), np.int64([6]))
     with pytest.raises(
@@ -116,6 +117,21 @@ def test_every_stride_and_overlap_gives_numpys_result_again_and_again():
         assert_array_equal(ours, theirs)
 
 
+def test_large_calls_that_numpy_would_split_give_its_results():
+    a = np.random.default_rng(0).integers(-99, 99, (600, 512))
+    cases = [
+        lambda f, a: f(a, a[0]),
+        lambda f, a: f(a[:, :1], a[0], dtype=np.float32),
+        lambda f, a: f(a, a[0], out=a, where=a > 0),
+        lambda f, a: f(a[:-1, 1:], 3, out=a[1:, :-1]),
+        lambda f, a: f(a.T, a[:, 0]),
+    ]
+    for case in cases:
+        ours, theirs = case(minus, a.copy()), case(np.subtract, a.copy())
+        same(ours, theirs)
+        assert ours.strides == theirs.strides
+
+
 def test_a_loop_stops_specialising_after_many_kinds_of_stride(monkeypatch):
     monkeypatch.setattr("gpukern.ufunc.on_host._SPECIAL_VARIANTS", 2)
     f, a = gk.vectorize(lambda x: -x), np.arange(999)
@@ -147,9 +163,15 @@ def test_a_reduction_widens_to_the_type_of_its_result():
     norm = gk.vectorize(lambda x, y: math.sqrt(x * x + y * y))
     same(norm.reduce([3, 4, 12]), np.float64(13))
     same(plus.reduce(np.int8([100, 100]), dtype=int), np.int64(200))
+
+    @gk.vectorize
+    def add(x, y):  # NumPy has a rule for ufuncs of this name
+        return x + y
+
+    same(add.reduce(np.int32([1, 2])), np.int32(3))
     every = gk.vectorize(lambda x, y: x & y, identity=-1)
     same(every.reduce(np.uint8([])), np.uint8(255))
-    least = gk.vectorize(lambda x, y: min(x, y), identity=math.inf)
+    least = gk.vectorize(lambda x, y: x if x < y else y, identity=math.inf)
     same(least.reduce([7, 5]), np.int64(5))
 
 
@@ -280,9 +302,9 @@ def test_core_dimensions_fixed_output_only_and_chosen_by_axes():
     ]
     with pytest.raises(IndexError, match="index 4"):
         histogram([9.0], 2, np.empty(3, int))
-    with pytest.raises(ValueError, match="size of core dimension 'bins' of 'out'.* pass an array"):
+    with pytest.raises(ValueError, match=r"size of core dimension 'bins' of 'out'.* pass an array"):
         histogram([1.0], 2)
-    with pytest.raises(ValueError, match="dimension '3' .* is 2 in 'b' and 3 in the layout"):
+    with pytest.raises(ValueError, match=r"dimension '3' .* is 2 in 'b' and 3 in the layout"):
         cross(a, b[:, :2])
     with pytest.raises(ValueError, match=r"'x' has shape \(\), with too few axes"):
         total(1)
@@ -298,9 +320,10 @@ def test_what_cannot_be_compiled_is_an_error_or_runs_in_python_with_one_warning(
     with pytest.raises(gk.CompileError, match="Fraction"):
         gk.vectorize(exact)([1], [2])
     f = gk.vectorize(exact, fallback="python")
-    with pytest.warns(gk.FallbackWarning, match="(?s)exact runs in Python.*Fraction") as caught:
-        same(f([[0], [1]], [2, 4]), np.array([[0, 0], [0.5, 0.25]]))
-        same(f(np.float32([3]), 2), np.array([1.5]))
+    with pytest.warns(gk.FallbackWarning, match=r"(?s)exact runs in Python.*Fraction") as caught:
+        first, second = f([[0], [1]], [2, 4]), f(np.float32([3]), 2)
+    same(first, np.array([[0, 0], [0.5, 0.25]]))
+    same(second, np.array([1.5]))
     assert len(caught) == 1 and caught[0].filename == __file__
     assert f.reduce([12, 2, 3]) == 2
     assert f([1, 3], 2, out=np.ones(2), where=[False, True]).tolist() == [1, 1.5]
@@ -345,7 +368,7 @@ def test_overrides_are_offered_the_call_as_numpy_offers_it():
     ):
         ours, theirs = use(plus), use(np.add)
         assert ours == (theirs[0], plus, *theirs[2:])
-    with pytest.raises(TypeError, match="NotImplemented .* 'Shy'"):
+    with pytest.raises(TypeError, match=r"NotImplemented .* 'Shy'"):
         plus(Shy(), 1)
 
 
