@@ -85,7 +85,7 @@ class _Addition:
         a, b, c = (row.copy() for row in np.random.default_rng(0).random((3, 32), np.float32))
         if peer in (_ON_TENSORS, "torch"):
             a, b, c = map(importlib.import_module("torch").from_numpy, (a, b, c))
-        library = peer.split()[0]
+        library = peer.partition(" ")[0]
         module = library if peer in ("numpy", "torch") else f"benchmarks.kernels.with_{library}"
         add = importlib.import_module(module).add
         statement = _STATEMENTS.get(peer, "add(a, b, c)")

@@ -16,7 +16,7 @@ from gpukern.jit.launcher import is_built, the_launcher
 from gpukern.jit.versions import Versions
 from gpukern.runtime import profiling
 from gpukern.runtime.device import entered
-from gpukern.runtime.tensors import skipping_launches
+from gpukern.runtime.tensors import is_being_traced, skipping_launches, untraced
 
 if TYPE_CHECKING:
     from gpukern.jit.plans import Plan
@@ -50,6 +50,9 @@ class Entry:
             raise error.with_traceback(None) from None
 
     def through_python(self, configuration: object, /, *args: object, **kwargs: object) -> None:
+        if is_being_traced():
+            untraced(self.through_python)(configuration, *args, **kwargs)
+            return
         if skipping_launches.get():
             return  # Sizes may be symbolic, and looking at one would fix its value.
         geometry: Geometry | tuple[int, ...]

@@ -284,7 +284,9 @@ class _Planner:
             steps.expect_same(steps.apply(tensors.may_write, register), True)
             self._written_tensors.append(register)
         steps.integer(steps.apply(kind.data_ptr, register), word)
-        steps.add("between", word, 0, 1, LARGEST)
+        offset = steps.registers()
+        steps.integer(steps.apply(kind.storage_offset, register), offset)
+        steps.inequality(((1, (word,)), (-array.element.itemsize, (offset,)), (-1, ())))
         steps.sizes(steps.attribute(register, "shape"), word + 1, rank, [_ANY] * rank)
         steps.sizes(steps.apply(kind.stride, register), word + 1 + rank, rank, [_ANY] * rank)
         for stride in range(word + 1 + rank, word + 1 + 2 * rank):

@@ -47,7 +47,8 @@ def view_of_tensor(tensor: Any) -> View:
         address = tensor.data_ptr()
     except RuntimeError:
         raise _without_memory(tensor) from None
-    if not address and tensor.numel():
+    # A storage that has been freed, as sharded training does, starts at address zero.
+    if address == tensor.storage_offset() * dtype.itemsize and tensor.numel():
         raise _without_memory(tensor)
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
     return View(None, address, tuple(tensor.shape), strides, dtype, True, tensor)
@@ -80,6 +81,16 @@ def stream_reader(ordinal: int) -> Callable[[], int]:
     return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, ordinal)
 
 
+def is_being_traced() -> bool:
+    """Whether torch.compile is reading the caller's bytecode instead of running it."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def untraced(function: Callable[..., None]) -> Any:
+    """The function, with torch.compile kept out of it and of all that it calls."""
+    return sys.modules["torch"].compiler.disable(function)
+
+
 @functools.cache
 def _dtype_of(dtype: object) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
@@ -93,5 +104,5 @@ def _dtype_of(dtype: object) -> np.dtype[Any]:
 def _without_memory(tensor: Any) -> TypeError:
     return TypeError(
         f"this {type(tensor).__name__} has no memory of its own; for torch.compile, torch.export, "
-        "torch.func and the meta device, launch from a function decorated with @gk.torch.op"
+        "torch.vmap and the meta device, launch from a function decorated with @gk.torch.op"
     )

@@ -25,7 +25,7 @@ class Nesting:
     """The number of tensors."""
 
     def flatten(self, value: Any, path: str) -> Iterator[Tensor]:
-        if not isinstance(value, self.kind):
+        if not issubclass(type(value), self.kind):
             raise TypeError(
                 f"{path} is annotated as {self.kind.__name__}, but is {type(value).__name__}"
             )
@@ -64,6 +64,7 @@ def nesting_of(
     """Reads an annotation. `within` holds the classes that it is a field of."""
     if annotation is Tensor:
         return Nesting(Tensor)
+    names: tuple[str, ...]
     if (typing.get_origin(annotation) or annotation) is tuple:
         kind, names, parts = tuple, (), typing.get_args(annotation)
         if not parts or ... in parts:
@@ -72,7 +73,7 @@ def nesting_of(
     else:
         if annotation in within:
             raise TypeError(f"{path} is a {annotation.__name__} inside another, without end")
-        kind, names = annotation, _field_names(annotation, path)  # type: ignore[assignment]
+        kind, names = annotation, _field_names(annotation, path)
         hints = annotations_of(kind, scope)
         parts = tuple(hints.get(name, Any) for name in names)
         paths = [f"{path}.{name}" for name in names]

@@ -141,6 +141,11 @@ def test_lazy_negation_and_conjugation_are_refused():
         copy.forall(4)(z.conj().imag, torch.empty(4))
 
 
+def freed(tensor):
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
 @pytest.mark.parametrize(
     ("make", "message"),
@@ -148,6 +153,7 @@ def test_lazy_negation_and_conjugation_are_refused():
         (lambda x: x.to("meta"), "has no memory of its own; .* @gk.torch.op"),
         (lambda x: torch._subclasses.FakeTensorMode().from_tensor(x), "FakeTensor has no memory"),
         (lambda x: torch._efficientzerotensor(4), "has no memory of its own"),
+        (lambda x: freed(torch.ones(8)[4:]), "has no memory of its own"),
         (lambda x: x.to_sparse(), "a sparse or nested tensor has no strides"),
         (lambda x: torch.nested.as_nested_tensor(list(x)), "a sparse or nested tensor"),
         (lambda x: x.to(torch.float8_e5m2), "kernels do not support torch.float8_e5m2"),
@@ -163,6 +169,20 @@ def test_a_launch_under_vmap_is_refused():
     warm(torch.ones(4), torch.zeros(4))
     with pytest.raises(TypeError, match="has no memory of its own"):
         torch.vmap(lambda row: copy.forall(4)(row, torch.zeros(4)))(torch.ones(2, 4))
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+def test_a_bare_launch_runs_between_the_graphs_of_torch_compile():
+    kernel = gk.kernel(copy.__wrapped__)
+
+    @torch.compile(backend="aot_eager")
+    def shifted(x):
+        out = torch.empty_like(x)
+        kernel.forall(x.shape)(x + 1, out)
+        return out + 1
+
+    for size in (4, 4, 4, 9):
+        assert shifted(torch.ones(size)).tolist() == [3] * size
 
 
 def test_a_tensor_stays_on_the_cpu_unless_a_device_is_chosen(monkeypatch):

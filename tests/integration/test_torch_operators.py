@@ -199,6 +199,15 @@ def test_a_gradient_may_return_what_it_was_given():
         total(*inputs).sum().backward()
 
 
+def test_derivatives_that_were_not_given_raise():
+    x, y = matrices(3, 4, **FLOAT64)
+    with pytest.raises(NotImplementedError, match="wave has no forward-mode derivative"):
+        torch.func.jvp(wave, (x, y), (x, y))
+    (first,) = torch.autograd.grad(wave(x, y).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match=r"wave_backward.* no autograd formula"):
+        first.sum().backward()
+
+
 def test_a_kernels_error_comes_through():
     with pytest.raises(IndexError, match="out of bounds") as caught:
         wave(torch.ones(3, 4, **FLOAT64), torch.ones(2, 4, **FLOAT64))
