@@ -11,7 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from gpukern.runtime.views import Resident
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _method(function: Any) -> Callable[..., Any]:
     def method(self: Arithmetic, /, *args: Any, **kwargs: Any) -> Any:
         return function(self, *args, **kwargs)
 

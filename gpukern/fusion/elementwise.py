@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.fusion import own_ufuncs
-from gpukern.fusion.graph import Formula, Kind, Loop, Node, Shape
+from gpukern.fusion.graph import Formula, Kind, Loop, Node, Order, Shape
 from gpukern.fusion.source import type_name
 from gpukern.fusion.trace import Trace
 from gpukern.types import Record, element_of
@@ -86,12 +86,10 @@ def cast(trace: Trace, operand: Operand, dtype: DType) -> Node:
     return trace.node(Kind.MAP, formula, dtype, operand.shape, operand)
 
 
-def broadcast(trace: Trace, node: Node, shape: Shape) -> Node:
-    if node.shape == shape:
-        return node
+def broadcast(trace: Trace, node: Node, shape: Shape, order: Order) -> Node:
     if _broadcast_shapes(node.shape, shape) != shape:
         raise UnfusableError
-    return trace.node(Kind.MAP, ("broadcast", "{0}", None), node.dtype, shape, node)
+    return trace.arranged(node, shape, order)
 
 
 def common_shape(nodes: Sequence[Node]) -> Shape:
@@ -191,7 +189,7 @@ def _numpy_loop(ufunc: np.ufunc, *kinds: Any) -> Loop | None:
 
 def _constant_power(base: Node, exponent: Node) -> Formula | None:
     """The few exponents that are worth a kernel of their own, being many times quicker."""
-    if exponent.kind is not Kind.SCALAR or base.dtype.kind in "iu":
+    if exponent.kind is not Kind.SCALAR:
         return None
     if exponent.value == 0.5:
         return "sqrt", "np.sqrt({0})", None

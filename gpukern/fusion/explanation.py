@@ -137,8 +137,8 @@ def _describe(groups: list[Group], numbers: dict[Node, int], source: str) -> Fus
         else:
             continue
         positions[node] = len(boxes) - 1
-    for node, _, _ in groups[-1].outputs:
-        boxes.append(Box("result", (positions[node],) if node in positions else ()))
+    results = (output.node for output in groups[-1].outputs)
+    boxes += (Box("result", (positions[node],) if node in positions else ()) for node in results)
     moved = 0
     for group in groups:
         moved += sum(map(_nbytes, (output.place for output in group.outputs)))

@@ -167,7 +167,7 @@ def _as_array(value: Any) -> memory.Array | None:
         return value
     if type(value) is Traced:
         return _as_array(value._result()) if value._trace.is_over else None
-    return Resident.public(foreign.view_of(value)) if _is_cupy(value) else None  # type: ignore[arg-type]
+    return unfused.from_cupy(value) if _is_cupy(value) else None
 
 
 def _is_cupy(value: Any) -> bool:

@@ -134,9 +134,11 @@ def _astype(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
     return origin._of_node(elementwise.cast(origin._trace, _node(a), np.dtype(dtype)), a._is_scalar)
 
 
-def _copy(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _copy(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     [a] = _named(args, kwargs, "a")
-    return origin._of_node(_node(a), a._is_scalar)
+    if function is np.copy:  # which keeps the order, and makes an array of a scalar
+        return origin._of_node(_node(a), may_be_scalar=False)
+    return origin._of_node(origin._trace.arranged(_node(a), a.shape, None), a._is_scalar)
 
 
 def _like(fill: Any, origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -145,10 +147,11 @@ def _like(fill: Any, origin: Value, _: Any, args: Sequence[Any], kwargs: dict[st
     else:
         model, dtype = _named(args, kwargs, "a", "dtype")
     trace, dtype = origin._trace, np.dtype(model.dtype if dtype is None else dtype)
-    if 0 in model.shape or not elementwise.is_number(dtype):
+    if model is not origin or 0 in model.shape or not elementwise.is_number(dtype):
         raise UnfusableError
     node = elementwise.cast(trace, read(trace, [fill])[0], dtype)
-    return origin._of_node(elementwise.broadcast(trace, node, model.shape), may_be_scalar=False)
+    node = elementwise.broadcast(trace, node, model.shape, origin._order())
+    return origin._of_node(node, may_be_scalar=False)
 
 
 def _fill(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -178,7 +181,7 @@ def _view(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, A
 
 
 def _reshape(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if kwargs or args[0] is not origin or origin._is_scalar or not origin.size:  # type: ignore[attr-defined]
+    if kwargs or args[0] is not origin or origin._is_scalar or 0 in origin.shape:
         raise UnfusableError
     shape = function(np.empty(origin.shape, np.dtype([])), *args[1:]).shape
     if any(isinstance(each, str) for each in args[1:]):  # an order
@@ -189,6 +192,14 @@ def _reshape(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str
         return origin._viewed(lambda array: array.reshape(shape, copy=False))
     except ValueError:
         raise UnfusableError from None
+
+
+def _ravel(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """It copies what is not contiguous, even where `reshape` would find a view."""
+    array = origin._array()
+    if origin._order() or (array is not None and not memory.is_contiguous(array)):
+        raise UnfusableError
+    return _reshape(origin, function, args, kwargs)
 
 
 def _of_shape(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -209,6 +220,7 @@ _VIEWS = (
     np.expand_dims,
     np.flip,
     np.broadcast_to,
+    np.lib.stride_tricks.sliding_window_view,
 )
 
 RULES: dict[object, Rule] = {
@@ -228,7 +240,7 @@ RULES: dict[object, Rule] = {
     np.ones_like: functools.partial(_like, 1),
     np.full_like: functools.partial(_like, None),
     np.reshape: _reshape,
-    np.ravel: _reshape,
+    np.ravel: _ravel,
     **dict.fromkeys(_VIEWS, _view),
     **dict.fromkeys((np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj), _of_shape),
 }
@@ -237,7 +249,7 @@ METHODS: dict[str, Rule] = {
     "clip": _clip,
     "copy": _copy,
     "fill": _fill,
-    "ravel": _reshape,
+    "ravel": _ravel,
     "reshape": _reshape,
     "transpose": _view,
 }

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 Shape = tuple[int, ...]
+Order = tuple[int, ...] | None
+"""The axes from the sparsest in memory to the densest; `None` for C order."""
 Index = tuple[int | None, ...]
 """For each axis of a value, the axis of a loop nest that walks it; `None` if its extent is 1."""
 
@@ -40,6 +42,7 @@ class Node:
     shape: Shape
     operands: tuple[Node, ...] = ()
     value: Any = None
+    order: Order = None
 
 
 def in_order(roots: Iterable[Node]) -> dict[Node, int]:
@@ -61,7 +64,9 @@ def _number(node: Node, numbers: dict[Node, int]) -> None:
 def outline(numbers: dict[Node, int]) -> tuple[object, ...]:
     """All that a plan depends on: everything but the scalars' values and the arrays' addresses."""
     number = numbers.__getitem__
-    return tuple([(n.kind, n.detail, n.dtype, n.shape, *map(number, n.operands)) for n in numbers])
+    return tuple(
+        [(n.kind, n.detail, n.dtype, n.shape, n.order, *map(number, n.operands)) for n in numbers]
+    )
 
 
 def reduced_extents(node: Node) -> Shape:

@@ -15,20 +15,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.fusion.graph import Index, Kind, Node, Shape, loop_axes, operands_at, reduced_extents
+from gpukern.fusion.ordering import dense_strides
 
 
 @dataclass(eq=False)
 class Place:
-    """An array or a scalar of a run. The group that fills a new array chooses its strides."""
+    """An array or a scalar of a run."""
 
     slot: int
     dtype: np.dtype[Any]
     shape: Shape
-    strides: Shape | None
+    strides: Shape
     is_new: bool
 
 
-class Output(NamedTuple):
+@dataclass(frozen=True)
+class Output:
     node: Node
     index: Index
     place: Place
@@ -117,10 +119,11 @@ class _Grouper:
         return Grouping(groups, [place for place in places if place.is_new], self._cuts)
 
     def _given(self, node: Node) -> Place:
-        return Place(self._numbers[node], node.dtype, node.shape, node.detail, is_new=False)
+        return Place(self._numbers[node], node.dtype, node.shape, node.detail or (), is_new=False)
 
     def _new(self, node: Node) -> Place:
-        return Place(next(self._slots), node.dtype, node.shape, None, is_new=True)
+        strides = dense_strides(node.shape, node.order, node.dtype.itemsize)
+        return Place(next(self._slots), node.dtype, node.shape, strides, is_new=True)
 
     def _add(self, root: Node, place: Place) -> int:
         """Has a group compute a node into a place, and gives the level of that group."""

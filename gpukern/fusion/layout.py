@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,15 +35,10 @@ class Layout:
 
 
 def lay_out(group: Group) -> Layout:
-    """Also gives strides to the new arrays, in the order of those that they are computed from."""
     extents, rows = (*group.outer, *group.inner), len(group.outer)
     arrays = [(output.place, output.index) for output in group.outputs]
     arrays += [(p, at) for (node, at), p in group.reads.items() if node.kind is not Kind.SCALAR]
     order = _densest_last(group, arrays)
-    for place, index in arrays:
-        if place.strides is None:
-            place.strides = _dense_strides(place, index, order)
-
     steps = [_steps(place, index) for place, index in arrays]
     runs: list[list[int]] = []
     for axis in sorted(order, key=lambda axis: axis >= rows):
@@ -57,11 +53,7 @@ def lay_out(group: Group) -> Layout:
         else:
             runs.append([axis])
 
-    merged = []
-    for run in runs:
-        merged.append(1)
-        for axis in run:
-            merged[-1] *= extents[axis]
+    merged = [math.prod(extents[axis] for axis in run) for run in runs]
     accesses = {}
     for (place, index), step in zip(arrays, steps, strict=True):
         loops = [loop for loop, run in enumerate(runs) if run[0] in step]
@@ -83,28 +75,19 @@ def _densest_last(group: Group, arrays: list[tuple[Place, Index]]) -> list[int]:
     chunks = [0] if group.is_partial else []
     axes = range(len(chunks), len(group.outer) + len(group.inner))
     for place, index in arrays:
-        if place.strides is not None and loop_axes(index) == set(axes):
+        if loop_axes(index) == set(axes):
             steps = _steps(place, index)
             if all(steps.values()):
                 return chunks + sorted(axes, key=lambda axis: -abs(steps[axis]))
-    for _, index in [*((None, output.index) for output in group.outputs), *group.computed]:
+    for _, index in group.computed:
         if loop_axes(index) == set(axes):
             return chunks + [axis for axis in index if axis is not None]
     return [*chunks, *axes]
 
 
 def _steps(place: Place, index: Index) -> dict[int, int]:
-    pairs = zip(index, place.strides or (), strict=True)
+    pairs = zip(index, place.strides, strict=True)
     return {axis: stride for axis, stride in pairs if axis is not None}
-
-
-def _dense_strides(place: Place, index: Index, order: list[int]) -> Shape:
-    strides, size = [place.dtype.itemsize] * len(index), place.dtype.itemsize
-    for axis in reversed(order):
-        if axis in index:
-            strides[index.index(axis)] = size
-            size *= place.shape[index.index(axis)]
-    return tuple(strides)
 
 
 def _continues(steps: dict[int, int], before: int, axis: int, extent: int) -> bool:

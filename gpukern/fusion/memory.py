@@ -13,7 +13,7 @@ from gpukern.fusion.graph import Shape
 from gpukern.jit import devices, transfer
 from gpukern.runtime.device import Device, host_bytes
 from gpukern.runtime.memory import Allocation
-from gpukern.runtime.views import Resident, View, view_of_numpy
+from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
 
 Array = Any
 Change = Callable[[NDArray[Any]], NDArray[Any]]
@@ -46,6 +46,12 @@ def extent_of(view: View) -> Extent:
 def identity_of(view: View) -> tuple[object, ...]:
     """Equal for two arrays if they are the same elements in the same arrangement."""
     return view[:5]
+
+
+def is_contiguous(array: Array) -> bool:
+    view = view_of(array)
+    axes = zip(view.shape, view.strides, c_strides(view.shape, view.dtype.itemsize), strict=True)
+    return all(extent == 1 or stride == dense for extent, stride, dense in axes)
 
 
 def changed(array: Array, change: Change) -> Array:

@@ -75,8 +75,7 @@ class Planner:
             for step in plan.steps:
                 for new in step.allocations:
                     there = device if keep_there or new.slot not in plan.results else None
-                    strides = new.strides or ()
-                    values[new.slot] = memory.allocate(there, new.shape, strides, new.dtype)
+                    values[new.slot] = memory.allocate(there, new.shape, new.strides, new.dtype)
                 _launch(step, values)
                 for slot in step.releases:
                     del values[slot]

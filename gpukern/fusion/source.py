@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -63,7 +64,6 @@ class _Writer:
     def run(self) -> Source:
         layout, lines = self._layout, self._row.lines
         sizes = {f"n{loop}": extent for loop, extent in enumerate(layout.extents)}
-        self._locate()
         if self._chunked is not None:
             sizes["chunk"] = -(-layout.extents[self._chunked] // layout.extents[0])
             lines.append(f"first, last = i0 * chunk, min((i0 + 1) * chunk, n{self._chunked})")
@@ -74,7 +74,7 @@ class _Writer:
             if node.kind is Kind.REDUCE:  # first, so that what they keep is there to be used
                 self._value(node, index, loop)
         values = [(out, self._value(out.node, out.index, loop)) for out in self._group.outputs]
-        per_row = []
+        per_row: list[str] = []
         for output, value in values:
             store = f"{self._element(output.place.slot, output.index)} = {value}"
             (loop.lines if self._is_inner(output.index) else per_row).append(store)
@@ -83,33 +83,27 @@ class _Writer:
         if per_row and layout.has_warps:
             if any(not output.place.is_new for output in self._group.outputs):
                 lines.append("gk.syncwarp()")
-            per_row = ["if lane == 0:", *_indented(per_row)]
+            per_row = ["if gk.threadIdx.x == 0:", *_indented(per_row)]
         lines += per_row
 
         names = [*sizes, *(f"s{n}" for n in range(len(self._scalars)))]
         names += (f"a{n}" for n in range(len(self._arrays)))
-        text = "\n".join([f"def fused({', '.join(names)}):", *_indented(lines), ""])
+        text = "\n".join([f"def fused({', '.join(names)}):", *_indented(self._in_row(lines)), ""])
         arrays = tuple(layout.accesses.values())
         return Source(text, (*self._functions,), (*sizes.values(),), (*self._scalars,), arrays)
 
-    def _locate(self) -> None:
+    def _in_row(self, body: list[str]) -> list[str]:
         """Finds the thread's row. What the grid has no axes for is unravelled from one number."""
-        outer, lines = self._layout.outer, self._row.lines
-        unravelled = outer
-        if self._layout.has_warps or outer <= 1:
-            if self._layout.has_warps:
-                lines.append("lane = gk.threadIdx.x")
-                lines.append(f"i0 = gk.blockIdx.x * {WARPS_PER_BLOCK} + gk.threadIdx.y")
-            else:
-                lines.append("i0 = gk.grid(1)")
-            rows = " * ".join(f"n{loop}" for loop in range(outer)) or "1"
-            lines += f"if i0 >= {rows}:", "    return"
-        else:
-            rank = min(outer, FORALL_RANK)
-            unravelled = outer - rank + 1
-            rest = ", ".join(f"i{loop}" for loop in range(unravelled, outer))
-            lines.append(f"i0, {rest} = gk.grid({rank})")
-        lines += (f"i0, i{loop} = divmod(i0, n{loop})" for loop in range(unravelled - 1, 0, -1))
+        outer, has_warps = self._layout.outer, self._layout.has_warps
+        rank = 1 if has_warps else max(min(outer, FORALL_RANK), 1)
+        unravelled = range(outer - rank, 0, -1)
+        body = [*(f"i0, i{loop} = divmod(i0, n{loop})" for loop in unravelled), *body]
+        if rank > 1:
+            rest = ", ".join(f"i{loop}" for loop in range(outer - rank + 1, outer))
+            return [f"i0, {rest} = gk.grid({rank})", *body]
+        row = f"gk.blockIdx.x * {WARPS_PER_BLOCK} + gk.threadIdx.y" if has_warps else "gk.grid(1)"
+        rows = " * ".join(f"n{loop}" for loop in range(outer)) or "1"
+        return [f"i0 = {row}", f"if i0 < {rows}:", *_indented(body)]
 
     def _is_inner(self, index: Index) -> bool:
         return any(axis >= len(self._group.outer) for axis in loop_axes(index))
@@ -137,7 +131,7 @@ class _Writer:
         operands = operands_at(node, index, len(self._group.outer))
         if node.kind in (Kind.REDUCE, Kind.PARTIAL):
             return self._reduce(node.detail[0], *operands[0])
-        names = [self._value(operand, at, scope) for operand, at in operands]
+        names = [*map(self._value, *zip(*operands, strict=True), itertools.repeat(scope))]
         if node.kind is Kind.AXES:
             return names[0]
         _, code, function = node.detail
@@ -191,17 +185,21 @@ class _Writer:
 
     def _nest(self, body: list[str], runs: tuple[list[str], list[str]] | None = None) -> list[str]:
         """The inner loops. With `runs`, the last goes in stretches, with lines around each."""
-        lanes = WARP_SIZE if self._layout.has_warps else 1
         for loop in reversed(self._inner):
             start, stop = ("first", "last") if loop == self._chunked else ("0", f"n{loop}")
-            if loop != self._inner[-1]:
-                body = _loop(f"i{loop}", start, stop, 1, body)
-            elif runs is None:
-                body = _loop(f"i{loop}", start + " + lane" * (lanes > 1), stop, lanes, body)
-            else:
-                first, end = "at" + " + lane" * (lanes > 1), f"min(at + {_RUN * lanes}, {stop})"
-                stretch = [*runs[0], *_loop(f"i{loop}", first, end, lanes, body), *runs[1]]
-                body = _loop("at", start, stop, _RUN * lanes, stretch)
+            name, step = f"i{loop}", 1
+            if loop == self._inner[-1] and self._layout.has_warps:
+                # The lanes loop together, so that on the CPU only the last round needs a mask.
+                body = [
+                    f"{name} = lanes + gk.threadIdx.x",
+                    f"if {name} < {stop}:",
+                    *_indented(body),
+                ]
+                name, step = "lanes", WARP_SIZE
+            if loop == self._inner[-1] and runs:
+                stretch = _loop(name, "at", f"min(at + {_RUN * step}, {stop})", step, body)
+                name, step, body = "at", _RUN * step, [*runs[0], *stretch, *runs[1]]
+            body = _loop(name, start, stop, step, body)
         return body
 
 

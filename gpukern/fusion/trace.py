@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from gpukern.fusion import memory
-from gpukern.fusion.graph import Kind, Node, Shape
+from gpukern.fusion.graph import Kind, Node, Order, Shape
 from gpukern.fusion.memory import Array, Extent
+from gpukern.fusion.ordering import order_of_array, order_of_result
 from gpukern.fusion.plans import Planner
 from gpukern.jit import devices
 from gpukern.runtime.device import Device
@@ -69,9 +70,17 @@ class Trace:
         key = kind, detail, dtype, shape, *parts
         found = self._nodes.get(key)
         if found is None:
-            found = self._nodes[key] = Node(kind, detail, dtype, shape, operands)
+            order = order_of_result(kind, detail, shape, operands) if len(shape) > 1 else None
+            found = self._nodes[key] = Node(kind, detail, dtype, shape, operands, None, order)
             self._length += 1
         return found
+
+    def arranged(self, node: Node, shape: Shape, order: Order) -> Node:
+        """A value broadcast to a shape, which is to lie in memory in a given order."""
+        if (node.shape, node.order) == (shape, order):
+            return node
+        self._length += 1
+        return Node(Kind.MAP, ("broadcast", "{0}", None), node.dtype, shape, (node,), None, order)
 
     def promise(self, node: Node) -> Storage:
         storage = Storage(node)
@@ -98,7 +107,7 @@ class Trace:
         if self._is_exposed(view):
             return self.capture(array)
         if key not in self._nodes:
-            self._nodes[key] = Node(Kind.LOAD, view.strides, view.dtype, view.shape, (), array)
+            self._nodes[key] = _access(Kind.LOAD, array)
             self._length += 1
         return self._nodes[key]
 
@@ -107,14 +116,13 @@ class Trace:
         self.admit(array)
         if pending := self._stores.get(memory.identity_of(memory.view_of(array))):
             return pending[1].operands[0]
-        copy = memory.snapshot(array)
         self._length += 1
-        return Node(Kind.LOAD, copy.strides, copy.dtype, copy.shape, (), copy)
+        return _access(Kind.LOAD, memory.snapshot(array))
 
     def store(self, array: Array, value: Node) -> None:
         """Overwrites a prepared array, later, with a value of its own dtype and shape."""
         view = memory.view_of(array)
-        node = Node(Kind.STORE, view.strides, view.dtype, view.shape, (value,), array)
+        node = _access(Kind.STORE, array, value)
         self._stores[memory.identity_of(view)] = memory.extent_of(view), node
         if self._is_exposed(view):
             self.settle("an updated array can also be reached from outside the trace")
@@ -154,3 +162,8 @@ class Trace:
 
     def _is_exposed(self, view: View) -> bool:
         return bool(self._exposed) and any(map(memory.extent_of(view).meets, self._exposed))
+
+
+def _access(kind: Kind, array: Array, *operands: Node) -> Node:
+    shape, strides = array.shape, array.strides
+    return Node(kind, strides, array.dtype, shape, operands, array, order_of_array(shape, strides))

@@ -129,7 +129,7 @@ class Traced(Value, NDArrayOperatorsMixin):
         return bool(np.any(self == value))
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """So that `isinstance(x, np.ndarray)` takes the branch that it takes untraced."""
         if self._trace.home is not None:
             return Resident.public

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,10 @@ def call(
         and "out" not in kwargs
         and all(isinstance(a, Resident) and a._view.dtype.kind != "V" for a in arrays)
     ):
-        with importlib.import_module("cupy").cuda.Device(home.ordinal):
-            args, kwargs = mapped(as_cupy, (args, kwargs))
-            return Resident.public(foreign.view_of(function(*args, **kwargs)))  # type: ignore[arg-type]
+        # CuPy loads cuBLAS on demand, and it may not be installed.
+        with importlib.import_module("cupy").cuda.Device(home.ordinal), suppress(ImportError):
+            operands, options = mapped(as_cupy, (args, kwargs))
+            return from_cupy(function(*operands, **options))
 
     visits = {id(array): _Visit(array) for array in arrays if isinstance(array, Resident)}
     args, kwargs = mapped(lambda x: visits[id(x)].array if id(x) in visits else x, (args, kwargs))
@@ -56,6 +58,12 @@ def call(
         return Resident.public(transfer.copy(view_of_numpy(value), home, value.dtype))
 
     return mapped(return_home, result)
+
+
+def from_cupy(array: Any) -> Array:
+    view = foreign.view_of(array)
+    assert view is not None
+    return Resident.public(view)
 
 
 def as_cupy(value: Any) -> Any:

@@ -11,8 +11,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from gpukern.fusion import elementwise, memory
 from gpukern.fusion.elementwise import DType, Operand, UnfusableError, is_number
-from gpukern.fusion.graph import Kind, Node, Shape
+from gpukern.fusion.graph import Kind, Node, Order, Shape
 from gpukern.fusion.memory import Array, Change
+from gpukern.fusion.ordering import order_of_array
 from gpukern.fusion.trace import Storage, Trace
 from gpukern.runtime.views import Resident
 
@@ -74,6 +75,10 @@ class Value:
             node = view(node)
         return node
 
+    def _order(self) -> Order:
+        array = self._array()
+        return self._node().order if array is None else order_of_array(array.shape, array.strides)
+
     def _viewed(self, change: Change) -> Self:
         """A view. If it only moves axes about, a value that has no elements yet needs none."""
         if self._storage.node and (moves := _axis_moves(self.shape, change)):
@@ -133,9 +138,9 @@ def fitted(trace: Trace, operand: Operand, target: Any) -> Node:
         array is not None and not memory.view_of(array).writable
     ):
         raise UnfusableError
-    return elementwise.broadcast(
-        trace, elementwise.cast(trace, operand, target.dtype), target.shape
-    )
+    node = elementwise.cast(trace, operand, target.dtype)
+    order = target._order() if isinstance(target, Value) else None
+    return elementwise.broadcast(trace, node, target.shape, order)
 
 
 def write(trace: Trace, target: Any, node: Node) -> None:

@@ -54,9 +54,8 @@ def rearranged(view: View, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Vi
     """Another view of the same memory, which NumPy works out. `change` must not read or copy."""
     result = view_of_numpy(change(view.over(view.span_in_host())))
     address = result.address if result.size else view.address
-    return view._replace(
-        address=address, shape=result.shape, strides=result.strides, dtype=result.dtype
-    )
+    layout = result.shape, result.strides, result.dtype, view.writable and result.writable
+    return View(view.device, address, *layout, view.owner, view.buffer, view.producer)
 
 
 def to_host(view: View) -> NDArray[Any]:

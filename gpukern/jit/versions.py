@@ -170,7 +170,9 @@ class Versions:
         if known and not guarded:
             self._note_recompile(known[-1])
         with profiling.timed(profiling.COMPILATION, self.function.__name__, device):
-            built = self._build(signature, device.target, device.arch, frame, guarded)
+            built = self._of_a_like_device(device, signature, frame) or self._build(
+                signature, device.target, device.arch, frame, guarded
+            )
             self.advise(built.artifact.advice)
             version = Version(device.load(built.artifact), built.captures, guarded, tuple(frame))
         self._keep(device, signature, [*known, version])
@@ -197,6 +199,15 @@ class Versions:
             listings=listings,
             cache=self.cache,
         )
+
+    def _of_a_like_device(
+        self, device: Device, signature: Signature, frame: Sequence[int]
+    ) -> Build | None:
+        for (other, known), versions in self._versions.items():
+            is_alike = (other.target, other.arch) == (device.target, device.arch)
+            if is_alike and known == signature and (fit := _first_fit(versions, frame)):
+                return Build(fit.program.artifact, fit.captures)
+        return None
 
     def _keep(self, device: Device, signature: Signature, versions: list[Version]) -> None:
         # The list is replaced whole, because other threads read it without the lock.

@@ -1,5 +1,6 @@
 """A fused function gives what the undecorated one gives, in the kernels that it should take."""
 
+import copy
 import gc
 import math
 import pickle
@@ -8,7 +9,7 @@ import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
-from xml.etree import ElementTree
+from xml.etree import ElementTree as ET
 
 import ml_dtypes
 import numpy as np
@@ -104,6 +105,7 @@ def test_every_reduction(dtype, axis):
         (lambda x, y: (x * y, x + 1, np.where(x, y, 0)), [(), ()], 1),
         (lambda x: (x.sum(0), np.add.reduce(x, axis=())), [(1, 3)], 1),
         (lambda x: x[0] * x[1, 2] + x[::-1, ::-1][1], [(2, 3)], 1),
+        (lambda x: np.lib.stride_tricks.sliding_window_view(x, 5).mean(-1), [(50,)], 1),
         (lambda x, w: np.maximum((x + 1) @ w, 0), [(3, 4), (4, 5)], 2),
         (lambda x: np.sort(x * 2)[x > 0] + 1, [(9,)], 3),
         (lambda x: (x * 2)[1:] - x[:-1].reshape(2, 2).T.ravel(), [(5,)], 2),
@@ -115,9 +117,16 @@ def test_kernel_counts(function, shapes, kernels):
     assert agree(function, *(normal(*shape) for shape in shapes)) == kernels
 
 
-def test_results_keep_the_order_of_the_operands():
-    x = np.asfortranarray(normal(5, 6))
-    assert gk.fuse(lambda x: x * 2)(x).strides == x.strides
+def test_results_have_the_memory_order_of_numpys():
+    def function(c, f):
+        updated = f * 2
+        updated += c
+        return c + 1, f + 1, c + f, f + c[0, 0], f.copy(), np.zeros_like(f), (c * 2).T, updated
+
+    c, f = normal(3, 4, 5), np.asfortranarray(normal(3, 4, 5))
+    for ours, theirs in zip(gk.fuse(function)(c, f), function(c, f), strict=True):
+        assert ours.strides == theirs.strides
+        assert_same(ours, theirs)
 
 
 def test_infinities_and_nans_go_through_reductions():
@@ -194,6 +203,13 @@ def hold_real_arrays(a, b):
     return total, product, real.sum()
 
 
+def flatten_as_view_or_copy(a, b):
+    in_c_order, turned = a.T.copy(), a.T + 1
+    for flat in in_c_order.reshape(-1), turned.reshape(-1), b[:, 0].ravel(), a.ravel():
+        flat[1] = 9
+    return in_c_order, turned
+
+
 def mutate_in_numpy(a, b):
     doubled = a * 2
     a.sort()
@@ -211,6 +227,7 @@ def mutate_in_numpy(a, b):
         fill_in,
         scalars_are_immutable,
         hold_real_arrays,
+        flatten_as_view_or_copy,
         mutate_in_numpy,
     ],
 )
@@ -281,6 +298,14 @@ def test_threads_share_one_compilation(compiles):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda a: fused(x, a), range(32)))
     assert_same(results, [x * a - 7 for a in range(32)])
+    assert compiles.call_count == 1
+
+
+def test_devices_that_match_share_one_compilation(compiles):
+    fused, x = gk.fuse(lambda x: x * x - 11), normal(10)
+    for device in gk.device("cpu"), copy.copy(gk.device("cpu")):
+        with device:
+            assert_same(fused(x), x * x - 11)
     assert compiles.call_count == 1
 
 
@@ -374,7 +399,7 @@ def test_explanation():
     assert explanation.kernels[0].operations == ("add", "exp")
     assert explanation.kernels[0].bytes_moved == 3 * x.nbytes
     assert "cut: matmul is not fused" in str(explanation)
-    assert "exp" in ElementTree.fromstring(explanation._repr_svg_()).itertext()
+    assert "exp" in ET.fromstring(explanation._repr_svg_()).itertext()
 
     explanation = gk.fuse(lambda x: np.sin(x * 2) + np.sin(x * 2)).explain(x)
     assert explanation.kernels[0].operations == ("multiply", "sin", "add")
