@@ -12,7 +12,18 @@ from benchmarks import workloads
 from benchmarks.options import Options
 from benchmarks.report import Report, describe_machine, installed_versions
 
-SUITES = ("cpu", "spir", "latency", "sass", "gpu", "sanitizer", "scaling", "memory", "ufunc")
+SUITES = (
+    "cpu",
+    "spir",
+    "latency",
+    "sass",
+    "gpu",
+    "sanitizer",
+    "scaling",
+    "memory",
+    "ufunc",
+    "fusion",
+)
 
 
 def main() -> int:

@@ -23,6 +23,7 @@ Figures = dict[str, dict[str, float]]
 
 _PACKAGES = (
     "numpy llvmlite numba numba-cuda taichi warp-lang pyopencl intel-opencl-rt cupy-cuda13x triton"
+    " numexpr jax torch"
     " torch"
 )
 
