@@ -21,6 +21,7 @@ from gpukern.language import *  # noqa: F403
 from gpukern.runtime.device import Device
 
 if TYPE_CHECKING:
+    from gpukern import aot as aot
     from gpukern import torch as torch
     from gpukern.fusion import fuse
     from gpukern.ufunc import guvectorize, vectorize
@@ -61,7 +62,8 @@ _LAZY = {"fuse": "fusion", "guvectorize": "ufunc", "vectorize": "ufunc"}
 
 
 def __getattr__(name: str) -> object:
-    if name == "torch":  # Not in `dir`, so that a tool which reads every name imports no PyTorch.
+    # These are not in `dir`, so that a tool which reads every name imports no PyTorch or LLVM.
+    if name in ("aot", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

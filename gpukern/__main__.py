@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     console = Console(markup=False, highlight=False)
     try:
         return int(options.run(options, console))
-    except (gk.DeviceError, OSError, ValueError) as error:
+    except (gk.CompileError, gk.DeviceError, OSError, ValueError) as error:
         print(f"gpukern: {error}", file=sys.stderr)
         return 1
 
@@ -38,6 +38,12 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("devices", help="list the devices, and say why any are absent")
     command.set_defaults(run=_devices)
+
+    command = commands.add_parser("build", help="build the extension modules that a file describes")
+    command.add_argument("file", type=Path, help="Python that keeps a gk.aot.Module in a global")
+    command.add_argument("-o", "--output", type=Path, default=".", help="folder (%(default)s)")
+    command.add_argument("--targets", default="cpu", help="any of cpu,spir,ptx (%(default)s)")
+    command.set_defaults(run=_build)
 
     command = commands.add_parser("cache", help="show or empty the disk cache of compiled code")
     command.add_argument("action", choices=("info", "clear"))
@@ -74,6 +80,14 @@ def _devices(options: argparse.Namespace, console: Console) -> int:
     console.print(table)
     for reason in absent:
         console.print(f"\n{reason}", soft_wrap=True)
+    return 0
+
+
+def _build(options: argparse.Namespace, console: Console) -> int:
+    from gpukern.aot.command import find_modules
+
+    for module in find_modules(options.file):
+        print(module.build(options.output, options.targets.split(",")))
     return 0
 
 

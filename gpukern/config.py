@@ -82,6 +82,13 @@ def rocm_path() -> Path | None:
     return Path(path) if path else None
 
 
+def c_compiler() -> list[str]:
+    """The command with which extension modules are built."""
+    import shlex
+
+    return shlex.split(os.environ.get("CC", "")) or ["cc"]
+
+
 def switch(name: str) -> bool:
     """A variable that is 1, or else 0 or unset."""
     return _choice(name, "0", "1") == "1"

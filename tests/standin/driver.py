@@ -16,6 +16,7 @@ _TO_DEVICE, _TO_HOST, _WITHIN_DEVICE = 1, 2, 3
 _UNREGISTERED, _PINNED, _ON_DEVICE = 0, 1, 2
 _STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 1, 8
 _CAPABILITY = 75, 76
+_MOST_SHARED_BYTES, _POINTER_ORDINAL = 97, 9
 
 FUNCTIONS = {}
 """For each C name, the method and its parameters: `i` for 32 bits and `p` for 64."""
@@ -101,6 +102,7 @@ class Driver:
 
     @function("*GetLastError *DeviceSynchronize ~ThreadExchangeStreamCaptureMode ~ModuleUnload")
     @function("__hipRegisterFatBinary __hipRegisterFunction __hipUnregisterFatBinary")
+    @function("cuInit cuCtxSynchronize")
     def succeed(self):
         pass
 
@@ -110,7 +112,7 @@ class Driver:
     def version(self, result):
         _store(result, self.vendor.version, c_int)
 
-    @function("*GetDeviceCount", "p")
+    @function("*GetDeviceCount cuDeviceGetCount", "p")
     def count_devices(self, result):
         _store(result, len(self.vendor.cards), c_int)
 
@@ -122,6 +124,16 @@ class Driver:
     def set_device(self, ordinal):
         self._card(ordinal)
         self._thread.ordinal, self._thread.has_context = ordinal, True
+
+    @function("cuDeviceGet", "pi")
+    def get_handle(self, result, ordinal):
+        self._card(ordinal)
+        _store(result, ordinal, c_int)
+
+    @function("cuDevicePrimaryCtxRetain", "pi")
+    def retain_context(self, result, ordinal):
+        self._card(ordinal)
+        _store(result, ordinal + 1)
 
     @function("cuCtxGetCurrent", "p")
     def get_context(self, result):
@@ -152,11 +164,12 @@ class Driver:
             struct.pack_into("256s", record, 1160, f"{card.arch}{card.features}".encode())
         ctypes.memmove(result, bytes(record), len(record))
 
-    @function("cudaDeviceGetAttribute", "pii")
+    @function("cudaDeviceGetAttribute cuDeviceGetAttribute", "pii")
     def get_device_attribute(self, result, attribute, ordinal):
         """CuPy adds clock rates and the like to the properties. They read as zero, as there."""
-        capability = dict(zip(_CAPABILITY, self._card(ordinal).capability))
-        _store(result, capability.get(attribute, 0), c_int)
+        card = self._card(ordinal)
+        known = {**dict(zip(_CAPABILITY, card.capability)), _MOST_SHARED_BYTES: card.shared_bytes}
+        _store(result, known.get(attribute, 0), c_int)
 
     # Memory
 
@@ -169,6 +182,19 @@ class Driver:
     @function("*Malloc", "pp")
     def allocate(self, result, size):
         _store(result, self.memory.allocate(size, self._thread.ordinal))
+
+    @function("cuMemAlloc_v2", "pp")
+    def allocate_in_context(self, result, size):
+        if not (size and self._thread.has_context):
+            raise Refusal(Status.INVALID_VALUE, "an allocation needs a size and a current context")
+        self.allocate(result, size)
+
+    @function("cuPointerGetAttribute", "pip")
+    def locate_pointer(self, result, attribute, address):
+        allocation = self.memory.find(address)
+        if attribute != _POINTER_ORDINAL or allocation is None:
+            raise Refusal(Status.INVALID_VALUE, f"{address:#x} has no attribute {attribute}")
+        _store(result, allocation.ordinal or 0, c_int)
 
     @function("cudaHostAlloc hipHostMalloc", "pp")
     def allocate_pinned(self, result, size):
@@ -186,7 +212,7 @@ class Driver:
         record = struct.pack("iiPP", *fields)
         ctypes.memmove(result, record, len(record))
 
-    @function("*Free cudaFreeHost hipHostFree", "p")
+    @function("*Free cudaFreeHost hipHostFree cuMemFree_v2", "p")
     def free(self, address):
         if address:
             self.memory.free(address)
@@ -202,6 +228,14 @@ class Driver:
         if direction in (_TO_HOST, _WITHIN_DEVICE):
             self._require_device_memory(source, size)
         ctypes.memmove(target, source, size)
+
+    @function("cuMemcpyHtoD_v2", "ppp")
+    def copy_in(self, target, source, size):
+        self.copy(target, source, size, _TO_DEVICE)
+
+    @function("cuMemcpyDtoH_v2", "ppp")
+    def copy_out(self, target, source, size):
+        self.copy(target, source, size, _TO_HOST)
 
     @function("*Memset *MemsetAsync", "pip")
     def fill(self, target, byte, size):

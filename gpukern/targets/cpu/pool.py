@@ -25,7 +25,7 @@ INTERRUPTED = 2**32 - 1
 """The site that Ctrl-C puts in a mailbox."""
 
 # Work is counted in vector instructions, of which a core runs a few thousand in a microsecond.
-_POLICY = {
+POLICY = {
     "TINY_WORK": 4_000,  # Up to this, releasing the GIL would be a good part of the launch.
     "SHARED_WORK": 30_000,  # Above this, a second thread repays its waking.
     "LONG_WORK": 50_000_000,  # Above this, somebody may have time to press Ctrl-C.
@@ -51,7 +51,7 @@ _new_thread = ctypes.PYFUNCTYPE(ctypes.c_long, _address, _address)(
 def pool_text(system: str = sys.platform, machine: str = platform.machine()) -> str:
     text = packaged_text(__package__, "pool.ll") + system_text(system, machine)
     return string.Template(text).substitute(
-        _POLICY,
+        POLICY,
         SHARED_BYTES=Word.SHARED_BYTES.value,
         MAILBOX=Word.MAILBOX.value,
         DECLINED=NativeEntry.DECLINED,

@@ -1,0 +1,163 @@
+"""One signature of an exported function: a kernel, translated for the types of its examples."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpukern import targets
+from gpukern.errors import CompileError, Triple
+from gpukern.frontend import translate
+from gpukern.ir import Function, walk_ops
+from gpukern.jit.arguments import Call
+from gpukern.jit.geometry import read_block
+from gpukern.jit.kernel import Kernel
+from gpukern.passes.inline import inline
+from gpukern.passes.positions import check_forall
+from gpukern.pipeline import compile_kernel
+from gpukern.signature import (
+    Argument,
+    ArrayArgument,
+    ConstArgument,
+    Options,
+    ScalarArgument,
+    Signature,
+    TupleArgument,
+)
+from gpukern.types import FLOAT32, Record
+
+OPTIONS = ("grid", "block", "forall", "shared_bytes", "target")
+"""The keywords that describe a launch, in the order in which `module.h` numbers them."""
+
+_MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    argument: Argument
+    default: str | None
+    """As Python source."""
+    is_keyword_only: bool
+
+
+@dataclass(frozen=True)
+class Overload:
+    """`signature` has the block, if there is one, and the rank if the kernel can be a `forall`."""
+
+    name: str
+    doc: str
+    parameters: tuple[Parameter, ...]
+    """Those that a caller gives: all but the constants that cannot be written down."""
+    signature: Signature
+    options: Options
+    function: Function
+    function_without_float64: Function
+    """For devices on which Python's floats are float32."""
+    forall_refusal: str
+    written: frozenset[str]
+    """The names of the leaves that the kernel may write."""
+    shapes: tuple[tuple[int, ...], ...]
+    """Those of the example arrays, which only suggest what the fastest version may assume."""
+
+    def key(self, *, numbers: bool = True) -> tuple[object, ...]:
+        """What a call can tell of it. Without `numbers`, the types of those are left out."""
+        return tuple(_key(each.argument, numbers) for each in self.parameters)
+
+
+def describe(name: str, kernel: Kernel, examples: Sequence[object], block: object) -> Overload:
+    source, options = kernel.__wrapped__, kernel._versions.options
+    call = kernel._parameters.call(examples, {})
+    signature = Signature(call.names, call.arguments, None if block is None else _block(block))
+    translation = translate(source, signature, options)
+    kernel._versions.advise(translation.advice)
+    function = translation.function
+    narrow = function
+    if options.default_float is None:
+        with contextlib.suppress(CompileError):
+            narrowed = dataclasses.replace(options, default_float=FLOAT32)
+            narrow = translate(source, signature, narrowed).function
+    rank, refusal = _forall_rank(function)
+    words = compile_kernel(function, signature, options, targets.INTERPRETED, "", None).written
+    return Overload(
+        name,
+        inspect.getdoc(source) or "",
+        tuple(_parameters(name, inspect.signature(source, follow_wrapped=False), call)),
+        dataclasses.replace(signature, forall=rank),
+        options,
+        function,
+        narrow,
+        refusal,
+        frozenset(leaf.name for leaf in signature.leaves() if leaf.word in words),
+        tuple(view.shape for view in call.views),
+    )
+
+
+def literal(value: object) -> str | None:
+    """Source that makes the value with no imports, if there is any."""
+    if type(value) is tuple:
+        items = [literal(item) for item in value]
+        return None if None in items else f"({''.join(f'{item}, ' for item in items)})"
+    if type(value) is complex:
+        return f"complex({literal(value.real)}, {literal(value.imag)})"
+    if type(value) is float and not math.isfinite(value):
+        return f"float('{value}')"
+    return repr(value) if value is None or type(value) in (bool, int, float, str) else None
+
+
+def _block(value: object) -> Triple:
+    block = read_block(value)
+    if (threads := math.prod(block)) > _MAX_THREADS:
+        raise ValueError(f"block {value} has {threads} threads, and the limit is {_MAX_THREADS}")
+    return block
+
+
+def _forall_rank(function: Function) -> tuple[int | None, str]:
+    """The rank of the `forall` that the kernel can be, or else the reason why it can be none."""
+    ops = list(walk_ops(inline(function).body))
+    ranks = (op.attribute[1] for op in ops if op.name in ("global_index", "global_size"))
+    rank = next(ranks, 1)
+    try:
+        for op in ops:
+            check_forall(op, rank)
+    except CompileError as error:
+        return None, error.message
+    return rank, ""
+
+
+def _parameters(name: str, declared: inspect.Signature, call: Call) -> Iterator[Parameter]:
+    for each, argument in zip(declared.parameters.values(), call.arguments, strict=True):
+        if isinstance(argument, ConstArgument) and literal(argument.value) is None:
+            continue
+        is_keyword_only = each.kind is each.KEYWORD_ONLY
+        if is_keyword_only and each.name in OPTIONS:
+            raise ValueError(
+                f"{name} cannot have the keyword-only parameter '{each.name}', "
+                "since that keyword describes its launch; rename the parameter"
+            )
+        default = literal(_plain(each.default))
+        yield Parameter(each.name, argument, default, is_keyword_only)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _key(argument: Argument, numbers: bool) -> object:
+    match argument:
+        case ScalarArgument():
+            return argument.type if numbers else ScalarArgument
+        case ArrayArgument(element, ndim):
+            return (element.dtype if isinstance(element, Record) else element), ndim
+        case TupleArgument():
+            return [_key(item, numbers) for item in argument.items]
+        case ConstArgument():
+            return literal(argument.value)

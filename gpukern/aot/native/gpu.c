@@ -1,0 +1,261 @@
+// A launch through any driver: find the device, copy host arrays in, run, and copy outputs back.
+
+#include "gpu.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+
+// A copy keeps the low bits of its address, so that it is as aligned as its original.
+enum { ALIGNMENT = 64 };
+
+bool note(Trouble *trouble, PyObject *exception, const char *format, ...) {
+    if (trouble->exception) return false;
+    trouble->exception = exception;
+    va_list rest;
+    va_start(rest, format);
+    vsnprintf(trouble->text, sizeof trouble->text, format, rest);
+    va_end(rest);
+    return false;
+}
+
+static bool raise_trouble(const Trouble *trouble) {
+    if (trouble->exception) PyErr_Format(trouble->exception, "%s", trouble->text);
+    return !trouble->exception;
+}
+
+/// Devices
+
+static pthread_mutex_t listing = PTHREAD_MUTEX_INITIALIZER;
+static Driver *listed[TARGETS];
+
+// A driver's threads do not survive a fork, so any call in the child could wait for ever.
+static void forget_drivers(void) {
+    listing = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    for (int target = 0; target < TARGETS; target++)
+        if (listed[target]) listed[target]->is_forked = true;
+}
+
+static int list_devices(Driver *driver) {
+    const char *target = target_names[driver->target];
+    void *library = dlopen(driver->library, RTLD_NOW);
+    if (!library)
+        return note(&driver->absence, PyExc_RuntimeError, "there is no driver for %s: %s", target,
+                    dlerror());
+    listed[driver->target] = driver;
+    pthread_atfork(NULL, NULL, forget_drivers);
+    for (const Symbol *symbol = driver->symbols; symbol->name; symbol++)
+        if (!(*(void **)symbol->address = dlsym(library, symbol->name)))
+            return note(&driver->absence, PyExc_RuntimeError, "%s is too old: it has no %s",
+                        driver->library, symbol->name);
+    int count = driver->list(&driver->absence, driver->gpus);
+    for (int index = 0; index < count; index++) {
+        driver->gpus[index].index = index;
+        pthread_mutex_init(&driver->gpus[index].lock, NULL);
+    }
+    if (!count) note(&driver->absence, PyExc_RuntimeError, "there is no device for %s", target);
+    return count;
+}
+
+static Gpu *find_device(Trouble *trouble, Driver *driver, const Call *call, int index) {
+    const char *target = target_names[driver->target];
+    if (driver->is_forked) {
+        note(trouble, PyExc_RuntimeError, "%s was started before this process was forked, and does "
+             "not work in the child; use multiprocessing's 'spawn' start method", target);
+        return NULL;
+    }
+    if (!driver->has_listed) driver->count = list_devices(driver);
+    driver->has_listed = true;
+    if (!driver->count) {
+        *trouble = driver->absence;
+        return NULL;
+    }
+    for (const Array *array = call->arrays; array < call->arrays + call->array_count; array++) {
+        if (!array->is_on_device || array->low == array->high) continue;
+        int home = driver->locate(array->words[0]);
+        if (home < 0 || (index >= 0 && home != index)) {
+            note(trouble, PyExc_ValueError, "argument '%s' of %s is not on %s:%d",
+                 array->argument->name, call->export->name, target, index < 0 ? 0 : index);
+            return NULL;
+        }
+        index = home;
+    }
+    if (index >= driver->count) {
+        note(trouble, PyExc_RuntimeError, "there is no %s:%d; the last device is %s:%d", target,
+             index, target, driver->count - 1);
+        return NULL;
+    }
+    Gpu *gpu = &driver->gpus[index < 0 ? 0 : index];
+    gpu->has_started = gpu->has_started || driver->start(trouble, gpu);
+    return gpu->has_started ? gpu : NULL;
+}
+
+Device *open_gpu(Driver *driver, const Call *call, int index) {
+    Trouble trouble;
+    trouble.exception = NULL;
+    Gpu *gpu;
+    Py_BEGIN_ALLOW_THREADS
+    pthread_mutex_lock(&listing);
+    gpu = find_device(&trouble, driver, call, index);
+    pthread_mutex_unlock(&listing);
+    Py_END_ALLOW_THREADS
+    return raise_trouble(&trouble) ? &gpu->device : NULL;
+}
+
+/// Copies
+
+typedef struct {
+    Driver *driver;
+    Gpu *gpu;
+    Call *call;
+    Trouble trouble;
+    Place places[MOST_WORDS];
+    int buffer_count;
+    uint64_t buffers[MOST_ARRAYS + 1];  // those that last as long as the launch
+} Stage;
+
+static Place *place_of(Stage *stage, const Array *array) {
+    return &stage->places[array->words - stage->call->frame];
+}
+
+static bool upload(Stage *stage, const void *source, size_t bytes, Place *place) {
+    place->offset = (uintptr_t)source % ALIGNMENT;
+    // An atomic on a 16-bit float works on the whole word that holds it.
+    size_t room = (place->offset + bytes + 3) / 4 * 4;
+    if (!stage->driver->allocate(&stage->trouble, stage->gpu, room, &place->buffer)) return false;
+    stage->buffers[stage->buffer_count++] = place->buffer;
+    return stage->driver->write(&stage->trouble, stage->gpu, *place, source, bytes);
+}
+
+static int by_address(const void *left, const void *right) {
+    int64_t a = (*(Array *const *)left)->low, b = (*(Array *const *)right)->low;
+    return (a > b) - (a < b);
+}
+
+// Host arrays that overlap share a buffer, so that they still alias.
+static bool bring_arrays(Stage *stage) {
+    Call *call = stage->call;
+    Array *absent[MOST_ARRAYS];
+    int count = 0;
+    for (Array *array = call->arrays; array < call->arrays + call->array_count; array++) {
+        if (array->low == array->high) *place_of(stage, array) = (Place){0, 0};
+        else if (array->is_on_device) *place_of(stage, array) = (Place){array->words[0], 0};
+        else absent[count++] = array;
+    }
+    qsort(absent, count, sizeof *absent, by_address);
+    for (int first = 0, end = 0; first < count;) {
+        int64_t low = absent[first]->low, high = absent[first]->high;
+        while (end < count && absent[end]->low < high) high = larger(high, absent[end++]->high);
+        Place start;
+        if (!upload(stage, (void *)low, high - low, &start)) return false;
+        for (; first < end; first++)
+            *place_of(stage, absent[first]) =
+                (Place){start.buffer, start.offset + absent[first]->words[0] - low};
+    }
+    return true;
+}
+
+// Whether each byte of the span belongs to exactly one element.
+static bool is_dense(const Array *array) {
+    int ndim = array->argument->ndim;
+    const int64_t *shape = array->words + 1, *strides = shape + ndim;
+    for (int64_t covered = array->argument->itemsize; covered < array->high - array->low;) {
+        int axis = 0;
+        while (axis < ndim && (shape[axis] < 2 || llabs(strides[axis]) * array->unit != covered))
+            axis++;
+        if (axis == ndim) return false;
+        covered *= shape[axis];
+    }
+    return true;
+}
+
+static void copy_elements(const Array *array, int axis, char *destination, const char *source) {
+    int ndim = array->argument->ndim;
+    if (axis == ndim) {
+        memcpy(destination, source, array->argument->itemsize);
+        return;
+    }
+    int64_t stride = array->words[1 + ndim + axis] * array->unit;
+    for (int64_t index = 0; index < array->words[1 + axis]; index++)
+        copy_elements(array, axis + 1, destination + index * stride, source + index * stride);
+}
+
+// Only the array's own elements are written: another thread may be using the gaps between them.
+static bool copy_back(Stage *stage, const Array *array) {
+    int64_t bytes = array->high - array->low, lead = array->words[0] - array->low;
+    Place start = *place_of(stage, array);
+    start.offset -= lead;
+    if (is_dense(array))
+        return stage->driver->read(&stage->trouble, stage->gpu, start, (void *)array->low, bytes);
+    char *span = malloc(bytes);
+    if (!span) return note(&stage->trouble, PyExc_MemoryError, "no memory to copy an array back");
+    bool has_read = stage->driver->read(&stage->trouble, stage->gpu, start, span, bytes);
+    if (has_read) copy_elements(array, 0, (char *)array->words[0], span + lead);
+    free(span);
+    return has_read;
+}
+
+/// Launching
+
+static bool empty_mailbox(Stage *stage) {
+    Driver *driver = stage->driver;
+    Gpu *gpu = stage->gpu;
+    uint64_t words[MAILBOX_WORDS + 1] = {0};
+    if (!gpu->mailbox && !driver->allocate(&stage->trouble, gpu, sizeof words, &gpu->mailbox))
+        return false;
+    Place place = stage->places[WORD_MAILBOX] = (Place){gpu->mailbox, 0};
+    // The mailbox is read after every launch, so its flag can be a spare word that nobody watches.
+    if (driver->has_addresses) words[MAILBOX_FLAG] = gpu->mailbox + 8 * MAILBOX_WORDS;
+    return gpu->is_mailbox_empty || driver->write(&stage->trouble, gpu, place, words, sizeof words);
+}
+
+static bool collect(Stage *stage, bool can_fail) {
+    Driver *driver = stage->driver;
+    Gpu *gpu = stage->gpu;
+    Call *call = stage->call;
+    Trouble *trouble = &stage->trouble;
+    Place log = stage->places[WORD_PRINT_LOG], mailbox = stage->places[WORD_MAILBOX];
+    if (call->log && !(driver->read(trouble, gpu, log, call->log, 8) &&
+                       driver->read(trouble, gpu, log, call->log,
+                                    8 * smaller(1 + call->log[0], PRINT_LOG_WORDS))))
+        return false;
+    if (can_fail && !driver->read(trouble, gpu, mailbox, call->mailbox, sizeof call->mailbox))
+        return false;
+    gpu->is_mailbox_empty = !(uint32_t)call->mailbox[MAILBOX_SITE];
+    if (!gpu->is_mailbox_empty) return true;
+    for (const Array *array = call->arrays; array < call->arrays + call->array_count; array++)
+        if (array->argument->is_written && !array->is_on_device && array->low != array->high &&
+            !copy_back(stage, array))
+            return false;
+    return true;
+}
+
+static bool run_staged(Stage *stage, const Version *version) {
+    Driver *driver = stage->driver;
+    Gpu *gpu = stage->gpu;
+    Call *call = stage->call;
+    void **loaded = &version->loaded[gpu->index];
+    if (!*loaded && !(*loaded = driver->load(&stage->trouble, gpu, version))) return false;
+    if (!empty_mailbox(stage) || !bring_arrays(stage)) return false;
+    if (call->log && !upload(stage, call->log, 8 * PRINT_LOG_WORDS, &stage->places[WORD_PRINT_LOG]))
+        return false;
+    bool can_fail = false;
+    for EACH(slot, version->slots) can_fail |= slot->word == WORD_MAILBOX;
+    gpu->is_mailbox_empty = false;
+    return driver->launch(&stage->trouble, gpu, call, version, stage->places) &&
+           collect(stage, can_fail);
+}
+
+bool run_on_gpu(Driver *driver, Call *call, const Version *version, Device *device) {
+    Stage stage = {.driver = driver, .gpu = (Gpu *)device, .call = call};
+    Py_BEGIN_ALLOW_THREADS
+    pthread_mutex_lock(&stage.gpu->lock);
+    void *previous = NULL;
+    if (!driver->enter || driver->enter(&stage.trouble, stage.gpu, &previous)) {
+        run_staged(&stage, version);
+        while (stage.buffer_count) driver->release(stage.buffers[--stage.buffer_count]);
+        if (driver->leave) driver->leave(previous);
+    }
+    pthread_mutex_unlock(&stage.gpu->lock);
+    Py_END_ALLOW_THREADS
+    return raise_trouble(&stage.trouble);
+}

@@ -1,0 +1,73 @@
+// What gpu.c needs of a driver. Nothing here holds the GIL, so a failure is noted in a `Trouble`.
+
+#pragma once
+
+#include "module.h"
+
+#include <pthread.h>
+
+#pragma GCC visibility push(hidden)
+
+typedef struct {
+    PyObject *exception;
+    char text[2048];
+} Trouble;
+
+// Gives false. The first trouble is kept, since later ones follow from it.
+__attribute__((format(printf, 3, 4)))
+bool note(Trouble *, PyObject *exception, const char *format, ...);
+
+// A buffer of the driver's, and a number of bytes into it. For CUDA their sum is an address.
+typedef struct {
+    uint64_t buffer;
+    int64_t offset;
+} Place;
+
+typedef struct {
+    Device device;
+    int index;
+    bool has_started;
+    pthread_mutex_t lock;  // held for the whole of a launch
+    uint64_t mailbox;
+    bool is_mailbox_empty;
+    void *hardware, *context, *queue;  // the driver's
+} Gpu;
+
+typedef struct {
+    const char *name;
+    void *address;
+} Symbol;
+
+typedef struct {
+    Target target;
+    const char *library;
+    const Symbol *symbols;
+    bool has_addresses;
+
+    // Fills in the `device` and `hardware` of each, and gives their number.
+    int (*list)(Trouble *, Gpu *gpus);
+    // The index of the device that holds an address, or -1.
+    int (*locate)(uint64_t address);
+    bool (*start)(Trouble *, Gpu *);
+    // `enter` makes the device current in this thread, and gives `leave` what was current before.
+    bool (*enter)(Trouble *, Gpu *, void **previous);
+    void (*leave)(void *previous);
+    bool (*allocate)(Trouble *, Gpu *, size_t bytes, uint64_t *buffer);
+    void (*release)(uint64_t buffer);
+    bool (*write)(Trouble *, Gpu *, Place, const void *source, size_t bytes);
+    bool (*read)(Trouble *, Gpu *, Place, void *destination, size_t bytes);
+    void *(*load)(Trouble *, Gpu *, const Version *);
+    // `places` has one for each word of the frame that is a pointer. It waits for the kernel.
+    bool (*launch)(Trouble *, Gpu *, const Call *, const Version *, const Place *places);
+
+    // Guarded by a lock in gpu.c.
+    bool has_listed, is_forked;
+    int count;
+    Trouble absence;
+    Gpu gpus[MOST_DEVICES];
+} Driver;
+
+Device *open_gpu(Driver *, const Call *, int index);
+bool run_on_gpu(Driver *, Call *, const Version *, Device *);
+
+#pragma GCC visibility pop

@@ -1,0 +1,257 @@
+// OpenCL 1.2, declared here so that building a module needs no OpenCL headers.
+
+#include "gpu.h"
+
+#include <sys/resource.h>
+
+enum {
+    ALLOCATION_FAILURE = -4, OUT_OF_HOST_MEMORY = -6, INVALID_BUFFER_SIZE = -61,
+    PLATFORM_NAME = 0x0902, PLATFORM_VENDOR = 0x0903,
+    DEVICE_TYPE = 0x1000, MAX_WORK_GROUP_SIZE = 0x1004, MAX_WORK_ITEM_SIZES = 0x1005,
+    SINGLE_FP_CONFIG = 0x101B, LOCAL_MEM_SIZE = 0x1023, ENDIAN_LITTLE = 0x1026, AVAILABLE = 0x1027,
+    COMPILER_AVAILABLE = 0x1028, DEVICE_NAME = 0x102B, DEVICE_PLATFORM = 0x1031,
+    DOUBLE_FP_CONFIG = 0x1032, BUILD_LOG = 0x1183, KERNEL_WORK_GROUP_SIZE = 0x11B0,
+    TYPE_GPU = 4, READ_WRITE = 1, READ_ONLY = 4, COPY_HOST_POINTER = 32, EXACT_DIVISION = 128,
+};
+
+#define FUNCTIONS(X) \
+    X(int, clGetPlatformIDs, unsigned, void **, unsigned *) \
+    X(int, clGetPlatformInfo, void *, unsigned, size_t, void *, size_t *) \
+    X(int, clGetDeviceIDs, void *, uint64_t, unsigned, void **, unsigned *) \
+    X(int, clGetDeviceInfo, void *, unsigned, size_t, void *, size_t *) \
+    X(void *, clCreateContext, void *, unsigned, void **, void *, void *, int *) \
+    X(void *, clCreateCommandQueue, void *, void *, uint64_t, int *) \
+    X(void *, clCreateBuffer, void *, uint64_t, size_t, const void *, int *) \
+    X(int, clReleaseMemObject, void *) \
+    X(int, clEnqueueWriteBuffer, void *, void *, unsigned, size_t, size_t, const void *, unsigned, \
+      void *, void *) \
+    X(int, clEnqueueReadBuffer, void *, void *, unsigned, size_t, size_t, void *, unsigned, void *, \
+      void *) \
+    X(void *, clCreateProgramWithSource, void *, unsigned, const char *const *, size_t *, int *) \
+    X(int, clBuildProgram, void *, unsigned, void **, const char *, void *, void *) \
+    X(int, clGetProgramBuildInfo, void *, void *, unsigned, size_t, void *, size_t *) \
+    X(int, clReleaseProgram, void *) \
+    X(void *, clCreateKernel, void *, const char *, int *) \
+    X(int, clGetKernelWorkGroupInfo, void *, void *, unsigned, size_t, void *, size_t *) \
+    X(int, clSetKernelArg, void *, unsigned, size_t, const void *) \
+    X(int, clEnqueueNDRangeKernel, void *, void *, unsigned, size_t *, size_t *, size_t *, \
+      unsigned, void *, void *) \
+    X(int, clFinish, void *)
+
+#define DECLARE(Result, name, ...) static Result (*name)(__VA_ARGS__);
+#define NAME(Result, name, ...) {#name, &name},
+FUNCTIONS(DECLARE)
+static const Symbol symbols[] = {FUNCTIONS(NAME){0}};
+
+static bool check(Trouble *trouble, const char *function, int status) {
+    bool lacks_memory = status == ALLOCATION_FAILURE || status == OUT_OF_HOST_MEMORY ||
+                        status == INVALID_BUFFER_SIZE;
+    return !status || note(trouble, lacks_memory ? PyExc_MemoryError : PyExc_RuntimeError,
+                           "OpenCL's %s failed with error %d", function, status);
+}
+
+#define TRY(function, ...) check(trouble, #function, function(__VA_ARGS__))
+#define CREATE(result, function, ...) \
+    (result = function(__VA_ARGS__, &status), check(trouble, #function, status))
+
+/// Devices
+
+// A property that is a number, or zero if the driver does not know it.
+static uint64_t ask(void *hardware, unsigned property) {
+    uint64_t value = 0;
+    return clGetDeviceInfo(hardware, property, sizeof value, &value, NULL) ? 0 : value;
+}
+
+// Which of the texts for a kernel steers around this driver's faults.
+static int dialect_of(void *hardware) {
+    char name[256] = "", vendor[256] = "";
+    void *platform = (void *)ask(hardware, DEVICE_PLATFORM);
+    clGetPlatformInfo(platform, PLATFORM_NAME, sizeof name, name, NULL);
+    clGetPlatformInfo(platform, PLATFORM_VENDOR, sizeof vendor, vendor, NULL);
+    if (strstr(name, "Portable Computing Language")) return OPENCL_POCL;
+    if (!(ask(hardware, DEVICE_TYPE) & TYPE_GPU) && strstr(vendor, "Intel")) return OPENCL_INTEL_CPU;
+    return ask(hardware, DOUBLE_FP_CONFIG) ? OPENCL_GPU : OPENCL_GPU_WITHOUT_FLOAT64;
+}
+
+static void describe(Gpu *gpu, void *hardware, int index) {
+    char name[256] = "";
+    size_t sizes[16] = {0};
+    clGetDeviceInfo(hardware, DEVICE_NAME, sizeof name, name, NULL);
+    clGetDeviceInfo(hardware, MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL);
+    Device *device = &gpu->device;
+    snprintf(device->name, sizeof device->name, "spir:%d (%.100s)", index, name);
+    device->least_architecture = device->most_architecture = dialect_of(hardware);
+    device->max_threads = smaller(ask(hardware, MAX_WORK_GROUP_SIZE), 1024);
+    device->max_shared_bytes = ask(hardware, LOCAL_MEM_SIZE);
+    for (int axis = 0; axis < 3; axis++) {
+        device->max_block[axis] = smaller(sizes[axis], 1024);
+        device->max_grid[axis] = axis && ask(hardware, DEVICE_TYPE) & TYPE_GPU ? 65535 : INT32_MAX;
+    }
+    gpu->hardware = hardware;
+}
+
+// GPUs come first.
+static int list(Trouble *Py_UNUSED(trouble), Gpu *gpus) {
+    void *platforms[MOST_DEVICES], *all[MOST_DEVICES];
+    unsigned platform_count = 0;
+    if (clGetPlatformIDs(MOST_DEVICES, platforms, &platform_count)) return 0;
+    int count = 0;
+    for (int wants_gpu = 1; wants_gpu >= 0; wants_gpu--) {
+        for (int platform = 0; platform < smaller(platform_count, MOST_DEVICES); platform++) {
+            unsigned found = 0;
+            if (clGetDeviceIDs(platforms[platform], UINT32_MAX, MOST_DEVICES, all, &found)) continue;
+            for (int at = 0; at < smaller(found, MOST_DEVICES) && count < MOST_DEVICES; at++) {
+                bool is_gpu = ask(all[at], DEVICE_TYPE) & TYPE_GPU;
+                if (is_gpu == wants_gpu && ask(all[at], AVAILABLE) &&
+                    ask(all[at], COMPILER_AVAILABLE) && ask(all[at], ENDIAN_LITTLE)) {
+                    describe(&gpus[count], all[at], count);
+                    count++;
+                }
+            }
+        }
+    }
+    return count;
+}
+
+static bool start(Trouble *trouble, Gpu *gpu) {
+    int status;
+    return CREATE(gpu->context, clCreateContext, NULL, 1, &gpu->hardware, NULL, NULL) &&
+           CREATE(gpu->queue, clCreateCommandQueue, gpu->context, gpu->hardware, 0);
+}
+
+/// Memory
+
+static bool allocate(Trouble *trouble, Gpu *gpu, size_t bytes, uint64_t *buffer) {
+    int status;
+    void *memory;
+    if (!CREATE(memory, clCreateBuffer, gpu->context, READ_WRITE, bytes, NULL)) return false;
+    *buffer = (uintptr_t)memory;
+    return true;
+}
+
+static void release(uint64_t buffer) { clReleaseMemObject((void *)buffer); }
+
+static bool copy_in(Trouble *trouble, Gpu *gpu, Place to, const void *from, size_t bytes) {
+    return TRY(clEnqueueWriteBuffer, gpu->queue, (void *)to.buffer, true, to.offset, bytes, from, 0,
+               NULL, NULL);
+}
+
+static bool copy_out(Trouble *trouble, Gpu *gpu, Place from, void *to, size_t bytes) {
+    return TRY(clEnqueueReadBuffer, gpu->queue, (void *)from.buffer, true, from.offset, bytes, to, 0,
+               NULL, NULL);
+}
+
+/// Kernels
+//
+// After its slots, an entry point takes a byte offset for each that is a global pointer, and then
+// its captured arrays if it has any.
+
+static bool build(Trouble *trouble, Gpu *gpu, void *program) {
+    bool is_exact = ask(gpu->hardware, SINGLE_FP_CONFIG) & EXACT_DIVISION;
+    const char *options = is_exact ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
+                                   : "-cl-std=CL1.2 -w";
+    int status = clBuildProgram(program, 1, &gpu->hardware, options, NULL, NULL);
+    if (!status) return true;
+    size_t bytes = 0;
+    clGetProgramBuildInfo(program, gpu->hardware, BUILD_LOG, 0, NULL, &bytes);
+    char *log = calloc(bytes + 1, 1);
+    if (log) clGetProgramBuildInfo(program, gpu->hardware, BUILD_LOG, bytes, log, NULL);
+    note(trouble, PyExc_RuntimeError, "%s could not build a kernel, with error %d\n%s",
+         gpu->device.name, status, log ? log : "");
+    free(log);
+    return false;
+}
+
+static bool set_captured(Trouble *trouble, Gpu *gpu, const Version *version, void *kernel) {
+    int status, index = version->slots.count;
+    for EACH(slot, version->slots) index += slot->word >= 0 && !slot->bytes;
+    void *memory;
+    return CREATE(memory, clCreateBuffer, gpu->context, READ_ONLY | COPY_HOST_POINTER,
+                  version->captured_bytes, version->captured) &&
+           TRY(clSetKernelArg, kernel, index, sizeof memory, &memory);
+}
+
+static void *load(Trouble *trouble, Gpu *gpu, const Version *version) {
+    int status;
+    void *program, *kernel;
+    if (!CREATE(program, clCreateProgramWithSource, gpu->context, 1, &version->text, NULL))
+        return NULL;
+    bool has_loaded = build(trouble, gpu, program) &&
+                      CREATE(kernel, clCreateKernel, program, version->entry) &&
+                      (!version->captured_bytes || set_captured(trouble, gpu, version, kernel));
+    clReleaseProgram(program);
+    return has_loaded ? kernel : NULL;
+}
+
+static bool check_block(Trouble *trouble, Gpu *gpu, const Call *call, const Version *version) {
+    size_t limit;
+    if (!TRY(clGetKernelWorkGroupInfo, version->loaded[gpu->index], gpu->hardware,
+             KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL))
+        return false;
+    // PoCL puts the local arrays of a whole block on one stack, and crashes if it overflows.
+    struct rlimit stack;
+    if (gpu->device.most_architecture == OPENCL_POCL && version->private_bytes &&
+        !getrlimit(RLIMIT_STACK, &stack)) {
+        int64_t bytes = stack.rlim_cur == RLIM_INFINITY ? 2 << 20 : stack.rlim_cur;
+        limit = smaller(limit, bytes / 4 * 3 / version->private_bytes);
+    }
+    const int64_t *block = call->frame + WORD_BLOCK;
+    size_t threads = block[0] * block[1] * block[2];
+    return threads <= limit ||
+           note(trouble, PyExc_ValueError, "a block has %zu threads, and the limit for %s on %s is %zu",
+                threads, call->export->name, gpu->device.name, limit);
+}
+
+static bool set_arguments(Trouble *trouble, void *kernel, const int64_t *frame,
+                          const Version *version, const Place *places) {
+    int offset_index = version->slots.count;
+    for (int index = 0; index < version->slots.count; index++) {
+        Slot slot = version->slots.items[index];
+        bool is_set;
+        if (slot.word < 0)
+            is_set = TRY(clSetKernelArg, kernel, index, larger(frame[WORD_SHARED_BYTES], 1), NULL);
+        else if (slot.bytes)
+            is_set = TRY(clSetKernelArg, kernel, index, slot.bytes, &frame[slot.word]);
+        else
+            is_set = TRY(clSetKernelArg, kernel, index, 8, &places[slot.word].buffer) &&
+                     TRY(clSetKernelArg, kernel, offset_index++, 8, &places[slot.word].offset);
+        if (!is_set) return false;
+    }
+    return true;
+}
+
+static bool launch_kernel(Trouble *trouble, Gpu *gpu, const Call *call, const Version *version,
+                          const Place *places) {
+    void *kernel = version->loaded[gpu->index];
+    size_t threads[3], block[3];
+    for (int axis = 0; axis < 3; axis++) {
+        block[axis] = call->frame[WORD_BLOCK + axis];
+        threads[axis] = block[axis] * call->frame[WORD_GRID + axis];
+    }
+    return check_block(trouble, gpu, call, version) &&
+           set_arguments(trouble, kernel, call->frame, version, places) &&
+           TRY(clEnqueueNDRangeKernel, gpu->queue, kernel, 3, NULL, threads, block, 0, NULL, NULL) &&
+           TRY(clFinish, gpu->queue);
+}
+
+static Driver driver = {
+    .target = SPIR,
+    .library = "libOpenCL.so.1",
+    .symbols = symbols,
+    .list = list,
+    .start = start,
+    .allocate = allocate,
+    .release = release,
+    .write = copy_in,
+    .read = copy_out,
+    .load = load,
+    .launch = launch_kernel,
+};
+
+static Device *open_device(const Call *call, int index) { return open_gpu(&driver, call, index); }
+
+static bool run(Call *call, const Version *version, Device *device) {
+    return run_on_gpu(&driver, call, version, device);
+}
+
+const Backend spir_backend = {open_device, run};

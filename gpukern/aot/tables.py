@@ -1,0 +1,355 @@
+"""Writes the C that differs from module to module: the tables that `native/module.h` declares."""
+
+from __future__ import annotations
+
+import base64
+import builtins
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpukern.aot import embedded, interface
+from gpukern.aot.architectures import OPENCL_DIALECTS, Architecture
+from gpukern.aot.exports import OPTIONS, Overload, literal
+from gpukern.aot.versions import Version
+from gpukern.artifact import Artifact, Inequality
+from gpukern.ir import PRINT_LOG_WORDS, Mailbox, Message, Site
+from gpukern.runtime.opencl_program import CAPTURED
+from gpukern.signature import (
+    HEADER_WORDS,
+    SMALL,
+    Argument,
+    ArrayArgument,
+    ConstArgument,
+    Leaf,
+    ScalarArgument,
+    TupleArgument,
+    Word,
+)
+from gpukern.targets.cpu.codegen import MAX_SHARED_BYTES
+from gpukern.targets.cpu.pool import POLICY
+from gpukern.targets.spir.arch import PRIVATE_BYTES
+from gpukern.types import BFLOAT16, UINT64, Complex, Element, Record, Scalar
+
+_KINDS = {"b": "BOOL", "i": "SIGNED", "u": "UNSIGNED", "f": "FLOAT"}
+_ESCAPES = [
+    chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}"
+    for byte in range(256)
+]
+_LEAST_RANK_LIMIT = 8
+
+
+@dataclass(frozen=True)
+class Compiled:
+    overload: Overload
+    versions: Sequence[Version]
+
+
+def write_tables(
+    name: str,
+    doc: str,
+    exports: Mapping[str, Sequence[Compiled]],
+    architectures: Mapping[str, Sequence[Architecture]],
+) -> dict[str, str]:
+    """The text of `layout.h` and of `tables.c`."""
+    writer = _Writer(tuple(architectures))
+    methods = [writer.export(*each) for each in exports.items()]
+    contents = _struct(
+        objects=_string(f"({', '.join(writer.objects)})"),
+        embedded=_string(Path(embedded.__file__).read_text(encoding="utf-8")),
+        backends=_braces(f"[{each.upper()}] = &{each}_backend" for each in architectures),
+        preference=writer.list("Target", map(str.upper, architectures)),
+        instruction_sets=writer.list("int", (str(x.number) for x in architectures.get("cpu", ()))),
+    )
+    definition = _struct(
+        m_base="PyModuleDef_HEAD_INIT",
+        m_name=_string(name),
+        m_doc=_string(doc),
+        m_methods="methods",
+        m_slots="module_slots",
+    )
+    source = [
+        '#include "module.h"',
+        *writer.definitions,
+        f"const Contents contents = {contents};",
+        f"static PyMethodDef methods[] = {_braces([*methods, '{0}'])};",
+        f"static PyModuleDef definition = {definition};",
+        f"PyMODINIT_FUNC {_initialiser(name)}(void) {{ return PyModuleDef_Init(&definition); }}\n",
+    ]
+    everything = [each for overloads in exports.values() for each in overloads]
+    layout = _layout(everything, len(writer.objects), "cpu" in architectures)
+    return {"layout.h": layout, "tables.c": "\n".join(source)}
+
+
+def _initialiser(name: str) -> str:
+    if name.isascii():
+        return f"PyInit_{name}"
+    return f"PyInitU_{name.encode('punycode').decode().replace('-', '_')}"
+
+
+def _layout(everything: Sequence[Compiled], objects: int, has_cpu: bool) -> str:
+    signatures = [each.overload.signature for each in everything]
+    leaves = [each.leaves() for each in signatures]
+    rank = max(_LEAST_RANK_LIMIT, *(each.forall or 0 for each in signatures))
+    words = max(sum(leaf.argument.words for leaf in each) for each in leaves)
+    mailboxes = (version.artifact.mailbox_words for each in everything for version in each.versions)
+    constants = {
+        **{f"WORD_{word.name}": word.value for word in Word},
+        **{f"MAILBOX_{word.name}": word.value for word in Mailbox},
+        **{name: number for number, name in enumerate(OPENCL_DIALECTS)},
+        **POLICY,
+        "HEADER_WORDS": HEADER_WORDS,
+        "SMALL": SMALL,
+        "PRINT_LOG_WORDS": PRINT_LOG_WORDS,
+        "CPU_SHARED_BYTES": MAX_SHARED_BYTES,
+        "HAS_CPU": int(has_cpu),
+        "OBJECTS": objects,
+        "MAILBOX_WORDS": max(mailboxes),
+        "MOST_RANK": rank,
+        "MOST_WORDS": HEADER_WORDS + rank + words,
+        "MOST_ARRAYS": max(1, *map(len, leaves)),
+        "MOST_PARAMETERS": max(1, *(len(each.names) for each in signatures)),
+    }
+    return "".join(f"#define {name} {value}\n" for name, value in constants.items())
+
+
+class _Writer:
+    """Each method gives an initialiser, having defined the arrays that it points to."""
+
+    def __init__(self, targets: tuple[str, ...]) -> None:
+        self.targets = targets
+        self.definitions: list[str] = []
+        self.objects = [*map(repr, OPTIONS), repr(targets)]
+        self._names: dict[tuple[str, str], str] = {}
+
+    def array(self, type: str, initialiser: str) -> str:
+        if (type, initialiser) not in self._names:
+            name = self._names[type, initialiser] = f"table{len(self._names)}"
+            self.definitions.append(f"static const {type} {name}[] = {initialiser};")
+        return self._names[type, initialiser]
+
+    def list(self, type: str, items: Iterable[str]) -> str:
+        entries = tuple(items)
+        return f"{{{self.array(type, _braces(entries))}, {len(entries)}}}" if entries else "{0}"
+
+    def object(self, source: str | None) -> int:
+        if source is None:
+            return -1
+        if source not in self.objects:
+            self.objects.append(source)
+        return self.objects.index(source)
+
+    def export(self, name: str, compiled: Sequence[Compiled]) -> str:
+        overloads = [each.overload for each in compiled]
+        loose = [each.key(numbers=False) for each in overloads]
+        entries = (
+            self.overload(each, loose.count(key) > 1)
+            for each, key in zip(compiled, loose, strict=True)
+        )
+        fields = _struct(name=_string(name), overloads=self.list("Overload", entries))
+        table = self.array("Export", _braces([fields]))
+        self.definitions.append(
+            f"static PyObject *call_{table}(PyObject *Py_UNUSED(module), PyObject *const *values, "
+            "Py_ssize_t count, PyObject *names) "
+            f"{{ return launch({table}, values, count, names); }}"
+        )
+        return _struct(
+            ml_name=_string(name),
+            ml_meth=f"(PyCFunction)(void (*)(void))call_{table}",
+            ml_flags="METH_FASTCALL | METH_KEYWORDS",
+            ml_doc=_string(interface.native_docstring(overloads)),
+        )
+
+    def overload(self, compiled: Compiled, has_rival: bool) -> str:
+        overload = compiled.overload
+        leaves = iter(overload.signature.leaves())
+        parameters = (
+            _struct(
+                name=self.object(repr(each.name)),
+                fallback=self.object(each.default),
+                argument=self.argument(overload, each.name, each.argument, leaves),
+            )
+            for each in overload.parameters
+        )
+
+        def versions(target: str, is_forall: bool) -> str:
+            chosen = (
+                self.version(overload, each)
+                for each in compiled.versions
+                if each.artifact.target == target
+                and is_forall == (each.artifact.signature.forall is not None)
+            )
+            return f"[{target.upper()}] = {self.list('Version', chosen)}"
+
+        return _struct(
+            summary=_string(interface.summary(overload)),
+            parameters=self.list("Parameter", parameters),
+            positional=sum(not each.is_keyword_only for each in overload.parameters),
+            has_rival=has_rival,
+            block=_braces(overload.signature.block or [0]),
+            forall=overload.signature.forall or 0,
+            forall_refusal=_string(overload.forall_refusal),
+            over_grid=_braces(versions(target, False) for target in self.targets),
+            over_shape=_braces(versions(target, True) for target in self.targets),
+        )
+
+    def argument(
+        self, overload: Overload, name: str, argument: Argument, leaves: Iterator[Leaf]
+    ) -> str:
+        if isinstance(argument, ConstArgument):
+            constant = self.object(literal(argument.value))
+            return _struct(form="CONSTANT", name=_string(name), constant=constant)
+        if isinstance(argument, TupleArgument):
+            items = (
+                self.argument(overload, f"{name}[{position}]", item, leaves)
+                for position, item in enumerate(argument.items)
+            )
+            return _struct(form="TUPLE", name=_string(name), items=self.list("Argument", items))
+        word = next(leaves).word - HEADER_WORDS - (overload.signature.forall or 0)
+        if isinstance(argument, ScalarArgument):
+            element = _element(argument.type)
+            return _struct(
+                form="NUMBER", name=_string(name), word=word, is_weak=argument.weak, **element
+            )
+        assert isinstance(argument, ArrayArgument)
+        return _struct(
+            form="ARRAY",
+            name=_string(name),
+            word=word,
+            ndim=argument.ndim,
+            is_written=name in overload.written,
+            **_element(argument.element),
+        )
+
+    def version(self, overload: Overload, version: Version) -> str:
+        artifact = version.artifact
+        inequalities = (
+            self.list("Term", (self.term(*term) for term in each))
+            for each in _signed_inequalities(artifact)
+        )
+        return _struct(
+            architecture=version.architecture.number,
+            block=_braces(artifact.signature.block or [0]),
+            least_width=version.widths[0],
+            most_width=version.widths[1],
+            is_aligned=version.is_aligned,
+            needs_unit_strides=version.needs_unit_strides,
+            needs_small=artifact.guards.small,
+            needs_disjoint=artifact.guards.disjoint,
+            inequalities=self.list("Inequality", inequalities),
+            shared_bytes=artifact.shared_bytes,
+            prints=bool(artifact.prints),
+            messages=self.array("char", _string(_messages(overload.name, artifact))),
+            **(self.cpu_code(artifact) if artifact.target == "cpu" else self.gpu_code(artifact)),
+        )
+
+    def term(self, coefficient: int, words: Sequence[int]) -> str:
+        high, low = divmod(coefficient, 2**64)
+        wide = coefficient if abs(coefficient) < 2**63 else f"{high} * ((Wide)1 << 64) + {low}u"
+        return _struct(coefficient=wide, words=self.list("int", map(str, words)))
+
+    def cpu_code(self, artifact: Artifact) -> dict[str, str | int]:
+        self.definitions.append(f'__attribute__((visibility("hidden"))) Blocks {artifact.name};')
+        properties = artifact.code.properties
+        return {
+            "blocks": artifact.name,
+            "scratch_bytes": properties["scratch_bytes"],
+            "cost": properties["cost"] or 1,
+        }
+
+    def gpu_code(self, artifact: Artifact) -> dict[str, str | int]:
+        self.definitions.append(f"static void *loaded_{artifact.name}[MOST_DEVICES];")
+        captured = base64.b64decode(str(artifact.code.properties.get(CAPTURED, "")))
+        slots = (
+            _struct(
+                word=-1 if slot.word is None else int(slot.word),
+                bytes=slot.type.itemsize if isinstance(slot.type, Scalar) else 0,
+            )
+            for slot in artifact.slots
+        )
+        return {
+            "entry": _string(artifact.name),
+            "text": _string(artifact.code.binary),
+            "captured": self.array("char", _string(captured)),
+            "captured_bytes": len(captured),
+            "private_bytes": artifact.code.properties.get(PRIVATE_BYTES, 0),
+            "slots": self.list("Slot", slots),
+            "loaded": f"loaded_{artifact.name}",
+        }
+
+
+def _signed_inequalities(artifact: Artifact) -> list[Inequality]:
+    """The guards, for a reader to whom every word is signed: a uint64 must then be under 2**63."""
+    inequalities = artifact.guards.inequalities
+    used = {word for terms in inequalities for _, words in terms for word in words}
+    unsigned = (
+        leaf.word
+        for leaf in artifact.signature.leaves()
+        if leaf.word in used and leaf.argument == ScalarArgument(UINT64)
+    )
+    return [*(((1, (word,)),) for word in unsigned), *inequalities]
+
+
+def _element(element: Element) -> dict[str, str | int]:
+    name, kind = str(element), "NAMED"
+    if isinstance(element, Record):
+        name = str(element.dtype.descr)
+    elif isinstance(element, Complex):
+        kind = "COMPLEX"
+    elif element is not BFLOAT16:
+        kind = _KINDS[element.kind]
+    sizes = {"itemsize": element.itemsize, "alignment": element.alignment}
+    return {"type": _string(name), "kind": kind, **sizes}
+
+
+def _messages(name: str, artifact: Artifact) -> str:
+    """What `embedded` needs to read a mailbox and a print log."""
+    return json.dumps(
+        {
+            "name": name,
+            "position": Mailbox.BLOCK,
+            "values": Mailbox.VALUES,
+            "sites": list(map(_site, artifact.sites)),
+            "prints": list(map(_parts, artifact.prints)),
+        }
+    )
+
+
+def _site(site: Site) -> dict[str, object]:
+    built_in = next(x for x in site.exception.__mro__ if getattr(builtins, x.__name__, None) is x)
+    # The folder in which a package was built means nothing to its users.
+    path, here = Path(site.span.filename), Path.cwd()
+    filename = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    return {
+        "exception": built_in.__name__,
+        "name": site.exception.__name__,
+        "module": site.exception.__module__,
+        "parts": _parts(site.message),
+        "filename": filename,
+        "line": site.span.line,
+        "excerpt": site.span.excerpt().replace(site.span.filename, filename, 1),
+    }
+
+
+def _parts(message: Message) -> list[object]:
+    return [
+        part if isinstance(part, str) else (str(part.type), part.weak, part.conversion, part.spec)
+        for part in message.parts
+    ]
+
+
+def _string(text: str | bytes) -> str:
+    data = text.encode(errors="backslashreplace") if isinstance(text, str) else text
+    return f'"{"".join(_ESCAPES[byte] for byte in data)}"'
+
+
+def _braces(items: Iterable[object]) -> str:
+    return f"{{{', '.join(map(str, items))}}}"
+
+
+def _struct(**fields: str | int) -> str:
+    return _braces(
+        f".{name} = {int(value) if isinstance(value, bool) else value}"
+        for name, value in fields.items()
+    )

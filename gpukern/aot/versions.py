@@ -1,0 +1,154 @@
+"""Compiles the versions of an overload, from the fastest to one that takes any launch.
+
+| version | arrays | block | guards |
+|---|---|---|---|
+| speculative | aligned, unit last stride | the export's; each of a `forall`'s | all that help |
+| plain | the same, and may overlap | the export's; one for a `forall` | small sizes |
+| general | aligned | any | none |
+| unaligned | any | any | none |
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gpukern.aot.architectures import Architecture
+from gpukern.aot.exports import Overload
+from gpukern.artifact import Artifact, is_small
+from gpukern.errors import CompileError, Triple
+from gpukern.jit.geometry import LARGEST, Geometry, Tiling, choose_tiling
+from gpukern.pipeline import compile_kernel
+from gpukern.signature import Argument, ArrayArgument, Signature, TupleArgument
+
+_ONE = (1, 1, 1)
+_ORDINARY_WIDTH = 1024
+
+
+@dataclass(frozen=True)
+class Version:
+    artifact: Artifact
+    architecture: Architecture
+    needs_unit_strides: bool
+    is_aligned: bool
+    widths: tuple[int, int] = (0, LARGEST)
+    """The least and the greatest last extent of a `forall` that it is for."""
+
+
+class Compiler:
+    """Gives each version a symbol of its own, since all are linked together."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+
+    def versions(self, overload: Overload, architectures: Sequence[Architecture]) -> list[Version]:
+        """Those over a grid and over a shape, for the architectures of one target, best first."""
+        rank = overload.signature.forall
+        ranks = [None] if rank is None else [rank] if rank > 3 else [None, rank]
+        versions: list[Version] = []
+        for architecture, forall in itertools.product(architectures, ranks):
+            # Unaligned arrays are rare, so the oldest architecture's code serves the newer too.
+            takes_unaligned = architecture.target == "spir" or architecture is architectures[-1]
+            try:
+                versions += [*self._ladder(overload, architecture, forall, takes_unaligned)]
+            except CompileError:
+                if architecture.has_float64:
+                    raise
+        return versions
+
+    def _ladder(
+        self, overload: Overload, architecture: Architecture, rank: int | None, unaligned: bool
+    ) -> Iterator[Version]:
+        function = (
+            overload.function if architecture.has_float64 else overload.function_without_float64
+        )
+
+        def version(
+            block: Triple | None, *, unit: bool, speculate: bool = False, aligned: bool = True
+        ) -> Version:
+            arguments = tuple(_laid_out(x, unit, aligned) for x in overload.signature.arguments)
+            signature = Signature(overload.signature.names, arguments, block, rank)
+            artifact = compile_kernel(
+                dataclasses.replace(function, name=f"v{next(self._numbers)}_{function.name}"),
+                signature,
+                overload.options,
+                architecture.target,
+                architecture.name,
+                _example_frame(signature, overload.shapes, apart=speculate) if unit else None,
+                speculate=speculate,
+            )
+            return Version(artifact, architecture, unit, aligned)
+
+        block = overload.signature.block
+        if rank is None:
+            yield version(block, unit=True, speculate=True)
+        else:
+            is_host = architecture.target == "cpu"
+            block = choose_tiling((_ORDINARY_WIDTH,) * rank, is_host).block
+            for tiling in _tilings(rank, is_host):
+                fastest = version(tiling.block, unit=True, speculate=True)
+                yield dataclasses.replace(fastest, widths=(tiling.least, tiling.most))
+        yield version(block, unit=True)
+        try:
+            general = version(block if rank else None, unit=False)
+        except CompileError:  # It may need to know its block, as for the size of a shared array.
+            general = version(block, unit=False)
+        yield general
+        if unaligned and any(array.element.alignment > 1 for array in _arrays(overload.signature)):
+            with contextlib.suppress(CompileError):  # Atomics need alignment.
+                yield version(general.artifact.signature.block, unit=False, aligned=False)
+
+
+def _tilings(rank: int, is_host: bool) -> Iterator[Tiling]:
+    width = LARGEST
+    while width >= 0:
+        tiling = choose_tiling((width,) * rank, is_host)
+        yield tiling
+        width = tiling.least - 1
+
+
+def _arrays(signature: Signature) -> list[ArrayArgument]:
+    return [x.argument for x in signature.leaves() if isinstance(x.argument, ArrayArgument)]
+
+
+def _laid_out(argument: Argument, unit: bool, aligned: bool) -> Argument:
+    match argument:
+        case ArrayArgument(element, ndim):
+            axis = ndim - 1 if unit and ndim else None
+            return ArrayArgument(element, ndim, aligned or element.alignment == 1, axis)
+        case TupleArgument(items, fields):
+            return TupleArgument(tuple(_laid_out(item, unit, aligned) for item in items), fields)
+    return argument
+
+
+def _example_frame(
+    signature: Signature, shapes: Sequence[tuple[int, ...]], apart: bool
+) -> list[int]:
+    """A launch of one block, on the examples' shapes if those look like real ones.
+
+    The less a launch asks of its arrays, the more checks it lets the compiler turn into guards.
+    """
+    frame = _frame(signature, shapes, apart)
+    if min(itertools.chain(*shapes), default=2) > 1 and is_small(signature, frame):
+        return frame
+    rank = max(map(len, shapes), default=0)
+    side = _ORDINARY_WIDTH if rank <= 2 else max(int(2 ** (24 / rank)), 1)
+    return _frame(signature, [(side,) * len(shape) for shape in shapes], apart)
+
+
+def _frame(signature: Signature, shapes: Sequence[tuple[int, ...]], apart: bool) -> list[int]:
+    geometry = Geometry(_ONE, signature.block or _ONE, 0, (1,) * (signature.forall or 0))
+    frame, address, remaining = geometry.header(), 0, iter(shapes)
+    for leaf in signature.leaves():
+        if isinstance(array := leaf.argument, ArrayArgument):
+            shape, step = next(remaining), array.element.itemsize // array.unit
+            strides = (step * math.prod(shape[axis + 1 :]) for axis in range(array.ndim))
+            frame += address, *shape, *strides
+            address += array.element.itemsize * math.prod(shape) if apart else 0
+        else:
+            frame += [1] * leaf.argument.words
+    return frame
