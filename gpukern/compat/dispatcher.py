@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
-import inspect
 import pickle
-from collections.abc import Iterator, Sequence
-from types import CellType, CodeType, FunctionType
+from collections.abc import Mapping, Sequence
+from types import CellType, FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
+from gpukern.compat import generated
 from gpukern.compat.memory import ArgumentHint
 from gpukern.compat.signatures import Parameter, Prototype, is_signature, read_signatures
 from gpukern.compat.streams import check_stream
@@ -23,25 +23,9 @@ from gpukern.signature import Options
 from gpukern.types import FLOAT64, Record, element_of
 
 _FORALL_THREADS = 256
-_HINTS = frozenset(
-    [
-        "argtypes",
-        "cache",
-        "debug",
-        "forceinline",
-        "inline",
-        "launch_bounds",
-        "lineinfo",
-        "lto",
-        "max_registers",
-        "opt",
-        "boundscheck",
-        "nopython",
-        "nogil",
-        "parallel",
-        "error_model",
-        "shared_memory_carveout",
-    ]
+_HINTS = (
+    "argtypes boundscheck cache debug error_model forceinline inline launch_bounds lineinfo lto "
+    "max_registers nogil nopython opt parallel shared_memory_carveout"
 )
 """Options that tune NVIDIA's tools or Numba's, and have no counterpart here."""
 _NUMBERS = bool, int, float, complex, np.number, np.bool_
@@ -78,7 +62,7 @@ def jit(
         raise NotImplementedError("jit(link=...) links CUDA C or PTX, which is not portable")
     if extensions:
         raise NotImplementedError("jit(extensions=...) is Numba's extension API: not supported")
-    if unknown := hints.keys() - _HINTS:
+    if unknown := hints.keys() - _HINTS.split():
         raise TypeError(f"jit() got an unexpected keyword argument '{min(unknown)}'")
     is_bare = not (func_or_sig is None or is_signature(func_or_sig) or type(func_or_sig) is list)
     prototypes = read_signatures(None if is_bare else func_or_sig)
@@ -89,7 +73,9 @@ def jit(
         function = getattr(function, "py_func", function)
         if not isinstance(function, FunctionType):
             raise TypeError(f"jit needs a Python function, not {type(function).__name__}")
-        return Dispatcher(function, prototypes, numba_options(checks, fastmath))
+        return Dispatcher(
+            generated.with_source(function), prototypes, numba_options(checks, fastmath)
+        )
 
     return decorate(func_or_sig) if is_bare else decorate
 
@@ -106,6 +92,7 @@ class Dispatcher:
         functools.update_wrapper(self, function, updated=())
         remember_source(function)
         self.py_func = function
+        self.specializations: dict[Prototype, Dispatcher] = {}
         self._prototypes = prototypes
         self._options = options
         self._kernels: dict[object, Kernel] = {}
@@ -119,6 +106,15 @@ class Dispatcher:
         """What a kernel that calls this one compiles."""
         self._frozen = self._frozen or _freeze(self.py_func)
         return self._frozen
+
+    @property
+    def overloads(self) -> Mapping[object, Kernel]:
+        """By the types of its arguments, each kernel that has been launched."""
+        return dict(self._kernels)
+
+    @property
+    def specialized(self) -> bool:
+        return len(self._prototypes) == 1
 
     @property
     def declarations(self) -> tuple[Any, ...]:
@@ -157,8 +153,11 @@ class Dispatcher:
 
     def specialize(self, *args: object) -> Dispatcher:
         """The same function, for arguments of these types only."""
+        if self.specialized:
+            raise RuntimeError("Dispatcher already specialized")
         prototype = Prototype(None, tuple(_type_of(_argument(each)) for each in args))
-        return Dispatcher(self.py_func, (prototype,), self._options)
+        made = Dispatcher(self.py_func, (prototype,), self._options)
+        return self.specializations.setdefault(prototype, made)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         from gpukern.jit.pickling import is_importable, with_source
@@ -182,6 +181,11 @@ class Dispatcher:
         if any(each.parameters == given for each in self._prototypes):
             return given
         fitting = [each.parameters for each in self._prototypes if _fits(given, each.parameters)]
+        # With one signature Numba takes an array's bits as they come. That is harmless, and relied
+        # on, where only the sign of an integer differs.
+        only, *others = (each.parameters for each in self._prototypes)
+        if not others and _fits([*map(_unsigned, given)], [*map(_unsigned, only)]):
+            return only
         if not fitting:
             raise TypeError(
                 f"No matching definition for argument type(s) {', '.join(map(str, given))}; "
@@ -230,6 +234,12 @@ def _number_type(parameter: Parameter | None) -> Any:
     return None if isinstance(element, Record) else element
 
 
+def _unsigned(parameter: Parameter) -> Parameter:
+    dtype = parameter.dtype
+    is_signed = dtype is not None and dtype.kind == "i"
+    return parameter._replace(dtype=np.dtype(f"u{dtype}")) if is_signed else parameter
+
+
 def _fits(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> bool:
     return len(given) == len(wanted) and all(
         a == b or (_number_type(a) and _number_type(b)) for a, b in zip(given, wanted, strict=True)
@@ -244,6 +254,8 @@ def _cost(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> Sequence[i
 
 
 def _convert(value: Any, parameter: Parameter) -> Any:
+    if parameter.ndim is not None and _type_of(value) != parameter:
+        return value.view(parameter.dtype)
     if parameter.dtype is None or not isinstance(value, _NUMBERS):
         return value
     return np.asarray(value).astype(parameter.dtype)[()]
@@ -255,7 +267,8 @@ def _freeze(function: FunctionType) -> FunctionType:
     def kept(value: object) -> object:
         return value.copy(order="K") if isinstance(value, np.ndarray) else value
 
-    names = {"__name__", "__loader__", *_names(function.__code__)} & function.__globals__.keys()
+    read = (name for code in generated.nested_code(function.__code__) for name in code.co_names)
+    names = {"__name__", "__loader__", *read} & function.__globals__.keys()
     namespace = {name: kept(function.__globals__[name]) for name in names}
     cells = tuple(CellType() for _ in function.__closure__ or ())
     for new, old in zip(cells, function.__closure__ or (), strict=True):
@@ -265,9 +278,3 @@ def _freeze(function: FunctionType) -> FunctionType:
     copy.__kwdefaults__ = function.__kwdefaults__
     vars(copy).update(vars(function))
     return copy
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in filter(inspect.iscode, code.co_consts):
-        yield from _names(constant)

@@ -59,10 +59,12 @@ def _serve(name: str, module: ModuleType) -> None:
 def _take_over_ufuncs() -> None:
     """Routes `numba.vectorize(target="cuda")` and its like here."""
     decorators = importlib.import_module("numba.np.ufunc.decorators")
-    for target in ("cuda", "roc"):
-        for builder in (decorators.Vectorize, decorators.GUVectorize):
-            builder.target_registry.ondemand[target] = lambda: _UfuncBuilder
-            builder.target_registry[target] = _UfuncBuilder
+    for decorator in (decorators.Vectorize, decorators.GUVectorize):
+        registry = decorator.target_registry
+        for target in ("cuda", "roc"):
+            registry.ondemand.pop(target, None)
+            registry.pop(target, None)
+            registry[target] = _UfuncBuilder
 
 
 class _UfuncBuilder:

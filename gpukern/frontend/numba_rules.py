@@ -13,6 +13,8 @@ from gpukern.frontend.conversions import as_number, as_real, cast, cast_real, ho
 from gpukern.frontend.emitter import Emitter, Rule
 from gpukern.frontend.math_modules import MATH_MODULES
 from gpukern.frontend.numba_typing import COMPLEXES, FLOATS, WORDS, Conversion, Overloads, alike
+from gpukern.frontend.numba_ufuncs import UFUNCS
+from gpukern.frontend.operator_module import operator_rules
 from gpukern.frontend.promotion import Kind
 from gpukern.frontend.python_builtins import BUILTINS, fold, make_complex
 from gpukern.frontend.values import (
@@ -34,6 +36,7 @@ from gpukern.types import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
+    INT8,
     INT32,
     INT64,
     UINT64,
@@ -167,6 +170,12 @@ def _range(emitter: Emitter, /, *bounds: Term) -> Term:
     return Range(whole.items, None if type is INT64 else type)
 
 
+def _abs(emitter: Emitter, x: Term, /) -> Term:
+    number = as_number(emitter, x, "abs()")
+    is_bool = emitter.promotion.kind(number).type is BOOL
+    return arithmetic.absolute(emitter, cast(emitter, number, Kind(INT8)) if is_bool else number)
+
+
 def _int(emitter: Emitter, x: Term = _ZERO, /) -> Term:
     number = as_real(emitter, x, "int()")
     is_integer = emitter.promotion.kind(number).part.is_integer
@@ -210,9 +219,9 @@ def _sum(emitter: Emitter, iterable: Term, /, start: Term = _ZERO) -> Term:
 _OF_REALS = alike(1, *WORDS, *FLOATS)
 _OF_HALVES = _OF_REALS + alike(1, FLOAT16)
 _MATH: dict[str, Overloads] = {
-    "acos acosh asin asinh atan atanh cosh sinh tan": _OF_REALS,
+    "acos acosh asin asinh atan atanh cosh sinh tan tanh": _OF_REALS,
     "degrees radians erf erfc expm1 gamma lgamma log1p": _OF_REALS,
-    "sin cos tanh sqrt log log2 log10 exp exp2 fabs": _OF_HALVES,
+    "sin cos sqrt log log2 log10 exp exp2 fabs": _OF_HALVES,
     "atan2 hypot": alike(2, *WORDS, *FLOATS),
     "copysign fmod nextafter remainder": alike(2, *FLOATS),
     "ldexp": ((FLOAT32, INT32), (FLOAT64, INT32)),
@@ -221,6 +230,9 @@ _MATH: dict[str, Overloads] = {
 _CMATH = "acos acosh asin asinh atan atanh cos cosh exp log10 sin sinh sqrt tan tanh phase polar"
 
 FUNCTIONS: dict[object, Rule] = {
+    **UFUNCS,
+    **operator_rules(binary, unary, compare),
+    abs: _abs,
     **{
         getattr(math, name): partial(_overloaded, getattr(math, name), overloads)
         for names, overloads in _MATH.items()

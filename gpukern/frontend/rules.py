@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpukern.errors import CompileError
+from gpukern.frontend.arithmetic import binary, unary
+from gpukern.frontend.comparisons import compare
 from gpukern.frontend.conversions import as_element, as_number, cast
 from gpukern.frontend.emitter import Emitter, Rule
 from gpukern.frontend.intrinsics import INTRINSICS
 from gpukern.frontend.math_modules import MATH_MODULES
+from gpukern.frontend.operator_module import operator_rules
 from gpukern.frontend.outside import Outside
 from gpukern.frontend.promotion import Kind
 from gpukern.frontend.python_builtins import BUILTINS, make_complex
@@ -103,6 +106,7 @@ _RULES: dict[object, Rule] = {
     **BUILTINS,
     **NUMPY_FUNCTIONS,
     **INTRINSICS,
+    **operator_rules(binary, unary, compare),
     **{function: _folding(function, rule) for function, rule in _FOLDED.items()},
     **{function: functools.partial(_at_compile_time, function) for function in _ON_DTYPES},
 }

@@ -95,9 +95,9 @@ def _preceding(old: Any, limit: Any) -> Any:
 
 @func
 def _greater(old: Any, val: Any) -> Any:
-    return val if old < val else old
+    return val if old < val else old  # noqa: FURB136
 
 
 @func
 def _lesser(old: Any, val: Any) -> Any:
-    return val if old > val else old
+    return val if old > val else old  # noqa: FURB136

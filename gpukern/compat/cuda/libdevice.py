@@ -50,6 +50,7 @@ _BINARY: dict[str, Callable[..., Any]] = {
     "fmin": np.fmin,
     "fdim": func(lambda x, y: x.dtype.type(0) if x <= y else x - y),
 }
+_sad = func(lambda x, y, z: abs(np.int64(x) - y) + z)
 _sincos = func(lambda x: (math.sin(x), math.cos(x)))
 
 
@@ -89,6 +90,8 @@ _FUNCTIONS = {
     },
     **{name: typed(getattr(gk, name), _i4, _i4) for name in ("brev", "clz", "ffs", "popc")},
     **{f"{name}ll": typed(getattr(gk, name), _i4, _i8) for name in ("clz", "ffs", "popc")},
+    "sad": typed(_sad, _i4, _i4, _i4, _i4),
+    "usad": typed(_sad, _u4, _u4, _u4, _u4),
     "brevll": typed(gk.brev, _i8, _i8),
     "byte_perm": typed(_byte_perm, _i4, _u4, _u4, _u4),
     "float_as_int": typed(func(lambda x: x.view(_i4)), None, _f4),

@@ -1,0 +1,83 @@
+"""NumPy's ufuncs as Numba's kernels have them: with its choice of loop, and an output array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from gpukern import ir
+from gpukern.errors import CompileError
+from gpukern.frontend import arrays
+from gpukern.frontend.conversions import as_number, as_view, cast, load, subarray
+from gpukern.frontend.emitter import Emitter, Rule
+from gpukern.frontend.promotion import Kind
+from gpukern.frontend.ufuncs import NUMPY_FUNCTIONS
+from gpukern.frontend.values import Table, Term, View, describe
+from gpukern.types import Record, element_of
+
+_CODES = frozenset("?bBhHiIlLqQfdFD")
+
+
+def _on_numbers(ufunc: np.ufunc, emitter: Emitter, terms: Sequence[Term]) -> Term:
+    """The first loop that takes the operands. Beside a float, an integer goes into any float."""
+    numbers = [as_number(emitter, term, f"np.{ufunc.__name__}()") for term in terms]
+    given = [emitter.promotion.kind(number).type.dtype for number in numbers]
+    has_float = any(dtype.kind in "fc" for dtype in given)
+
+    def takes(dtype: np.dtype[np.generic], code: str) -> bool:
+        is_lenient = has_float and dtype.kind in "iu" and code in "fdFD"
+        return code in _CODES and (is_lenient or np.can_cast(dtype, code))
+
+    for loop in ufunc.types:
+        if all(map(takes, given, loop)):
+            wanted = [element_of(np.dtype(code)) for code in loop[: ufunc.nin]]
+            kinds = [Kind(each) for each in wanted if not isinstance(each, Record)]
+            return NUMPY_FUNCTIONS[ufunc](emitter, *map(partial(cast, emitter), numbers, kinds))
+    operands = " and ".join(map(describe, numbers))
+    raise CompileError(f"np.{ufunc.__name__}() is not defined for {operands}")
+
+
+def _fill(
+    emitter: Emitter, out: View, inputs: Sequence[Term], compute: Callable[[Sequence[Term]], Term]
+) -> None:
+    """`out[...] = compute(inputs)`, element by element, with the inputs broadcast."""
+    if not out.shape:
+        values = [load(emitter, x, ()) if isinstance(x, View) else x for x in inputs]
+        arrays.write(emitter, (out, ()), compute(values))
+        return
+    length = arrays.extent(emitter, out, 0)
+
+    def row(term: Term, index: ir.Value) -> Term:
+        if not isinstance(term, View) or len(term.shape) < len(out.shape):
+            return term
+        size = arrays.extent(emitter, term, 0)
+        repeats = emitter.against("eq", size, 1)
+        fits = emitter.op("or", repeats, emitter.op("eq", size, length))
+        emitter.require(fits, ValueError, "cannot broadcast a size of ", size, " to ", length)
+        return subarray(emitter, term, 0, emitter.op("select", repeats, ir.ZERO, index))
+
+    def step(index: ir.Value) -> None:
+        _fill(emitter, subarray(emitter, out, 0, index), [row(x, index) for x in inputs], compute)
+
+    emitter.count(length, step)
+
+
+def _apply(ufunc: np.ufunc, emitter: Emitter, /, *terms: Term) -> Term:
+    if len(terms) == ufunc.nin:
+        return _on_numbers(ufunc, emitter, terms)
+    if len(terms) != ufunc.nin + 1 or not isinstance(out := terms[-1], View):
+        raise CompileError(f"np.{ufunc.__name__}() takes {ufunc.nin} inputs, then perhaps an array")
+    inputs = [as_view(emitter, x) if isinstance(x, Table) else x for x in terms[:-1]]
+    if any(isinstance(x, View) and len(x.shape) > len(out.shape) for x in inputs):
+        raise CompileError(f"an input of np.{ufunc.__name__}() has more axes than its output")
+    _fill(emitter, out, inputs, partial(_on_numbers, ufunc, emitter))
+    return out
+
+
+UFUNCS: dict[object, Rule] = {
+    ufunc: partial(_apply, ufunc)
+    for ufunc in NUMPY_FUNCTIONS
+    if isinstance(ufunc, np.ufunc) and ufunc.nout == 1
+}
