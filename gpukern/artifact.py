@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from gpukern.errors import Advice, KernelError, Span
-from gpukern.ir import Function, Mailbox, Message, Site
+from gpukern.ir import Mailbox, Message, Site
 from gpukern.signature import HEADER_WORDS, SMALL, ArrayArgument, Leaf, Signature, Word
 from gpukern.types import Pointer, Scalar
+
+if TYPE_CHECKING:
+    from gpukern.ir import Function
 
 Term = tuple[int, tuple[int, ...]]
 """A coefficient, and the frame words whose product it multiplies."""

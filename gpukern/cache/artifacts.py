@@ -98,7 +98,7 @@ def _name_class(cls: type[BaseException], objects: Objects) -> str | int:
         return number
     if _find_class(cls.__name__, objects) is not cls:
         raise UnkeyableError
-    return cls.__name__
+    return str(cls.__name__)
 
 
 def _find_class(name: str | int, objects: Objects) -> Any:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from gpukern.errors import Triple
 from gpukern.ir.messages import Site
-from gpukern.ir.nodes import Allocation, Function, Parameter, Value
+
+if TYPE_CHECKING:
+    from gpukern.ir.nodes import Allocation, Function, Parameter, Value
 
 
 class Mailbox(enum.IntEnum):

@@ -35,7 +35,7 @@ def test_a_warm_process_needs_no_compiler_and_sees_an_edit_two_calls_deep(run, t
         a = np.ones(1 << 20, int)
         for _ in range(3):  # enough for the pool and the native launcher
             kern.forall(a.size)(a)
-        heavy = "gpukern.frontend", "gpukern.pipeline", "llvmlite.binding"
+        heavy = "gpukern.frontend", "gpukern.ir.nodes", "llvmlite.binding"
         print(json.dumps([np.unique(a).tolist(), [name for name in heavy if name in sys.modules]]))
     """
     (tmp_path / "outer.py").write_text("import inner\ndef outer(x):\n    return inner.inner(x)\n")
