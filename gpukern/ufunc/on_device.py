@@ -88,7 +88,7 @@ def call(
         _input(operand, dtype, kind, written, is_elementwise=not definition.layout)
         for operand, dtype, kind in zip(inputs, loop.inputs, loop.kinds, strict=False)
     ]
-    mask = None if where is None else _input(_mask(where), np.dtype(bool), np.bool, written, True)
+    mask = None if where is None else _input(_mask(where), np.dtype(bool), None, written, True)
 
     operands = [*read, *written, mask]
     views = {

@@ -41,6 +41,8 @@ def overriders(values: Iterable[object]) -> list[Any]:
 
 def as_operand(value: Any) -> Any:
     """A number, a NumPy array, or the `View` of an array on a device."""
+    if type(value) is int and 2**63 <= value < 2**64:  # beyond a kernel's Python ints
+        return np.uint64(value)
     if type(value) in _PLAIN or isinstance(value, np.ndarray | np.generic):
         return value
     if isinstance(value, list | tuple | str | bytes) or (view := view_of(value)) is None:

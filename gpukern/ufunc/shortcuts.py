@@ -70,6 +70,10 @@ class Shortcuts:
                         steps.add("between", extents[axis], 0, *[value.shape[axis]] * 2)
                     if is_bounded:
                         steps.inequality(((LARGE - 1, ()), (-1, tuple(extents))))
+                elif type(value) is int:
+                    if value.bit_length() > 63:
+                        return
+                    steps.integer(register, steps.registers())
                 else:
                     steps.add("has_type", register, 0, steps.pointer(type(value)))
             if kwargs:

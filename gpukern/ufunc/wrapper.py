@@ -16,6 +16,7 @@ from gpukern.jit import devices, transfer
 from gpukern.jit.entry import surroundings
 from gpukern.jit.foreign import view_of
 from gpukern.language.functions import remember_source
+from gpukern.runtime import tensors
 from gpukern.runtime.views import View, view_of_numpy
 from gpukern.ufunc import on_device
 from gpukern.ufunc.definition import Definition, DType, loop_dtype
@@ -144,9 +145,7 @@ class Ufunc:
             raise TypeError(f"{self.__name__}.at() takes {self.nin + 1} arguments")
         if self._offer("at", (a, indices, *b), {}) is not _NOT_TAKEN:
             return
-        target, *others = operands = [as_operand(each) for each in (a, *b)]
-        if not isinstance(target, View) and not isinstance(a, np.ndarray):
-            raise TypeError(f"{self.__name__}.at() changes an array, not a {type(a).__name__}")
+        target, *others = operands = [self._output(a), *map(as_operand, b)]
         loop = _without_our_frames(self._resolver.resolve, [*map(type_of, operands)])
         array = _on_host(target)
         # NumPy would take a Python number at its full width here, and then wrap it.
@@ -233,6 +232,8 @@ class Ufunc:
             fit(layout, name, names, tuple(shapes))
         if where is not None:
             keywords["where"] = _on_host(where)
+        if "out" in kwargs and not given:  # tells NumPy that unset elements are intended
+            keywords["out"] = (None,) * len(outputs)
         ufunc = self._numpy_ufunc(loop)
         if OBJECT in loop.outputs:
             keywords["casting"] = "unsafe"
@@ -360,12 +361,18 @@ class Ufunc:
             )
 
     def _output(self, value: Any) -> Any:
-        operand = None if isinstance(value, list) else as_operand(value)
-        if value is not None and not isinstance(operand, np.ndarray | View):
+        if value is None:
+            return None
+        # `as_operand` would make a new array of anything else, and the results would be lost.
+        is_memory = isinstance(value, np.ndarray) or view_of(value) is not None
+        if not is_memory or isinstance(value, np.generic | bytes):
             raise TypeError(
                 f"{self.__name__}: an output must be an array, not {type(value).__name__}"
             )
-        return operand
+        if tensors.is_tensor(value):
+            tensors.check_write(value, f"an output of {self.__name__}")
+            tensors.version_mover()(value)
+        return as_operand(value)
 
     def _wanted(self, dtype: Any, signature: Any) -> list[DType | None]:
         if signature is None:

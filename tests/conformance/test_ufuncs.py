@@ -86,6 +86,7 @@ def test_a_masked_reduction_and_the_methods_that_go_through_the_host(device):
     assert_array_equal(out.numpy(), np.add.reduce(a, where=a % 7 > 2, initial=5))
     assert_array_equal(add.accumulate(d).numpy(), a.cumsum(0))
     assert_array_equal(add.outer(d[0], d[1]).numpy(), np.add.outer(a[0], a[1]))
+    assert_array_equal(add(d, 1, out=d, where=False).numpy(), a)
     add.at(d, ([0, 0], [1, 1]), 10)
     assert d[0, 1] == 21
 

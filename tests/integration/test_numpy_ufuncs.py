@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
@@ -64,6 +65,8 @@ def test_types_follow_numpy_whatever_was_called_before():
         (np.array([1.5], ml_dtypes.bfloat16), np.array([2], ml_dtypes.bfloat16)),
         (np.array([1, 2], ">i4"), [3, 4]),
         (3, 4),
+        (np.uint64([1]), 5),
+        (np.uint64([1]), 2**63),
     ]
     for x, y in pairs * 3:
         same(plus(x, y), np.add(x, y))
@@ -94,6 +97,8 @@ def test_keywords_are_numpys():
     with pytest.raises(TypeError, match="Cannot cast ufunc 'plus' output"):
         plus([1.5, 2.0], [1.0, 1.0], out)
     assert plus([1.5, 2.0], [1.0, 1.0], out=(out,), casting="unsafe").tolist() == [2, 3]
+    with warnings.catch_warnings(action="error"):
+        assert plus([1, 2], 1, out=None, where=[False, True])[1] == 3
     masked = plus(np.ma.array([1.0, 2.0], mask=[True, False]), [1.0, 1.0])
     assert masked.tolist() == [None, 3.0]
 
