@@ -100,6 +100,8 @@ class _Contender:
             if np.asarray(found).dtype != wanted.dtype:
                 raise TypeError(f"the result is {found.dtype}, and NumPy's is {wanted.dtype}")
             np.testing.assert_allclose(np.asarray(found), wanted, rtol=1e-3, atol=1e-4)
+        for _ in range(3):  # a repeated launch builds gpukern's native launcher
+            self._call()
         return seconds
 
     def turn(self) -> float:

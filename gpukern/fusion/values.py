@@ -23,7 +23,7 @@ _NUMBERS = frozenset({bool, int, float, complex})
 class Value:
     """Storage, seen through the views that were taken of it before it had elements."""
 
-    __slots__ = ("_is_scalar", "_storage", "_trace", "_views", "dtype", "shape")
+    __slots__ = ("_dtype", "_is_scalar", "_shape", "_storage", "_trace", "_views")
 
     def __init__(self, trace: Trace, storage: Storage, is_scalar: bool = False) -> None:
         self._trace = trace
@@ -32,8 +32,24 @@ class Value:
         self._is_scalar = is_scalar
         """Whether NumPy would have a scalar here, and not a 0-d array."""
         source = storage.node or storage.array
-        self.shape: Shape = source.shape
-        self.dtype: DType = source.dtype
+        self._shape: Shape = source.shape
+        self._dtype: DType = source.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @shape.setter
+    def shape(self, _: Shape) -> None:
+        raise AttributeError("a fused function cannot set an array's shape; write x.reshape(...)")
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, _: DType) -> None:
+        raise AttributeError("a fused function cannot set an array's dtype; write x.view(...)")
 
     def _of_array(self, array: Array) -> Self:
         return type(self)(self._trace, Storage(None, array))
@@ -94,7 +110,7 @@ class Value:
     ) -> Self:
         result = type(self)(self._trace, self._storage)
         result._views = (*self._views, (view, change)) if view else self._views
-        result.shape, result.dtype = shape, dtype
+        result._shape, result._dtype = shape, dtype
         return result
 
 

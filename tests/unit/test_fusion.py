@@ -446,6 +446,12 @@ def test_mistakes_raise_what_numpy_raises(function):
         gk.fuse(function)(x)
 
 
+@pytest.mark.parametrize(("name", "value"), [("shape", (2, 2)), ("dtype", np.int32)])
+def test_setting_the_shape_or_the_dtype_is_refused(name, value):
+    with pytest.raises(AttributeError, match=f"cannot set an array's {name}; write"):
+        gk.fuse(lambda x: setattr(x, name, value))(normal(4))
+
+
 def test_a_negative_integer_power_raises():
     with pytest.raises(ValueError, match="negative integer powers"):
         gk.fuse(lambda x: x**x)(np.array([2, -1]))
