@@ -49,6 +49,8 @@ class Options:
     default_float: Scalar | None = None
     dialect: Literal["python", "numba"] = "python"
     """Whose rules type the source. `gpukern.compat` selects Numba's."""
+    debug: bool = False
+    """Numba's option, under which dividing a float by zero raises."""
 
 
 @dataclass(frozen=True)

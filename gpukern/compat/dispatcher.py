@@ -7,32 +7,33 @@ import enum
 import functools
 import pickle
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from types import CellType, FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gpukern.compat import generated
-from gpukern.compat.memory import ArgumentHint
+from gpukern.compat.memory import ArgumentHint, as_host_array
 from gpukern.compat.signatures import Parameter, Prototype, is_signature, read_signatures
 from gpukern.compat.streams import check_stream
 from gpukern.jit.foreign import view_of
 from gpukern.jit.kernel import Kernel, Launch
 from gpukern.language.functions import remember_source
 from gpukern.signature import Options
-from gpukern.types import FLOAT64, Record, element_of
+from gpukern.types import FLOAT64, Complex, Record, element_of
 
 _FORALL_THREADS = 256
 _HINTS = (
-    "argtypes boundscheck cache debug error_model forceinline inline launch_bounds lineinfo lto "
+    "argtypes boundscheck cache error_model forceinline inline launch_bounds lineinfo lto "
     "max_registers nogil nopython opt parallel shared_memory_carveout"
 )
 """Options that tune NVIDIA's tools or Numba's, and have no counterpart here."""
 _NUMBERS = bool, int, float, complex, np.number, np.bool_
 
 
-def numba_options(checks: bool = True, fastmath: object = False) -> Options:
-    return Options(checks, fastmath is True, FLOAT64, "numba")
+def numba_options(checks: bool = True, fastmath: object = False, debug: bool = False) -> Options:
+    return Options(checks, fastmath is True, FLOAT64, "numba", bool(debug))
 
 
 def jit(
@@ -40,6 +41,7 @@ def jit(
     device: bool = False,
     *,
     fastmath: object = False,
+    debug: bool = False,
     checks: bool = True,
     link: Sequence[object] = (),
     extensions: Sequence[object] = (),
@@ -74,7 +76,7 @@ def jit(
         if not isinstance(function, FunctionType):
             raise TypeError(f"jit needs a Python function, not {type(function).__name__}")
         return Dispatcher(
-            generated.with_source(function), prototypes, numba_options(checks, fastmath)
+            generated.with_source(function), prototypes, numba_options(checks, fastmath, debug)
         )
 
     return decorate(func_or_sig) if is_bare else decorate
@@ -95,8 +97,10 @@ class Dispatcher:
         self.specializations: dict[Prototype, Dispatcher] = {}
         self._prototypes = prototypes
         self._options = options
-        self._kernels: dict[object, Kernel] = {}
         self._frozen = _freeze(function) if prototypes else None
+        self._kernels = {
+            each.parameters: Kernel(self.frozen, "auto", options, cache=True) for each in prototypes
+        }
 
     def __repr__(self) -> str:
         return f"<gpukern.compat function {self.__qualname__}>"
@@ -108,8 +112,8 @@ class Dispatcher:
         return self._frozen
 
     @property
-    def overloads(self) -> Mapping[object, Kernel]:
-        """By the types of its arguments, each kernel that has been launched."""
+    def overloads(self) -> Mapping[tuple[Parameter, ...], Kernel]:
+        """By the types of its arguments, each kernel that was declared or has been launched."""
         return dict(self._kernels)
 
     @property
@@ -139,8 +143,7 @@ class Dispatcher:
 
     def configure(self, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> Launch:
         check_stream(stream)
-        grid, block = (tuple(x) if isinstance(x, list) else x for x in (griddim, blockdim))
-        return functools.partial(self._launch, (grid, block, 0, sharedmem))
+        return Configured(self, _triple(griddim), _triple(blockdim), sharedmem)
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Launch:
         """A launch of at least `ntasks` threads, so the kernel still needs its guard."""
@@ -173,8 +176,7 @@ class Dispatcher:
             given = self._choose(given)
             values = list(map(_convert, values, given))
         if given not in self._kernels:
-            function = self.frozen if self._prototypes else _freeze(self.py_func)
-            self._kernels[given] = Kernel(function, "auto", self._options, cache=True)
+            self._kernels[given] = Kernel(_freeze(self.py_func), "auto", self._options, cache=True)
         self._kernels[given][configuration](*values)
 
     def _choose(self, given: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
@@ -191,7 +193,31 @@ class Dispatcher:
                 f"No matching definition for argument type(s) {', '.join(map(str, given))}; "
                 f"{self.__name__} is declared as {' or '.join(map(str, self._prototypes))}"
             )
-        return fitting[0] if len(fitting) == 1 else min(fitting, key=lambda to: _cost(given, to))
+        best, *rest = sorted(fitting, key=lambda wanted: _cost(given, wanted))
+        if rest and _cost(given, rest[0]) == _cost(given, best):
+            raise TypeError(
+                f"Ambiguous overloading for {self.__name__}({', '.join(map(str, given))}); "
+                f"it is declared as {' or '.join(map(str, self._prototypes))}"
+            )
+        return best
+
+
+@dataclass(frozen=True)
+class Configured:
+    """`kernel[griddim, blockdim]`, ready to be called."""
+
+    dispatcher: Dispatcher
+    griddim: tuple[Any, ...]
+    blockdim: tuple[Any, ...]
+    sharedmem: int
+
+    def __call__(self, *args: object) -> None:
+        self.dispatcher._launch((self.griddim, self.blockdim, 0, self.sharedmem), *args)
+
+
+def _triple(sizes: Any) -> tuple[Any, ...]:
+    given = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
+    return given and given + (1,) * (3 - len(given))
 
 
 def restore_dispatcher(*pickled: Any) -> Dispatcher:
@@ -205,8 +231,7 @@ def _argument(value: Any) -> Any:
     if isinstance(value, ArgumentHint):
         value = value.for_launch()
     if isinstance(value, np.void):
-        # A record that is an element of an array stays one, so that the kernel's stores reach it.
-        return np.ndarray((), value.dtype, value.data if value.flags.writeable else value.tobytes())
+        return as_host_array(value)
     if isinstance(value, enum.Enum):
         return value.value
     if type(value) is int and 2**63 <= value < 2**64:
@@ -241,9 +266,12 @@ def _unsigned(parameter: Parameter) -> Parameter:
 
 
 def _fits(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> bool:
-    return len(given) == len(wanted) and all(
-        a == b or (_number_type(a) and _number_type(b)) for a, b in zip(given, wanted, strict=True)
-    )
+    def converts(a: Parameter, b: Parameter) -> bool:
+        source, target = _number_type(a), _number_type(b)
+        drops_a_part = isinstance(source, Complex) and not isinstance(target, Complex)
+        return a == b or bool(source and target and not drops_a_part)
+
+    return len(given) == len(wanted) and all(map(converts, given, wanted))
 
 
 def _cost(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> Sequence[int]:
@@ -275,6 +303,8 @@ def _freeze(function: FunctionType) -> FunctionType:
         with contextlib.suppress(ValueError):  # an empty cell is reported where it is read
             new.cell_contents = kept(old.cell_contents)
     copy = FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
+    if function.__name__ in function.__code__.co_names:
+        namespace.setdefault(function.__name__, copy)  # so that recursion is refused as such
     copy.__kwdefaults__ = function.__kwdefaults__
     vars(copy).update(vars(function))
     return copy

@@ -15,6 +15,7 @@ from gpukern.compat.signatures import dtype_of
 from gpukern.compat.streams import check_stream
 from gpukern.jit import devices, transfer
 from gpukern.jit.foreign import view_of
+from gpukern.runtime.device import host_bytes
 from gpukern.runtime.views import View, view_of_numpy
 
 Shape = int | Sequence[int]
@@ -28,12 +29,33 @@ class DeviceNDArray(DeviceArray):
     [2, 4]
     """
 
-    __slots__ = ()
+    __slots__ = ("stream",)
     __cuda_ndarray__ = True
 
     # Numba's arrays compare by identity, and programs keep them in sets and test them with `in`.
     __eq__, __ne__ = object.__eq__, object.__ne__
     __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(self, shape: Any, strides: Any = None, dtype: Any = None, stream: Any = 0) -> None:
+        """Allocates, or takes over a `View` that is given for the shape."""
+        check_stream(stream)
+        is_view = isinstance(shape, View)
+        super().__init__(shape if is_view else device_array(shape, dtype, strides)._view)
+        self.stream = stream
+
+    def __bool__(self) -> bool:
+        """As for any container."""
+        return not self.shape or self.shape[0] > 0
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's own code, which calls a method of the same name or else copies to the host."""
+        return function._implementation(*args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if any(isinstance(each, DeviceNDArray) for each in kwargs.get("out", ())):
+            return NotImplemented
+        on_host = (each.numpy() if isinstance(each, DeviceNDArray) else each for each in inputs)
+        return getattr(ufunc, method)(*on_host, **kwargs)
 
     @property
     def flags(self) -> dict[str, bool]:
@@ -59,21 +81,20 @@ class DeviceNDArray(DeviceArray):
         check_stream(stream)
         if ary is None:
             return self.numpy()[()] if self.dtype.names and not self.shape else self.numpy()
-        target = _as_array(ary)
+        target = as_host_array(ary)
         _require_alike(self, target)
         target[...] = self.numpy().reshape(target.shape)
         return ary
 
     def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
         check_stream(stream)
-        source = ary if isinstance(ary, DeviceArray) else _as_array(ary)
+        source = ary if isinstance(ary, DeviceArray) else as_host_array(ary)
         if source.size:
             _require_alike(self, source)
             self[...] = source.reshape(self.shape)
 
     def bind(self, stream: Any = 0) -> DeviceNDArray:
-        check_stream(stream)
-        return DeviceNDArray(self._view)
+        return DeviceNDArray(self._view, stream=stream)
 
     def transpose(self, axes: Sequence[int] | None = None) -> DeviceNDArray:
         """A copy, as in Numba, unless the axes stay where they are."""
@@ -131,9 +152,13 @@ class DeviceNDArray(DeviceArray):
         return DeviceNDArray(transfer.rearranged(self._view, change))
 
 
-def _as_array(value: Any) -> NDArray[Any]:
-    if isinstance(value, np.void) and value.flags.writeable:
-        return np.ndarray((), value.dtype, value.data)
+def as_host_array(value: Any) -> NDArray[Any]:
+    """A record becomes an array over its own bytes, so that stores reach its array."""
+    if isinstance(value, np.void):
+        memory = np.frombuffer(value.data, np.uint8)
+        if value.flags.writeable:  # whatever its buffer says
+            memory = host_bytes(memory.ctypes.data, memory.size, value)
+        return np.ndarray((), value.dtype, memory.data)
     return np.asarray(value)
 
 
@@ -149,8 +174,8 @@ def _view(value: Any) -> View:
     return view or view_of_numpy(np.asarray(value))
 
 
-def _shape(shape: Shape) -> tuple[int, ...]:
-    extents = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+def _shape(shape: Any) -> tuple[int, ...]:
+    extents = tuple(shape) if np.ndim(shape) else (shape,)
     if not all(isinstance(extent, int | np.integer) for extent in extents):
         raise TypeError(f"all elements of shape must be integers, not {shape!r}")
     return np.empty(extents, np.dtype([])).shape
@@ -166,7 +191,7 @@ def to_device(obj: Any, stream: Any = 0, copy: bool = True, to: Any = None) -> A
         return to
     if isinstance(obj, DeviceArray) or source.device is not None:
         return as_cuda_array(obj)
-    result = device_array_like(obj)
+    result = device_array_like(obj, stream)
     if copy:
         transfer.assign(result._view, source)
     return result
@@ -185,12 +210,14 @@ def device_array(
         raise ValueError("order must be either 'C' or 'F'")
     extents, element, device = _shape(shape), dtype_of(dtype), devices.device()
     if strides is None:
-        return DeviceNDArray(transfer.allocate(device, extents, element, order == "F"))
+        return DeviceNDArray(
+            transfer.allocate(device, extents, element, order == "F"), stream=stream
+        )
     wanted = View(None, 0, extents, tuple(strides), element, True, None)
     start, end = wanted.span()
     memory = transfer.allocate(device, (end - start,), np.dtype(np.uint8))
-    layout = {"shape": extents, "strides": wanted.strides, "dtype": element}
-    return DeviceNDArray(memory._replace(address=memory.address - start, **layout))  # type: ignore[arg-type]
+    placed = memory._replace(address=memory.address - start, shape=extents, strides=wanted.strides)
+    return DeviceNDArray(placed._replace(dtype=element), stream=stream)
 
 
 def device_array_like(ary: Any, stream: Any = 0) -> DeviceNDArray:

@@ -8,6 +8,7 @@ from typing import Any
 from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.conversions import (
+    allocate,
     as_integer,
     as_number,
     as_view,
@@ -39,7 +40,9 @@ from gpukern.frontend.values import (
     is_none,
     known,
 )
-from gpukern.types import BOOL, INT64, UINT64, Array, Complex, Record
+from gpukern.types import BOOL, INT64, UINT64, Array, Complex, Record, Space
+
+_BUFFER_BYTES = 1024
 
 Place = tuple[Memory, tuple[ir.Value, ...] | None]
 """An array and the indices of one element in it, or a view and `None`."""
@@ -282,11 +285,22 @@ def _assign(emitter: Emitter, target: Memory, value: Term) -> None:
     if isinstance(value, View) and not value.shape:
         value = load(emitter, value, ())
     if isinstance(value, View) and _may_overlap(target, value):
+        value = _buffered(emitter, target, value)
+    _assign_disjoint(emitter, target, value)
+
+
+def _buffered(emitter: Emitter, target: Memory, value: View) -> View:
+    """Numba copies the source aside first, for which a kernel has room only if it is small."""
+    shape = tuple(length for length in target.shape if length is not None)
+    room = ir.Allocation(Space.PRIVATE, target.type.element, shape, "copy")
+    if emitter.options.dialect != "numba" or shape != target.shape or room.nbytes > _BUFFER_BYTES:
         raise CompileError(
             "a kernel cannot copy between whole arrays that may overlap",
             hint="Write a `for` loop that copies the elements in the order you need.",
         )
-    _assign_disjoint(emitter, target, value)
+    buffer = allocate(emitter, room)
+    _assign_disjoint(emitter, buffer, value)
+    return buffer
 
 
 def _may_overlap(left: Memory, right: Memory) -> bool:

@@ -43,7 +43,7 @@ from gpukern.frontend.values import (
     python,
 )
 from gpukern.language.position import Dim3, LaneId
-from gpukern.types import BOOL, INT64, UINT8, UINT32, Array, Complex, Element, Record
+from gpukern.types import BOOL, INT32, INT64, UINT8, UINT32, Array, Complex, Element, Record
 
 _POSITIONS = {
     "threadIdx": "thread_index",
@@ -59,7 +59,7 @@ def attribute(frame: Frame, owner: Term, name: str) -> Term:
     emitter = frame.emitter
     match owner:
         case Static(Dim3() as dimensions) if name in _AXES:
-            return position(emitter, _POSITIONS[dimensions.name], _AXES[name])
+            return _position(emitter, _POSITIONS[dimensions.name], _AXES[name])
         case Static(Dim3()):
             raise CompileError(
                 f"{describe(owner)} has no '{name}'", hint="Its axes are x, y and z."
@@ -77,10 +77,16 @@ def attribute(frame: Frame, owner: Term, name: str) -> Term:
     raise no_attribute(owner, name, ())
 
 
+def _position(emitter: Emitter, name: str, axis: int | None = None) -> Term:
+    """A Python int, which to Numba is an int32."""
+    number = as_number(emitter, position(emitter, name, axis), name)
+    return cast(emitter, number, Kind(INT32)) if emitter.options.dialect == "numba" else number
+
+
 def resolve(emitter: Emitter, term: Term) -> Term:
     """`gk.laneid` as the number that it stands for, and any other term as it is."""
     if isinstance(term, Static) and isinstance(term.value, LaneId):
-        return position(emitter, "lane")
+        return _position(emitter, "lane")
     return term
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import enum
 from collections.abc import Callable
 
 from gpukern import ir
@@ -244,6 +245,9 @@ def _subscript(frame: Frame, node: ast.Subscript) -> Term:
             return sequences.tuple_item(frame.emitter, owner, key, name)
         case Range():
             return sequences.range_item(frame.emitter, owner, key, name)
+        case Static(enum.EnumType() as members) if isinstance(getattr(key, "value", 0), str):
+            assert isinstance(key, Static)
+            return frame.session.outside.attribute(members, key.value)
         case Static(value) if hasattr(value, "forall"):
             raise uncallable(value)
     hint = hint_for_operand(owner)

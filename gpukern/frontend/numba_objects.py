@@ -5,6 +5,7 @@ They are known by their attributes, so that Numba need not be installed.
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -60,6 +61,8 @@ def _unrolled(container: Any) -> Any:
 
 def stand_in(value: Any) -> Any:
     """What a kernel sees of an object from outside."""
+    if isinstance(value, enum.Enum) and not isinstance(value, int):
+        return value.value
     owner = value if isinstance(value, type | FunctionType) else type(value)
     if not (owner.__module__ or "").startswith(_PACKAGES):
         return value

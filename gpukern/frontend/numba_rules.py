@@ -12,6 +12,7 @@ from gpukern.frontend import numba_typing as typing
 from gpukern.frontend.conversions import as_number, as_real, cast, cast_real, holds, truth
 from gpukern.frontend.emitter import Emitter, Rule
 from gpukern.frontend.math_modules import MATH_MODULES
+from gpukern.frontend.merging import select
 from gpukern.frontend.numba_typing import COMPLEXES, FLOATS, WORDS, Conversion, Overloads, alike
 from gpukern.frontend.numba_ufuncs import UFUNCS
 from gpukern.frontend.operator_module import operator_rules
@@ -21,6 +22,7 @@ from gpukern.frontend.values import (
     NONE,
     Literal,
     Number,
+    Pair,
     Range,
     Real,
     Term,
@@ -89,6 +91,8 @@ def binary(symbol: str, emitter: Emitter, left: Term, right: Term) -> Number:
         deciding = (first,) if symbol in ("<<", ">>") else (first, second)
         is_unsigned = all(each.part.kind == "u" for each in deciding)
         first = Kind(FLOAT64 if symbol == "/" else UINT64 if is_unsigned else INT64)
+    if emitter.options.debug and symbol in ("/", "//", "%"):
+        emitter.require(truth(emitter, b), ZeroDivisionError, "division by zero")
     return arithmetic.binary(symbol, emitter, cast(emitter, a, first), cast(emitter, b, first))
 
 
@@ -142,6 +146,19 @@ def _frexp(emitter: Emitter, x: Term, /) -> Term:
     both = _overloaded(math.frexp, alike(1, *FLOATS), emitter, x)
     assert isinstance(both, Tuple)
     return Tuple((both.items[0], cast(emitter, as_real(emitter, both.items[1], ""), Kind(INT32))))
+
+
+def _complex_exp(emitter: Emitter, z: Term, /) -> Term:
+    """C leaves the signs of a zero at minus infinity open, and Numba makes them Python's."""
+    (number,) = _operands("exp()", alike(1, *COMPLEXES), emitter, z)
+    assert isinstance(number, Pair)
+    is_open = emitter.op(
+        "and",
+        emitter.against("eq", number.real, -math.inf),
+        emitter.op("not", maths.classify("isfinite", emitter, Real(number.imag))),
+    )
+    zero = cast(emitter, _ZERO, Kind(number.type))
+    return select(emitter, is_open, zero, maths.on_complex("exp", emitter, number), "exp()")
 
 
 def _extreme(name: str, emitter: Emitter, first: Term, /, *others: Term) -> Term:
@@ -227,7 +244,7 @@ _MATH: dict[str, Overloads] = {
     "ldexp": ((FLOAT32, INT32), (FLOAT64, INT32)),
     "modf": alike(1, FLOAT64, FLOAT32),
 }
-_CMATH = "acos acosh asin asinh atan atanh cos cosh exp log10 sin sinh sqrt tan tanh phase polar"
+_CMATH = "acos acosh asin asinh atan atanh cos cosh log10 sin sinh sqrt tan tanh phase polar"
 
 FUNCTIONS: dict[object, Rule] = {
     **UFUNCS,
@@ -244,6 +261,7 @@ FUNCTIONS: dict[object, Rule] = {
     },
     cmath.log: partial(_overloaded, cmath.log, alike(1, *COMPLEXES) + alike(2, *COMPLEXES)),
     **{getattr(math, name): partial(_whole, name) for name in ("floor", "ceil", "trunc")},
+    cmath.exp: _complex_exp,
     math.pow: _math_pow,
     math.frexp: _frexp,
     min: partial(_extreme, "min"),

@@ -10,14 +10,43 @@ import numpy as np
 from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend import arrays
-from gpukern.frontend.conversions import as_number, as_view, cast, load, subarray
+from gpukern.frontend.comparisons import compare
+from gpukern.frontend.conversions import as_number, as_view, cast, load, subarray, truth
 from gpukern.frontend.emitter import Emitter, Rule
+from gpukern.frontend.maths import classify
+from gpukern.frontend.merging import select
 from gpukern.frontend.promotion import Kind
 from gpukern.frontend.ufuncs import NUMPY_FUNCTIONS
-from gpukern.frontend.values import Table, Term, View, describe
+from gpukern.frontend.values import Pair, Real, Table, Term, Tuple, View, describe
 from gpukern.types import Record, element_of
 
 _CODES = frozenset("?bBhHiIlLqQfdFD")
+
+
+def _order(symbol: str, emitter: Emitter, x: Pair, y: Pair) -> Term:
+    """NumPy orders complex numbers by their real parts, then their imaginary ones."""
+    first, second = (Tuple((Real(each.real), Real(each.imag))) for each in (x, y))
+    has_nan = emitter.op("or", classify("isnan", emitter, x), classify("isnan", emitter, y))
+    holds = truth(emitter, compare(symbol, emitter, first, second))
+    return Real(emitter.op("and", holds, emitter.op("not", has_nan)))
+
+
+def _extreme(symbol: str, keeps_nan: bool, emitter: Emitter, x: Pair, y: Pair) -> Term:
+    is_settled = classify("isnan", emitter, x if keeps_nan else y)
+    is_first = emitter.op("or", is_settled, truth(emitter, _order(symbol, emitter, x, y)))
+    return select(emitter, is_first, x, y, "the result")
+
+
+_ORDERED: dict[np.ufunc, Rule] = {
+    np.less: partial(_order, "<"),
+    np.less_equal: partial(_order, "<="),
+    np.greater: partial(_order, ">"),
+    np.greater_equal: partial(_order, ">="),
+    np.minimum: partial(_extreme, "<=", True),
+    np.maximum: partial(_extreme, ">=", True),
+    np.fmin: partial(_extreme, "<=", False),
+    np.fmax: partial(_extreme, ">=", False),
+}
 
 
 def _on_numbers(ufunc: np.ufunc, emitter: Emitter, terms: Sequence[Term]) -> Term:
@@ -34,7 +63,10 @@ def _on_numbers(ufunc: np.ufunc, emitter: Emitter, terms: Sequence[Term]) -> Ter
         if all(map(takes, given, loop)):
             wanted = [element_of(np.dtype(code)) for code in loop[: ufunc.nin]]
             kinds = [Kind(each) for each in wanted if not isinstance(each, Record)]
-            return NUMPY_FUNCTIONS[ufunc](emitter, *map(partial(cast, emitter), numbers, kinds))
+            converted = [*map(partial(cast, emitter), numbers, kinds)]
+            if kinds[0].is_complex and ufunc in _ORDERED:
+                return _ORDERED[ufunc](emitter, *converted)
+            return NUMPY_FUNCTIONS[ufunc](emitter, *converted)
     operands = " and ".join(map(describe, numbers))
     raise CompileError(f"np.{ufunc.__name__}() is not defined for {operands}")
 

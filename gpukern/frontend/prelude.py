@@ -23,6 +23,10 @@ def numpy_isclose(a: Any, b: Any, relative: Any, absolute: Any) -> Any:
 
 def rect(modulus: Any, angle: Any) -> tuple[Any, Any]:
     """An angle of zero leaves the imaginary part zero, even if the modulus is infinite."""
+    if modulus == 0 and not np.isfinite(angle):
+        return abs(modulus), abs(modulus)
+    if np.isinf(modulus) and not np.isfinite(angle):
+        return abs(modulus), angle - angle
     if angle == 0:
         return modulus, angle * np.copysign(modulus.dtype.type(1), modulus)
     return modulus * np.cos(angle), modulus * np.sin(angle)

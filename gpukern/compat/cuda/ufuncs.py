@@ -10,7 +10,7 @@ import numpy as np
 from gpukern.arrays import DeviceArray
 from gpukern.compat.dispatcher import numba_options
 from gpukern.compat.generated import with_source
-from gpukern.compat.memory import as_cuda_array
+from gpukern.compat.memory import DeviceNDArray, as_cuda_array
 from gpukern.compat.signatures import Prototype, read_signatures
 from gpukern.compat.streams import check_stream
 
@@ -24,14 +24,24 @@ class DeviceUfunc:
 
     def __call__(self, *args: Any, out: Any = None, stream: Any = 0) -> Any:
         check_stream(stream)
-        keywords = {} if out is None else {"out": tuple(out) if isinstance(out, list) else out}
-        return _as_numba(self._ufunc(*args, **keywords))
+        outputs = () if out is None else tuple(out) if isinstance(out, list | tuple) else (out,)
+        if outputs and len(args) > self._ufunc.nin:
+            raise ValueError("cannot specify argument 'out' as both positional and keyword")
+        results = self._ufunc(*map(_as_gpukern, (*args, *outputs)))
+        given = outputs or args[self._ufunc.nin :]
+        if len(given) == self._ufunc.nout:
+            return given[0] if len(given) == 1 else given
+        return _as_numba(results)
 
     def reduce(self, arg: Any, stream: Any = 0) -> Any:
         check_stream(stream)
         if arg.ndim != 1 or not arg.size:
             raise TypeError("reduce() takes a 1-d array that is not empty")
-        return np.asarray(self._ufunc.reduce(arg))[()]
+        return np.asarray(self._ufunc.reduce(_as_gpukern(arg)))[()]
+
+
+def _as_gpukern(value: Any) -> Any:
+    return DeviceArray(value._view) if isinstance(value, DeviceNDArray) else value
 
 
 def _as_numba(result: Any) -> Any:
@@ -89,10 +99,15 @@ def _decorator(
     identity: Any = None,
     nopython: bool = True,
     cache: bool = True,
+    **unknown: object,
 ) -> Callable[[Any], DeviceUfunc]:
     from gpukern.ufunc.decorators import decorator
     from gpukern.ufunc.layout import parse_layout
 
+    if unknown:
+        raise TypeError(f"The following target options are not supported: {', '.join(unknown)}")
+    if layout is not None and not nopython:
+        raise TypeError("nopython flag must be True")
     if target not in ("cuda", "roc"):
         raise ValueError(f"the target must be 'cuda' or 'roc', not {target!r}")
     cores = None if layout is None else parse_layout(layout)

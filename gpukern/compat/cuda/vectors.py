@@ -37,8 +37,13 @@ def _constructor(number: type, vector: type) -> Callable[..., Any]:
 
 
 BY_NAME = {
-    f"{prefix}{count}": _constructor(np.dtype(name).type, vector)
-    for name, aliases in _C_NAMES.items()
-    for prefix in (f"{name}x", *aliases.split())
+    f"{name}x{count}": _constructor(np.dtype(name).type, vector)
+    for name in _C_NAMES
     for count, vector in _TUPLES.items()
+}
+BY_NAME |= {
+    f"{alias}{count}": BY_NAME[f"{name}x{count}"]
+    for name, aliases in _C_NAMES.items()
+    for alias in aliases.split()
+    for count in _TUPLES
 }

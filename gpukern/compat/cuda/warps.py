@@ -92,5 +92,6 @@ def match_any_sync(mask: Any, value: Any) -> Any:
 
 @func
 def match_all_sync(mask: Any, value: Any) -> Any:
-    agree = match_any_sync(mask, value) == ballot_sync(mask, True)
-    return np.int32(mask if agree else 0), agree
+    present = ballot_sync(mask, True)
+    agree = match_any_sync(mask, value) == present
+    return np.int32(present if agree else 0), agree
