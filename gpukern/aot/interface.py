@@ -5,32 +5,34 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from gpukern.aot.exports import OPTIONS, Overload, literal
+from gpukern.aot.exports import OPTIONS, Overload
 from gpukern.signature import Argument, ArrayArgument, ConstArgument, ScalarArgument, TupleArgument
-from gpukern.types import Complex
+from gpukern.types import Complex, Scalar
 
+# Every name is qualified, since an export may be called `int` or `overload`.
 _STUB_HEAD = """\
-from typing import Any, Literal, Protocol, SupportsComplex, SupportsFloat, SupportsIndex, overload
+import builtins
+import typing
 
-from typing_extensions import Buffer
+import typing_extensions
 
-class _HostArray(Protocol):
+class _HostArray(typing.Protocol):
     @property
-    def __array_interface__(self) -> Any: ...
+    def __array_interface__(self) -> typing.Any: ...
 
-class _CudaArray(Protocol):
+class _CudaArray(typing.Protocol):
     @property
-    def __cuda_array_interface__(self) -> Any: ...
+    def __cuda_array_interface__(self) -> typing.Any: ...
 
-class _Truth(Protocol):
-    def __bool__(self) -> bool: ...
+class _Truth(typing.Protocol):
+    def __bool__(self) -> builtins.bool: ...
 
-_Array = Buffer | _HostArray | _CudaArray
-_Shape = SupportsIndex | tuple[SupportsIndex, ...] | list[int]
+_Array = typing_extensions.Buffer | _HostArray | _CudaArray
+_Shape = typing.SupportsIndex | typing.Sequence[typing.SupportsIndex]
 
-__targets__: tuple[str, ...]
+__targets__: builtins.tuple[builtins.str, ...]
 """
-_OPTION_TYPES = ("_Shape", "_Shape", "_Shape", "SupportsIndex", "str")
+_OPTION_TYPES = ("_Shape", "_Shape", "_Shape", "typing.SupportsIndex", "builtins.str")
 
 
 def summary(overload: Overload) -> str:
@@ -54,12 +56,12 @@ def native_docstring(overloads: Sequence[Overload]) -> str:
 
 def stub(doc: str, exports: Mapping[str, Sequence[Overload]], has_cpu: bool) -> str:
     lines = [f"{_quoted(doc)}\n"] if doc else []
-    lines.append(_STUB_HEAD + "__instruction_set__: str | None\n" * has_cpu)
+    lines.append(_STUB_HEAD + "__instruction_set__: builtins.str | None\n" * has_cpu)
     for name, overloads in exports.items():
         lists = dict.fromkeys(_parameter_list(each, annotated=True) for each in overloads)
         text = textwrap.indent(_quoted(docstring(overloads)), "    ")
         # A type checker cannot see element types, so to it one signature may hide the next.
-        head = "@overload\n" * (len(lists) > 1)
+        head = "@typing.overload\n" * (len(lists) > 1)
         tail = "  # type: ignore[overload-cannot-match, unused-ignore]" * (len(lists) > 1)
         lines += (f"{head}def {name}({each}) -> None:{tail}\n{text}\n" for each in lists)
     return "\n".join(lines)
@@ -120,15 +122,20 @@ def _describe(argument: Argument) -> str:
 def _annotation(argument: Argument) -> str:
     match argument:
         case ScalarArgument(Complex()):
-            return "complex | SupportsComplex | SupportsFloat"
-        case ScalarArgument(type):
-            assert not isinstance(type, Complex)
-            return {"b": "_Truth", "f": "SupportsFloat"}.get(type.kind, "SupportsIndex")
+            return "builtins.complex | typing.SupportsComplex | typing.SupportsFloat"
+        case ScalarArgument(Scalar(kind="b")):
+            return "_Truth"
+        case ScalarArgument(Scalar(kind="f")):
+            return "typing.SupportsFloat"
+        case ScalarArgument():
+            return "typing.SupportsIndex"
         case ArrayArgument():
             return "_Array"
         case TupleArgument(items):
-            return f"tuple[{', '.join(map(_annotation, items)) or '()'}]"
+            return f"builtins.tuple[{', '.join(map(_annotation, items)) or '()'}]"
         case ConstArgument(None):
             return "None"
-        case ConstArgument(value):
-            return f"Literal[{literal(value)}]" if isinstance(value, int | str) else "Any"
+        case ConstArgument(int() | str() as value):
+            return f"typing.Literal[{value!r}]"
+        case _:
+            return "typing.Any"

@@ -13,6 +13,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import gpukern as gk
+from gpukern.ir import PRINT_LOG_WORDS
 from tests.aot.building import OLDEST_CPU, build, run_alone
 from tests.needs import missing, need_module
 
@@ -51,6 +52,7 @@ def wait(flags):
     gk.atomic.exch(flags, gk.threadIdx.x, 1)
     while gk.atomic.add(flags, 1, 0) == 0:
         pass
+    print(gk.threadIdx.x, flags[1], flags.size)
 
 
 @gk.kernel
@@ -80,11 +82,10 @@ def module_for(tmp_path_factory):
 
 @pytest.fixture(params=["cpu", "spir", "ptx"])
 def built(request, module_for):
-    if (request.param == "ptx") != (request.config.getoption("standin") == "cuda"):
-        if request.param != "ptx":
-            pytest.skip("a run without the stand-in driver covers it")
-        if not any(device.target == "ptx" for device in gk.devices()):
-            pytest.skip("a GPU for ptx is missing")
+    if request.config.getoption("standin") and request.param != "ptx":
+        pytest.skip("a run without the stand-in driver covers it")
+    if request.param == "ptx" and not any(device.target == "ptx" for device in gk.devices()):
+        pytest.skip("a GPU for ptx is missing")
     if request.param == "spir" and not ctypes.util.find_library("OpenCL"):
         missing("the system's OpenCL loader (Debian's ocl-icd-libopencl1)")
     return module_for(request.param)
@@ -219,6 +220,14 @@ def test_the_gil_is_released(built):
     built.wait(flags, grid=1, block=1)
     other.join()
     assert flags.tolist() == [1, 1]
+
+
+@only_cpu
+def test_a_full_log_says_so(built, capsys):
+    built.wait(np.ones(2, np.int32), grid=PRINT_LOG_WORDS // 2, block=1)
+    *lines, last = capsys.readouterr().out.splitlines()
+    assert set(lines) == {"0 1 2"}
+    assert last == "wait printed more than its log holds; the rest is lost"
 
 
 @only_cpu

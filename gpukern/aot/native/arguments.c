@@ -82,7 +82,8 @@ static void write_layout(Array *array, int64_t address, const Py_ssize_t *shape,
     array->words[0] = address;
     for (int axis = ndim - 1; axis >= 0; dense *= shape[axis--]) {
         array->words[1 + axis] = shape[axis];
-        array->words[1 + ndim + axis] = shape[axis] < 2 ? itemsize : strides ? strides[axis] : dense;
+        int64_t stride = strides ? strides[axis] : dense;
+        array->words[1 + ndim + axis] = shape[axis] < 2 ? itemsize : stride;
     }
 }
 
@@ -219,12 +220,13 @@ static bool read_argument(Call *call, const Argument *argument, PyObject *value)
     return true;
 }
 
-static bool is_option(PyObject *name) {
+int option_named(PyObject *name) {
     for (int option = 0; option < OPTIONS; option++)
-        if (name == objects[option]) return true;
+        if (name == objects[option]) return option;
+    // A name that was made at run time is not interned.
     for (int option = 0; option < OPTIONS; option++)
-        if (!PyUnicode_Compare(name, objects[option])) return true;
-    return false;
+        if (!PyUnicode_Compare(name, objects[option])) return option;
+    return -1;
 }
 
 static bool place_keywords(const Call *call, const Given *given, PyObject **values) {
@@ -232,7 +234,7 @@ static bool place_keywords(const Call *call, const Given *given, PyObject **valu
     int count = call->overload->parameters.count;
     for (Py_ssize_t keyword = 0; keyword < given->keywords; keyword++) {
         PyObject *name = PyTuple_GetItem(given->names, keyword);
-        if (is_option(name)) continue;
+        if (option_named(name) >= 0) continue;
         int at = 0;
         while (at < count && PyUnicode_Compare(name, objects[parameters[at].name])) at++;
         if (at == count)

@@ -1,7 +1,7 @@
 // Runs the blocks of a launch on the calling thread, helped by a pool of workers.
 //
-// The caller never waits for a worker to arrive, only for those that have arrived to leave. The pool
-// helps one launch at a time; a second runs on its own thread until the pool is free.
+// The caller never waits for a worker to arrive, only for those that have arrived to leave. The
+// pool helps one launch at a time; a second runs on its own thread until the pool is free.
 
 #include "module.h"
 
@@ -131,7 +131,10 @@ static int64_t now(void) {
     return time.tv_sec * 1000000000ll + time.tv_nsec;
 }
 
-static bool has_new_job(uint64_t gate, uint64_t last) { return gate & OPEN && gate / SERIAL != last; }
+static bool has_new_job(uint64_t gate, uint64_t last) {
+    return gate & OPEN && gate / SERIAL != last;
+}
+
 static bool is_empty(uint64_t gate, uint64_t Py_UNUSED(last)) { return gate % SERIAL == 0; }
 
 // Spins, then sleeps, until the gate has a value for which `is_ready` holds. Gives that value.

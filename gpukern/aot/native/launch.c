@@ -16,14 +16,9 @@ static bool fail(PyObject *exception, const char *format, ...) {
 
 static void find_options(Given *given, PyObject **options) {
     for (Py_ssize_t keyword = 0; keyword < given->keywords; keyword++) {
-        PyObject *name = PyTuple_GetItem(given->names, keyword);
+        int option = option_named(PyTuple_GetItem(given->names, keyword));
+        if (option < 0) continue;
         PyObject *value = given->values[given->positional + keyword];
-        int option = 0;
-        while (option < OPTIONS && name != objects[option]) option++;
-        // A name that was made at run time is not interned.
-        if (option == OPTIONS)
-            for (option = 0; option < OPTIONS && PyUnicode_Compare(name, objects[option]);) option++;
-        if (option == OPTIONS) continue;
         options[option] = value == Py_None ? NULL : value;
         given->options++;
     }
@@ -166,9 +161,10 @@ static Device *choose_device(const Call *call, PyObject *wish, Target *target) {
     for (const Array *array = call->arrays; array < call->arrays + call->array_count; array++) {
         if (!array->is_on_device) continue;
         if (!contents.backends[PTX] || (wish && *target != PTX)) {
+            const char *obstacle =
+                contents.backends[PTX] ? "target is not 'ptx'" : "this module has no code for ptx";
             fail(PyExc_ValueError, "argument '%s' of %s is on a CUDA device, and %s",
-                 array->argument->name, call->export->name,
-                 contents.backends[PTX] ? "target is not 'ptx'" : "this module has no code for ptx");
+                 array->argument->name, call->export->name, obstacle);
             return NULL;
         }
         return contents.backends[*target = PTX]->open(call, index);

@@ -191,6 +191,7 @@ PyObject *call_embedded(const char *function, const char *format, ...);
 /// arguments.c and numbers.c
 
 bool bind_arguments(Call *, const Given *);
+int option_named(PyObject *name);  // -1 for a keyword that does not describe the launch
 void release_arrays(Call *);
 bool reject(const Call *, const Argument *, PyObject *exception, const char *format, ...);
 bool reject_type(const Call *, const Argument *, const char *wanted, PyObject *value);

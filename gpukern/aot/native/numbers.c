@@ -25,7 +25,11 @@ static Type type_of(PyObject *value) {
     PyErr_Clear();
     if (PyObject_HasAttrString(value, "__len__")) return (Type){OTHER, 0};
     if (PyIndex_Check(value)) return (Type){SIGNED, 0};
-    return (Type){PyType_GetSlot(Py_TYPE(value), Py_nb_float) ? FLOAT : OTHER, 0};
+    if (!PyType_GetSlot(Py_TYPE(value), Py_nb_float)) return (Type){OTHER, 0};
+    PyObject *name = PyType_GetName(Py_TYPE(value));
+    bool is_bfloat16 = name && !PyUnicode_CompareWithASCIIString(name, "bfloat16");
+    Py_XDECREF(name);
+    return is_bfloat16 ? (Type){NAMED, 2} : (Type){FLOAT, 0};
 }
 
 static bool out_of_range(const Call *call, const Argument *argument, PyObject *value) {

@@ -41,7 +41,8 @@ static bool check(Trouble *trouble, const char *function, int status) {
     const char *reason = NULL;
     cuGetErrorString(status, &reason);
     return note(trouble, status == OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_RuntimeError,
-                "CUDA's %s failed with error %d: %s", function, status, reason ? reason : "unknown");
+                "CUDA's %s failed with error %d: %s", function, status,
+                reason ? reason : "unknown");
 }
 
 #define TRY(function, ...) check(trouble, #function, function(__VA_ARGS__))
@@ -93,7 +94,8 @@ static bool allocate(Trouble *trouble, Gpu *Py_UNUSED(gpu), size_t bytes, uint64
 
 static void release(uint64_t buffer) { cuMemFree_v2(buffer); }
 
-static bool copy_in(Trouble *trouble, Gpu *Py_UNUSED(gpu), Place to, const void *from, size_t bytes) {
+static bool copy_in(Trouble *trouble, Gpu *Py_UNUSED(gpu), Place to, const void *from,
+                    size_t bytes) {
     return TRY(cuMemcpyHtoD_v2, to.buffer + to.offset, from, bytes);
 }
 
@@ -120,12 +122,14 @@ static bool launch_kernel(Trouble *trouble, Gpu *gpu, const Call *call, const Ve
     for EACH(slot, version->slots) {
         int word = slot->word;
         if (word < 0) continue;
-        values[word] = slot->bytes ? (uint64_t)frame[word] : places[word].buffer + places[word].offset;
+        Place place = places[word];
+        values[word] = slot->bytes ? (uint64_t)frame[word] : place.buffer + place.offset;
         *parameter++ = &values[word];
     }
     // Not every library says on which stream it is making an array, so all are waited for.
     bool has_device_arrays = false;
-    for (int at = 0; at < call->array_count; at++) has_device_arrays |= call->arrays[at].is_on_device;
+    for (int at = 0; at < call->array_count; at++)
+        has_device_arrays |= call->arrays[at].is_on_device;
     return (!has_device_arrays || TRY(cuCtxSynchronize)) &&
            TRY(cuLaunchKernel, version->loaded[gpu->index], grid[0], grid[1], grid[2], block[0],
                block[1], block[2], frame[WORD_SHARED_BYTES], NULL, parameters, NULL) &&

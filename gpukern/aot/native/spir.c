@@ -25,8 +25,8 @@ enum {
     X(int, clReleaseMemObject, void *) \
     X(int, clEnqueueWriteBuffer, void *, void *, unsigned, size_t, size_t, const void *, unsigned, \
       void *, void *) \
-    X(int, clEnqueueReadBuffer, void *, void *, unsigned, size_t, size_t, void *, unsigned, void *, \
-      void *) \
+    X(int, clEnqueueReadBuffer, void *, void *, unsigned, size_t, size_t, void *, unsigned, \
+      void *, void *) \
     X(void *, clCreateProgramWithSource, void *, unsigned, const char *const *, size_t *, int *) \
     X(int, clBuildProgram, void *, unsigned, void **, const char *, void *, void *) \
     X(int, clGetProgramBuildInfo, void *, void *, unsigned, size_t, void *, size_t *) \
@@ -69,7 +69,8 @@ static int dialect_of(void *hardware) {
     clGetPlatformInfo(platform, PLATFORM_NAME, sizeof name, name, NULL);
     clGetPlatformInfo(platform, PLATFORM_VENDOR, sizeof vendor, vendor, NULL);
     if (strstr(name, "Portable Computing Language")) return OPENCL_POCL;
-    if (!(ask(hardware, DEVICE_TYPE) & TYPE_GPU) && strstr(vendor, "Intel")) return OPENCL_INTEL_CPU;
+    if (!(ask(hardware, DEVICE_TYPE) & TYPE_GPU) && strstr(vendor, "Intel"))
+        return OPENCL_INTEL_CPU;
     return ask(hardware, DOUBLE_FP_CONFIG) ? OPENCL_GPU : OPENCL_GPU_WITHOUT_FLOAT64;
 }
 
@@ -99,7 +100,8 @@ static int list(Trouble *Py_UNUSED(trouble), Gpu *gpus) {
     for (int wants_gpu = 1; wants_gpu >= 0; wants_gpu--) {
         for (int platform = 0; platform < smaller(platform_count, MOST_DEVICES); platform++) {
             unsigned found = 0;
-            if (clGetDeviceIDs(platforms[platform], UINT32_MAX, MOST_DEVICES, all, &found)) continue;
+            if (clGetDeviceIDs(platforms[platform], UINT32_MAX, MOST_DEVICES, all, &found))
+                continue;
             for (int at = 0; at < smaller(found, MOST_DEVICES) && count < MOST_DEVICES; at++) {
                 bool is_gpu = ask(all[at], DEVICE_TYPE) & TYPE_GPU;
                 if (is_gpu == wants_gpu && ask(all[at], AVAILABLE) &&
@@ -113,7 +115,23 @@ static int list(Trouble *Py_UNUSED(trouble), Gpu *gpus) {
     return count;
 }
 
+static bool has_linker(void) {
+    for (const char *rest = getenv("PATH"); rest && *rest; rest += *rest == ':') {
+        char path[PATH_MAX];
+        int length = strcspn(rest, ":");
+        snprintf(path, sizeof path, "%.*s/ld", length, rest);
+        if (!access(path, X_OK)) return true;
+        rest += length;
+    }
+    return false;
+}
+
 static bool start(Trouble *trouble, Gpu *gpu) {
+    // Without it, PoCL aborts or skips the kernel in silence.
+    if (gpu->device.most_architecture == OPENCL_POCL &&
+        !(ask(gpu->hardware, DEVICE_TYPE) & TYPE_GPU) && !has_linker())
+        return note(trouble, PyExc_RuntimeError,
+                    "PoCL needs the linker `ld` on PATH; install binutils");
     int status;
     return CREATE(gpu->context, clCreateContext, NULL, 1, &gpu->hardware, NULL, NULL) &&
            CREATE(gpu->queue, clCreateCommandQueue, gpu->context, gpu->hardware, 0);
@@ -137,8 +155,8 @@ static bool copy_in(Trouble *trouble, Gpu *gpu, Place to, const void *from, size
 }
 
 static bool copy_out(Trouble *trouble, Gpu *gpu, Place from, void *to, size_t bytes) {
-    return TRY(clEnqueueReadBuffer, gpu->queue, (void *)from.buffer, true, from.offset, bytes, to, 0,
-               NULL, NULL);
+    return TRY(clEnqueueReadBuffer, gpu->queue, (void *)from.buffer, true, from.offset, bytes, to,
+               0, NULL, NULL);
 }
 
 /// Kernels
@@ -198,8 +216,9 @@ static bool check_block(Trouble *trouble, Gpu *gpu, const Call *call, const Vers
     const int64_t *block = call->frame + WORD_BLOCK;
     size_t threads = block[0] * block[1] * block[2];
     return threads <= limit ||
-           note(trouble, PyExc_ValueError, "a block has %zu threads, and the limit for %s on %s is %zu",
-                threads, call->export->name, gpu->device.name, limit);
+           note(trouble, PyExc_ValueError,
+                "a block has %zu threads, and the limit for %s on %s is %zu", threads,
+                call->export->name, gpu->device.name, limit);
 }
 
 static bool set_arguments(Trouble *trouble, void *kernel, const int64_t *frame,
@@ -230,7 +249,8 @@ static bool launch_kernel(Trouble *trouble, Gpu *gpu, const Call *call, const Ve
     }
     return check_block(trouble, gpu, call, version) &&
            set_arguments(trouble, kernel, call->frame, version, places) &&
-           TRY(clEnqueueNDRangeKernel, gpu->queue, kernel, 3, NULL, threads, block, 0, NULL, NULL) &&
+           TRY(clEnqueueNDRangeKernel, gpu->queue, kernel, 3, NULL, threads, block, 0, NULL,
+               NULL) &&
            TRY(clFinish, gpu->queue);
 }
 
