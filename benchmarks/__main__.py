@@ -16,6 +16,7 @@ SUITES = (
     "cpu",
     "spir",
     "latency",
+    "aot",
     "sass",
     "gpu",
     "sanitizer",
