@@ -21,6 +21,8 @@ MISSING: Final = object()
 SETTLED_PACKAGES = frozenset({"gpukern", "numpy", "math", "cmath", "builtins", "ml_dtypes"})
 """Nobody rebinds the names in these, so launches do not watch them."""
 SOURCE_ATTRIBUTE = "__gpukern_source__"
+PASSED_ATTRIBUTE = "__gpukern_passed__"
+"""On a kernel, the arrays from outside that each launch passes in a tuple, its last argument."""
 
 
 @dataclass(frozen=True, eq=False)

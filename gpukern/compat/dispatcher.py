@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import functools
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from types import CellType, FunctionType
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gpukern.compat import generated
 from gpukern.compat.memory import ArgumentHint, as_host_array
-from gpukern.compat.signatures import Parameter, Prototype, is_signature, read_signatures
+from gpukern.compat.outside import freeze, passing_device_arrays
+from gpukern.compat.signatures import Parameter, Prototype, is_signature, is_type, read_signatures
 from gpukern.compat.streams import check_stream
 from gpukern.jit.foreign import view_of
 from gpukern.jit.kernel import Kernel, Launch
@@ -71,13 +71,12 @@ def jit(
     if not device and any(each.result for each in prototypes):
         raise TypeError("CUDA kernel must have void return type.")
 
-    def decorate(function: Any) -> Dispatcher:
-        function = getattr(function, "py_func", function)
+    def decorate(given: Any) -> Dispatcher:
+        function: object = getattr(given, "py_func", given)
         if not isinstance(function, FunctionType):
             raise TypeError(f"jit needs a Python function, not {type(function).__name__}")
-        return Dispatcher(
-            generated.with_source(function), prototypes, numba_options(checks, fastmath, debug)
-        )
+        options = numba_options(checks, fastmath, debug)
+        return Dispatcher(generated.with_source(function), prototypes, options, device)
 
     return decorate(func_or_sig) if is_bare else decorate
 
@@ -89,18 +88,21 @@ class Dispatcher:
     __qualname__: str
 
     def __init__(
-        self, function: FunctionType, prototypes: tuple[Prototype, ...], options: Options
+        self,
+        function: FunctionType,
+        prototypes: tuple[Prototype, ...],
+        options: Options,
+        is_device: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         remember_source(function)
         self.py_func = function
-        self.specializations: dict[Prototype, Dispatcher] = {}
+        self.specializations: dict[object, Dispatcher] = {}
         self._prototypes = prototypes
         self._options = options
-        self._frozen = _freeze(function) if prototypes else None
-        self._kernels = {
-            each.parameters: Kernel(self.frozen, "auto", options, cache=True) for each in prototypes
-        }
+        self._is_device = is_device
+        self._frozen = freeze(function) if prototypes else None
+        self._kernels: dict[tuple[Parameter, ...], tuple[Kernel, tuple[object, ...]]] = {}
 
     def __repr__(self) -> str:
         return f"<gpukern.compat function {self.__qualname__}>"
@@ -108,13 +110,13 @@ class Dispatcher:
     @property
     def frozen(self) -> FunctionType:
         """What a kernel that calls this one compiles."""
-        self._frozen = self._frozen or _freeze(self.py_func)
+        self._frozen = self._frozen or freeze(self.py_func)
         return self._frozen
 
     @property
-    def overloads(self) -> Mapping[tuple[Parameter, ...], Kernel]:
-        """By the types of its arguments, each kernel that was declared or has been launched."""
-        return dict(self._kernels)
+    def overloads(self) -> Collection[tuple[Parameter, ...]]:
+        """The types of the arguments that were declared, or else that it has been launched with."""
+        return [each.parameters for each in self._prototypes] or list(self._kernels)
 
     @property
     def specialized(self) -> bool:
@@ -142,8 +144,12 @@ class Dispatcher:
     __iter__ = None
 
     def configure(self, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> Launch:
+        if self._is_device:
+            raise RuntimeError("Cannot compile a device function as a kernel")
         check_stream(stream)
-        return Configured(self, _triple(griddim), _triple(blockdim), sharedmem)
+        return Configured(
+            self, _triple("griddim", griddim), _triple("blockdim", blockdim), sharedmem
+        )
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Launch:
         """A launch of at least `ntasks` threads, so the kernel still needs its guard."""
@@ -155,19 +161,24 @@ class Dispatcher:
         return self.configure(-(-ntasks // threads), threads, stream, sharedmem)
 
     def specialize(self, *args: object) -> Dispatcher:
-        """The same function, for arguments of these types only."""
+        """The same function, for arguments like these, or of these types, only."""
         if self.specialized:
             raise RuntimeError("Dispatcher already specialized")
-        prototype = Prototype(None, tuple(_type_of(_argument(each)) for each in args))
+        key: tuple[object, ...] = args
+        if args and all(map(is_type, args)):
+            (prototype,) = read_signatures(args)
+        else:
+            key = prototype = Prototype(None, tuple(_type_of(_argument(each)) for each in args))
         made = Dispatcher(self.py_func, (prototype,), self._options)
-        return self.specializations.setdefault(prototype, made)
+        return self.specializations.setdefault(key, made)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         from gpukern.jit.pickling import is_importable, with_source
 
         if is_importable(self):
             return self.__qualname__
-        return restore_dispatcher, with_source((self.py_func, self._prototypes, self._options))
+        contents = self.py_func, self._prototypes, self._options, self._is_device
+        return restore_dispatcher, with_source(contents)
 
     def _launch(self, configuration: tuple[object, ...], *args: Any) -> None:
         values = [_argument(each) for each in args]
@@ -176,8 +187,11 @@ class Dispatcher:
             given = self._choose(given)
             values = list(map(_convert, values, given))
         if given not in self._kernels:
-            self._kernels[given] = Kernel(_freeze(self.py_func), "auto", self._options, cache=True)
-        self._kernels[given][configuration](*values)
+            frozen = self.frozen if self._prototypes else freeze(self.py_func)
+            function, arrays = passing_device_arrays(frozen)
+            self._kernels[given] = Kernel(function, "auto", self._options, cache=True), arrays
+        kernel, arrays = self._kernels[given]
+        kernel[configuration](*((tuple(values), arrays) if arrays else values))
 
     def _choose(self, given: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
         if any(each.parameters == given for each in self._prototypes):
@@ -215,9 +229,13 @@ class Configured:
         self.dispatcher._launch((self.griddim, self.blockdim, 0, self.sharedmem), *args)
 
 
-def _triple(sizes: Any) -> tuple[Any, ...]:
+def _triple(name: str, sizes: Any) -> tuple[Any, ...]:
     given = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
-    return given and given + (1,) * (3 - len(given))
+    if not 1 <= len(given) <= 3:
+        raise ValueError(f"{name} must be a sequence of 1, 2 or 3 integers, got {list(given)}")
+    if not all(isinstance(size, int | np.integer) for size in given):
+        raise TypeError(f"{name} must be a sequence of integers, got {list(given)}")
+    return given + (1,) * (3 - len(given))
 
 
 def restore_dispatcher(*pickled: Any) -> Dispatcher:
@@ -274,7 +292,7 @@ def _fits(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> bool:
     return len(given) == len(wanted) and all(map(converts, given, wanted))
 
 
-def _cost(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> Sequence[int]:
+def _cost(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> list[Any]:
     from gpukern.frontend.numba_typing import distance
 
     sources, targets = ([*filter(None, map(_number_type, each))] for each in (given, wanted))
@@ -287,24 +305,3 @@ def _convert(value: Any, parameter: Parameter) -> Any:
     if parameter.dtype is None or not isinstance(value, _NUMBERS):
         return value
     return np.asarray(value).astype(parameter.dtype)[()]
-
-
-def _freeze(function: FunctionType) -> FunctionType:
-    """A copy of a function that later changes to its globals and closure do not reach."""
-
-    def kept(value: object) -> object:
-        return value.copy(order="K") if isinstance(value, np.ndarray) else value
-
-    read = (name for code in generated.nested_code(function.__code__) for name in code.co_names)
-    names = {"__name__", "__loader__", *read} & function.__globals__.keys()
-    namespace = {name: kept(function.__globals__[name]) for name in names}
-    cells = tuple(CellType() for _ in function.__closure__ or ())
-    for new, old in zip(cells, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # an empty cell is reported where it is read
-            new.cell_contents = kept(old.cell_contents)
-    copy = FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
-    if function.__name__ in function.__code__.co_names:
-        namespace.setdefault(function.__name__, copy)  # so that recursion is refused as such
-    copy.__kwdefaults__ = function.__kwdefaults__
-    vars(copy).update(vars(function))
-    return copy

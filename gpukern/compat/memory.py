@@ -34,7 +34,7 @@ class DeviceNDArray(DeviceArray):
 
     # Numba's arrays compare by identity, and programs keep them in sets and test them with `in`.
     __eq__, __ne__ = object.__eq__, object.__ne__
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    __hash__ = object.__hash__
 
     def __init__(self, shape: Any, strides: Any = None, dtype: Any = None, stream: Any = 0) -> None:
         """Allocates, or takes over a `View` that is given for the shape."""
@@ -178,7 +178,7 @@ def _shape(shape: Any) -> tuple[int, ...]:
     extents = tuple(shape) if np.ndim(shape) else (shape,)
     if not all(isinstance(extent, int | np.integer) for extent in extents):
         raise TypeError(f"all elements of shape must be integers, not {shape!r}")
-    return np.empty(extents, np.dtype([])).shape
+    return tuple(np.empty(extents, np.dtype([])).shape)
 
 
 def to_device(obj: Any, stream: Any = 0, copy: bool = True, to: Any = None) -> Any:

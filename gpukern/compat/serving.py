@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from gpukern.compat import cuda, roc, types
+from gpukern.compat.cuda import ufuncs
 from gpukern.language import func
 
 
@@ -83,8 +84,8 @@ class _UfuncBuilder:
 
     def build_ufunc(self) -> Any:
         if self._layout is None:
-            return cuda.vectorize(self._signatures, **self._options)(self._function)
-        return cuda.guvectorize(self._signatures, self._layout, **self._options)(self._function)
+            return ufuncs.vectorize(self._signatures, **self._options)(self._function)
+        return ufuncs.guvectorize(self._signatures, self._layout, **self._options)(self._function)
 
 
 def _njit(function: Any = None, *_: Any, **__: Any) -> Any:
@@ -102,7 +103,7 @@ def _bare_numba() -> ModuleType:
         jit=_njit,
         njit=_njit,
         prange=range,
-        vectorize=cuda.vectorize,
-        guvectorize=cuda.guvectorize,
+        vectorize=ufuncs.vectorize,
+        guvectorize=ufuncs.guvectorize,
     )
     return numba

@@ -33,6 +33,10 @@ def is_signature(value: object) -> bool:
     return isinstance(value, str | tuple) or type(value).__name__ == "Signature"
 
 
+def is_type(value: object) -> bool:
+    return any(base.__name__ == "Type" for base in type(value).__mro__)
+
+
 def read_signatures(given: Any) -> tuple[Prototype, ...]:
     if given is None:
         return ()

@@ -242,6 +242,8 @@ def _call_helper(
     # A closure works on its maker's variables, so it cannot leave the IR function that has them.
     if callee.scope.nested or any(isinstance(p, Closure) for each in bound for p in parts(each)):
         return _inline(frame, callee, bound)
+    if session.outside.passed and not _is_library(function):  # it may read the kernel's parameters
+        return _inline(frame, callee, bound)
     if _is_library(function) and not session.is_library:
         specialisation = _specialise_library(function, bound)
     else:

@@ -34,6 +34,8 @@ class Outside:
     def __init__(self, stand_in: Callable[[Any], Any] = lambda value: value) -> None:
         self._stand_in = stand_in
         self.reader = Reader()
+        self.passed: dict[int, Term] = {}
+        """By their ids, objects from outside that the launch passes, and their parameters."""
         self._lifted: dict[int, tuple[object, Term]] = {}
 
     def look_up(self, function: FunctionType, name: str, nearby: Iterable[str]) -> Term:
@@ -61,6 +63,8 @@ class Outside:
         return {number: term.contents for number, (_, term) in lifted if isinstance(term, Table)}
 
     def lift(self, value: Any, name: str) -> Term:
+        if id(value) in self.passed:
+            return self.passed[id(value)]
         value = self._stand_in(value)
         if isinstance(value, tuple | np.ndarray | np.void):
             if id(value) not in self._lifted:

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from gpukern import ir
-from gpukern.captures import Capture, Read
+from gpukern.captures import PASSED_ATTRIBUTE, Capture, Read
 from gpukern.errors import NOWHERE, Advice, CompileError, Span
 from gpukern.frontend.calls import Session, callee_of, run_body
 from gpukern.frontend.conversions import convert_all
@@ -82,6 +82,9 @@ def _translate(function: FunctionType, signature: Signature, options: Options) -
         names = ", ".join(callee.scope.parameters)
         raise CompileError(f"the kernel's parameters ({names}) do not match its arguments")
     parameters = [v for v in leaves(Tuple(tuple(arguments))) if not isinstance(v, ir.Constant)]
+    if passed := getattr(function, PASSED_ATTRIBUTE, ()):
+        assert isinstance(arguments[-1], Tuple)
+        session.outside.passed = dict(zip(map(id, passed), arguments[-1].items, strict=True))
     run_body(frame, arguments)
     frame.at(callee.scope.node)
     body = ir.Region(tuple(emitter.statements))

@@ -98,3 +98,17 @@ def test_complex_values_in_shared_memory_and_across_a_warp():
     a, out = scrambled(32) + 1j * scrambled(32, seed=1), np.zeros((32, 3), complex)
     mirror[1, 32](a, out)
     assert_same(out.T, [a[::-1], a[::-1], np.full(32, a.sum())])
+
+
+def test_rect_with_an_angle_that_is_not_finite(target):
+    @gk.kernel
+    def rect(points, out):
+        radius, angle = points[gk.grid(1)]
+        out[gk.grid(1)] = cmath.rect(radius, angle)
+
+    points = [(0.0, -np.inf), (-0.0, np.nan), (-np.inf, np.nan), (2.0, np.nan)]
+    out = np.ones(4, complex)
+    rect.forall(4)(np.array(points), out)
+    np.testing.assert_array_equal(
+        out.view(float), np.array([cmath.rect(*p) for p in points]).view(float)
+    )

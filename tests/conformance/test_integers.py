@@ -1,5 +1,7 @@
 """Integer and Boolean operators, at the edges of every width."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -150,3 +152,31 @@ def test_augmented_assignment():
 
     a = np.repeat(np.arange(-20, 20, dtype=np.int32), 11).reshape(40, 11)
     update[1, 40](a, np.arange(1, 41, dtype=np.int32))
+
+
+def test_a_python_int_and_a_python_float_compare_exactly(target):
+    @gk.kernel
+    def relate(wholes, floats, out):
+        i, j = gk.grid(2)
+        n, x = int(wholes[i]), float(floats[j])
+        out[i, j] = n < x, n <= x, n == x, n != x, x < n, n > 2.0**53, x < 2**53 + 1
+
+    wholes = [0, -1, 2**53, 2**53 + 1, -(2**53) - 1, 2**63 - 1, -(2**63)]
+    floats = [0.5, 2.0**53, -(2.0**53), 2.0**63, -(2.0**63), float("inf"), float("nan")]
+    out = np.zeros((7, 7, 7), bool)
+    relate.forall((7, 7))(np.array(wholes), np.array(floats), out)
+    assert out.tolist() == [
+        [[n < x, n <= x, n == x, n != x, x < n, n > 2.0**53, x < 2**53 + 1] for x in floats]
+        for n in wholes
+    ]
+
+
+def test_the_operator_module(target):
+    @gk.kernel
+    def apply(a, out):
+        x, y = a
+        out[:] = operator.floordiv(x, y), operator.isub(x, y), operator.neg(x), operator.gt(x, y)
+
+    out = np.zeros(4, int)
+    apply[1, 1](np.array([-7, 2]), out)
+    assert out.tolist() == [-7 // 2, -7 - 2, 7, -7 > 2]

@@ -47,8 +47,8 @@ def test_typing_and_numerics(target):
     out, singles = np.zeros(11), np.float32([0.1, np.nan, 1e30])
     numerics[1, 1](np.uint8([100, 200]), singles, out)
     tenth, huge = float(singles[0]), float(singles[2])
-    expected = [300, 2**64 - 100, tenth * 0.1, 3 * tenth, huge, tenth, 63 + 31, 5, 2, tenth + 3]
-    assert out.tolist() == [*map(float, expected), 2.0**64]
+    expected = [300, 2**64 - 100, tenth * 0.1, 3 * tenth, huge, tenth, 63 + 31, 5, 2]
+    assert out.tolist() == [*map(float, expected), float(singles[0] + 3), 2.0**64]
 
 
 @cuda.jit(void(int32[:, :], float32[:], cuda.uint32[:]))
@@ -121,6 +121,23 @@ def test_globals_are_frozen_at_the_first_launch(monkeypatch):
     monkeypatch.setitem(globals(), "SCALE", 10)
     scale[2, 1](a)
     assert a.tolist() == [4, 4]
+
+
+def test_a_device_array_from_outside_is_shared(target):
+    counts = cuda.to_device(np.arange(3))
+
+    @cuda.jit(device=True)
+    def count(i, step):
+        counts[i] += step
+
+    @cuda.jit
+    def kernel(step):
+        count(cuda.grid(1), step)
+
+    kernel[1, 3](10)
+    counts[0] = -5
+    kernel[1, 3](100)
+    assert counts.copy_to_host().tolist() == [95, 111, 112]
 
 
 def test_the_two_dialects_do_not_share_cached_code():

@@ -53,7 +53,7 @@ _REFUSED = {
     ),
     "inline_ptx ldca ldcg ldcs ldlu ldcv stcg stcs stwb stwt": "inline PTX is not portable",
     "compile compile_all compile_ptx compile_for_current_device compile_ptx_for_current_device": (
-        "use gpukern's own kern.compile(..., target='ptx'), or gpukern.aot"
+        "use gpukern's own kern.compile(..., target='ptx')"
     ),
     "extending cudadecl cudaimpl": "Numba's extension API is not portable",
     "external_stream open_ipc_array set_memory_manager": "it is tied to NVIDIA's driver",

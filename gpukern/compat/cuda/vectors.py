@@ -20,7 +20,7 @@ _C_NAMES = {
     "float32": "float",
     "float64": "double",
 }
-_TUPLES = {count: namedtuple("vector", [*"xyzw"[:count]]) for count in range(1, 5)}  # type: ignore[misc]
+_TUPLES = {count: namedtuple("vector", [*"xyzw"[:count]]) for count in range(1, 5)}
 
 
 def _constructor(number: type, vector: type) -> Callable[..., Any]:
