@@ -44,3 +44,14 @@ def test_another_number_of_channels_is_noticed(target):
 
     for channels in (3, 3, 3, 4, 7):
         first_two[2, 64](scrambled((100, channels)), np.zeros(100, np.int32))
+
+
+def test_a_guard_on_an_index_that_wraps_between_two_lanes(target):
+    @checked
+    def mark_negative(first, out):
+        i = gk.threadIdx.x
+        if first + i < 0:
+            out[i] = 1
+
+    with np.errstate(over="ignore"):
+        mark_negative[1, 64](np.int64(2**63 - 5), np.zeros(64, np.int32))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 
 from gpukern.ir import Op, Value
@@ -26,8 +27,11 @@ def is_throughout(gang: Gang, condition: Value, truth: bool, ops: Mapping[Value,
                 body.compare("slt" if truth == (name == "lt") else "sle", below, above),
                 body.compare("sge", least, least.like(limits[0])),
                 body.compare("sle", greatest, least.like(limits[1])),
+                # The lanes of an int64 can wrap even here.
+                body.compare("sle", least, below),
+                body.compare("sle", above, greatest),
             )
-            return body.binary("and", body.binary("and", tests[0], tests[1]), tests[2])
+            return functools.reduce(functools.partial(body.binary, "and"), tests)
     held = gang.held(condition)
     agreeing = body.compare("eq", held, held.like(truth))
     return gang.reduce("and", agreeing) if agreeing.lanes else agreeing
