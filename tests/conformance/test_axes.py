@@ -55,3 +55,20 @@ def test_a_guard_on_an_index_that_wraps_between_two_lanes(target):
 
     with np.errstate(over="ignore"):
         mark_negative[1, 64](np.int64(2**63 - 5), np.zeros(64, np.int32))
+
+
+def test_a_part_of_the_grid_index_that_only_an_atomic_uses(target):
+    @gk.kernel
+    def by_block(a, totals):
+        gk.atomic.add(totals, gk.blockIdx.x, a[gk.grid(1)])
+
+    @gk.kernel
+    def by_thread(a, totals):
+        gk.atomic.add(totals, gk.threadIdx.x, a[gk.grid(1)])
+
+    a = scrambled(40)
+    for kernel, axis in ((by_block, 1), (by_thread, 0)):
+        expected = a.reshape(5, 8).sum(axis)
+        totals = np.zeros(40, np.int32)
+        kernel[5, 8](a, totals)
+        np.testing.assert_array_equal(totals, np.pad(expected, (0, 40 - expected.size)))

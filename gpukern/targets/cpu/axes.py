@@ -6,7 +6,6 @@ A GPU forgives `i, j = gk.grid(2)` followed by `a[i, j]`; vector code would gath
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from dataclasses import dataclass
 
 from gpukern.analysis.uniformity import UNIFORM, Group, Pattern, Patterns, classify
@@ -20,6 +19,7 @@ from gpukern.passes.rewriter import Rewriter
 from gpukern.types import INT32, Space
 
 _ORDERS = ((0, 1, 2), (1, 0, 2), (2, 1, 0))  # each is its own inverse
+_INDICES = ("thread_index", "block_index")
 _GATHER_COST = 12
 _LOOP_WEIGHT = 16
 
@@ -41,7 +41,7 @@ def orient(kernel: Kernel, lanes: int) -> tuple[Kernel, Axes]:
     has_blocks = Effect.BLOCK in effects or any(
         op.name in ACCESSES and space_of(op) is Space.SHARED for op in ops
     )
-    used = sorted({op.attribute for op in ops if op.name in ("thread_index", "block_index")})
+    used = sorted({op.attribute for op in ops if op.name in _INDICES})
     seams = {axis: set() if has_blocks else _grid_indices(kernel, axis) for axis in used}
 
     def cost(axis: int) -> float:
@@ -54,9 +54,8 @@ def orient(kernel: Kernel, lanes: int) -> tuple[Kernel, Axes]:
     x, y, z = order = _ORDERS[axis]
     function = remove_dead_code(_Turner(order, seams[axis]).run(kernel.function))
     block = kernel.block and (kernel.block[x], kernel.block[y], kernel.block[z])
-    return dataclasses.replace(kernel, function=function, block=block), Axes(
-        order, bool(seams[axis])
-    )
+    turned = dataclasses.replace(kernel, function=function, block=block)
+    return turned, Axes(order, is_seamless=bool(seams[axis]))
 
 
 def _grid_indices(kernel: Kernel, axis: int) -> set[Op]:
@@ -85,19 +84,18 @@ def _grid_indices(kernel: Kernel, axis: int) -> set[Op]:
         found = {op for value, op in ops.items() if is_a("block_index", value)}
     else:
         found = {op for op in ops.values() if joins(op, "add", "first", "thread_index")}
-    users = defaultdict(list)
+    parts = {
+        op
+        for value, op in ops.items()
+        if (op.name in _INDICES and op.attribute == axis) or is_part("first", value)
+    }
+    hidden = {op.value for op in parts - found}
     for statement in walk(kernel.function.body):
         yields = (value for region in regions_of(statement) for value in region.yields)
-        for value in (*statement.operands, *yields):
-            users[value].append(statement)
-
-    def only_feeds(op: object, depth: int) -> bool:
-        if op in found or not isinstance(op, Op) or not op.result or not depth:
-            return op in found
-        return all(only_feeds(user, depth - 1) for user in users[op.result])
-
-    places = (op for op in ops.values() if op.name in ("thread_index", "block_index"))
-    return found if all(only_feeds(op, 2) for op in places if op.attribute == axis) else set()
+        is_inside = statement in found or statement in parts
+        if not is_inside and not hidden.isdisjoint((*statement.operands, *yields)):
+            return set()
+    return found
 
 
 def _memory_cost(kernel: Kernel, axis: int, seams: set[Op]) -> int:
