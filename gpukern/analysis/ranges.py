@@ -77,16 +77,28 @@ def analyse_ranges(function: Function, launch: Launch) -> Ranges:
     return analysis.ranges
 
 
-_Invariant = Callable[[Polynomial, Polynomial], Polynomial]
-_INVARIANTS: tuple[_Invariant, ...] = (
-    # Guesses about a carried value, given its first: each is kept if a round preserves it.
-    lambda value, first: value,
-    difference,
-    lambda value, first: difference(first, value),
-    lambda value, first: difference(number(_GREATEST), value),
-    lambda value, first: difference(value, number(_LEAST)),
-)
-_COUNTS = len(_INVARIANTS)  # the guess that it grows by at most one a round
+class _Guess(enum.IntEnum):
+    """What may be true of a carried value in every round. It is kept if a round preserves it."""
+
+    NATURAL = enum.auto()
+    RISES = enum.auto()
+    FALLS = enum.auto()
+    BELOW_GREATEST = enum.auto()
+    ABOVE_LEAST = enum.auto()
+    COUNTS = enum.auto()
+    """It grows by at most one a round."""
+
+
+_Guesses = set[tuple[int, _Guess]]
+"""Each with the position of its carried value."""
+
+_INVARIANTS: dict[_Guess, Callable[[Polynomial, Polynomial], Polynomial]] = {
+    _Guess.NATURAL: lambda value, first: value,
+    _Guess.RISES: difference,
+    _Guess.FALLS: lambda value, first: difference(first, value),
+    _Guess.BELOW_GREATEST: lambda value, first: difference(number(_GREATEST), value),
+    _Guess.ABOVE_LEAST: lambda value, first: difference(value, number(_LEAST)),
+}
 
 
 def _is_integer(value: Value) -> bool:
@@ -106,7 +118,7 @@ class _Analysis:
         self.conditions: dict[Value, Op | tuple[If, int]] = {}
         self.positions: dict[tuple[str, int], Polynomial] = {}
         self.quotients: dict[object, Polynomial] = {}
-        self.guesses: dict[Loop, set[tuple[int, int]]] = {}
+        self.guesses: dict[Loop, _Guesses] = {}
 
     # Values
 
@@ -382,11 +394,11 @@ class _Analysis:
     def loop(self, loop: Loop) -> None:
         firsts = {n: self.form(value) for n, value in enumerate(loop.initial) if _is_integer(value)}
         # An enclosing loop may bring the analysis here again; a refuted guess is not retried.
-        every = {(n, kind) for n in firsts for kind in range(_COUNTS + 1)}
+        every = {(n, kind) for n in firsts for kind in _Guess}
         guesses = {
             (n, kind)
             for n, kind in sorted(self.guesses.get(loop, every))
-            if kind == _COUNTS or self.prover.prove(_INVARIANTS[kind](firsts[n], firsts[n]))
+            if kind == _Guess.COUNTS or self.prover.prove(_INVARIANTS[kind](firsts[n], firsts[n]))
         }
         while (kept := self.round(loop, firsts, guesses)) != guesses:
             guesses = kept
@@ -394,49 +406,46 @@ class _Analysis:
         self.carry(loop.results, firsts, guesses)
 
     def carry(
-        self,
-        values: Sequence[Value],
-        firsts: Mapping[int, Polynomial],
-        guesses: set[tuple[int, int]],
+        self, values: Sequence[Value], firsts: Mapping[int, Polynomial], guesses: _Guesses
     ) -> None:
         for n, first in firsts.items():
             low, high = values[n].scalar.limits
             first_low, first_high = self.prover.bounds(first)
-            lows = {0: 0, 1: first_low, 4: _LEAST}
-            highs = {2: first_high, 3: _GREATEST}
+            lows = {_Guess.NATURAL: 0, _Guess.RISES: first_low, _Guess.ABOVE_LEAST: _LEAST}
+            highs = {_Guess.FALLS: first_high, _Guess.BELOW_GREATEST: _GREATEST}
             low = max([low, *(end for kind, end in lows.items() if (n, kind) in guesses)])
             high = min([high, *(end for kind, end in highs.items() if (n, kind) in guesses)])
             form = self.prover.fresh((low, high))
-            self.prover.define(*(_INVARIANTS[k](form, first) for k in (1, 2) if (n, k) in guesses))
+            for kind in (_Guess.RISES, _Guess.FALLS):
+                if (n, kind) in guesses:
+                    self.prover.define(_INVARIANTS[kind](form, first))
             self.record(values[n], form)
 
-    def round(
-        self, loop: Loop, firsts: Mapping[int, Polynomial], guesses: set[tuple[int, int]]
-    ) -> set[tuple[int, int]]:
+    def round(self, loop: Loop, firsts: Mapping[int, Polynomial], guesses: _Guesses) -> _Guesses:
         """Analyses the loop's regions under the guesses, and gives those that a round preserves."""
         with self.prover.scope():
             elapsed = self.count(loop)
             if elapsed is None:
-                guesses = {guess for guess in guesses if guess[1] != _COUNTS}
+                guesses = {guess for guess in guesses if guess[1] != _Guess.COUNTS}
             self.carry(loop.carried, firsts, guesses)
             self.region(loop.test)
             self.learn(loop.test.yields[0], True)
             for n, first in firsts.items():
-                if elapsed is not None and (n, _COUNTS) in guesses:
+                if elapsed is not None and (n, _Guess.COUNTS) in guesses:
                     self.prover.learn(difference(add(first, elapsed), self.form(loop.carried[n])))
             self.region(loop.body)
             return set(self.preserved(loop, firsts, guesses))
 
     def preserved(
-        self, loop: Loop, firsts: Mapping[int, Polynomial], guesses: set[tuple[int, int]]
-    ) -> Iterator[tuple[int, int]]:
+        self, loop: Loop, firsts: Mapping[int, Polynomial], guesses: _Guesses
+    ) -> Iterator[tuple[int, _Guess]]:
         for n, kind in sorted(guesses):
             following = self.form(loop.body.yields[n])
-            if kind == _COUNTS:
+            if kind == _Guess.COUNTS:
                 goal = difference(self.form(loop.carried[n]), following, -1)
             else:
                 goal = _INVARIANTS[kind](following, firsts[n])
-            if self.prover.prove(goal, speculate=kind not in (2, _COUNTS)):
+            if self.prover.prove(goal, speculate=kind not in (_Guess.FALLS, _Guess.COUNTS)):
                 yield n, kind
 
     def count(self, loop: Loop) -> Polynomial | None:

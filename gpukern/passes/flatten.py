@@ -224,11 +224,8 @@ class _Flattener(Rewriter):
         return _View(view.pointer, offset, view.shape, tuple(strides), unit)
 
     def derive(self, op: Op, view: _View, operands: Sequence[Value]) -> _View:
-        element, shape, strides = (
-            _array(op.value.type).element,
-            list(view.shape),
-            list(view.strides),
-        )
+        element = _array(op.value.type).element
+        shape, strides = list(view.shape), list(view.strides)
         offset, unit = view.offset, view.unit
         match op.name, op.attribute:
             case "subarray", axis:

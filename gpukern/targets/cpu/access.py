@@ -1,4 +1,4 @@
-"""A gang's loads, stores and atomics, each in the cheapest form that its addresses allow."""
+"""A gang's loads and stores, each in the cheapest form that its addresses allow."""
 
 from __future__ import annotations
 
@@ -60,9 +60,8 @@ def _window(gang: Gang, place: Place, gap: int | None) -> tuple[Operand, list[in
     lanes = gang.lanes
     if gap in (1, -1):
         lowest = place.offset.like(0 if gap > 0 else place.step * (lanes - 1))
-        return place.at(gang.body, gang.body.binary("add", place.offset, lowest)), [*range(lanes)][
-            ::gap
-        ]
+        start = gang.body.binary("add", place.offset, lowest)
+        return place.at(gang.body, start), [*range(lanes)][::gap]
     if gap and 1 < gap <= _MAX_GAP and gang.cpu.has_masks:
         owners = [lanes if n % gap else n // gap for n in range(lanes * gap)]
         return place.at(gang.body, place.offset), owners

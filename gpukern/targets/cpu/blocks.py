@@ -23,12 +23,8 @@ MODEL = DataModel(dict.fromkeys(Space, 0))
 class BlockRunner:
     def __init__(self, vectorizer: Vectorizer, storage: Storage, sizes: Sequence[Operand]) -> None:
         """`sizes` are those of the grid and of a block."""
-        self.vectorizer = vectorizer
-        self.gang, self.body, self.positions = (
-            vectorizer.gang,
-            vectorizer.body,
-            vectorizer.positions,
-        )
+        self.vectorizer, self.gang, self.body = vectorizer, vectorizer.gang, vectorizer.body
+        self.positions = vectorizer.positions
         self.sweeper = Sweeper(vectorizer, storage, sizes[3:])
         for axis in range(3):
             self.positions["grid_dim", axis] = sizes[axis]
@@ -62,12 +58,8 @@ class BlockRunner:
 
     def in_launch(self, position: Sequence[Operand]) -> list[Operand]:
         """A block's and a thread's indices as the user knows them."""
-        body, axes, block, thread = (
-            self.body,
-            self.gang.layout.axes,
-            [*position[:3]],
-            [*position[3:6]],
-        )
+        body, axes = self.body, self.gang.layout.axes
+        block, thread = [*position[:3]], [*position[3:6]]
         if axes.is_seamless:
             width = self.positions["block_dim", 0]
             block[0], thread[0] = (body.binary(how, thread[0], width) for how in ("udiv", "urem"))
@@ -80,11 +72,9 @@ class BlockRunner:
 
         if self.gang.layout.axes.is_seamless and schedule.only_sweep:
             self.positions["block_index", 0] = left
-            span = (
-                self.body.binary("mul", end, self.positions["block_dim", 0])
-                for end in (left, right)
-            )
-            self.sweeper.sweep(schedule.only_sweep, (next(span), next(span)))
+            width = self.positions["block_dim", 0]
+            first, end = (self.body.binary("mul", edge, width) for edge in (left, right))
+            self.sweeper.sweep(schedule.only_sweep, (first, end))
         else:
             emit_range(self.body, left, right, 1, visit)
 
@@ -98,8 +88,8 @@ class BlockRunner:
                 case Sweep():
                     self.sweeper.sweep(step)
                 case Branch(condition, then, otherwise):
-                    arms = (functools.partial(self.steps, arm) for arm in (then, otherwise))
-                    emit_if(self.body, self.decide(condition), next(arms), next(arms))
+                    yes, no = (functools.partial(self.steps, arm) for arm in (then, otherwise))
+                    emit_if(self.body, self.decide(condition), yes, no)
                 case Repeat():
                     self.repeat(step)
 

@@ -18,6 +18,7 @@ from gpukern.types import Space
 
 MAX_THREADS = 1024
 _SHORTEST_ROW = 4
+_DEFAULT_LANES = 16  # where no row's length decides
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ def choose_layout(kernel: Kernel, axes: Axes, lanes: int) -> Layout:
     elif not axes.is_seamless:
         # Short rows waste lanes; gangs that span rows pay with a gather for every access.
         in_rows = block is None or block[0] >= _SHORTEST_ROW or block[1:] == (1, 1)
-        lanes = min(lanes, 1 << (block[0] - 1).bit_length() if block and in_rows else 16)
+        useful = 1 << (block[0] - 1).bit_length() if block and in_rows else _DEFAULT_LANES
+        lanes = min(lanes, useful)
     return Layout(block, axes, lanes, in_rows, _can_interleave(kernel, ops))
 
 

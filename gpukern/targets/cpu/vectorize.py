@@ -141,9 +141,8 @@ class Vectorizer:
         else:
             vector = gang.vector(condition)
             failing = gang.restrict(body.binary("xor", vector, vector.like(True)))
-            passes = body.compare(
-                "eq", any_fails := gang.reduce("or", failing), any_fails.like(False)
-            )
+            any_fails = gang.reduce("or", failing)
+            passes = body.compare("eq", any_fails, any_fails.like(False))
         body.branch(passes, passed, failed if op.attribute else EXIT, likely=True)
         if op.attribute:
             body.start(failed)
