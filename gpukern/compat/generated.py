@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-_texts: collections.deque[bytes] = collections.deque(maxlen=256)
+_texts: collections.deque[bytes] = collections.deque(maxlen=4096)  # dataclasses make many
 
 
 def _listen(event: str, arguments: tuple[Any, ...]) -> None:
@@ -34,7 +34,8 @@ def with_source(function: FunctionType) -> FunctionType:
     if code.co_filename != "<string>":
         return function
     flags = code.co_flags & __future__.annotations.compiler_flag
-    for text in reversed(_texts.copy()):
+    name = code.co_name.strip("<>").encode()
+    for text in (each for each in reversed(_texts.copy()) if name in each):
         filename = f"<generated {zlib.crc32(text):08x}>"
         try:
             module = compile(text, filename, "exec", flags, dont_inherit=True)
