@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from gpukern.ir import Op, Value
 from gpukern.lowering.text import Operand
 from gpukern.targets.cpu.gang import Gang
-from gpukern.types import INT64, UINT64
+from gpukern.types import UINT64
 
 
 def is_throughout(gang: Gang, condition: Value, truth: bool, ops: Mapping[Value, Op]) -> Operand:
