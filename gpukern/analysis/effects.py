@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from gpukern.analysis.dependence import Dependences
@@ -53,6 +54,7 @@ def spin_loops(function: Function) -> Iterator[tuple[Loop, bool]]:
     if not loops or not op_names(function) & {"fence", *ATOMICS}:
         return
     dependences = Dependences(function)
+    steering = dependences.behind(value for loop in loops for value in loop.test.yields)
     for loop in loops:
         ops = list(walk_ops(loop.test, loop.body))
         deciding = dependences.behind(loop.test.yields)
@@ -66,12 +68,24 @@ def spin_loops(function: Function) -> Iterator[tuple[Loop, bool]]:
             if op.name == "atomic_cas" and seen & dependences.behind(op.operands[2:3])
         }
         if all(op.operands[:2] in retries for op in looks):
+            # Yet such swaps, or additions, take a lock if later code gives it back.
+            taken = (op.operands[0] for op in ops if op.name in ATOMICS and op.result in deciding)
+            later = (op for op in _ops_after(function, loop) if op.result not in steering)
+            given = (op.operands[0] for op in later if op.name in WRITES)
+            if dependences.origins(taken) & dependences.origins(given):
+                yield loop, False
             continue
         moving = dependences.behind(value for op in looks for value in op.operands[:2])
         is_idle = moving.isdisjoint(loop.carried) and all(
             op in looks for op in ops if op.name in WRITES
         )
         yield loop, is_idle
+
+
+def _ops_after(function: Function, loop: Loop) -> Iterator[Op]:
+    inside = set(walk(loop.test, loop.body))
+    rest = itertools.dropwhile(lambda each: each is not loop, walk(function.body))
+    return (each for each in rest if isinstance(each, Op) and each not in inside)
 
 
 def _looks(op: Op, has_fence: bool) -> bool:

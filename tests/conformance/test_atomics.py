@@ -233,8 +233,31 @@ def take_any_free(locks, keys, i):
     return k
 
 
+def swap_what_was_seen(locks, keys, i):
+    while True:
+        seen = gk.atomic.load(locks, keys[i])
+        if seen == 0 and gk.atomic.cas(locks, keys[i], seen, 1) == seen:
+            return keys[i]
+
+
+def be_the_first_to_add(locks, keys, i):
+    while gk.atomic.add(locks, keys[i], 1) != 0:
+        pass
+    return keys[i]
+
+
 @pytest.mark.only_on("cpu", "ptx")
-@pytest.mark.parametrize("acquire", [swap_in, look_then_exchange, count_attempts, take_any_free])
+@pytest.mark.parametrize(
+    "acquire",
+    [
+        swap_in,
+        look_then_exchange,
+        count_attempts,
+        take_any_free,
+        swap_what_was_seen,
+        be_the_first_to_add,
+    ],
+)
 def test_a_spin_lock_makes_progress(acquire):
     @gk.kernel
     def locked(locks, keys, totals):
