@@ -167,12 +167,7 @@ def identical(emitter: Emitter, left: Term, right: Term) -> ir.Value:
     if isinstance(left, Static) or isinstance(right, Static):
         return ir.FALSE
     kinds = [emitter.promotion.kind(each) for each in (left, right) if isinstance(each, Number)]
-    if len(kinds) == 2 and emitter.options.dialect == "numba":  # which compares types and values
-        is_equal = truth(emitter, compare("==", emitter, left, right))
-        return is_equal if kinds[0] == kinds[1] else ir.FALSE
-    if isinstance(left, Tuple) and isinstance(right, Tuple) and emitter.options.dialect == "numba":
-        return _compare_tuples("==", emitter, left, right)
-    if kinds == [(BOOL, True)] * 2:
+    if kinds == [emitter.promotion.kind(Literal(True))] * 2:
         return truth(emitter, compare("==", emitter, left, right))
     match left, right:
         case Literal(enum.Enum() as member), Literal(other):
