@@ -101,14 +101,14 @@ class Dispatcher:
         self._prototypes = prototypes
         self._options = options
         self._is_device = is_device
-        self._frozen = freeze(function) if prototypes else None
+        self._frozen: Any = freeze(function) if prototypes else None
         self._kernels: dict[tuple[Parameter, ...], tuple[Kernel, tuple[object, ...]]] = {}
 
     def __repr__(self) -> str:
         return f"<gpukern.compat function {self.__qualname__}>"
 
     @property
-    def frozen(self) -> FunctionType:
+    def frozen(self) -> Any:
         """What a kernel that calls this one compiles."""
         self._frozen = self._frozen or freeze(self.py_func)
         return self._frozen
