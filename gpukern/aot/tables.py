@@ -205,7 +205,12 @@ class _Writer:
                 self.argument(overload, f"{name}[{position}]", item, leaves)
                 for position, item in enumerate(argument.items)
             )
-            return _struct(form="TUPLE", name=_string(name), items=self.list("Argument", items))
+            return _struct(
+                form="TUPLE",
+                name=_string(name),
+                constant=self.object(repr(argument.fields) if argument.fields else None),
+                items=self.list("Argument", items),
+            )
         word = next(leaves).word - HEADER_WORDS - (overload.signature.forall or 0)
         if isinstance(argument, ScalarArgument):
             element = _element(argument.type)

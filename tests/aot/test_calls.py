@@ -8,6 +8,7 @@ import math
 import pickle
 import re
 import sys
+from collections import namedtuple
 from fractions import Fraction
 from pathlib import Path
 from unittest import mock
@@ -23,6 +24,7 @@ INTEGERS = np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32
 REALS = np.float16, bfloat16, np.float32, np.float64
 POINT = np.dtype([("x", np.float32), ("count", np.int64)], align=True)
 ONE = {"grid": 1, "block": 1}
+Pair = namedtuple("Pair", "array number")
 
 
 def single_thread():
@@ -81,7 +83,7 @@ def built(tmp_path_factory):
     for type in np.float32, float:
         module.export("is_double", name_type, np.empty(0, np.bool_), type(0))
     module.export("static", count, np.empty(0, POINT), block=1)
-    module.export("añadir", odd, np.empty(0), 0.0, (np.empty(0), 0), None, abs)
+    module.export("añadir", odd, np.empty(0), 0.0, Pair(np.empty(0), 0), None, abs)
     return build(module, tmp_path_factory.mktemp("calls"), architectures=OLDEST_CPU)
 
 
@@ -250,6 +252,24 @@ def test_keywords_defaults_constants_and_tuples(built):
     keywords = {"".join(name): value for name, value in {"größe": 1, **ONE}.items()}
     built.añadir(out, int=0, times=3, nothing=None, pair=pair, target="cpu:0", **keywords)
     assert out[0] == 3 + 100 + 1000
+
+
+def test_a_named_tuple_must_have_the_fields_of_the_example(built):
+    out = np.zeros(1)
+    built.añadir(out, 0, namedtuple("Same", Pair._fields)(np.ones(1), 10), None, **ONE)
+    assert out[0] == 1 + 10 + 7
+    swapped = namedtuple("Swapped", "number array")(np.ones(1), 10)
+    message = "'pair' of añadir must have the fields ('array', 'number'), not ('number', 'array')"
+    with pytest.raises(TypeError, match=re.escape(message)):
+        built.añadir(out, 0, swapped, None, **ONE)
+
+
+def test_masked_arrays_are_refused(built):
+    masked = np.ma.array([1.0], mask=[True])
+    references = sys.getrefcount(masked)
+    with pytest.raises(TypeError, match="'target' of añadir has a mask"):
+        built.añadir(masked, 0, (np.zeros(1), 0), None, **ONE)
+    assert sys.getrefcount(masked) == references
 
 
 @pytest.mark.parametrize(

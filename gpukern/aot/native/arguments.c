@@ -104,6 +104,12 @@ static bool read_device_array(Call *call, Array *array, PyObject *value, PyObjec
     return true;
 }
 
+// A masked array exports its data alone. Only a class written in Python pays for the look-up.
+static bool is_masked(PyObject *value) {
+    return !(PyType_GetFlags(Py_TYPE(value)) & Py_TPFLAGS_IMMUTABLETYPE) &&
+           PyObject_HasAttrString(value, "hardmask");
+}
+
 static bool read_array(Call *call, const Argument *argument, PyObject *value, int64_t *words) {
     Array *array = &call->arrays[call->array_count++];
     Py_buffer *view = &array->view;
@@ -118,6 +124,9 @@ static bool read_array(Call *call, const Argument *argument, PyObject *value, in
         has_buffer = PyObject_GetBuffer(value, view, PyBUF_STRIDES) == 0;
     }
     if (has_buffer) {
+        if (is_masked(value))
+            return reject(call, argument, PyExc_TypeError,
+                          "has a mask, which a kernel would ignore; pass its .filled() or .data");
         Kind kind = has_format ? kind_of_buffer(view) : OTHER;
         if (!check_type(call, argument, value, kind, view->itemsize, view->ndim)) return false;
         write_layout(array, (intptr_t)view->buf, view->shape, view->strides);
@@ -199,6 +208,22 @@ static bool is_same_constant(PyObject *value, PyObject *constant) {
     return is_same;
 }
 
+// Items are read by position, so a named tuple with other fields would have them mixed up.
+static bool check_fields(const Call *call, const Argument *argument, PyObject *value) {
+    if (argument->constant < 0 || PyTuple_CheckExact(value)) return true;
+    PyObject *wanted = objects[argument->constant];
+    PyObject *fields = PyObject_GetAttrString(value, "_fields");
+    if (!fields) {
+        PyErr_Clear();
+        return true;
+    }
+    bool fits = PyObject_RichCompareBool(fields, wanted, Py_EQ) == 1 ||
+                reject(call, argument, PyExc_TypeError, "must have the fields %R, not %R", wanted,
+                       fields);
+    Py_DECREF(fields);
+    return fits;
+}
+
 static bool read_argument(Call *call, const Argument *argument, PyObject *value) {
     int64_t *words = call->frame + HEADER_WORDS + call->rank + argument->word;
     switch (argument->form) {
@@ -214,6 +239,7 @@ static bool read_argument(Call *call, const Argument *argument, PyObject *value)
     if (PyTuple_Size(value) != argument->items.count)
         return reject(call, argument, PyExc_TypeError, "must have %d items, not %zd",
                       argument->items.count, PyTuple_Size(value));
+    if (!check_fields(call, argument, value)) return false;
     for (int at = 0; at < argument->items.count; at++)
         if (!read_argument(call, &argument->items.items[at], PyTuple_GetItem(value, at)))
             return false;

@@ -47,7 +47,7 @@ typedef struct Argument {
     int itemsize, alignment, ndim;
     int word;  // counted from the first word after the header and the shape of a forall
     bool is_weak, is_written;
-    int constant;  // an index into `objects`
+    int constant;  // where `objects` has a constant's value or a tuple's fields, or else -1
     LIST(struct Argument) items;
 } Argument;
 
