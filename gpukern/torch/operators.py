@@ -60,9 +60,6 @@ class Operator(FlatOperator):
         return str(self.__qualname__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # PyTorch itself would drop the tangents, and report a derivative of zero.
-        if torch.autograd.forward_ad._current_level >= 0:
-            raise NotImplementedError(f"{self._full_name} has no forward-mode derivative")
         for position, name in self._mutated:
             value = args[position] if position < len(args) else kwargs.get(name)
             for _, tensor in tensors_in({name: value}):

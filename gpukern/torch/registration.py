@@ -26,6 +26,9 @@ class FlatOperator(torch.library.CustomOpDef):  # type: ignore[misc]
         names = [parameter.name for parameter in parameters]
 
         def run(*args: Any, **kwargs: Any) -> Any:
+            # PyTorch itself would drop the tangents, and report a derivative of zero.
+            if torch.autograd.forward_ad._current_level >= 0:
+                raise NotImplementedError(f"{name} has no forward-mode derivative")
             row = function(*args, **kwargs)
             return row[0] if count == 1 else tuple(row) or None
 

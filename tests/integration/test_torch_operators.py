@@ -203,6 +203,8 @@ def test_derivatives_that_were_not_given_raise():
     x, y = matrices(3, 4, **FLOAT64)
     with pytest.raises(NotImplementedError, match="wave has no forward-mode derivative"):
         torch.func.jvp(wave, (x, y), (x, y))
+    with pytest.raises(NotImplementedError, match="wave has no forward-mode derivative"):
+        torch.func.jvp(wave._overload, (x, y), (x, y))  # as an exported program calls it
     (first,) = torch.autograd.grad(wave(x, y).sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match=r"wave_backward.* no autograd formula"):
         first.sum().backward()
