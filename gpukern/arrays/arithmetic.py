@@ -49,6 +49,9 @@ class Arithmetic(NDArrayOperatorsMixin):
             return evaluate(function, args, kwargs)
         return getattr(function, "_implementation", function)(*args, **kwargs)
 
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
     sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
     min, max, any, all = map(_method, (np.min, np.max, np.any, np.all))
     clip, round = map(_method, (np.clip, np.round))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from types import FunctionType, MethodType
+from collections.abc import Callable, Mapping, Sequence
+from types import MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from gpukern.fusion import memory, unfused
 from gpukern.fusion.nesting import mapped
 from gpukern.fusion.plans import Planner
+from gpukern.fusion.reach import reachable
 from gpukern.fusion.trace import Storage, Trace
 from gpukern.fusion.traced import Traced
 from gpukern.jit import devices, foreign
@@ -152,8 +152,11 @@ def _call(
 
     args = [mapped(enter, value, only_tuples=True) for value in args]
     kwargs = {name: mapped(enter, value, only_tuples=True) for name, value in kwargs.items()}
-    for array in _named_arrays(function):
-        trace.expose(array)
+    others = [value for value in (*args, *kwargs.values()) if type(value) is not Traced]
+    for value in reachable([function, *others]):
+        array = np.asarray(value) if issubclass(type(value), np.ndarray) else _as_array(value)
+        if array is not None:
+            trace.expose(array)
     try:
         result = function(*args, **kwargs)
     finally:  # the updates that came before an exception have happened
@@ -172,13 +175,3 @@ def _as_array(value: Any) -> memory.Array | None:
 
 def _is_cupy(value: Any) -> bool:
     return foreign.is_instance(value, "cupy", "ndarray")
-
-
-def _named_arrays(function: Callable[..., Any]) -> Iterator[memory.Array]:
-    """The arrays that a function reaches by name, any of which an argument might be a view of."""
-    if type(function) is FunctionType:
-        values = list(map(function.__globals__.get, function.__code__.co_names))
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):
-                values.append(cell.cell_contents)
-        yield from (x for x in values if type(x) is np.ndarray or type(x) is Resident.public)

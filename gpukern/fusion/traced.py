@@ -21,7 +21,7 @@ from gpukern.runtime.views import Resident, View
 
 _PLAIN = np.generic | int | float | complex | str | bytes | np.dtype | None
 _LIKE_FUNCTIONS = frozenset(
-    "all any argmax argmin argsort conj conjugate cumsum diagonal dot max mean min prod round "  # noqa: SIM905
+    "all any argmax argmin argsort cumsum diagonal dot max mean min prod round "  # noqa: SIM905
     "squeeze std sum swapaxes var".split()
 )
 """Methods that mean the same as NumPy's function of that name."""
@@ -105,6 +105,12 @@ class Traced(Value, NDArrayOperatorsMixin):
         if callable(getattr(np.ndarray, name)):
             return functools.partial(self._method, name, functions.METHODS.get(name))
         return self._apply(f".{name}", operator.attrgetter(name), None, (self,), {})
+
+    def conjugate(self, /, *out: Any) -> Any:
+        """Unlike NumPy's function, the method gives a real array itself."""
+        return self if self.dtype.kind in "biuf" and not out else np.conjugate(self, *out)
+
+    conj = conjugate
 
     def __pow__(self, other: Any) -> Any:
         if self.dtype.kind == "b":  # NumPy's operator and its function disagree on the dtype

@@ -474,3 +474,67 @@ def test_device_array_arithmetic():
     results = function(gk.to_device(a), b)
     assert all(type(result) is gk.DeviceArray for result in results)
     assert_same([result.numpy()[()] for result in results], list(function(a, b)))
+
+
+class Holder:
+    __slots__ = ("__dict__", "slot")
+
+    def __init__(self, x):
+        self.x = self.slot = x
+        self.table = {"views": [x[::-1]]}
+
+    @property
+    def hidden(self):
+        return self.x
+
+
+@pytest.mark.parametrize(
+    "way",
+    [lambda h: h.x, lambda h: h.slot, lambda h: h.hidden, lambda h: h.table["views"][0]],
+    ids=["attribute", "slot", "property", "containers"],
+)
+def test_an_argument_may_also_be_reached_through_an_object(way):
+    def step(holder, x):
+        before = x * 2
+        way(holder)[0] = 100
+        x += 1
+        return before, way(holder) * 3
+
+    ours, theirs = np.arange(5.0), np.arange(5.0)
+    np.testing.assert_array_equal(gk.fuse(step)(Holder(ours), ours), step(Holder(theirs), theirs))
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("subclass", [np.recarray, np.ma.MaskedArray])
+def test_an_argument_may_share_memory_with_an_array_of_a_subclass(subclass):
+    @gk.fuse
+    def step(x, alias):
+        x += 1
+        return alias * 2
+
+    x = np.zeros(3)
+    assert step(x, x.view(subclass)).tolist() == [2, 2, 2]
+
+
+def test_an_attribute_that_the_function_never_names_costs_no_cut():
+    def step(holder, x):
+        x += 1
+        return x * 2
+
+    x = np.arange(5.0)
+    with mock.patch("gpukern.fusion.memory.snapshot") as snapshot:
+        np.testing.assert_array_equal(gk.fuse(step)(Holder(x), x), np.arange(1, 6) * 2)
+    snapshot.assert_not_called()
+
+
+def test_the_conj_method_of_a_real_array_is_that_array():
+    x, mask, z = np.ones(3), np.ones(3, bool), np.full(3, 1j)
+    results = gk.fuse(lambda x, mask, z: (x.conj(), mask.conjugate(), z.conj()))(x, mask, z)
+    assert results[0] is x
+    assert results[1] is mask
+    np.testing.assert_array_equal(results[2], -z)
+
+
+def test_in_looks_at_every_element_of_a_device_array():
+    d = gk.to_device(np.arange(6).reshape(2, 3))
+    assert (4 in d, 6 in d) == (True, False)
