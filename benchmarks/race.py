@@ -56,8 +56,8 @@ class Race:
 
     def _prepare(self, name: str, size: int) -> Path:
         case = workloads.build(name, size)
-        if case.streamed_bytes is not None:
-            self.streamed_bytes[name] = case.streamed_bytes
+        if name in workloads.STREAMING:
+            self.streamed_bytes[name] = case.launch.nbytes
         path = self._folder / name
         with path.open("wb") as file:
             pickle.dump(case, file, pickle.HIGHEST_PROTOCOL)

@@ -10,7 +10,7 @@ from benchmarks.race import Race
 from benchmarks.report import Report
 from benchmarks.runners import HostRunner, Peer
 
-WORKLOADS = workloads.NAMES
+WORKLOADS = workloads.FIRST_EIGHT
 PEERS = ()
 
 _CALLS = {"run time": "add[1, 32](a, b, c)", "built": "built(a, b, c, grid=1, block=32)"}
@@ -20,7 +20,7 @@ _BATCH = 200
 def run(options: Options, report: Report) -> None:
     peers = [Peer("run time", "with_gpukern", {"target": "cpu"}), Peer("built", "with_aot")]
     with Race(report, peers, HostRunner) as race:
-        times = race.run(options.sizes("cpu"), options.rounds(7))
+        times = race.run(options.sizes("usual"), options.rounds(7))
     report.table("Time, ms", times, unit=1e-3)
     report.ratios("Built over compiled at run time", {"built": ("built", "run time")}, times)
     report.table("A call that adds 32 floats, µs", {"time": _call_costs(options)}, unit=1e-6)

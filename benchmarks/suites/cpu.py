@@ -23,7 +23,7 @@ def run(options: Options, report: Report) -> None:
         ),
     ]
     with Race(report, [peer for peer in peers if options.wants(peer.name)], HostRunner) as race:
-        times = race.run(options.sizes("cpu"), options.rounds(7))
+        times = race.run(options.sizes("usual"), options.rounds(7))
     report.table("Time, ms", times, unit=1e-3)
     pairs = {name: (name, "gpukern") for name in PEERS}
     report.ratios("The peer's time over gpukern's (above 1, gpukern is faster)", pairs, times)

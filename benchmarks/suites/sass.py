@@ -16,7 +16,7 @@ from benchmarks.sass import Marker
 from benchmarks.worker import Worker
 from benchmarks.workloads import BLOCK, TILE, Launch
 
-WORKLOADS = workloads.NAMES
+WORKLOADS = workloads.FIRST_EIGHT
 PEERS = ("nvcc", "numba-cuda")
 
 _HOT_LOOPS = {

@@ -121,7 +121,7 @@ def _sanitized_launch(name: str, threads: int) -> Job:
 
     if name == "matmul":
         # Only the rows grow, so that each thread's work stays the same.
-        case = workloads.matmul(32, np.random.default_rng(0), rows=threads // 32)
+        case = workloads.first_eight.matmul(32, np.random.default_rng(0), rows=threads // 32)
     else:
         case = workloads.build(name, threads)
     job: Job = with_gpukern.bind(case.launch, target="sanitizer")

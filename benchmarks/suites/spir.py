@@ -19,6 +19,6 @@ def run(options: Options, report: Report) -> None:
         peers.append(Peer(ours, "with_gpukern", {"checks": False, **common}, environment))
         peers.append(Peer(theirs, "with_opencl", common, environment))
     with Race(report, peers, SpirRunner) as race:
-        times = race.run(options.sizes("cpu"), options.rounds(7))
+        times = race.run(options.sizes("usual"), options.rounds(7))
     report.table("Time, ms", times, unit=1e-3)
     report.ratios("gpukern's time over OpenCL C's (below 1, gpukern is faster)", pairs, times)
