@@ -3,6 +3,7 @@
 Run it as `python ci/fit_polynomials.py` after changing a row of `FITS`.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -174,7 +175,10 @@ class Sample:
 
 
 def errors_of(coefficients: Sequence[Number], samples: Sequence[Sample]) -> list[Number]:
-    return [(mp.polyval(coefficients, s.x, asc=True) - s.value) * s.weight for s in samples]
+    def at(x: Number) -> Number:  # mpmath's `polyval` takes other arguments in each version
+        return functools.reduce(lambda total, each: each + x * total, reversed(coefficients))
+
+    return [(at(s.x) - s.value) * s.weight for s in samples]
 
 
 def alternating_peaks(errors: Sequence[Number], level: Number, count: int) -> list[int]:
