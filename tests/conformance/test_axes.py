@@ -46,15 +46,16 @@ def test_another_number_of_channels_is_noticed(target):
         first_two[2, 64](scrambled((100, channels)), np.zeros(100, np.int32))
 
 
-def test_a_guard_on_an_index_that_wraps_between_two_lanes(target):
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+def test_a_guard_on_an_index_that_wraps_between_two_lanes(target, dtype):
     @checked
-    def mark_negative(first, out):
+    def mark_low(first, limit, out):
         i = gk.threadIdx.x
-        if first + i < 0:
+        if first + dtype(i) < limit:
             out[i] = 1
 
     with np.errstate(over="ignore"):
-        mark_negative[1, 64](np.int64(2**63 - 5), np.zeros(64, np.int32))
+        mark_low[1, 64](dtype(np.iinfo(dtype).max - 4), dtype(9), np.zeros(64, np.int32))
 
 
 def test_a_part_of_the_grid_index_that_only_an_atomic_uses(target):

@@ -72,6 +72,11 @@ def _arithmetic(op: Op, x: str, y: str) -> str:
     return _binary(op, _wrapping(scalar, x), _wrapping(scalar, y))
 
 
+def _absolute(op: Op, x: str) -> str:
+    """PoCL 3 takes the `abs` of the least integer to be positive."""
+    return f"fabs({x})" if op.value.scalar.is_float else f"{x} < 0 ? {_negate(op, x)} : {x}"
+
+
 def _negate(op: Op, x: str) -> str:
     return f"-{x}" if op.value.scalar.is_float else f"-{_wrapping(op.value.scalar, x)}"
 
@@ -142,7 +147,7 @@ _RULES: dict[str, Callable[..., str]] = {
     **dict.fromkeys(["minimum", "maximum"], _extreme),
     **dict.fromkeys(["shl", "shr"], _shift),
     "neg": _negate,
-    "abs": lambda op, x: f"fabs({x})" if op.value.scalar.is_float else f"abs({x})",
+    "abs": _absolute,
     "not": lambda op, x: f"!{x}" if op.value.type is BOOL else f"~{x}",
     "brev": _reverse_bits,
     "select": lambda op, condition, x, y: f"{condition} ? {x} : {y}",

@@ -24,6 +24,7 @@ from gpukern.targets.spir.names import POSITIONS
 from gpukern.types import INT32, INT64, Space
 
 _ARITHMETIC = ("add", "sub", "mul")
+_LINEAR = (*_ARITHMETIC, "neg", "not", "shl", "cast", "widen")
 
 
 def isolate_branches(body: Region) -> Region:
@@ -108,29 +109,48 @@ def widen_offsets(body: Region) -> Region:
 
 
 def hide_wrapping(body: Region) -> Region:
-    """Intel's CPU vectoriser sign-extends a multiple of the thread's index as if it never wrapped.
+    """Intel's CPU compiler takes arithmetic on the thread's index never to wrap.
 
-    It cannot see through an `xor` with the launch's global offset, which is zero.
+    It assumes so where it sign-extends the result, and where it turns a comparison into the bounds
+    of its loop over threads. It cannot see through an `xor` with the global offset, which is zero.
     """
     graph = Graph(body)
+    indices: set[Value] = set()
+    wrapping: set[Value] = set()
+    for op in walk_ops(body):
+        if op.name in POSITIONS:
+            indices.add(op.value)
+        elif op.name in _LINEAR and op.value.scalar.is_integer and indices & set(op.operands):
+            indices.add(op.value)
+            if wrapping & set(op.operands) or not _is_exact(op):
+                wrapping.add(op.value)
+
+    def is_at_risk(op: Op, value: Value) -> bool:
+        if op.name != "cast":
+            return op.name in ("lt", "le", "eq", "ne") and value in wrapping
+        source, result = value.scalar, op.value.scalar
+        extends_sign = source.kind == "i" and result.is_integer and source.bits < result.bits
+        return extends_sign and not graph.defined_by(value, "load")
 
     def replace(op: Statement) -> list[Op] | None:
-        if not (isinstance(op, Op) and op.name == "cast" and op.value.scalar.is_integer):
+        if not isinstance(op, Op):
             return None
-        [value] = op.operands
-        source = value.scalar
-        if source.kind != "i" or source.bits >= op.value.scalar.bits:
-            return None
-        if graph.defined_by(value, "load"):
-            return None
-        zero, hidden = Value(source), Value(source)
-        return [
-            Op("global_offset", (), zero, 0, op.span),
-            Op("xor", (value, zero), hidden, None, op.span),
-            dataclasses.replace(op, operands=(hidden,)),
-        ]
+        hidden = {value: Value(value.type) for value in op.operands if is_at_risk(op, value)}
+        steps = []
+        for value, result in hidden.items():
+            zero = Op("global_offset", (), Value(value.type), 0, op.span)
+            steps += zero, Op("xor", (value, zero.value), result, None, op.span)
+        operands = tuple(hidden.get(value, value) for value in op.operands)
+        return [*steps, dataclasses.replace(op, operands=operands)] if hidden else None
 
     return edit(body, replace)
+
+
+def _is_exact(op: Op) -> bool:
+    if op.name != "cast":
+        return op.name == "widen" or op.attribute is Arithmetic.NO_WRAP
+    source, result = op.operands[0].scalar, op.value.scalar
+    return source.bits < result.bits and result.kind == "i"
 
 
 def keep_reductions_in_order(body: Region) -> Region:
