@@ -21,6 +21,8 @@ def bind(launch, runtime, fastmath=False):
         for value in (*launch.arguments, *map(np.int32, launch.extents))
     ]
     kernel = cl.Kernel(program, launch.name)
+    # Otherwise PyOpenCL finds out each argument's kind at every launch, which is slow.
+    kernel.set_scalar_arg_dtypes([getattr(value, "dtype", None) for value in arguments])
     threads = tuple(blocks * side for blocks, side in zip(launch.grid, launch.block, strict=True))
     return lambda: kernel(queue, threads, launch.block, *arguments).wait()
 
