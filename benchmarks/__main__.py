@@ -35,6 +35,7 @@ def main() -> int:
     parser.add_argument("--json", metavar="FILE", type=Path, help="also write the results here")
     parser.add_argument("--quick", action="store_true", help="small sizes: a test, not a timing")
     parser.add_argument("--fastmath", action="store_true", help="for every peer, in cpu and spir")
+    parser.add_argument("--size", choices=("usual", "odd", "tenfold"), help="in cpu and spir")
     arguments = parser.parse_args()
     suite = importlib.import_module(f"benchmarks.suites.{arguments.suite}")
 
@@ -45,13 +46,18 @@ def main() -> int:
             parser.error(f"--{option}: {unknown[0]!r} is not among: {', '.join(known) or 'none'}")
         return names
 
-    if arguments.fastmath and arguments.suite not in ("cpu", "spir"):
-        parser.error("--fastmath applies to the cpu and spir suites")
+    for option in ("fastmath", "size"):
+        if getattr(arguments, option) and arguments.suite not in ("cpu", "spir"):
+            parser.error(f"--{option} applies to the cpu and spir suites")
+    if arguments.quick and arguments.size:
+        parser.error("--quick has sizes of its own: leave out --size")
     only, peers = choose("only", suite.WORKLOADS), choose("peers", suite.PEERS)
-    options = Options(only, peers, arguments.quick, arguments.fastmath)
+    options = Options(only, peers, arguments.quick, arguments.fastmath, arguments.size or "usual")
 
-    report = Report(describe_machine(), installed_versions())
+    report = Report(describe_machine(), installed_versions(), arguments.json)
     print(f"Machine: {report.machine}. Fast-math: {'on' if options.fastmath else 'off'} for all.\n")
+    if arguments.size:
+        report.note("Sizes", arguments.size)
     if options.quick:
         print("Quick run: these figures are no measurement.\n")
     with tempfile.TemporaryDirectory() as cache:
@@ -63,8 +69,7 @@ def main() -> int:
             suite.run(options, report)
         finally:
             report.print_problems()
-            if arguments.json:
-                report.save(arguments.json)
+            report.save()
     return 1 if report.failed or not report.tables else 0
 
 

@@ -1,18 +1,19 @@
 """Times peers against each other: a worker for each, taking turns on the same inputs."""
 
-import pickle
+import os
+import shutil
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import compress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
-from benchmarks import workloads
+from benchmarks import case_files, workloads
 from benchmarks.report import Figures, Report
 from benchmarks.runners import HostRunner, Peer
 from benchmarks.worker import Worker
@@ -21,14 +22,25 @@ from benchmarks.worker import Worker
 SETTLE_SECONDS = 0.03
 
 
+class Work(NamedTuple):
+    """The least that a workload takes: one pass over its arrays, and its arithmetic."""
+
+    nbytes: int
+    operations: int
+
+
 class Race:
     """A set of peers, whose workers live until the `with` block ends."""
 
     def __init__(self, report: Report, peers: Sequence[Peer], runner: type[HostRunner]) -> None:
-        self.streamed_bytes: dict[str, int] = {}
+        self.work: dict[str, Work] = {}
+        self.figures: Figures = {}
+        """What the latest `run` has found, even if it was interrupted."""
         self._report, self._peers, self._runner = report, peers, runner
         self._stack = ExitStack()
-        self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
+        # After an interruption, a thread may still be writing a case.
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self._folder = Path(self._stack.enter_context(folder))
         self._workers = {
             peer.name: self._stack.enter_context(Worker(peer.environment)) for peer in peers
         }
@@ -39,34 +51,59 @@ class Race:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def run(self, sizes: dict[str, int], rounds: int, method: str = "turn") -> Figures:
-        """For each peer and workload, the median over the rounds of a runner's `method`."""
-        with ThreadPoolExecutor() as pool:
-            files = list(pool.map(self._prepare, sizes, sizes.values()))
-        figures: Figures = {peer.name: {} for peer in self._peers}
-        for (name, size), file in zip(sizes.items(), files, strict=True):
-            samples = self._measure(f"{name} {size}", file, rounds, method)
-            file.unlink()
+    def run(
+        self,
+        sizes: dict[str, workloads.Size],
+        rounds: int,
+        method: str = "turn",
+        after_each: Callable[[], object] = lambda: None,
+        build_ahead: bool = False,
+    ) -> Figures:
+        """For each peer and workload, the median over the rounds of a runner's `method`.
+
+        `build_ahead` builds later cases during the timing, which only a GPU can bear.
+        """
+        self.figures = figures = {peer.name: {} for peer in self._peers}
+        builders = ThreadPoolExecutor(4)
+        self._stack.callback(builders.shutdown, wait=False, cancel_futures=True)
+        folders = (builders.map if build_ahead else map)(self._prepare, sizes, sizes.values())
+        for (name, size), folder in zip(sizes.items(), folders, strict=True):
+            samples = {}
+            for heat in self._heats(name):
+                samples |= self._measure(heat, f"{name} {size}", folder, rounds, method)
+            shutil.rmtree(folder)
             self._report.details[f"seconds in each round: {name} {size}"] = samples
             for peer, seconds in samples.items():
                 figures[peer][name] = statistics.median(seconds)
             progress = (f"{peer} {figures[peer][name] * 1e3:.3g}" for peer in samples)
             print(f"{name} {size}, ms: {', '.join(progress)}", file=sys.stderr)
+            after_each()
+            self._report.save()
         return figures
 
-    def _prepare(self, name: str, size: int) -> Path:
+    def _prepare(self, name: str, size: workloads.Size) -> Path:
         case = workloads.build(name, size)
-        if name in workloads.STREAMING:
-            self.streamed_bytes[name] = case.launch.nbytes
-        path = self._folder / name
-        with path.open("wb") as file:
-            pickle.dump(case, file, pickle.HIGHEST_PROTOCOL)
-        return path
+        self.work[name] = Work(case.launch.nbytes, case.operations)
+        case_files.save(case, self._folder / name)
+        return self._folder / name
 
-    def _measure(self, name: str, file: Path, rounds: int, method: str) -> dict[str, list[float]]:
+    def _heats(self, name: str) -> list[list[Peer]]:
+        """The peers that have a workload, in groups whose copies of it fit in half the memory."""
+        present = (peer for peer in self._peers if peer.name not in self._report.skipped)
+        peers = [peer for peer in present if name in peer.workloads]
+        fitting = len(peers)
+        if hasattr(os, "sysconf"):
+            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            fitting = memory // 2 // self.work[name].nbytes
+        step = max(fitting, 1)
+        return [peers[start : start + step] for start in range(0, len(peers), step)]
+
+    def _measure(
+        self, peers: list[Peer], name: str, folder: Path, rounds: int, method: str
+    ) -> dict[str, list[float]]:
         def load(peer: Peer) -> bool:
             with self._report.attempt(peer.name, name):
-                self._workers[peer.name].hold(self._runner, peer, file)
+                self._workers[peer.name].hold(self._runner, peer, folder)
                 return check(peer.name)
             return False
 
@@ -83,11 +120,13 @@ class Race:
                 return True
             return False
 
-        peers = [peer for peer in self._peers if peer.name not in self._report.skipped]
         samples: dict[str, list[float]] = {peer.name: [] for peer in peers}
         with ThreadPoolExecutor() as pool:
             running = list(compress(samples, list(pool.map(load, peers))))
             for _ in range(rounds):
                 running = list(filter(take_turn, running))
             running = list(compress(running, list(pool.map(check, running))))
+        for peer in running:
+            with self._report.attempt(peer, name):
+                self._workers[peer].hold(object)  # in place of the arrays
         return {peer: samples[peer] for peer in running}

@@ -10,7 +10,7 @@ import re
 import statistics
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,7 +24,6 @@ Figures = dict[str, dict[str, float]]
 _PACKAGES = (
     "numpy llvmlite numba numba-cuda taichi warp-lang pyopencl intel-opencl-rt cupy-cuda13x triton"
     " numexpr jax torch"
-    " torch"
 )
 
 
@@ -34,6 +33,7 @@ class Report:
 
     machine: str
     versions: dict[str, str]
+    json_file: Path | None = None
     tables: dict[str, Figures] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -65,18 +65,36 @@ class Report:
             self.tables[title] = figures
             print(f"{title}:\n\n{_markdown(figures)}\n", flush=True)
 
-    def ratios(self, title: str, pairs: Mapping[str, tuple[str, str]], figures: Figures) -> None:
-        """Print a column for each pair: the first's figures over the second's."""
+    def ratios(
+        self,
+        title: str,
+        pairs: Mapping[str, tuple[str, str]],
+        figures: Figures,
+        groups: Mapping[str, Sequence[str]] | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        worst: Callable[[Iterable[float]], float] | None = None,
+        unit: float = 1,
+    ) -> None:
+        """Print a column for each pair: the first's figures over the second's.
+
+        Each group of rows (by default, all) gets a mean, and what `worst` picks from it.
+        """
         columns: Figures = {}
-        rows = _rows(figures)
+        summaries = {"geometric mean": statistics.geometric_mean, "worst": worst}
         for name, pair in pairs.items():
             top, bottom = (figures.get(side, {}) for side in pair)
-            column = {row: top[row] / bottom[row] for row in top if row in bottom}
-            # A mean that left out a failed workload would pass for the mean of them all.
-            if len(column) == len(rows) > 1:
-                column["**geometric mean**"] = statistics.geometric_mean(column.values())
-            columns[name] = column
-        self.table(title, columns)
+            ratios = {row: top[row] / bottom[row] for row in top if row in bottom}
+            columns[name] = {(labels or {}).get(row, row): ratio for row, ratio in ratios.items()}
+            for suffix, rows in (groups or {"": _rows(figures)}).items():
+                # A mean that left out a failed workload would pass for the mean of them all.
+                if len(rows) > 1 and all(row in ratios for row in rows):
+                    columns[name] |= {
+                        f"**{label}{suffix}**": summarise([ratios[row] for row in rows])
+                        for label, summarise in summaries.items()
+                        if summarise
+                    }
+        self.table(title, columns, unit)
 
     def print_problems(self) -> None:
         for peer, reason in self.skipped.items():
@@ -89,8 +107,12 @@ class Report:
                 shown.add(rest)
                 print(textwrap.indent(rest, "    "))
 
-    def save(self, path: Path) -> None:
-        path.write_text(json.dumps(dataclasses.asdict(self), indent=1) + "\n")
+    def save(self) -> None:
+        """Write all that has been found so far to the JSON file, if there is one."""
+        if self.json_file:
+            contents = dataclasses.asdict(self)
+            del contents["json_file"]
+            self.json_file.write_text(json.dumps(contents, indent=1) + "\n")
 
 
 def _rows(figures: Figures) -> list[str]:

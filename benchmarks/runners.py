@@ -3,7 +3,6 @@
 import dataclasses
 import importlib
 import math
-import pickle
 import statistics
 import time
 from collections.abc import Callable
@@ -13,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import opencl_runtimes
-from benchmarks.workloads import Array, Case
+from benchmarks import case_files, opencl_runtimes
+from benchmarks.workloads import NAMES, Array
 
 TURN_SECONDS = 0.05
 
@@ -27,15 +26,15 @@ class Peer:
     module: str
     options: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
+    workloads: tuple[str, ...] = NAMES
 
 
 class HostRunner:
     """For kernels that work on NumPy arrays and return when they are done."""
 
-    def __init__(self, peer: Peer, case_file: Path) -> None:
+    def __init__(self, peer: Peer, case_folder: Path) -> None:
         module = importlib.import_module(f"benchmarks.kernels.{peer.module}")
-        with case_file.open("rb") as file:
-            self.case: Case = pickle.load(file)
+        self.case = case_files.load(case_folder)
         self.arguments = tuple(
             self.upload(value) if isinstance(value, np.ndarray) else value
             for value in self.case.launch.arguments
@@ -70,16 +69,31 @@ class HostRunner:
             best = min(best, time.perf_counter() - start)
         return best
 
+    def launch_cost(self) -> float:
+        """The seconds that the host spends on one launch."""
+        # Few enough that a driver's queue never fills and makes the host wait.
+        launches, samples = 200, []
+        for _ in range(9):
+            start = time.perf_counter()
+            for _ in range(launches):
+                self.run()
+            samples.append((time.perf_counter() - start) / launches)
+            self.wait()
+        return statistics.median(samples)
+
+    def wait(self) -> None:
+        """Return when every run has ended, as here it has."""
+
 
 class SpirRunner(HostRunner):
     """A `HostRunner` whose peer's `runtime` option also picks gpukern's device."""
 
-    def __init__(self, peer: Peer, case_file: Path) -> None:
+    def __init__(self, peer: Peer, case_folder: Path) -> None:
         if peer.module == "with_gpukern":
             options = dict(peer.options)
             opencl_runtimes.use_in_gpukern(options.pop("runtime"))
             peer = dataclasses.replace(peer, options=options)
-        super().__init__(peer, case_file)
+        super().__init__(peer, case_folder)
 
 
 class GpuRunner(HostRunner):
@@ -94,27 +108,16 @@ class GpuRunner(HostRunner):
         array.set(values)
 
     def download(self, array: Any) -> Array:
-        import cupy
-
-        cupy.cuda.runtime.deviceSynchronize()
+        self.wait()
         return np.asarray(array.get())
 
     def turn(self) -> float:
         return device_seconds(self.run)
 
-    def launch_cost(self) -> float:
-        """The seconds that the host spends on one launch."""
+    def wait(self) -> None:
         import cupy
 
-        # Few enough that the driver's queue never fills and makes the host wait.
-        launches, samples = 200, []
-        for _ in range(9):
-            start = time.perf_counter()
-            for _ in range(launches):
-                self.run()
-            samples.append((time.perf_counter() - start) / launches)
-            cupy.cuda.runtime.deviceSynchronize()
-        return statistics.median(samples)
+        cupy.cuda.runtime.deviceSynchronize()
 
 
 _DELAY = """

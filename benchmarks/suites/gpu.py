@@ -17,8 +17,10 @@ _CONTENDERS = (
     Peer("gpukern unchecked", "with_gpukern", {"target": "ptx", "checks": False}),
     Peer("cuda-c", "with_cuda"),
     Peer("numba-cuda", "with_numba_cuda"),
-    Peer("triton", "with_triton"),
+    Peer("triton", "with_triton", workloads=workloads.FIRST_EIGHT),
 )
+# A GPU has the arithmetic and the atomics to stream these too.
+_STREAMING = (*workloads.STREAMING, "black_scholes", "histogram", "softmax")
 
 
 def run(options: Options, report: Report) -> None:
@@ -30,26 +32,35 @@ def run(options: Options, report: Report) -> None:
     if bandwidth is None:
         return
 
-    with Race(
-        report, [peer for peer in _CONTENDERS if options.wants(peer.name)], GpuRunner
-    ) as race:
+    peers = [peer for peer in _CONTENDERS if options.wants(peer.name)]
+    with Race(report, peers, GpuRunner) as race:
         costs = race.run({"saxpy": 32}, options.rounds(5), "launch_cost")
-        race.streamed_bytes.clear()
-        times = race.run(options.sizes("gpu"), options.rounds(5))
+        report.table("Host time for a warm launch, µs", costs, unit=1e-6)
+        try:
+            race.run(options.sizes("gpu"), options.rounds(5), build_ahead=True)
+        finally:
+            _print_times(options, report, race, bandwidth)
+            report.save()
 
+
+def _print_times(options: Options, report: Report, race: Race, bandwidth: float) -> None:
+    times = race.figures
     report.table("Time on the GPU, ms", times, unit=1e-3)
+    title = "Time over gpukern's with checks on (above 1, gpukern is faster)"
     pairs = {peer.name: (peer.name, "gpukern") for peer in _CONTENDERS[1:]}
-    report.ratios("Time over gpukern's with checks on (above 1, gpukern is faster)", pairs, times)
+    report.ratios(title, pairs, times, options.groups(), worst=min)
+    title = "Time over gpukern's without checks (above 1, gpukern is faster)"
+    pairs = {peer: (peer, "gpukern unchecked") for peer in PEERS}
+    report.ratios(title, pairs, times, options.groups(), worst=min)
     shares = {
         peer: {
-            name: race.streamed_bytes[name] / seconds / bandwidth
+            name: race.work[name].nbytes / seconds / bandwidth
             for name, seconds in column.items()
-            if name in race.streamed_bytes
+            if name in _STREAMING
         }
         for peer, column in times.items()
     }
     report.table("Share of copy bandwidth, %", shares, unit=0.01)
-    report.table("Host time for a warm launch, µs", costs, unit=1e-6)
 
 
 def _gpu_name() -> str:

@@ -19,6 +19,10 @@ def run(options: Options, report: Report) -> None:
         peers.append(Peer(ours, "with_gpukern", {"checks": False, **common}, environment))
         peers.append(Peer(theirs, "with_opencl", common, environment))
     with Race(report, peers, SpirRunner) as race:
-        times = race.run(options.sizes("usual"), options.rounds(7))
+        costs = race.run({"saxpy": 32}, options.rounds(7), "launch_cost")
+        times = race.run(options.sizes(options.size), options.rounds(7))
     report.table("Time, ms", times, unit=1e-3)
-    report.ratios("gpukern's time over OpenCL C's (below 1, gpukern is faster)", pairs, times)
+    title = "gpukern's time over OpenCL C's (below 1, gpukern is faster)"
+    report.ratios(title, pairs, times, options.groups(), worst=max)
+    report.table("A warm launch on 32 floats, until it has ended, µs", costs, unit=1e-6)
+    report.ratios("That launch in gpukern over plain PyOpenCL's", pairs, costs)

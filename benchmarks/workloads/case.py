@@ -50,11 +50,13 @@ class Case:
         """Raise `WrongResultError` unless the outputs match. NaN never does."""
         for output, expected in zip(outputs, self.expected, strict=True):
             found = output[self.region]
-            if self.tolerance:
-                matches = np.abs(found - expected) <= self.tolerance * np.abs(expected).max()
-            else:
-                matches = found == expected
-            wrong = found.size - np.count_nonzero(matches)
+            allowed = self.tolerance * max(float(expected.max()), -float(expected.min()))
+            # In pieces, whose temporaries stay in the cache.
+            pieces = (np.array_split(each, blocks(found.size, 2**17)) for each in (found, expected))
+            wrong = found.size - sum(
+                np.count_nonzero(np.abs(ours - theirs) <= allowed)
+                for ours, theirs in zip(*pieces, strict=True)
+            )
             if wrong > self.outliers * found.size:
                 error = np.abs(found.astype(np.float64) - expected).max()
                 raise WrongResultError(

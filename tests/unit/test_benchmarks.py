@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-from benchmarks import sass, workloads
+from benchmarks import case_files, sass, workloads
 from benchmarks.report import Report
 from benchmarks.worker import FailedError, MissingError, Worker
 
@@ -39,6 +39,22 @@ def test_gpukern_kernels_are_right(name):
     case = quick(name)
     with_gpukern.bind(case.launch, target="cpu")()
     case.check(case.launch.arguments[-len(case.expected) :])
+
+
+@pytest.mark.parametrize("name", ["nbody", "stencil3d"])
+def test_a_case_is_the_same_from_its_files(name, tmp_path):
+    case = quick(name)
+    case_files.save(case, tmp_path / name)
+    loaded = case_files.load(tmp_path / name)
+    np.testing.assert_equal(loaded.launch.arguments, case.launch.arguments)
+    np.testing.assert_equal(loaded.expected, case.expected)
+    assert type(loaded.launch.arguments[0]) is np.ndarray
+
+
+def test_a_sample_ends_with_the_last_item_and_meets_every_lane():
+    chosen = range(2**16)[workloads.case.sample(2**16, 512)]
+    assert chosen[-1] == 2**16 - 1
+    assert {item % 32 for item in chosen} == set(range(32))
 
 
 def parse(text):
@@ -106,3 +122,12 @@ def test_a_mean_is_given_only_for_a_whole_column(capsys):
     np.testing.assert_allclose(list(report.tables["Ratios"]["whole"].values()), [2, 8, 4])
     assert report.tables["Ratios"]["partial"] == {"a": 3}
     assert "| b                  |     8 |         |" in capsys.readouterr().out
+
+
+def test_each_group_has_its_own_mean_and_worst():
+    times = {"ours": {"a": 1, "b": 1, "c": 1}, "peer": {"a": 2, "b": 8}}
+    groups = {", two": "ab", ", all": "abc"}
+    report = Report("machine", {})
+    report.ratios("Ratios", {"peer": ("peer", "ours")}, times, groups, labels={"a": "A"}, worst=min)
+    expected = {"A": 2, "b": 8, "**geometric mean, two**": 4, "**worst, two**": 2}
+    assert report.tables["Ratios"]["peer"] == pytest.approx(expected)
