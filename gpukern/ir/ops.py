@@ -186,6 +186,7 @@ OPS: dict[str, Row] = {
     # Passes alone make the rest.
     "report": _row("* ->", Effect.WRITE),  # fills the mailbox as a failed check does, and goes on
     "failed": _row("-> b", Effect.WRITE),  # whether the mailbox has been filled
+    "prefetch": _row("@ ->", Effect.WRITE),  # a hint, for which the place need not be in range
     "address": _row("@ -> l"),  # only its alignment has a meaning
 }
 

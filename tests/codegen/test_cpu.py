@@ -110,3 +110,37 @@ def test_an_early_return_has_an_unmasked_path_too():
         x[i] *= 2
 
     assert "= load <32 x float>" in compiled(double, VECTOR).llvm
+
+
+def test_a_grid_stride_loop_sweeps_adjacent_memory_in_each_round():
+    def scale(x):
+        for i in range(gk.grid(1), x.size, gk.gridsize(1)):
+            x[i] *= 2
+
+    llvm = compiled(scale, VECTOR).llvm
+    assert "= load <32 x float>" in llvm
+    assert "phi <32 x i1>" not in llvm, "lanes should not be leaving a loop one by one"
+
+
+def test_a_block_prefetches_for_the_blocks_after_it():
+    def reverse_tiles(x):
+        tile = gk.shared.array(256, np.float32)
+        tile[gk.threadIdx.x] = x[gk.grid(1)]
+        gk.syncthreads()
+        x[gk.grid(1)] = tile[255 - gk.threadIdx.x]
+
+    assert "prefetch" in compiled(reverse_tiles, VECTOR).asm
+
+
+def test_threads_that_only_walk_their_own_rows_are_not_vectorised():
+    def row_sums(matrix, sums, step: gk.Const):
+        i = gk.grid(1)
+        if i < sums.size:
+            total = 0.0
+            for j in range(matrix.shape[1]):
+                total += step(matrix[i, j])
+            sums[i] = total
+
+    matrix = np.zeros((1000, 100), np.float32)
+    assert "gather" not in compiled(row_sums, matrix, VECTOR, abs).llvm
+    assert "gather" in compiled(row_sums, matrix, VECTOR, math.tanh).llvm

@@ -220,5 +220,6 @@ def ops_of_positions_and_views():
 def test_no_row_is_left_out():
     scalar = {name for type in SCALARS for name, _ in scalar_cells(type)}
     covered = scalar | set(ATOMICS) | set(COLLECTIVES) | ops_of_positions_and_views() | {"fence"}
-    # These have files of their own: printing, failures beside barriers and spins, 16-bit atomics.
-    assert set(ir.OPS) - covered == {"print", "report", "failed", "address"}
+    # These have files of their own: printing, failures beside barriers and spins, 16-bit atomics,
+    # and the CPU target's code.
+    assert set(ir.OPS) - covered == {"print", "report", "failed", "address", "prefetch"}

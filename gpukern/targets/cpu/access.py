@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gpukern.ir import Constant, Loop, Op
+from gpukern.ir import Op
 from gpukern.lowering.control import emit_if
 from gpukern.lowering.memory import alignment_of, element_of, space_of
 from gpukern.lowering.model import from_memory, memory_type, to_memory
 from gpukern.lowering.text import Body, Operand, literal
+from gpukern.targets.cpu.costs import MAX_GAP
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.runs import ALWAYS, Run
 from gpukern.types import Space
 
-_MAX_GAP = 4  # elements from lane to lane, up to which one wide access beats a gather
-_ROUNDS_AHEAD = 6
 _CACHE_LINE = 64
 
 
@@ -25,6 +25,8 @@ class Place(NamedTuple):
     offset: Operand
     step: int
     unit: int
+    twist: Operand | None = None
+    """If set, lane `n` touches what lane `n ^ twist` otherwise would."""
 
     def gap(self, itemsize: int) -> int | None:
         """The elements from one lane's address to the next, if that is a known whole number."""
@@ -62,36 +64,57 @@ def _window(gang: Gang, place: Place, gap: int | None) -> tuple[Operand, list[in
         lowest = place.offset.like(0 if gap > 0 else place.step * (lanes - 1))
         start = gang.body.binary("add", place.offset, lowest)
         return place.at(gang.body, start), [*range(lanes)][::gap]
-    if gap and 1 < gap <= _MAX_GAP and gang.cpu.has_masks:
+    if gap and 1 < gap <= MAX_GAP and gang.cpu.has_masks:
         owners = [lanes if n % gap else n // gap for n in range(lanes * gap)]
         return place.at(gang.body, place.offset), owners
     return None
 
 
-def _in_a_run(
-    gang: Gang, op: Op, may_be_adjacent: bool, access: Callable[[Place], list[Operand]]
+def _at_best_place(
+    gang: Gang, op: Op, run: Run | None, access: Callable[[Place], list[Operand]]
 ) -> list[Operand]:
-    """Makes an access, with a quick way for when varying offsets turn out to be consecutive."""
+    """Makes an access, with a quick way for the gangs in which its offset is `run`."""
     body, place = gang.body, locate(gang, op)
-    step, rest = divmod(element_of(op).itemsize, place.unit)
-    if not (may_be_adjacent and place.offset.lanes) or place.pointer.lanes or rest:
+    if run is None or place.pointer.lanes or space_of(op) is Space.PRIVATE:
         return access(place)
-    firsts = body.binary("sub", place.offset, gang.ramp(place.offset.element, step))
-    first = gang.lane(firsts, gang.first_lane(gang.mask))
-    apart = gang.reduce("or", gang.restrict(body.compare("ne", firsts, gang.spread(first))))
-    run = place._replace(offset=first, step=step)
-    return emit_if(body, apart, lambda: access(place), lambda: access(run))
+    regular = place._replace(offset=run.first, step=run.step, twist=run.twist)
+    gap = regular.gap(element_of(op).itemsize)
+    if gap is None or (gap != 1 and (run.twist or not 0 <= gap <= MAX_GAP)):
+        return access(place)
+
+    def by_active_lanes() -> list[Operand]:
+        # Lanes that are masked off may break the run, and dense rows join up across their ends.
+        firsts = body.binary("sub", place.offset, gang.ramp(place.offset.element, run.step))
+        first = gang.lane(firsts, gang.first_lane(gang.mask))
+        alike = body.compare("eq", firsts, gang.spread(first))
+        return [gang.reduce("and", body.select(gang.active, alike, alike.like(True))), first]
+
+    holds = run.holds
+    if not run.twist:
+        holds, first = emit_if(body, holds, lambda: [ALWAYS, run.first], by_active_lanes, True)
+        regular = regular._replace(offset=first)
+    return emit_if(body, holds, lambda: access(regular), lambda: access(place), likely=True)
 
 
-def load(gang: Gang, op: Op, may_be_adjacent: bool) -> Operand:
-    [value] = _in_a_run(gang, op, may_be_adjacent, lambda place: [_load(gang, op, place)])
+def load(gang: Gang, op: Op, run: Run | None) -> Operand:
+    def access(place: Place) -> list[Operand]:
+        with gang.twisted(place.twist):
+            value = _load(gang, op, place)
+        return [gang.twist(gang.spread(value), place.twist) if run else value]
+
+    [value] = _at_best_place(gang, op, run, access)
     if space_of(op) is Space.PRIVATE:
         value = gang.body.freeze(value)  # as in `lowering.memory.load`
     return from_memory(gang.body, value, op.value.type)
 
 
-def store(gang: Gang, op: Op, may_be_adjacent: bool) -> None:
-    _in_a_run(gang, op, may_be_adjacent, lambda place: _store(gang, op, place))
+def store(gang: Gang, op: Op, run: Run | None) -> None:
+    def access(place: Place) -> list[Operand]:
+        with gang.twisted(place.twist):
+            _store(gang, op, place)
+        return []
+
+    _at_best_place(gang, op, run, access)
 
 
 def _load(gang: Gang, op: Op, place: Place) -> Operand:
@@ -125,25 +148,24 @@ def _gather(gang: Gang, op: Op, place: Place) -> Operand:
     return _call_masked(body, op, "gather", zeros, place.addresses(gang), [mask, zeros])
 
 
-def _store(gang: Gang, op: Op, place: Place) -> list[Operand]:
+def _store(gang: Gang, op: Op, place: Place) -> None:
     body, source = gang.body, op.operands[2]
     gap = place.gap(source.scalar.itemsize)
     if gap == 0:
         value = gang.held(source) if gang.patterns.is_uniform(source) else gang.vector(source)
         value = to_memory(body, gang.lane(value, gang.first_lane(gang.mask)))
         body.do(f"store {value}, {place.at(body, place.offset)}, align {alignment_of(op)}")
-        return []
-    value = to_memory(body, gang.vector(source))
+        return
+    value = gang.twist(to_memory(body, gang.vector(source)), place.twist)
     if not (window := _window(gang, place, gap)):
         _call_masked(body, op, "scatter", value, place.addresses(gang), [gang.active])
-        return []
+        return
     where, owners = window
     value = gang.permute(value, owners)
     if gang.mask or len(owners) > gang.lanes:
         _call_masked(body, op, "store", value, where, [gang.permute(gang.active, owners)])
     else:
         body.do(f"store {value}, {where}, align {alignment_of(op)}")
-    return []
 
 
 def _call_masked(
@@ -164,31 +186,10 @@ def address(gang: Gang, op: Op) -> Operand:
     return gang.body.convert("ptrtoint", where, "i64")
 
 
-def prefetch(gang: Gang, loop: Loop) -> None:
-    """Asks early for what a grid-stride loop will read, as hardware misses long strides."""
-    ops = [each for each in loop.body.statements if isinstance(each, Op)]
-    defined = {*loop.carried, *(x for each in loop.body.statements for x in each.results)}
-    adds = {op.value: op.operands for op in ops if op.name == "add"}
-    for index, following in zip(loop.carried, loop.body.yields, strict=True):
-        match adds.get(following):
-            case (first, stride) if first is index and stride not in defined:
-                is_near = isinstance(stride, Constant) and abs(stride.value) <= gang.lanes
-                if is_near or not gang.patterns[index].step or not gang.patterns.is_uniform(stride):
-                    continue
-                for op in ops:
-                    if (
-                        op.name == "load"
-                        and op.operands[1] is index
-                        and op.operands[0] not in defined
-                    ):
-                        _prefetch(gang, op, gang.held(stride))
-
-
-def _prefetch(gang: Gang, op: Op, stride: Operand) -> None:
+def prefetch(gang: Gang, op: Op) -> None:
     body, place = gang.body, locate(gang, op)
-    if space_of(op) is not Space.GLOBAL or place.gap(element_of(op).itemsize) != 1:
+    if place.pointer.lanes or place.offset.lanes or not 0 < place.step * place.unit <= _CACHE_LINE:
         return
-    ahead = body.binary("add", place.offset, body.binary("mul", stride, stride.like(_ROUNDS_AHEAD)))
     for line in range(0, gang.lanes * place.step, max(_CACHE_LINE // place.unit, 1)):
-        where = place.at(body, body.binary("add", ahead, ahead.like(line)))
+        where = place.at(body, body.binary("add", place.offset, place.offset.like(line)))
         body.call("void", "llvm.prefetch.p0", where, *(literal("i32", n) for n in (0, 3, 1)))

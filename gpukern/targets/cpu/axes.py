@@ -8,20 +8,18 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from gpukern.analysis.uniformity import UNIFORM, Group, Pattern, Patterns, classify
 from gpukern.errors import Triple
-from gpukern.ir import OPS, Constant, Effect, Kernel, Loop, Op, Region, Value
+from gpukern.ir import OPS, Constant, Effect, Kernel, Op, Value
 from gpukern.ir.nodes import regions_of, walk, walk_ops
 from gpukern.ir.ops import ACCESSES, POSITION
-from gpukern.lowering.memory import element_of, space_of
+from gpukern.lowering.memory import space_of
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.rewriter import Rewriter
+from gpukern.targets.cpu.costs import memory_cost
 from gpukern.types import INT32, Space
 
 _ORDERS = ((0, 1, 2), (1, 0, 2), (2, 1, 0))  # each is its own inverse
 _INDICES = ("thread_index", "block_index")
-_GATHER_COST = 12
-_LOOP_WEIGHT = 16
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,8 @@ def orient(kernel: Kernel, lanes: int) -> tuple[Kernel, Axes]:
 
     def cost(axis: int) -> float:
         width = kernel.block[axis] if kernel.block and not seams[axis] else lanes
-        return _memory_cost(kernel, axis, seams[axis]) / min(width, lanes)
+        turned = _Turner(_ORDERS[axis], seams[axis]).run(kernel.function)
+        return memory_cost(turned) / min(width, lanes)
 
     axis = min(used, key=cost) if len(used) > 1 else next(iter(used), 0)
     if not used or (axis == 0 and not seams[axis]):
@@ -96,24 +95,6 @@ def _grid_indices(kernel: Kernel, axis: int) -> set[Op]:
         if not is_inside and not hidden.isdisjoint((*statement.operands, *yields)):
             return set()
     return found
-
-
-def _memory_cost(kernel: Kernel, axis: int, seams: set[Op]) -> int:
-    function = _Turner(_ORDERS[axis], seams).run(kernel.function)
-    group = Group(0, (Pattern(1), UNIFORM, UNIFORM), lambda op: True, active_only=True)
-    return 1 + _region_cost(function.body, classify(function, group))
-
-
-def _region_cost(region: Region, patterns: Patterns) -> int:
-    total = 0
-    for statement in region.statements:
-        inside = sum(_region_cost(each, patterns) for each in regions_of(statement))
-        total += inside * _LOOP_WEIGHT if isinstance(statement, Loop) else inside
-        if isinstance(statement, Op) and statement.name in ACCESSES:
-            step = patterns[statement.operands[1]].step
-            reach = element_of(statement).itemsize // statement.attribute
-            total += 1 if step is not None and abs(step) <= reach else _GATHER_COST
-    return total
 
 
 class _Turner(Rewriter):

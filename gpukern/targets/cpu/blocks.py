@@ -70,11 +70,12 @@ class BlockRunner:
             self.positions["block_index", 0] = index
             self.steps(schedule.steps)
 
-        if self.gang.layout.axes.is_seamless and schedule.only_sweep:
+        if self.gang.layout.axes.is_seamless:
             self.positions["block_index", 0] = left
             width = self.positions["block_dim", 0]
             first, end = (self.body.binary("mul", edge, width) for edge in (left, right))
-            self.sweeper.sweep(schedule.only_sweep, (first, end))
+            self.sweeper.span = first, end
+            self.steps(schedule.steps)
         else:
             emit_range(self.body, left, right, 1, visit)
 

@@ -7,17 +7,20 @@ from __future__ import annotations
 
 from gpukern.analysis.uniformity import classify
 from gpukern.artifact import Code
-from gpukern.ir import Kernel, Loop, Parameter, Region, regions_of
+from gpukern.ir import Kernel, Parameter
 from gpukern.lowering.model import from_memory
 from gpukern.lowering.text import Body, Module, Operand, literal
 from gpukern.signature import Word
 from gpukern.targets.base import Traits, Warps
-from gpukern.targets.cpu.axes import orient
+from gpukern.targets.cpu.axes import Axes, orient
 from gpukern.targets.cpu.blocks import MODEL, BlockRunner
+from gpukern.targets.cpu.costs import block_cost
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.interchange import interchange
 from gpukern.targets.cpu.layout import choose_layout, widest_gang
+from gpukern.targets.cpu.prefetch import add_prefetches
 from gpukern.targets.cpu.processor import compile_module, processor
-from gpukern.targets.cpu.schedule import schedule
+from gpukern.targets.cpu.schedule import Schedule, schedule
 from gpukern.targets.cpu.storage import Storage, plan_storage
 from gpukern.targets.cpu.vectorize import Vectorizer
 from gpukern.types import FLOAT16, Scalar
@@ -27,7 +30,6 @@ MAX_SHARED_BYTES = 1 << 20
 _FRAME, _MAILBOX = Operand("ptr", "%frame"), Operand("ptr", "%mailbox")
 _FIRST, _END = Operand("i64", "%first"), Operand("i64", "%end")
 _ATTRIBUTES = 'nounwind "probe-stack"="inline-asm"'
-_MAX_COST = 1 << 40
 
 
 def resolve_arch(arch: str | None) -> str:
@@ -46,10 +48,9 @@ def traits(arch: str) -> Traits:
 
 def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     cpu = processor(arch)
-    kernel, axes = orient(kernel, widest_gang(cpu))
+    kernel, axes, steps = _arrange(kernel, widest_gang(cpu))
     layout = choose_layout(kernel, axes, widest_gang(cpu))
     patterns = classify(kernel.function, layout.group)
-    steps = schedule(kernel.function)
     storage = plan_storage(kernel, layout, steps, patterns)
 
     module = Module()
@@ -80,9 +81,24 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     _define_entry(module, kernel, storage)
 
     binary, llvm, assembly = compile_module(str(module), cpu, listings)
-    cost = _cost(kernel.function.body) * layout.gangs
-    properties = {"scratch_bytes": storage.scratch_bytes, "cost": cost if cost < _MAX_COST else -1}
+    cost = block_cost(kernel.function, layout.gangs)
+    properties = {"scratch_bytes": storage.scratch_bytes, "cost": -1 if cost is None else cost}
     return Code(binary, properties, llvm, assembly)
+
+
+def _arrange(kernel: Kernel, lanes: int) -> tuple[Kernel, Axes, Schedule]:
+    """Puts the work in an order that suits the processor's caches."""
+    turned, axes = orient(kernel, lanes)
+    if axes.is_seamless:
+        interchanged = interchange(turned)
+        # A slot has room for the threads of one block, not of a seamless row of blocks.
+        if not (steps := schedule(interchanged.function)).slots:
+            return interchanged, axes, steps
+        if axes.order != Axes().order:
+            return turned, axes, schedule(turned.function)
+        turned, axes = kernel, Axes()
+    arranged = add_prefetches(interchange(turned))
+    return arranged, axes, schedule(arranged.function)
 
 
 def _read(body: Body, element: str, word: int) -> Operand:
@@ -107,15 +123,3 @@ def _define_entry(module: Module, kernel: Kernel, storage: Storage) -> None:
     operands += (scratch(offset) for _, offset in storage.pieces)
     entry.call("void", "blocks", *operands, *map(argument, kernel.parameters), declare=False)
     entry.do("ret void")
-
-
-def _cost(region: Region) -> int:
-    """A bound on the statements that one gang runs."""
-    total = 0
-    for statement in region.statements:
-        inside = sum(map(_cost, regions_of(statement)))
-        if isinstance(statement, Loop):
-            is_short = statement.rounds is not None and statement.rounds < 1 << 24
-            inside *= (statement.rounds or 1) if is_short else _MAX_COST
-        total += 1 + inside
-    return total

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from gpukern.analysis.uniformity import Patterns
 from gpukern.ir import Constant, Value
+from gpukern.lowering.control import emit_if
 from gpukern.lowering.model import lower_constant
 from gpukern.lowering.text import Body, Operand, literal, literal_vector
 from gpukern.targets.cpu.layout import Layout
@@ -55,7 +56,7 @@ class Gang:
         return body.binary("add", splat, self.ramp(first.element, step)) if step else splat
 
     def ramp(self, element: str, step: int = 1) -> Operand:
-        return literal_vector(element, range(0, self.lanes * step, step))
+        return literal_vector(element, (lane * step for lane in range(self.lanes)))
 
     def permute(self, vector: Operand, sources: list[int]) -> Operand:
         """The lanes of a vector in another order; a source past its end gives zero."""
@@ -70,6 +71,19 @@ class Gang:
         instruction = f"shufflevector {vector}, {vector.type} zeroinitializer, {order}"
         return self.body.let(vector.element, instruction, len(sources))
 
+    def twist(self, vector: Operand, by: Operand | None) -> Operand:
+        """Gives each lane `n` what lane `n ^ by` has, by swapping across one bit at a time."""
+
+        def swap(vector: Operand, bit: int, by: Operand) -> Operand:
+            is_set = self.body.compare("ne", self.body.binary("and", by, by.like(bit)), by.like(0))
+            order = [lane ^ bit for lane in range(self.lanes)]
+            arms = (lambda: [self.permute(vector, order)]), (lambda: [vector])
+            return emit_if(self.body, is_set, *arms)[0]
+
+        for position in range(self.lanes.bit_length() - 1):
+            vector = swap(vector, 1 << position, by) if by else vector
+        return vector
+
     def lane(self, vector: Operand, number: Operand) -> Operand:
         if not vector.lanes:
             return vector
@@ -82,6 +96,9 @@ class Gang:
         outer, self.mask = self.mask, mask
         yield
         self.mask = outer
+
+    def twisted(self, by: Operand | None) -> AbstractContextManager[None]:
+        return self.masked(self.mask and self.twist(self.mask, by))
 
     @property
     def active(self) -> Operand:

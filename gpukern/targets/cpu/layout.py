@@ -7,12 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from gpukern.analysis.dependence import Dependences
-from gpukern.analysis.uniformity import VARYING, Group, row_of
+from gpukern.analysis.uniformity import UNIFORM, VARYING, Group, row_of
 from gpukern.errors import Triple
 from gpukern.ir import OPS, WARP_SIZE, Allocation, Effect, Kernel, Op, walk_ops
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import element_of, space_of
 from gpukern.targets.cpu.axes import Axes
+from gpukern.targets.cpu.costs import is_better_scalar
 from gpukern.targets.cpu.processor import Processor
 from gpukern.types import Space
 
@@ -49,6 +50,8 @@ class Layout:
         if self.axes.is_seamless:  # a run of blocks may start at any multiple of their width
             aligned = math.gcd(self.lanes, self.block[0] if self.block else 1)
         indices = row_of(aligned) if self.in_rows else (VARYING,) * 3
+        if self.lanes == 1:
+            indices = (UNIFORM,) * 3
         return Group(self.lanes, indices, _is_shared_load, frozenset(agreed), active_only=True)
 
 
@@ -70,6 +73,8 @@ def choose_layout(kernel: Kernel, axes: Axes, lanes: int) -> Layout:
     elif any(OPS[op.name].effect is Effect.WARP for op in ops):
         lanes = WARP_SIZE
         in_rows = block is not None and (block[0] % WARP_SIZE == 0 or block[1:] == (1, 1))
+    elif is_better_scalar(kernel.function):
+        lanes = 1
     elif not axes.is_seamless:
         # Short rows waste lanes; gangs that span rows pay with a gather for every access.
         in_rows = block is None or block[0] >= _SHORTEST_ROW or block[1:] == (1, 1)

@@ -22,29 +22,30 @@ class Sweeper:
         self.vectorizer, self.storage, self.block = vectorizer, storage, block
         self.gang, self.body, self.layout = vectorizer.gang, vectorizer.body, vectorizer.gang.layout
         self.positions = vectorizer.positions
+        self.span: tuple[Operand, Operand] | None = None
+        """The range of x, where that runs on across blocks."""
         self._count = self.body.alloca("i32", 4)
 
     def count(self) -> Operand:
         """The threads in which the last sweep's `counted` held."""
         return self.body.let("i32", f"load i32, {self._count}")
 
-    def sweep(self, sweep: Sweep, span: tuple[Operand, Operand] | None = None) -> None:
-        """`span` is the range of x, where that runs on across blocks."""
+    def sweep(self, sweep: Sweep) -> None:
         gang = self.gang
         outer, gang.values = gang.values, dict(gang.values)
         if sweep.counted:
             self.body.do(f"store i32 0, {self._count}")
         if self.layout.in_rows:
-            self.by_rows(sweep, span)
+            self.by_rows(sweep)
         else:
             self.by_rank(sweep)
         gang.values, gang.lanes = outer, self.layout.lanes
 
-    def by_rows(self, sweep: Sweep, span: tuple[Operand, Operand] | None) -> None:
+    def by_rows(self, sweep: Sweep) -> None:
         body, gang, [width, height, depth] = self.body, self.gang, self.block
         sizes = self.layout.block or (None,) * 3
-        reach, known = (span[1], None) if span else self.reach(sweep)
-        first, end = span or (_ZERO, width)
+        reach, known = (self.span[1], None) if self.span else self.reach(sweep)
+        first, end = self.span or (_ZERO, width)
         if known is not None and sweep.is_self_contained:
             # A narrow vector needs no mask, and the processor forwards its stores to later loads.
             gang.lanes = min(gang.lanes, 1 << (max(known, 1) - 1).bit_length())

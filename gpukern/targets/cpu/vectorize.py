@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from gpukern.errors import InternalError
-from gpukern.ir import Allocation, Arithmetic, If, Kernel, Loop, Op, Region, Statement, Value
+from gpukern.ir import (
+    Allocation,
+    Arithmetic,
+    Constant,
+    If,
+    Kernel,
+    Loop,
+    Op,
+    Region,
+    Statement,
+    Value,
+)
 from gpukern.ir.nodes import regions_of, walk, walk_ops
 from gpukern.ir.ops import ACCESSES, ATOMICS
 from gpukern.lowering import mailbox
@@ -17,16 +27,15 @@ from gpukern.lowering.model import register_type
 from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand, literal
 from gpukern.targets.cpu import access, atomics, warp
+from gpukern.targets.cpu.costs import LONG
 from gpukern.targets.cpu.division import DIVISIONS, divide, goes_through_floats
 from gpukern.targets.cpu.gang import Gang
-from gpukern.targets.cpu.guards import is_throughout
+from gpukern.targets.cpu.runs import Run, Runs
 from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
 _MASK_COST = 12  # statements for each access, up to which even cheap masks are worth avoiding
-_LONG = 1 << 20  # rounds, beyond which a loop looks out for an interrupt
-_MAX_TRACED = 16
-_KEEPS_RUNS = {"add", "sub", "select", "minimum", "maximum", "abs", "and", "mod", "urem", "cast"}
+_MEMORY = ACCESSES | {"prefetch"}
 
 _Code = Callable[[], list[Operand]]
 
@@ -87,6 +96,10 @@ class Vectorizer:
             and goes_through_floats(op)
         ):
             return divide(self.body, op, *map(gang.vector, op.operands))
+        if op.name == "select" and gang.patterns.is_uniform(op.value) and self.wraps_index(op):
+            is_negative, wrapped, plain = map(gang.held, op.operands)
+            is_plain = self.body.binary("xor", is_negative, is_negative.like(True))
+            return self.body.select(is_plain, plain, wrapped, likely=True)
         if rule := SCALAR_RULES.get(op.name):
             if op.attribute is Arithmetic.NO_WRAP and not gang.patterns.is_uniform(op.value):
                 # An inactive lane may wrap, and its poison would reach the mask.
@@ -99,9 +112,11 @@ class Vectorizer:
             case "allocate":
                 return self.arrays[op.attribute]
             case "load":
-                return access.load(gang, op, self.may_be_adjacent(op))
+                return access.load(gang, op, self.run_of(op))
             case "store":
-                access.store(gang, op, self.may_be_adjacent(op))
+                access.store(gang, op, self.run_of(op))
+            case "prefetch":
+                access.prefetch(gang, op)
             case "address":
                 return access.address(gang, op)
             case name if name in ATOMICS:
@@ -122,15 +137,19 @@ class Vectorizer:
                 raise InternalError(f"the CPU target has no rule for {name}")
         return None
 
-    def may_be_adjacent(self, access: Op) -> bool:
-        """Whether the offset is a thread's index, wrapped, clamped or split into parts."""
-        pending, patterns = [access.operands[1]], self.gang.patterns
-        for value in itertools.islice(pending, _MAX_TRACED):
-            if patterns[value].step == 1:
-                return True
-            if (op := self._ops.get(value)) and op.name in _KEEPS_RUNS:
-                pending += (x for x in op.operands if not patterns.is_uniform(x))
+    def wraps_index(self, select: Op) -> bool:
+        """Whether it is `x + n if x < 0 else x`, where a branch that is never taken costs least."""
+        condition, wrapped, plain = select.operands
+        match self._ops.get(condition), self._ops.get(wrapped):
+            case Op("lt", (x, Constant(value=0))), Op("add", (y, _)):
+                return x is y is plain and plain.scalar.is_integer
         return False
+
+    def run_of(self, access: Op) -> Run | None:
+        """What an offset mostly is, if its pattern says nothing."""
+        offset = access.operands[1]
+        is_varying = self.gang.patterns[offset].step is None
+        return Runs(self.gang, self._ops).of(offset) if is_varying else None
 
     def check(self, op: Op) -> None:
         """A failure ends the whole block at once: no other OS thread waits at its barriers."""
@@ -164,7 +183,7 @@ class Vectorizer:
 
     def poll(self, loop: Loop) -> None:
         """Leaves a long loop once the launch has failed elsewhere or been interrupted."""
-        if loop.rounds is None or (loop.rounds > _LONG and not self._depth):
+        if loop.rounds is None or (loop.rounds > LONG and not self._depth):
             failed, going = self.has_failed(), self.body.fresh("going")
             self.body.branch(self.body.binary("xor", failed, failed.like(True)), going, EXIT, True)
             self.body.start(going)
@@ -195,7 +214,9 @@ class Vectorizer:
         # After an early return, the work is in the second arm.
         truth = len(statement.then.statements) >= len(statement.otherwise.statements)
         region, run = (statement.then, then) if truth else (statement.otherwise, otherwise)
-        everywhere = functools.partial(is_throughout, gang, statement.condition, truth, self._ops)
+        everywhere = functools.partial(
+            Runs(gang, self._ops).is_throughout, statement.condition, truth
+        )
         return self.with_unmasked_copy(region, everywhere, run, divergent)
 
     def with_unmasked_copy(
@@ -206,7 +227,7 @@ class Vectorizer:
         if (gang.mask and gang.mask is not self._ragged) or gang.lanes == 1:
             return masked()
         inside = list(walk(region))
-        accesses = sum(isinstance(each, Op) and each.name in ACCESSES for each in inside)
+        accesses = sum(isinstance(each, Op) and each.name in _MEMORY for each in inside)
         worth = accesses * (_MASK_COST if gang.cpu.has_masks else _MAX_COPIED)
         if not 0 < len(inside) <= min(worth, _MAX_COPIED - self._copied):
             return masked()
@@ -265,8 +286,7 @@ class Vectorizer:
 
     def round(self, loop: Loop) -> list[Operand]:
         self.poll(loop)
-        access.prefetch(self.gang, loop)
-        is_long = loop.rounds is None or loop.rounds > _LONG
+        is_long = loop.rounds is None or loop.rounds > LONG
         self._depth += is_long
         following = self.region(loop.body, loop.carried)
         self._depth -= is_long

@@ -136,7 +136,7 @@ def hide_wrapping(body: Region) -> Region:
         if not isinstance(op, Op):
             return None
         hidden = {value: Value(value.type) for value in op.operands if is_at_risk(op, value)}
-        steps = []
+        steps: list[Op] = []
         for value, result in hidden.items():
             zero = Op("global_offset", (), Value(value.type), 0, op.span)
             steps += zero, Op("xor", (value, zero.value), result, None, op.span)

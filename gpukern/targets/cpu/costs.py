@@ -1,0 +1,131 @@
+"""Rough prices of a kernel's work, for choosing how to run it."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+
+from gpukern.analysis.uniformity import UNIFORM, Group, Pattern, Patterns, classify, row_of
+from gpukern.ir import Constant, Effect, Function, Loop, Op, Region, Value
+from gpukern.ir.nodes import regions_of
+from gpukern.ir.ops import ACCESSES, EFFECTS
+from gpukern.lowering.memory import element_of, space_of
+from gpukern.types import Space
+
+LONG = 1 << 16
+"""The rounds beyond which a loop has no useful bound, and so looks out for an interrupt."""
+MAX_GAP = 4
+"""The elements from lane to lane up to which one wide access beats a gather."""
+
+_UNBOUNDED = 1 << 40
+_LOOP_WEIGHT = 16
+_GATHER_COST = 12
+_MAX_TRACED = 24
+_FOLLOWS = {
+    "add",
+    "sub",
+    "select",
+    "minimum",
+    "maximum",
+    "abs",
+    "and",
+    "xor",
+    "mod",
+    "urem",
+    "cast",
+    "widen",
+}
+
+# Cycles for one thread.
+_SCALAR_OP, _VECTOR_OP, _GATHERED_LOAD = 1 / 4, 1 / 16, 2
+
+_ALONG_X = Group(0, (Pattern(1), UNIFORM, UNIFORM), lambda op: True, active_only=True)
+
+
+def block_cost(function: Function, gangs: int) -> int | None:
+    """A bound on the statements that a block runs, if there is one."""
+
+    def bound(region: Region) -> int:
+        total = 0
+        for statement in region.statements:
+            inside = sum(map(bound, regions_of(statement)))
+            if isinstance(statement, Loop):
+                is_short = statement.rounds is not None and statement.rounds <= LONG
+                inside *= (statement.rounds or 1) if is_short else _UNBOUNDED
+            total += 1 + inside
+        return total
+
+    cost = bound(function.body) * gangs
+    return cost if cost < _UNBOUNDED else None
+
+
+def memory_cost(function: Function) -> int:
+    """What the accesses cost if lanes run along x."""
+    patterns = classify(function, _ALONG_X)
+    return 1 + sum(
+        _LOOP_WEIGHT ** len(loops) * (1 if _is_within(1, op, patterns) else _GATHER_COST)
+        for op, loops in _with_loops(function.body)
+        if op.name in ACCESSES
+    )
+
+
+def is_better_scalar(function: Function) -> bool:
+    """Whether threads do little but walk along rows of their own, which vectors would gather."""
+    everything = list(_with_loops(function.body))
+    repeated = [(op, loops) for op, loops in everything if loops]
+    if not any(op.name == "load" for op, _ in repeated):
+        return False
+    ops = {op.value: op for op, _ in everything if op.result}
+    patterns = classify(function, dataclasses.replace(_ALONG_X, lanes=32, thread_index=row_of(32)))
+    saving, walks = 0.0, False
+    for op, loops in repeated:
+        if EFFECTS[op.name] is Effect.BLOCK:
+            return False
+        price = _VECTOR_OP
+        if op.name in ("load", "store") and not _is_within(MAX_GAP, op, patterns):
+            terms = _terms(op.operands[1], ops)
+            if space_of(op) is Space.GLOBAL and all(patterns[x].step != 1 for x in terms):
+                price = _GATHERED_LOAD
+                walks |= not _counters(loops[-1], ops).isdisjoint(terms)
+        if not all(patterns.is_uniform(loop.test.yields[0]) for loop in loops):
+            price *= 2  # lanes that leave a loop at different times are idle for half of it
+        saving += _LOOP_WEIGHT ** len(loops) * (price - _SCALAR_OP)
+    return walks and saving > 0
+
+
+def _terms(offset: Value, ops: Mapping[Value, Op]) -> list[Value]:
+    """An offset, and the values that it follows one for one unless it is wrapped or clamped."""
+    terms = [offset]
+    for value in itertools.islice(terms, _MAX_TRACED):
+        if (op := ops.get(value)) and op.name in _FOLLOWS:
+            terms += op.operands
+    return terms
+
+
+def _counters(loop: Loop, ops: Mapping[Value, Op]) -> set[Value]:
+    return {
+        value
+        for value, following in zip(loop.carried, loop.body.yields, strict=True)
+        if (op := ops.get(following))
+        and op.name in ("add", "sub")
+        and op.operands[0] is value
+        and isinstance(op.operands[1], Constant)
+    }
+
+
+def _is_within(gap: int, access: Op, patterns: Patterns) -> bool:
+    step = patterns[access.operands[1]].step
+    return step is not None and abs(step) <= gap * element_of(access).itemsize // access.attribute
+
+
+def _with_loops(
+    region: Region, loops: tuple[Loop, ...] = ()
+) -> Iterator[tuple[Op, tuple[Loop, ...]]]:
+    for statement in region.statements:
+        if isinstance(statement, Op):
+            yield statement, loops
+        for inner in regions_of(statement):
+            yield from _with_loops(
+                inner, (*loops, statement) if isinstance(statement, Loop) else loops
+            )

@@ -1,0 +1,76 @@
+"""Asks early for the memory that a later block, or the next round of a grid-stride loop, will use.
+
+A block reads and writes in short bursts between its sweeps, often a row apart. The processor's own
+prefetcher does not follow that.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from gpukern.analysis.dependence import Dependences
+from gpukern.ir import Constant, Kernel, Loop, Op, Value, walk
+from gpukern.lowering.memory import space_of
+from gpukern.passes.rewriter import Rewriter
+from gpukern.types import Space
+
+_BLOCKS_AHEAD = 2
+_FEW_ROUNDS = 16
+_AFFINE = frozenset({"add", "sub", "mul", "cast", "widen"})
+_MAX_DEPTH = 12
+
+
+def add_prefetches(kernel: Kernel) -> Kernel:
+    function = _Prefetcher(Dependences(kernel.function)).run(kernel.function)
+    return dataclasses.replace(kernel, function=function)
+
+
+class _Prefetcher(Rewriter):
+    def __init__(self, dependences: Dependences) -> None:
+        super().__init__()
+        self.dependences, self.ops = dependences, dependences.ops
+        self.leaps: dict[Value, Value] = {
+            value: Constant(value.scalar, _BLOCKS_AHEAD)
+            for value, op in self.ops.items()
+            if (op.name, op.attribute) == ("block_index", 0)
+        }
+        """The values that will be greater when the memory is needed, and by how much."""
+
+    def visit_loop(self, loop: Loop) -> Sequence[Value]:
+        outer = self.leaps
+        if loop.rounds is None or loop.rounds > _FEW_ROUNDS:
+            self.leaps = self.grid_strides(loop)
+        results = super().visit_loop(loop)
+        self.leaps = outer
+        return results
+
+    def grid_strides(self, loop: Loop) -> dict[Value, Value]:
+        inside = {*loop.carried, *(x for each in walk(loop.test, loop.body) for x in each.results)}
+        leaps = {}
+        for index, following in zip(loop.carried, loop.body.yields, strict=True):
+            match self.ops.get(following):
+                case Op("add", (first, step)) if first is index and step not in inside:
+                    sources = map(self.ops.get, self.dependences.behind([step]))
+                    if any(op and op.name == "grid_dim" for op in sources):
+                        leaps[index] = step
+        return leaps
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        if op.name in ("load", "store") and space_of(op) is Space.GLOBAL:
+            later = self.later(op.operands[1], _MAX_DEPTH)
+            if later is not operands[1]:
+                self.effect("prefetch", operands[0], later, attribute=op.attribute)
+        return self.copy(op, operands)
+
+    def later(self, old: Value, depth: int) -> Value:
+        """A guess at a value after the leaps: a wrong one costs only time."""
+        now, op = self.get(old), self.ops.get(old)
+        if old in self.leaps:
+            return self.op("add", now, self.get(self.leaps[old]))
+        if not depth or op is None or op.name not in _AFFINE:
+            return now
+        operands = tuple(self.later(each, depth - 1) for each in op.operands)
+        if operands == self.get_all(op.operands):
+            return now
+        return self.op(op.name, *operands, type=old.type)
