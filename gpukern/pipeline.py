@@ -95,7 +95,7 @@ def compile_kernel(
         small = frame is not None and is_small(signature, frame)
         disjoint = frame is not None and is_disjoint(signature, written, frame)
         launch = describe_launch(signature, frame, small, grid_known, speculate)
-        return _compile(inlined, artifact, launch, disjoint, listings)
+        return _compile(inlined, artifact, options, launch, disjoint, listings)
     except RecursionError:
         message = "this kernel's branches and loops are nested too deeply to compile"
         hint = "Replace a long chain of elifs or early exits with a loop over a table."
@@ -103,7 +103,12 @@ def compile_kernel(
 
 
 def _compile(
-    function: Function, artifact: Artifact, launch: Launch, disjoint: bool, listings: bool
+    function: Function,
+    artifact: Artifact,
+    options: Options,
+    launch: Launch,
+    disjoint: bool,
+    listings: bool,
 ) -> Artifact:
     signature, codegen = artifact.signature, targets.codegen(artifact.target)
     traits = codegen.traits(artifact.arch)
@@ -135,7 +140,9 @@ def _compile(
     function = _legalise(function, machine, read_only if disjoint else frozenset())
 
     lint.refuse_excess_shared(function, traits.max_shared_bytes)
-    kernel = assemble(function, signature.block, read_only, disjoint, spins)
+    kernel = assemble(
+        function, signature.block, read_only, disjoint, spins, options.fastmath is True
+    )
     generate = functools.partial(codegen.generate, kernel, artifact.arch, listings)
     if artifact.cache and not listings:
         code = cached_code(kernel, targets.surroundings(artifact.target, artifact.arch), generate)

@@ -474,6 +474,9 @@ class _Analysis:
         low, high = prover.bounds(start)[0], prover.bounds(stop)[1] - 1
         if sign < 0:
             low, high = prover.bounds(stop)[0] + 1, prover.bounds(start)[1]
+        if isinstance(counter.start, Constant) and isinstance(counter.step, Constant):
+            last = counter.start.value + max(rounds - 1, 0) * counter.step.value
+            low, high = sorted((counter.start.value, last))
         index = prover.fresh((low, max(low, high)))
         elapsed = add({}, difference(index, start), sign)
         prover.define(elapsed, add(number(-1), difference(stop, index), sign))

@@ -53,6 +53,10 @@ class Kernel:
     """Pointer parameters that may be `noalias`: no other changes what this thread sees there."""
     spins: bool = False
     """Whether a thread may wait in a loop for another to change memory."""
+    disjoint: bool = False
+    """Whether the memory written through each pointer parameter is reached through no other."""
+    reassociates: bool = False
+    """Whether sums of floats may be regrouped."""
 
     @property
     def name(self) -> str:

@@ -192,5 +192,7 @@ OPS: dict[str, Row] = {
 
 EFFECTS = {name: row.effect for name, row in OPS.items()}
 PURE = frozenset(name for name, effect in EFFECTS.items() if effect is Effect.PURE)
+COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt"})
+"""The exact ops that take many times as long as an addition."""
 ACCESSES = frozenset({"load", "store", *ATOMICS})
 WRITES = ACCESSES - {"load", "atomic_load"}

@@ -41,6 +41,7 @@ def assemble(
     read_only: frozenset[Value],
     disjoint: bool,
     spins: bool,
+    reassociates: bool,
 ) -> Kernel:
     ops = list(walk_ops(function.body))
     parameters = parameters_of(function)
@@ -65,4 +66,6 @@ def assemble(
         read_only=frozenset(pointers & read_only),
         exclusive=frozenset(exclusive if disjoint else ()),
         spins=spins,
+        disjoint=disjoint,
+        reassociates=reassociates,
     )

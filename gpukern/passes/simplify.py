@@ -20,7 +20,7 @@ from gpukern.ir import (
     Value,
     walk_ops,
 )
-from gpukern.ir.ops import COLLECTIVES, EXACT, POSITION, PURE
+from gpukern.ir.ops import COLLECTIVES, COSTLY, EXACT, POSITION, PURE
 from gpukern.passes.rewriter import Rewriter
 from gpukern.types import BOOL, INT64
 
@@ -29,7 +29,7 @@ _MAX_SPECULATED_LOGIC = 24
 _MAX_UNROLLED_ROUNDS = 12
 _MAX_UNROLLED_STATEMENTS = 400
 
-_CHEAP = {*EXACT, *POSITION, "allocate"} - {"div", "floordiv", "mod", "sqrt", "rsqrt"}
+_CHEAP = {*EXACT, *POSITION, "allocate"} - COSTLY
 _REUSABLE = PURE | {"index"}
 
 

@@ -295,3 +295,48 @@ def test_a_ticket_lock_in_shared_memory_among_barriers_and_warp_operations():
     out = np.zeros((74, 2), np.int32)
     locked[2, 37](out)
     assert out.tolist() == ([[74, 32]] * 32 + [[74, 5]] * 5) * 2
+
+
+@pytest.mark.parametrize("bins", [1, 300, 70_000])
+@pytest.mark.parametrize("dtype", [np.int32, np.uint64, np.float32])
+def test_an_array_that_is_only_added_to(target, dtype, bins):
+    @gk.kernel(fastmath=True)
+    def count(data, counts):
+        for i in range(gk.grid(1), data.size, gk.gridsize(1)):
+            if i % 5:
+                gk.atomic.add(counts, data[i], 2)
+            gk.atomic.sub(counts, 0, 1)
+
+    data = scrambled(3000, high=bins)
+    data[:1000] %= 40
+    expected = 5000 + 2 * np.bincount(data[np.arange(3000) % 5 > 0], minlength=bins)
+    expected[0] -= 3000
+    for step in (1, -1):
+        counts = np.full(bins, 5000, dtype)[::step]
+        count[5, 48](data, counts)
+        np.testing.assert_array_equal(counts, expected)
+
+
+def test_additions_are_seen_through_another_argument(target):
+    @gk.kernel
+    def add_then_read(counts, same, seen):
+        i = gk.grid(1)
+        for _ in range(i % 3 + 1):
+            gk.atomic.add(counts, i, 1)
+        seen[i] = gk.atomic.load(same, i)
+
+    counts, seen = np.zeros((2, 64), np.int32)
+    add_then_read[1, 64](counts.copy(), counts, seen)
+    add_then_read[1, 64](counts, counts, seen)
+    np.testing.assert_array_equal(seen, np.arange(64) % 3 + 1)
+
+
+def test_a_threads_float_additions_keep_their_order(target):
+    @gk.kernel
+    def add_ones(totals, rounds):
+        for _ in range(rounds):
+            gk.atomic.add(totals, gk.grid(1), 1.0)
+
+    totals = np.full(32, 2**24, np.float32)
+    add_ones[1, 32](totals, 8)
+    np.testing.assert_array_equal(totals, np.float32(2**24) + np.float32(1))

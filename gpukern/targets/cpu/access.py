@@ -57,6 +57,14 @@ def locate(gang: Gang, op: Op) -> Place:
     return Place(pointer, offset, step * scale + apart, unit)
 
 
+def is_adjacent(gang: Gang, op: Op) -> bool:
+    """Whether the lanes touch neighbouring elements of one array."""
+    pointer, offset = op.operands[:2]
+    step = (gang.patterns[offset].step or 0) * op.attribute
+    is_common = gang.patterns.is_uniform(pointer) and space_of(op) is not Space.PRIVATE
+    return is_common and step == element_of(op).itemsize
+
+
 def _window(gang: Gang, place: Place, gap: int | None) -> tuple[Operand, list[int]] | None:
     """The start of a run of memory that holds every lane's element, and each element's lane."""
     lanes = gang.lanes
@@ -139,6 +147,16 @@ def _load(gang: Gang, op: Op, place: Place) -> Operand:
 def _gather(gang: Gang, op: Op, place: Place) -> Operand:
     body, mask = gang.body, gang.active
     zeros = Operand(memory_type(element_of(op)), "zeroinitializer", gang.lanes)
+    if not gang.mask and place.gap(element_of(op).itemsize) is not None:
+        # At constant distances, a load for each lane takes half as long as a gather instruction.
+        first = place._replace(pointer=place.at(body, place.offset))
+        for lane in range(gang.lanes):
+            where = first.at(body, literal("i32", lane * place.step))
+            one = body.let(
+                zeros.element, f"load {zeros.element}, {where}, align {alignment_of(op)}"
+            )
+            zeros = body.let(zeros.element, f"insertelement {zeros}, {one}, i32 {lane}", gang.lanes)
+        return zeros
     is_native = gang.cpu.has_masks and element_of(op).itemsize >= 4
     if gang.mask and not is_native and not place.pointer.lanes:
         # LLVM would branch for each lane. Inactive ones can read what an active one does.
@@ -190,6 +208,11 @@ def prefetch(gang: Gang, op: Op) -> None:
     body, place = gang.body, locate(gang, op)
     if place.pointer.lanes or place.offset.lanes or not 0 < place.step * place.unit <= _CACHE_LINE:
         return
-    for line in range(0, gang.lanes * place.step, max(_CACHE_LINE // place.unit, 1)):
-        where = place.at(body, body.binary("add", place.offset, place.offset.like(line)))
-        body.call("void", "llvm.prefetch.p0", where, *(literal("i32", n) for n in (0, 3, 1)))
+    last = (gang.lanes - 1) * place.step
+    for line in (*range(0, last, max(_CACHE_LINE // place.unit, 1)), last):
+        hint(body, place.at(body, body.binary("add", place.offset, place.offset.like(line))))
+
+
+def hint(body: Body, where: Operand, to_write: bool = False) -> None:
+    """Asks for a cache line, into the second level: rows may share one set of the first."""
+    body.call("void", "llvm.prefetch.p0", where, *(literal("i32", n) for n in (to_write, 2, 1)))

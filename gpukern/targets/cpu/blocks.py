@@ -45,6 +45,8 @@ class BlockRunner:
             return [body.binary("add", base, right)]
 
         emit_loop(body, [first], lambda state: body.compare("ult", state[0], end), row)
+        for tally in self.vectorizer.tallies.values():
+            tally.pass_on()
         body.jump(EXIT)
         if failures := self.vectorizer.failures:
             body.start("failure")

@@ -22,6 +22,7 @@ from gpukern.targets.cpu.prefetch import add_prefetches
 from gpukern.targets.cpu.processor import compile_module, processor
 from gpukern.targets.cpu.schedule import Schedule, schedule
 from gpukern.targets.cpu.storage import Storage, plan_storage
+from gpukern.targets.cpu.tallies import Tally, affordable
 from gpukern.targets.cpu.vectorize import Vectorizer
 from gpukern.types import FLOAT16, Scalar
 
@@ -76,13 +77,21 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     ]
     if kernel.block:
         sizes[3:] = (literal("i64", size) for size in kernel.block)
-    vectorizer = Vectorizer(gang, kernel, _MAILBOX, storage.arrays)
+    cost = block_cost(kernel.function, layout.gangs)
+    tallies = {
+        addition.operands[0]: Tally(
+            gang, addition, copy, affordable(body, body.binary("sub", _END, _FIRST), cost)
+        )
+        for addition, copy in storage.copies.items()
+    }
+    vectorizer = Vectorizer(gang, kernel, _MAILBOX, storage.arrays, tallies)
     BlockRunner(vectorizer, storage, sizes).emit(steps, _FIRST, _END)
     _define_entry(module, kernel, storage)
 
     binary, llvm, assembly = compile_module(str(module), cpu, listings)
-    cost = block_cost(kernel.function, layout.gangs)
     properties = {"scratch_bytes": storage.scratch_bytes, "cost": -1 if cost is None else cost}
+    # Each run of blocks passes its tallies on, and each round of it starts a new stream.
+    properties["long_chunks"] = int(bool(tallies) or (axes.is_seamless and not steps.only_sweep))
     return Code(binary, properties, llvm, assembly)
 
 

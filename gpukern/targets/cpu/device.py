@@ -64,8 +64,9 @@ class CpuProgram(Program):
         self._address = self._code.symbols[artifact.name]
         self._scratch_bytes = int(artifact.code.properties["scratch_bytes"])
         self._cost = int(artifact.code.properties["cost"]) or 1
+        long_chunks = int(artifact.code.properties.get("long_chunks", 0))
         self._context = frame_words(
-            [self._address, self._scratch_bytes, self._cost, artifact.mailbox_words]
+            [self._address, self._scratch_bytes, self._cost, artifact.mailbox_words, long_chunks]
         )
         self._has_run = False
 

@@ -7,7 +7,8 @@
 ; Threads and locks are Python's own portable ones, which need no GIL. pool.py fills in the names
 ; after a dollar sign, and adds what depends on the system: @now, @relax and the SIGINT handling.
 
-%Program = type { ptr, i64, i64, i64 }  ; code, bytes of scratch, cost of a block, words of mailbox
+; Code, bytes of scratch, cost of a block, words of mailbox, and whether a chunk is dear to start.
+%Program = type { ptr, i64, i64, i64, i64 }
 
 ; A job is on its caller's stack. Its last field is contended, so it has a cache line to itself.
 %Job = type {
@@ -118,7 +119,14 @@ tiny:
 
 describe:
   %least_by_cost = udiv i64 $LEAST_CHUNK_WORK, %cost
-  %least = add i64 %least_by_cost, 1
+  %is_dear = call i64 @word(ptr %program, i64 4)
+  %even_shares = mul i64 %threads, $DEAR_CHUNKS_PER_THREAD
+  %divisor = call i64 @llvm.umax.i64(i64 %even_shares, i64 1)
+  %others = sub i64 %blocks, 1
+  %even_share = udiv i64 %others, %divisor
+  %least_by_share = mul i64 %even_share, %is_dear
+  %larger = call i64 @llvm.umax.i64(i64 %least_by_cost, i64 %least_by_share)
+  %least = add i64 %larger, 1
   %most_by_cost = udiv i64 $MOST_CHUNK_WORK, %cost
   %is_unknown = icmp slt i64 %cost, 0
   %floor = select i1 %is_unknown, i64 $MOST_UNKNOWN_BLOCKS, i64 1

@@ -33,6 +33,7 @@ POLICY = {
     "MOST_CHUNK_WORK": 20_000_000,  # A failure or an interrupt is noticed between chunks.
     "MOST_UNKNOWN_BLOCKS": 1024,
     "SHARES_PER_THREAD": 8,
+    "DEAR_CHUNKS_PER_THREAD": 4,  # For a kernel that loses more to short chunks than to waiting.
     "SPIN_NANOSECONDS": 100_000,
 }
 _SEAT_WORDS = 16

@@ -15,7 +15,7 @@ from gpukern.lowering.memory import space_of
 from gpukern.passes.rewriter import Rewriter
 from gpukern.types import Space
 
-_BLOCKS_AHEAD = 2
+_BLOCKS_AHEAD = 4
 _FEW_ROUNDS = 16
 _AFFINE = frozenset({"add", "sub", "mul", "cast", "widen"})
 _MAX_DEPTH = 12

@@ -54,6 +54,16 @@ class Runs:
         agreeing = self.body.compare("eq", held, held.like(truth))
         return gang.reduce("and", agreeing) if agreeing.lanes else agreeing
 
+    def is_scalar_test(self, condition: Value) -> bool:
+        """Whether a condition compares only values that are linear in the lane, as guards do."""
+        patterns, op = self.gang.patterns, self.ops.get(condition)
+        if op is None or patterns.is_uniform(condition):
+            return patterns.is_uniform(condition)
+        if op.name in ("and", "or", "not"):
+            return all(map(self.is_scalar_test, op.operands))
+        is_comparison = op.name in ("lt", "le", "eq", "ne")
+        return is_comparison and all(patterns[each].step is not None for each in op.operands)
+
     def of(self, value: Value, depth: int = _MAX_DEPTH) -> Run | None:
         """The run that a value mostly is, looking back through at most `depth` ops."""
         gang, type = self.gang, value.type

@@ -14,11 +14,10 @@ from gpukern.analysis.effects import nested_effects
 from gpukern.analysis.uniformity import classify, whole_block
 from gpukern.ir import Constant, Effect, Function, If, Loop, Op, Parameter, Region, Statement, Value
 from gpukern.ir.nodes import regions_of, walk, walk_ops
-from gpukern.ir.ops import OPS, PURE
+from gpukern.ir.ops import COSTLY, OPS, PURE
 from gpukern.types import Pointer, Space
 
 _MAX_RECOMPUTED = 12
-_COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt"})
 
 
 @dataclass(eq=False)
@@ -134,7 +133,7 @@ class _Splitter:
                 steps.append(statement)
                 return
             own = [value for value in statement.operands if not self.is_common(value)]
-            if statement.name not in _COSTLY and all(value in self.recipes for value in own):
+            if statement.name not in COSTLY and all(value in self.recipes for value in own):
                 recipe = dict.fromkeys(op for value in own for op in self.recipes[value])
                 if len(recipe) < _MAX_RECOMPUTED:
                     self.recipes[statement.value] = [*recipe, statement]

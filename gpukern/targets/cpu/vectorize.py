@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from gpukern.errors import InternalError
 from gpukern.ir import (
     Allocation,
     Arithmetic,
-    Constant,
     If,
     Kernel,
     Loop,
@@ -20,7 +20,7 @@ from gpukern.ir import (
     Value,
 )
 from gpukern.ir.nodes import regions_of, walk, walk_ops
-from gpukern.ir.ops import ACCESSES, ATOMICS
+from gpukern.ir.ops import ACCESSES, ATOMICS, COSTLY, PURE
 from gpukern.lowering import mailbox
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.model import register_type
@@ -31,10 +31,12 @@ from gpukern.targets.cpu.costs import LONG
 from gpukern.targets.cpu.division import DIVISIONS, divide, goes_through_floats
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.runs import Run, Runs
+from gpukern.targets.cpu.tallies import Tally
 from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
 _MASK_COST = 12  # statements for each access, up to which even cheap masks are worth avoiding
+_SLIGHT = 10  # statements
 _MEMORY = ACCESSES | {"prefetch"}
 
 _Code = Callable[[], list[Operand]]
@@ -45,10 +47,15 @@ EXIT = "exit"
 
 class Vectorizer:
     def __init__(
-        self, gang: Gang, kernel: Kernel, mailbox: Operand, arrays: dict[Allocation, Operand]
+        self,
+        gang: Gang,
+        kernel: Kernel,
+        mailbox: Operand,
+        arrays: dict[Allocation, Operand],
+        tallies: dict[Value, Tally],
     ) -> None:
         self.gang, self.body, self.kernel = gang, gang.body, kernel
-        self.mailbox, self.arrays = mailbox, arrays
+        self.mailbox, self.arrays, self.tallies = mailbox, arrays, tallies
         self.positions: dict[tuple[str, int], Operand] = {}
         self.failures: list[tuple[str, Sequence[Operand]]] = []
         """The blocks that end in a jump to `failure`, each with a position and a description."""
@@ -96,10 +103,6 @@ class Vectorizer:
             and goes_through_floats(op)
         ):
             return divide(self.body, op, *map(gang.vector, op.operands))
-        if op.name == "select" and gang.patterns.is_uniform(op.value) and self.wraps_index(op):
-            is_negative, wrapped, plain = map(gang.held, op.operands)
-            is_plain = self.body.binary("xor", is_negative, is_negative.like(True))
-            return self.body.select(is_plain, plain, wrapped, likely=True)
         if rule := SCALAR_RULES.get(op.name):
             if op.attribute is Arithmetic.NO_WRAP and not gang.patterns.is_uniform(op.value):
                 # An inactive lane may wrap, and its poison would reach the mask.
@@ -119,6 +122,8 @@ class Vectorizer:
                 access.prefetch(gang, op)
             case "address":
                 return access.address(gang, op)
+            case "atomic_add" if tally := self.tallies.get(op.operands[0]):
+                atomics.add_to_tally(gang, op, tally)
             case name if name in ATOMICS:
                 return atomics.atomic(gang, op, op.result in self._used)
             case "fence":
@@ -136,14 +141,6 @@ class Vectorizer:
             case name if name != "syncwarp":
                 raise InternalError(f"the CPU target has no rule for {name}")
         return None
-
-    def wraps_index(self, select: Op) -> bool:
-        """Whether it is `x + n if x < 0 else x`, where a branch that is never taken costs least."""
-        condition, wrapped, plain = select.operands
-        match self._ops.get(condition), self._ops.get(wrapped):
-            case Op("lt", (x, Constant(value=0))), Op("add", (y, _)):
-                return x is y is plain and plain.scalar.is_integer
-        return False
 
     def run_of(self, access: Op) -> Run | None:
         """What an offset mostly is, if its pattern says nothing."""
@@ -205,11 +202,15 @@ class Vectorizer:
         def divergent() -> list[Operand]:
             condition = gang.vector(statement.condition)
             opposite = body.binary("xor", condition, condition.like(True))
+            where = functools.partial(self.where, unconditional=is_slight)
             if not statement.otherwise.statements:
-                return self.where(condition, then, otherwise())
+                return where(condition, then, otherwise())
             if not statement.then.statements:
-                return self.where(opposite, otherwise, then())
-            return self.where(opposite, otherwise, self.where(condition, then, self.zeros(results)))
+                return where(opposite, otherwise, then())
+            return where(opposite, otherwise, where(condition, then, self.zeros(results)))
+
+        if is_slight := self.is_slight(statement):
+            return divergent()
 
         # After an early return, the work is in the second arm.
         truth = len(statement.then.statements) >= len(statement.otherwise.statements)
@@ -218,6 +219,23 @@ class Vectorizer:
             Runs(gang, self._ops).is_throughout, statement.condition, truth
         )
         return self.with_unmasked_copy(region, everywhere, run, divergent)
+
+    def is_slight(self, branch: If) -> bool:
+        """Whether data decides a branch, and both arms cost less than a wrong guess of its way.
+
+        They then run even for no lane at all, so they may do nothing that is not under the mask.
+        """
+        gang, inside = self.gang, list(itertools.islice(walk(*regions_of(branch)), _SLIGHT + 1))
+
+        def is_harmless(each: Statement) -> bool:
+            if not isinstance(each, Op):
+                return isinstance(each, If) and not gang.patterns.is_uniform(each.condition)
+            if each.name not in ("load", "store"):
+                return each.name in PURE and each.name not in COSTLY
+            return gang.cpu.has_masks and access.is_adjacent(gang, each)
+
+        is_guard = Runs(gang, self._ops).is_scalar_test(branch.condition)
+        return not is_guard and len(inside) <= _SLIGHT and all(map(is_harmless, inside))
 
     def with_unmasked_copy(
         self, region: Region, everywhere: Callable[[], Operand], unmasked: _Code, masked: _Code
@@ -258,7 +276,9 @@ class Vectorizer:
             self._ragged, self._is_whole = lanes, is_whole
             masked()
 
-    def where(self, lanes: Operand, run: _Code, others: Sequence[Operand] = ()) -> list[Operand]:
+    def where(
+        self, lanes: Operand, run: _Code, others: Sequence[Operand], unconditional: bool
+    ) -> list[Operand]:
         """Runs code for those of the lanes that are active, if any. The rest take `others`."""
 
         def blended() -> list[Operand]:
@@ -266,6 +286,8 @@ class Vectorizer:
 
         mask = self.gang.restrict(lanes)
         with self.gang.masked(mask):
+            if unconditional:
+                return blended()
             return emit_if(self.body, self.gang.reduce("or", mask), blended, lambda: others)
 
     def zeros(self, values: Iterable[Value]) -> list[Operand]:
