@@ -386,3 +386,26 @@ def test_carried_values_change_places_between_barriers():
         out[i, :3] = x, y, z + old
 
     rotate[2, 40](scrambled(80), np.zeros((80, 4), np.int64))
+
+
+def alternate(x):
+    sign = 1.0
+    for _ in range(15):
+        sign = -sign
+    return sign * x
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_thread_keeps_its_own_negated_float(target, dtype):
+    @checked
+    def keep(a, rounds, out):
+        t = gk.threadIdx.x
+        w, x, y, z = a[t]
+        values = -w, x * -1.0, y / -1.0, -0.0 - z, 2 * -abs(x), alternate(a[t, 0] + 1)
+        is_low = -y < -50
+        for k in range(rounds):
+            gk.syncthreads()
+            out[k, t, :6] = values
+            out[k, t, 6] = is_low
+
+    keep[1, 40](scrambled((40, 4), dtype), 2, np.zeros((2, 40, 7), dtype))

@@ -6,9 +6,11 @@ import dataclasses
 
 from gpukern.ir import (
     Arithmetic,
+    Builder,
     Constant,
     Loop,
     Op,
+    Parameter,
     Region,
     Statement,
     Value,
@@ -21,9 +23,11 @@ from gpukern.lowering.memory import space_of
 from gpukern.targets.spir.editing import Graph, edit, with_regions
 from gpukern.targets.spir.fusing import as_fma, fused
 from gpukern.targets.spir.names import POSITIONS
-from gpukern.types import INT32, INT64, Space
+from gpukern.types import INT32, INT64, UNSIGNED, Space
 
 _ARITHMETIC = ("add", "sub", "mul")
+_SIGN_OPERANDS = {"neg": 0, "sub": 1, "mul": 2, "div": 2, "fma": 2}
+"""How many of an op's first operands could, as constants, turn it into a negation."""
 _LINEAR = (*_ARITHMETIC, "neg", "not", "shl", "cast", "widen")
 
 
@@ -151,6 +155,51 @@ def _is_exact(op: Op) -> bool:
         return op.name == "widen" or op.attribute is Arithmetic.NO_WRAP
     source, result = op.operands[0].scalar, op.value.scalar
     return source.bits < result.bits and result.kind == "i"
+
+
+def hide_negations(body: Region) -> Region:
+    """Intel's CPU compiler gives all threads the same negated float, if it outlives a barrier.
+
+    So the sign is flipped as an integer, and the optimiser is not shown the constants, such as a
+    factor of -1, from which it would make a negation of its own.
+    """
+    if not _has_barrier(body):
+        return body
+    unknown: set[Value] = set()
+    for op in walk_ops(body):
+        is_read = op.name in ACCESSES and space_of(op) in (Space.GLOBAL, Space.SHARED)
+        is_derived = op.name not in ("select", "load") and any(
+            each in unknown or isinstance(each, Parameter) for each in op.operands
+        )
+        if is_read or is_derived or op.name in POSITIONS:
+            unknown.update(op.results)
+
+    def may_negate(value: Value) -> bool:
+        if isinstance(value, Constant):
+            return value.value in (0, -1)
+        return value not in unknown and not isinstance(value, Parameter)
+
+    def replace(op: Statement) -> list[Statement] | None:
+        if not (isinstance(op, Op) and op.name in _SIGN_OPERANDS and op.value.scalar.is_float):
+            return None
+        builder, type = Builder(op.span), UNSIGNED[op.value.scalar.bits]
+
+        def flipped(value: Value, mask: int, result: Value) -> Value:
+            zero = builder.define("global_offset", (), Value(type), 0)
+            bits = builder.op("bitcast", value, type=type)
+            bits = builder.op("xor", bits, builder.op("add", zero, Constant(type, mask)))
+            return builder.define("bitcast", (bits,), result, None)
+
+        if op.name == "neg":
+            flipped(op.operands[0], 1 << (type.bits - 1), op.value)
+            return builder.statements
+        operands = tuple(
+            flipped(x, 0, Value(x.type)) if n < _SIGN_OPERANDS[op.name] and may_negate(x) else x
+            for n, x in enumerate(op.operands)
+        )
+        return [*builder.statements, dataclasses.replace(op, operands=operands)]
+
+    return edit(body, replace)
 
 
 def keep_reductions_in_order(body: Region) -> Region:

@@ -64,7 +64,8 @@ def tailor(kernel: Kernel, arch: Arch) -> Tailored:
     body = _use_global_ids(body, kernel.block)
     if "intel" in arch:
         # Its `fma` is opaque to its own optimiser, which costs more than fusing saves.
-        body = quirks.hide_wrapping(quirks.keep_reductions_in_order(body))
+        body = quirks.keep_reductions_in_order(body)
+        body = quirks.hide_negations(quirks.hide_wrapping(body))
     else:
         body = fuse_all(body)
     if "cpu" in arch:
