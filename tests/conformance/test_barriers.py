@@ -401,11 +401,12 @@ def test_each_thread_keeps_its_own_negated_float(target, dtype):
     def keep(a, rounds, out):
         t = gk.threadIdx.x
         w, x, y, z = a[t]
-        values = -w, x * -1.0, y / -1.0, -0.0 - z, 2 * -abs(x), alternate(a[t, 0] + 1)
+        values = -w, x * -1.0, y / -1.0, -0.0 - z, -abs(x), alternate(w + 1)
+        flipped = (np.float32(z + 2).view(np.uint32) ^ 2**31).view(np.float32)
         is_low = -y < -50
         for k in range(rounds):
             gk.syncthreads()
             out[k, t, :6] = values
-            out[k, t, 6] = is_low
+            out[k, t, 6:] = is_low, flipped
 
-    keep[1, 40](scrambled((40, 4), dtype), 2, np.zeros((2, 40, 7), dtype))
+    keep[1, 40](scrambled((40, 4), dtype), 2, np.zeros((2, 40, 8), dtype))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 
 from gpukern.ir import (
     Arithmetic,
@@ -26,8 +27,13 @@ from gpukern.targets.spir.names import POSITIONS
 from gpukern.types import INT32, INT64, UNSIGNED, Space
 
 _ARITHMETIC = ("add", "sub", "mul")
-_SIGN_OPERANDS = {"neg": 0, "sub": 1, "mul": 2, "div": 2, "fma": 2}
-"""How many of an op's first operands could, as constants, turn it into a negation."""
+_SIGN_OPERANDS = {
+    **dict.fromkeys(["neg", "add", "or", "xor"], ()),
+    **dict.fromkeys(["mul", "div", "fma"], (0, 1)),
+    "sub": (0,),
+    "copysign": (1,),
+}
+"""The ops that can flip a sign, and the operands that make a float one do so if constant."""
 _LINEAR = (*_ARITHMETIC, "neg", "not", "shl", "cast", "widen")
 
 
@@ -180,23 +186,36 @@ def hide_negations(body: Region) -> Region:
         return value not in unknown and not isinstance(value, Parameter)
 
     def replace(op: Statement) -> list[Statement] | None:
-        if not (isinstance(op, Op) and op.name in _SIGN_OPERANDS and op.value.scalar.is_float):
+        if not (isinstance(op, Op) and op.name in _SIGN_OPERANDS) or op.value.scalar.bits < 32:
             return None
-        builder, type = Builder(op.span), UNSIGNED[op.value.scalar.bits]
+        builder, type = Builder(op.span), op.value.scalar
+        bits = UNSIGNED[type.bits]
+        sign = Constant(bits, 1 << (bits.bits - 1))
 
-        def flipped(value: Value, mask: int, result: Value) -> Value:
-            zero = builder.define("global_offset", (), Value(type), 0)
-            bits = builder.op("bitcast", value, type=type)
-            bits = builder.op("xor", bits, builder.op("add", zero, Constant(type, mask)))
-            return builder.define("bitcast", (bits,), result, None)
+        def hidden(value: Value) -> Value:
+            zero = builder.define("global_offset", (), Value(bits), 0)
+            same = builder.op("xor", builder.op("bitcast", value, type=bits), zero)
+            return builder.op("bitcast", same, type=type)
 
-        if op.name == "neg":
-            flipped(op.operands[0], 1 << (type.bits - 1), op.value)
+        def hidden_sign() -> Value:  # a constant would be drawn out of an `xor` again
+            return builder.op("shr", sign, builder.define("global_offset", (), Value(bits), 0))
+
+        def disguise(position: int, value: Value) -> Value:
+            if type.is_float:
+                is_exposed = position in _SIGN_OPERANDS[op.name] and (
+                    op.name == "copysign" or may_negate(value)
+                )
+                return hidden(value) if is_exposed else value
+            is_sign = isinstance(value, Constant) and abs(value.value) == sign.value
+            return builder.cast(hidden_sign(), type) if is_sign else value
+
+        if op.name == "neg" and type.is_float:
+            flipped = builder.op(
+                "xor", builder.op("bitcast", *op.operands, type=bits), hidden_sign()
+            )
+            builder.define("bitcast", (flipped,), op.value, None)
             return builder.statements
-        operands = tuple(
-            flipped(x, 0, Value(x.type)) if n < _SIGN_OPERANDS[op.name] and may_negate(x) else x
-            for n, x in enumerate(op.operands)
-        )
+        operands = tuple(itertools.starmap(disguise, enumerate(op.operands)))
         return [*builder.statements, dataclasses.replace(op, operands=operands)]
 
     return edit(body, replace)
