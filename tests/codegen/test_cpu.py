@@ -144,3 +144,40 @@ def test_threads_that_only_walk_their_own_rows_are_not_vectorised():
     matrix = np.zeros((1000, 100), np.float32)
     assert "gather" not in compiled(row_sums, matrix, VECTOR, abs).llvm
     assert "gather" in compiled(row_sums, matrix, VECTOR, math.tanh).llvm
+
+
+def repeated(step, doublings):
+    """A function that applies `step` to a pair `2 ** doublings` times, without a loop."""
+    if not doublings:
+        return step
+    half = repeated(step, doublings - 1)
+    return lambda x, y: half(*half(x, y))
+
+
+@pytest.mark.parametrize(
+    "narrow",
+    [
+        repeated(lambda c, i: ((c & (i < 900)) & (c & (i > 3)), i - 1), 5),
+        repeated(lambda c, i: ((c & (i < 900)) | (c & (i > 990)), i - 1), 5),
+    ],
+)
+def test_a_condition_with_shared_parts_compiles_in_time(narrow):
+    def mark(x):
+        i = gk.grid(1)
+        if narrow(i < x.size, i)[0]:
+            x[i] += 1
+
+    assert compiled(mark, VECTOR).llvm
+
+
+def test_grid_stride_bounds_with_shared_parts_compile_in_time():
+    fibonacci = repeated(lambda x, y: (x + y, x), 5)
+    scramble = repeated(lambda x, y: (x ^ (x >> y), y), 5)
+
+    def mark(x, n):
+        for i in range(gk.grid(1), scramble(n, 3)[0] & 63, gk.gridsize(1)):
+            x[i] += 1
+        for i in range(fibonacci(n & 1, n >> 1 & 1)[0] + gk.grid(1), x.size, gk.gridsize(1)):
+            x[i] += 1
+
+    assert compiled(mark, VECTOR, 4).llvm

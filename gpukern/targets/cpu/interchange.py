@@ -31,6 +31,8 @@ from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.rewriter import Rewriter
 from gpukern.types import INT32, INT64, Space
 
+_MAX_PARTS = 32
+
 
 class _Stride(NamedTuple):
     """`carried[position]` runs through `range(sum(offsets) + threadIdx.x, stop, step)`."""
@@ -89,10 +91,15 @@ class _Finder:
 
     def parts(self, value: Value, name: str) -> list[Value]:
         """The terms of a sum, or the factors of a product, that cannot have wrapped."""
-        op = self.ops.get(value)
-        if op is None or (op.name, op.attribute) != (name, Arithmetic.NO_WRAP):
-            return [value]
-        return [part for operand in op.operands for part in self.parts(operand, name)]
+        found: list[Value] = []
+        pending = [value]
+        while pending and len(found) + len(pending) < _MAX_PARTS:
+            op = self.ops.get(part := pending.pop())
+            if op and (op.name, op.attribute) == (name, Arithmetic.NO_WRAP):
+                pending += reversed(op.operands)
+            else:
+                found.append(part)
+        return [value] if pending else found
 
     def terms(self, value: Value, name: str, *wanted: Value) -> list[Value] | None:
         """The other parts of a value, if exactly one is among those wanted."""
@@ -137,16 +144,16 @@ class _Finder:
 class _Interchanger(Rewriter):
     def __init__(self, strides: dict[Loop, _Stride], dependences: Dependences) -> None:
         super().__init__()
-        self.strides, self.ops = strides, dependences.ops
+        self.strides, self.dependences = strides, dependences
 
     def wide(self, value: Value) -> Value:
         """A common value in 64 bits. It is built anew, as the loop may be what defined it."""
-
-        def rebuilt(value: Value) -> Value:
-            op = self.ops.get(value)
-            return (op and self.copy(op, list(map(rebuilt, op.operands)))) or value
-
-        return self.cast(rebuilt(value), INT64)
+        needed = self.dependences.behind([value])
+        rebuilt: dict[Value, Value] = {}
+        for old, op in self.dependences.ops.items():
+            if old in needed:
+                rebuilt[old] = self.copy(op, [rebuilt.get(x, x) for x in op.operands]) or old
+        return self.cast(rebuilt.get(value, value), INT64)
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:
         if loop not in self.strides:

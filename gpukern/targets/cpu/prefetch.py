@@ -58,19 +58,21 @@ class _Prefetcher(Rewriter):
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
         if op.name in ("load", "store") and space_of(op) is Space.GLOBAL:
-            later = self.later(op.operands[1], _MAX_DEPTH)
+            later = self.later(op.operands[1], _MAX_DEPTH, {})
             if later is not operands[1]:
                 self.effect("prefetch", operands[0], later, attribute=op.attribute)
         return self.copy(op, operands)
 
-    def later(self, old: Value, depth: int) -> Value:
+    def later(self, old: Value, depth: int, known: dict[Value, Value]) -> Value:
         """A guess at a value after the leaps: a wrong one costs only time."""
-        now, op = self.get(old), self.ops.get(old)
+        if old in known:
+            return known[old]
+        guess, op = self.get(old), self.ops.get(old)
         if old in self.leaps:
-            return self.op("add", now, self.get(self.leaps[old]))
-        if not depth or op is None or op.name not in _AFFINE:
-            return now
-        operands = tuple(self.later(each, depth - 1) for each in op.operands)
-        if operands == self.get_all(op.operands):
-            return now
-        return self.op(op.name, *operands, type=old.type)
+            guess = self.op("add", guess, self.get(self.leaps[old]))
+        elif depth and op and op.name in _AFFINE:
+            operands = tuple(self.later(each, depth - 1, known) for each in op.operands)
+            if operands != self.get_all(op.operands):
+                guess = self.op(op.name, *operands, type=old.type)
+        known[old] = guess
+        return guess

@@ -17,6 +17,8 @@ from gpukern.targets.cpu.gang import Gang
 from gpukern.types import UINT64, Scalar
 
 ALWAYS, _NEVER = literal("i1", True), literal("i1", False)
+_JOINS = {True: "and", False: "or"}
+"""For each outcome, the op that has it only if both operands do."""
 _MAX_DEPTH = 10
 _MAX_STEP = 1 << 14
 
@@ -40,29 +42,51 @@ class Runs:
 
     def is_throughout(self, condition: Value, truth: bool) -> Operand:
         """True only if the condition is `truth` in all lanes."""
-        gang = self.gang
-        match None if gang.patterns.is_uniform(condition) else self.ops.get(condition):
-            case Op("not", (inner,)) if gang.has(inner):
-                return self.is_throughout(inner, not truth)
-            case Op("and" | "or" as name, parts) if all(map(gang.has, parts)):
-                if truth == (name == "and"):
-                    return self.all(*(self.is_throughout(part, truth) for part in parts))
+        gang, tests = self.gang, []
+        pending, seen = [(condition, truth)], set()
+        while pending:
+            condition, truth = claim = pending.pop()
+            if claim in seen:
+                continue
+            seen.add(claim)
+            match self.varying_op(condition):
+                case Op("not", (inner,)) if gang.has(inner):
+                    pending.append((inner, not truth))
+                case Op(name, parts) if name == _JOINS[truth] and all(map(gang.has, parts)):
+                    pending += ((part, truth) for part in reversed(parts))
+                case _:
+                    tests.append(self.agrees(condition, truth))
+        return self.all(*tests)
+
+    def agrees(self, condition: Value, truth: bool) -> Operand:
+        """As `is_throughout`, for a condition that is not taken apart."""
+        match self.varying_op(condition):
             case Op("lt" | "le" as name, (x, y)):
                 if (left := self.of(x, 0)) and (right := self.of(y, 0)):
                     return self.compare(name, left, right, truth)
-        held = gang.held(condition)
+        held = self.gang.held(condition)
         agreeing = self.body.compare("eq", held, held.like(truth))
-        return gang.reduce("and", agreeing) if agreeing.lanes else agreeing
+        return self.gang.reduce("and", agreeing) if agreeing.lanes else agreeing
 
     def is_scalar_test(self, condition: Value) -> bool:
         """Whether a condition compares only values that are linear in the lane, as guards do."""
-        patterns, op = self.gang.patterns, self.ops.get(condition)
-        if op is None or patterns.is_uniform(condition):
-            return patterns.is_uniform(condition)
-        if op.name in ("and", "or", "not"):
-            return all(map(self.is_scalar_test, op.operands))
-        is_comparison = op.name in ("lt", "le", "eq", "ne")
-        return is_comparison and all(patterns[each].step is not None for each in op.operands)
+        patterns, pending, seen = self.gang.patterns, [condition], set()
+        while pending:
+            if (part := pending.pop()) in seen or patterns.is_uniform(part):
+                continue
+            seen.add(part)
+            match self.ops.get(part):
+                case Op("and" | "or" | "not", parts):
+                    pending += parts
+                case Op("lt" | "le" | "eq" | "ne", sides):
+                    if any(patterns[side].step is None for side in sides):
+                        return False
+                case _:
+                    return False
+        return True
+
+    def varying_op(self, value: Value) -> Op | None:
+        return None if self.gang.patterns.is_uniform(value) else self.ops.get(value)
 
     def of(self, value: Value, depth: int = _MAX_DEPTH) -> Run | None:
         """The run that a value mostly is, looking back through at most `depth` ops."""
