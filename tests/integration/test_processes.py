@@ -192,12 +192,19 @@ def test_ctrl_c_stops_a_launch_once_and_leaves_the_process_usable(tmp_path):
         def endless_grid(flags):
             gk.atomic.store(flags, 0, 1)
 
-        flags = np.zeros(2, np.int32)
-        when_started(flags, interrupt)
-        try:
-            endless_grid[(2**30, 2**10), 32](flags)
-        except KeyboardInterrupt:
-            print("stopped", end=" ")
+        @gk.kernel(target="cpu")
+        def endless_inner_loop(flags):
+            for _ in range(flags.size):
+                for _ in range(2**62):
+                    gk.atomic.store(flags, 0, 1)
+
+        for launch in (endless_grid[(2**30, 2**10), 32], endless_inner_loop[1, 32]):
+            flags = np.zeros(2, np.int32)
+            when_started(flags, interrupt)
+            try:
+                launch(flags)
+            except KeyboardInterrupt:
+                print("stopped", end=" ")
         try:
             interrupt()
             time.sleep(60)
@@ -205,7 +212,7 @@ def test_ctrl_c_stops_a_launch_once_and_leaves_the_process_usable(tmp_path):
             print("and so is Python")
     """
     assert run_script(tmp_path, TRIANGLE, WAIT, source).stdout == (
-        "stopped " * 6 + "and so is Python\n"
+        "stopped " * 7 + "and so is Python\n"
     )
 
 

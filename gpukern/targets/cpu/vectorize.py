@@ -36,6 +36,7 @@ from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
 _MASK_COST = 12  # statements for each access, up to which even cheap masks are worth avoiding
+_ENDLESS = 1 << 32  # rounds, beyond which a loop cannot leave the polling to one around it
 _SLIGHT = 10  # statements
 _MEMORY = ACCESSES | {"prefetch"}
 
@@ -180,7 +181,7 @@ class Vectorizer:
 
     def poll(self, loop: Loop) -> None:
         """Leaves a long loop once the launch has failed elsewhere or been interrupted."""
-        if loop.rounds is None or (loop.rounds > LONG and not self._depth):
+        if loop.rounds is None or loop.rounds > (_ENDLESS if self._depth else LONG):
             failed, going = self.has_failed(), self.body.fresh("going")
             self.body.branch(self.body.binary("xor", failed, failed.like(True)), going, EXIT, True)
             self.body.start(going)
