@@ -180,3 +180,16 @@ def test_the_operator_module(target):
     out = np.zeros(4, int)
     apply[1, 1](np.array([-7, 2]), out)
     assert out.tolist() == [-7 // 2, -7 - 2, 7, -7 > 2]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_the_least_integer_stays_negative_when_negated(dtype):
+    @checked
+    def signs(a, out):
+        i = gk.grid(1)
+        x, y, z = a[i]
+        out[i] = -x >> 100, (0 - y) >> 100, (z * -1) >> 100
+
+    a = np.repeat(edges(dtype), 3).reshape(-1, 3)
+    with np.errstate(over="ignore"):
+        signs[1, len(a)](a, np.zeros_like(a))

@@ -6,7 +6,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from gpukern.ir import If, Loop, Op, Region, Statement, Value, regions_of, walk
+from gpukern.ir import If, Loop, Op, Region, Statement, Value, regions_of, walk, walk_ops
 
 
 def edit(region: Region, replace: Callable[[Statement], Iterable[Statement] | None]) -> Region:
@@ -24,6 +24,10 @@ def with_regions(statement: Statement, *regions: Region) -> Statement:
     if isinstance(statement, Loop):
         return dataclasses.replace(statement, test=regions[0], body=regions[1])
     return statement
+
+
+def has_barrier(*regions: Region) -> bool:
+    return any(op.name == "barrier" for op in walk_ops(*regions))
 
 
 class Graph:

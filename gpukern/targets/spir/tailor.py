@@ -28,10 +28,11 @@ from gpukern.ir import (
     Statement,
     Value,
 )
-from gpukern.targets.spir import quirks
+from gpukern.targets.spir import intel, pocl
 from gpukern.targets.spir.arch import Arch
 from gpukern.targets.spir.editing import Graph, edit
 from gpukern.targets.spir.fusing import fuse_all
+from gpukern.targets.spir.offsets import widen_offsets
 from gpukern.types import INT64, Pointer, Space
 
 CONSTANT_BYTES = 48 * 1024
@@ -62,16 +63,12 @@ def tailor(kernel: Kernel, arch: Arch) -> Tailored:
     parameters = (*kernel.parameters, base) if captured else kernel.parameters
     body = _advance_to_arrays(kernel.function.body, base, places)
     body = _use_global_ids(body, kernel.block)
-    if "intel" in arch:
-        # Its `fma` is opaque to its own optimiser, which costs more than fusing saves.
-        body = quirks.keep_reductions_in_order(body)
-        body = quirks.hide_negations(quirks.hide_wrapping(body))
-    else:
-        body = fuse_all(body)
+    # Intel's `fma` is opaque to its own optimiser, which costs more than fusing saves.
+    body = intel.avoid_faults(body) if "intel" in arch else fuse_all(body)
     if "cpu" in arch:
-        body = quirks.widen_offsets(body)
+        body = widen_offsets(body)
     if "pocl" in arch:
-        body = quirks.pin_loads(quirks.isolate_branches(body), kernel.read_only & kernel.exclusive)
+        body = pocl.pin_loads(pocl.isolate_branches(body), kernel.read_only & kernel.exclusive)
     function = dataclasses.replace(kernel.function, parameters=parameters, body=body)
     kernel = dataclasses.replace(
         kernel,

@@ -1,4 +1,4 @@
-"""Edits that steer around the faults and blind spots of particular drivers."""
+"""Edits that steer around the faults of Intel's runtime for CPUs."""
 
 from __future__ import annotations
 
@@ -15,16 +15,15 @@ from gpukern.ir import (
     Region,
     Statement,
     Value,
-    regions_of,
     walk,
     walk_ops,
 )
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import space_of
-from gpukern.targets.spir.editing import Graph, edit, with_regions
+from gpukern.targets.spir.editing import Graph, edit, has_barrier
 from gpukern.targets.spir.fusing import as_fma, fused
 from gpukern.targets.spir.names import POSITIONS
-from gpukern.types import INT32, INT64, UNSIGNED, Space
+from gpukern.types import UNSIGNED, Space
 
 _ARITHMETIC = ("add", "sub", "mul")
 _SIGN_OPERANDS = {
@@ -37,85 +36,9 @@ _SIGN_OPERANDS = {
 _LINEAR = (*_ARITHMETIC, "neg", "not", "shl", "cast", "widen")
 
 
-def isolate_branches(body: Region) -> Region:
-    """Puts barriers around each `if` and loop that holds one, and at both ends of what it runs.
-
-    PoCL copies the code on the paths from one barrier to several others, or from several to one,
-    and then runs the thread-dependent branches in it as if every thread were the first. It does the
-    same to a loop with a barrier in its header, so a loop's test gets none.
-    """
-
-    def replace(statement: Statement) -> list[Statement] | None:
-        if not _has_barrier(*regions_of(statement)):
-            return None
-        barrier = Op("barrier", (), None, None, statement.span)
-        first, second = (
-            Region((barrier, *region.statements, barrier), region.yields)
-            for region in regions_of(statement)
-        )
-        first = statement.test if isinstance(statement, Loop) else first
-        return [barrier, with_regions(statement, first, second), barrier]
-
-    return edit(body, replace)
-
-
-def _has_barrier(*regions: Region) -> bool:
-    return any(op.name == "barrier" for op in walk_ops(*regions))
-
-
-def pin_loads(body: Region, unchanging: frozenset[Value]) -> Region:
-    """PoCL 7 repeats a load after a barrier rather than save its value, unless it is volatile."""
-    if not _has_barrier(body):
-        return body
-
-    def replace(op: Statement) -> list[Op] | None:
-        if not (isinstance(op, Op) and op.name == "load"):
-            return None
-        if op.operands[0] in unchanging or space_of(op) is Space.CONSTANT:
-            return None
-        return [dataclasses.replace(op, name="volatile_load")]
-
-    return edit(body, replace)
-
-
-def widen_offsets(body: Region) -> Region:
-    """Computes offsets in 64 bits from the thread's position on.
-
-    Behind the sign extension of a 32-bit sum, a CPU driver does not see that addresses are
-    adjacent, and gathers and scatters where it could load and store.
-    """
-    graph = Graph(body)
-    wide: dict[Value, Value] = {}
-    pending = [op.operands[1] for op in walk_ops(body) if op.name in ACCESSES]
-    while pending:
-        value = pending.pop()
-        op = graph.definitions.get(value)
-        is_exact = op and (op.name in POSITIONS or op.attribute is Arithmetic.NO_WRAP)
-        if op and is_exact and value.type is INT32 and value not in wide:
-            wide[value] = Value(INT64, value.name)
-            pending += op.operands
-
-    def replace(op: Statement) -> list[Op] | None:
-        if not isinstance(op, Op):
-            return None
-        if op.name in ACCESSES:
-            pointer, offset, *values = op.operands
-            return [dataclasses.replace(op, operands=(pointer, wide.get(offset, offset), *values))]
-        if op.result not in wide:
-            return None
-        steps = [op]
-        operands: list[Value] = []
-        for operand in op.operands:
-            if isinstance(operand, Constant):
-                operands.append(Constant(INT64, operand.value))
-            elif operand in wide:
-                operands.append(wide[operand])
-            else:
-                steps.append(Op("widen", (operand,), Value(INT64), None, op.span))
-                operands.append(steps[-1].value)
-        return [*steps, dataclasses.replace(op, operands=tuple(operands), result=wide[op.value])]
-
-    return edit(body, replace)
+def avoid_faults(body: Region) -> Region:
+    # The first edit makes negations, which the last must see.
+    return hide_negations(hide_wrapping(hide_integer_negations(keep_reductions_in_order(body))))
 
 
 def hide_wrapping(body: Region) -> Region:
@@ -156,6 +79,29 @@ def hide_wrapping(body: Region) -> Region:
     return edit(body, replace)
 
 
+def hide_integer_negations(body: Region) -> Region:
+    """Intel's CPU compiler takes the sign of `-x` from that of `x`, even for the least integer."""
+
+    def replace(op: Statement) -> list[Op] | None:
+        if not (isinstance(op, Op) and op.name in ("neg", "sub", "mul")):
+            return None
+        type = op.value.scalar
+        if type.kind != "i" or op.attribute is Arithmetic.NO_WRAP:
+            return None
+        factors = op.operands if op.name == "mul" else ()
+        is_from_zero = op.name == "sub" and op.operands[0] == Constant(type, 0)
+        if not (op.name == "neg" or is_from_zero or Constant(type, -1) in factors):
+            return None
+        negated, zero = Value(type), Value(type)
+        return [
+            dataclasses.replace(op, result=negated),
+            Op("global_offset", (), zero, 0, op.span),
+            Op("xor", (negated, zero), op.result, None, op.span),
+        ]
+
+    return edit(body, replace)
+
+
 def _is_exact(op: Op) -> bool:
     if op.name != "cast":
         return op.name == "widen" or op.attribute is Arithmetic.NO_WRAP
@@ -169,7 +115,7 @@ def hide_negations(body: Region) -> Region:
     So the sign is flipped as an integer, and the optimiser is not shown the constants, such as a
     factor of -1, from which it would make a negation of its own.
     """
-    if not _has_barrier(body):
+    if not has_barrier(body):
         return body
     unknown: set[Value] = set()
     for op in walk_ops(body):

@@ -1,0 +1,59 @@
+"""Lets a driver for CPUs see which accesses are adjacent."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from gpukern.ir import (
+    Arithmetic,
+    Constant,
+    Op,
+    Region,
+    Statement,
+    Value,
+    walk_ops,
+)
+from gpukern.ir.ops import ACCESSES
+from gpukern.targets.spir.editing import Graph, edit
+from gpukern.targets.spir.names import POSITIONS
+from gpukern.types import INT32, INT64
+
+
+def widen_offsets(body: Region) -> Region:
+    """Computes offsets in 64 bits from the thread's position on.
+
+    Behind the sign extension of a 32-bit sum, a CPU driver does not see that addresses are
+    adjacent, and gathers and scatters where it could load and store.
+    """
+    graph = Graph(body)
+    wide: dict[Value, Value] = {}
+    pending = [op.operands[1] for op in walk_ops(body) if op.name in ACCESSES]
+    while pending:
+        value = pending.pop()
+        op = graph.definitions.get(value)
+        is_exact = op and (op.name in POSITIONS or op.attribute is Arithmetic.NO_WRAP)
+        if op and is_exact and value.type is INT32 and value not in wide:
+            wide[value] = Value(INT64, value.name)
+            pending += op.operands
+
+    def replace(op: Statement) -> list[Op] | None:
+        if not isinstance(op, Op):
+            return None
+        if op.name in ACCESSES:
+            pointer, offset, *values = op.operands
+            return [dataclasses.replace(op, operands=(pointer, wide.get(offset, offset), *values))]
+        if op.result not in wide:
+            return None
+        steps = [op]
+        operands: list[Value] = []
+        for operand in op.operands:
+            if isinstance(operand, Constant):
+                operands.append(Constant(INT64, operand.value))
+            elif operand in wide:
+                operands.append(wide[operand])
+            else:
+                steps.append(Op("widen", (operand,), Value(INT64), None, op.span))
+                operands.append(steps[-1].value)
+        return [*steps, dataclasses.replace(op, operands=tuple(operands), result=wide[op.value])]
+
+    return edit(body, replace)

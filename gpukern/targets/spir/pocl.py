@@ -1,0 +1,54 @@
+"""Edits that steer around the faults of PoCL."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from gpukern.ir import (
+    Loop,
+    Op,
+    Region,
+    Statement,
+    Value,
+    regions_of,
+)
+from gpukern.lowering.memory import space_of
+from gpukern.targets.spir.editing import edit, has_barrier, with_regions
+from gpukern.types import Space
+
+
+def isolate_branches(body: Region) -> Region:
+    """Puts barriers around each `if` and loop that holds one, and at both ends of what it runs.
+
+    PoCL copies the code on the paths from one barrier to several others, or from several to one,
+    and then runs the thread-dependent branches in it as if every thread were the first. It does the
+    same to a loop with a barrier in its header, so a loop's test gets none.
+    """
+
+    def replace(statement: Statement) -> list[Statement] | None:
+        if not has_barrier(*regions_of(statement)):
+            return None
+        barrier = Op("barrier", (), None, None, statement.span)
+        first, second = (
+            Region((barrier, *region.statements, barrier), region.yields)
+            for region in regions_of(statement)
+        )
+        first = statement.test if isinstance(statement, Loop) else first
+        return [barrier, with_regions(statement, first, second), barrier]
+
+    return edit(body, replace)
+
+
+def pin_loads(body: Region, unchanging: frozenset[Value]) -> Region:
+    """PoCL 7 repeats a load after a barrier rather than save its value, unless it is volatile."""
+    if not has_barrier(body):
+        return body
+
+    def replace(op: Statement) -> list[Op] | None:
+        if not (isinstance(op, Op) and op.name == "load"):
+            return None
+        if op.operands[0] in unchanging or space_of(op) is Space.CONSTANT:
+            return None
+        return [dataclasses.replace(op, name="volatile_load")]
+
+    return edit(body, replace)
