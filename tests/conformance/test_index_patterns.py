@@ -104,5 +104,6 @@ def test_threads_that_walk_rows_of_their_own(target):
     starts = np.cumsum(scrambled(71, high=9))
     values = scrambled(starts[-1])
     row_sums[3, 32](starts, values, np.zeros(70, np.int64))
+    row_sums[3, 32](starts - values.size // 2, values, np.zeros(70, np.int64))
     with pytest.raises(IndexError):
         row_sums[3, 32](starts, values[:-20], np.zeros(70, np.int64))

@@ -32,6 +32,7 @@ from gpukern.targets.cpu.division import DIVISIONS, divide, goes_through_floats
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.runs import Run, Runs
 from gpukern.targets.cpu.tallies import Tally
+from gpukern.targets.cpu.wraps import check_unless_plain, find_wraps
 from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
@@ -67,6 +68,7 @@ class Vectorizer:
             for value in values
         }
         self._ops = {op.value: op for op in walk_ops(kernel.function.body) if op.result}
+        self._wraps = find_wraps(kernel.function.body) if gang.lanes == 1 else {}
         self._ragged: Operand | None = None
         self._is_whole = literal("i1", True)
         self._copied = 0
@@ -129,6 +131,8 @@ class Vectorizer:
                 return atomics.atomic(gang, op, op.result in self._used)
             case "fence":
                 self.body.do("fence seq_cst")
+            case "check" if op in self._wraps:
+                check_unless_plain(gang, *self._wraps[op], functools.partial(self.check, op))
             case "check":
                 self.check(op)
             case "failed":
