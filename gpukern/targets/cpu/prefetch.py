@@ -1,4 +1,4 @@
-"""Asks early for the memory that a later block, or the next round of a grid-stride loop, will use.
+"""Asks early for the memory that a later block, or a later round of a grid-stride loop, will use.
 
 A block reads and writes in short bursts between its sweeps, often a row apart. The processor's own
 prefetcher does not follow that.
@@ -16,6 +16,7 @@ from gpukern.passes.rewriter import Rewriter
 from gpukern.types import Space
 
 _BLOCKS_AHEAD = 4
+_ROUNDS_AHEAD = 4
 _FEW_ROUNDS = 16
 _AFFINE = frozenset({"add", "sub", "mul", "cast", "widen"})
 _MAX_DEPTH = 12
@@ -53,7 +54,9 @@ class _Prefetcher(Rewriter):
                 case Op("add", (first, step)) if first is index and step not in inside:
                     sources = map(self.ops.get, self.dependences.behind([step]))
                     if any(op and op.name == "grid_dim" for op in sources):
-                        leaps[index] = step
+                        leaps[index] = self.op(
+                            "mul", self.get(step), Constant(step.scalar, _ROUNDS_AHEAD)
+                        )
         return leaps
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
@@ -69,7 +72,7 @@ class _Prefetcher(Rewriter):
             return known[old]
         guess, op = self.get(old), self.ops.get(old)
         if old in self.leaps:
-            guess = self.op("add", guess, self.get(self.leaps[old]))
+            guess = self.op("add", guess, self.leaps[old])
         elif depth and op and op.name in _AFFINE:
             operands = tuple(self.later(each, depth - 1, known) for each in op.operands)
             if operands != self.get_all(op.operands):
