@@ -261,6 +261,7 @@ class _Writer:
             "blocks": artifact.name,
             "scratch_bytes": properties["scratch_bytes"],
             "cost": properties["cost"] or 1,
+            "long_chunks": properties["long_chunks"],
         }
 
     def gpu_code(self, artifact: Artifact) -> dict[str, str | int]:

@@ -1,7 +1,10 @@
 """The CPU's thread pool, running a block function that is written directly in LLVM."""
 
 import functools
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -17,7 +20,7 @@ from gpukern.targets.cpu.device import CpuDevice
 from gpukern.targets.cpu.pool import pool_text
 
 # Each block counts its runs and notes its scratch, whose last byte it touches. One block fails, and
-# block 0 may wait until block 1 has run, which takes a second thread.
+# those up to `waiting` each wait for a neighbour to start, which takes a second thread.
 BLOCKS = f"""
 define void @blocks(ptr %frame, i64 %first, i64 %end, ptr %scratch) {{
 entry:
@@ -38,10 +41,11 @@ block:
   %where = getelementptr i64, ptr %row, i64 1
   store ptr %scratch, ptr %where
   atomicrmw add ptr %row, i64 1 seq_cst
-  %waits = icmp eq i64 %number, %waiting
+  %waits = icmp sle i64 %number, %waiting
   br i1 %waits, label %wait, label %check
 wait:
-  %neighbour = getelementptr i64, ptr %row, i64 2
+  %other = xor i64 %number, 1
+  %neighbour = getelementptr [2 x i64], ptr %rows, i64 %other
   %runs = load atomic i64, ptr %neighbour seq_cst, align 8
   %not_yet = icmp eq i64 %runs, 0
   br i1 %not_yet, label %wait, label %check
@@ -87,6 +91,17 @@ def test_every_block_runs_once_with_aligned_scratch(cost):
         assert not (scratch % 64).any()
 
 
+def test_more_threads_than_parts_or_blocks():
+    source = """
+from gpukern import config
+config.thread_count = lambda: 40
+from tests.unit.test_pool import run
+for blocks in (2, 23, 41, 10_007):
+    assert (run((blocks, 1, 1), -1, waiting=1 if blocks == 2 else -1)[:, 0] == 1).all()
+"""
+    subprocess.run([sys.executable, "-c", source], check=True, cwd=Path(__file__).parents[2])
+
+
 def test_scratch_grows_with_the_launch():
     for shared_bytes in (0, 1 << 26, 10, 1 << 27):
         assert (run((5000, 1, 1), -1, shared_bytes)[:, 0] == 1).all()
@@ -103,7 +118,7 @@ def test_workers_take_part_whether_spinning_or_asleep():
         pytest.skip("a second core is missing")
     for pause in (0, 0, 0, 0.02, 0, 0.02):
         threading.Event().wait(pause)
-        first, second = run((2, 1, 1), -1, waiting=0)[:, 1]
+        first, second = run((2, 1, 1), -1, waiting=1)[:, 1]
         assert first != second
 
 

@@ -83,12 +83,18 @@ static Scratch *reserve(Scratch *scratch, int64_t bytes) {
     return scratch;
 }
 
+// A thread starts with the same part in every launch, so it finds its data in its own cache.
+typedef struct {
+    _Alignas(128) _Atomic int64_t next;
+    int64_t end;
+} Part;
+
 typedef struct {
     Blocks *code;
     int64_t *frame;
     _Atomic int32_t *site;
-    int64_t scratch_bytes, blocks, least_chunk, most_chunk;
-    _Alignas(128) _Atomic int64_t next;
+    int64_t scratch_bytes, part_count, least_chunk, most_chunk;
+    Part *parts;
 } Job;
 
 // A place to sleep until the gate changes.
@@ -111,18 +117,31 @@ static struct Pool {
     Room idle, finishing;
 } pool;
 
+static void cut(Job *job, int64_t blocks) {
+    for (int64_t number = 0, first = 0; number < job->part_count; number++) {
+        atomic_init(&job->parts[number].next, first);
+        job->parts[number].end = first += (blocks - first) / (job->part_count - number);
+    }
+}
+
 // Claims the next blocks and runs them, or gives false if the job is over. A chunk is a share of
-// what is left: the early ones stream through memory, and the late ones even out the load.
-static bool run_chunk(Job *job, Scratch *scratch) {
-    int64_t first = job->next, count;
-    do {
-        int64_t left = job->blocks - first;
-        if (!left || *job->site) return false;
-        int64_t share = larger(left / (threads * SHARES_PER_THREAD), job->least_chunk);
-        count = smaller(smaller(share, job->most_chunk), left);
-    } while (!atomic_compare_exchange_weak(&job->next, &first, first + count));
-    job->code(job->frame, first, first + count, scratch->bytes);
-    return true;
+// what is left of a part: early ones stream through memory, and late ones even out the load.
+// The caller's `home` is zero, so a block may wait for an earlier one whichever workers turn up.
+static bool run_chunk(Job *job, Scratch *scratch, int64_t home, int64_t *emptied) {
+    int64_t shares = (threads / MOST_PARTS + 1) * SHARES_PER_THREAD;
+    while (*emptied < job->part_count && !*job->site) {
+        Part *part = &job->parts[(home + *emptied) % job->part_count];
+        int64_t first = part->next, left = part->end - first;
+        int64_t share = larger(left / shares, job->least_chunk);
+        int64_t count = smaller(smaller(share, job->most_chunk), left);
+        if (!count) {
+            ++*emptied;
+        } else if (atomic_compare_exchange_weak(&part->next, &first, first + count)) {
+            job->code(job->frame, first, first + count, scratch->bytes);
+            return true;
+        }
+    }
+    return false;
 }
 
 static int64_t now(void) {
@@ -161,14 +180,15 @@ static void wake(Room *room) {
     pthread_cond_broadcast(&room->changed);
 }
 
-static void *work(void *Py_UNUSED(argument)) {
+static void *work(void *number) {
     Scratch *scratch = NULL;
     for (uint64_t last = 0;;) {
         uint64_t gate = await(&pool.idle, has_new_job, last);
         if (!atomic_compare_exchange_strong(&pool.gate, &gate, gate + WORKER)) continue;
         last = gate / SERIAL;
         scratch = reserve(scratch, pool.job->scratch_bytes);
-        while (scratch && run_chunk(pool.job, scratch)) {}
+        int64_t emptied = 0;
+        while (scratch && run_chunk(pool.job, scratch, (intptr_t)number, &emptied)) {}
         if (is_empty(pool.gate -= WORKER, 0)) wake(&pool.finishing);
     }
     return NULL;
@@ -184,8 +204,8 @@ static bool open_pool(Job *job) {
     if (atomic_exchange(&pool.is_taken, true)) return false;
     // If the system refuses a thread, the others do its share.
     pthread_t worker;
-    for (int number = 1; !pool.has_workers && number < threads; number++)
-        if (!pthread_create(&worker, NULL, work, NULL)) pthread_detach(worker);
+    for (intptr_t number = 1; !pool.has_workers && number < threads; number++)
+        if (!pthread_create(&worker, NULL, work, (void *)number)) pthread_detach(worker);
     pool.has_workers = true;
     pool.job = job;
     pool.gate += SERIAL + OPEN;
@@ -202,7 +222,7 @@ static void close_pool(void) {
 static bool run_without_gil(Job *job, Scratch *scratch, bool wants_help, bool is_long) {
     PyThreadState *state = PyEval_SaveThread();
     bool has_pool = false, is_interrupted = false;
-    int64_t looked = is_long ? now() : 0;
+    int64_t looked = is_long ? now() : 0, emptied = 0;
     do {
         if (wants_help && !has_pool) has_pool = open_pool(job);
         if (is_long && now() - looked > SIGNAL_NANOSECONDS) {
@@ -211,7 +231,7 @@ static bool run_without_gil(Job *job, Scratch *scratch, bool wants_help, bool is
             state = PyEval_SaveThread();
             looked = now();
         }
-    } while (run_chunk(job, scratch));
+    } while (run_chunk(job, scratch, 0, &emptied));
     if (has_pool) close_pool();
     PyEval_RestoreThread(state);
     return !is_interrupted;
@@ -233,16 +253,20 @@ static bool run(Call *call, const Version *version, Device *Py_UNUSED(device)) {
     if (work <= TINY_WORK) {
         version->blocks(frame, 0, blocks, scratch->bytes);
     } else {
+        bool wants_help = work > SHARED_WORK && blocks > 1 && threads > 1;
+        int64_t share = version->long_chunks * (blocks - 1) / (threads * DEAR_CHUNKS_PER_THREAD);
+        Part parts[MOST_PARTS];
         Job job = {
             .code = version->blocks,
             .frame = frame,
             .site = (_Atomic int32_t *)&call->mailbox[MAILBOX_SITE],
             .scratch_bytes = bytes,
-            .blocks = blocks,
-            .least_chunk = cost < 0 ? 1 : LEAST_CHUNK_WORK / cost + 1,
+            .part_count = wants_help ? smaller(threads, MOST_PARTS) : 1,
+            .parts = parts,
+            .least_chunk = larger(cost < 0 ? 0 : LEAST_CHUNK_WORK / cost, share) + 1,
             .most_chunk = cost < 0 ? MOST_UNKNOWN_BLOCKS : larger(MOST_CHUNK_WORK / cost, 1),
         };
-        bool wants_help = work > SHARED_WORK && blocks > 1 && threads > 1;
+        cut(&job, blocks);
         has_finished = run_without_gil(&job, scratch, wants_help, work > LONG_WORK);
     }
     free(spare);

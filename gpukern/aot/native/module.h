@@ -91,6 +91,7 @@ typedef struct {
     // On the CPU.
     Blocks *blocks;
     int64_t scratch_bytes, cost;
+    bool long_chunks;
 
     // On a GPU.
     const char *entry, *text, *captured;

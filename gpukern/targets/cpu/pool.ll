@@ -10,18 +10,19 @@
 ; Code, bytes of scratch, cost of a block, words of mailbox, and whether a chunk is dear to start.
 %Program = type { ptr, i64, i64, i64, i64 }
 
-; A job is on its caller's stack. Its last field is contended, so it has a cache line to itself.
+; A job is on its caller's stack. Its blocks are cut into parts. A thread starts with the same part
+; in every launch, so it finds its data in its own cache, and then helps with the others.
+%Part = type { i64, i64, [14 x i64] }  ; the first block that nobody has claimed, and the end
 %Job = type {
   ptr,        ; 0: code
   ptr,        ; 1: frame
   ptr,        ; 2: mailbox
   i64,        ; 3: bytes of scratch
-  i64,        ; 4: blocks in all
+  i64,        ; 4: parts in use
   i64,        ; 5: blocks in the smallest chunk
   i64,        ; 6: blocks in the largest chunk
   [9 x i64],
-  i64,        ; 8: the first block that nobody has claimed
-  [15 x i64]
+  [$MOST_PARTS x %Part]  ; 8
 }
 
 ; Where a thread sleeps. Seat 0 is that of whichever caller has the pool.
@@ -135,13 +136,12 @@ describe:
   call void @set_pointer(ptr %job, i64 1, ptr %frame)
   call void @set_pointer(ptr %job, i64 2, ptr %mailbox)
   call void @set_word(ptr %job, i64 3, i64 %bytes)
-  call void @set_word(ptr %job, i64 4, i64 %blocks)
   call void @set_word(ptr %job, i64 5, i64 %least)
   call void @set_word(ptr %job, i64 6, i64 %most)
-  %next.at = getelementptr %Job, ptr %job, i64 0, i32 8
-  store i64 0, ptr %next.at
   %has_workers = icmp ugt i64 %threads, 1
   %shares = and i1 %wants_help, %has_workers
+  %takers = select i1 %shares, i64 %threads, i64 1
+  call void @cut(ptr %job, i64 %blocks, i64 %takers)
   %is_long = icmp ugt i64 %work, $LONG_WORK
   call void @run_without_gil(ptr %job, ptr %scratch, i1 %shares, i1 %is_long)
   br label %finish
@@ -157,6 +157,28 @@ success:
 failure:
   %status = call i32 @hand_over(ptr %mailbox, i64 %mailbox_bytes)
   ret i32 %status
+}
+
+define internal void @cut(ptr %job, i64 %blocks, i64 %threads) {
+entry:
+  %count = call i64 @llvm.umin.i64(i64 %threads, i64 $MOST_PARTS)
+  call void @set_word(ptr %job, i64 4, i64 %count)
+  br label %part
+part:
+  %number = phi i64 [0, %entry], [%following, %part]
+  %first = phi i64 [0, %entry], [%end, %part]
+  %blocks_left = sub i64 %blocks, %first
+  %parts_left = sub i64 %count, %number
+  %size = udiv i64 %blocks_left, %parts_left
+  %end = add i64 %first, %size
+  %at = getelementptr %Job, ptr %job, i64 0, i32 8, i64 %number
+  call void @set_word(ptr %at, i64 0, i64 %first)
+  call void @set_word(ptr %at, i64 1, i64 %end)
+  %following = add i64 %number, 1
+  %more = icmp ult i64 %following, %count
+  br i1 %more, label %part, label %done
+done:
+  ret void
 }
 
 ; Gives Python a copy of a mailbox, which is about to leave the stack.
@@ -211,6 +233,8 @@ done:
 ; Runs a job alone, one chunk at a time, until it is over or the pool can be had.
 define internal void @run(ptr %job, ptr %scratch, i1 %shares) {
 entry:
+  %turn = alloca [2 x i64]
+  store [2 x i64] zeroinitializer, ptr %turn
   br label %next
 next:
   br i1 %shares, label %ask, label %alone
@@ -219,7 +243,7 @@ ask:
   %is_ours = icmp eq i64 %was_taken, 0
   br i1 %is_ours, label %together, label %alone
 alone:
-  %more = call i1 @run_chunk(ptr %job, ptr %scratch)
+  %more = call i1 @run_chunk(ptr %job, ptr %scratch, ptr %turn)
   br i1 %more, label %next, label %done
 together:
   store ptr %job, ptr @job
@@ -271,13 +295,12 @@ tell_caller:
 ; Takes chunks until none is left. Waking costs a system call, so each thread wakes only four more.
 define internal void @work(ptr %job, ptr %scratch, ptr %seat) {
 entry:
-  %next.at = getelementptr %Job, ptr %job, i64 0, i32 8
-  %next = load atomic i64, ptr %next.at monotonic, align 8
-  %blocks = call i64 @word(ptr %job, i64 4)
+  %turn = alloca [2 x i64]
   %number = call i64 @word(ptr %seat, i64 2)
+  call void @set_word(ptr %turn, i64 0, i64 %number)
+  call void @set_word(ptr %turn, i64 1, i64 0)
   %base = mul i64 %number, 4
-  %any_left = icmp ult i64 %next, %blocks
-  br i1 %any_left, label %spread, label %done
+  br label %spread
 spread:
   %child = phi i64 [1, %entry], [%sibling, %spread]
   %other = add i64 %base, %child
@@ -286,44 +309,59 @@ spread:
   %more_children = icmp ule i64 %sibling, 4
   br i1 %more_children, label %spread, label %chunk
 chunk:
-  %more = call i1 @run_chunk(ptr %job, ptr %scratch)
+  %more = call i1 @run_chunk(ptr %job, ptr %scratch, ptr %turn)
   br i1 %more, label %chunk, label %done
 done:
   ret void
 }
 
 ; Claims the next blocks and runs them, or gives false if the job is over. A chunk is a share of
-; what is left: the early ones stream through memory, and the late ones even out the load.
-define internal i1 @run_chunk(ptr %job, ptr %scratch) {
+; what is left of a part: the early ones stream through memory, and the late ones even out the load.
+; `turn` holds the thread's number and how many parts it has found empty. The caller's number is
+; zero, so it goes in order, and a block may wait for an earlier one whichever workers turn up.
+define internal i1 @run_chunk(ptr %job, ptr %scratch, ptr %turn) {
 entry:
   %code = load ptr, ptr %job
   %frame = call ptr @pointer(ptr %job, i64 1)
   %mailbox = call ptr @pointer(ptr %job, i64 2)
-  %blocks = call i64 @word(ptr %job, i64 4)
+  %parts = call i64 @word(ptr %job, i64 4)
   %least = call i64 @word(ptr %job, i64 5)
   %most = call i64 @word(ptr %job, i64 6)
-  %next.at = getelementptr %Job, ptr %job, i64 0, i32 8
+  %home = call i64 @word(ptr %turn, i64 0)
   %threads = load i64, ptr @threads
-  %per_thread = mul i64 %threads, $SHARES_PER_THREAD
-  %shares = call i64 @llvm.umax.i64(i64 %per_thread, i64 1)
-  br label %look
-look:
-  %first = load atomic i64, ptr %next.at monotonic, align 8
+  %crowds = udiv i64 %threads, $MOST_PARTS
+  %takers = add i64 %crowds, 1
+  %shares = mul i64 %takers, $SHARES_PER_THREAD
+  br label %choose
+choose:
+  %emptied = call i64 @word(ptr %turn, i64 1)
   %site = load atomic i32, ptr %mailbox monotonic, align 8
-  %left = sub i64 %blocks, %first
-  %is_finished = icmp eq i64 %left, 0
+  %is_finished = icmp eq i64 %emptied, %parts
   %has_failed = icmp ne i32 %site, 0
   %is_over = or i1 %is_finished, %has_failed
-  br i1 %is_over, label %over, label %claim
+  br i1 %is_over, label %over, label %look
+look:
+  %ahead = add i64 %home, %emptied
+  %number = urem i64 %ahead, %parts
+  %part = getelementptr %Job, ptr %job, i64 0, i32 8, i64 %number
+  %first = load atomic i64, ptr %part monotonic, align 8
+  %stop = call i64 @word(ptr %part, i64 1)
+  %left = sub i64 %stop, %first
+  %is_empty = icmp eq i64 %left, 0
+  br i1 %is_empty, label %move_on, label %claim
+move_on:
+  %one_more = add i64 %emptied, 1
+  call void @set_word(ptr %turn, i64 1, i64 %one_more)
+  br label %choose
 claim:
   %share = udiv i64 %left, %shares
   %raised = call i64 @llvm.umax.i64(i64 %share, i64 %least)
   %capped = call i64 @llvm.umin.i64(i64 %raised, i64 %most)
   %count = call i64 @llvm.umin.i64(i64 %capped, i64 %left)
   %end = add i64 %first, %count
-  %swap = cmpxchg ptr %next.at, i64 %first, i64 %end monotonic monotonic
+  %swap = cmpxchg ptr %part, i64 %first, i64 %end monotonic monotonic
   %is_ours = extractvalue { i64, i1 } %swap, 1
-  br i1 %is_ours, label %run, label %look
+  br i1 %is_ours, label %run, label %choose
 run:
   call void %code(ptr %frame, i64 %first, i64 %end, ptr %scratch)
   ret i1 true

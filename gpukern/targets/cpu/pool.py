@@ -32,6 +32,7 @@ POLICY = {
     "LEAST_CHUNK_WORK": 4_000,
     "MOST_CHUNK_WORK": 20_000_000,  # A failure or an interrupt is noticed between chunks.
     "MOST_UNKNOWN_BLOCKS": 1024,
+    "MOST_PARTS": 24,  # They take 128 bytes each, and the job must fit one page of the stack.
     "SHARES_PER_THREAD": 8,
     "DEAR_CHUNKS_PER_THREAD": 4,  # For a kernel that loses more to short chunks than to waiting.
     "SPIN_NANOSECONDS": 100_000,
