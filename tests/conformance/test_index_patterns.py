@@ -77,6 +77,17 @@ def test_a_grid_stride_loop_keeps_each_threads_state_and_order(target):
     digest[3, (40, 2)](scrambled(1000), np.zeros((2, 120), np.int32), np.zeros((2, 1000), np.int32))
 
 
+def test_a_float_that_advances_by_the_size_of_the_grid(target):
+    @checked
+    def positions(out):
+        x, dx = gk.grid(1) / 4, gk.gridsize(1) / 4
+        while x < out.size / 4:
+            out[int(4 * x)] = x + gk.threadIdx.x
+            x += dx
+
+    positions[2, 32](np.zeros(300))
+
+
 def test_a_failure_in_a_late_round_names_its_thread(target):
     @gk.kernel
     def look_up(indices, table):

@@ -53,10 +53,10 @@ class _Prefetcher(Rewriter):
             match self.ops.get(following):
                 case Op("add", (first, step)) if first is index and step not in inside:
                     sources = map(self.ops.get, self.dependences.behind([step]))
-                    if any(op and op.name == "grid_dim" for op in sources):
-                        leaps[index] = self.op(
-                            "mul", self.get(step), Constant(step.scalar, _ROUNDS_AHEAD)
-                        )
+                    spans_grid = any(op and op.name == "grid_dim" for op in sources)
+                    if spans_grid and step.scalar.is_integer:
+                        rounds = Constant(step.scalar, _ROUNDS_AHEAD)
+                        leaps[index] = self.op("mul", self.get(step), rounds)
         return leaps
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
