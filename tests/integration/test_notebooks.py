@@ -31,6 +31,9 @@ def client(tmp_path_factory):
         patch.setenv("PYTHONPATH", str(Path(gpukern.__file__).parents[1]))
         client = nbclient.NotebookClient(nbformat.v4.new_notebook(), timeout=150)
         with client.setup_kernel(cwd=str(folder)):
+            # By default Jupyter drops a cell that arrives just after another has raised.
+            send = client.kc.execute
+            client.kc.execute = lambda code, **how: send(code, **how | {"stop_on_error": False})
             yield client
 
 
