@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import tempfile
+import zlib
 from unittest import mock
 
 import pytest
@@ -27,6 +28,9 @@ def pytest_addoption(parser):
     group = parser.getgroup("gpukern")
     group.addoption("--targets", help=f"comma-separated devices to test, of {', '.join(TARGETS)}")
     group.addoption("--standin", choices=STANDINS, help="run CuPy on a stand-in for this driver")
+    group.addoption(
+        "--sample", type=int, default=1, metavar="N", help="run about one conformance test in N"
+    )
 
 
 def pytest_configure(config):
@@ -79,10 +83,18 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("target", chosen_targets(metafunc.config), indirect=True)
 
 
+def is_sampled(test, config):
+    """The test's name decides, so that a new test leaves the rest of the sample as it was."""
+    return (
+        test.path.parent.name != "conformance"
+        or zlib.crc32(test.name.encode()) % config.getoption("sample") == 0
+    )
+
+
 def pytest_collection_modifyitems(config, items):
     def wanted(item):
         name = item.callspec.params.get("target") if hasattr(item, "callspec") else None
-        return name not in TARGETS or applies(item, name, config)
+        return (name not in TARGETS or applies(item, name, config)) and is_sampled(item, config)
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)

@@ -3,6 +3,7 @@
 import importlib
 import os
 import shutil
+import sysconfig
 
 import pytest
 
@@ -25,3 +26,8 @@ def need_module(name):
         return importlib.import_module(name)
     except ImportError:
         missing(f"the Python module {name}")
+
+
+def need_native_launcher():
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        pytest.skip("the native launcher is missing: free-threaded Python launches through Python")

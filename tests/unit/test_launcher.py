@@ -23,6 +23,7 @@ from gpukern.jit import devices, entry, launcher, versions
 from gpukern.runtime.device import NativeEntry, Program, Queue
 from gpukern.runtime.host_device import HostDevice
 from gpukern.signature import HEADER_WORDS, ArrayArgument, Word
+from tests.needs import need_native_launcher
 
 Start = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 Point = collections.namedtuple("Point", "x y")
@@ -109,6 +110,7 @@ class Compiler:
 
 @pytest.fixture
 def compiler(monkeypatch):
+    need_native_launcher()
     assert launcher.the_launcher() is not None
     monkeypatch.setattr(versions, "build", Compiler())
     return versions.build

@@ -1,0 +1,48 @@
+"""What must hold on every operating system, processor and Python. `ci/platforms` runs this."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.needs import need_native_launcher
+
+README = Path(__file__).parents[2] / "README.md"
+
+
+@pytest.fixture
+def example(target, tmp_path):
+    """The globals of the README's example, after it has run."""
+    script = tmp_path / "example.py"
+    script.write_text(re.search(r"```python\n(.*?)```", README.read_text("utf-8"), re.DOTALL)[1])
+    return runpy.run_path(str(script))
+
+
+def python_calls(function, *args):
+    """The names of the Python functions that run during a call."""
+    names = []
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+    try:
+        function(*args)
+    finally:
+        sys.setprofile(None)
+    return names
+
+
+def test_the_readme_example_is_right_at_every_launch(example):
+    accumulate, a, b = example["accumulate"], example["a"], example["b"]
+    for launches in range(1, 6):
+        np.testing.assert_array_equal(b, 1 + launches * np.arange(1000))
+        accumulate[4, 256](a, b)
+
+
+@pytest.mark.only_on("cpu")
+def test_a_warm_launch_runs_no_python(example):
+    need_native_launcher()
+    accumulate, a, b = example["accumulate"], example["a"], example["b"]
+    assert "through_python" in python_calls(accumulate[4, 256], a, b)
+    assert python_calls(accumulate[4, 256], a, b) == []
+    np.testing.assert_array_equal(b, 1 + 3 * np.arange(1000))
