@@ -43,6 +43,7 @@ def test_the_readme_example_is_right_at_every_launch(example):
 def test_a_warm_launch_runs_no_python(example):
     need_native_launcher()
     accumulate, a, b = example["accumulate"], example["a"], example["b"]
-    assert "through_python" in python_calls(accumulate[4, 256], a, b)
+    accumulate[4, 256](a, b)
     assert python_calls(accumulate[4, 256], a, b) == []
-    np.testing.assert_array_equal(b, 1 + 3 * np.arange(1000))
+    assert "through_python" in python_calls(accumulate[4, 256], a.astype(np.int16), b)
+    np.testing.assert_array_equal(b, 1 + 4 * np.arange(1000))
