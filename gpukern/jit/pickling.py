@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import io
-import marshal
 import pickle
 import sys
 from types import CodeType, FunctionType
@@ -15,20 +14,19 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
+from gpukern.cache.code_objects import dump_code, load_code
 from gpukern.jit.kernel import Kernel, kernel
 from gpukern.language.functions import remember_source
 from gpukern.signature import Options
 
 _FORMAT = 1
-_MARSHAL_WITHOUT_REFERENCES = 2
-"""Later versions give bytes that depend on reference counts, and so differ from time to time."""
 
 
 class _SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):
             # cloudpickle's own form drops the file name, by which the source is found and quoted.
-            return marshal.loads, (marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES),)
+            return load_code, (dump_code(value),)
         by_value = super().reducer_override(value)
         if isinstance(value, FunctionType) and by_value is not NotImplemented:
             remember_source(value)
