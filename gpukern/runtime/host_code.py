@@ -50,18 +50,37 @@ def _llvm() -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    return _llvm().create_lljit_compiler(suppress_errors=True)
+    # JITLink keeps an object's sections together. The older linker places each by itself, which
+    # overflows relocations at random, but it is the only one that llvmlite has for Windows.
+    return _llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32")
+
+
+def target_machine(triple: str, cpu: str = "", features: str = "", level: int = 1) -> Any:
+    """What makes object files that `load_host_code` can link on the system of that triple."""
+    relocation, model = "pic", "small"
+    if "windows" in triple:
+        # The large model reaches any address. From COFF, the linker would point imported data at
+        # a jump stub, and would abort unless the unwind tables lay just above the code.
+        triple, relocation, model = f"{triple}-elf", "static", "large"
+    target = _llvm().Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, level, reloc=relocation, codemodel=model)
+
+
+def stack_probes(triple: str) -> str:
+    """The attribute by which a function with a large frame cannot step over the guard page."""
+    # For Windows, LLVM calls the system's __chkstk unasked, and takes this value for another name.
+    return "" if "windows" in triple else '"probe-stack"="inline-asm"'
 
 
 def compile_host_code(text: str) -> bytes:
     """An object file for any CPU of this machine's kind. Only `alwaysinline` is optimised."""
-    return store.fetch(keys.key("host code", text), lambda: _compile(text))
+    key = keys.key("host code", text)
+    return store.fetch(key, lambda: compile_for(_llvm().get_process_triple(), text))
 
 
-def _compile(text: str) -> bytes:
+def compile_for(triple: str, text: str) -> bytes:
     llvm = _llvm()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(opt=1, reloc="pic", codemodel="small")
+    machine = target_machine(triple)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()

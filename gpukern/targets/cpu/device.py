@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpukern import config
 from gpukern.artifact import Artifact
+from gpukern.cache.host_cpu import host_cpu
 from gpukern.errors import DeviceError
 from gpukern.ir import Mailbox
 from gpukern.runtime.device import (
@@ -107,9 +108,8 @@ class CpuProgram(Program):
 def _instruction_set() -> str:
     level = config.cpu_level()
     if level != "host":
-        from llvmlite.binding import get_host_cpu_features
-
-        if not get_host_cpu_features().get(_LEVEL_FEATURES[level]):
+        _, features = host_cpu()
+        if f"+{_LEVEL_FEATURES[level]}" not in features.split(","):
             raise DeviceError(f"GPUKERN_CPU is {level}, which this processor cannot run")
     return level
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from gpukern.cache.host_cpu import host_cpu
 from gpukern.errors import DeviceError
+from gpukern.runtime.host_code import target_machine
 from gpukern.targets.llvm_driver import optimise, parsed
 
 _X86_LEVELS = {
@@ -53,7 +55,7 @@ def processor(arch: str) -> Processor:
     if arch == "host":
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        return Processor(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        return Processor(triple, *host_cpu())
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     system = triple.partition("-")[2]
@@ -64,8 +66,7 @@ def processor(arch: str) -> Processor:
 
 @functools.cache
 def _machine(cpu: Processor) -> Any:
-    target = llvm.Target.from_triple(cpu.triple)
-    return target.create_target_machine(cpu.name, cpu.features, 2, reloc="pic", codemodel="small")
+    return target_machine(cpu.triple, cpu.name, cpu.features, level=2)
 
 
 def compile_module(text: str, cpu: Processor, listings: bool) -> tuple[bytes, str, str]:

@@ -44,7 +44,8 @@ def _emit(llvm: Any, text: str, triple: str, extensions: str, as_text: bool) -> 
     if extensions:
         llvm.set_option("gpukern", f"--spirv-ext={extensions}")
     # No pass runs: LLVM's optimisations make what this back end miscompiles, and drivers optimise.
-    machine = llvm.Target.from_triple(triple).create_target_machine(opt=0)
+    # On Windows, llvmlite's own choice of code model would also turn the triple into one for ELF.
+    machine = llvm.Target.from_triple(triple).create_target_machine(opt=0, codemodel="default")
     module = llvm.parse_assembly(text)
     module.verify()
     return bytes(machine.emit_assembly(module).encode() if as_text else machine.emit_object(module))
