@@ -216,8 +216,10 @@ def test_scalars_of_every_type(recorder):
         assert ways(recorder, kern, (1, 1), value)[1] == "native", repr(value)
     for value in SCALARS:
         assert both_ways(recorder, kern, (1, 1), value) == "native", repr(value)
-    for value in (2**63, -(2**63) - 1, "text", [1], np.longdouble(1), np.timedelta64(1)):
+    for value in (2**63, -(2**63) - 1, "text", [1], np.timedelta64(1)):
         assert ways(recorder, kern, (1, 1), value) == NEVER
+    if np.dtype(np.longdouble) != np.float64:  # They are one type on Windows and Arm Macs.
+        assert ways(recorder, kern, (1, 1), np.longdouble(1)) == NEVER
 
 
 def test_tuples(recorder):
