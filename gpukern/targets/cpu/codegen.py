@@ -10,6 +10,7 @@ from gpukern.artifact import Code
 from gpukern.ir import Kernel, Parameter
 from gpukern.lowering.model import from_memory
 from gpukern.lowering.text import Body, Module, Operand, literal
+from gpukern.runtime.host_code import stack_probes
 from gpukern.signature import Word
 from gpukern.targets.base import Traits, Warps
 from gpukern.targets.cpu.axes import Axes, orient
@@ -30,7 +31,6 @@ MAX_SHARED_BYTES = 1 << 20
 
 _FRAME, _MAILBOX = Operand("ptr", "%frame"), Operand("ptr", "%mailbox")
 _FIRST, _END = Operand("i64", "%first"), Operand("i64", "%end")
-_ATTRIBUTES = 'nounwind "probe-stack"="inline-asm"'
 
 
 def resolve_arch(arch: str | None) -> str:
@@ -66,7 +66,8 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     operands = [_FRAME, _MAILBOX, _FIRST, _END, *(piece for piece, _ in storage.pieces)]
     operands += arguments.values()
     declared = [f"{x.type} {'noalias ' * (x in unaliased)}{x.text}" for x in operands]
-    body = module.function("internal void @blocks", declared, _ATTRIBUTES)
+    attributes = f"nounwind {stack_probes(cpu.triple)}"
+    body = module.function("internal void @blocks", declared, attributes)
 
     gang = Gang(body, cpu, layout, patterns)
     gang.values.update(arguments.items())
@@ -86,7 +87,7 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     }
     vectorizer = Vectorizer(gang, kernel, _MAILBOX, storage.arrays, tallies)
     BlockRunner(vectorizer, storage, sizes).emit(steps, _FIRST, _END)
-    _define_entry(module, kernel, storage)
+    _define_entry(module, kernel, storage, attributes)
 
     binary, llvm, assembly = compile_module(str(module), cpu, listings)
     properties = {"scratch_bytes": storage.scratch_bytes, "cost": -1 if cost is None else cost}
@@ -115,9 +116,9 @@ def _read(body: Body, element: str, word: int) -> Operand:
     return body.let(element, f"load {element}, {place}")
 
 
-def _define_entry(module: Module, kernel: Kernel, storage: Storage) -> None:
+def _define_entry(module: Module, kernel: Kernel, storage: Storage, attributes: str) -> None:
     parameters = [*map(str, (_FRAME, _FIRST, _END)), "ptr align 64 %scratch"]
-    entry = module.function(f"void @{kernel.name}", parameters, _ATTRIBUTES)
+    entry = module.function(f"void @{kernel.name}", parameters, attributes)
 
     def scratch(offset: int) -> Operand:
         return entry.let("ptr", f"getelementptr i8, ptr %scratch, i64 {offset}")
