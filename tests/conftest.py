@@ -15,12 +15,13 @@ from tests.needs import missing
 
 DEFAULT_TARGETS = ("cpu", "sanitizer", "spir-intel", "spir-pocl", "ptx", "amdgpu")
 # A driver that takes only OpenCL C. Debian's PoCL is one, but cannot share a process with PoCL 7.
-TARGETS = (*DEFAULT_TARGETS, "spir-source")
+TARGETS = (*DEFAULT_TARGETS, "spir-source", "spir-rusticl")
 STANDINS = {"cuda": "ptx", "hip": "amdgpu"}
 RUNTIMES = {
     "spir-intel": "Intel's OpenCL runtime (the spir-cpu extra)",
     "spir-pocl": "PoCL 7 (conda-forge's pocl-cpu, with OCL_ICD_VENDORS naming its vendors folder)",
     "spir-source": "an OpenCL driver without SPIR-V (Debian's pocl-opencl-icd)",
+    "spir-rusticl": "Mesa's rusticl (ci/platforms rusticl)",
 }
 
 
@@ -104,6 +105,8 @@ def identify(device):
     """The test target that a device serves as."""
     if device.target != "spir":
         return device.target
+    if device.hardware.platform.name == "rusticl":
+        return "spir-rusticl"
     if device.arch.startswith("opencl-c"):
         return "spir-source"
     return "spir-pocl" if device.name.startswith(("cpu-", "pthread-")) else "spir-intel"
