@@ -81,7 +81,8 @@ def check_limits(geometry: Geometry, device: Device) -> None:
             f"block {block} has {threads} threads, and the limit on {label(device)} is "
             f"{device.max_threads_per_block}"
         )
-    for name, sizes, limits in ("block", block, device.max_block), ("grid", grid, device.max_grid):
+    grids = largest_grid(device, block)
+    for name, sizes, limits in ("block", block, device.max_block), ("grid", grid, grids):
         if any(map(operator.gt, sizes, limits)):
             remedy = "; kern.forall(shape) has none" if name == "grid" else ""
             raise ValueError(
@@ -89,6 +90,22 @@ def check_limits(geometry: Geometry, device: Device) -> None:
             )
     if math.prod(grid) * threads > LARGEST:
         raise ValueError(f"grid {grid} and block {block} make more threads than the limit of 2**63")
+
+
+def largest_grid(device: Device, block: Triple) -> Triple:
+    """The most blocks of a shape that fit along each axis."""
+    threads = device.max_threads_per_axis
+    (gx, gy, gz), (x, y, z) = device.max_grid, block
+    return min(gx, threads // x), min(gy, threads // y), min(gz, threads // z)
+
+
+def lay_out_forall(
+    shape: tuple[int, ...], device: Device, threads: int = 1024
+) -> tuple[Geometry, Tiling]:
+    """The grid and block of a `forall`, for a kernel that allows a block so many threads."""
+    threads = min(threads, device.max_threads_per_block, *device.max_block[:2])
+    tiling = choose_tiling(shape, device.is_host, threads)
+    return cover(shape, tiling.block, largest_grid(device, tiling.block)[0]), tiling
 
 
 def choose_tiling(shape: tuple[int, ...], is_host: bool, threads: int = 1024) -> Tiling:

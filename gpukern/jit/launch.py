@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 import weakref
@@ -16,7 +17,7 @@ from gpukern.errors import PerformanceWarning
 from gpukern.ir import PRINT_LOG_WORDS
 from gpukern.jit import devices
 from gpukern.jit.arguments import Call
-from gpukern.jit.geometry import Geometry, Tiling, check_limits, choose_tiling, cover
+from gpukern.jit.geometry import Geometry, Tiling, check_limits, lay_out_forall
 from gpukern.jit.streams import Stream, is_default, queue_of
 from gpukern.jit.versions import Version, Versions
 from gpukern.jit.warning import warn
@@ -78,9 +79,7 @@ def launch(
     device = choose_device(call, target, stream)
     tiling = None
     if not isinstance(geometry, Geometry):
-        threads = min(device.max_threads_per_block, *device.max_block[:2])
-        tiling = choose_tiling(geometry, device.is_host, threads)
-        geometry = cover(geometry, tiling.block, device.max_grid[0])
+        geometry, tiling = lay_out_forall(geometry, device)
     check_limits(geometry, device)
     queue = _choose_queue(call, device, stream)
     devices.note_use(device)
@@ -92,9 +91,16 @@ def launch(
     frame = geometry.header()
     words = call.extend_frame(frame)
     rank = None if geometry.shape is None else len(geometry.shape)
-    version = versions.find(
-        device, Signature(call.names, call.arguments, geometry.block, rank), frame
-    )
+    while True:
+        signature = Signature(call.names, call.arguments, geometry.block, rank)
+        version = versions.find(device, signature, frame)
+        # Only once a driver has built a kernel does it say how large a block that one may have.
+        limit = version.program.max_threads
+        if geometry.shape is None or not 0 < limit < math.prod(geometry.block):
+            break
+        geometry, tiling = lay_out_forall(geometry.shape, device, limit)
+        check_limits(geometry, device)
+        frame[: Word.SHARED_BYTES] = *geometry.grid, *geometry.block
     artifact = version.program.artifact
     _check_against_code(artifact, call, words, geometry, device)
     _announce_writes(artifact, call, words)

@@ -20,7 +20,7 @@ from gpukern.errors import KernelError
 from gpukern.jit import devices
 from gpukern.jit.arguments import Parameters
 from gpukern.jit.foreign import is_instance
-from gpukern.jit.geometry import LARGEST, Tiling
+from gpukern.jit.geometry import LARGEST, Tiling, largest_grid
 from gpukern.jit.launch import Launched
 from gpukern.jit.launcher import WARN_ON_WRITE, WRITEABLE, Launcher, Offset, Register
 from gpukern.jit.steps import Steps, UnsupportedError
@@ -131,9 +131,9 @@ class _Planner:
         else:
             steps.sizes(parts[1], Word.BLOCK, 1, [(size, size) for size in block])
         steps.sizes(parts[0], Word.GRID, 1, [(1, most) for most in self._grid_limits()])
-        if block is None and self.artifact.guards.small:
+        if block is None and (most := min(self._bound, device.max_threads_per_axis)) < LARGEST:
             for axis in range(3):
-                steps.inequality(((SMALL, ()), (-1, (Word.GRID + axis, Word.BLOCK + axis))))
+                steps.inequality(((most, ()), (-1, (Word.GRID + axis, Word.BLOCK + axis))))
         steps.inequality(((LARGEST, ()), (-1, tuple(range(Word.GRID, Word.BLOCK + 3)))))
         if len(parts) > 3:
             room = device.max_shared_bytes - self.artifact.shared_bytes
@@ -175,7 +175,7 @@ class _Planner:
 
     def _grid_limits(self) -> list[int]:
         block = self.signature.block or (1, 1, 1)
-        limits = zip(self.device.max_grid, block, strict=True)
+        limits = zip(largest_grid(self.device, block), block, strict=True)
         return [min(most, self._bound // size) for most, size in limits]
 
     def _read_default_queue(self) -> None:

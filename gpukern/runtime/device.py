@@ -75,11 +75,21 @@ class NativeEntry:
     DECLINED = -1
 
 
+class BlockLimitError(ValueError):
+    """A block has more threads than the driver allows this kernel. Nothing has been run."""
+
+    def __init__(self, message: str, limit: int = 0) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
 class Program(ABC):
     """An artifact loaded on a device."""
 
     artifact: Artifact
     native: NativeEntry | None = None
+    max_threads: int = 1024
+    """In a block of this kernel, which a driver may hold below the limit of the device."""
 
     @abstractmethod
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
@@ -117,6 +127,8 @@ class Device(ABC):
     max_threads_per_block: int
     max_block: Triple
     max_grid: Triple
+    max_threads_per_axis: int = 2**63 - 1
+    """The limit on grid times block along each axis."""
     max_shared_bytes: int
     """Static and dynamic together."""
     is_host: bool = False

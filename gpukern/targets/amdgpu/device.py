@@ -29,6 +29,7 @@ _CRASHED = (
 
 class HipDevice(CupyDevice):
     target = "amdgpu"
+    max_threads_per_axis = 2**32 - 1  # a dispatch packet counts threads, not blocks
 
     remedies: ClassVar[Mapping[int, str]] = {
         1: "HIP takes fewer than 2**32 threads along each axis of a launch",
