@@ -1,0 +1,166 @@
+"""Compiling and linking code for the host: on this system, and for the others."""
+
+import contextlib
+import ctypes
+import mmap
+import platform
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import gpukern as gk
+from gpukern.cache.host_cpu import host_cpu
+from gpukern.jit.launcher import launcher_text
+from gpukern.runtime import elf, host_code, opencl_start
+from gpukern.runtime.host_code import compile_for, compile_host_code, load_host_code, stack_probes
+from gpukern.targets.cpu import codegen
+from gpukern.targets.cpu.pool import pool_text
+from gpukern.targets.cpu.processor import Processor
+from gpukern.ufunc import on_host
+
+ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
+SYSTEMS = {
+    "x86_64-unknown-linux-gnu": ("linux", "x86_64", ELF),
+    "aarch64-unknown-linux-gnu": ("linux", "aarch64", ELF),
+    "x86_64-apple-darwin23": ("darwin", "x86_64", MACH_O),
+    "arm64-apple-darwin23": ("darwin", "arm64", MACH_O),
+    "x86_64-pc-windows-msvc": ("win32", "AMD64", ELF),
+}
+
+# It has code, constants and variables, which are three sections, and imports a function and data.
+SECTIONS = """
+@table = internal constant [3 x i64] [i64 5, i64 7, i64 11]
+@total = global i64 100
+@given = external global i64
+declare i64 @twice(i64)
+
+define i64 @run(i64 %index) {
+  %at = getelementptr i64, ptr @table, i64 %index
+  %entry = load i64, ptr %at
+  %doubled = call i64 @twice(i64 %entry)
+  %given = load i64, ptr @given
+  %sum = add i64 %doubled, %given
+  %before = atomicrmw add ptr @total, i64 %sum monotonic
+  ret i64 %before
+}
+"""
+Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+
+
+@pytest.fixture(autouse=True)
+def llvm_links(monkeypatch):
+    """x86-64 Linux has a loader of its own, which is tested with the cache."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    monkeypatch.setattr(elf, "load", mock.Mock(side_effect=elf.UnsupportedObjectError))
+
+
+def link_and_run(binary, prefix=""):
+    given, twice = ctypes.c_int64(1000), Function(lambda x: 2 * x)
+    imports = {
+        f"{prefix}given": ctypes.addressof(given),
+        f"{prefix}twice": ctypes.cast(twice, ctypes.c_void_p).value,
+    }
+    code = load_host_code(binary, [f"{prefix}run"], imports)
+    run = Function(code.symbols[f"{prefix}run"])
+    assert [run(2), run(0), run(0)] == [100, 1122, 2132]
+    return code
+
+
+def test_imported_data_and_functions_are_reached():
+    link_and_run(compile_host_code(SECTIONS))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Linux is missing")
+def test_a_mach_o_object_is_linked_as_it_would_be_on_macos():
+    triple = next(x for x in SYSTEMS if "darwin" in x and x[0] == platform.machine()[0])
+    link_and_run(compile_for(triple, SECTIONS), prefix="_")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="mmap's PROT_NONE is missing")
+def test_sections_stay_in_reach_while_another_thread_takes_address_space():
+    binary, is_over, gaps = compile_host_code(SECTIONS), threading.Event(), []
+
+    def reserve():
+        with contextlib.suppress(OSError):
+            while len(gaps) < 500 and not is_over.wait(0.0001):
+                gaps.append(mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE, prot=0))
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(reserve)
+        try:
+            loaded = [link_and_run(binary) for _ in range(100)]
+        finally:
+            is_over.set()
+    assert gaps
+    assert len({code.symbols["run"] for code in loaded}) == 100
+
+
+def test_a_frame_of_many_pages_on_a_new_stack():
+    text = f"""
+        define i64 @deep(i64 %value) {stack_probes(llvm.get_process_triple())} {{
+          %frame = alloca [200000 x i8], align 8
+          store volatile i64 %value, ptr %frame
+          %result = load volatile i64, ptr %frame
+          ret i64 %result
+        }}"""
+    code = load_host_code(compile_host_code(text), ["deep"])
+    with ThreadPoolExecutor() as threads:
+        assert threads.submit(Function(code.symbols["deep"]), 42).result() == 42
+
+
+def test_a_symbol_that_is_missing_is_named(capfd):
+    with pytest.raises(RuntimeError, match="Failed to materialize"):
+        load_host_code(compile_host_code(SECTIONS), ["run"], {"given": 8})
+    assert "twice" in capfd.readouterr().err
+
+
+def test_a_processor_whose_features_llvm_cannot_list(monkeypatch):
+    monkeypatch.setattr(llvm, "get_host_cpu_features", mock.Mock(side_effect=RuntimeError))
+    assert host_cpu() == (llvm.get_host_cpu_name(), "")
+
+
+@pytest.mark.parametrize("triple", SYSTEMS)
+def test_the_runtime_compiles_for_each_system(triple):
+    system, machine, magic = SYSTEMS[triple]
+    texts = [launcher_text(), pool_text(system, machine)]
+    for module, build in ((on_host, on_host._native), (opencl_start, opencl_start._start)):
+        with mock.patch.object(module, "load_python_extension") as load:
+            build.__wrapped__()
+        texts += load.call_args.args
+    for text in texts:
+        assert compile_for(triple, text).startswith(magic)
+
+
+@pytest.mark.parametrize("triple", SYSTEMS)
+def test_a_kernel_compiles_for_each_system(triple, monkeypatch):
+    @gk.kernel(cache=False)
+    def wave(a):
+        a[gk.grid(1)] = np.sin(a[gk.grid(1)])
+
+    monkeypatch.setattr(codegen, "processor", lambda _: Processor(triple, "", ""))
+    with mock.patch.object(codegen, "Code", wraps=codegen.Code) as made:
+        wave.compile(np.zeros(64, np.float32), target="cpu", block=64)
+    assert made.call_args.args[0].startswith(SYSTEMS[triple][2])
+
+
+@pytest.mark.parametrize("triple", SYSTEMS)
+def test_each_system_probes_a_large_frame(triple):
+    def assembly(size):
+        text = f"""
+            declare void @use(ptr)
+            define void @f() nounwind {stack_probes(triple)} {{
+              %frame = alloca [{size} x i8]
+              call void @use(ptr %frame)
+              ret void
+            }}"""
+        return host_code.target_machine(triple).emit_assembly(llvm.parse_assembly(text))
+
+    probe = "__chkstk" if "windows" in triple else "LBB"  # a call, or a loop over the pages
+    assert probe in assembly(1 << 20)
+    assert probe not in assembly(64)
