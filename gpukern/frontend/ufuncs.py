@@ -138,9 +138,7 @@ def _fmod(emitter: Emitter, x: Number, y: Number) -> Number:
 
 def _sign(emitter: Emitter, x: Number) -> Term:
     if isinstance(x, Pair):
-        (size,) = leaves(absolute(emitter, x))
-        unit = Pair(emitter.compute("div", x.real, size), emitter.compute("div", x.imag, size))
-        return select(emitter, emitter.against("eq", size, 0), _ZERO, unit, "np.sign()")
+        return maths.on_complex("sign", emitter, x)
     assert isinstance(x, Real)
     if x.type is BOOL:
         raise CompileError("np.sign() is not defined for a bool", hint="Write int(x).")
@@ -153,6 +151,8 @@ def _sign(emitter: Emitter, x: Number) -> Term:
 
 
 def _reciprocal(emitter: Emitter, x: Number) -> Number:
+    if isinstance(x, Pair):
+        return maths.on_complex("reciprocal", emitter, x)
     if emitter.promotion.kind(x).part.is_float:
         return binary("/", emitter, _ONE, x)
     raise CompileError("np.reciprocal() of an integer is nearly always 0", hint="Write 1 / x.")

@@ -61,6 +61,26 @@ def divide(a: Float, b: Float, c: Float, d: Float) -> Pair:
     return real * scale, imag * scale
 
 
+def reciprocal(x: Float, y: Float) -> Pair:
+    """Smith's division of 1, with no product of the zero beside it to turn infinities to NaN."""
+    if abs(y) <= abs(x):
+        ratio = y / x
+        divisor = x + y * ratio
+        return 1 / divisor, -ratio / divisor
+    ratio = x / y
+    divisor = x * ratio + y
+    return ratio / divisor, -1 / divisor
+
+
+def sign(x: Float, y: Float) -> Pair:
+    size, zero, one = np.hypot(x, y), x.dtype.type(0), x.dtype.type(1)
+    if infinite(x) & infinite(y):
+        return x.dtype.type(np.nan), x.dtype.type(np.nan)
+    if infinite(size):
+        return (np.copysign(one, x), zero) if infinite(x) else (zero, np.copysign(one, y))
+    return (zero, zero) if size == 0 else (x / size, y / size)
+
+
 def whole_power(x: Float, y: Float, n: Float) -> Pair:
     """Repeated squaring. Up to the cube there is no factor of 1 + 0j to turn infinities to NaN."""
     if (n > 0) & (n < 4):
@@ -165,7 +185,7 @@ def times_hyperbolic(first: Float, second: Float, x: Float) -> Pair:
 def sinh(x: Float, y: Float) -> Pair:
     imag, real = times_hyperbolic(np.sin(y), np.cos(y), x)
     if not finite(y):
-        return x if (x == 0) | infinite(x) else real, imag
+        return x if x == 0 else abs(x) if infinite(x) else real, imag
     return real, y if y == 0 else imag
 
 
@@ -192,7 +212,7 @@ def tanh(x: Float, y: Float) -> Pair:
 
 def sin(x: Float, y: Float) -> Pair:
     real, imag = sinh(-y, x)
-    return imag, -real
+    return imag, real if infinite(y) & (not finite(x)) else -real
 
 
 def cos(x: Float, y: Float) -> Pair:
@@ -260,7 +280,7 @@ def atan(x: Float, y: Float) -> Pair:
 COMPLEX: Mapping[str, Callable[..., Any]] = {
     function.__name__: function
     for family in (
-        (divide, power, absolute, sqrt, exp, log, log10),
+        (divide, reciprocal, power, absolute, sign, sqrt, exp, log, log10),
         (sin, cos, tan, asin, acos, atan),
         (sinh, cosh, tanh, asinh, acosh, atanh),
     )
