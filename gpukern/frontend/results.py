@@ -27,6 +27,8 @@ class Results:
     written: tuple[int, ...]
     """The positions of the array arguments that it may write."""
     captures: tuple[Capture, ...]
+    function: ir.Function
+    """With its helpers inlined."""
 
 
 def results_of(function: FunctionType, arguments: Sequence[Argument], options: Options) -> Results:
@@ -49,14 +51,14 @@ def results_of(function: FunctionType, arguments: Sequence[Argument], options: O
     written = _written(inlined, arguments)
     result, captures = translated.result, tuple(session.outside.reader.captures.values())
     if result is None or is_none(result):
-        return Results(None if result is None else (), written, captures)
+        return Results(None if result is None else (), written, captures, inlined)
     types = []
     for item in result.items if isinstance(result, Tuple) else (result,):
         if not isinstance(item, Number):
             problem = f"'{function.__name__}' returns {describe(item)}"
             raise CompileError(problem, place, "Return a number, or a tuple of numbers.")
         types.append(emitter.promotion.kind(item).type)
-    return Results(tuple(types), written, captures)
+    return Results(tuple(types), written, captures, inlined)
 
 
 def _refuse_cooperation(function: ir.Function) -> None:

@@ -3,7 +3,7 @@
 try:
     import torch  # noqa: F401
 except ModuleNotFoundError as error:
-    error.add_note("gk.torch needs PyTorch: pip install 'gpukern[torch]'")
+    error.add_note("gk.torch needs PyTorch: pip install torch")
     raise
 
 from gpukern.torch.operators import Operator, op

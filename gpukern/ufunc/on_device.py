@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from gpukern.jit import transfer
+from gpukern.jit import ordering, transfer
 from gpukern.jit.foreign import is_instance
+from gpukern.jit.ordering import Order
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View, view_of_numpy
 from gpukern.ufunc.definition import Definition, DType
@@ -35,10 +36,11 @@ class Place:
         """Whether the call is beyond NumPy's reach."""
         return self.home is not None or self.device.target != "cpu"
 
-    def allocate(self, shape: Shape, dtype: DType) -> View:
-        if self.home is None:
-            return view_of_numpy(np.empty(shape, dtype))
-        return transfer.allocate(self.home, shape, dtype)
+    def allocate(self, shape: Shape, dtype: DType, order: Order) -> View:
+        if self.home is not None:
+            return ordering.allocate(self.home, shape, dtype, order)
+        strides = ordering.dense_strides(shape, order, dtype.itemsize) if order else None
+        return view_of_numpy(np.ndarray(shape, dtype, strides=strides))
 
     def present(self, view: View) -> Any:
         """A new result, as the kind of array that the inputs were."""
@@ -73,8 +75,10 @@ def call(
     shapes = tuple(None if each is None else shape_of(each) for each in (*inputs, *outputs))
     shape, cores = fit(layout, name, names, shapes, () if where is None else shape_of(where))
 
+    arrays = zip((*inputs, *outputs, where), (*cores, ()), strict=True)
+    models = [_stretched(_view(x), shape, core).strides for x, core in arrays if shape_of(x)]
     results = [
-        place.allocate(shape + core, dtype) if output is None else _view(output)
+        _new_output(place, shape, core, dtype, models) if output is None else _view(output)
         for output, core, dtype in zip(outputs, cores[nin:], loop.outputs, strict=True)
     ]
     if 0 in shape:
@@ -112,6 +116,15 @@ def call(
     return results
 
 
+def _new_output(
+    place: Place, shape: Shape, core: Shape, dtype: DType, strides: Sequence[Shape]
+) -> View:
+    """The axes of the loop lie in memory as those of the operands do, and the core's come last."""
+    order = ordering.order_of_operands(shape, strides)
+    inner = range(len(shape), len(shape) + len(core))
+    return place.allocate(shape + core, dtype, order and (*order, *inner))
+
+
 def reduce(
     definition: Definition,
     kernels: Kernels,
@@ -134,6 +147,8 @@ def reduce(
         raise ValueError(
             f"{definition.name}.reduce: out has shape {_view(out).shape}, and the result {shape}"
         )
+    steps = [source.strides[position] * (position not in axes) for position in kept]
+    order = ordering.order_of_operands(shape, [tuple(steps)])
     if source.device is None:
         source = _view(np.asarray(array, dtype))
     mask = None
@@ -161,9 +176,9 @@ def reduce(
         source, mask = folded, None
 
     source = source._replace(shape=shape, strides=tuple(source.strides[each] for each in kept))
-    if out is None and place.home is place.device:
+    if out is None and place.home is place.device and not order:
         return source
-    result = place.allocate(shape, dtype) if out is None else _view(out)
+    result = place.allocate(shape, dtype, order) if out is None else _view(out)
     assign(result, source)
     return result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from gpukern.jit import devices
 from gpukern.jit.foreign import is_instance, view_of
+from gpukern.jit.warning import warn
+from gpukern.runtime import tensors
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View
 from gpukern.ufunc.definition import DType
@@ -48,6 +51,17 @@ def as_operand(value: Any) -> Any:
     if isinstance(value, list | tuple | str | bytes) or (view := view_of(value)) is None:
         return np.asarray(value)
     return view if view.device else host_array(view)
+
+
+def warn_of_gradients(ufunc: str, inputs: Iterable[Any]) -> None:
+    is_recorded = any(tensors.is_tensor(each) and each.requires_grad for each in inputs)
+    if is_recorded and sys.modules["torch"].is_grad_enabled():
+        warn(
+            f"{ufunc} was given a tensor that requires grad, and the gradient stops here: autograd "
+            "does not record a ufunc. If that is meant, pass x.detach() or call it under "
+            "torch.no_grad(); if not, write a @gk.torch.op with a backward",
+            UserWarning,
+        )
 
 
 def host_array(view: View) -> Any:

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import dis
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
 from gpukern.captures import Capture
-from gpukern.errors import CompileError, FallbackWarning, Span
+from gpukern.errors import Advice, CompileError, FallbackWarning, Span
 from gpukern.jit.warning import warn
 from gpukern.runtime.host_code import compiler_lock
 from gpukern.signature import Argument, ArrayArgument, ScalarArgument
 from gpukern.types import Complex, Scalar, element_of
 from gpukern.ufunc.definition import Declared, Definition, DType, loop_dtype
+
+if TYPE_CHECKING:
+    from gpukern.frontend.results import Results
 
 Operand = DType | type
 """What resolution knows of an input: its dtype, or `int`, `float` or `complex` if it is weak."""
@@ -39,6 +42,9 @@ class Loop:
     """As `kernels` takes them."""
     captures: tuple[Capture, ...] = ()
     in_python: bool = False
+    advice: tuple[Advice, ...] = ()
+    updated: Mapping[int, Span] = field(default_factory=dict)
+    """The outputs that the function changes but never sets, each with a line that does."""
     runners: dict[str, Any] = field(default_factory=dict)
     """What has been built to run it, which is dropped with it when a captured value changes."""
 
@@ -56,6 +62,7 @@ class Resolver:
         self._by_call: dict[object, Loop] = {}
         self._by_types: dict[object, Loop] = {}
         self._has_warned = False
+        self._advised: set[Advice] = set()
 
     @property
     def loops(self) -> list[Loop]:
@@ -83,6 +90,10 @@ class Resolver:
                     loop = self._from_declared(operands, inputs, wanted[nin:], casting)
                 else:
                     loop = self._on_demand(operands, inputs, wanted[nin:], given)
+                for advice in loop.advice:
+                    if advice not in self._advised:
+                        advice.warn()
+                        self._advised.add(advice)
                 self._by_call[key] = loop
         return loop
 
@@ -190,8 +201,7 @@ class Resolver:
             outputs = outputs or (_promoted(operands),) * len(layout.outputs)
             kinds = [None if layout.inputs[n] or n in boxed else x for n, x in enumerate(kinds)]
         try:
-            outputs, captures = _check(definition, inputs, outputs, kinds)
-            in_python = False
+            outputs, results = _check(definition, inputs, outputs, kinds)
         except CompileError as error:
             if not definition.falls_back:
                 raise error.with_traceback(None) from None
@@ -202,9 +212,11 @@ class Resolver:
                     FallbackWarning,
                 )
             outputs = outputs or (OBJECT,) * count_results(definition)
-            captures, in_python = (), True
+            results = None
+        advice, updated = _check_outputs(definition, results) if layout else ((), {})
         kinds += [None if layout else each.type for each in outputs]
-        return Loop(inputs, outputs, tuple(kinds), captures, in_python)
+        captures = results.captures if results else ()
+        return Loop(inputs, outputs, tuple(kinds), captures, results is None, advice, updated)
 
 
 def count_results(definition: Definition) -> int:
@@ -234,7 +246,7 @@ def _check(
     inputs: Sequence[DType],
     outputs: tuple[DType, ...] | None,
     kinds: Sequence[Any],
-) -> tuple[tuple[DType, ...], tuple[Capture, ...]]:
+) -> tuple[tuple[DType, ...], Results]:
     """Translates the function, for the types of its outputs and what it reads from outside."""
     from gpukern.frontend.results import results_of
 
@@ -259,9 +271,9 @@ def _check(
         if written := [n for n in results.written if n < len(inputs)]:
             problem = f"'{name}' writes to its input '{definition.parameters[written[0]]}'"
             raise CompileError(problem, place, "Work in an output, or in a gk.local.array.")
-        return outputs or (), results.captures
+        return outputs or (), results
     if results.types is None:
-        return outputs or (np.result_type(*inputs),), results.captures
+        return outputs or (np.result_type(*inputs),), results
     if not results.types:
         raise CompileError(f"'{name}' returns None", place, "Return a number, or a tuple of them.")
     found = tuple(each.dtype for each in results.types)
@@ -272,7 +284,22 @@ def _check(
         if result.kind == "c" and output.kind not in "cb":
             problem = f"'{name}' returns a {result}, which does not fit its output of {output}"
             raise CompileError(problem, place, "Return its .real, or its abs().")
-    return outputs or found, results.captures
+    return outputs or found, results
+
+
+def _check_outputs(
+    definition: Definition, results: Results | None
+) -> tuple[tuple[Advice, ...], Mapping[int, Span]]:
+    """For a generalised ufunc. Python would make these mistakes too, so there is no fallback."""
+    from gpukern.ufunc import outputs
+
+    if results is None:
+        outputs.refuse_unwritten(definition, None)
+        return (), {}
+    if results.types is not None:  # otherwise it always raises
+        outputs.refuse_unwritten(definition, results.written)
+    advice = () if definition.declared else outputs.lossy_stores(definition, results.function)
+    return tuple(advice), outputs.only_updated(definition, results.function)
 
 
 def _readings(operands: Sequence[Operand]) -> Iterator[Sequence[Operand]]:

@@ -7,17 +7,19 @@ import functools
 import operator
 import pickle
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from gpukern.errors import CompileError, KernelError
-from gpukern.jit import devices, transfer
+from gpukern.jit import devices, ordering, transfer
 from gpukern.jit.entry import surroundings
 from gpukern.jit.foreign import view_of
 from gpukern.language.functions import remember_source
 from gpukern.runtime import tensors
 from gpukern.runtime.views import View, view_of_numpy
+from gpukern.signature import Options
 from gpukern.ufunc import on_device
 from gpukern.ufunc.definition import Definition, DType, loop_dtype
 from gpukern.ufunc.launching import Kernels
@@ -32,8 +34,9 @@ from gpukern.ufunc.operands import (
     read_outputs,
     shape_of,
     type_of,
+    warn_of_gradients,
 )
-from gpukern.ufunc.resolution import OBJECT, Loop, Resolver, count_results
+from gpukern.ufunc.resolution import OBJECT, Loop, Operand, Resolver, count_results
 from gpukern.ufunc.shortcuts import Shortcuts
 from gpukern.ufunc.vectorcall import redirectable
 
@@ -129,7 +132,7 @@ class Ufunc:
             kwargs["out"] = outputs
         if (result := self._offer("outer", (a, b), kwargs)) is not _NOT_TAKEN:
             return result
-        a, b = (x if isinstance(as_operand(x), View) else np.asanyarray(x) for x in (a, b))
+        a, b = map(_with_shape, (a, b))
         return self(a.reshape(*a.shape, *[1] * b.ndim) if a.ndim else a, b, **kwargs)
 
     def at(self, a: Any, indices: Any, /, *b: Any) -> None:
@@ -145,6 +148,7 @@ class Ufunc:
             raise TypeError(f"{self.__name__}.at() takes {self.nin + 1} arguments")
         if self._offer("at", (a, indices, *b), {}) is not _NOT_TAKEN:
             return
+        warn_of_gradients(f"{self.__name__}.at", b)
         target, *others = operands = [self._output(a), *map(as_operand, b)]
         loop = _without_our_frames(self._resolver.resolve, [*map(type_of, operands)])
         array = _on_host(target)
@@ -157,6 +161,17 @@ class Ufunc:
         self._numpy_ufunc(loop).at(array, indices, *others)
         if isinstance(target, View):
             on_device.assign(target, view_of_numpy(array))
+
+    def __gpukern_loop__(
+        self, operands: Sequence[Operand]
+    ) -> tuple[FunctionType, Options, tuple[Any, ...]]:
+        """For a kernel that calls this ufunc: the function, its options, and its loop's `kinds`."""
+        definition = self._definition
+        if definition.layout:
+            raise TypeError("it is a generalised ufunc")
+        if len(operands) != self.nin:
+            raise TypeError(f"it takes {self.nin} inputs, and got {len(operands)}")
+        return definition.function, definition.options, self._resolver.resolve(operands).kinds
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         from gpukern.jit.pickling import is_importable, with_source
@@ -190,6 +205,7 @@ class Ufunc:
         if (result := self._offer("__call__", args[:nin], offered)) is not _NOT_TAKEN:
             return result
 
+        warn_of_gradients(name, args[:nin])
         chosen_in = surroundings()
         inputs, outputs = [*map(as_operand, args[:nin])], [*map(self._output, given)]
         casting = keywords.get("casting", "same_kind")
@@ -201,6 +217,11 @@ class Ufunc:
             )
         loop = self._resolver.resolve([*map(type_of, inputs)], wanted, casting, own)
         outputs = outputs or [None] * len(loop.outputs)
+        for position, span in loop.updated.items():
+            if outputs[position] is None:
+                output = self._definition.parameters[nin + position]
+                problem = f"'{name}' updates its output '{output}', which starts uninitialised"
+                raise CompileError(problem, span, "Set its elements first, or pass it as out=.")
         where = keywords.get("where", True)
         where = None if where is True else as_operand(where)
         names = self._definition.operand_names(len(outputs))
@@ -209,6 +230,7 @@ class Ufunc:
         if (
             keywords.keys() <= _DEVICE_KEYWORDS
             and _can_launch(loop, [*inputs, *outputs])
+            and not any(map(_overlaps_itself, outputs))
             and (
                 place.is_elsewhere
                 or (not layout and numpy_would_split([*inputs, *outputs], loop.dtypes))
@@ -260,6 +282,7 @@ class Ufunc:
         if len(given) > 1:
             raise ValueError(f"{title}: out must be one array")
 
+        warn_of_gradients(title, arguments)
         inputs, out = [*map(as_operand, arguments)], self._output(given[0]) if given else None
         wanted = keywords.pop("dtype", None)
         source = np.dtype(type_of(inputs[0]))
@@ -319,7 +342,7 @@ class Ufunc:
                 result = results[position] = _narrowed(result)  # noqa: PLW2901
             if place.home:
                 view = view_of_numpy(np.asarray(result))
-                results[position] = place.present(transfer.copy(view, place.home, view.dtype))
+                results[position] = place.present(ordering.copy(view, place.home, view.dtype))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _offer(self, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -409,6 +432,18 @@ def _can_launch(loop: Loop, operands: Sequence[Any]) -> bool:
     """Only NumPy itself knows what to do for a subclass, such as a masked array."""
     is_plain = all(type(each) is np.ndarray for each in operands if isinstance(each, np.ndarray))
     return is_plain and not loop.in_python
+
+
+def _with_shape(value: Any) -> Any:
+    is_array = tensors.is_tensor(value) or isinstance(as_operand(value), View)
+    return value if is_array else np.asanyarray(value)
+
+
+def _overlaps_itself(output: Any) -> bool:
+    """Threads would race for such an output, and NumPy writes it in order."""
+    return output is not None and ordering.may_overlap_itself(
+        output.shape, output.strides, output.dtype.itemsize
+    )
 
 
 def _on_host(operand: Any) -> Any:

@@ -1,0 +1,51 @@
+"""Ufuncs, fused functions and device arrays beside PyTorch's tensors and dtypes."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+from tests.needs import need_module
+
+add = gk.vectorize(lambda x, y: x + y, identity=0)
+
+
+@gk.guvectorize("(n)->()")
+def first(x, out):
+    out[0] = x[0]
+
+
+@pytest.fixture
+def torch():
+    return need_module("torch")
+
+
+CALLS = {
+    "call": lambda x: add(1.0, x),
+    "generalised": first,
+    "reduce": add.reduce,
+    "accumulate": add.accumulate,
+    "outer": lambda x: add.outer(x, x),
+    "at": lambda x: add.at(np.zeros(3, np.float32), [0, 1, 2], x),
+    "fused": lambda x: gk.fuse(lambda a, x: add(a, x) * 2)(np.ones(3), x),
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_ufunc_warns_that_the_gradient_stops(torch, call):
+    x = torch.ones(3, requires_grad=True)
+    with pytest.warns(UserWarning, match="requires grad, and the gradient stops here") as caught:
+        call(x)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        call(x.detach())
+        with torch.no_grad():
+            call(x)
+
+
+def test_a_fused_function_leaves_a_tensors_own_arithmetic_and_gradient_to_pytorch(torch):
+    x = torch.ones(3, requires_grad=True)
+    gk.fuse(lambda x: (x * 5).sum())(x).backward()
+    assert x.grad.tolist() == [5, 5, 5]
