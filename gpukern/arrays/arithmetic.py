@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -48,6 +49,20 @@ class Arithmetic(NDArrayOperatorsMixin):
         if has_rule(function):
             return evaluate(function, args, kwargs)
         return getattr(function, "_implementation", function)(*args, **kwargs)
+
+    def __pow__(self, other: Any) -> Any:
+        return self._power(operator.pow, other)
+
+    def __ipow__(self, other: Any) -> Any:
+        return self._power(operator.ipow, other)
+
+    def _power(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
+        """For some exponents NumPy's operator is not `np.power`, and a traced array knows which."""
+        from gpukern.fusion import evaluate
+
+        if isinstance(other, int | float | np.generic):
+            return evaluate(function, (self, other), {})
+        return getattr(super(), f"__{function.__name__}__")(other)
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpukern.arrays.arithmetic import Arithmetic
-from gpukern.jit import devices, transfer
+from gpukern.jit import devices, ordering, transfer
 from gpukern.jit.foreign import RawStream, view_of
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View, view_of_numpy
@@ -92,12 +92,13 @@ class DeviceArray(Resident, Arithmetic):
         """The only element, as a Python number."""
         return self.numpy().item()
 
-    def copy(self) -> DeviceArray:
-        return self.astype(self.dtype)
+    def copy(self, order: str = "C") -> DeviceArray:
+        """A copy on the same device. `order` is "C", "F", "A" or "K", as in NumPy."""
+        return self.astype(self.dtype, order)
 
-    def astype(self, dtype: DTypeLike) -> DeviceArray:
-        """A copy with another element type."""
-        return DeviceArray(transfer.copy(self._view, self.device, np.dtype(dtype)))
+    def astype(self, dtype: DTypeLike, order: str = "K") -> DeviceArray:
+        """A copy with another element type, by default with its axes in the same order."""
+        return DeviceArray(ordering.copy(self._view, self.device, np.dtype(dtype), order))
 
     def fill(self, value: Any) -> None:
         """Sets every element to one value."""
@@ -107,17 +108,17 @@ class DeviceArray(Resident, Arithmetic):
         element[()] = value
         transfer.assign(self._view, view_of_numpy(element))
 
-    def reshape(self, *shape: Any) -> DeviceArray:
-        """The elements in C order, in another shape: a view where NumPy gives one, else a copy."""
+    def reshape(self, *shape: Any, order: str = "C") -> DeviceArray:
+        """The elements in another shape: a view where NumPy gives one, else a copy."""
         # An array without bytes finds the missing extent, and raises NumPy's errors.
-        extents = np.empty(self.shape, np.dtype([])).reshape(*shape).shape
+        extents = np.empty(self.shape, np.dtype([])).reshape(*shape, order=order).shape  # type: ignore[call-overload]
         view = self._view
+        if order in ("F", "f") or (order in ("A", "a") and ordering.is_only_fortran(view)):
+            return self.T.reshape(extents[::-1]).T
         try:
             return DeviceArray(transfer.rearranged(view, lambda a: a.reshape(extents, copy=False)))
         except ValueError:
-            result = DeviceArray(transfer.allocate(self.device, self.shape, self.dtype))
-        result[...] = self
-        return result.reshape(extents)
+            return self.copy().reshape(extents)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -134,6 +135,11 @@ class DeviceArray(Resident, Arithmetic):
     def __setitem__(self, key: Any, value: Any) -> None:
         source = None if isinstance(value, np.generic | bytes) else view_of(value)
         target, _ = self._select(key)
+        if ordering.may_overlap_itself(target.shape, target.strides, target.dtype.itemsize):
+            from gpukern.fusion import evaluate
+
+            evaluate(operator.setitem, (self, key, value), {})  # NumPy writes it, in order
+            return
         transfer.assign(target, source or view_of_numpy(np.asarray(value, target.dtype)))
 
     def __bool__(self) -> bool:
@@ -151,7 +157,7 @@ class DeviceArray(Resident, Arithmetic):
         return np.asarray(self.numpy(), dtype)
 
     def __deepcopy__(self, memo: object = None) -> DeviceArray:
-        return self.copy()
+        return self.copy("K")
 
     __copy__ = __deepcopy__
 
@@ -184,7 +190,7 @@ class DeviceArray(Resident, Arithmetic):
         place, ordinal = self.__dlpack_device__()
         if dl_device not in (None, (place, ordinal)):
             raise BufferError(f"{self!r} cannot be exported to DLPack device {dl_device}")
-        exported = self.copy() if copy else self
+        exported = self.copy("K") if copy else self
         if not self.device.is_host and stream != _NO_STREAM:
             handle = 0 if stream is None or stream == _LEGACY_STREAM else stream
             consumer = self.device.adopt_queue(RawStream(handle))

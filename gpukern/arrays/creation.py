@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpukern.arrays.array import DeviceArray
-from gpukern.jit import devices, transfer
+from gpukern.jit import devices, ordering, transfer
 from gpukern.jit.foreign import view_of
 from gpukern.jit.geometry import read_shape
 from gpukern.runtime.device import Device
@@ -57,7 +57,7 @@ def zeros(
 
 
 def empty_like(
-    x: Any, dtype: DTypeLike | None = None, device: str | Device | None = None
+    x: Any, dtype: DTypeLike | None = None, device: str | Device | None = None, *, order: str = "K"
 ) -> DeviceArray:
     """An array with the shape, order and dtype of another, and on its device if it has one.
 
@@ -68,11 +68,12 @@ def empty_like(
     model = _view(x)
     place = devices.device(model.device if device is None else device)
     element = model.dtype if dtype is None else np.dtype(dtype)
-    return DeviceArray(transfer.allocate(place, model.shape, element, transfer.is_fortran(model)))
+    axes = ordering.order_of_copy(model, order)
+    return DeviceArray(ordering.allocate(place, model.shape, element, axes))
 
 
 def zeros_like(
-    x: Any, dtype: DTypeLike | None = None, device: str | Device | None = None
+    x: Any, dtype: DTypeLike | None = None, device: str | Device | None = None, *, order: str = "K"
 ) -> DeviceArray:
     """As `empty_like`, filled with zeros.
 
@@ -80,7 +81,7 @@ def zeros_like(
     >>> gk.zeros_like([7, 8]).numpy().tolist()
     [0, 0]
     """
-    result = empty_like(x, dtype, device)
+    result = empty_like(x, dtype, device, order=order)
     transfer.clear(result._view)
     return result
 

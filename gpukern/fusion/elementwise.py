@@ -187,12 +187,28 @@ def _numpy_loop(ufunc: np.ufunc, *kinds: Any) -> Loop | None:
     ]
 
 
+def shortcut_for_power(dtype: DType, exponent: object) -> np.ufunc | None:
+    """The ufunc of one input that `z ** exponent` calls for a complex array, if there is one.
+
+    It differs from `np.power` at zeros and infinities, and NumPy's versions differ on when.
+    """
+    if dtype.kind != "c" or not issubclass(type(exponent), int | float | np.integer | np.floating):
+        return None
+    ufunc: np.ufunc = np.empty(1, dtype).view(_Spy) ** exponent
+    return ufunc if ufunc in (np.square, np.sqrt, np.reciprocal, np.positive) else None
+
+
+class _Spy(np.ndarray):
+    def __array_ufunc__(self, ufunc: np.ufunc, *args: Any, **kwargs: Any) -> np.ufunc:
+        return ufunc
+
+
 def _constant_power(base: Node, exponent: Node) -> Formula | None:
     """The few exponents that are worth a kernel of their own, being many times quicker."""
-    if exponent.kind is not Kind.SCALAR:
+    if exponent.kind is not Kind.SCALAR or base.dtype.kind == "c":
         return None
     if exponent.value == 0.5:
         return "sqrt", "np.sqrt({0})", None
     if exponent.value == 2 or (base.dtype.kind == "f" and exponent.value in _CONSTANT_POWERS):
-        return "product", f"{{0}} ** {int(exponent.value.real)}", None
+        return "product", f"{{0}} ** {int(exponent.value)}", None
     return None

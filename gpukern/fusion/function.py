@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import MethodType
+from contextlib import suppress
+from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -13,14 +14,20 @@ import numpy as np
 from gpukern.fusion import memory, unfused
 from gpukern.fusion.nesting import mapped
 from gpukern.fusion.plans import Planner
-from gpukern.fusion.reach import reachable
+from gpukern.fusion.reach import Reach
 from gpukern.fusion.trace import Storage, Trace
 from gpukern.fusion.traced import Traced
 from gpukern.jit import devices, foreign
-from gpukern.runtime.views import Resident
+from gpukern.runtime.views import Resident, View, view_of_numpy
 
 if TYPE_CHECKING:
     from gpukern.fusion.explanation import Explanation
+
+_GENERATORS = frozenset({"random", "default_rng", "Generator", "RandomState"})
+_SHUFFLES = frozenset({"shuffle", "permuted"})
+"""NumPy's generators offer these calls to nobody, and swap a stand-in's rows as a list's items."""
+_WITHOUT_MEMORY = frozenset({FunctionType, ModuleType, type, dict, list, tuple})
+_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
 
 _shared_planner = Planner()
 
@@ -150,15 +157,21 @@ def _call(
             return originals[id(result)]
         return unfused.as_cupy(result) if any(map(_is_cupy, originals.values())) else result
 
-    args = [mapped(enter, value, only_tuples=True) for value in args]
-    kwargs = {name: mapped(enter, value, only_tuples=True) for name, value in kwargs.items()}
-    others = [value for value in (*args, *kwargs.values()) if type(value) is not Traced]
-    for value in reachable([function, *others]):
-        array = np.asarray(value) if issubclass(type(value), np.ndarray) else _as_array(value)
-        if array is not None:
-            trace.expose(array)
+    stand_ins = [mapped(enter, value, only_tuples=True) for value in args]
+    named = {name: mapped(enter, value, only_tuples=True) for name, value in kwargs.items()}
+    others = [value for value in (*stand_ins, *named.values()) if type(value) is not Traced]
+    reach = Reach([function, *others])
+    if reach.gap:
+        trace.expose_all(f"the function may reach its arguments another way, as {reach.gap}")
+    for value in reach.objects.values():
+        if view := _memory_of(value):
+            trace.expose(Resident(view))
     try:
-        result = function(*args, **kwargs)
+        if traced and reach.names & _SHUFFLES and reach.names & _GENERATORS:
+            anchor = next(iter(traced.values()))
+            result = anchor._make_call("a function that shuffles", function, stand_ins, named)
+        else:
+            result = function(*stand_ins, **named)
     finally:  # the updates that came before an exception have happened
         trace.finish()
     return mapped(leave, result)
@@ -171,6 +184,22 @@ def _as_array(value: Any) -> memory.Array | None:
     if type(value) is Traced:
         return _as_array(value._result()) if value._trace.is_over else None
     return unfused.from_cupy(value) if _is_cupy(value) else None
+
+
+def _memory_of(value: Any) -> View | None:
+    """What any library's array, or any buffer, spans."""
+    kind = type(value)
+    if issubclass(kind, np.ndarray):
+        return view_of_numpy(np.asarray(value))
+    if kind is Traced:
+        return memory.view_of(value._array()) if value._trace.is_over else None
+    if kind in _WITHOUT_MEMORY:
+        return None
+    with suppress(TypeError, ValueError, BufferError, RuntimeError):
+        if issubclass(kind, Resident) or any(hasattr(kind, name) for name in _PROTOCOLS):
+            return foreign.view_of(value)
+        return view_of_numpy(np.asarray(memoryview(value)))
+    return None
 
 
 def _is_cupy(value: Any) -> bool:

@@ -13,7 +13,7 @@ from gpukern.fusion import elementwise, memory, reductions
 from gpukern.fusion.elementwise import UnfusableError
 from gpukern.fusion.graph import Node
 from gpukern.fusion.values import Value, fitted, read, write
-from gpukern.runtime.views import View
+from gpukern.runtime.views import Resident, View
 
 Rule = Callable[[Value, Any, Sequence[Any], dict[str, Any]], Any]
 """Takes any one traced operand, the function that was called, and the call's arguments."""
@@ -30,6 +30,8 @@ _REDUCING_UFUNCS: dict[object, str] = {
 
 def call_ufunc(origin: Value, ufunc: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     trace, targets = origin._trace, kwargs.get("out", ())
+    if ufunc is np.matmul and not kwargs:
+        return _product_with_vector(origin, *args)
     if len(kwargs) > bool(targets) or len(targets) > 1 or not elementwise.has_loops(ufunc):
         raise UnfusableError
     nodes = elementwise.apply_ufunc(trace, ufunc, read(trace, args, targets))
@@ -39,6 +41,26 @@ def call_ufunc(origin: Value, ufunc: Any, args: Sequence[Any], kwargs: dict[str,
         raise UnfusableError
     write(trace, targets[0], fitted(trace, nodes[0], targets[0]))
     return targets[0]
+
+
+def _product_with_vector(origin: Any, a: Any, b: Any) -> Any:
+    """`a @ b` on a device, as a sum of products: it is bound by memory, and a copy costs more."""
+    home = origin._trace.home
+    if home is None or not all(isinstance(x, Value | np.ndarray | Resident) for x in (a, b)):
+        raise UnfusableError
+    axis = -2 if b.ndim > 1 else -1
+    if min(a.ndim, b.ndim) != 1 or a.shape[-1] != b.shape[axis]:
+        raise UnfusableError
+    has_blas = home.is_host or home.ordinal >= 0
+    if has_blas and max(a.ndim, b.ndim) > 1:
+        raise UnfusableError
+    operands: list[Any] = read(origin._trace, [a, b])
+    left, right = map(origin._of_node, operands)
+    dtype = np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[-1]
+    wide = np.float32 if dtype.kind in "fV" and dtype.itemsize < 4 else dtype
+    terms = left.astype(wide)[(..., None) if b.ndim > 1 else ...] * right.astype(wide)
+    total = np.any(terms, axis) if dtype.kind == "b" else np.sum(terms, axis, wide)
+    return total.astype(dtype)
 
 
 def reduce_ufunc(origin: Value, method: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

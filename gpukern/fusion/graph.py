@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.jit.ordering import Order as Order  # noqa: PLC0414
+
 Shape = tuple[int, ...]
-Order = tuple[int, ...] | None
-"""The axes from the sparsest in memory to the densest; `None` for C order."""
 Index = tuple[int | None, ...]
 """For each axis of a value, the axis of a loop nest that walks it; `None` if its extent is 1."""
 

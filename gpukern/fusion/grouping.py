@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.fusion.graph import Index, Kind, Node, Shape, loop_axes, operands_at, reduced_extents
-from gpukern.fusion.ordering import dense_strides
+from gpukern.jit.ordering import dense_strides
 
 
 @dataclass(eq=False)

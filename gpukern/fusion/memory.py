@@ -61,7 +61,7 @@ def changed(array: Array, change: Change) -> Array:
 
 
 def snapshot(array: Array) -> Array:
-    return array.copy("K") if type(array) is np.ndarray else array.copy()
+    return array.copy("K")
 
 
 def allocate(device: Device | None, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Array:

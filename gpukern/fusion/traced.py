@@ -115,7 +115,12 @@ class Traced(Value, NDArrayOperatorsMixin):
     def __pow__(self, other: Any) -> Any:
         if self.dtype.kind == "b":  # NumPy's operator and its function disagree on the dtype
             return self._apply("power", operator.pow, None, (self, other), {})
-        return super().__pow__(other)
+        shortcut = None if self._is_scalar else elementwise.shortcut_for_power(self.dtype, other)
+        return shortcut(self) if shortcut else super().__pow__(other)
+
+    def __ipow__(self, other: Any) -> Any:
+        shortcut = None if self._is_scalar else elementwise.shortcut_for_power(self.dtype, other)
+        return shortcut(self, out=self) if shortcut else super().__ipow__(other)
 
     def __getitem__(self, key: Any) -> Any:
         return self._apply("getitem", operator.getitem, functions.get_item, (self, key), {})

@@ -14,7 +14,7 @@ from gpukern.fusion.elementwise import is_number
 from gpukern.fusion.memory import Array
 from gpukern.fusion.nesting import leaves, mapped
 from gpukern.fusion.own_ufuncs import is_own
-from gpukern.jit import foreign, transfer
+from gpukern.jit import foreign, ordering, transfer
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View, view_of_numpy
 
@@ -44,6 +44,8 @@ def call(
     visits = {id(array): _Visit(array) for array in arrays if isinstance(array, Resident)}
     args, kwargs = mapped(lambda x: visits[id(x)].array if id(x) in visits else x, (args, kwargs))
     result = function(*args, **kwargs)
+    if function is np.matmul:
+        result = np.asanyarray(result)
     for visit in visits.values():
         visit.leave()
 
@@ -55,7 +57,7 @@ def call(
                 return view
         if not is_number(value.dtype):
             return value
-        return Resident.public(transfer.copy(view_of_numpy(value), home, value.dtype))
+        return Resident.public(ordering.copy(view_of_numpy(value), home, value.dtype))
 
     return mapped(return_home, result)
 

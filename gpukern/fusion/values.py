@@ -15,6 +15,7 @@ from gpukern.fusion.graph import Kind, Node, Order, Shape
 from gpukern.fusion.memory import Array, Change
 from gpukern.fusion.ordering import order_of_array
 from gpukern.fusion.trace import Storage, Trace
+from gpukern.jit.ordering import may_overlap_itself
 from gpukern.runtime.views import Resident
 
 _NUMBERS = frozenset({bool, int, float, complex})
@@ -150,10 +151,12 @@ def _operand(trace: Trace, value: Any) -> Operand:
 def fitted(trace: Trace, operand: Operand, target: Any) -> Node:
     """An operand with the dtype and the shape of what it is to overwrite."""
     array = target._array() if isinstance(target, Value) else target
-    if isinstance(array, np.generic | int | float | complex) or (
-        array is not None and not memory.view_of(array).writable
-    ):
+    if isinstance(array, np.generic | int | float | complex):
         raise UnfusableError
+    if array is not None:
+        view = memory.view_of(array)
+        if not view.writable or may_overlap_itself(view.shape, view.strides, view.dtype.itemsize):
+            raise UnfusableError
     node = elementwise.cast(trace, operand, target.dtype)
     order = target._order() if isinstance(target, Value) else None
     return elementwise.broadcast(trace, node, target.shape, order)

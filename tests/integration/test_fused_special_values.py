@@ -1,0 +1,49 @@
+"""Fused complex functions and powers agree with NumPy at zeros, infinities and NaNs."""
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+
+PARTS = [0.0, -0.0, 1.0, -2.5, np.inf, -np.inf, np.nan]
+Z = np.array([complex(real, imag) for real in PARTS for imag in PARTS])
+FUNCTIONS = (
+    "sign reciprocal square absolute sqrt exp expm1 log log1p sin cos tan sinh cosh tanh "
+    "arcsin arccos arctan arcsinh arccosh arctanh"
+)
+
+
+def functions(z):
+    return [getattr(np, name)(z) for name in FUNCTIONS.split()]
+
+
+def powers(z):
+    updated = z.copy()
+    updated **= -1
+    exponents = (-1, -1.0, 0, 2, 0.5, np.float32(0.5))
+    return [updated, *(z**each for each in exponents), *(np.power(z, each) for each in exponents)]
+
+
+def assert_parts_agree(found, expected):
+    for part in (np.real, np.imag):
+        np.testing.assert_allclose(part(found), part(expected), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "values"), [(functions, Z), (powers, Z), (powers, np.float32(PARTS))]
+)
+def test_special_values(target, function, values):
+    values = values.astype(np.complex64) if values is Z else values
+    with np.errstate(all="ignore"):
+        expected = function(values)
+    for found, wanted in zip(gk.fuse(function)(values), expected, strict=True):
+        assert found.dtype == wanted.dtype
+        assert_parts_agree(found, wanted)
+
+
+def test_a_device_array_takes_the_same_shortcuts_for_powers(target):
+    d = same = gk.to_device(np.complex64([np.inf, 2]))
+    assert (d**-1).numpy().tolist() == [0, 0.5]
+    d **= -1
+    assert d is same
+    assert d.numpy().tolist() == [0, 0.5]
