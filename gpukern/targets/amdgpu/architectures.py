@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from gpukern.errors import DeviceError
 
 WAVE_SIZES = {
-    **dict.fromkeys(["gfx906", "gfx908", "gfx90a", "gfx942", "gfx950"], 64),
-    **dict.fromkeys(["gfx1030", "gfx1031", "gfx1032"], 32),
-    **dict.fromkeys(["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151"], 32),
+    **dict.fromkeys(["gfx906", "gfx908", "gfx90a", "gfx90c", "gfx942", "gfx950"], 64),
+    **dict.fromkeys(["gfx1010", "gfx1011", "gfx1012"], 32),
+    **dict.fromkeys(["gfx1030", "gfx1031", "gfx1032", "gfx1034", "gfx1035", "gfx1036"], 32),
+    **dict.fromkeys(["gfx1100", "gfx1101", "gfx1102", "gfx1103"], 32),
+    **dict.fromkeys(["gfx1150", "gfx1151", "gfx1152", "gfx1153"], 32),
     **dict.fromkeys(["gfx1200", "gfx1201"], 32),
 }
 

@@ -11,11 +11,12 @@ from gpukern.ir import Kernel
 from gpukern.ir.ops import MATHS
 from gpukern.lowering import DeviceFunction, Operand, lower
 from gpukern.targets import gpu_backend
-from gpukern.targets.amdgpu import ocml
+from gpukern.targets.amdgpu import ocml, workarounds
 from gpukern.targets.amdgpu.architectures import Architecture, parse_architecture
 from gpukern.targets.amdgpu.linker import link
 from gpukern.targets.amdgpu.rules import LARGEST_BLOCK, MODEL, rules
 from gpukern.targets.base import Traits, Warps
+from gpukern.targets.llvm_driver import parsed
 from gpukern.types import Pointer, Scalar, Space
 
 _DEFAULT_ARCHITECTURE = "gfx942"
@@ -57,12 +58,20 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     _add_entry_point(function, architecture)
     machine = _machine(architecture)
     with gpu_backend.optimised(function, machine, ocml.find(architecture)) as module:
-        llvm = asm = ""
-        if listings:
-            llvm = str(module)
-            with module.clone() as copy:  # the back end changes what it is given
-                asm = machine.emit_assembly(copy)
-        return Code(link(machine.emit_object(module)), llvm=llvm, asm=asm)
+        text = str(module)
+        if (mended := workarounds.keep_signs_of_zeros(text)) == text:
+            return _emit(module, machine, listings)
+    with parsed(mended, machine) as module:
+        return _emit(module, machine, listings)
+
+
+def _emit(module: Any, machine: Any, listings: bool) -> Code:
+    llvm = asm = ""
+    if listings:
+        llvm = str(module)
+        with module.clone() as copy:  # the back end changes what it is given
+            asm = machine.emit_assembly(copy)
+    return Code(link(machine.emit_object(module)), llvm=llvm, asm=asm)
 
 
 def _machine(architecture: Architecture) -> Any:
