@@ -11,11 +11,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpukern.arrays.arithmetic import Arithmetic
 from gpukern.jit import devices, ordering, transfer
-from gpukern.jit.foreign import RawStream, view_of
+from gpukern.jit.foreign import export_to, exported_stream, view_of
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View, view_of_numpy
-
-_LEGACY_STREAM, _NO_STREAM = 1, -1
 
 
 class DeviceArray(Resident, Arithmetic):
@@ -191,26 +189,22 @@ class DeviceArray(Resident, Arithmetic):
         if dl_device not in (None, (place, ordinal)):
             raise BufferError(f"{self!r} cannot be exported to DLPack device {dl_device}")
         exported = self.copy("K") if copy else self
-        if not self.device.is_host and stream != _NO_STREAM:
-            handle = 0 if stream is None or stream == _LEGACY_STREAM else stream
-            consumer = self.device.adopt_queue(RawStream(handle))
-            assert consumer is not None
-            consumer.wait(self.device.default_queue().record())
+        if not self.device.is_host:
+            export_to(exported._view, stream)
         return export_view(exported._view, Place(place), ordinal, max_version)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.device.ordinal < 0:
             raise AttributeError("only arrays on 'ptx' and 'amdgpu' have __cuda_array_interface__")
-        legacy = _LEGACY_STREAM if self.device.target == "ptx" else None
         return {
             "version": 3,
             "shape": self.shape,
             "strides": self.strides,
             "typestr": self.dtype.str,
             "descr": self.dtype.descr,
-            "data": (self._view.address if self.size else 0, False),
-            "stream": self.device.default_queue().handle or legacy,
+            "data": (self._view.address if self.size else 0, not self._view.writable),
+            "stream": exported_stream(self._view),
         }
 
     def _select(self, key: Any) -> tuple[View, bool]:

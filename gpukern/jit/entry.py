@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from gpukern import config
@@ -87,7 +88,10 @@ class Entry:
         version = launched.version
         if launched.has_copied or version.program.artifact.prints or not version.program.native:
             return
-        key = version, version.captures, launched.tiling, form, tuple(call.kinds), chosen_in
+        function = self._versions.function
+        owners = (type(view.owner) for view in call.views)
+        kinds = *call.kinds, *owners, *_identities_of_defaults(function)
+        key = version, version.captures, launched.tiling, form, kinds, chosen_in
         if key in self._plans or (launcher := the_launcher()) is None:
             return
         from gpukern.jit.plans import make_plan
@@ -95,7 +99,9 @@ class Entry:
 
         plan: Plan | None
         try:
-            plan = make_plan(launcher, launched, self._parameters, configuration, args, kwargs)
+            plan = make_plan(
+                launcher, launched, function, self._parameters, configuration, args, kwargs
+            )
         except UnsupportedError:
             plan = None
         # The plan must watch the surroundings in which the device was chosen, not later ones.
@@ -108,6 +114,11 @@ class Entry:
         self._table[1] = tuple(plan for _, plan in ordered if plan)
         if plan and not self._native:
             self._native, self.configure = launcher.bind(self._table)
+
+
+def _identities_of_defaults(function: FunctionType) -> list[int]:
+    keywords = function.__kwdefaults__
+    return [id(each) for each in (function.__defaults__, keywords, *(keywords or {}).values())]
 
 
 def surroundings() -> object:

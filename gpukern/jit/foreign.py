@@ -12,10 +12,11 @@ import numpy as np
 from gpukern.errors import DeviceError
 from gpukern.jit import devices
 from gpukern.runtime import tensors
-from gpukern.runtime.device import Buffer, Device, Queue
+from gpukern.runtime.device import Buffer, Device, Producer, Queue
+from gpukern.runtime.usage import Usage, make_ready
 from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
 
-_LEGACY_STREAM = 1
+_LEGACY_STREAM, _NO_STREAM = 1, -1
 
 
 def view_of(value: Any) -> View | None:
@@ -34,6 +35,8 @@ def view_of(value: Any) -> View | None:
         return _from_tensor(value)
     if is_instance(value, "pyopencl.array", "Array"):
         return _from_pyopencl(value)
+    if is_instance(value, "jax", "Array") or is_instance(value, "jax.core", "Tracer"):
+        return _from_jax(value)
     if isinstance(value, type):
         return None
     if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
@@ -63,6 +66,59 @@ class RawStream:
         return 0, self.handle
 
 
+def export_to(view: View, stream: int | None) -> None:
+    """Makes an array on a GPU ready on the stream that a consumer has passed to `__dlpack__`."""
+    assert view.device is not None
+    if isinstance(view.owner, Usage):
+        view.owner.is_exported = True
+    if stream != _NO_STREAM:
+        consumer = _queue(view.device, stream or 0)
+        make_ready(view, consumer, writes=view.writable)
+        view.device.default_queue().precede(consumer)
+
+
+def exported_stream(view: View) -> int | None:
+    """Makes an array on a GPU ready on a stream, and gives that for `__cuda_array_interface__`."""
+    assert view.device is not None
+    queue = view.device.default_queue()
+    export_to(view, queue.handle)
+    if (stream := _stream_number(view.device, queue)) == 0:
+        queue.synchronize()  # The protocol has no name for HIP's default stream.
+    return stream or None
+
+
+def _queue(device: Device, stream: int) -> Queue:
+    queue = device.adopt_queue(RawStream(stream))
+    assert queue is not None
+    return queue
+
+
+def _stream_number(device: Device, queue: Queue) -> int:
+    """What the array protocols call a queue."""
+    return queue.handle or (_LEGACY_STREAM if device.target == "ptx" else 0)
+
+
+class _Exporter(Producer):
+    """The stream of a DLPack exporter. The protocol can wait for it, but does not show it."""
+
+    def __init__(self, array: Any, device: Device) -> None:
+        self._array, self._device = array, device
+
+    def precede(self, queue: Queue) -> None:
+        from gpukern.runtime.dlpack import import_view
+
+        import_view(self._array, _stream_number(self._device, queue))
+
+    def follow(self, queue: Queue) -> None:
+        """The host waits, so whatever it gives that stream comes later."""
+        queue.synchronize()
+
+    def synchronize(self) -> None:
+        queue = self._device.default_queue()
+        self.precede(queue)
+        queue.synchronize()
+
+
 def _from_cupy(array: Any) -> View:
     """CuPy's arrays follow its own rule: they are ready on its current stream, our default one."""
     device = _gpu(_cupy_target(), array.data.device_id)
@@ -75,7 +131,7 @@ def _from_tensor(tensor: Any) -> View:
     if tensor.is_cpu:
         return view
     device = _gpu("amdgpu" if sys.modules["torch"].version.hip else "ptx", tensor.get_device())
-    return _on_gpu(view, device, tensors.stream_reader(device.ordinal)())
+    return _on_gpu(view, device, _queue(device, tensors.stream_reader(device.ordinal)()))
 
 
 def _from_pyopencl(array: Any) -> View:
@@ -88,20 +144,32 @@ def _from_pyopencl(array: Any) -> View:
     return View(device, address, shape, strides, array.dtype, True, array, buffer, queue)
 
 
-def _from_dlpack(exporter: Any) -> View:
+def _from_jax(array: Any) -> View:
+    """JAX's arrays are immutable, though its DLPack capsules do not say so."""
+    if is_instance(array, "jax.core", "Tracer"):
+        raise TypeError(
+            "a JAX tracer has no memory; under jax.jit, jax.grad or jax.vmap, launch from a "
+            "function that is given to jax.pure_callback, with a NumPy array for the result"
+        )
+    # JAX takes any number for a stream's handle, even DLPack's -1.
+    return _from_dlpack(array, stream=None)._replace(writable=False)
+
+
+def _from_dlpack(exporter: Any, stream: int | None = _NO_STREAM) -> View:
+    """No stream has to wait as yet: that on which the array is used will ask for itself."""
     from gpukern.runtime.dlpack import Place, import_view
 
-    place, ordinal = exporter.__dlpack_device__()
-    if place not in list(Place):
-        raise TypeError(f"it is on DLPack device type {int(place)}, which no target reaches")
     try:
-        view = import_view(exporter)
+        place, ordinal = exporter.__dlpack_device__()
+        if place not in list(Place):
+            raise TypeError(f"it is on DLPack device type {int(place)}, which no target reaches")
+        if place in (Place.CPU, Place.CUDA_HOST, Place.ROCM_HOST):
+            return import_view(exporter)
+        view = import_view(exporter, stream)
     except BufferError as error:
         raise TypeError(f"it cannot be exported through DLPack: {error}") from error
-    if place in (Place.CPU, Place.CUDA_HOST, Place.ROCM_HOST):
-        return view
     device = _gpu("amdgpu" if place == Place.ROCM else "ptx", ordinal)
-    return _on_gpu(view, device, _LEGACY_STREAM)
+    return _on_gpu(view, device, _Exporter(exporter, device))
 
 
 def _from_cuda_interface(owner: object, interface: dict[str, Any]) -> View:
@@ -117,14 +185,11 @@ def _from_cuda_interface(owner: object, interface: dict[str, Any]) -> View:
     strides = tuple(map(int, interface.get("strides") or c_strides(shape, dtype.itemsize)))
     device = _gpu_holding(address)
     view = View(device, address or 0, shape, strides, dtype, not read_only, owner)
-    return _on_gpu(view, device, stream)
+    return _on_gpu(view, device, None if stream is None else _queue(device, stream))
 
 
-def _on_gpu(view: View, device: Device, stream: int | None) -> View:
+def _on_gpu(view: View, device: Device, producer: Producer | None) -> View:
     start, end = view.span()
-    producer: Queue | None = None
-    if stream is not None:
-        producer = device.adopt_queue(RawStream(0 if stream == _LEGACY_STREAM else stream))
     buffer = Buffer(start, end - start, view.owner)
     return view._replace(device=device, buffer=buffer, producer=producer)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import operator
 import sys
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,10 +24,13 @@ from gpukern.jit.warning import warn
 from gpukern.runtime import profiling, staging, tensors
 from gpukern.runtime.device import Buffer, Device, Program, Queue
 from gpukern.runtime.staging import Staged
+from gpukern.runtime.usage import Usage, ordered
+from gpukern.runtime.views import View
 from gpukern.signature import Signature, Word
 
 _LARGE_COPY_BYTES = 1 << 20
 _COPIES_BEFORE_HINT = 8
+_AT_ONCE = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -110,13 +113,14 @@ def launch(
         for word, view in zip(words, call.views, strict=True)
         if view.buffer is not None and view.size
     }
-    producers = _other_queues(call, staged, queue)
-    for producer in producers:
-        queue.wait(producer.record())
-    with profiling.timed(profiling.KERNEL, call.kernel, device, queue):
+    accesses = (
+        (view, word in artifact.written)
+        for position, (word, view) in enumerate(zip(words, call.views, strict=True))
+        if position not in staged
+    )
+    turn: AbstractContextManager[None] = _AT_ONCE if device.is_host else ordered(queue, accesses)
+    with turn, profiling.timed(profiling.KERNEL, call.kernel, device, queue):
         run_program(version.program, device, frame, buffers, queue, wait=bool(staged))
-    for producer in producers:
-        producer.wait(queue.record())
     for position, item in staged.items():
         if item.is_copy and words[position] in artifact.written:
             staging.copy_back(item, queue)
@@ -129,11 +133,18 @@ def _choose_queue(call: Call, device: Device, stream: object) -> Queue:
     queue = queue_of(stream, device)
     for position in call.tensors if is_default(stream) else ():
         tensor = call.views[position]
-        if tensor.device is device and tensor.producer:
-            # Arrays that are ready on the default stream are now ready on another than ours.
-            call.views = [view._replace(producer=view.producer or queue) for view in call.views]
+        if tensor.device is device and isinstance(tensor.producer, Queue):
+            call.views = [
+                view._replace(producer=queue) if _is_ready_on_default_queue(view) else view
+                for view in call.views
+            ]
             return tensor.producer
     return queue
+
+
+def _is_ready_on_default_queue(view: View) -> bool:
+    """CuPy works there without telling us, on its own arrays and on those that it was given."""
+    return view.producer is None and (not isinstance(view.owner, Usage) or view.owner.is_exported)
 
 
 def _announce_writes(artifact: Artifact, call: Call, words: Sequence[int]) -> None:
@@ -141,7 +152,7 @@ def _announce_writes(artifact: Artifact, call: Call, words: Sequence[int]) -> No
     for position in written:
         tensors.check_write(call.views[position].owner, call.describe(call.view_names[position]))
     for position in written:
-        tensors.version_mover()(call.views[position].owner)
+        tensors.announce_write(call.views[position].owner, call.describe(call.view_names[position]))
 
 
 def _bring_arrays(call: Call, device: Device, queue: Queue) -> dict[int, Staged]:
@@ -180,18 +191,6 @@ def _check_against_code(
         )
 
 
-def _other_queues(call: Call, staged: dict[int, Staged], queue: Queue) -> list[Queue]:
-    """The queues on which other libraries use the arrays, before the launch and after it."""
-    others: dict[int, Queue] = {}
-    for position, view in enumerate(call.views):
-        if view.device and view.producer and position not in staged:
-            # CUDA's and HIP's streams are known by their handles, which other queues may not show.
-            identity = operator.attrgetter("handle") if view.device.ordinal >= 0 else id
-            if identity(view.producer) != identity(queue):
-                others[identity(view.producer)] = view.producer
-    return list(others.values())
-
-
 def run_program(
     program: Program,
     device: Device,
@@ -201,7 +200,7 @@ def run_program(
     wait: bool,
 ) -> None:
     if program.artifact.prints:
-        log = buffers[Word.PRINT_LOG] = device.allocate(8 * PRINT_LOG_WORDS)
+        log = buffers[Word.PRINT_LOG] = staging.allocate(device, 8 * PRINT_LOG_WORDS, queue)
         device.write(log, 0, np.zeros(log.nbytes, np.uint8), queue)
         frame[Word.PRINT_LOG] = log.address
         try:

@@ -1,6 +1,7 @@
 ; The steps of launcher.ll that read Python objects. Those that give an object give a borrowed one,
 ; except @attribute, @call and @apply, whose `out` must be a register that owns a reference.
 
+declare i32 @PySet_Contains(ptr, ptr)
 declare i64 @PyType_GetFlags(ptr)
 
 define i1 @has_type(ptr %in, ptr %out, ptr %type) alwaysinline {
@@ -28,6 +29,15 @@ done:
 define i1 @holds(ptr %in, ptr %out, ptr %dictionary, ptr %key, ptr %expected) {
   %found = call ptr @PyDict_GetItemWithError(ptr %dictionary, ptr %key)
   %result = icmp eq ptr %found, %expected
+  ret i1 %result
+}
+
+; Whether the set `in` has the object in the second register.
+define i1 @contains(ptr %in, ptr %key.at) {
+  %set = load ptr, ptr %in
+  %key = load ptr, ptr %key.at
+  %answer = call i32 @PySet_Contains(ptr %set, ptr %key)
+  %result = icmp eq i32 %answer, 1
   ret i1 %result
 }
 

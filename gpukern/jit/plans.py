@@ -10,6 +10,7 @@ import ctypes
 import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from gpukern.jit.steps import Steps, UnsupportedError
 from gpukern.jit.streams import Stream, is_default
 from gpukern.runtime import profiling, tensors
 from gpukern.runtime.device import Program, entered
+from gpukern.runtime.usage import Usage
 from gpukern.runtime.views import Resident, View
 from gpukern.signature import (
     HEADER_WORDS,
@@ -48,6 +50,7 @@ _ANY = (-LARGEST, LARGEST)
 def make_plan(
     launcher: Launcher,
     launched: Launched,
+    function: FunctionType,
     parameters: Parameters,
     configuration: Any,
     args: Sequence[object],
@@ -71,12 +74,15 @@ def make_plan(
     for source, value, argument in zip(sources, values, planner.signature.arguments, strict=True):
         register = source if isinstance(source, _Place) else steps.constant(value)
         planner.read_argument(register, value, argument)
+    if not all(isinstance(source, _Place) for source in sources):
+        _test_defaults(steps, function)
     if launched.tiling is None:
         planner.read_configuration(first, configuration)
     else:
         planner.read_shape(first, launched.tiling)
     planner.test_guards()
     test_surroundings(steps, launched.version.captures)
+    planner.test_permits()
     planner.announce_writes()
 
     return steps.finish(1 + len(args), count, program.native), _failure_of(program), steps.kept
@@ -100,6 +106,10 @@ class _Planner:
         self._spans: dict[int, int] = {}
         self._written_tensors: list[int] = []
         self._gpu_tensors = 0
+        self._usages: list[tuple[int, bool]] = []
+        """The register of each device array's `Usage`, and whether the array is written."""
+        self._handle = 0
+        """The register of the queue's handle, as a Python int."""
         self._guarded = {
             word for terms in artifact.guards.inequalities for _, words in terms for word in words
         }
@@ -168,6 +178,12 @@ class _Planner:
         for inequality in guards.inequalities:
             self.steps.inequality(inequality)
 
+    def test_permits(self) -> None:
+        """Where an array's work on another queue must be waited for, Python sees to it."""
+        for usage, is_written in self._usages:
+            permit = self.steps.attribute(usage, "may_write" if is_written else "may_read")
+            self.steps.add("contains", permit, self._handle)
+
     def announce_writes(self) -> None:
         """These steps have an effect, so they come after all that can fail."""
         for register in self._written_tensors:
@@ -182,11 +198,14 @@ class _Planner:
         if self._gpu_tensors:
             if self._gpu_tensors < len(self._spans):
                 raise UnsupportedError  # Python orders the streams of two libraries.
-            handle = self.steps.call(tensors.stream_reader(self.device.ordinal))
-            self.steps.integer(handle, Register.QUEUE)
+            self._use_queue(self.steps.call(tensors.stream_reader(self.device.ordinal)))
         elif not self.device.is_host:
             queue = self.steps.call(self.device.default_queue)
-            self.steps.integer(self.steps.attribute(queue, "handle"), Register.QUEUE)
+            self._use_queue(self.steps.attribute(queue, "handle"))
+
+    def _use_queue(self, handle: int) -> None:
+        self._handle = handle
+        self.steps.integer(handle, Register.QUEUE)
 
     def _read_stream(self, register: int, stream: Any) -> None:
         if self._gpu_tensors:
@@ -195,20 +214,22 @@ class _Planner:
         steps.add("has_type", register, 0, steps.pointer(type(stream)))
         if isinstance(stream, Stream):
             steps.expect_same(steps.attribute(register, "_device"), self.device)
-            steps.integer(steps.attribute(register, "_handle"), Register.QUEUE)
-        elif (
-            is_instance(stream, "cupy.cuda", "Stream")
-            and stream.device_id
-            in (
-                self.device.ordinal,
-                -1,
-            )
-            and self.device.ordinal >= 0
-        ):
-            steps.expect(steps.attribute(register, "device_id"), stream.device_id)
-            steps.integer(steps.attribute(register, "ptr"), Register.QUEUE)
+            self._use_queue(steps.attribute(register, "_handle"))
+        elif self.device.ordinal < 0:
+            raise UnsupportedError
+        elif is_instance(stream, "cupy.cuda", "Stream"):
+            self._read_foreign_stream(register, stream, "device_id", "ptr")
+        elif is_instance(stream, "torch.cuda", "Stream"):
+            self._read_foreign_stream(register, stream, "device_index", "cuda_stream")
         else:
             raise UnsupportedError
+
+    def _read_foreign_stream(self, register: int, stream: Any, ordinal: str, handle: str) -> None:
+        """`ordinal` and `handle` name the stream's attributes."""
+        if getattr(stream, ordinal) not in (self.device.ordinal, -1):
+            raise UnsupportedError
+        self.steps.expect(self.steps.attribute(register, ordinal), getattr(stream, ordinal))
+        self._use_queue(self.steps.attribute(register, handle))
 
     def _read_scalar(self, register: int, word: int, value: Any, scalar: ScalarArgument) -> None:
         steps = self.steps
@@ -247,12 +268,15 @@ class _Planner:
             kind, dtype = steps.pointer(type(value)), steps.pointer(value.dtype)
             flags = WRITEABLE | WARN_ON_WRITE if is_written else 0
             steps.add("ndarray", register, word, kind, dtype, array.ndim, flags)
+            _test_field_names(steps, value.dtype)
         elif tensors.is_tensor(value):
             self._read_tensor(register, word, value, array)
         else:
             steps.add("has_type", register, 0, steps.pointer(type(value)))
             address, shape, strides, dtype = self._device_array_fields(register, value, is_written)
-            steps.add("equals", dtype, 0, steps.pointer(array.element.dtype))
+            expected = value._view.dtype if isinstance(value, Resident) else value.dtype
+            steps.add("equals", dtype, 0, steps.pointer(expected))
+            _test_field_names(steps, expected)
             steps.integer(address, word)
             steps.sizes(shape, word + 1, array.ndim, [_ANY] * array.ndim)
             steps.sizes(strides, word + 1 + array.ndim, array.ndim, [_ANY] * array.ndim)
@@ -281,7 +305,7 @@ class _Planner:
         if isinstance(array.element, Complex):
             steps.expect_same(steps.apply(kind.is_conj, register), False)
         if word in self.artifact.written:
-            steps.expect_same(steps.apply(tensors.may_write, register), True)
+            steps.expect_same(steps.apply(tensors.is_recorded, register), False)
             self._written_tensors.append(register)
         steps.integer(steps.apply(kind.data_ptr, register), word)
         offset = steps.registers()
@@ -302,6 +326,11 @@ class _Planner:
             steps.expect_same(fields["producer"], None)
             if is_written:
                 steps.expect_same(fields["writable"], True)
+            if not self.device.is_host:
+                owner = value._view.owner
+                steps.add("has_type", fields["owner"], 0, steps.pointer(type(owner)))
+                if isinstance(owner, Usage):
+                    self._usages.append((fields["owner"], is_written))
             return [fields[name] for name in ("address", "shape", "strides", "dtype")]
         if is_instance(value, "cupy", "ndarray"):
             data = steps.attribute(register, "data")
@@ -311,6 +340,23 @@ class _Planner:
             )
             return [steps.attribute(data, "ptr"), *fields_of_array]
         raise UnsupportedError
+
+
+def _test_field_names(steps: Steps, dtype: np.dtype[Any]) -> None:
+    """The fields of a dtype can be renamed in place, and then it is still equal to itself."""
+    if dtype.names is not None:
+        steps.expect_same(steps.attribute(steps.constant(dtype), "names"), dtype.names)
+        for name in dtype.names:
+            _test_field_names(steps, dtype[name].base)
+
+
+def _test_defaults(steps: Steps, function: FunctionType) -> None:
+    register = steps.constant(function)
+    for name in ("__defaults__", "__kwdefaults__"):
+        steps.expect_same(steps.attribute(register, name), getattr(function, name))
+    if keywords := function.__kwdefaults__:
+        for name, value in keywords.items():
+            _expect_item(steps, keywords, name, value)
 
 
 def test_surroundings(steps: Steps, captures: Sequence[Capture]) -> None:

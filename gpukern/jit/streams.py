@@ -11,11 +11,13 @@ from gpukern.jit import devices
 from gpukern.runtime.device import Device, Marker, Queue
 from gpukern.runtime.memory import reclaim
 
-devices_with_streams: set[Device] = set()
+_FOREIGN_STREAMS = ("Stream", "ExternalStream", "CommandQueue")
 
 
 class Stream:
     """An ordered queue of work on a device. Work on different streams may overlap.
+
+    Where two streams use one device array, and either writes to it, the later work waits.
 
     >>> import numpy as np, gpukern as gk
     >>> @gk.kernel
@@ -34,7 +36,6 @@ class Stream:
         self._device = devices.device(device)
         self._queue = self._device.create_queue()
         self._handle = self._queue.handle
-        devices_with_streams.add(self._device)
 
     def __repr__(self) -> str:
         return f"<gpukern stream on {devices.label(self._device)}>"
@@ -140,7 +141,7 @@ def queue_of(stream: object, device: Device) -> Queue:
         place = f"is on {devices.label(stream.device)}"
     elif queue := device.adopt_queue(stream):
         return queue
-    elif hasattr(stream, "__cuda_stream__") or type(stream).__name__ in ("Stream", "CommandQueue"):
+    elif hasattr(stream, "__cuda_stream__") or type(stream).__name__ in _FOREIGN_STREAMS:
         place = "belongs to another device"
     else:
         raise TypeError(f"stream must be a gk.Stream, 0 or None, not {stream!r}")

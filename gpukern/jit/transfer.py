@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from gpukern.errors import KernelError
 from gpukern.jit import devices
 from gpukern.jit.kernel import kernel
-from gpukern.jit.streams import devices_with_streams
 from gpukern.jit.warning import warn
 from gpukern.language import grid
 from gpukern.runtime import profiling
-from gpukern.runtime.device import Device, Queue
+from gpukern.runtime.device import Device
 from gpukern.runtime.memory import Allocation
 from gpukern.runtime.staging import download, write
+from gpukern.runtime.usage import make_ready
 from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
 from gpukern.types import element_of
 
@@ -61,16 +61,19 @@ def rearranged(view: View, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Vi
 def to_host(view: View) -> NDArray[Any]:
     """A new NumPy array with the elements of a view."""
     order = "F" if is_fortran(view) else "C"
-    if view.device is None or view.device.is_host:
+    device = view.device
+    if device is None or device.is_host:
         with _timed(profiling.TO_HOST, view):
             return np.array(view.over(view.span_in_host()), order=order)  # type: ignore[call-overload,no-any-return]
     start, end = view.span()
     if end - start > 4 * view.size * view.dtype.itemsize + _SMALL_BYTES:
-        view = copy(view, view.device, view.dtype)
+        view = copy(view, device, view.dtype)
         start, end = view.span()
     memory = np.empty(end - start, np.uint8)
-    with _turn(view) as queue:
+    with _checked(device):
         if view.size:
+            queue = device.default_queue()
+            make_ready(view, queue, writes=False)
             spanned = view._replace(
                 address=start, shape=memory.shape, strides=(1,), dtype=memory.dtype
             )
@@ -96,7 +99,7 @@ def assign(target: View, source: View) -> None:
         (start, end), (low, high) = target.span(), source.span()
         if start < high and low < end:
             source = copy(source, device, source.dtype)
-        with _turn(target):
+        with _checked(device):
             _launch_copy(target, _broadcast(source, target.shape))
         return
     is_reachable = source.device is None or source.device.is_host
@@ -152,23 +155,18 @@ def _write(target: View, values: NDArray[Any]) -> None:
     else:
         memory = np.empty(end - start, np.uint8)
         target.over(memory)[...] = values
-    with _turn(target) as queue:
+    with _checked(target.device):
+        queue = target.device.default_queue()
+        make_ready(target, queue, writes=True)
         write(target.device, target.buffer, start - target.buffer.address, memory, queue)
+        queue.synchronize()
 
 
 @contextmanager
-def _turn(view: View) -> Iterator[Queue]:
-    """The default queue, for work that follows all earlier work on the view, and precedes later."""
-    device = view.device
-    assert device is not None
-    # CUDA and HIP order our streams against their default one themselves.
-    must_wait = device.ordinal < 0 and device in devices_with_streams
+def _checked(device: Device) -> Iterator[None]:
+    """For a copy, which raises the failure of an earlier kernel."""
     try:
-        if must_wait or view.producer is not None:
-            device.synchronize()
-        yield device.default_queue()
-        if must_wait:
-            device.synchronize()
+        yield
         device.check()
     except KernelError as error:
         raise error.with_traceback(None) from None

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import sys
 import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,29 +17,41 @@ from numpy.typing import NDArray
 from gpukern.artifact import Artifact
 from gpukern.errors import DeviceError
 from gpukern.runtime.cupy_program import CupyProgram, Driver, Mailboxes
-from gpukern.runtime.device import Buffer, Device, Marker, Queue
+from gpukern.runtime.device import Buffer, Device, Marker, Producer, Queue
 
 _OUT_OF_MEMORY = 2
 _RELAXED_CAPTURE = 2
+_CAPTURE_FORBIDS_DEFAULT_STREAM = 906
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+_OLDEST_CUPY = 13
+
+CAPTURE_REMEDIES = dict.fromkeys(
+    (900, 901, 905, 906),
+    "A stream is being captured into a graph; do this before or after the capture",
+)
 
 
-def import_cupy(extra: str, for_hip: bool) -> Any:
-    """CuPy, or a `DeviceError` if the build for this vendor is not the one installed."""
-    remedy = f"pip install 'gpukern[{extra}]'"
+def import_cupy(package: str, for_hip: bool) -> Any:
+    """Whichever CuPy is installed, if it serves this vendor. `package` is the one to recommend."""
+    install = f"pip install {package}"
     try:
         import cupy
     except ImportError as error:
-        raise DeviceError(f"CuPy cannot be imported; install it with {remedy}") from error
+        raise DeviceError(f"CuPy cannot be imported; install it with {install}") from error
     if cupy.cuda.runtime.is_hip != for_hip:
-        built_for = "CUDA" if for_hip else "ROCm"
-        raise DeviceError(f"this CuPy is built for {built_for}; uninstall it, then {remedy}")
-    return cupy
+        problem = f"is built for {'CUDA' if for_hip else 'ROCm'}"
+    elif int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
+        problem = f"is older than version {_OLDEST_CUPY}"
+    else:
+        return cupy
+    raise DeviceError(f"this CuPy {problem}; uninstall it, then {install}")
 
 
 class CupyDevice(Device):
     """Listing devices creates no context: that waits for the first use."""
 
     is_gpu = True
+    can_capture = True
 
     remedies: ClassVar[Mapping[int, str]]
     """What a user can do about each of the driver's status codes."""
@@ -60,27 +74,36 @@ class CupyDevice(Device):
 
     @abstractmethod
     def context(self) -> int:
-        """What `Driver.get_context` gives while this device is current."""
+        """Starts the device, and gives what `Driver.set_context` takes to make it current."""
 
     def prepare(self, function: int) -> None:
         """Sets up a kernel that has just been loaded."""
 
-    def is_capturing(self, stream: int) -> bool:
-        return False
+    @functools.cached_property
+    def _context(self) -> int:
+        return self.context()
 
     @contextmanager
     def active(self, doing: str) -> Iterator[Any]:
-        """Makes this CuPy's current device, gives its runtime API, and translates its errors."""
-        runtime = self.cuda.runtime
+        """Makes this CuPy's current device, gives its runtime API, and translates its errors.
+
+        It changes contexts: going back by `setDevice` would make one on a GPU that nobody uses.
+        """
+        runtime, previous = self.cuda.runtime, ctypes.c_uint64()
         try:
-            previous = runtime.getDevice()
-            if previous != self.ordinal:
-                runtime.setDevice(self.ordinal)
+            context = self._context
+            self.driver.get_context(ctypes.byref(previous))
+            if previous.value == context:
+                yield runtime
+                return
+            # A thread keeps the context that its first call to CuPy would have given it anyway.
+            must_leave = previous.value or runtime.getDevice() != self.ordinal
+            self.driver.set_context(ctypes.c_uint64(context))
             try:
                 yield runtime
             finally:
-                if previous != self.ordinal:
-                    runtime.setDevice(previous)
+                if must_leave:
+                    self.driver.set_context(previous)
         except (runtime.CUDARuntimeError, self.cuda.driver.CUDADriverError) as error:
             raise self.refusal(doing, error.status, str(error)) from None
 
@@ -92,8 +115,8 @@ class CupyDevice(Device):
         return DeviceError(f"{text}. {remedy}" if remedy else text)
 
     @contextmanager
-    def _outside_capture(self) -> Iterator[None]:
-        """Lets this thread allocate without spoiling a graph that is being captured."""
+    def outside_capture(self) -> Iterator[None]:
+        """Lets this thread allocate or wait without spoiling a graph that is being captured."""
         mode = ctypes.c_int(_RELAXED_CAPTURE)
         self.driver.exchange_capture_mode(ctypes.byref(mode))
         try:
@@ -103,8 +126,7 @@ class CupyDevice(Device):
 
     def load(self, artifact: Artifact) -> CupyProgram:
         binary = artifact.code.binary
-        with self.lock, self.active(f"load {artifact.name}"), self._outside_capture():
-            context = self.context()
+        with self.lock, self.active(f"load {artifact.name}"), self.outside_capture():
             if self._mailboxes is None:
                 self._mailboxes = Mailboxes(self.cuda)
             # Code is never unloaded: a graph that captured a launch may replay it at any time.
@@ -115,7 +137,7 @@ class CupyDevice(Device):
                 self.prepare(function.ptr)
                 self._functions[binary] = function
             return CupyProgram(
-                self, artifact, context, self._functions[binary].ptr, self._mailboxes
+                self, artifact, self._context, self._functions[binary].ptr, self._mailboxes
             )
 
     def check(self) -> None:
@@ -149,7 +171,7 @@ class CupyDevice(Device):
 
     def _copy(self, target: int, source: int, nbytes: int, queue: Queue, to_host: bool) -> None:
         with self.active("copy memory") as runtime:
-            if self.is_capturing(queue.handle):
+            if queue.is_capturing():
                 raise DeviceError(
                     "host memory cannot be copied while the stream is captured into a graph; "
                     "launch with device arrays alone, and without print"
@@ -163,28 +185,61 @@ class CupyDevice(Device):
         stream = self.cuda.get_current_stream(self.ordinal)
         queue = self._latest
         if queue.owner is not stream:
-            queue = self._latest = CupyQueue(self, stream.ptr, stream)
+            queue = self._queue_of(stream, stream.ptr)
+            if not queue.is_transient:
+                self._latest = queue
         return queue
 
     def create_queue(self) -> Queue:
-        # A blocking stream is ordered against the default one, on which the pool recycles memory.
+        # A blocking stream is also ordered against what CuPy does on the default one.
         with self.active("create a stream"):
             stream = self.cuda.Stream()
-        return CupyQueue(self, stream.ptr, stream)
+        return CupyQueue(self, stream.ptr, _Resource(self, stream))
 
-    def adopt_queue(self, stream: object) -> Queue | None:
-        if hasattr(stream, "__cuda_stream__"):
+    def adopt_queue(self, stream: Any) -> Queue | None:
+        if isinstance(stream, self.cuda.Stream | self.cuda.ExternalStream):
+            handle = stream.ptr  # CuPy 13 does not have the protocol
+        elif hasattr(stream, "__cuda_stream__"):
             handle = stream.__cuda_stream__()[1]
         elif hasattr(stream, "cuda_stream"):  # PyTorch, before it had the protocol
             handle = stream.cuda_stream
         else:
             return None
         ordinal = getattr(stream, "device_id", getattr(stream, "device_index", -1))
-        return CupyQueue(self, handle, stream) if ordinal in (-1, self.ordinal) else None
+        return self._queue_of(stream, handle) if ordinal in (-1, self.ordinal) else None
+
+    def _queue_of(self, stream: object, handle: int) -> CupyQueue:
+        if handle in (0, _LEGACY_STREAM):
+            return CupyQueue(self, 0, stream)
+        kind = type(stream)
+        library = kind.__module__.partition(".")[0]
+        # The Stream of CuPy or PyTorch owns its handle. Any other may be destroyed at any time.
+        is_owned = (
+            kind.__name__ == "Stream"
+            and library in ("cupy", "torch")
+            and handle != _PER_THREAD_STREAM
+        )
+        return (CupyQueue if is_owned else _TransientQueue)(self, handle, stream)
 
     def synchronize(self) -> None:
         with self.active("synchronise") as runtime:
             runtime.deviceSynchronize()
+
+
+class _Resource:
+    """Holds a stream or an event, and destroys it with its own device current.
+
+    CUDA would otherwise make a context on GPU 0 for a thread that has none.
+    """
+
+    def __init__(self, device: CupyDevice, held: Any) -> None:
+        self.device = device
+        self.held = held
+
+    def __del__(self) -> None:
+        if sys is not None and not sys.is_finalizing():
+            with suppress(DeviceError), self.device.active("destroy a stream or an event"):
+                del self.held
 
 
 class CupyQueue(Queue):
@@ -201,30 +256,80 @@ class CupyQueue(Queue):
 
     def record(self) -> Marker:
         with self.device.active("record an event") as runtime:
-            event = self.device.cuda.Event()
-            runtime.eventRecord(event.ptr, self.handle)
-        return CupyMarker(self.device, event)
+            marker = CupyMarker(self.device, self.device.cuda.Event())
+            runtime.eventRecord(marker.held.ptr, self.handle)
+        return marker
 
     def wait(self, marker: Marker) -> None:
         assert isinstance(marker, CupyMarker)
         with self.device.active("wait for an event") as runtime:
-            runtime.streamWaitEvent(self.handle, marker.event.ptr)
+            runtime.streamWaitEvent(self.handle, marker.held.ptr)
+
+    def is_capturing(self) -> bool:
+        if not (self.handle and self.device.can_capture):
+            return False
+        with self.device.active("query a stream") as runtime:
+            return bool(runtime.streamIsCapturing(self.handle))
+
+    def precede(self, queue: Queue) -> None:
+        if self.is_same(queue):
+            return
+        if self.is_capturing() or not queue.is_capturing():
+            super().precede(queue)
+        # A graph cannot wait for work outside it, so the host does.
+        elif self.handle or self._is_default_stream_usable():
+            with self.device.outside_capture():
+                self.synchronize()
+
+    def _is_default_stream_usable(self) -> bool:
+        """Not while a blocking stream is captured, whose replays will follow it in any case."""
+        with self.device.active("query a stream") as runtime:
+            try:
+                runtime.streamIsCapturing(0)
+            except runtime.CUDARuntimeError as error:
+                if error.status == _CAPTURE_FORBIDS_DEFAULT_STREAM:
+                    return False
+                raise
+        return True
 
 
-class CupyMarker(Marker):
-    def __init__(self, device: CupyDevice, event: Any) -> None:
-        self.device = device
-        self.event = event
+class _TransientQueue(CupyQueue):
+    is_transient = True
+
+    def remembered(self) -> Producer:
+        return self if self.is_capturing() else _PastWork(self.device, self.record())
+
+
+class _PastWork(Producer):
+    """What was enqueued before an event."""
+
+    def __init__(self, device: CupyDevice, end: Marker) -> None:
+        self._device, self._end = device, end
+
+    def precede(self, queue: Queue) -> None:
+        if queue.is_capturing():
+            with self._device.outside_capture():
+                self.synchronize()
+        else:
+            queue.wait(self._end)
+
+    def follow(self, queue: Queue) -> None:
+        """There is no later work."""
 
     def synchronize(self) -> None:
+        self._end.synchronize()
+
+
+class CupyMarker(_Resource, Marker):
+    def synchronize(self) -> None:
         with self.device.active("wait for an event"):
-            self.event.synchronize()
+            self.held.synchronize()
 
     def is_reached(self) -> bool:
         with self.device.active("query an event"):
-            return bool(self.event.done)
+            return bool(self.held.done)
 
     def seconds_since(self, earlier: Marker) -> float:
         assert isinstance(earlier, CupyMarker)
         with self.device.active("time two events"):
-            return float(self.device.cuda.get_elapsed_time(earlier.event, self.event)) / 1000
+            return float(self.device.cuda.get_elapsed_time(earlier.held, self.held)) / 1000

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -29,14 +30,54 @@ class Buffer:
     handle: Any
 
 
-class Queue(ABC):
+class Producer(ABC):
+    """Whatever enqueues work on an array: a queue, or a library that does not show its own."""
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for two objects that stand for the same queue."""
+        return id(self)
+
+    def is_same(self, queue: Queue) -> bool:
+        return self is queue
+
+    def is_capturing(self) -> bool:
+        """Whether work is being recorded into a graph instead of being run."""
+        return False
+
+    @abstractmethod
+    def precede(self, queue: Queue) -> None:
+        """Makes later work on a queue of the same device wait for the work enqueued here."""
+
+    @abstractmethod
+    def follow(self, queue: Queue) -> None:
+        """Makes later work here wait for the work enqueued on a queue of the same device."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+
+class Queue(Producer):
     """An ordered stream of work on one device."""
 
     handle: int = 0
     """The driver's own handle, for a native entry."""
+    is_transient: bool = False
+    """Whether the handle may mean another queue, or none, at another time or in another thread."""
 
-    @abstractmethod
-    def synchronize(self) -> None: ...
+    @property
+    def key(self) -> Hashable:
+        return (self.handle, threading.get_ident()) if self.is_transient else self.handle
+
+    def is_same(self, queue: Queue) -> bool:
+        return self.handle == queue.handle
+
+    def precede(self, queue: Queue) -> None:
+        if not self.is_same(queue):
+            queue.wait(self.record())
+
+    def follow(self, queue: Queue) -> None:
+        queue.precede(self)
 
     @abstractmethod
     def record(self) -> Marker:
@@ -45,6 +86,10 @@ class Queue(ABC):
     @abstractmethod
     def wait(self, marker: Marker) -> None:
         """Makes later work on this queue wait for a marker of the same device."""
+
+    def remembered(self) -> Producer:
+        """What stands for the work enqueued so far, even once a transient handle has gone."""
+        return self
 
 
 class Marker(ABC):
@@ -136,6 +181,8 @@ class Device(ABC):
     work is done by the time a call returns."""
     ordinal: int = -1
     """The number by which CUDA or HIP knows it."""
+    shortfalls: tuple[str, ...] = ()
+    """Where its arithmetic falls short of the manual's, as clauses such as "flushes subnormals"."""
 
     def __repr__(self) -> str:
         return f"<gpukern device {self.target}:{self.index} {self.name!r}>"
@@ -156,7 +203,7 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
-        """Uninitialised memory. Raises `MemoryError` if there is not enough."""
+        """Uninitialised memory, ready on the default queue. Raises `MemoryError` if it must."""
 
     def borrow(self, memory: NDArray[np.uint8]) -> Buffer | None:
         """Contiguous host memory as a buffer at the same address, or `None` if it must be copied.

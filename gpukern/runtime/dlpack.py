@@ -61,15 +61,16 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 
 
-def import_view(exporter: Any) -> View:
-    """The exporter's memory, with no device filled in. On a GPU it is ready on the default stream.
+def import_view(exporter: Any, stream: int | None = None) -> View:
+    """The exporter's memory, with no device filled in. On a GPU it is ready on `stream`.
 
     The capsule stays unconsumed, so it frees the tensor itself when the view goes.
     """
+    options = {} if stream is None else {"stream": stream}
     try:
-        capsule = exporter.__dlpack__(max_version=(1, 0))
+        capsule = exporter.__dlpack__(max_version=(1, 0), **options)
     except TypeError:
-        capsule = exporter.__dlpack__()
+        capsule = exporter.__dlpack__(**options)
     tensor, flags = _open(capsule)
     dtype = _dtype(tensor)
     shape = tuple(tensor.shape[: tensor.ndim])
@@ -84,6 +85,8 @@ def import_view(exporter: Any) -> View:
 def export_view(view: View, place: Place, ordinal: int, max_version: tuple[int, int] | None) -> Any:
     """A capsule for a view. NumPy makes it, never reading the memory, and manages its life."""
     array = view.over(view.span_in_host())
+    if max_version and max_version >= (1, 0):  # Earlier versions have no such flag.
+        array.flags.writeable = view.writable
     is_bfloat = view.dtype.name == BFLOAT16.name
     capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__(
         **({"max_version": max_version} if max_version else {})  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
 """Pooled device memory that is neither reused nor freed while a launch may still be using it.
 
-Launches keep no record of their buffers, which keeps them cheap. Instead a buffer whose owner has
-gone is *retired*, and becomes idle at the next wait for the whole device.
+A buffer whose owner has gone is *retired*, and becomes idle at the next wait for the whole device.
+That also covers the work of other libraries to which it was exported.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections import deque
 
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Buffer, Device
+from gpukern.runtime.usage import Usage
 
 _LIMIT_BYTES = 256 << 20
 """Of retired memory, above which the pool waits for the device; and of idle memory."""
@@ -55,7 +56,9 @@ class _Pool:
             return
         self.retired.append(buffer)
         self.retired_bytes += buffer.nbytes
-        if self.retired_bytes > _LIMIT_BYTES or len(self.retired) > _LIMIT_BUFFERS:
+        is_full = self.retired_bytes > _LIMIT_BYTES or len(self.retired) > _LIMIT_BUFFERS
+        # Waiting for the device would spoil a graph that is being captured.
+        if is_full and not self.device.default_queue().is_capturing():
             self.reclaim()
 
     def reclaim(self) -> None:
@@ -87,7 +90,7 @@ class _Pool:
 _pools: dict[Device, _Pool] = {}
 
 
-class Allocation:
+class Allocation(Usage):
     """Memory from a device's pool, which goes back there with this object."""
 
     __slots__ = ("_pool", "buffer")
@@ -97,6 +100,7 @@ class Allocation:
         pool = _pool_of(device)
         self.buffer = pool.take(nbytes, exact)
         self._pool = pool
+        super().__init__(device.default_queue())
 
     def __del__(self) -> None:
         if hasattr(self, "_pool") and sys is not None and not sys.is_finalizing():

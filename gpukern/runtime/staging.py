@@ -40,7 +40,7 @@ def stage(views: Sequence[View], device: Device, queue: Queue, borrow: bool) -> 
         is_copy, offset = buffer is None, 0
         if buffer is None:
             offset = start % _ALIGNMENT
-            buffer = device.allocate(offset + memory.size)
+            buffer = allocate(device, offset + memory.size, queue)
             write(device, buffer, offset, memory, queue)
         shift = buffer.address + offset - start
         for position in members:
@@ -48,6 +48,14 @@ def stage(views: Sequence[View], device: Device, queue: Queue, borrow: bool) -> 
             moved = view._replace(device=device, address=view.address + shift, buffer=buffer)
             staged[position] = Staged(view, moved, is_copy)
     return staged
+
+
+def allocate(device: Device, nbytes: int, queue: Queue) -> Buffer:
+    """Memory for one launch on a queue. CuPy's pool gives out what its stream may still use."""
+    buffer = device.allocate(nbytes)
+    if device.ordinal >= 0:
+        device.default_queue().precede(queue)
+    return buffer
 
 
 def write(device: Device, buffer: Buffer, at: int, data: NDArray[np.uint8], queue: Queue) -> None:

@@ -54,25 +54,57 @@ def view_of_tensor(tensor: Any) -> View:
     return View(None, address, tuple(tensor.shape), strides, dtype, True, tensor)
 
 
-def may_write(tensor: Any) -> bool:
-    """PyTorch's rule for its own in-place operations."""
-    if not tensor.requires_grad or not sys.modules["torch"].is_grad_enabled():
-        return True
-    base = tensor if tensor._base is None else tensor._base
-    return not (tensor.is_leaf or base.is_leaf)
+def is_recorded(tensor: Any) -> bool:
+    """Whether autograd would record an operation on the tensor."""
+    return tensor.requires_grad and sys.modules["torch"].is_grad_enabled()  # type: ignore[no-any-return]
 
 
 def check_write(tensor: Any, description: str) -> None:
-    if not may_write(tensor):
+    """PyTorch's rule for its own in-place operations."""
+    if is_recorded(tensor) and (tensor.is_leaf or _base_of(tensor).is_leaf):
         raise ValueError(
             f"{description} is a leaf that requires grad, or a view of one, and the kernel writes "
             "to it; launch under torch.no_grad(), or pass a copy"
         )
 
 
+def announce_write(tensor: Any, description: str) -> None:
+    """Tells autograd that the tensor's value is gone, and that its history no longer gives it."""
+    if is_recorded(tensor):
+        _overwritten().apply(_base_of(tensor), description)
+    else:
+        version_mover()(tensor)
+
+
 def version_mover() -> Callable[[Any], None]:
     """The function that tells autograd that what it saved of a tensor is gone."""
     return sys.modules["torch"].autograd.graph.increment_version  # type: ignore[no-any-return]
+
+
+def _base_of(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base
+
+
+@functools.cache
+def _overwritten() -> Any:
+    class Overwritten(sys.modules["torch"].autograd.Function):  # type: ignore[misc]
+        """An in-place operation that has no gradient."""
+
+        @staticmethod
+        def forward(ctx: Any, tensor: Any, description: str) -> Any:
+            ctx.mark_dirty(tensor)
+            ctx.description = description
+            return tensor
+
+        @staticmethod
+        def backward(ctx: Any, gradient: Any) -> None:
+            raise RuntimeError(
+                f"{ctx.description} was written by a kernel, and autograd cannot follow that; "
+                "launch from a @gk.torch.op that has a backward, or under torch.no_grad() if the "
+                "write should not change the gradient"
+            )
+
+    return Overwritten
 
 
 def stream_reader(ordinal: int) -> Callable[[], int]:

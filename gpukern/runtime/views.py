@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpukern.runtime.device import Buffer, Device, Queue, host_bytes
+from gpukern.runtime.device import Buffer, Device, Producer, host_bytes
 
 
 class View(NamedTuple):
@@ -22,10 +22,10 @@ class View(NamedTuple):
     dtype: np.dtype[Any]
     writable: bool
     owner: object
-    """What keeps the memory alive."""
+    """What keeps the memory alive. For gpukern's own memory it is a `Usage` too."""
     buffer: Buffer | None = None
-    producer: Queue | None = None
-    """The queue on which another library may still be working on the array."""
+    producer: Producer | None = None
+    """Where another library may still be working on the array."""
 
     @property
     def size(self) -> int:

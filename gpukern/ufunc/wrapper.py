@@ -393,8 +393,9 @@ class Ufunc:
                 f"{self.__name__}: an output must be an array, not {type(value).__name__}"
             )
         if tensors.is_tensor(value):
-            tensors.check_write(value, f"an output of {self.__name__}")
-            tensors.version_mover()(value)
+            description = f"an output of {self.__name__}"
+            tensors.check_write(value, description)
+            tensors.announce_write(value, description)
         return as_operand(value)
 
     def _wanted(self, dtype: Any, signature: Any) -> list[DType | None]:

@@ -38,14 +38,14 @@ def pretend(monkeypatch, tmp_path):
     """Puts mocks in the place of the vendor's library and of CuPy, and gives `cupy.cuda`."""
     monkeypatch.setattr(amd, "_KERNEL_DRIVER", tmp_path / "kfd")
 
-    def install(*gpus, hip=False):
+    def install(*gpus, hip=False, version="14.2.0"):
         cuda = mock.Mock()
         cuda.runtime.is_hip = hip
         cuda.runtime.CUDARuntimeError = cuda.driver.CUDADriverError = DriverError
         cuda.runtime.getDeviceCount.return_value = len(gpus)
         cuda.runtime.getDeviceProperties = gpus.__getitem__
         monkeypatch.setattr(ctypes, "CDLL", mock.Mock())
-        monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
+        monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda, __version__=version))
         return cuda
 
     return install
@@ -54,8 +54,8 @@ def pretend(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("ptx", r"no NVIDIA driver .*pip install 'gpukern\[cuda\]'"),
-        ("amdgpu", r"no HIP runtime .*pip install 'gpukern\[rocm\]'; and AMD's OpenCL has no "),
+        ("ptx", r"no NVIDIA driver .*pip install cupy-cuda13x"),
+        ("amdgpu", r"no HIP runtime .*pip install cupy-rocm-7-0; and AMD's OpenCL has no "),
     ],
 )
 def test_no_driver(pretend, name, message):
@@ -65,10 +65,18 @@ def test_no_driver(pretend, name, message):
         targets.find_devices(name)
 
 
-def test_no_cupy(pretend, monkeypatch):
+@pytest.mark.parametrize(("driver", "package"), [(12040, "cupy-cuda12x"), (13010, "cupy-cuda13x")])
+def test_no_cupy(pretend, monkeypatch, driver, package):
     pretend()
+    ctypes.CDLL().cuDriverGetVersion = lambda result: setattr(result._obj, "value", driver)
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(gk.DeviceError, match=r"CuPy cannot be imported.*'gpukern\[cuda\]'"):
+    with pytest.raises(gk.DeviceError, match=f"CuPy cannot be imported.*pip install {package}$"):
+        targets.find_devices("ptx")
+
+
+def test_a_cupy_that_is_too_old(pretend):
+    pretend(gpu(), version="12.3.0")
+    with pytest.raises(gk.DeviceError, match="older than version 13; uninstall it, then pip"):
         targets.find_devices("ptx")
 
 

@@ -109,9 +109,23 @@ def test_only_a_written_tensor_gets_a_new_version():
 
 def test_autograd_notices_a_write_to_what_it_saved():
     result = torch.ones(4, requires_grad=True).exp()
-    copy.forall(4)(torch.zeros(4), result)
+    with torch.no_grad():
+        copy.forall(4)(torch.zeros(4), result)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
+
+
+@pytest.mark.parametrize("part", [lambda o: o, lambda o: o[4:], lambda o: o.view(2, 4).unbind()[1]])
+def test_the_history_of_a_written_tensor_gives_no_gradient(part):
+    warm(torch.ones(4), torch.zeros(4))
+    x = torch.ones(8, requires_grad=True)
+    o = x * 5
+    earlier, written = o + 1, part(o)
+    copy.forall(4)(torch.zeros(4), written)
+    with pytest.raises(RuntimeError, match=r"'out' of copy was written by a kernel.*@gk.torch.op"):
+        o.sum().backward()
+    earlier.sum().backward()
+    assert x.grad.tolist() == [5] * 8
 
 
 def test_a_leaf_that_requires_grad_is_read_but_not_written():

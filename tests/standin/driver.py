@@ -1,22 +1,24 @@
-"""The functions of CUDA and HIP that CuPy and gpukern call. Each finishes before it returns."""
+"""The functions of CUDA and HIP that CuPy and gpukern call."""
 
 import ctypes
+import functools
 import itertools
 import struct
 import threading
-import time
 import traceback
 from ctypes import c_char_p, c_float, c_int, c_size_t
 
 from tests.standin.kernels import LARGEST_BLOCK, LARGEST_GRID, Kernel
 from tests.standin.memory import CAPACITY, Allocation, Memory
 from tests.standin.status import Refusal, Status
+from tests.standin.streams import Event, Scheduler, Stream
 
 _TO_DEVICE, _TO_HOST, _WITHIN_DEVICE = 1, 2, 3
 _UNREGISTERED, _PINNED, _ON_DEVICE = 0, 1, 2
 _STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 1, 8
 _CAPABILITY = 75, 76
 _MOST_SHARED_BYTES, _POINTER_ORDINAL = 97, 9
+_PER_THREAD_STREAM, _NON_BLOCKING, _RELAXED_CAPTURE = 2, 1, 2
 
 FUNCTIONS = {}
 """For each C name, the method and its parameters: `i` for 32 bits and `p` for 64."""
@@ -41,6 +43,10 @@ def _store(address, value, type=c_size_t):
 class _PerThread(threading.local):
     ordinal = 0
     has_context = False
+    chosen = 0
+    """The device that `cudaSetDevice` last named, which is current when no context is."""
+    capture_mode = 0
+    own_stream = None
     reason = b""
 
 
@@ -51,6 +57,9 @@ class Driver:
         self.vendor = vendor
         self.modules = modules
         self.memory = Memory()
+        self.schedulers = [Scheduler() for _ in vendor.cards]
+        self.contexts = set()
+        """The devices on which a context has been made."""
         self._objects = {}
         self._handles = itertools.count(0x1000, 0x10)
         self._thread = _PerThread()
@@ -100,15 +109,15 @@ class Driver:
     def store_error_text(self, status, result):
         _store(result, self.error_text(status))
 
-    @function("*GetLastError *DeviceSynchronize ~ThreadExchangeStreamCaptureMode ~ModuleUnload")
+    @function("*GetLastError ~ModuleUnload")
     @function("__hipRegisterFatBinary __hipRegisterFunction __hipUnregisterFatBinary")
-    @function("cuInit cuCtxSynchronize")
+    @function("cuInit")
     def succeed(self):
         pass
 
     # Devices
 
-    @function("*DriverGetVersion *RuntimeGetVersion", "p")
+    @function("*DriverGetVersion cuDriverGetVersion *RuntimeGetVersion", "p")
     def version(self, result):
         _store(result, self.vendor.version, c_int)
 
@@ -123,7 +132,13 @@ class Driver:
     @function("*SetDevice", "i")
     def set_device(self, ordinal):
         self._card(ordinal)
-        self._thread.ordinal, self._thread.has_context = ordinal, True
+        self._thread.ordinal = self._thread.chosen = ordinal
+        self._need_context()
+
+    def _need_context(self):
+        """Most calls of the runtime make the current device's context, if there is none."""
+        self.contexts.add(self._thread.ordinal)
+        self._thread.has_context = True
 
     @function("cuDeviceGet", "pi")
     def get_handle(self, result, ordinal):
@@ -133,6 +148,7 @@ class Driver:
     @function("cuDevicePrimaryCtxRetain", "pi")
     def retain_context(self, result, ordinal):
         self._card(ordinal)
+        self.contexts.add(ordinal)
         _store(result, ordinal + 1)
 
     @function("cuCtxGetCurrent", "p")
@@ -141,7 +157,7 @@ class Driver:
 
     @function("cuCtxSetCurrent", "p")
     def set_context(self, context):
-        self.set_device(max(context - 1, 0))
+        self._thread.ordinal = context - 1 if context else self._thread.chosen
         self._thread.has_context = bool(context)
 
     def _card(self, ordinal):
@@ -175,12 +191,13 @@ class Driver:
 
     @function("*MemGetInfo", "pp")
     def measure_memory(self, free, total):
-        self._thread.has_context = True
+        self._need_context()
         _store(free, CAPACITY - self.memory.used)
         _store(total, CAPACITY)
 
     @function("*Malloc", "pp")
     def allocate(self, result, size):
+        self._need_context()
         _store(result, self.memory.allocate(size, self._thread.ordinal))
 
     @function("cuMemAlloc_v2", "pp")
@@ -215,19 +232,30 @@ class Driver:
     @function("*Free cudaFreeHost hipHostFree cuMemFree_v2", "p")
     def free(self, address):
         if address:
+            for scheduler in self.schedulers:
+                scheduler.drain()
             self.memory.free(address)
 
     def _require_device_memory(self, address, size):
         if size and not self.memory.find(address, size):
             raise Refusal(Status.INVALID_VALUE, f"{size} bytes at {address:#x} are not allocated")
 
-    @function("*Memcpy *MemcpyAsync", "pppi")
-    def copy(self, target, source, size, direction):
+    @function("*MemcpyAsync", "pppip")
+    def copy_later(self, target, source, size, direction, stream):
+        """Pageable memory is read at once, or has been written when the call returns."""
         if direction in (_TO_DEVICE, _WITHIN_DEVICE):
             self._require_device_memory(target, size)
         if direction in (_TO_HOST, _WITHIN_DEVICE):
             self._require_device_memory(source, size)
-        ctypes.memmove(target, source, size)
+        data = source if self.memory.find(source) else ctypes.string_at(source, size)
+        self._enqueue(stream, functools.partial(ctypes.memmove, target, data, size))
+        if not self.memory.find(target):
+            self.wait_for_stream(stream)
+
+    @function("*Memcpy", "pppi")
+    def copy(self, target, source, size, direction):
+        self.copy_later(target, source, size, direction, 0)
+        self.wait_for_stream(0)
 
     @function("cuMemcpyHtoD_v2", "ppp")
     def copy_in(self, target, source, size):
@@ -237,41 +265,116 @@ class Driver:
     def copy_out(self, target, source, size):
         self.copy(target, source, size, _TO_HOST)
 
-    @function("*Memset *MemsetAsync", "pip")
+    @function("*Memset", "pip")
     def fill(self, target, byte, size):
+        self.fill_later(target, byte, size, 0)
+
+    @function("*MemsetAsync", "pipp")
+    def fill_later(self, target, byte, size, stream):
         self._require_device_memory(target, size)
-        ctypes.memset(target, byte % 256, size)
+        self._enqueue(stream, functools.partial(ctypes.memset, target, byte % 256, size))
 
     # Streams and events
 
-    @function("*StreamCreate *StreamCreateWithFlags *StreamCreateWithPriority", "p")
-    @function("*EventCreate *EventCreateWithFlags", "p")
-    def create(self, result):
-        self._create(result, None)
+    def _stream(self, handle):
+        """Its device's scheduler, and the stream."""
+        self._need_context()
+        if handle > _PER_THREAD_STREAM:
+            return self._find(handle)
+        scheduler = self.schedulers[self._thread.ordinal]
+        if handle < _PER_THREAD_STREAM:
+            return scheduler, scheduler.default
+        self._thread.own_stream = self._thread.own_stream or Stream(is_blocking=True)
+        return scheduler, self._thread.own_stream
 
-    @function("*StreamDestroy *EventDestroy", "p")
+    def _enqueue(self, handle, work):
+        scheduler, stream = self._stream(handle)
+        scheduler.enqueue(stream, work)
+
+    @function("*StreamCreateWithFlags *StreamCreateWithPriority", "pi")
+    @function("*StreamCreate", "p")
+    def create_stream(self, result, flags=0):
+        self._need_context()
+        stream = Stream(is_blocking=not flags & _NON_BLOCKING)
+        self._create(result, (self.schedulers[self._thread.ordinal], stream))
+
+    @function("*EventCreate *EventCreateWithFlags", "p")
+    def create_event(self, result):
+        self._need_context()
+        self._create(result, Event())
+
+    @function("*StreamDestroy *EventDestroy *GraphDestroy *GraphExecDestroy", "p")
     def destroy(self, handle):
+        self._need_context()
         self._find(handle)
         del self._objects[handle]
 
-    @function("*StreamSynchronize *StreamQuery *StreamWaitEvent *EventSynchronize *EventQuery", "p")
-    def wait(self, handle):
-        if handle > 2:  # the three names of a default stream
-            self._find(handle)
+    @function("*DeviceSynchronize cuCtxSynchronize")
+    def wait_for_device(self):
+        self._need_context()
+        self.schedulers[self._thread.ordinal].synchronize_all()
 
-    @function("*StreamIsCapturing", "pp")
-    def is_capturing(self, stream, result):
-        _store(result, 0, c_int)
+    @function("*StreamSynchronize", "p")
+    def wait_for_stream(self, handle):
+        scheduler, stream = self._stream(handle)
+        scheduler.synchronize(stream, self._thread.capture_mode == _RELAXED_CAPTURE)
+
+    @function("*StreamQuery", "p")
+    def query_stream(self, handle):
+        """Delayed work is done by the time of the next query, so that polling ends."""
+        was_busy = bool(self._stream(handle)[1].pending)
+        self.wait_for_stream(handle)
+        return Status.NOT_READY if was_busy else 0
+
+    @function("*EventSynchronize *EventQuery", "p")
+    def wait_for_event(self, event):
+        self._find(event).reach()
+
+    @function("*StreamWaitEvent", "pp")
+    def make_wait(self, handle, event):
+        scheduler, stream = self._stream(handle)
+        scheduler.wait(stream, self._find(event))
 
     @function("*EventRecord", "pp")
-    def record(self, event, stream):
-        self.wait(event)
-        self.wait(stream)
-        self._objects[event] = time.perf_counter()
+    def record(self, event, handle):
+        scheduler, stream = self._stream(handle)
+        scheduler.record(self._find(event), stream)
 
     @function("*EventElapsedTime", "ppp")
     def elapsed(self, result, start, end):
-        _store(result, 1000 * (self._find(end) - self._find(start)), c_float)
+        _store(result, 1000 * (self._find(end).seconds - self._find(start).seconds), c_float)
+
+    # Graphs
+
+    @function("~ThreadExchangeStreamCaptureMode", "p")
+    def exchange_capture_mode(self, address):
+        mode = c_int.from_address(address)
+        mode.value, self._thread.capture_mode = self._thread.capture_mode, mode.value
+
+    @function("*StreamIsCapturing", "pp")
+    def is_capturing(self, handle, result):
+        scheduler, stream = self._stream(handle)
+        scheduler.check_usable(stream)
+        _store(result, stream.graph is not None, c_int)
+
+    @function("*StreamBeginCapture", "pi")
+    def begin_capture(self, handle, mode):
+        scheduler, stream = self._stream(handle)
+        scheduler.begin_capture(stream, mode == _RELAXED_CAPTURE)
+
+    @function("*StreamEndCapture", "pp")
+    def end_capture(self, handle, result):
+        scheduler, stream = self._stream(handle)
+        self._create(result, scheduler.end_capture(stream))
+
+    @function("*GraphInstantiate *GraphInstantiateWithFlags", "pp")
+    def instantiate(self, result, graph):
+        self._create(result, self._find(graph))
+
+    @function("*GraphLaunch", "pp")
+    def replay(self, graph, stream):
+        for work in self._find(graph).work:
+            self._enqueue(stream, work)
 
     # Kernels
 
@@ -308,11 +411,10 @@ class Driver:
     def launch(self, handle, *words):
         grid, block, (dynamic_bytes, stream, pointers) = words[:3], words[3:6], words[6:]
         kernel = self._find(handle)
-        self.wait(stream)
         lacks_context = self.vendor.name == "cuda" and not self._thread.has_context
         if lacks_context or kernel.ordinal != self._thread.ordinal:
             raise Refusal(Status.INVALID_HANDLE, "the kernel's device is not the current one")
-        kernel.launch(grid, block, dynamic_bytes, pointers, self.memory)
+        self._enqueue(stream, kernel.prepare(grid, block, dynamic_bytes, pointers, self.memory))
 
 
 _NAMES = {status: c_char_p(status.name.encode()) for status in Status}

@@ -1,6 +1,7 @@
 """A loaded kernel: the checks that a driver makes of a launch, and the packing of its arguments."""
 
 import ctypes
+import functools
 import math
 
 from tests.standin.machine import HostKernel
@@ -18,8 +19,8 @@ class Kernel:
         self.max_dynamic_bytes = shared_bytes - interface.static_shared_bytes
         self._host = HostKernel(interface, llvm)
 
-    def launch(self, grid, block, dynamic_bytes, pointers, memory):
-        """`pointers` is the address of an array that points to each argument."""
+    def prepare(self, grid, block, dynamic_bytes, pointers, memory):
+        """A launch, as a function. `pointers` is the address of an array of argument pointers."""
         self._check(grid, block, dynamic_bytes)
         parameters, hidden = self.interface.parameters, self.interface.hidden
         places = (ctypes.c_void_p * len(parameters)).from_address(pointers)
@@ -41,7 +42,7 @@ class Kernel:
         segment = bytearray(JUNK * (self.interface.hidden_offset + 256))
         for parameter, value in values.items():
             segment[parameter.offset : parameter.offset + parameter.size] = value
-        self._host.run(grid, block, dynamic_bytes, segment)
+        return functools.partial(self._host.run, grid, block, dynamic_bytes, segment)
 
     def _reaches(self, memory, address):
         allocation = memory.find(address)

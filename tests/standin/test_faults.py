@@ -8,11 +8,12 @@ import pytest
 
 import gpukern as gk
 from gpukern.runtime.cupy_device import CupyDevice
+from gpukern.runtime.usage import Usage
 from gpukern.targets import gpu_backend
 from gpukern.targets.amdgpu import codegen as amdgpu_codegen
 from gpukern.targets.ptx import workarounds
 from gpukern.types import Pointer
-from tests.standin import machine
+from tests.standin import machine, orders
 
 pytestmark = pytest.mark.only_on("ptx", "amdgpu")
 
@@ -137,6 +138,30 @@ def test_code_that_forgets_the_upper_half_of_a_wave_is_wrong_on_waves_of_64(plan
         wrong = shuffled(trade_between_neighbours)
     assert wrong[:32] == expected[:32]
     assert wrong[32:] != expected[32:]
+
+
+@pytest.mark.parametrize("scenario", orders.SCENARIOS)
+def test_a_missing_wait_between_streams_gives_a_wrong_answer(cupy, monkeypatch, scenario):
+    monkeypatch.setattr(Usage, "precede", lambda *arguments: None)
+    found, expected = scenario(cupy)
+    assert found != expected
+
+
+def test_a_native_launcher_that_ignores_other_streams_gives_a_wrong_answer(cupy, monkeypatch):
+    monkeypatch.setattr("gpukern.jit.plans._Planner.test_permits", lambda planner: None)
+    for name in ("add", "copy"):
+        monkeypatch.setattr(orders, name, gk.kernel(getattr(orders, name).__wrapped__))
+    orders.warm_up(cupy)
+    found, expected = orders.download_after_write(cupy)
+    assert found != expected
+
+
+def test_a_capture_that_waits_for_the_default_stream_is_an_error(cupy):
+    stream, event = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream.null.record()
+    stream.begin_capture()
+    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError, match="cannot wait for work outside"):
+        stream.wait_event(event)
+    stream.end_capture()
 
 
 def swap_slots(monkeypatch, choose):

@@ -451,9 +451,12 @@ def test_device_arrays_and_queues(compiler):
     assert ways(device, kern, (1, 1), a, gk.empty(5, np.int8, other)) == NEVER
     assert ways(device, kern, (1, 1), a, np.zeros(5, np.int8)) == NEVER
     device.queue = NumberedQueue(200)
+    assert outcome(device, kern[1, 1], a, b)[::3] == ("python", 200)
     assert outcome(device, kern[1, 1], a, b)[::3] == ("native", 200)
     assert ways(device, kern, (1, 1, gk.Stream(device)), a, b) == LEARNT
-    assert outcome(device, kern[1, 1, gk.Stream(device)], a, b)[::3] == ("native", 2)
+    stream = gk.Stream(device)
+    assert outcome(device, kern[1, 1, stream], a, b)[::3] == ("python", 2)
+    assert outcome(device, kern[1, 1, stream], a, b)[::3] == ("native", 2)
     assert ways(device, kern, (1, 1, gk.Stream(other)), a, b) == NEVER
 
 

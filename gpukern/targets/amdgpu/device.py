@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 
 from gpukern.artifact import Artifact
 from gpukern.errors import DeviceError
-from gpukern.runtime.cupy_device import CupyDevice, import_cupy
+from gpukern.runtime.cupy_device import CAPTURE_REMEDIES, CupyDevice, import_cupy
 from gpukern.runtime.cupy_program import Driver
 from gpukern.runtime.device import Device
 from gpukern.runtime.opencl import OpenCLDevice
@@ -20,6 +21,7 @@ from gpukern.targets.amdgpu.architectures import OPENCL, parse_architecture
 _HIP_LIBRARIES = ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so")
 _KERNEL_DRIVER = Path("/dev/kfd")
 _AMD = 0x1002
+_CUPY = "cupy-rocm-7-0"
 
 _CRASHED = (
     "A kernel touched memory that is not its own, and HIP cannot go on in this process. "
@@ -37,11 +39,13 @@ class HipDevice(CupyDevice):
         100: "Check rocminfo and HIP_VISIBLE_DEVICES, and that you may open /dev/kfd",
         **dict.fromkeys((200, 209), "Update ROCm to version 6 or later"),
         **dict.fromkeys((700, 719), _CRASHED),
+        **CAPTURE_REMEDIES,
     }
 
     def __init__(self, cuda: Any, driver: Driver, ordinal: int, index: int, arch: str) -> None:
         super().__init__(cuda, driver, ordinal, index)
         self.arch = arch
+        self.can_capture = not sys.modules["cupy"].__version__.startswith("13.")
 
     def context(self) -> int:
         return self.ordinal
@@ -67,7 +71,7 @@ def find_devices() -> list[Device]:
 def _find_through_hip() -> list[Device]:
     # The runtime is looked for first, since importing CuPy takes most of a second.
     library = _load_hip()
-    cuda = import_cupy("rocm", for_hip=True).cuda
+    cuda = import_cupy(_CUPY, for_hip=True).cuda
     driver = Driver(
         library.hipModuleLaunchKernel,
         library.hipGetDevice,
@@ -92,7 +96,7 @@ def _load_hip() -> ctypes.CDLL:
         with suppress(OSError):
             return ctypes.CDLL(name)
     raise DeviceError(
-        "there is no HIP runtime (libamdhip64); install ROCm, then pip install 'gpukern[rocm]'"
+        f"there is no HIP runtime (libamdhip64); install ROCm 7, then pip install {_CUPY}"
     )
 
 

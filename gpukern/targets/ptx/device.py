@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from gpukern.errors import DeviceError
-from gpukern.runtime.cupy_device import CupyDevice, import_cupy
+from gpukern.runtime.cupy_device import CAPTURE_REMEDIES, CupyDevice, import_cupy
 from gpukern.runtime.cupy_program import Driver
 from gpukern.runtime.device import Device
 from gpukern.targets.ptx.architectures import CAPABILITIES, architecture_for
@@ -16,11 +16,11 @@ from gpukern.targets.ptx.architectures import CAPABILITIES, architecture_for
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 _UPDATE = "Update the NVIDIA driver"
+_FOR_CUDA_12 = "pip uninstall cupy-cuda13x, then pip install cupy-cuda12x"
 _CRASHED = (
     "A kernel touched memory that is not its own, and CUDA cannot go on in this process. "
     "Restart it, with checks=True or with GPUKERN_TARGET=sanitizer to find the line"
 )
-_CAPTURING = "A stream is being captured into a graph; do this before or after the capture"
 
 
 class CudaDevice(CupyDevice):
@@ -28,7 +28,7 @@ class CudaDevice(CupyDevice):
 
     remedies: ClassVar[Mapping[int, str]] = {
         3: "CUDA does not survive a fork; start workers with multiprocessing's 'spawn' method",
-        35: f"{_UPDATE}, or install the CuPy that is built for the CUDA version it supports",
+        35: f"{_UPDATE}; or, for a driver before 580, {_FOR_CUDA_12}",
         100: "Check nvidia-smi and CUDA_VISIBLE_DEVICES",
         221: "Install the NVIDIA driver's PTX compiler, libnvidia-ptxjitcompiler",
         222: f"{_UPDATE}: it is older than this GPU's version of PTX",
@@ -36,7 +36,7 @@ class CudaDevice(CupyDevice):
         702: "The kernel outlasted the display's watchdog; split the work into shorter launches",
         803: "The NVIDIA driver and its kernel module differ in version; reboot, or reinstall it",
         **dict.fromkeys((700, 714, 716, 717, 719), _CRASHED),
-        **dict.fromkeys((900, 901, 906), _CAPTURING),
+        **CAPTURE_REMEDIES,
     }
 
     def __init__(self, cuda: Any, driver: Driver, ordinal: int, index: int, arch: str) -> None:
@@ -45,9 +45,12 @@ class CudaDevice(CupyDevice):
         self.max_shared_bytes = self.properties["sharedMemPerBlockOptin"]
 
     def context(self) -> int:
-        # Since CUDA 12 this also creates the primary context and binds it to the thread.
-        self.cuda.runtime.setDevice(self.ordinal)
-        return int(self.cuda.driver.ctxGetCurrent())
+        """The primary context, which CuPy and PyTorch use too."""
+        library, check = ctypes.CDLL(_LIBRARY), self.cuda.driver.check_status
+        handle, context = ctypes.c_int(), ctypes.c_uint64()
+        check(library.cuDeviceGet(ctypes.byref(handle), self.ordinal))
+        check(library.cuDevicePrimaryCtxRetain(ctypes.byref(context), handle))
+        return context.value
 
     def prepare(self, function: int) -> None:
         """Lifts the limit of 48 KB on shared memory. A launch still takes only what it asks for."""
@@ -56,8 +59,12 @@ class CudaDevice(CupyDevice):
         limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         driver.funcSetAttribute(function, limit, self.max_shared_bytes - static)
 
-    def is_capturing(self, stream: int) -> bool:
-        return bool(stream and self.cuda.runtime.streamIsCapturing(stream))
+
+def _cupy_for(library: ctypes.CDLL) -> str:
+    """The build of CuPy that the driver can run."""
+    version = ctypes.c_int()
+    library.cuDriverGetVersion(ctypes.byref(version))
+    return "cupy-cuda13x" if version.value >= 13000 else "cupy-cuda12x"
 
 
 def find_devices() -> list[Device]:
@@ -66,9 +73,9 @@ def find_devices() -> list[Device]:
         library = ctypes.CDLL(_LIBRARY)
     except OSError:
         raise DeviceError(
-            f"there is no NVIDIA driver ({_LIBRARY}); install it, then pip install 'gpukern[cuda]'"
+            f"there is no NVIDIA driver ({_LIBRARY}); install it, then pip install cupy-cuda13x"
         ) from None
-    cuda = import_cupy("cuda", for_hip=False).cuda
+    cuda = import_cupy(_cupy_for(library), for_hip=False).cuda
     driver = Driver(
         library.cuLaunchKernel,
         library.cuCtxGetCurrent,
