@@ -7,7 +7,9 @@ notices a rebinding, and a record, by which the disk cache makes the same reads 
 from __future__ import annotations
 
 import builtins
+import collections
 import enum
+import gc
 import linecache
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,11 +25,15 @@ SETTLED_PACKAGES = frozenset({"gpukern", "numpy", "math", "cmath", "builtins", "
 SOURCE_ATTRIBUTE = "__gpukern_source__"
 PASSED_ATTRIBUTE = "__gpukern_passed__"
 """On a kernel, the arrays from outside that each launch passes in a tuple, its last argument."""
+LOOP_METHOD = "__gpukern_loop__"
+"""Of a ufunc: from the types of its inputs to its function, its options and its operands' types."""
+TUPLE_FIELD: Any = type(vars(collections.namedtuple("Named", "field"))["field"])
+"""The class of the descriptors by which a named tuple has its fields."""
 
 
 @dataclass(frozen=True, eq=False)
 class GlobalCapture:
-    """A global variable, or an attribute of a module."""
+    """A global variable, a member of a module or a class, or another item of a dict."""
 
     namespace: dict[str, Any]
     name: str
@@ -61,10 +67,25 @@ class AttributeCapture:
     value: object
 
     def holds(self) -> bool:
-        return _same(getattr(self.owner, self.name, MISSING), self.value)
+        try:
+            return _same(getattr(self.owner, self.name), self.value)
+        except Exception:  # Translating again reports it, with the line.
+            return False
 
 
-Capture = GlobalCapture | CellCapture | AttributeCapture
+@dataclass(frozen=True, eq=False)
+class SizeCapture:
+    """The number of items in a dict, so that a new one is noticed."""
+
+    namespace: dict[str, Any]
+    size: int
+    name: str
+
+    def holds(self) -> bool:
+        return len(self.namespace) == self.size
+
+
+Capture = GlobalCapture | CellCapture | AttributeCapture | SizeCapture
 
 
 class Read(NamedTuple):
@@ -113,10 +134,30 @@ class Reader:
             self.captures[id(function), name] = AttributeCapture(function, name, value)
         return self._record("part", function, name, value)
 
-    def member(self, cls: type, name: str) -> Any:
-        """What a class or a base of it defines, unbound; `None` if none does."""
-        value = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-        return self._record("member", cls, name, value)
+    def keywords(self, owner: object, name: str) -> dict[str, Any]:
+        """A copy of a dict that may be changed in place: `partial.keywords` or `__kwdefaults__`."""
+        namespace = getattr(owner, name)
+        self.captures[id(owner), name] = AttributeCapture(owner, name, namespace)
+        items = {}
+        if namespace is not None:
+            self.captures[id(namespace), ""] = SizeCapture(namespace, len(namespace), name)
+            items = {key: self._global(namespace, key) for key in list(namespace)}
+        self.reads.setdefault(
+            ("keywords", id(owner), name, 0), Read("keywords", owner, name, items)
+        )
+        return items
+
+    def member(self, classes: Sequence[type], name: str) -> Any:
+        """What the first of the classes to define a name has, unbound; else `MISSING`."""
+        found = (self.own_member(cls, name) for cls in classes)
+        return next((member for member in found if member is not MISSING), MISSING)
+
+    def own_member(self, cls: type, name: str) -> Any:
+        if _is_settled(cls.__module__):
+            return vars(cls).get(name, MISSING)
+        # A launch looks into the dict behind the class's read-only proxy, as it does for a global.
+        (namespace,) = gc.get_referents(vars(cls))
+        return self._record("own_member", cls, name, self._global(namespace, name))
 
     def source(self, function: FunctionType, filename: str, lines: Sequence[str] = ()) -> Any:
         """Notes the lines that a function was translated from, or else finds the likeliest."""
@@ -133,6 +174,9 @@ class Reader:
         return value
 
     def _record(self, how: str, owner: object, name: str, value: Any) -> Any:
+        if isinstance(value, tuple) and type(value).__dictoffset__:
+            # An attribute of the instance would hide a member of its class.
+            self.captures[id(value), ""] = SizeCapture(vars(value), len(vars(value)), name)
         self.reads.setdefault((how, id(owner), name, id(value)), Read(how, owner, name, value))
         return value
 

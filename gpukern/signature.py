@@ -59,6 +59,8 @@ class ScalarArgument:
 
     type: Scalar | Complex
     weak: bool = False
+    is_flags: bool = False
+    """Whether it is an `enum.IntFlag`, whose `~` is not that of an int."""
 
     @property
     def words(self) -> int:
@@ -80,6 +82,8 @@ class ArrayArgument:
     ndim: int
     aligned: bool = True
     unit_axis: int | None = None
+    is_matrix: bool = False
+    """Whether it is an `np.matrix`, whose rows keep two axes."""
 
     @property
     def unit(self) -> int:
@@ -97,6 +101,10 @@ class TupleArgument:
 
     items: tuple[Argument, ...]
     fields: tuple[str, ...] | None = None
+    owner: type | None = None
+    """Its class, unless that is `tuple`."""
+    hidden: tuple[str, ...] = ()
+    """The attributes that were set on the instance, which kernels cannot read."""
 
 
 @dataclass(frozen=True)

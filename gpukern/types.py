@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import functools
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -135,24 +137,56 @@ class Record:
 Element = Scalar | Complex | Record
 
 
-@functools.lru_cache(maxsize=256)
 def element_of(dtype: np.dtype[Any]) -> Element:
     """The element type of a dtype. Raises `TypeError` or `ValueError` if kernels have none."""
+    # Fields can be renamed in place, so a record's dtype is neither a key nor kept.
+    return _number_of(dtype) if dtype.names is None else _record_of(copy.deepcopy(dtype))
+
+
+def _record_of(dtype: Any) -> Record:
+    _require_native(dtype)
+    fields = []
+    for name in dtype.names:
+        of, offset = dtype.fields[name][:2]
+        element = _number_of(of.base) if of.base.names is None else _record_of(of.base)
+        fields.append(Field(name, element, offset, of.shape))
+    return Record(tuple(fields), dtype)
+
+
+def _require_native(dtype: np.dtype[Any]) -> None:
     if not dtype.isnative:
         raise ValueError(
             f"dtype {dtype} has a foreign byte order; "
             "convert it with x.astype(x.dtype.newbyteorder('='))"
         )
-    if dtype.names is not None and dtype.fields is not None:
-        layouts = ((name, *dtype.fields[name][:2]) for name in dtype.names)
-        fields = (Field(name, element_of(of.base), at, of.shape) for name, of, at in layouts)
-        return Record(tuple(fields), dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _number_of(dtype: np.dtype[Any]) -> Scalar | Complex:
+    _require_native(dtype)
     if dtype.name in _BY_NAME:
         return _BY_NAME[dtype.name]
     for element in (COMPLEX64, COMPLEX128):
         if dtype == element.dtype:
             return element
     raise TypeError(f"kernels do not support dtype {dtype}")
+
+
+def is_torch_dtype(value: object) -> bool:
+    return type(value) is getattr(sys.modules.get("torch"), "dtype", None)
+
+
+def as_dtype(spelling: Any) -> np.dtype[Any]:
+    """`np.dtype(spelling)`, which may also be a dtype of PyTorch's."""
+    if not is_torch_dtype(spelling):
+        dtype: np.dtype[Any] = np.dtype(spelling)
+        return dtype
+    name = str(spelling).removeprefix("torch.")
+    if name in _BY_NAME:
+        return _BY_NAME[name].dtype
+    if name in (str(COMPLEX64), str(COMPLEX128)):
+        return np.dtype(name)
+    raise TypeError(f"kernels do not support {spelling}")
 
 
 class Space(enum.Enum):

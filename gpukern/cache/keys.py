@@ -11,6 +11,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpukern.cache.host_cpu import host_cpu
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _IMPORTED = time.time_ns()
 _PROCESSOR_FIELDS = ("vendor_id", "cpu family", "model", "stepping", "flags", "Features", "CPU ")
@@ -48,9 +50,7 @@ def processor() -> tuple[object, ...]:
     except OSError:
         pass
     if not any(field.startswith(("flags", "Features")) for field in fields):
-        import llvmlite.binding as llvm
-
-        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        return host_cpu()
     # An emulator may offer fewer features than that file lists. NumPy asks the processor itself.
     extension = sys.modules.get("numpy._core._multiarray_umath")
     return fields, getattr(extension, "__cpu_features__", None)

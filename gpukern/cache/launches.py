@@ -141,13 +141,13 @@ def _describe(objects: Objects, how: str, value: Any) -> object:
 
 def _describe_argument(objects: Objects, argument: Argument) -> object:
     match argument:
-        case ScalarArgument(type, weak):
-            return "scalar", str(type), weak
-        case ArrayArgument(element, ndim, aligned, unit_axis):
-            return "array", objects.describe(element.dtype), ndim, aligned, unit_axis
-        case TupleArgument(items, fields):
+        case ScalarArgument(type, weak, is_flags):
+            return "scalar", str(type), weak, is_flags
+        case ArrayArgument(element, ndim, aligned, unit_axis, is_matrix):
+            return "array", objects.describe(element.dtype), ndim, aligned, unit_axis, is_matrix
+        case TupleArgument(items, fields, owner, hidden):
             inner = [_describe_argument(objects, item) for item in items]
-            return "tuple", inner, objects.describe(fields)
+            return "tuple", inner, objects.describe((fields, owner, hidden))
         case ConstArgument(value):
             return "constant", objects.describe(value)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
-import marshal
+import inspect
 import sys
 from collections.abc import Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -16,11 +16,12 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.cache.code_objects import dump_code
 from gpukern.cache.keys import UnkeyableError, digest
-from gpukern.captures import SETTLED_PACKAGES
+from gpukern.captures import MISSING, SETTLED_PACKAGES, TUPLE_FIELD
+from gpukern.types import is_torch_dtype
 
-_MARSHAL_WITHOUT_REFERENCES = 2
-_PLAIN = frozenset({type(None), type(...), bool, str, bytes})
+_PLAIN = frozenset({type(None), type(...), type(NotImplemented), bool, str, bytes})
 
 
 class Objects:
@@ -39,6 +40,8 @@ class Objects:
         kind = type(value)
         if kind in _PLAIN:
             return value
+        if value is MISSING:
+            return ("missing",)
         if kind is int:
             return "int", hex(value)  # `repr` refuses very long ones
         if kind in (float, complex):
@@ -46,19 +49,22 @@ class Objects:
         if kind in (range, slice):
             return kind.__name__, self.describe((value.start, value.stop, value.step))
         if isinstance(value, tuple):
-            return "tuple", kind is tuple or self.describe(kind), *map(self.describe, value)
+            hidden = sorted(vars(value)) if kind.__dictoffset__ else []
+            items = map(self.describe, tuple.__iter__(value))
+            return "tuple", kind is tuple or self.describe(kind), hidden, *items
         if kind is dict:  # of keyword arguments
             return "dict", self.describe(tuple(value.items()))
         if isinstance(value, np.dtype):
             return "dtype", _dtype(value)
+        if is_torch_dtype(value):
+            return "dtype", str(value)
         if kind is np.finfo or kind is np.iinfo:
             return kind.__name__, _dtype(value.dtype)
         if isinstance(value, np.ndarray | np.generic):
             contents = self._copies.get(id(value), value).tobytes()
             return _settled_name(kind, True), _dtype(value.dtype), value.shape, digest(contents)
         if isinstance(value, CodeType):
-            # This has the file's name and the position of every instruction.
-            return "code", digest(marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES))
+            return "code", digest(dump_code(value))
         if id(value) in self._numbers:
             return "again", self._numbers[id(value)]
         self._numbers[id(value)] = len(self.numbered)
@@ -70,7 +76,13 @@ class Objects:
         if isinstance(value, enum.Enum):
             return "member", self.describe(kind), value._name_, self.describe(value._value_)
         if kind is functools.partial:
-            return "partial", self.describe((value.func, value.args, value.keywords))
+            return "partial", self.describe((value.func, value.args))
+        if kind is classmethod or kind is staticmethod:
+            return kind.__name__, self.describe(value.__func__)
+        if kind is TUPLE_FIELD:
+            return "field", value.__reduce__()[1][0]
+        if value is tuple.__new__ or (kind is type(tuple.__add__) and value.__objclass__ is tuple):
+            return "of tuple", value.__name__
         if kind is MethodType:
             return "method", self.describe((value.__func__, value.__self__))
         if kind is property:
@@ -93,7 +105,7 @@ class Objects:
 
     def _own_dtype(self, value: object) -> object:
         """What `np.dtype(value)` would take."""
-        dtype = getattr(value, "dtype", None)
+        dtype = inspect.getattr_static(value, "dtype", None)
         return self.describe(dtype) if isinstance(dtype, np.dtype) else None
 
 
@@ -109,19 +121,18 @@ def _class_contents(cls: Any) -> object:
         members: Mapping[str, enum.Enum] = cls.__members__
         return tuple((name, member._value_) for name, member in members.items())
     if issubclass(cls, tuple):
-        constructor = cls.__new__ if "__new__" in vars(cls) else None
-        return (
-            getattr(cls, "_fields", None),
-            constructor,
-            getattr(constructor, "__defaults__", None),
-        )
+        return getattr(cls, "_fields", None), tuple(sorted(vars(cls)))
     return None
 
 
 def _settled_name(value: object, required: bool = False) -> str | None:
     """The name of a function or class of a package whose version is in every key."""
-    module = "numpy" if isinstance(value, np.ufunc) else getattr(value, "__module__", None)
-    name = getattr(value, "__name__", None)
+    module = name = None
+    # A module or an instance of the user's class is not asked: its `__getattr__` may raise.
+    has_settled_type = type(value).__module__.partition(".")[0] in (*SETTLED_PACKAGES, "enum")
+    if has_settled_type and not isinstance(value, ModuleType):
+        module = "numpy" if isinstance(value, np.ufunc) else getattr(value, "__module__", None)
+        name = getattr(value, "__name__", None)
     if isinstance(module, str) and isinstance(name, str):
         is_settled = module == "enum" or module.partition(".")[0] in SETTLED_PACKAGES
         is_helper = isinstance(value, FunctionType) and not module.startswith(

@@ -9,23 +9,25 @@ from typing import Any
 
 from gpukern import ir, library
 from gpukern.errors import CompileError
-from gpukern.frontend import limits
-from gpukern.frontend.conversions import as_number, cast_real, convert, split
+from gpukern.frontend import limits, prelude
+from gpukern.frontend.conversions import as_number, cast_real, convert, holds, split
 from gpukern.frontend.emitter import Emitter
 from gpukern.frontend.promotion import PYTHON_INT, Kind
 from gpukern.frontend.values import (
+    Flags,
     Literal,
     Number,
     Pair,
     Term,
     Tuple,
     describe,
+    is_flags,
     known,
     pair,
     real,
 )
 from gpukern.library import complexes
-from gpukern.types import BOOL, INT8, INT64
+from gpukern.types import BOOL, FLOAT64, INT8, INT64
 
 _IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -45,6 +47,7 @@ _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 _LOGIC = {"&": "and", "|": "or", "^": "xor"}
 _SHIFTS = {"<<": "shl", ">>": "shr"}
 _CAN_WRAP = frozenset({"+", "-", "*", "<<"})
+_EXACT_IN_FLOAT64 = 2**53
 _LONGEST_PRODUCT = 8  # more factors could round worse than `pow` may
 
 Parts = tuple[ir.Value, ir.Value]
@@ -55,7 +58,11 @@ def binary(symbol: str, emitter: Emitter, left: Term, right: Term) -> Number:
     if isinstance(a, Literal) and isinstance(b, Literal) and (exact := _fold(symbol, a, b)):
         return exact
     kind = emitter.promotion.common(a, b)
+    if kind == PYTHON_INT and symbol in _LOGIC and (is_flags(a) or is_flags(b)):
+        return _on_flags(symbol, emitter, a, b)
     if symbol == "/":
+        if kind == PYTHON_INT and emitter.promotion.default_float is FLOAT64:
+            return real(_divide_python_ints(emitter, a, b), weak=True)
         kind = emitter.promotion.quotient(kind)
     elif kind.type is BOOL and symbol not in _LOGIC:
         if not kind.weak and symbol in ("+", "-", "*"):
@@ -102,6 +109,37 @@ def _on_bools(symbol: str, emitter: Emitter, left: Number, right: Number) -> Num
         )
     operands = cast_real(emitter, left, BOOL), cast_real(emitter, right, BOOL)
     return real(emitter.op("or" if symbol == "+" else "and", *operands))
+
+
+def _on_flags(symbol: str, emitter: Emitter, left: Number, right: Number) -> Flags:
+    bits = _on_integers(symbol, emitter, left, right, PYTHON_INT)
+    problem = "a negative IntFlag depends on its class; convert the operands with int()"
+    emitter.require_non_negative(bits, problem)
+    return Flags(bits, weak=True)
+
+
+def _divide_python_ints(emitter: Emitter, left: Number, right: Number) -> ir.Value:
+    """Python rounds the exact quotient, where NumPy rounds the operands first."""
+
+    def as_floats() -> list[ir.Value]:
+        return [emitter.compute("div", *(convert(emitter, x, FLOAT64) for x in (left, right)))]
+
+    def exactly() -> list[ir.Value]:
+        operands = (cast_real(emitter, each, INT64) for each in (left, right))
+        return emitter.call(prelude.divide_integers, *operands)
+
+    divisor = known(right)
+    is_scaling = divisor is not None and divisor.bit_count() <= 1
+    is_huge = any(isinstance(x, Literal) and not holds(INT64, x.value) for x in (left, right))
+    if is_scaling or is_huge or emitter.options.fastmath is True:
+        return as_floats()[0]
+    are_exact: ir.Value = ir.TRUE
+    for number in (left, right):
+        value = cast_real(emitter, number, INT64)
+        above = emitter.op("le", ir.constant(INT64, -_EXACT_IN_FLOAT64), value)
+        below = emitter.against("le", value, _EXACT_IN_FLOAT64)
+        are_exact = emitter.op("and", are_exact, emitter.op("and", above, below))
+    return emitter.branch(are_exact, as_floats, exactly)[0]
 
 
 def _on_integers(
@@ -247,8 +285,13 @@ def unary(symbol: str, emitter: Emitter, operand: Term) -> Number:
         hint = "To negate a condition, write `not`."
         raise CompileError(f"'~' is not defined for {describe(number)}", hint=hint)
     if isinstance(number, Literal):
-        value = +number.value
-        return Literal(value if symbol == "+" else -value if symbol == "-" else ~value)
+        value = number.value if is_flags(number) else +number.value  # `~True` is deprecated
+        return Literal(+value if symbol == "+" else -value if symbol == "-" else ~value)
+    if symbol == "~" and is_flags(number):
+        raise CompileError(
+            "'~' of an IntFlag depends on its class, so the flag must be known at compile time",
+            hint="Write ~int(x) to invert every bit, or x ^ ALL to invert those of the mask ALL.",
+        )
     if isinstance(number, Pair):
         if symbol == "+":
             return number

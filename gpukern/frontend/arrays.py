@@ -17,6 +17,7 @@ from gpukern.frontend.conversions import (
     field_of,
     holds,
     load,
+    require_plain,
     require_writable,
     split,
     subarray,
@@ -24,8 +25,10 @@ from gpukern.frontend.conversions import (
 from gpukern.frontend.emitter import Emitter
 from gpukern.frontend.mistakes import hint_for_operand, no_attribute
 from gpukern.frontend.outside import scalar_constant
+from gpukern.frontend.promotion import Kind
 from gpukern.frontend.values import (
     Literal,
+    Matrix,
     Memory,
     Number,
     Real,
@@ -39,8 +42,9 @@ from gpukern.frontend.values import (
     describe,
     is_none,
     known,
+    leaves,
 )
-from gpukern.types import BOOL, INT64, UINT64, Array, Complex, Record, Space
+from gpukern.types import BOOL, FLOAT64, INT64, UINT64, Array, Complex, Record, Space
 
 _BUFFER_BYTES = 1024
 
@@ -70,7 +74,11 @@ def _look_up(table: Table, key: Term) -> Number | None:
     if isinstance(element, Record) or len(indices) != len(shape):
         return None
     if all(type(i) is int and -n <= i < n for i, n in zip(indices, shape, strict=True)):
-        return scalar_constant(table.contents[indices], element)
+        number = scalar_constant(table.contents[indices], element)
+        if Kind(element).part is FLOAT64:  # A warning about it names the table.
+            for leaf in leaves(number):
+                leaf.name = table.allocation.name
+        return number
     return None
 
 
@@ -91,6 +99,7 @@ def write(emitter: Emitter, place: Place, value: Term) -> None:
 def locate(emitter: Emitter, array: Memory, key: Term, name: str) -> Place:
     """What `array[key]` refers to. `name` is the array as the source spells it."""
     if isinstance(array, RecordView) or (isinstance(key, Static) and isinstance(key.value, str)):
+        require_plain(array)
         return locate_field(emitter, array, key)
     keys = list(key.items) if isinstance(key, Tuple) else [key]
     ellipses = [
@@ -103,6 +112,7 @@ def locate(emitter: Emitter, array: Memory, key: Term, name: str) -> Place:
     if used == rank == len(keys) and not any(isinstance(each, Slice) for each in keys):
         checked = (_index(emitter, array, at, each, name, at) for at, each in enumerate(keys))
         return array, tuple(checked)
+    require_plain(array)
     axis = original = 0
     for each in keys:
         if is_none(each):
@@ -181,7 +191,7 @@ def permute(emitter: Emitter, array: Memory, axes: Sequence[int | None]) -> View
     shape = tuple(1 if axis is None else array.shape[axis] for axis in axes)
     type = Array(array.type.element, len(shape), array.type.space)
     value = emitter.op("permute", array.value, type=type, attribute=tuple(axes))
-    return View(value, shape, array.roots)
+    return (Matrix if isinstance(array, Matrix) else View)(value, shape, array.roots)
 
 
 def _slice(emitter: Emitter, array: Memory, axis: int, bounds: Slice) -> Memory:

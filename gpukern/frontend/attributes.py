@@ -1,15 +1,13 @@
-"""Attributes and methods of arrays, records, numbers and named tuples."""
+"""Attributes and methods of arrays, records and numbers."""
 
 from __future__ import annotations
 
-import enum
 import functools
 from collections.abc import Callable
-from types import FunctionType
 
 from gpukern import ir
 from gpukern.errors import CompileError
-from gpukern.frontend import arrays, calls, maths
+from gpukern.frontend import arrays, classes, maths
 from gpukern.frontend.conversions import (
     as_element,
     as_known_int,
@@ -17,6 +15,8 @@ from gpukern.frontend.conversions import (
     as_view,
     cast,
     complex_parts,
+    require_plain,
+    saturated,
 )
 from gpukern.frontend.emitter import Emitter, Rule
 from gpukern.frontend.frames import Frame
@@ -35,6 +35,7 @@ from gpukern.frontend.values import (
     RecordView,
     Slice,
     Static,
+    Super,
     Table,
     Term,
     Tuple,
@@ -43,7 +44,7 @@ from gpukern.frontend.values import (
     python,
 )
 from gpukern.language.position import Dim3, LaneId
-from gpukern.types import BOOL, INT32, INT64, UINT8, UINT32, Array, Complex, Element, Record
+from gpukern.types import BOOL, INT32, INT64, UINT8, UINT32, UINT64, Array, Complex, Element, Record
 
 _POSITIONS = {
     "threadIdx": "thread_index",
@@ -64,17 +65,26 @@ def attribute(frame: Frame, owner: Term, name: str) -> Term:
             raise CompileError(
                 f"{describe(owner)} has no '{name}'", hint="Its axes are x, y and z."
             )
-        case Static(value) | Literal(enum.Enum() as value):
+        case Static(value) | Literal(value) if _is_object(owner, name):
             return resolve(emitter, frame.session.outside.attribute(value, name))
         case View() | Table() | RecordView():
             return _of_array(emitter, owner, name)
         case Literal() | Real() | Pair():
             return _of_number(emitter, owner, name)
         case Tuple():
-            return _of_tuple(frame, owner, name)
+            return classes.tuple_attribute(frame, owner, name)
+        case Super():
+            return classes.super_attribute(frame, owner, name)
         case Range(bounds) | Slice(bounds) if name in _BOUNDS:
             return bounds[_BOUNDS.index(name)]
     raise no_attribute(owner, name, ())
+
+
+def _is_object(owner: Static | Literal, name: str) -> bool:
+    """Whether an attribute is read from the Python object, as an enum's and a subclass's are."""
+    return isinstance(owner, Static) or (
+        type(owner.value) not in (bool, int, float, complex) and name not in _NUMBER_METHODS
+    )
 
 
 def _position(emitter: Emitter, name: str, axis: int | None = None) -> Term:
@@ -88,33 +98,6 @@ def resolve(emitter: Emitter, term: Term) -> Term:
     if isinstance(term, Static) and isinstance(term.value, LaneId):
         return _position(emitter, "lane")
     return term
-
-
-def _of_tuple(frame: Frame, owner: Tuple, name: str) -> Term:
-    names, cls = owner.label or ((), None)
-    if name in names:
-        return owner.items[names.index(name)]
-    if names and name == "_fields":
-        return Tuple(tuple(map(Static, names)))
-    if names and name == "_replace":
-        return Method((owner,), _replace)
-    member = frame.session.outside.reader.member(cls or object, name)
-    if isinstance(member, FunctionType):
-        return Method((owner,), Static(member))
-    if isinstance(member, property):
-        return calls.call(frame, Static(member.fget), [owner], {}, name)
-    if member is not None and not hasattr(tuple, name):
-        return frame.session.outside.attribute(cls, name)
-    error = no_attribute(owner, name, names)
-    error.hint = error.hint or (f"Its fields are {', '.join(names)}." if names else "")
-    raise error
-
-
-def _replace(emitter: Emitter, owner: Tuple, /, **changes: Term) -> Term:
-    names = owner.label.names
-    if unknown := changes.keys() - names:
-        raise no_attribute(owner, min(unknown), names)
-    return Tuple(tuple(map(changes.get, names, owner.items)), owner.label)
 
 
 def _of_number(emitter: Emitter, number: Number, name: str) -> Term:
@@ -170,6 +153,8 @@ def _astype(emitter: Emitter, number: Number, /, dtype: Term) -> Number:
 
 def _item(emitter: Emitter, owner: Term, /) -> Number:
     number = as_number(emitter, owner, "item()")
+    if isinstance(number, Real) and number.type is UINT64:
+        return python(saturated(emitter, number.value))
     promotion = emitter.promotion
     kinds = Kind(BOOL, True), Kind(INT64, True), promotion.python_float, promotion.python_complex
     return cast(emitter, number, kinds[promotion.kind(number).category])
@@ -223,6 +208,7 @@ def _strides(emitter: Emitter, array: Memory) -> Term:
 def _part(which: int, emitter: Emitter, array: Memory) -> Term:
     element = array.type.element
     if isinstance(element, Complex):
+        require_plain(array)
         return complex_parts(emitter, array, element)[which]
     if which:
         raise CompileError(f"{describe(array)} has no imaginary part", hint="Index it first.")
@@ -240,6 +226,7 @@ def _transpose(emitter: Emitter, array: Memory, /, *axes: Term) -> Term:
 
 
 def _view_array(emitter: Emitter, array: Memory, /, dtype: Term) -> Term:
+    require_plain(array)
     old, new = array.type.element, as_element(emitter, dtype, "view()")
     shape = array.shape
     if old.itemsize != new.itemsize:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from gpukern import ir
 from gpukern.captures import SOURCE_ATTRIBUTE
 from gpukern.errors import Advice, CompileError
-from gpukern.frontend import limits, statements
+from gpukern.frontend import classes, limits, own_ufuncs, protocols, statements
 from gpukern.frontend.dialects import DIALECTS
 from gpukern.frontend.emitter import Emitter, Rule, Unreachable
 from gpukern.frontend.frames import Callee, Frame
@@ -28,7 +28,6 @@ from gpukern.frontend.source import source_of
 from gpukern.frontend.values import (
     Closure,
     Conflict,
-    Fields,
     Keywords,
     Memory,
     Method,
@@ -38,6 +37,7 @@ from gpukern.frontend.values import (
     Tuple,
     describe,
     form,
+    is_numeric,
     leaves,
     map_leaves,
     parts,
@@ -77,9 +77,17 @@ class Session:
         self.settled: dict[Hashable, dict[str, Binding]] = {}
         """For each loop, the types that its variables had when it was last translated."""
         self.active: list[tuple[Hashable, str]] = []
+        self._relatives: dict[Options, Session] = {}
 
     def emitter(self) -> Emitter:
-        return Emitter(self.options, call_library)
+        return Emitter(self.options, call_library, self.outside.reader)
+
+    def with_options(self, options: Options) -> Session:
+        """A session for a function that has options of its own, with the same reads and calls."""
+        if options not in self._relatives:
+            self._relatives[options] = other = Session(options)
+            other.outside.reader, other.active = self.outside.reader, self.active
+        return self._relatives[options]
 
     def read_function(self, function: FunctionType) -> Callee:
         callee = callee_of(function)
@@ -95,21 +103,32 @@ def callee_of(function: FunctionType) -> Callee:
 def require_callable(function: Term, name: str) -> None:
     if isinstance(function, Closure | Method):
         return
+    if any("__call__" in vars(each) for each in (protocols.own_class(function) or tuple).__mro__):
+        return
     if isinstance(function, Static) and isinstance(function.value, Declared):
         return
     if not isinstance(function, Static) or not callable(function.value):
         hint = "Drop the parentheses; an array is indexed with square brackets."
         raise CompileError(f"'{name}' is {describe(function)}, which cannot be called", hint=hint)
     value = function.value
-    if isinstance(value, functools.partial | MethodType):
-        inner = value.func if isinstance(value, functools.partial) else value.__func__
-        require_callable(Static(inner), name)
-    elif not (rule_for(value) or _is_named_tuple(value) or _python_function(value)):
+    if _is_partial(value) or isinstance(value, MethodType):
+        require_callable(Static(value.func if _is_partial(value) else value.__func__), name)
+    elif not (
+        rule_for(value)
+        or value is super
+        or classes.is_tuple_class(value)
+        or own_ufuncs.is_ufunc(value)
+        or _python_function(value)
+    ):
         raise uncallable(value)
 
 
-def _is_named_tuple(value: Any) -> bool:
-    return isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields")
+def _is_partial(value: object) -> bool:
+    """Whether calling a value does what its `func`, `args` and `keywords` say."""
+    names = "__call__", "func", "args", "keywords"
+    return isinstance(value, functools.partial) and all(
+        getattr(type(value), name) is getattr(functools.partial, name) for name in names
+    )
 
 
 def _python_function(value: Any) -> FunctionType | None:
@@ -134,33 +153,44 @@ def call(
     if isinstance(function, Closure):
         callee: Callee = function.label
         optional = [p.name for p in callee.scope.signature.parameters.values() if p.default is None]
-        defaults = dict(zip(optional, function.items, strict=True))
-        return _inline(frame, callee, _bind(callee, arguments, keywords, defaults.__getitem__))
+        defaults = dict(zip(map(callee.mangled, optional), function.items, strict=True))
+        return _inline(frame, callee, _bind(callee, arguments, keywords, defaults.get))
     if isinstance(function, Method):
         if isinstance(function.label, Static):
             return call(frame, function.label, [*function.items, *arguments], keywords, name)
         return _apply(function.label, frame.emitter, [*function.items, *arguments], keywords, name)
-    assert isinstance(function, Static)
-    value = function.value
+    if own := protocols.method(frame.emitter, function, "__call__"):
+        return call(frame, own, arguments, keywords, name)
+    if not isinstance(function, Static):
+        raise CompileError(f"'{name}' is {describe(function)}, which cannot be called")
+    value, reader = function.value, frame.emitter.reader
     if isinstance(value, Declared):
         return _call_declared(frame, value, arguments, keywords)
     if rule := frame.session.dialect.rule_for(value):
         return _apply(rule, frame.emitter, arguments, keywords, name)
-    if isinstance(value, functools.partial):
+    if _is_partial(value):
         arguments = [*(lift(each, name) for each in value.args), *arguments]
-        keywords = {key: lift(each, key) for key, each in value.keywords.items()} | keywords
+        fixed = reader.keywords(value, "keywords")
+        keywords = {key: lift(each, key) for key, each in fixed.items()} | keywords
         return call(frame, Static(value.func), arguments, keywords, name)
     if isinstance(value, MethodType):
         arguments = [lift(value.__self__, name), *arguments]
         return call(frame, Static(value.__func__), arguments, keywords, name)
-    if _is_named_tuple(value):
-        return _named_tuple(frame, value, arguments, keywords)
+    if value is super:
+        return classes.make_super(frame, arguments)
+    if classes.is_tuple_class(value):
+        return classes.construct(frame, value, arguments, keywords)
+    if classes.is_generated_constructor(value) and arguments:
+        return classes.run_generated_constructor(frame, value, arguments, keywords, name)
+    if own_ufuncs.is_ufunc(value):
+        return own_ufuncs.call_ufunc(frame, value, arguments, keywords, name)
     helper = _python_function(value)
     if helper is None:
         raise uncallable(value)
-    return _call_helper(
-        frame, helper, arguments if helper is value else [function, *arguments], keywords
-    )
+    if helper is not value:
+        reader.member(type(value).__mro__, "__call__")
+        arguments = [function, *arguments]
+    return call_helper(frame, helper, arguments, keywords)
 
 
 def _apply(
@@ -170,27 +200,40 @@ def _apply(
         return rule(emitter, *arguments, **keywords)
     except TypeError:
         signature = inspect.signature(functools.partial(rule, emitter))
-        _match(signature, arguments, keywords, name)
+        match(signature, arguments, keywords, name)
         raise
 
 
-def _match(
-    signature: inspect.Signature, arguments: Sequence[Term], keywords: dict[str, Term], name: str
+def match(
+    signature: inspect.Signature,
+    arguments: Sequence[Term],
+    keywords: dict[str, Term],
+    name: str,
+    partly: bool = False,
 ) -> dict[str, Any]:
+    """The arguments by the names of their parameters. If `partly`, any may be left out."""
     try:
-        return signature.bind(*arguments, **keywords).arguments
+        bind = signature.bind_partial if partly else signature.bind
+        return bind(*arguments, **keywords).arguments
     except TypeError as error:
-        stars: dict[object, str] = {
-            inspect.Parameter.VAR_POSITIONAL: "*",
-            inspect.Parameter.VAR_KEYWORD: "**",
-        }
-        names = [stars.get(each.kind, "") + each.name for each in signature.parameters.values()]
-        hint = f"In a kernel it is called as {name}({', '.join(names)})."
-        raise CompileError(f"{name}(): {error}", hint=hint) from None
+        raise _misfit(signature, name, str(error)) from None
+
+
+def _misfit(signature: inspect.Signature, name: str, problem: str) -> CompileError:
+    stars: dict[object, str] = {
+        inspect.Parameter.VAR_POSITIONAL: "*",
+        inspect.Parameter.VAR_KEYWORD: "**",
+    }
+    names = [stars.get(each.kind, "") + each.name for each in signature.parameters.values()]
+    hint = f"In a kernel it is called as {name}({', '.join(names)})."
+    return CompileError(f"{name}(): {problem}", hint=hint)
 
 
 def _bind(
-    callee: Callee, arguments: list[Term], keywords: dict[str, Term], default: Callable[[str], Term]
+    callee: Callee,
+    arguments: list[Term],
+    keywords: dict[str, Term],
+    default: Callable[[str], Term | None],
 ) -> list[Term]:
     """A term for each parameter, in order."""
     scope = callee.scope
@@ -198,51 +241,46 @@ def _bind(
     is_plain = not (keywords or declared.vararg or declared.kwonlyargs or declared.kwarg)
     if is_plain and len(arguments) == len(scope.parameters):
         return arguments
-    given = _match(scope.signature, arguments, keywords, scope.name)
-    if declared.vararg:
-        given[declared.vararg.arg] = Tuple(given.get(declared.vararg.arg, ()))
-    if declared.kwarg:
-        extra = given.get(declared.kwarg.arg, {})
-        given[declared.kwarg.arg] = Keywords(tuple(extra.values()), tuple(extra))
-    return [given[name] if name in given else default(name) for name in scope.parameters]
+    parameters = [
+        p.replace(name=callee.mangled(p.name)) for p in scope.signature.parameters.values()
+    ]
+    given = match(inspect.Signature(parameters), arguments, keywords, scope.name, partly=True)
+    bound: list[Term] = []
+    for parameter in parameters:
+        name = parameter.name
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            bound.append(Tuple(given.get(name, ())))
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            extra = given.get(name, {})
+            bound.append(Keywords(tuple(extra.values()), tuple(extra)))
+        elif term := given.get(name) or default(name):
+            bound.append(term)
+        else:
+            raise _misfit(scope.signature, scope.name, f"missing a required argument: '{name}'")
+    return bound
 
 
-def _named_tuple(
-    frame: Frame, owner: Any, arguments: list[Term], keywords: dict[str, Term]
+def call_helper(
+    frame: Frame,
+    function: FunctionType,
+    arguments: list[Term],
+    keywords: dict[str, Term],
+    options: Options | None = None,
 ) -> Term:
-    if "_fields" not in vars(next(each for each in owner.__mro__ if "__new__" in vars(each))):
-        raise CompileError(f"kernels cannot run the __new__ method of '{owner.__name__}'")
-    given = _match(inspect.signature(owner), arguments, keywords, owner.__name__)
-    lift = frame.session.outside.lift
-    defaults = dict(
-        zip(owner._fields[::-1], (owner.__new__.__defaults__ or ())[::-1], strict=False)
-    )
-    items = (given[name] if name in given else lift(defaults[name], name) for name in owner._fields)
-    return Tuple(tuple(items), Fields(tuple(owner._fields), owner))
-
-
-def _call_helper(
-    frame: Frame, function: FunctionType, arguments: list[Term], keywords: dict[str, Term]
-) -> Term:
+    """Under the caller's options, unless the function has its own."""
     session, emitter = frame.session, frame.emitter
-
-    def default(name: str) -> Term:
-        code = function.__code__
-        positional = code.co_varnames[: code.co_argcount][::-1]
-        given = session.outside.reader.part(function, "__defaults__") or ()
-        defaults = dict(zip(positional, given[::-1], strict=False))
-        if name not in defaults:
-            defaults = session.outside.reader.part(function, "__kwdefaults__")
-        return session.outside.lift(defaults[name], name)
-
     session.outside.reader.part(function, "__code__")
     with _called_from(emitter):
         callee = session.read_function(function)
-    bound = _bind(callee, arguments, keywords, default)
+    bound = _bind(callee, arguments, keywords, functools.partial(session.outside.default, function))
     # A closure works on its maker's variables, so it cannot leave the IR function that has them.
-    if callee.scope.nested or any(isinstance(p, Closure) for each in bound for p in parts(each)):
-        return _inline(frame, callee, bound)
-    if session.outside.passed and not _is_library(function):  # it may read the kernel's parameters
+    has_closure = callee.scope.nested or any(
+        isinstance(p, Closure) for x in bound for p in parts(x)
+    )
+    may_read_parameters = session.outside.passed and not _is_library(function)
+    if options:
+        session = session.with_options(options)
+    elif has_closure or may_read_parameters:
         return _inline(frame, callee, bound)
     if _is_library(function) and not session.is_library:
         specialisation = _specialise_library(function, bound)
@@ -261,10 +299,10 @@ def _call_declared(
     frame: Frame, declared: Declared, arguments: list[Term], keywords: dict[str, Term]
 ) -> Term:
     emitter, function = frame.emitter, declared.function
-    given = _match(inspect.signature(function), arguments, keywords, function.__name__)
+    given = match(inspect.signature(function), arguments, keywords, function.__name__)
     result, types = declared.choose(emitter, [*given.values()])
     converted = [as_declared(emitter, *each) for each in zip(given.values(), types, strict=True)]
-    return as_declared(emitter, _call_helper(frame, function, converted, {}), result)
+    return as_declared(emitter, call_helper(frame, function, converted, {}), result)
 
 
 def call_library(emitter: Emitter, function: Any, *arguments: Term) -> Term:
@@ -306,9 +344,16 @@ def _called_from(emitter: Emitter) -> Iterator[None]:
 @contextmanager
 def _entering(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Iterator[None]:
     active, name = frame.session.active, callee.scope.name
-    # A function that is passed another one may be entered again without recursing.
+    # A function that is passed another one, or a class's methods, may come again without recursing.
     passed = [p for each in arguments for p in parts(each) if isinstance(p, Static | Closure)]
-    identity = callee.function, callee.scope, callee.parent, tuple(map(form, passed))
+    owners = [protocols.own_class(p) for each in arguments for p in parts(each)]
+    identity = (
+        callee.function,
+        callee.scope,
+        callee.parent,
+        tuple(map(form, passed)),
+        *filter(None, owners),
+    )
     if (identity, name) in active:
         cycle = [each for _, each in active[active.index((identity, name)) :]]
         raise CompileError(
@@ -330,14 +375,19 @@ def _entering(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Iterat
 
 def run_body(frame: Frame, arguments: Sequence[Term]) -> Term | None:
     """Translates a function into the current path. Gives its result, if it can return."""
-    paths = frame.paths
+    paths, emitter = frame.paths, frame.emitter
+    is_generator = inspect.isgeneratorfunction(frame.callee.function) and not frame.callee.parent
+    # Running it all at once is the same as step by step, as long as it can reach no memory.
+    if is_generator and frame.scope.name == "__iter__" and all(map(is_numeric, arguments)):
+        frame.yielded = []
+    emitter.call_term = functools.partial(call, frame)
     try:
         frame.at(frame.scope.node)
         for name, argument in zip(frame.scope.parameters, arguments, strict=True):
             frame.write(name, argument)
         statements.run_block(frame, frame.scope.body, ALWAYS)
     except CompileError as error:
-        error.span = error.span or frame.emitter.span
+        error.span = error.span or emitter.span
         raise
     binding, can_return = frame.result.binding, bool(paths.flow.exits)
     paths.forget(each for each in (frame.result, *frame.variables.values()) if each.bit != ALWAYS)
@@ -358,6 +408,7 @@ def _inline(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Term:
     inner = Frame(frame.session, frame.paths, callee, (*frame.place, frame.emitter.span))
     with _entering(frame, callee, arguments):
         result = run_body(inner, arguments)
+    frame.emitter.call_term = functools.partial(call, frame)
     if result is None:
         raise Unreachable
     return result

@@ -10,6 +10,7 @@ from typing import Any
 
 from gpukern import ir
 from gpukern.errors import CompileError
+from gpukern.frontend import protocols
 from gpukern.frontend.conversions import (
     as_number,
     as_real,
@@ -34,28 +35,36 @@ from gpukern.frontend.values import (
     Text,
     Tuple,
     describe,
+    is_flags,
     is_none,
     python,
     real,
 )
-from gpukern.types import BOOL, INT64, UINT64
+from gpukern.types import BOOL, INT64, UINT64, as_dtype, is_torch_dtype
 
 _IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
     "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
 }
 _OPS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le"}
 _MIRRORED = {">": "<", ">=": "<="}
 
 
+def relate(symbol: str, emitter: Emitter, left: Term, right: Term) -> Term:
+    """`compare`, unless the class of an operand has a method for it."""
+    return protocols.compare(symbol, emitter, left, right) or compare(symbol, emitter, left, right)
+
+
 def compare(symbol: str, emitter: Emitter, left: Term, right: Term) -> Number:
     what = f"'{symbol}'"
-    if symbol in _MIRRORED:
-        symbol, left, right = _MIRRORED[symbol], right, left
     if isinstance(left, Tuple) and isinstance(right, Tuple):
         return python(_compare_tuples(symbol, emitter, left, right))
+    if symbol in _MIRRORED:
+        symbol, left, right = _MIRRORED[symbol], right, left
     if symbol in ("==", "!=") and (equal := _equal_objects(left, right)) is not None:
         return Literal(equal == (symbol == "=="))
     check = as_number if symbol in ("==", "!=") else as_real
@@ -82,12 +91,22 @@ def compare(symbol: str, emitter: Emitter, left: Term, right: Term) -> Number:
 def _equal_objects(left: Term, right: Term) -> bool | None:
     """Whether two terms are equal, if one of them is not a number and that settles it."""
     if isinstance(left, Static) and isinstance(right, Static):
+        if is_torch_dtype(left.value) or is_torch_dtype(right.value):
+            return _equal_dtypes(left.value, right.value)
         return bool(left.value == right.value)
     for one, other in ((left, right), (right, left)):
         is_text = isinstance(one, Static) and isinstance(one.value, str)
         if (is_none(one) or is_text) and not isinstance(other, Memory | Table | Text):
             return False
     return None
+
+
+def _equal_dtypes(left: Any, right: Any) -> bool:
+    """In a kernel a tensor's dtype is NumPy's, which must still equal PyTorch's."""
+    try:
+        return left is not None and right is not None and as_dtype(left) == as_dtype(right)
+    except TypeError:
+        return left is right
 
 
 def _compare_integers(symbol: str, emitter: Emitter, left: Number, right: Number) -> ir.Value:
@@ -151,11 +170,11 @@ def _compare_tuples(symbol: str, emitter: Emitter, left: Tuple, right: Tuple) ->
     """The first items that differ decide, or else the lengths."""
     result: ir.Value = ir.constant(BOOL, _IN_PYTHON[symbol](len(left.items), len(right.items)))
     for a, b in reversed(list(zip(left.items, right.items, strict=False))):
-        same = truth(emitter, compare("==", emitter, a, b))
+        same = truth(emitter, relate("==", emitter, a, b))
         if symbol == "==":
             result = emitter.op("and", same, result)
         else:
-            decided = ir.TRUE if symbol == "!=" else truth(emitter, compare("<", emitter, a, b))
+            decided = ir.TRUE if symbol == "!=" else truth(emitter, relate(symbol, emitter, a, b))
             result = emitter.op("select", same, result, decided)
     return result
 
@@ -163,6 +182,8 @@ def _compare_tuples(symbol: str, emitter: Emitter, left: Tuple, right: Tuple) ->
 def identical(emitter: Emitter, left: Term, right: Term) -> ir.Value:
     """`left is right`."""
     if isinstance(left, Static) and isinstance(right, Static):
+        if is_torch_dtype(left.value) or is_torch_dtype(right.value):
+            return ir.constant(BOOL, _equal_dtypes(left.value, right.value))
         return ir.constant(BOOL, left.value is right.value)
     if isinstance(left, Static) or isinstance(right, Static):
         return ir.FALSE
@@ -179,11 +200,11 @@ def identical(emitter: Emitter, left: Term, right: Term) -> ir.Value:
 def extreme(name: str, emitter: Emitter, best: Term, other: Term) -> Term:
     """Python's `min` or `max` of two terms: `best`, unless `other` beats it."""
     what = f"{name}()"
-    if not isinstance(best, Compound):
+    if not isinstance(best, Compound) and not (is_flags(best) or is_flags(other)):
         best, other = as_real(emitter, best, what), as_real(emitter, other, what)
         if result := _extreme_integer(name + "imum", emitter, best, other):
             return result
-    beats = truth(emitter, compare("<" if name == "min" else ">", emitter, other, best))
+    beats = truth(emitter, relate("<" if name == "min" else ">", emitter, other, best))
     if isinstance(best, Literal) and isinstance(other, Literal):
         return other if beats == ir.TRUE else best
     return select(emitter, beats, other, best, f"the result of {what}")

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from gpukern import ir
 from gpukern.errors import CompileError
+from gpukern.frontend import protocols
 from gpukern.frontend.emitter import Emitter
 from gpukern.frontend.mistakes import hint_for_operand
 from gpukern.frontend.promotion import Kind
 from gpukern.frontend.values import (
     Closure,
     Literal,
+    Matrix,
     Memory,
     Number,
     Pair,
@@ -41,6 +41,7 @@ from gpukern.types import (
     Record,
     Scalar,
     Space,
+    as_dtype,
     element_of,
 )
 
@@ -81,7 +82,15 @@ def as_int64(emitter: Emitter, term: Term, what: str) -> ir.Value:
         assert isinstance(number, Real)
         fits = emitter.against("le", number.value, INT64.limits[1])
         emitter.require(fits, OverflowError, f"{what} is limited to int64, but got ", number.value)
+        return saturated(emitter, number.value)
     return cast_real(emitter, number, INT64)
+
+
+def saturated(emitter: Emitter, value: ir.Value) -> ir.Value:
+    """A real number as an int64: the nearest one, where it does not fit."""
+    if value.type is UINT64:
+        value = emitter.against("minimum", value, INT64.limits[1])
+    return emitter.cast(value, INT64)
 
 
 def as_known_int(term: Term, what: str, hint: str = "") -> int:
@@ -101,8 +110,8 @@ def as_element(emitter: Emitter, term: Term, what: str) -> Element:
             default = emitter.promotion.default_float
             return default if term.value is float else Complex(default)
         try:
-            return element_of(np.dtype(term.value))
-        except (TypeError, ValueError) as error:
+            return element_of(as_dtype(term.value))
+        except (LookupError, TypeError, ValueError) as error:
             problem = str(error)
         raise CompileError(f"{what} needs a dtype: {problem}", hint="For example, np.float32.")
     hint = "Write a type such as np.float32, or take an array's: a.dtype."
@@ -110,7 +119,10 @@ def as_element(emitter: Emitter, term: Term, what: str) -> Element:
 
 
 def as_view(emitter: Emitter, array: View | Table) -> View:
-    return allocate(emitter, array.allocation) if isinstance(array, Table) else array
+    if not isinstance(array, Table):
+        return array
+    view = allocate(emitter, array.allocation)
+    return array.view(view.value, view.shape, view.roots)
 
 
 def allocate(emitter: Emitter, allocation: ir.Allocation) -> View:
@@ -118,6 +130,15 @@ def allocate(emitter: Emitter, allocation: ir.Allocation) -> View:
     type = Array(allocation.element, len(shape), allocation.space)
     value = emitter.define("allocate", (), ir.Value(type, allocation.name), allocation)
     return View(value, shape, (allocation,))
+
+
+def require_plain(array: Memory) -> None:
+    """Refuses a view of an `np.matrix`, which would be a matrix of two axes again."""
+    if isinstance(array, Matrix):
+        raise CompileError(
+            "a kernel takes only single elements of an np.matrix, whose rows keep two axes",
+            hint="Write m[i, j], or convert it with np.asarray(m) outside the kernel.",
+        )
 
 
 def field_of(emitter: Emitter, array: Memory, field: Field) -> View:
@@ -163,6 +184,11 @@ def truth(emitter: Emitter, term: Term) -> ir.Value:
     match term:
         case Real(value):
             return value if value.type is BOOL else emitter.against("ne", value, 0)
+        case Tuple() if own := (
+            protocols.invoke(emitter, term, "__bool__")
+            or protocols.invoke(emitter, term, "__len__")
+        ):
+            return truth(emitter, as_integer(emitter, own, "the result of __bool__ or __len__"))
         case Literal(value) | Static(value) | Tuple(value):
             return ir.TRUE if value else ir.FALSE
         case Pair(re, im):

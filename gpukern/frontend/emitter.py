@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpukern import ir
+from gpukern.captures import Reader
 from gpukern.errors import Advice, PrecisionWarning
 from gpukern.frontend.numba_typing import NumbaPromotion
 from gpukern.frontend.promotion import Promotion
@@ -28,8 +29,12 @@ class Unreachable(Exception):
 class Emitter(ir.Builder):
     """Builds one IR function. A `CompileError` raised with no span gets the current one."""
 
-    def __init__(self, options: Options, call_library: Rule) -> None:
+    call_term: Callable[[Term, list[Term], dict[str, Term], str], Term]
+    """Calls a function, by some name, from the body that is being translated."""
+
+    def __init__(self, options: Options, call_library: Rule, reader: Reader) -> None:
         super().__init__()
+        self.reader = reader
         self.options = options
         self.promotion = _PROMOTIONS[options.dialect](options.default_float or FLOAT64)
         self.advice: list[Advice] = []

@@ -4,16 +4,27 @@ from __future__ import annotations
 
 import ast
 import enum
+import functools
 from collections.abc import Callable
 
 from gpukern import ir
 from gpukern.errors import CompileError
-from gpukern.frontend import arrays, attributes, calls, limits, printing, sequences
+from gpukern.frontend import (
+    arrays,
+    attributes,
+    calls,
+    chains,
+    limits,
+    printing,
+    protocols,
+    sequences,
+)
 from gpukern.frontend.comparisons import identical
 from gpukern.frontend.conversions import truth
 from gpukern.frontend.emitter import Unreachable
 from gpukern.frontend.frames import Callee, Frame
-from gpukern.frontend.mistakes import hint_for_operand, uncallable, unsupported_syntax
+from gpukern.frontend.mistakes import hint_for_operand, is_kernel, uncallable, unsupported_syntax
+from gpukern.frontend.operator_module import apply_binary, apply_unary
 from gpukern.frontend.paths import Binding, Variable
 from gpukern.frontend.scopes import ALWAYS, EVERYTHING, Definition
 from gpukern.frontend.values import (
@@ -42,6 +53,7 @@ _SYMBOLS: dict[type[ast.AST], str] = {
     ast.Add: "+",
     ast.Sub: "-",
     ast.Mult: "*",
+    ast.MatMult: "@",
     ast.Div: "/",
     ast.FloorDiv: "//",
     ast.Mod: "%",
@@ -82,7 +94,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Term:
         case ast.Attribute(value, name):
             owner = evaluate(frame, value)
             frame.at(node)
-            return attributes.attribute(frame, owner, name)
+            return attributes.attribute(frame, owner, frame.callee.mangled(name))
         case ast.Call():
             return _call(frame, node)
         case ast.Tuple(items):
@@ -94,12 +106,14 @@ def evaluate(frame: Frame, node: ast.expr) -> Term:
         case ast.UnaryOp(operator, operand):
             term = evaluate(frame, operand)
             frame.at(node)
-            return frame.session.dialect.unary(_SYMBOLS[type(operator)], emitter, term)
+            return apply_unary(frame.session.dialect.unary, _SYMBOLS[type(operator)], emitter, term)
         case ast.BoolOp():
             return _short_circuit(frame, node, evaluate)
+        case ast.IfExp() if links := chains.long_chain(node):
+            return _one_case(frame, links, chains.find_cases(frame, links))
         case ast.IfExp(condition, yes, no):
             chosen = test(frame, condition)
-            return _choose(
+            return choose(
                 frame, node, chosen, lambda: evaluate(frame, yes), lambda: evaluate(frame, no)
             )
         case ast.Slice(start, stop, step):
@@ -114,6 +128,9 @@ def evaluate(frame: Frame, node: ast.expr) -> Term:
             return define_function(frame, node)
         case ast.JoinedStr():
             return _f_string(frame, node)
+        case ast.Yield() | ast.YieldFrom() if frame.yielded is not None:
+            frame.yielded += _yielded(frame, node)
+            return NONE
     frame.at(node)
     raise unsupported_syntax(node)
 
@@ -135,7 +152,7 @@ def test(frame: Frame, node: ast.expr) -> ir.Value:
     return truth(frame.emitter, term)
 
 
-def _choose(
+def choose(
     frame: Frame,
     node: ast.expr,
     condition: ir.Value,
@@ -161,12 +178,24 @@ def _choose(
     return term
 
 
+def _one_case(frame: Frame, links: list[ast.IfExp], cases: chains.Cases) -> Term:
+    if len(cases.numbers) == 1:
+        (number,) = cases.numbers
+        return evaluate(frame, links[number].body if number < len(links) else links[-1].orelse)
+    is_first, halves = cases.halves(frame)
+    first, second = (functools.partial(_one_case, frame, links, half) for half in halves)
+    return choose(frame, links[0], is_first, first, second)
+
+
 def _short_circuit(
     frame: Frame, node: ast.BoolOp, operand: Callable[[Frame, ast.expr], Term]
 ) -> Term:
     is_and = isinstance(node.op, ast.And)
-    result = operand(frame, node.values[0])
-    for following in node.values[1:]:
+    values = list(node.values)
+    while isinstance(last := values[-1], ast.BoolOp) and type(last.op) is type(node.op):
+        values[-1:] = last.values  # `a or (b or c)` need not nest
+    result = operand(frame, values[0])
+    for following in values[1:]:
         result = _unless_decided(frame, node, result, is_and, lambda: operand(frame, following))  # noqa: B023
     return result
 
@@ -180,8 +209,8 @@ def _unless_decided(
     if isinstance(first, Real) and first.type is BOOL:
         first = real(ir.constant(BOOL, not is_and), first.weak)
     if is_and:
-        return _choose(frame, node, condition, second, lambda: first)
-    return _choose(frame, node, condition, lambda: first, second)
+        return choose(frame, node, condition, second, lambda: first)
+    return choose(frame, node, condition, lambda: first, second)
 
 
 def _comparison(frame: Frame, node: ast.Compare) -> Term:
@@ -206,7 +235,9 @@ def _relate(frame: Frame, operator: ast.cmpop, left: Term, right: Term) -> Term:
         case ast.In() | ast.NotIn(), _, _:
             holds = sequences.contains(emitter, right, left)
         case _:
-            return frame.session.dialect.compare(_SYMBOLS[type(operator)], emitter, left, right)
+            symbol = _SYMBOLS[type(operator)]
+            own = protocols.compare(symbol, emitter, left, right)
+            return own or frame.session.dialect.compare(symbol, emitter, left, right)
     return python(holds if isinstance(operator, ast.Is | ast.In) else emitter.op("not", holds))
 
 
@@ -223,32 +254,34 @@ def _binary(frame: Frame, node: ast.BinOp) -> Term:
     return result
 
 
-def operate(frame: Frame, operator: ast.operator, left: Term, right: Term) -> Term:
-    symbol = _SYMBOLS.get(type(operator))
-    if symbol is None:
-        raise unsupported_syntax(operator)
-    if not (isinstance(left, Number) and isinstance(right, Number)):
-        combined = sequences.combine_tuples(symbol, left, right)
-        if result := combined or (symbol == "+" and printing.concatenate(left, right)):
-            return result
-    return frame.session.dialect.binary(symbol, frame.emitter, left, right)
+def operate(
+    frame: Frame, operator: ast.operator, left: Term, right: Term, in_place: bool = False
+) -> Term:
+    rule, symbol = frame.session.dialect.binary, _SYMBOLS[type(operator)]
+    return apply_binary(rule, symbol, frame.emitter, left, right, in_place)
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> Term:
     owner, key = evaluate(frame, node.value), evaluate(frame, node.slice)
     frame.at(node)
-    name = frame.text(node.value)
+    return get_item(frame, owner, key, frame.text(node.value))
+
+
+def get_item(frame: Frame, owner: Term, key: Term, name: str) -> Term:
+    emitter = frame.emitter
+    if own := protocols.invoke(emitter, owner, "__getitem__", key):
+        return own
     match owner:
         case Memory() | Table():
-            return arrays.get_item(frame.emitter, owner, key, name)
+            return arrays.get_item(emitter, owner, sequences.as_sequence(emitter, key), name)
         case Tuple():
-            return sequences.tuple_item(frame.emitter, owner, key, name)
+            return sequences.tuple_item(emitter, owner, key, name)
         case Range():
-            return sequences.range_item(frame.emitter, owner, key, name)
+            return sequences.range_item(emitter, owner, key, name)
         case Static(enum.EnumType() as members) if isinstance(getattr(key, "value", 0), str):
             assert isinstance(key, Static)
             return frame.session.outside.attribute(members, key.value)
-        case Static(value) if hasattr(value, "forall"):
+        case Static(value) if is_kernel(value):
             raise uncallable(value)
     hint = hint_for_operand(owner)
     if isinstance(owner, Number):
@@ -303,6 +336,19 @@ def define_function(frame: Frame, node: Definition) -> Term:
             calls.require_callable(decorator, "the decorator")
             function = calls.call(frame, decorator, [function], {}, "the decorator")
     return function
+
+
+def _yielded(frame: Frame, node: ast.Yield | ast.YieldFrom) -> tuple[Term, ...]:
+    term = evaluate(frame, node.value) if node.value else NONE
+    frame.at(node)
+    if frame.paths.depth != frame.depth:
+        raise CompileError(
+            "what __iter__ yields must not depend on a branch or a loop at run time",
+            hint="Yield each item unconditionally, or return iter(...) of a tuple or a range.",
+        )
+    return (
+        (term,) if isinstance(node, ast.Yield) else sequences.listed(frame.emitter, term, "yield")
+    )
 
 
 def _f_string(frame: Frame, node: ast.JoinedStr) -> Term:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from types import FunctionType
@@ -42,6 +43,16 @@ class Callee:
     """The outermost Python function, whose globals and closure the code sees."""
     parent: Frame | None = None
 
+    def mangled(self, name: str) -> str:
+        """A name as Python reads it here: inside a class `C`, `__gain` is `_C__gain`."""
+        if not name.startswith("__") or name.endswith("__"):
+            return name
+        path = self.function.__code__.co_qualname.split(".")
+        for outer, inner in reversed(list(itertools.pairwise(path))):
+            if inner != "<locals>" and not outer.startswith("<"):
+                return f"_{outer.lstrip('_')}{name}" if outer.strip("_") else name
+        return name
+
 
 class Round(NamedTuple):
     """The innermost loop, and the variables that are live after a `break` and a `continue`."""
@@ -66,6 +77,9 @@ class Frame:
         self.is_kernel = False
         self.variables = {name: Variable(name, bit) for name, bit in self.scope.locals.items()}
         self.result = Variable("result", RESULT)
+        self.depth = paths.depth
+        self.yielded: list[Term] | None = None
+        """What an `__iter__` that is a generator has yielded so far."""
         paths.volatile += [self.variables[name] for name in self.scope.volatile]
 
     def at(self, node: ast.AST) -> None:
@@ -108,7 +122,8 @@ class Frame:
             return binding.term
         self.at(node)
         if variable is None:
-            return self.session.outside.look_up(self.callee.function, node.id, self.scope.locals)
+            name = self.callee.mangled(node.id)
+            return self.session.outside.look_up(self.callee.function, name, self.scope.locals)
         if binding is None:
             raise self._unassigned(variable)
         if isinstance(binding.term, Conflict):

@@ -7,7 +7,10 @@ CALL_DEPTH = 32
 """Helpers inside one another."""
 
 NESTING = 100
-"""Branches and loops inside one another. Each `elif` is one level deeper."""
+"""Branches and loops inside one another. A long chain of `elif`s takes only a few levels."""
+
+PYTHON_FRAMES = 4000
+"""What a translation adds to Python's recursion limit, by which Python's own compiler goes."""
 
 EXPRESSIONS = 200_000
 """Expressions in a kernel, with every helper inlined and every loop over a tuple unrolled."""

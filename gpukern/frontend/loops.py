@@ -66,6 +66,7 @@ def run_for(frame: Frame, node: ast.For) -> None:
     emitter = frame.emitter
     iterable = expressions.evaluate(frame, node.iter)
     frame.at(node.iter)
+    iterable = sequences.iterated(emitter, iterable)
     at: Callable[[ir.Value], Term]
     if isinstance(iterable, Range):
         start, stop, step = sequences.bounds_of(emitter, iterable)

@@ -19,6 +19,7 @@ from gpukern.frontend.conversions import (
     as_view,
     cast,
     cast_real,
+    saturated,
     truth,
 )
 from gpukern.frontend.emitter import Emitter, Rule
@@ -181,7 +182,7 @@ def _on_integers(name: str, emitter: Emitter, /, *integers: Term) -> Number:
     result = emitter.op("abs", values[0])
     for value in values[1:]:
         (result,) = emitter.call(library.MATH[name], result, value)
-    return python(emitter.cast(result, INT64))
+    return python(saturated(emitter, result))
 
 
 def _natural(name: str, emitter: Emitter, term: Term) -> ir.Value:

@@ -8,7 +8,15 @@ from gpukern import ir, library
 from gpukern.errors import CompileError
 from gpukern.frontend import prelude
 from gpukern.frontend.arithmetic import float_power
-from gpukern.frontend.conversions import as_integer, as_number, as_real, cast_real, convert, split
+from gpukern.frontend.conversions import (
+    as_integer,
+    as_number,
+    as_real,
+    cast_real,
+    convert,
+    saturated,
+    split,
+)
 from gpukern.frontend.emitter import Emitter
 from gpukern.frontend.promotion import PYTHON_INT
 from gpukern.frontend.values import (
@@ -79,7 +87,7 @@ def to_python_int(rounding: str | None, emitter: Emitter, number: Number) -> Num
     value = emitter.widen(cast_real(emitter, number, type))
     if rounding and type.is_float:
         value = emitter.op(rounding, value)
-    return python(emitter.cast(value, INT64))
+    return python(saturated(emitter, value))
 
 
 def scale(emitter: Emitter, x: ir.Value, exponent: Term) -> ir.Value:

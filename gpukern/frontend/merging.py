@@ -18,11 +18,13 @@ from gpukern.frontend.conversions import (
     subarray,
 )
 from gpukern.frontend.emitter import Emitter
-from gpukern.frontend.promotion import Kind
+from gpukern.frontend.promotion import PYTHON_INT, Kind
+from gpukern.frontend.protocols import own_class
 from gpukern.frontend.values import (
     Compound,
     Conflict,
     Fields,
+    Flags,
     Literal,
     Memory,
     Number,
@@ -34,10 +36,12 @@ from gpukern.frontend.values import (
     View,
     describe,
     form,
+    is_flags,
     is_none,
     leaves,
     map_leaves,
 )
+from gpukern.language.subclasses import has_own_meaning
 from gpukern.types import Array, Field
 
 
@@ -54,7 +58,7 @@ def join(emitter: Emitter, left: Term, right: Term) -> Term:
         loses_bits = kind.part.is_float and not any(each.part.is_float for each in kinds)
         if loses_bits and emitter.options.dialect == "python":
             raise Mismatch("No integer type holds both. Convert one with np.int64 or np.uint64.")
-        return _number(kind)
+        return _number(kind, is_flags(left) or is_flags(right))
     if isinstance(left, Compound) and isinstance(right, Compound):
         return _join_compounds(emitter, left, right)
     if not isinstance(left, Memory) and form(left) == form(right):
@@ -75,7 +79,11 @@ def _join_compounds(emitter: Emitter, left: Compound, right: Compound) -> Compou
     if isinstance(left, Tuple) and isinstance(right, Tuple):
         if len(left.items) != len(right.items):
             raise Mismatch("A tuple has one length on every path. For a list, use gk.local.array.")
-        if label != right.label:
+        if label and right.label and label.owner is right.label.owner is not None:
+            label = label._replace(hidden=tuple(sorted({*label.hidden, *right.label.hidden})))
+        elif label != right.label:
+            if any(has_own_meaning(own_class(each)) for each in (left, right)):
+                raise Mismatch("Their classes have different operators. Make both of one class.")
             is_alike = label and right.label and label.names == right.label.names
             label = Fields(label.names) if is_alike else None
     elif (type(left), label, len(left.items)) != (type(right), right.label, len(right.items)):
@@ -89,10 +97,12 @@ def _as_memory(term: Term) -> Term:
         return term
     allocation, shape = term.allocation, term.contents.shape
     type = Array(allocation.element, len(shape), allocation.space)
-    return View(ir.Value(type), shape, (allocation,))
+    return term.view(ir.Value(type), shape, (allocation,))
 
 
-def _number(kind: Kind) -> Number:
+def _number(kind: Kind, may_be_flags: bool) -> Number:
+    if may_be_flags and kind == PYTHON_INT:
+        return Flags(ir.Value(kind.part), weak=True)
     if kind.is_complex:
         return Pair(ir.Value(kind.part), ir.Value(kind.part), kind.weak)
     return Real(ir.Value(kind.part), kind.weak)
@@ -101,7 +111,7 @@ def _number(kind: Kind) -> Number:
 def loosen(emitter: Emitter, term: Term) -> Term:
     """The template of a term whose numbers may change at run time."""
     if isinstance(term, Number):
-        return _number(emitter.promotion.kind(term))
+        return _number(emitter.promotion.kind(term), is_flags(term))
     if isinstance(term, Compound):
         return type(term)(tuple(loosen(emitter, item) for item in term.items), term.label)
     return term

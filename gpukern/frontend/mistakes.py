@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterable
+from types import BuiltinMethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from gpukern import language
 from gpukern.errors import CompileError
@@ -21,9 +25,12 @@ from gpukern.frontend.values import (
     View,
     describe,
     is_none,
+    name_of,
 )
 from gpukern.language.position import Dim3
+from gpukern.language.subclasses import departure, way_out
 
+_ABBREVIATIONS = {"numpy": "np", "gpukern": "gk"}
 _SCRATCH = "Use a tuple, or gk.local.array(n, dtype) with a constant n."
 _LOOP = "A thread works on single elements: write a `for` loop over them."
 _ALLOCATE = (
@@ -54,7 +61,6 @@ _SYNTAX: dict[str, tuple[str, str]] = {
     "ImportFrom": ("`import`", "Move it to the top of the file."),
     "Yield": ("generators", "Store each value in an array instead of yielding it."),
     "YieldFrom": ("generators", "Store each value in an array instead of yielding it."),
-    "MatMult": ("'@'", _LOOP),
 }
 
 _ALLOCATORS = (
@@ -99,6 +105,8 @@ def hint_for_operand(term: Term) -> str:
             return f"Take one of its axes: {dimensions!r}.x."
         case Static(str()) | Text():
             return _F_STRING
+        case Static(value) if problem := departure(value):
+            return f"Convert it with {way_out(value, 'x')}: {problem}."
         case Static(value) if callable(value):
             return "Call it."
         case Closure() | Method():
@@ -106,6 +114,23 @@ def hint_for_operand(term: Term) -> str:
         case Lazy():
             return "Loop over it with `for`."
     return "A function that ends without `return` gives None." if is_none(term) else ""
+
+
+def no_operator(symbol: str, method: str, *operands: Term) -> CompileError:
+    """The error for arithmetic on a tuple. `method` is the one that would define it."""
+    problem = f"'{symbol}' is not defined for {' and '.join(map(describe, operands))}"
+    example = [
+        f"{name}[0]" if isinstance(x, Tuple) else name
+        for name, x in zip("pq", operands, strict=False)
+    ]
+    item = f" {symbol} ".join(example) if len(operands) == 2 else symbol + example[0]
+    hint = f"A tuple has no arithmetic. Work on its items, as in {item}"
+    label = next(each.label for each in operands if isinstance(each, Tuple))
+    if label and label.owner:
+        hint += f", or define __{method}__ in the class {label.owner.__name__}"
+    elif len(operands) == 2 and not all(isinstance(each, Tuple) for each in operands):
+        hint += ", or unpack it: i, j = gk.grid(2)"
+    return CompileError(problem, hint=f"{hint}.")
 
 
 def undefined(name: str, candidates: Iterable[str]) -> CompileError:
@@ -141,7 +166,8 @@ def _suggest(name: str, candidates: Iterable[str]) -> str:
 
 def refuse_captured(value: object, name: str) -> None:
     """Raises if a kernel cannot treat an object from outside as a constant."""
-    if isinstance(value, list | set | dict | bytearray):
+    has_attributes = hasattr(type(value), "__getattr__")  # as a dict of settings often does
+    if isinstance(value, list | set | dict | bytearray) and not has_attributes:
         hint = f"Make it a tuple or a NumPy array: tuple({name}) or np.array({name})."
         problem = f"'{name}' is a {type(value).__name__}, which kernels do not support"
         raise CompileError(problem, hint=_LOOK_UP if isinstance(value, dict) else hint)
@@ -152,18 +178,20 @@ def refuse_captured(value: object, name: str) -> None:
 
 def uncallable(function: Any) -> CompileError:
     """The error for a function that has neither a rule nor Python source to compile."""
-    name = getattr(function, "__name__", type(function).__name__)
-    owner = getattr(function, "__self__", None)
-    module = getattr(function, "__module__", None) or type(owner or function).__module__
+    name = name_of(function) or type(function).__name__
+    owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
+    full_name = _public_name(function, name)
+    if isinstance(owner, np.ufunc):
+        full_name = f"{_public_name(owner, owner.__name__)}.{name}"
+    module = _module_of(function) or type(owner or function).__module__
     package = module.partition(".")[0]
-    prefix = {"numpy": "np.", "gpukern": "gk.", "builtins": ""}.get(package, f"{package}.")
-    if hasattr(function, "forall"):
+    if is_kernel(function):
         hint = "Move the shared code to a function decorated with @gk.func, and call that."
         return CompileError(f"a kernel cannot call or launch the kernel '{name}'", hint=hint)
     if "random" in module:
         return CompileError(f"kernels cannot use the host's random numbers ({name})", hint=_RANDOM)
     if package in ("numpy", "gpukern", "cupy", "torch") and name in _ALLOCATORS.split():
-        problem = f"{prefix}{name}() allocates an array, which a kernel cannot do"
+        problem = f"{full_name}() allocates an array, which a kernel cannot do"
         return CompileError(problem, hint=_ALLOCATE)
     hint = "Compute it before the launch, and pass the result as an argument."
     if isinstance(owner, str) or function in (str, repr, format):
@@ -179,4 +207,36 @@ def uncallable(function: Any) -> CompileError:
         return CompileError(f"kernels cannot create objects of class '{name}'", hint=hint)
     elif package == "numpy":
         hint = f"Kernels call NumPy's scalar functions only. {_LOOP}"
-    return CompileError(f"kernels cannot call {prefix}{name}()", hint=hint)
+    return CompileError(f"kernels cannot call {full_name}()", hint=hint)
+
+
+def is_kernel(value: object) -> bool:
+    return hasattr(type(value), "forall")
+
+
+def _module_of(function: object) -> str:
+    """Found without running a `__getattr__`, which may raise anything."""
+    if isinstance(function, type):
+        return function.__module__
+    try:
+        return str(object.__getattribute__(function, "__module__") or "")
+    except AttributeError:
+        return ""
+
+
+def _public_name(function: object, name: str) -> str:
+    """The shortest dotted name by which a library offers a function, as `np.linalg.norm`."""
+    package = _module_of(function).partition(".")[0].lstrip("_")
+    homes = [
+        path
+        for path, module in list(sys.modules.items())
+        if type(module) is ModuleType and vars(module).get(name) is function
+        if not path.startswith("_") and "._" not in path
+        # A ufunc may not say where it is from, and the user's own modules have imported it too.
+        if path.partition(".")[0] == package
+        or (isinstance(function, np.ufunc) and "__path__" in vars(module))
+    ]
+    if not homes or "builtins" in homes:
+        return name
+    first, *rest = min(homes, key=len).split(".")
+    return ".".join((_ABBREVIATIONS.get(first, first), *rest, name))

@@ -14,8 +14,8 @@ from gpukern.errors import CompileError
 from gpukern.frontend import limits
 from gpukern.frontend.mistakes import no_attribute, refuse_captured, undefined
 from gpukern.frontend.values import (
-    Fields,
     Literal,
+    Matrix,
     Pair,
     Range,
     Real,
@@ -24,7 +24,10 @@ from gpukern.frontend.values import (
     Table,
     Term,
     Tuple,
+    View,
+    fields_of,
 )
+from gpukern.language.subclasses import departure, way_out
 from gpukern.types import Complex, Element, Record, Space, element_of
 
 
@@ -52,10 +55,21 @@ class Outside:
         try:
             value = self.reader.attribute(owner, name)
         except AttributeError:
-            raise no_attribute(Static(owner), name, dir(owner)) from None
+            raise no_attribute(Static(owner), name, _names_in(owner)) from None
         except Exception as error:
             raise CompileError(f"reading '{name}' raised {error!r}") from None
         return self.lift(value, name)
+
+    def default(self, function: FunctionType, name: str) -> Term | None:
+        """The value that a parameter has now when a call leaves it out."""
+        code = function.__code__
+        positional = code.co_varnames[: code.co_argcount]
+        if name in positional:
+            given = self.reader.part(function, "__defaults__") or ()
+            defaults = dict(zip(reversed(positional), reversed(given), strict=False))
+        else:
+            defaults = self.reader.keywords(function, "__kwdefaults__")
+        return self.lift(defaults[name], name) if name in defaults else None
 
     def copies(self) -> dict[int, Any]:
         """By the id of each captured array, the contents that it had when it was read."""
@@ -66,6 +80,13 @@ class Outside:
         if id(value) in self.passed:
             return self.passed[id(value)]
         value = self._stand_in(value)
+        if problem := departure(value):
+            if isinstance(value, int | float | complex | np.number):
+                return Static(value)  # It has attributes, and `float` takes it, but no operator.
+            hint = f"Use {way_out(value, name)}, made outside the kernel."
+            if isinstance(value, np.ma.MaskedArray):
+                hint = f"Use {name}.filled(...), made outside the kernel, or {name}.data and .mask."
+            raise CompileError(f"'{name}' cannot be used: {problem}", hint=hint)
         if isinstance(value, tuple | np.ndarray | np.void):
             if id(value) not in self._lifted:
                 self._lifted[id(value)] = value, self._lift_collection(value, name)
@@ -83,18 +104,26 @@ class Outside:
 
     def _lift_collection(self, value: Any, name: str) -> Term:
         if isinstance(value, tuple):
-            names = getattr(value, "_fields", None)
-            items = tuple(self.lift(item, f"{name}[{at}]") for at, item in enumerate(value))
-            return Tuple(items, names and Fields(tuple(names), type(value)))
+            kind, given = type(value), enumerate(tuple.__iter__(value))
+            items = tuple(self.lift(item, f"{name}[{at}]") for at, item in given)
+            return Tuple(items, fields_of(kind, tuple(vars(value)) if kind.__dictoffset__ else ()))
         element = _element(value, name)
-        if value.nbytes > limits.ARRAY_BYTES or type(value).__module__.startswith("numpy.ma."):
+        if value.nbytes > limits.ARRAY_BYTES:
             raise CompileError(
-                f"'{name}' cannot be copied into the kernel: it has a mask, or over 2 GiB",
-                hint="Pass a plain array as an argument.",
+                f"'{name}' cannot be copied into the kernel: it has over 2 GiB",
+                hint="Pass it as an argument.",
             )
-        data = value.tobytes()
+        data = np.asarray(value).tobytes()
         allocation = ir.Allocation(Space.CONSTANT, element, value.shape, name, data)
-        return Table(allocation, np.ndarray(value.shape, value.dtype, data))
+        view = Matrix if isinstance(value, np.matrix) else View
+        return Table(allocation, np.ndarray(value.shape, value.dtype, data), view)
+
+
+def _names_in(owner: object) -> list[str]:
+    try:
+        return dir(owner)
+    except Exception:  # Its `__getattr__` may raise anything when asked for `__dict__`.
+        return []
 
 
 def scalar_constant(value: Any, element: Element) -> Real | Pair:

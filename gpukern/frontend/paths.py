@@ -111,7 +111,7 @@ class Paths:
         if self.depth >= limits.NESTING:
             raise CompileError(
                 f"branches and loops are nested deeper than the limit of {limits.NESTING}",
-                hint="Each elif is one level. Look a long list of cases up in a tuple or an array.",
+                hint="Write a list of cases as one chain of elifs, with no := in its tests.",
             )
         self._outer.append(Arm(self.emitter.statements, self._journal, self.flow))
         self.emitter.statements, self._journal = arm.statements, {}

@@ -60,6 +60,20 @@ def comb(n: Any, k: Any) -> Any:
     return np.int64(above * inverse << np.uint64(twos))
 
 
+def divide_integers(a: Any, b: Any) -> Any:
+    """`a / b` for two int64, rounded once: long division to 55 bits, the last of them sticky."""
+    if a == 0 or b == 0:
+        return np.float64(a) / np.float64(b)
+    divisor = np.uint64(abs(b))
+    quotient, rest = divmod(np.uint64(abs(a)), divisor)
+    scale = np.float64(1 if (a < 0) == (b < 0) else -1)
+    while quotient >> 54 == 0:
+        quotient, rest, scale = 2 * quotient, 2 * rest, scale / 2
+        if rest >= divisor:
+            quotient, rest = quotient + 1, rest - divisor
+    return np.float64(quotient | np.uint64(rest != 0)) * scale
+
+
 def _add_modulo(a: Any, b: Any, modulus: Any) -> Any:
     return a - (modulus - b) if a >= modulus - b else a + b
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from gpukern import ir
 from gpukern.errors import CompileError
+from gpukern.frontend import protocols
 from gpukern.frontend.conversions import as_number
 from gpukern.frontend.emitter import Emitter, Unreachable
 from gpukern.frontend.values import (
@@ -39,6 +40,8 @@ class Piece(NamedTuple):
 def formatted(emitter: Emitter, term: Term, conversion: str, spec: Term = _EMPTY) -> list[Piece]:
     if not (isinstance(spec, Static) and isinstance(spec.value, str)):
         raise CompileError("a format specification must be known at compile time")
+    if text := _own_text(emitter, term, conversion, spec):
+        return formatted(emitter, text, "s", spec if conversion else _EMPTY)
     if isinstance(term, Text) and conversion in ("", "s") and not spec.value:
         return _pieces(term)
     if isinstance(term, Tuple) and not spec.value:
@@ -56,6 +59,16 @@ def formatted(emitter: Emitter, term: Term, conversion: str, spec: Term = _EMPTY
     return [piece if isinstance(term, Real | Pair) else Piece(Static(shown))]
 
 
+def _own_text(emitter: Emitter, term: Term, conversion: str, spec: Static) -> Term | None:
+    """What `format`, `str` or `repr` gives, where the term's class has a method for it."""
+    text = None if conversion else protocols.invoke(emitter, term, "__format__", spec)
+    if text or (spec.value and not conversion):
+        return text
+    if conversion in ("", "s"):
+        text = protocols.invoke(emitter, term, "__str__")
+    return text or protocols.invoke(emitter, term, "__repr__")
+
+
 def _show(piece: Piece) -> str:
     """The text of a piece, with zero for a number that is not known yet."""
     term, conversion, spec = piece
@@ -68,7 +81,7 @@ def _show(piece: Piece) -> str:
 
 def _tuple_pieces(emitter: Emitter, term: Tuple) -> list[Piece]:
     names = term.label.names if term.label else ()
-    owner = term.label.owner.__name__ if term.label and term.label.owner else ""
+    owner = term.label.owner.__name__ if names and term.label.owner else ""
     pieces = [Piece(Static(f"{owner}("))]
     for position, item in enumerate(term.items):
         prefix = (", " if position else "") + (f"{names[position]}=" if names else "")

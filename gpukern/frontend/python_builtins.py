@@ -10,22 +10,31 @@ import numpy as np
 
 from gpukern import ir
 from gpukern.errors import CompileError
-from gpukern.frontend import maths, prelude, printing
+from gpukern.frontend import maths, prelude, printing, protocols
 from gpukern.frontend.arithmetic import absolute, binary, quotient_and_remainder
 from gpukern.frontend.comparisons import extreme
 from gpukern.frontend.conversions import (
     as_int64,
     as_integer,
+    as_known_int,
     as_number,
     as_real,
     cast,
     split,
     truth,
 )
-from gpukern.frontend.emitter import Emitter, Rule
+from gpukern.frontend.emitter import Emitter, Rule, Unreachable
 from gpukern.frontend.merging import common_template, conform, fill, loosen
+from gpukern.frontend.operator_module import apply_binary
 from gpukern.frontend.promotion import Kind
-from gpukern.frontend.sequences import items_of, listed, most_items
+from gpukern.frontend.sequences import (
+    items_of,
+    iterated,
+    listed,
+    most_items,
+    require_unrollable,
+    tuple_item,
+)
 from gpukern.frontend.values import (
     NONE,
     Lazy,
@@ -78,11 +87,12 @@ def _slice(emitter: Emitter, first: Term, /, *rest: Term) -> Term:
 
 def _enumerate(emitter: Emitter, iterable: Term, start: Term = _ZERO) -> Term:
     first = maths.to_python_int(None, emitter, as_integer(emitter, start, "enumerate()"))
-    return Lazy((iterable, first), enumerate)
+    return Lazy((iterated(emitter, iterable), first), enumerate)
 
 
 def _zip(emitter: Emitter, /, *iterables: Term, strict: Term = _FALSE) -> Term:
     is_strict = truth(emitter, strict)
+    iterables = tuple(iterated(emitter, each) for each in iterables)
     if is_strict != ir.FALSE and iterables:
         first, *others = (items_of(emitter, each).length for each in iterables)
         for other in others:
@@ -93,6 +103,27 @@ def _zip(emitter: Emitter, /, *iterables: Term, strict: Term = _FALSE) -> Term:
     return Lazy(iterables, zip)
 
 
+def _reversed(emitter: Emitter, sequence: Term, /) -> Term:
+    """Without `__reversed__`, Python counts down with `__len__` and `__getitem__`."""
+    if own := protocols.invoke(emitter, sequence, "__reversed__"):
+        return own
+    if isinstance(sequence, Tuple):
+        length = protocols.invoke(emitter, sequence, "__len__") or Literal(len(sequence.items))
+        count = as_known_int(length, "the length of what is reversed")
+        require_unrollable(count)
+        items = [
+            protocols.invoke(emitter, sequence, "__getitem__", at)
+            or tuple_item(emitter, sequence, at, "the tuple")
+            for at in map(Literal, range(count))
+        ]
+        sequence = Tuple(tuple(items))
+    return Lazy((sequence,), reversed)
+
+
+def _divmod(emitter: Emitter, x: Term, y: Term, /) -> Term:
+    return protocols.binary("divmod", emitter, x, y) or quotient_and_remainder(emitter, x, y)
+
+
 def fold(
     emitter: Emitter,
     iterable: Term,
@@ -101,6 +132,7 @@ def fold(
     what: str,
 ) -> Term:
     """Folds the items into `start`, or into the first of them."""
+    iterable = iterated(emitter, iterable)
     if most_items(iterable) is not None:
         terms = ([start] if start else []) + list(listed(emitter, iterable, what))
         if not terms:
@@ -113,7 +145,11 @@ def fold(
     counter = ir.Counter(ir.Value(ir.ZERO.type), first, items.length, ir.ONE)
     with emitter.nested():
         loose = loosen(emitter, start)
-        template = common_template(emitter, (loose, combine(loose, items.at(counter.index))), what)
+        try:
+            combined = combine(loose, items.at(counter.index))
+        except Unreachable:
+            raise CompileError(f"the method that {what} calls always raises") from None
+        template = common_template(emitter, (loose, combined), what)
 
     def step(carried: tuple[ir.Value, ...]) -> list[ir.Value]:
         return conform(emitter, combine(fill(template, carried), items.at(counter.index)), template)
@@ -125,7 +161,7 @@ def fold(
 def accumulate(symbol: str, emitter: Emitter, iterable: Term, /, start: Term = _ZERO) -> Term:
     """`sum` or `math.prod`."""
     what = "sum()" if symbol == "+" else "math.prod()"
-    return fold(emitter, iterable, start, partial(binary, symbol, emitter), what)
+    return fold(emitter, iterable, start, partial(apply_binary, binary, symbol, emitter), what)
 
 
 def _extreme(name: str, emitter: Emitter, first: Term, /, *others: Term) -> Term:
@@ -152,7 +188,9 @@ def _round(emitter: Emitter, number: Term, ndigits: Term = NONE) -> Term:
 
 def _pow(emitter: Emitter, base: Term, exp: Term, mod: Term = NONE) -> Term:
     if is_none(mod):
-        return binary("**", emitter, base, exp)
+        return apply_binary(binary, "**", emitter, base, exp)
+    if own := protocols.invoke(emitter, base, "__pow__", exp, mod):
+        return own
     operands = [as_int64(emitter, each, "pow() with a modulus") for each in (base, exp, mod)]
     emitter.require_non_negative(operands[1], "pow() with a modulus needs an exponent of 0 or more")
     emitter.require(emitter.against("ne", operands[2], 0), ValueError, "pow() got a modulus of 0")
@@ -217,7 +255,8 @@ BUILTINS: dict[object, Rule] = {
     slice: _slice,
     enumerate: _enumerate,
     zip: _zip,
-    reversed: lambda e, sequence, /: Lazy((sequence,), reversed),
+    reversed: _reversed,
+    iter: lambda e, iterable, /: Lazy((iterated(e, iterable),), iter),
     tuple: lambda e, iterable=_EMPTY, /: Tuple(listed(e, iterable, "tuple()")),
     min: partial(_extreme, "min"),
     max: partial(_extreme, "max"),
@@ -227,7 +266,7 @@ BUILTINS: dict[object, Rule] = {
     abs: absolute,
     round: _round,
     pow: _pow,
-    divmod: quotient_and_remainder,
+    divmod: _divmod,
     bool: lambda e, x=_FALSE, /: python(truth(e, x)),
     int: _int,
     float: _float,

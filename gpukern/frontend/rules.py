@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,10 +19,13 @@ from gpukern.frontend.math_modules import MATH_MODULES
 from gpukern.frontend.operator_module import operator_rules
 from gpukern.frontend.outside import Outside
 from gpukern.frontend.promotion import Kind
+from gpukern.frontend.protocols import overridable, own_class
 from gpukern.frontend.python_builtins import BUILTINS, make_complex
+from gpukern.frontend.tuple_methods import TUPLE_METHODS
 from gpukern.frontend.ufuncs import NUMPY_FUNCTIONS
 from gpukern.frontend.values import Literal, Static, Term, Tuple, describe, parts
-from gpukern.types import Record
+from gpukern.language.subclasses import has_own_meaning
+from gpukern.types import Record, as_dtype, is_torch_dtype
 
 _ZERO = Literal(0)
 _LARGEST_FOLDED = 1 << 10  # for functions such as `factorial`, whose result grows without bound
@@ -51,11 +55,16 @@ def _convert(
 
 
 def _is_known(term: Term) -> bool:
-    return all(isinstance(part, Literal | Static | Tuple) for part in parts(term))
+    return all(
+        isinstance(part, Literal | Static | Tuple) and not has_own_meaning(own_class(part))
+        for part in parts(term)
+    )
 
 
 def _value(term: Any) -> Any:
-    return tuple(map(_value, term.items)) if isinstance(term, Tuple) else term.value
+    if isinstance(term, Tuple):
+        return tuple(map(_value, term.items))
+    return as_dtype(term.value) if is_torch_dtype(term.value) else term.value
 
 
 def _run(
@@ -88,7 +97,7 @@ def _folding(function: Any, rule: Rule) -> Rule:
         if all(map(_is_known, given)) and not (function.__name__ in _GROWING and _is_large(given)):
             try:
                 return _run(function, arguments, keywords)
-            except (ArithmeticError, TypeError, ValueError):
+            except (ArithmeticError, LookupError, TypeError, ValueError):
                 pass
         return rule(emitter, *arguments, **keywords)
 
@@ -106,8 +115,11 @@ _RULES: dict[object, Rule] = {
     **BUILTINS,
     **NUMPY_FUNCTIONS,
     **INTRINSICS,
+    **TUPLE_METHODS,
     **operator_rules(binary, unary, compare),
     **{function: _folding(function, rule) for function, rule in _FOLDED.items()},
     **{function: functools.partial(_at_compile_time, function) for function in _ON_DTYPES},
 }
+_DEFERRING = abs, len, int, float, complex, round, math.floor, math.ceil, math.trunc
+_RULES |= {each: overridable(f"__{each.__name__}__", _RULES[each]) for each in _DEFERRING}
 _BY_IDENTITY = {id(function): rule for function, rule in _RULES.items()}  # not all callables hash

@@ -10,10 +10,10 @@ import numpy as np
 
 from gpukern import ir
 from gpukern.errors import CompileError
-from gpukern.frontend import limits
+from gpukern.frontend import limits, protocols
 from gpukern.frontend.arithmetic import binary
 from gpukern.frontend.arrays import checked_index, extent, get_item, item_at, range_length
-from gpukern.frontend.comparisons import compare
+from gpukern.frontend.comparisons import compare, relate
 from gpukern.frontend.conversions import (
     allocate,
     as_int64,
@@ -21,6 +21,7 @@ from gpukern.frontend.conversions import (
     as_known_int,
     as_view,
     cast_real,
+    require_plain,
     truth,
 )
 from gpukern.frontend.emitter import Emitter
@@ -55,7 +56,29 @@ class Items(NamedTuple):
     """Whether the items may differ in type, so that a position must be a constant."""
 
 
+def iterated(emitter: Emitter, term: Term) -> Term:
+    """What looping over a term goes through: the result of its own `__iter__`, or else itself."""
+    iterator = protocols.invoke(emitter, term, "__iter__")
+    if iterator is None:
+        return term
+    if not isinstance(iterator, Lazy):
+        problem = f"__iter__ of {describe(term)} returned {describe(iterator)}, not an iterator"
+        raise CompileError(problem, hint="Return iter(...) of it.")
+    return iterator
+
+
+def as_sequence(emitter: Emitter, term: Term) -> Term:
+    """A term as NumPy reads an index or a value to store: a tuple's items are those it iterates."""
+    if not isinstance(term, Tuple):
+        return term
+    if protocols.defines(emitter, term, "__array__"):
+        problem = f"kernels cannot run the __array__ of {describe(term)}"
+        raise CompileError(problem, hint="Write tuple(x) for its items.")
+    return Tuple(tuple(as_sequence(emitter, each) for each in listed(emitter, term, "a tuple")))
+
+
 def items_of(emitter: Emitter, term: Term) -> Items:
+    """Of a term that has been through `iterated`, as everything inside a `Lazy` has."""
     match term:
         case Tuple(items):
             return Items(ir.constant(INT64, len(items)), lambda at: items[_position(at)], True)
@@ -69,7 +92,7 @@ def items_of(emitter: Emitter, term: Term) -> Items:
             )
         case View(shape=(_, *_)) | Table(contents=np.ndarray(shape=(_, *_))):
             array = as_view(emitter, term)
-            return Items(extent(emitter, array, 0), functools.partial(item_at, emitter, array))
+            return Items(extent(emitter, array, 0), functools.partial(_row, emitter, array))
         case RecordView(type=ir_type) if isinstance(ir_type.element, Record):
             count = ir.constant(INT64, len(ir_type.element.fields))
             return Items(count, lambda at: get_item(emitter, term, python(at), ""), True)
@@ -81,6 +104,11 @@ def items_of(emitter: Emitter, term: Term) -> Items:
         hint=hint
         or "Kernels loop over ranges, arrays and tuples, and enumerate, zip or reverse them.",
     )
+
+
+def _row(emitter: Emitter, array: View, at: ir.Value) -> Term:
+    require_plain(array)
+    return item_at(emitter, array, at)
 
 
 def _position(at: ir.Value) -> int:
@@ -101,6 +129,8 @@ def _lazy_items(emitter: Emitter, term: Lazy) -> Items:
     if term.label is zip:
         return _zipped(emitter, [items_of(emitter, each) for each in term.items])
     inner = items_of(emitter, term.items[0])
+    if term.label is iter:
+        return inner
     if term.label is reversed:
         last = emitter.op("sub", inner.length, ir.ONE)
         return inner._replace(at=lambda at: inner.at(emitter.op("sub", last, at)))
@@ -139,6 +169,7 @@ def require_unrollable(count: int) -> None:
 
 def listed(emitter: Emitter, term: Term, what: str) -> tuple[Term, ...]:
     """The items of something whose length is known at compile time."""
+    term = iterated(emitter, term)
     if isinstance(term, Tuple):
         return term.items
     items = items_of(emitter, term)
@@ -154,6 +185,7 @@ def unpack(emitter: Emitter, term: Term, count: int) -> tuple[Term, ...]:
     if isinstance(term, Number):
         hint = "gk.grid(n) gives a tuple of n indices, except that gk.grid(1) is a single int."
         raise CompileError(f"cannot unpack {describe(term)} into {count} values", hint=hint)
+    term = iterated(emitter, term)
     items = items_of(emitter, term)
     if isinstance(items.length, ir.Constant) and items.length.value != count:
         problem = f"cannot unpack {items.length.value} values into {count}"
@@ -223,11 +255,15 @@ def range_item(emitter: Emitter, term: Range, key: Term, name: str) -> Term:
 
 
 def contains(emitter: Emitter, container: Term, item: Term) -> ir.Value:
+    if own := protocols.invoke(emitter, container, "__contains__", item):
+        return truth(emitter, own)
+    if isinstance(container, Tuple):
+        container = Tuple(container.items)  # A tuple's `in` does not use `__iter__`.
     if isinstance(container, Range):
         return _in_range(emitter, container, as_integer(emitter, item, "'in range(...)'"))
     found: ir.Value = ir.FALSE
     for each in listed(emitter, container, "'in'"):
-        found = emitter.op("or", found, truth(emitter, compare("==", emitter, item, each)))
+        found = emitter.op("or", found, truth(emitter, relate("==", emitter, each, item)))
     return found
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gpukern import ir
 from gpukern.errors import CompileError, Span
-from gpukern.frontend import arrays, expressions, loops, printing, sequences
+from gpukern.frontend import arrays, chains, expressions, loops, printing, protocols, sequences
 from gpukern.frontend.conversions import as_view
 from gpukern.frontend.emitter import Unreachable
 from gpukern.frontend.frames import Frame
@@ -17,6 +18,7 @@ from gpukern.frontend.paths import BREAK, CONTINUE, DEAD, NEXT, RETURN, Arm, Bin
 from gpukern.frontend.values import (
     NONE,
     Closure,
+    Lazy,
     Memory,
     Method,
     Real,
@@ -97,6 +99,9 @@ class Block:
 
     def _if(self, node: ast.If) -> None:
         frame = self.frame
+        if links := chains.long_chain(node):
+            self._one_case(links, chains.find_cases(frame, links))
+            return
         condition = expressions.test(frame, node.test)
         while isinstance(condition, ir.Constant):
             chosen = node.body if condition.value else node.orelse
@@ -109,6 +114,24 @@ class Block:
         then, otherwise = run_arm(frame, node.body, live), run_arm(frame, node.orelse, live)
         frame.at(node.test)
         self.branch(condition, then, otherwise, live)
+
+    def _one_case(self, links: list[ast.If], cases: chains.Cases) -> None:
+        frame = self.frame
+        if len(cases.numbers) == 1:
+            (number,) = cases.numbers
+            self.run(links[number].body if number < len(links) else links[-1].orelse)
+            return
+        live = frame.scope.live_after[links[0]]
+
+        def run_half(half: chains.Cases) -> None:
+            block = Block(frame)
+            block._one_case(links, half)
+            block.close(live)
+
+        is_first, halves = cases.halves(frame)
+        then, otherwise = (self.paths.arm(partial(run_half, half)) for half in halves)
+        frame.at(links[0].test)
+        self.branch(is_first, then, otherwise, live)
 
 
 def run_block(frame: Frame, statements: Sequence[ast.stmt], live: int) -> None:
@@ -186,7 +209,8 @@ def assign(frame: Frame, target: ast.expr, term: Term) -> None:
             for each, item in zip(targets, _spread(frame, targets, term), strict=True):
                 assign(frame, each.value if isinstance(each, ast.Starred) else each, item)
         case _:
-            arrays.write(frame.emitter, _place(frame, target), term)
+            _, write = _accessors(frame, target)
+            write(term)
 
 
 def _spread(frame: Frame, targets: list[ast.expr], term: Term) -> Sequence[Term]:
@@ -201,21 +225,44 @@ def _spread(frame: Frame, targets: list[ast.expr], term: Term) -> Sequence[Term]
     return *items[:start], Tuple(items[start:stop]), *items[stop:]
 
 
-def _place(frame: Frame, target: ast.expr) -> arrays.Place:
-    """The memory that a subscript or an attribute on the left of `=` refers to."""
+def _accessors(
+    frame: Frame, target: ast.expr
+) -> tuple[Callable[[], Term], Callable[[Term], object]]:
+    """How to read and to write a subscript or an attribute on the left of `=`."""
     assert isinstance(target, ast.Subscript | ast.Attribute)
     emitter = frame.emitter
     owner = expressions.evaluate(frame, target.value)
     if isinstance(target, ast.Subscript):
         key = expressions.evaluate(frame, target.slice)
+    else:
+        key = Static(frame.callee.mangled(target.attr))
     frame.at(target)
+    if isinstance(target, ast.Subscript) and protocols.defines(emitter, owner, "__setitem__"):
+        return (
+            partial(expressions.get_item, frame, owner, key, frame.text(target.value)),
+            partial(protocols.invoke, emitter, owner, "__setitem__", key),
+        )
+    place = _place(frame, target, owner, key)
+
+    def write(term: Term) -> None:
+        is_record = isinstance(place[0].type.element, Record)  # which takes a tuple's own items
+        arrays.write(emitter, place, term if is_record else sequences.as_sequence(emitter, term))
+
+    return partial(arrays.read, emitter, place), write
+
+
+def _place(
+    frame: Frame, target: ast.Subscript | ast.Attribute, owner: Term, key: Term
+) -> arrays.Place:
+    emitter = frame.emitter
     if isinstance(owner, Table):
         owner = as_view(emitter, owner)
     if isinstance(owner, Memory):
         if isinstance(target, ast.Subscript):
-            return arrays.locate(emitter, owner, key, frame.text(target.value))
+            index = sequences.as_sequence(emitter, key)
+            return arrays.locate(emitter, owner, index, frame.text(target.value))
         if isinstance(owner.type.element, Record):
-            return arrays.locate_field(emitter, owner, Static(target.attr))
+            return arrays.locate_field(emitter, owner, key)
     what = "an item" if isinstance(target, ast.Subscript) else f"the attribute '{target.attr}'"
     hint = "Only arrays and records can be changed. Pass results out through an array."
     if isinstance(owner, Tuple):
@@ -226,19 +273,19 @@ def _place(frame: Frame, target: ast.expr) -> arrays.Place:
 
 
 def _update(frame: Frame, node: ast.AugAssign) -> None:
-    emitter, target = frame.emitter, node.target
-    place = None if isinstance(target, ast.Name) else _place(frame, target)
-    old = arrays.read(emitter, place) if place else expressions.evaluate(frame, target)
+    target = node.target
+    read, write = (None, None) if isinstance(target, ast.Name) else _accessors(frame, target)
+    old = read() if read else expressions.evaluate(frame, target)
     value = expressions.evaluate(frame, node.value)
     frame.at(node)
-    if place is None and isinstance(old, View | Table):
+    if read is None and isinstance(old, View | Table):
         name = frame.text(target)
         hint = f"Update one element, as in {name}[i] += x, or {name}[()] += x if it has no axes."
         raise CompileError(f"'{name}' is an array, which cannot be updated as a whole", hint=hint)
-    new = expressions.operate(frame, node.op, old, value)
-    if place:
+    new = expressions.operate(frame, node.op, old, value, in_place=True)
+    if write:
         frame.at(target)
-        arrays.write(emitter, place, new)
+        write(new)
     else:
         assign(frame, target, new)
     if isinstance(new, Real) and new.type.is_half:
@@ -257,6 +304,10 @@ def _delete(frame: Frame, target: ast.expr) -> None:
 def _return(frame: Frame, node: ast.Return) -> None:
     term = expressions.evaluate(frame, node.value) if node.value else NONE
     frame.at(node)
+    if frame.yielded is not None:
+        if frame.paths.depth != frame.depth:
+            raise CompileError("an __iter__ that yields cannot return early at run time")
+        term = Lazy((Tuple(tuple(frame.yielded)),), iter)
     if frame.is_kernel and not is_none(term):
         raise CompileError(
             "a kernel cannot return a value",

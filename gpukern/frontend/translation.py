@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 from gpukern import ir
 from gpukern.captures import PASSED_ATTRIBUTE, Capture, Read
 from gpukern.errors import NOWHERE, Advice, CompileError, Span
+from gpukern.frontend import limits
 from gpukern.frontend.calls import Session, callee_of, run_body
 from gpukern.frontend.conversions import convert_all
 from gpukern.frontend.emitter import Emitter
@@ -18,6 +21,8 @@ from gpukern.frontend.frames import Frame
 from gpukern.frontend.paths import Paths
 from gpukern.frontend.values import (
     Fields,
+    Flags,
+    Matrix,
     Number,
     Pair,
     Real,
@@ -28,6 +33,7 @@ from gpukern.frontend.values import (
     leaves,
     parts,
 )
+from gpukern.runtime.host_code import compiler_lock
 from gpukern.signature import (
     Argument,
     ArrayArgument,
@@ -52,6 +58,18 @@ class Translation:
     """By the id of each captured array, the contents that went into the IR."""
 
 
+@contextmanager
+def deep_stack() -> Iterator[None]:
+    """Makes room for any syntax tree that Python compiles: a sum is as deep as it is long."""
+    with compiler_lock:  # The limit is the whole process's.
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + limits.PYTHON_FRAMES)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
 def translate(function: Callable[..., Any], signature: Signature, options: Options) -> Translation:
     """The IR of a kernel. Its parameters are `signature.leaves()`, with two for a complex one."""
     if not isinstance(function, FunctionType):
@@ -60,7 +78,8 @@ def translate(function: Callable[..., Any], signature: Signature, options: Optio
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise CompileError("a kernel cannot be `async`", place, "Define it with a plain `def`.")
     try:
-        return _translate(function, signature, options)
+        with deep_stack():
+            return _translate(function, signature, options)
     except CompileError as error:
         error.span = error.span or place
         error.__context__ = None
@@ -73,6 +92,7 @@ def translate(function: Callable[..., Any], signature: Signature, options: Optio
 
 def _translate(function: FunctionType, signature: Signature, options: Options) -> Translation:
     session = Session(options)
+    session.outside.reader.part(function, "__code__")
     callee, emitter = session.read_function(function), session.emitter()
     frame = Frame(session, Paths(emitter), callee)
     frame.is_kernel = True
@@ -111,19 +131,21 @@ def parameter_term(session: Session, emitter: Emitter, name: str, argument: Argu
             # Numba passes a single record, which travels as an array with no axes.
             if session.options.dialect == "numba" and isinstance(element, Record) and not ndim:
                 return RecordView(array, (), (array,))
-            return View(array, (None,) * ndim, (array,))
+            return (Matrix if argument.is_matrix else View)(array, (None,) * ndim, (array,))
         case ScalarArgument(type, weak):
             part = type.part if isinstance(type, Complex) else type
             if weak and part.is_float:
                 part = emitter.promotion.default_float
             if isinstance(type, Complex):
                 return Pair(ir.Value(part, f"{name}.real"), ir.Value(part, f"{name}.imag"), weak)
-            return Real(ir.Value(part, name), weak)
-        case TupleArgument(items, fields):
+            return (Flags if argument.is_flags else Real)(ir.Value(part, name), weak)
+        case TupleArgument(items, fields, owner, hidden):
             terms = (
                 parameter_term(session, emitter, f"{name}[{n}]", a) for n, a in enumerate(items)
             )
-            return Tuple(tuple(terms), Fields(fields) if fields else None)
+            return Tuple(
+                tuple(terms), Fields(fields or (), owner, hidden) if fields or owner else None
+            )
     return session.outside.lift(argument.value, name)
 
 

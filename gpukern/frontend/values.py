@@ -6,6 +6,7 @@ number of IR values (its *leaves*) and of what is known about it at compile time
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from gpukern import ir
-from gpukern.types import Array, Complex, Scalar, Space
+from gpukern.types import Array, Complex, Scalar, Space, is_torch_dtype
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,6 +42,10 @@ class Real:
     @property
     def type(self) -> Scalar:
         return self.value.scalar
+
+
+class Flags(Real):
+    """A Python int that may be an `enum.IntFlag`, whose `~` depends on its class."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,6 +81,10 @@ class View(Memory):
     """An array."""
 
 
+class Matrix(View):
+    """An `np.matrix`. Its elements are an array's, but its rows and columns keep two axes."""
+
+
 class RecordView(Memory):
     """An element of a structured array. As in NumPy it is a view, here one with no axes."""
 
@@ -86,6 +95,7 @@ class Table:
 
     allocation: ir.Allocation
     contents: np.ndarray[Any, Any]
+    view: type[View] = View
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -101,10 +111,16 @@ class Fields(NamedTuple):
 
     names: tuple[str, ...]
     owner: type | None = None
+    hidden: tuple[str, ...] = ()
+    """The attributes that were set on the instance, which kernels cannot read."""
+
+
+def fields_of(cls: type, hidden: tuple[str, ...] = ()) -> Fields | None:
+    return None if cls is tuple else Fields(tuple(getattr(cls, "_fields", ())), cls, hidden)
 
 
 class Tuple(Compound):
-    """The label of a named one is its `Fields`."""
+    """The label of a named one, or of any other subclass's, is its `Fields`."""
 
 
 class Range(Compound):
@@ -116,11 +132,15 @@ class Slice(Compound):
 
 
 class Lazy(Compound):
-    """The label, which is `enumerate`, `zip` or `reversed`, applied to the items."""
+    """The label, which is `enumerate`, `zip`, `reversed` or `iter`, applied to the items."""
 
 
 class Method(Compound):
     """A function, the label, whose first argument is the one item."""
+
+
+class Super(Compound):
+    """`super(label, item)`."""
 
 
 class Text(Compound):
@@ -176,6 +196,10 @@ def is_none(term: Term) -> bool:
     return isinstance(term, Static) and term.value is None
 
 
+def is_flags(term: Term) -> bool:
+    return isinstance(term.value, enum.Flag) if isinstance(term, Literal) else type(term) is Flags
+
+
 def known(term: Term) -> Any:
     """The value of a real number that is known at compile time, or `None`."""
     match term:
@@ -215,6 +239,8 @@ def map_leaves(
 ) -> Term:
     """The same term over other IR values. `change` sees the leaves in order."""
     match term:
+        case Flags(value):
+            return Flags(change(value), weak=True)
         case Real(value, weak):
             return real(change(value), weak)
         case Pair(re, im, weak):
@@ -231,7 +257,7 @@ def form(term: Term) -> object:
     """All that is known of a term at compile time. It is hashable; equal forms compile alike."""
     match term:
         case Real(value, weak):
-            return _leaf_form(value), weak
+            return _leaf_form(value), weak, type(term)
         case Literal(value):
             return type(value), value if isinstance(value, int) else repr(value)
         case Pair(re, im, weak):
@@ -284,6 +310,8 @@ def describe(term: Term) -> str:
             return f"a {array.ndim}-d {_SPACES[array.space]}array of {array.element}"
         case Table(allocation, contents):
             return f"a {contents.ndim}-d captured array of {allocation.element}"
+        case Tuple(label=Fields(owner=type() as cls)):
+            return _with_article(cls.__name__)
         case Tuple(items):
             return f"a tuple of {len(items)} item{'s' * (len(items) != 1)}"
         case Static(value):
@@ -306,11 +334,21 @@ def _describe_object(value: object) -> str:
             return f"the module '{value.__name__}'"
         case type():
             return f"the class '{value.__name__}'"
-    if callable(value) and hasattr(value, "__name__"):
-        return f"the function '{value.__name__}'"
+    if is_torch_dtype(value):
+        return f"the dtype {value}"
+    if callable(value) and (name := name_of(value)):
+        return f"the function '{name}'"
     if type(value).__module__.startswith("gpukern.language"):
         return repr(value)
     return _with_article(type(value).__name__)
+
+
+def name_of(value: object) -> str:
+    """The `__name__` of an object, if it has one. Its `__getattr__` is never run."""
+    try:
+        return str(object.__getattribute__(value, "__name__"))
+    except AttributeError:
+        return ""
 
 
 def _with_article(noun: str) -> str:

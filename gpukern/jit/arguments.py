@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import enum
 import functools
 import inspect
@@ -12,13 +13,25 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.captures import Reader
 from gpukern.errors import CompileError, Span
 from gpukern.jit.foreign import view_of
 from gpukern.language import Const
+from gpukern.language.subclasses import departure, way_out
 from gpukern.runtime.tensors import is_tensor
 from gpukern.runtime.views import View
 from gpukern.signature import Argument, ArrayArgument, ConstArgument, ScalarArgument, TupleArgument
-from gpukern.types import BOOL, COMPLEX128, FLOAT64, INT64, Complex, Record, element_of
+from gpukern.types import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    Complex,
+    Element,
+    Record,
+    element_of,
+    is_torch_dtype,
+)
 
 NONE = ConstArgument(None)
 
@@ -27,6 +40,7 @@ _Number = int | float | complex | np.generic
 _WEAK_BOOL, _WEAK_INT, _WEAK_FLOAT, _WEAK_COMPLEX = (
     ScalarArgument(type_, weak=True) for type_ in (BOOL, INT64, FLOAT64, COMPLEX128)
 )
+_FLAGS = ScalarArgument(INT64, weak=True, is_flags=True)
 
 
 class Parameters:
@@ -34,6 +48,15 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._kernel = function.__name__
+        self._function = function
+        self._read_function()
+
+    def _read_function(self) -> None:
+        function: Any = self._function
+        reader = Reader()
+        reader.part(function, "__defaults__")
+        if function.__code__.co_kwonlyargcount:
+            reader.keywords(function, "__kwdefaults__")
         self._signature = inspect.signature(function, follow_wrapped=False)
         parameters = self._signature.parameters.values()
         self.names = tuple(self._signature.parameters)
@@ -43,8 +66,14 @@ class Parameters:
             item.kind in (item.VAR_POSITIONAL, item.VAR_KEYWORD) for item in parameters
         )
         self._all_positional = all(item.kind <= item.POSITIONAL_OR_KEYWORD for item in parameters)
+        self._defaults = tuple(reader.captures.values())
 
     def call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
+        uses_defaults = len(args) + len(kwargs) < len(self.names)
+        if self._function.__code__ is not self._code or (
+            uses_defaults and not all(capture.holds() for capture in self._defaults)
+        ):
+            self._read_function()
         if self._is_variadic:
             place = Span(self._code.co_filename, self._code.co_firstlineno, function=self._kernel)
             raise CompileError(
@@ -103,8 +132,12 @@ class Call:
     def _read(self, name: str, value: Any, is_const: bool = False) -> Argument:
         self.kinds.append(type(value))
         if isinstance(value, tuple) and not is_const:
-            items = (self._read(f"{name}[{at}]", item) for at, item in enumerate(value))
-            return TupleArgument(tuple(items), getattr(value, "_fields", None))
+            owner, given = type(value), enumerate(tuple.__iter__(value))
+            items = tuple(self._read(f"{name}[{at}]", item) for at, item in given)
+            if owner is tuple:
+                return TupleArgument(items)
+            hidden = tuple(vars(value)) if owner.__dictoffset__ else ()
+            return TupleArgument(items, getattr(owner, "_fields", None), owner, hidden)
         try:
             if value is None:
                 return NONE
@@ -116,15 +149,17 @@ class Call:
             raise kind(f"{self.describe(name)}: {error}") from error.__cause__
 
     def _leaf(self, name: str, value: Any) -> Argument:
+        view = None if isinstance(value, _Number) else _view_if_any(value)
+        if problem := departure(value):
+            raise TypeError(f"{problem}; pass {way_out(value, 'x')}")
         if isinstance(value, _Number):
             argument, words = _scalar(value)
             self._words += words
             return argument
-        view = view_of(value)
         if view is None:
             raise TypeError(f"a kernel cannot take {_kind_of(value)}; {_remedy(value)}")
         array, layout = _array(
-            view.dtype, view.shape, view.strides, view.address % _WIDEST_ALIGNMENT
+            element_of(view.dtype), view.shape, view.strides, view.address % _WIDEST_ALIGNMENT
         )
         self._addresses.append(len(self._words))
         self._words += 0, *layout
@@ -132,15 +167,23 @@ class Call:
             self.tensors.append(len(self.views))
         self.views.append(view)
         self.view_names.append(name)
-        return array
+        return dataclasses.replace(array, is_matrix=True) if isinstance(value, np.matrix) else array
+
+
+def _view_if_any(value: Any) -> View | None:
+    try:
+        return view_of(value)
+    except LookupError:  # from a `__getattr__` that was asked for an array protocol
+        if hasattr(type(value), "__getattr__"):
+            return None
+        raise
 
 
 @functools.lru_cache(maxsize=1024)
 def _array(
-    dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], low_bits: int
+    element: Element, shape: tuple[int, ...], strides: tuple[int, ...], low_bits: int
 ) -> tuple[ArrayArgument, tuple[int, ...]]:
     """The type of an array, and its frame words after the address, which ends in `low_bits`."""
-    element = element_of(dtype)
     size = element.itemsize
     used = [stride if extent > 1 else size for extent, stride in zip(shape, strides, strict=True)]
     aligned = not any(bits % element.alignment for bits in (low_bits, *used))
@@ -156,12 +199,15 @@ def _array(
 def constant_key(value: Any) -> object:
     """What makes a compile-time value the same as another. Equality would join 0, 0.0 and -0.0."""
     if isinstance(value, tuple):
-        return type(value), *map(constant_key, value)
+        hidden = tuple(vars(value)) if type(value).__dictoffset__ else ()
+        return type(value), hidden, *map(constant_key, tuple.__iter__(value))
+    if isinstance(value, _Number | str) and departure(value):  # Its `==` may be anything.
+        return type(value), id(value)
     if isinstance(value, float | complex | np.generic):
         return type(value), np.asarray(value).tobytes()
     if value is None or isinstance(value, int | str | range | np.dtype | enum.Enum):
         return type(value), value
-    if callable(value):
+    if callable(value) or is_torch_dtype(value):
         return type(value), id(value)  # The signature keeps the value alive.
     raise TypeError(
         f"a gk.Const is a number, a dtype, a function or a tuple of them, not {_kind_of(value)}"
@@ -183,7 +229,7 @@ def _scalar(value: Any) -> tuple[ScalarArgument, list[int]]:
         if not -(2**63) <= value < 2**63:
             remedy = "; pass np.uint64(x)" if 0 < value < 2**64 else ""
             raise ValueError(f"a Python int must fit in int64, and {value} does not{remedy}")
-        return _WEAK_INT, [int(value)]
+        return _FLAGS if isinstance(value, enum.Flag) else _WEAK_INT, [int(value)]
     if isinstance(value, float):
         return _WEAK_FLOAT, _weak_words(value)
     return _WEAK_COMPLEX, _weak_words(value.real) + _weak_words(value.imag)
@@ -205,7 +251,7 @@ def _kind_of(value: object) -> str:
 def _remedy(value: object) -> str:
     if isinstance(value, list | range) or hasattr(type(value), "__array__"):
         return "make an array of it with np.asarray(x)"
-    if callable(value) or isinstance(value, np.dtype | str):
+    if callable(value) or isinstance(value, np.dtype | str) or is_torch_dtype(value):
         return "annotate the parameter with gk.Const to make it a compile-time value"
     return "it takes arrays, numbers, None and tuples of these"
 

@@ -36,8 +36,9 @@ def chain_of_calls(depth, calls=1):
     return define(*helpers, f"def f{depth}(x): return x", "def kernel(a): a[0] = f1(a[0])")
 
 
-def chain_of_cases(count):
-    cases = (f" elif x == {n}: a[0] = {2 * n} // (x or 1) * x" for n in range(1, count))
+def nested_cases(count):
+    """A chain whose tests assign is not flattened."""
+    cases = (f" elif (y := x) == {n}: a[0] = {2 * n} // (y or 1) * x" for n in range(1, count))
     return define("def kernel(a):", " x = a[0]", " if x == 0: pass", *cases)
 
 
@@ -60,9 +61,9 @@ def test_size_once_inlined():
 
 @pytest.mark.parametrize("target", ["sanitizer", "cpu"])
 def test_depth_of_branches(target):
-    assert run(chain_of_cases(limits.NESTING - 1), 90, target) == 180
+    assert run(nested_cases(limits.NESTING - 1), 90, target) == 180
     with pytest.raises(gk.CompileError, match="nested deeper than the limit of 100"):
-        run(chain_of_cases(limits.NESTING + 1))
+        run(nested_cases(limits.NESTING + 1))
 
 
 def test_local_memory():

@@ -66,6 +66,44 @@ def allocating(a, m, n):
     a[0] = np.zeros(3)[0]  # here
 
 
+@mistake("kernels cannot call np.linalg.norm()")
+def a_function_of_a_subpackage(a, m, n):
+    a[0] = np.linalg.norm(a)  # here
+
+
+@mistake("kernels cannot call np.add.reduce()")
+def a_method_of_a_ufunc(a, m, n):
+    a[0] = np.add.reduce(a)  # here
+
+
+@mistake("'-' is not defined for a Point and a Point", "p[0] - q[0]", "define __sub__ in the class")
+def subtracting_named_tuples(a, m, n):
+    a[0] = (Point(n, 1) - Point(2, 3)).x  # here
+
+
+class Scalable(Point):
+    def __rmul__(self, k):
+        return Scalable(k * self.x, k * self.y)
+
+    def __sub__(self, other):
+        return NotImplemented
+
+
+@mistake("NumPy makes an array of the Scalable", "__array_ufunc__ = None")
+def a_numpy_scalar_on_the_left_of_a_class(a, m, n):
+    a[0] = (a[1] * Scalable(2, 3)).x  # here
+
+
+@mistake("'-' is not defined for a Scalable and a Python int", "returned NotImplemented")
+def an_operator_that_declines(a, m, n):
+    a[0] = (Scalable(2, 3) - n).x  # here
+
+
+@mistake("may be a Point or a Scalable", "Make both of one class")
+def choosing_between_classes(a, m, n):
+    a[0] = (Point(1, 2) if n else Scalable(2, 3)).x  # here
+
+
 @mistake("np.array() allocates an array")
 def making_an_array_from_a_list(a, m, n):
     a[0] = np.array([1, 2])[0]  # here
