@@ -1,5 +1,8 @@
 # Linux on AArch64, under QEMU, which shows nothing of Arm's weak memory order.
 
+sample=60
+tests+=(tests/unit/test_host_code.py)
+
 set_up() {
     from_debian qemu-user
     from_conda_forge "$stack/python" --platform linux-aarch64 python=3.11

@@ -1,5 +1,7 @@
 # Windows' own Python and wheels, under Wine.
 
+tests+=(tests/unit/test_host_code.py)
+
 export WINEPREFIX=$stack/wine WINEDEBUG=-all WINEPATH="Z:$stack/python/Library/bin"
 # No .NET, browser or debugger; and Microsoft's C library, since Wine's lacks what NumPy needs.
 export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b;winedbg.exe=d"
@@ -14,5 +16,5 @@ set_up() {
 
 run_python() {
     # Python cannot use a file or a terminal that Wine hands it, only pipes.
-    true | PYTHONUTF8=1 /usr/lib/wine/wine64 "$stack/python/python.exe" "$@" 2>&1 | cat
+    true | /usr/lib/wine/wine64 "$stack/python/python.exe" "$@" 2>&1 | cat
 }

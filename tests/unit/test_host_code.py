@@ -1,4 +1,4 @@
-"""Compiling and linking code for the host: on this system, and for the others."""
+"""Compiling and linking code for this machine."""
 
 import contextlib
 import ctypes
@@ -10,27 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import llvmlite.binding as llvm
-import numpy as np
 import pytest
 
-import gpukern as gk
 from gpukern.cache.host_cpu import host_cpu
-from gpukern.jit.launcher import launcher_text
-from gpukern.runtime import elf, host_code, opencl_start
+from gpukern.runtime import elf
 from gpukern.runtime.host_code import compile_for, compile_host_code, load_host_code, stack_probes
-from gpukern.targets.cpu import codegen
-from gpukern.targets.cpu.pool import pool_text
-from gpukern.targets.cpu.processor import Processor
-from gpukern.ufunc import on_host
-
-ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
-SYSTEMS = {
-    "x86_64-unknown-linux-gnu": ("linux", "x86_64", ELF),
-    "aarch64-unknown-linux-gnu": ("linux", "aarch64", ELF),
-    "x86_64-apple-darwin23": ("darwin", "x86_64", MACH_O),
-    "arm64-apple-darwin23": ("darwin", "arm64", MACH_O),
-    "x86_64-pc-windows-msvc": ("win32", "AMD64", ELF),
-}
 
 # It has code, constants and variables, which are three sections, and imports a function and data.
 SECTIONS = """
@@ -55,8 +39,6 @@ Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 @pytest.fixture(autouse=True)
 def llvm_links(monkeypatch):
     """x86-64 Linux has a loader of its own, which is tested with the cache."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     monkeypatch.setattr(elf, "load", mock.Mock(side_effect=elf.UnsupportedObjectError))
 
 
@@ -78,8 +60,7 @@ def test_imported_data_and_functions_are_reached():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Linux is missing")
 def test_a_mach_o_object_is_linked_as_it_would_be_on_macos():
-    triple = next(x for x in SYSTEMS if "darwin" in x and x[0] == platform.machine()[0])
-    link_and_run(compile_for(triple, SECTIONS), prefix="_")
+    link_and_run(compile_for(f"{platform.machine()}-apple-darwin23", SECTIONS), prefix="_")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="mmap's PROT_NONE is missing")
@@ -123,44 +104,3 @@ def test_a_symbol_that_is_missing_is_named(capfd):
 def test_a_processor_whose_features_llvm_cannot_list(monkeypatch):
     monkeypatch.setattr(llvm, "get_host_cpu_features", mock.Mock(side_effect=RuntimeError))
     assert host_cpu() == (llvm.get_host_cpu_name(), "")
-
-
-@pytest.mark.parametrize("triple", SYSTEMS)
-def test_the_runtime_compiles_for_each_system(triple):
-    system, machine, magic = SYSTEMS[triple]
-    texts = [launcher_text(), pool_text(system, machine)]
-    for module, build in ((on_host, on_host._native), (opencl_start, opencl_start._start)):
-        with mock.patch.object(module, "load_python_extension") as load:
-            build.__wrapped__()
-        texts += load.call_args.args
-    for text in texts:
-        assert compile_for(triple, text).startswith(magic)
-
-
-@pytest.mark.parametrize("triple", SYSTEMS)
-def test_a_kernel_compiles_for_each_system(triple, monkeypatch):
-    @gk.kernel(cache=False)
-    def wave(a):
-        a[gk.grid(1)] = np.sin(a[gk.grid(1)])
-
-    monkeypatch.setattr(codegen, "processor", lambda _: Processor(triple, "", ""))
-    with mock.patch.object(codegen, "Code", wraps=codegen.Code) as made:
-        wave.compile(np.zeros(64, np.float32), target="cpu", block=64)
-    assert made.call_args.args[0].startswith(SYSTEMS[triple][2])
-
-
-@pytest.mark.parametrize("triple", SYSTEMS)
-def test_each_system_probes_a_large_frame(triple):
-    def assembly(size):
-        text = f"""
-            declare void @use(ptr)
-            define void @f() nounwind {stack_probes(triple)} {{
-              %frame = alloca [{size} x i8]
-              call void @use(ptr %frame)
-              ret void
-            }}"""
-        return host_code.target_machine(triple).emit_assembly(llvm.parse_assembly(text))
-
-    probe = "__chkstk" if "windows" in triple else "LBB"  # a call, or a loop over the pages
-    assert probe in assembly(1 << 20)
-    assert probe not in assembly(64)
