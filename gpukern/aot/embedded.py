@@ -6,8 +6,10 @@ This text is copied into each module, so it may import nothing but the standard 
 from __future__ import annotations
 
 import builtins
+import functools
 import json
 import math
+import os
 import struct
 import sys
 from collections.abc import Iterator
@@ -16,6 +18,16 @@ from typing import Any, NoReturn
 _TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 _CODES = dict(zip(_TYPES.split(), "?bhiqBHIQefd", strict=True), complex64="f", complex128="d")
 _LEAST_SCIENTIFIC = {"e": 1e3, "f": 1e6, "d": 1e16}
+_PLAIN_VALUES = {
+    "numpy.ndarray": "np.asarray(x)",
+    "numpy.generic": "np.asarray(x)[()]",
+    "torch.Tensor": "x.as_subclass(torch.Tensor)",
+    **{f"builtins.{name}": f"{name}(x)" for name in ("int", "float", "complex", "tuple")},
+}
+
+Description = tuple[int, bool, bool, bool, str, int, int, bytes]
+"""An array's address; whether it is read-only, on a GPU and a tensor; its kind, item size and
+rank; and its extents and any strides."""
 
 
 def element_name(array: Any) -> str:
@@ -30,21 +42,126 @@ def element_name(array: Any) -> str:
         return names[0] if names else f"format {view.format!r}"
 
 
-def device_array(array: Any) -> tuple[int, bool, str, int, int, bytes] | None:
-    """A CUDA array's address, read-only flag, kind, item size, rank, and extents and strides."""
+def describe_array(array: Any) -> Description | None:
+    """Reads a tensor or a CUDA array, neither of which has the buffer protocol."""
+    if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return _describe_tensor(array)
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is None:
         return None
     if interface.get("mask") is not None:
         raise TypeError("a kernel cannot take a masked CUDA array")
-    if any(getattr(array, lazy, bool)() for lazy in ("is_neg", "is_conj")):
-        raise ValueError("call resolve_neg() and resolve_conj() on a tensor before passing it")
     shape, text = tuple(interface["shape"]), interface["typestr"]
-    strides = tuple(interface.get("strides") or ())
-    layout = struct.pack(f"{len(shape) * (2 if strides else 1)}n", *shape, *strides)
+    layout = _packed(*shape, *interface.get("strides") or ())
     address, is_read_only = interface["data"]
-    kind = "\0" if text[0] == ">" else text[1]
-    return address, is_read_only, kind, int(text[2:].partition("[")[0]), len(shape), layout
+    kind, itemsize = "\0" if text[0] == ">" else text[1], int(text[2:].partition("[")[0])
+    return address, is_read_only, True, False, kind, itemsize, len(shape), layout
+
+
+def _describe_tensor(tensor: Any) -> Description:
+    torch = sys.modules["torch"]
+    if not (tensor.is_cpu or (tensor.is_cuda and not torch.version.hip)):
+        raise TypeError(f"a built kernel cannot reach a tensor on {tensor.device}; pass x.cpu()")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError("a sparse or nested tensor has no strides; pass the dense tensors in it")
+    if tensor.is_neg() or tensor.is_conj():
+        raise ValueError("call resolve_neg() and resolve_conj() on a tensor before passing it")
+    itemsize = tensor.element_size()
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    # A storage that has been freed, as sharded training does, starts at address zero.
+    if is_wrapper or (tensor.numel() and tensor.data_ptr() == tensor.storage_offset() * itemsize):
+        raise TypeError(f"this {type(tensor).__name__} has no memory of its own")
+    name = element_name(tensor)
+    kind = name[0] if name in _CODES else "\0"
+    layout = _packed(*tensor.shape, *(stride * itemsize for stride in tensor.stride()))
+    return tensor.data_ptr(), False, tensor.is_cuda, True, kind, itemsize, tensor.ndim, layout
+
+
+def _packed(*numbers: int) -> bytes:
+    return struct.pack(f"{len(numbers)}n", *numbers)
+
+
+def announce_write(tensor: Any, argument: str, function: str) -> None:
+    """Tells autograd that a tensor's value is gone, and that its history no longer gives it."""
+    torch = sys.modules["torch"]
+    if not (tensor.requires_grad and torch.is_grad_enabled()):
+        torch.autograd.graph.increment_version(tensor)
+        return
+    description = f"argument '{argument}' of {function}"
+    base = tensor if tensor._base is None else tensor._base
+    if tensor.is_leaf or base.is_leaf:
+        raise ValueError(
+            f"{description} is a leaf that requires grad, or a view of one, and the kernel writes "
+            "to it; call it under torch.no_grad(), or pass a copy"
+        )
+    _overwritten().apply(base, description)
+
+
+@functools.cache
+def _overwritten() -> Any:
+    class Overwritten(sys.modules["torch"].autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(ctx: Any, tensor: Any, description: str) -> Any:
+            ctx.mark_dirty(tensor)
+            ctx.description = description
+            return tensor
+
+        @staticmethod
+        def backward(ctx: Any, gradient: Any) -> None:
+            raise RuntimeError(
+                f"{ctx.description} was written by the kernel, and autograd cannot follow that; "
+                "call it from a torch.autograd.Function, or under torch.no_grad() if the write "
+                "should not change the gradient"
+            )
+
+    return Overwritten
+
+
+def own_members(kind: type, names: str, understood: str) -> tuple[str, ...]:
+    """Those of some members that a class has from Python code, other than in understood classes."""
+    wanted, known = set(names.split()), understood.split()
+    return tuple(
+        f"{each.__name__}.{name}"
+        for each in kind.__mro__
+        if each.__module__ not in known and _full_name(each) not in known
+        for name, member in vars(each).items()
+        if name in wanted
+        and not hasattr(member, "__objclass__")
+        and getattr(member, "__module__", None) not in ("collections", *known)
+        and type(member).__name__ != "_tuplegetter"
+    )
+
+
+def _full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"
+
+
+@functools.lru_cache(maxsize=256)
+def departure(kind: type, rule: tuple[str, str, tuple[str, ...], bool]) -> str | None:
+    """Says how a class differs from the example's, in a way that the kernel would miss."""
+    names, understood, expected, needs_expected = rule
+    bases = set(map(_full_name, kind.__mro__))
+    if "numpy.ma.MaskedArray" in bases or "numpy.ma.core.MaskedArray" in bases:
+        return "has a mask, which a kernel would ignore; pass its .filled() or .data"
+    ways = [way for base, way in _PLAIN_VALUES.items() if base in bases]
+    found = own_members(kind, names, understood) if ways else expected
+    if extra := [each for each in found if each not in expected]:
+        return f"has its own {extra[0]}, which the kernel would ignore; pass {ways[0]}"
+    if needs_expected and (lacking := [each for each in expected if each not in found]):
+        return f"lacks {lacking[0]}, with which the kernel was built"
+    return None
+
+
+def intel_runtime() -> bytes:
+    """The library of Intel's OpenCL for CPUs, which pip installs where no loader looks."""
+    from importlib import metadata
+
+    try:
+        files = metadata.files("intel-opencl-rt") or []
+    except metadata.PackageNotFoundError:
+        files = []
+    paths = (os.fsencode(str(file.locate())) for file in files if file.name == "libintelocl.so")
+    return next(paths, b"")
 
 
 def refuse_call(name: str, failures: list[tuple[str, BaseException]]) -> NoReturn:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpukern import targets
+from gpukern.aot.subclasses import understood_classes
 from gpukern.errors import CompileError, Triple
 from gpukern.frontend import translate
 from gpukern.ir import Function, walk_ops
@@ -65,6 +66,8 @@ class Overload:
     """The names of the leaves that the kernel may write."""
     shapes: tuple[tuple[int, ...], ...]
     """Those of the example arrays, which only suggest what the fastest version may assume."""
+    understood: str
+    """The names of the classes and modules whose special methods make no difference to it."""
 
     def key(self, *, numbers: bool = True) -> tuple[object, ...]:
         """What a call can tell of it. Without `numbers`, the types of those are left out."""
@@ -96,6 +99,7 @@ def describe(name: str, kernel: Kernel, examples: Sequence[object], block: objec
         refusal,
         frozenset(leaf.name for leaf in signature.leaves() if leaf.word in words),
         tuple(view.shape for view in call.views),
+        understood_classes(source, signature, options),
     )
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from gpukern.aot import embedded, interface
 from gpukern.aot.architectures import OPENCL_DIALECTS, Architecture
 from gpukern.aot.exports import OPTIONS, Overload, literal
+from gpukern.aot.subclasses import rule_for
 from gpukern.aot.versions import Version
 from gpukern.artifact import Artifact, Inequality
 from gpukern.ir import PRINT_LOG_WORDS, Mailbox, Message, Site
@@ -200,6 +201,9 @@ class _Writer:
         if isinstance(argument, ConstArgument):
             constant = self.object(literal(argument.value))
             return _struct(form="CONSTANT", name=_string(name), constant=constant)
+        rule = *_, needs_own_class = rule_for(argument, overload.understood)
+        subclasses = self.object(repr(rule))
+        shared: dict[str, str | int] = {"name": _string(name), "subclasses": subclasses}
         if isinstance(argument, TupleArgument):
             items = (
                 self.argument(overload, f"{name}[{position}]", item, leaves)
@@ -207,20 +211,19 @@ class _Writer:
             )
             return _struct(
                 form="TUPLE",
-                name=_string(name),
+                **shared,
+                needs_own_class=needs_own_class,
                 constant=self.object(repr(argument.fields) if argument.fields else None),
                 items=self.list("Argument", items),
             )
         word = next(leaves).word - HEADER_WORDS - (overload.signature.forall or 0)
         if isinstance(argument, ScalarArgument):
             element = _element(argument.type)
-            return _struct(
-                form="NUMBER", name=_string(name), word=word, is_weak=argument.weak, **element
-            )
+            return _struct(form="NUMBER", **shared, word=word, is_weak=argument.weak, **element)
         assert isinstance(argument, ArrayArgument)
         return _struct(
             form="ARRAY",
-            name=_string(name),
+            **shared,
             word=word,
             ndim=argument.ndim,
             is_written=name in overload.written,

@@ -5,6 +5,7 @@
 | speculative | aligned, unit last stride | the export's; each of a `forall`'s | all that help |
 | plain | the same, and may overlap | the export's; one for a `forall` | small sizes |
 | general | aligned | any | none |
+| narrow | aligned | 32 threads, for a `forall` on a driver that allows no more | none |
 | unaligned | any | any | none |
 """
 
@@ -27,6 +28,7 @@ from gpukern.signature import Argument, ArrayArgument, Signature, TupleArgument
 
 _ONE = (1, 1, 1)
 _ORDINARY_WIDTH = 1024
+_NARROW_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,9 @@ class Compiler:
         except CompileError:  # It may need to know its block, as for the size of a shared array.
             general = version(block, unit=False)
         yield general
+        if rank and architecture.target == "spir":
+            narrow = choose_tiling((_ORDINARY_WIDTH,) * rank, False, _NARROW_THREADS)
+            yield (general := version(narrow.block, unit=False))
         if unaligned and any(array.element.alignment > 1 for array in _arrays(overload.signature)):
             with contextlib.suppress(CompileError):  # Atomics need alignment.
                 yield version(general.artifact.signature.block, unit=False, aligned=False)
@@ -119,9 +124,11 @@ def _laid_out(argument: Argument, unit: bool, aligned: bool) -> Argument:
     match argument:
         case ArrayArgument(element, ndim):
             axis = ndim - 1 if unit and ndim else None
-            return ArrayArgument(element, ndim, aligned or element.alignment == 1, axis)
-        case TupleArgument(items, fields):
-            return TupleArgument(tuple(_laid_out(item, unit, aligned) for item in items), fields)
+            is_aligned = aligned or element.alignment == 1
+            return dataclasses.replace(argument, aligned=is_aligned, unit_axis=axis)
+        case TupleArgument(items):
+            items = tuple(_laid_out(item, unit, aligned) for item in items)
+            return dataclasses.replace(argument, items=items)
     return argument
 
 

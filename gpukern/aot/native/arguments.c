@@ -87,27 +87,22 @@ static void write_layout(Array *array, int64_t address, const Py_ssize_t *shape,
     }
 }
 
-static bool read_device_array(Call *call, Array *array, PyObject *value, PyObject *description) {
+static bool read_described_array(Call *call, Array *array, PyObject *value, PyObject *description) {
     unsigned long long address;
-    int kind, is_read_only;
+    int kind, is_read_only, is_on_device, is_tensor;
     Py_ssize_t itemsize, ndim, bytes;
     const char *packed;
-    if (!PyArg_ParseTuple(description, "KpCnny#", &address, &is_read_only, &kind, &itemsize, &ndim,
-                          &packed, &bytes) ||
+    if (!PyArg_ParseTuple(description, "KpppCnny#", &address, &is_read_only, &is_on_device,
+                          &is_tensor, &kind, &itemsize, &ndim, &packed, &bytes) ||
         !check_type(call, array->argument, value, kind, itemsize, ndim))
         return false;
     Py_ssize_t layout[2 * ndim + 1];
     memcpy(layout, packed, bytes);
     write_layout(array, address, layout, bytes > ndim * (int)sizeof *layout ? layout + ndim : NULL);
-    array->is_on_device = true;
+    array->tensor = is_tensor ? value : NULL;
+    array->is_on_device = is_on_device;
     array->is_read_only = is_read_only;
     return true;
-}
-
-// A masked array exports its data alone. Only a class written in Python pays for the look-up.
-static bool is_masked(PyObject *value) {
-    return !(PyType_GetFlags(Py_TYPE(value)) & Py_TPFLAGS_IMMUTABLETYPE) &&
-           PyObject_HasAttrString(value, "hardmask");
 }
 
 static bool read_array(Call *call, const Argument *argument, PyObject *value, int64_t *words) {
@@ -115,6 +110,7 @@ static bool read_array(Call *call, const Argument *argument, PyObject *value, in
     Py_buffer *view = &array->view;
     array->argument = argument;
     array->words = words;
+    array->tensor = NULL;
 
     // NumPy exports bfloat16, dates and the like only if it is not asked for their format.
     bool has_buffer = PyObject_CheckBuffer(value), has_format = argument->kind != NAMED;
@@ -124,9 +120,6 @@ static bool read_array(Call *call, const Argument *argument, PyObject *value, in
         has_buffer = PyObject_GetBuffer(value, view, PyBUF_STRIDES) == 0;
     }
     if (has_buffer) {
-        if (is_masked(value))
-            return reject(call, argument, PyExc_TypeError,
-                          "has a mask, which a kernel would ignore; pass its .filled() or .data");
         Kind kind = has_format ? kind_of_buffer(view) : OTHER;
         if (!check_type(call, argument, value, kind, view->itemsize, view->ndim)) return false;
         write_layout(array, (intptr_t)view->buf, view->shape, view->strides);
@@ -137,17 +130,29 @@ static bool read_array(Call *call, const Argument *argument, PyObject *value, in
 
     view->obj = NULL;
     PyErr_Clear();
-    PyObject *description = call_embedded("device_array", "(O)", value);
+    PyObject *description = call_embedded("describe_array", "(O)", value);
     if (!description) return false;
     bool fits = description == Py_None
                     ? reject_type(call, argument, "an array with the buffer protocol", value)
-                    : read_device_array(call, array, value, description);
+                    : read_described_array(call, array, value, description);
     Py_DECREF(description);
     return fits;
 }
 
 void release_arrays(Call *call) {
     while (call->array_count) PyBuffer_Release(&call->arrays[--call->array_count].view);
+}
+
+// Autograd must hear of each tensor that is about to be written.
+bool announce_writes(const Call *call) {
+    for (const Array *array = call->arrays; array < call->arrays + call->array_count; array++) {
+        if (!array->tensor || !array->argument->is_written) continue;
+        PyObject *result = call_embedded("announce_write", "(Oss)", array->tensor,
+                                         array->argument->name, call->export->name);
+        if (!result) return false;
+        Py_DECREF(result);
+    }
+    return true;
 }
 
 // Finds an array's span and counts its strides in their unit.
@@ -224,7 +229,20 @@ static bool check_fields(const Call *call, const Argument *argument, PyObject *v
     return fits;
 }
 
+// A subclass may have a meaning of its own. Only a class written in Python pays for the look-up.
+static bool check_class(const Call *call, const Argument *argument, PyObject *value) {
+    bool is_built_in = PyType_GetFlags(Py_TYPE(value)) & Py_TPFLAGS_IMMUTABLETYPE;
+    if (argument->form == CONSTANT || (is_built_in && !argument->needs_own_class)) return true;
+    PyObject *problem =
+        call_embedded("departure", "(OO)", Py_TYPE(value), objects[argument->subclasses]);
+    bool fits = problem && (problem == Py_None ||
+                            reject(call, argument, PyExc_TypeError, "%U", problem));
+    Py_XDECREF(problem);
+    return fits;
+}
+
 static bool read_argument(Call *call, const Argument *argument, PyObject *value) {
+    if (!check_class(call, argument, value)) return false;
     int64_t *words = call->frame + HEADER_WORDS + call->rank + argument->word;
     switch (argument->form) {
     case NUMBER: return read_number(call, argument, value, words);

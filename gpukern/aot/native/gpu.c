@@ -35,35 +35,42 @@ static void forget_drivers(void) {
         if (listed[target]) listed[target]->is_forked = true;
 }
 
-static int list_devices(Driver *driver) {
+static int list_devices(Driver *driver, const char *path) {
     const char *target = target_names[driver->target];
-    void *library = dlopen(driver->library, RTLD_NOW);
+    void *library = dlopen(path, RTLD_NOW);
     if (!library)
-        return note(&driver->absence, PyExc_RuntimeError, "there is no driver for %s: %s", target,
-                    dlerror());
+        return note(&driver->absence, PyExc_RuntimeError, "there is no driver for %s: %s. %s",
+                    target, dlerror(), driver->remedy);
     listed[driver->target] = driver;
     pthread_atfork(NULL, NULL, forget_drivers);
     for (const Symbol *symbol = driver->symbols; symbol->name; symbol++)
         if (!(*(void **)symbol->address = dlsym(library, symbol->name)))
             return note(&driver->absence, PyExc_RuntimeError, "%s is too old: it has no %s",
-                        driver->library, symbol->name);
+                        path, symbol->name);
     int count = driver->list(&driver->absence, driver->gpus);
     for (int index = 0; index < count; index++) {
         driver->gpus[index].index = index;
         pthread_mutex_init(&driver->gpus[index].lock, NULL);
     }
-    if (!count) note(&driver->absence, PyExc_RuntimeError, "there is no device for %s", target);
+    if (!count)
+        note(&driver->absence, PyExc_RuntimeError, "there is no device for %s. %s", target,
+             driver->remedy);
     return count;
 }
 
-static Gpu *find_device(Trouble *trouble, Driver *driver, const Call *call, int index) {
+static Gpu *find_device(Trouble *trouble, Driver *driver, const char *spare, const Call *call,
+                        int index) {
     const char *target = target_names[driver->target];
     if (driver->is_forked) {
         note(trouble, PyExc_RuntimeError, "%s was started before this process was forked, and does "
              "not work in the child; use multiprocessing's 'spawn' start method", target);
         return NULL;
     }
-    if (!driver->has_listed) driver->count = list_devices(driver);
+    if (!driver->has_listed) driver->count = list_devices(driver, driver->library);
+    if (!driver->has_listed && !driver->count && *spare) {
+        driver->absence.exception = NULL;
+        driver->count = list_devices(driver, spare);
+    }
     driver->has_listed = true;
     if (!driver->count) {
         *trouble = driver->absence;
@@ -92,12 +99,17 @@ static Gpu *find_device(Trouble *trouble, Driver *driver, const Call *call, int 
 Device *open_gpu(Driver *driver, const Call *call, int index) {
     Trouble trouble;
     trouble.exception = NULL;
+    PyObject *path = NULL;
+    if (driver->finder && !driver->has_listed && !(path = call_embedded(driver->finder, "()")))
+        return NULL;
+    const char *spare = path ? PyBytes_AsString(path) : "";
     Gpu *gpu;
     Py_BEGIN_ALLOW_THREADS
     pthread_mutex_lock(&listing);
-    gpu = find_device(&trouble, driver, call, index);
+    gpu = find_device(&trouble, driver, spare, call, index);
     pthread_mutex_unlock(&listing);
     Py_END_ALLOW_THREADS
+    Py_XDECREF(path);
     return raise_trouble(&trouble) ? &gpu->device : NULL;
 }
 
@@ -235,6 +247,7 @@ static bool run_staged(Stage *stage, const Version *version) {
     Call *call = stage->call;
     void **loaded = &version->loaded[gpu->index];
     if (!*loaded && !(*loaded = driver->load(&stage->trouble, gpu, version))) return false;
+    if (driver->admit && !driver->admit(&stage->trouble, gpu, call, version)) return false;
     if (!empty_mailbox(stage) || !bring_arrays(stage)) return false;
     if (call->log && !upload(stage, call->log, 8 * PRINT_LOG_WORDS, &stage->places[WORD_PRINT_LOG]))
         return false;

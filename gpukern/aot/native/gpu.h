@@ -41,6 +41,8 @@ typedef struct {
 typedef struct {
     Target target;
     const char *library;
+    const char *finder;  // a function of embedded.py: the path of a library to try next, or ""
+    const char *remedy;  // for having no device
     const Symbol *symbols;
     bool has_addresses;
 
@@ -57,11 +59,14 @@ typedef struct {
     bool (*write)(Trouble *, Gpu *, Place, const void *source, size_t bytes);
     bool (*read)(Trouble *, Gpu *, Place, void *destination, size_t bytes);
     void *(*load)(Trouble *, Gpu *, const Version *);
+    // Whether a loaded kernel takes the call's block. If not, it lowers `most_threads`.
+    bool (*admit)(Trouble *, Gpu *, Call *, const Version *);
     // `places` has one for each word of the frame that is a pointer. It waits for the kernel.
     bool (*launch)(Trouble *, Gpu *, const Call *, const Version *, const Place *places);
 
     // Guarded by a lock in gpu.c.
-    bool has_listed, is_forked;
+    _Atomic bool has_listed;
+    bool is_forked;
     int count;
     Trouble absence;
     Gpu gpus[MOST_DEVICES];

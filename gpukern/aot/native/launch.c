@@ -224,16 +224,22 @@ static const Version *choose_version(Call *call, Target target, const Device *de
     const Overload *overload = call->overload;
     Versions versions = (call->rank ? overload->over_shape : overload->over_grid)[target];
     bool has_code = false;
+    int64_t threads = 0;  // in the block of the last forall that was too large for the device
     for EACH(version, versions) {
         if (version->architecture < device->least_architecture ||
             version->architecture > device->most_architecture)
             continue;
-        if (takes(version, call, device)) return version;
         has_code = true;
+        if (!takes(version, call, device)) continue;
+        threads = version->block[0] * version->block[1] * version->block[2];
+        if (!call->rank || threads <= call->most_threads) return version;
     }
     const char *name = call->export->name;
     if (!has_code)
         fail(PyExc_RuntimeError, "%s has no code that %s can run", name, device->name);
+    else if (threads)
+        fail(PyExc_ValueError, "a forall has blocks of %lld threads, and the limit for %s on %s is "
+             "%lld; give grid= and block=", threads, name, device->name, call->most_threads);
     else if (!call->is_aligned)
         fail(PyExc_ValueError, "%s needs arrays that are aligned to their element type", name);
     else
@@ -255,13 +261,28 @@ static bool run(Call *call, const Version *version, const Backend *backend, Devi
     const int64_t *grid = call->frame + WORD_GRID;
     if (!grid[0] || !grid[1] || !grid[2]) return true;
     memset(call->mailbox, 0, sizeof call->mailbox);
-    if (version->prints && !(call->log = calloc(PRINT_LOG_WORDS, 8))) return PyErr_NoMemory();
+    if (version->prints && !call->log && !(call->log = calloc(PRINT_LOG_WORDS, 8)))
+        return PyErr_NoMemory();
     if (!backend->run(call, version, device)) return false;
     if (call->log &&
         !report("write_log", version, call->log, smaller(1 + call->log[0], PRINT_LOG_WORDS)))
         return false;
     return !(uint32_t)call->mailbox[MAILBOX_SITE] ||
            report("raise_failure", version, call->mailbox, MAILBOX_WORDS);
+}
+
+// A driver tells a kernel's own limit only once it has the code. A forall then chooses again.
+static bool choose_and_run(Call *call, Target target, Device *device) {
+    call->most_threads = device->max_threads;
+    for (;;) {
+        int64_t limit = call->most_threads;
+        const Version *version = choose_version(call, target, device);
+        if (!version || !check_limits(call, version, device) || !announce_writes(call))
+            return false;
+        if (run(call, version, contents.backends[target], device)) return true;
+        if (!call->rank || call->most_threads == limit) return false;
+        PyErr_Clear();
+    }
 }
 
 PyObject *launch(const Export *export, PyObject *const *values, Py_ssize_t count, PyObject *names) {
@@ -275,13 +296,10 @@ PyObject *launch(const Export *export, PyObject *const *values, Py_ssize_t count
     call.log = NULL;
     Target target = CPU;
     Device *device;
-    const Version *version;
     bool has_run = read_geometry(&call, options) && bind_arguments(&call, &given) &&
                    complete_geometry(&call, options[BLOCK_KEYWORD]) &&
                    (device = choose_device(&call, options[TARGET_KEYWORD], &target)) &&
-                   (version = choose_version(&call, target, device)) &&
-                   check_limits(&call, version, device) &&
-                   run(&call, version, contents.backends[target], device);
+                   choose_and_run(&call, target, device);
     release_arrays(&call);
     free(call.log);
     return has_run ? Py_NewRef(Py_None) : NULL;

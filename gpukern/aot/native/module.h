@@ -47,7 +47,9 @@ typedef struct Argument {
     int itemsize, alignment, ndim;
     int word;  // counted from the first word after the header and the shape of a forall
     bool is_weak, is_written;
+    bool needs_own_class;  // a tuple whose example had operators of its own
     int constant;  // where `objects` has a constant's value or a tuple's fields, or else -1
+    int subclasses;  // where `objects` says which subclasses fit, for embedded.py
     LIST(struct Argument) items;
 } Argument;
 
@@ -123,6 +125,7 @@ typedef struct {
 typedef struct {
     const Argument *argument;
     Py_buffer view;
+    PyObject *tensor;  // borrowed, or NULL for any other array
     bool is_on_device, is_read_only;
     int64_t *words;  // its address, extents and strides, in the frame
     int64_t unit;  // the bytes in which those strides are counted
@@ -135,6 +138,7 @@ typedef struct {
     bool explains;  // whether an argument that does not fit raises an exception
     bool is_exact;  // whether a number must already have its parameter's type
     int rank;  // of a forall, or zero
+    int64_t most_threads;  // in a block: the device's limit, until a driver gives a kernel's own
     bool is_aligned, has_unit_strides, is_small, is_disjoint;
     int array_count;
     Array arrays[MOST_ARRAYS];
@@ -194,6 +198,7 @@ PyObject *call_embedded(const char *function, const char *format, ...);
 bool bind_arguments(Call *, const Given *);
 int option_named(PyObject *name);  // -1 for a keyword that does not describe the launch
 void release_arrays(Call *);
+bool announce_writes(const Call *);
 bool reject(const Call *, const Argument *, PyObject *exception, const char *format, ...);
 bool reject_type(const Call *, const Argument *, const char *wanted, PyObject *value);
 Kind kind_of_buffer(const Py_buffer *);

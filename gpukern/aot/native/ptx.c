@@ -139,6 +139,7 @@ static bool launch_kernel(Trouble *trouble, Gpu *gpu, const Call *call, const Ve
 static Driver driver = {
     .target = PTX,
     .library = "libcuda.so.1",
+    .remedy = "It needs an NVIDIA GPU and its driver.",
     .symbols = symbols,
     .has_addresses = true,
     .list = list,

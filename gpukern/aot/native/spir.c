@@ -11,6 +11,7 @@ enum {
     SINGLE_FP_CONFIG = 0x101B, LOCAL_MEM_SIZE = 0x1023, ENDIAN_LITTLE = 0x1026, AVAILABLE = 0x1027,
     COMPILER_AVAILABLE = 0x1028, DEVICE_NAME = 0x102B, DEVICE_PLATFORM = 0x1031,
     DOUBLE_FP_CONFIG = 0x1032, BUILD_LOG = 0x1183, KERNEL_WORK_GROUP_SIZE = 0x11B0,
+    AMD_WORK_GROUP_SIZE = 0x4031,
     TYPE_GPU = 4, READ_WRITE = 1, READ_ONLY = 4, COPY_HOST_POINTER = 32, EXACT_DIVISION = 128,
 };
 
@@ -82,7 +83,9 @@ static void describe(Gpu *gpu, void *hardware, int index) {
     Device *device = &gpu->device;
     snprintf(device->name, sizeof device->name, "spir:%d (%.100s)", index, name);
     device->least_architecture = device->most_architecture = dialect_of(hardware);
-    device->max_threads = smaller(ask(hardware, MAX_WORK_GROUP_SIZE), 1024);
+    // AMD's driver gives the size that it prefers as the standard property.
+    int64_t most = larger(ask(hardware, MAX_WORK_GROUP_SIZE), ask(hardware, AMD_WORK_GROUP_SIZE));
+    device->max_threads = smaller(most, 1024);
     device->max_shared_bytes = ask(hardware, LOCAL_MEM_SIZE);
     for (int axis = 0; axis < 3; axis++) {
         device->max_block[axis] = smaller(sizes[axis], 1024);
@@ -201,7 +204,7 @@ static void *load(Trouble *trouble, Gpu *gpu, const Version *version) {
     return has_loaded ? kernel : NULL;
 }
 
-static bool check_block(Trouble *trouble, Gpu *gpu, const Call *call, const Version *version) {
+static bool check_block(Trouble *trouble, Gpu *gpu, Call *call, const Version *version) {
     size_t limit;
     if (!TRY(clGetKernelWorkGroupInfo, version->loaded[gpu->index], gpu->hardware,
              KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL))
@@ -215,8 +218,9 @@ static bool check_block(Trouble *trouble, Gpu *gpu, const Call *call, const Vers
     }
     const int64_t *block = call->frame + WORD_BLOCK;
     size_t threads = block[0] * block[1] * block[2];
-    return threads <= limit ||
-           note(trouble, PyExc_ValueError,
+    if (threads <= limit) return true;
+    call->most_threads = limit;
+    return note(trouble, PyExc_ValueError,
                 "a block has %zu threads, and the limit for %s on %s is %zu", threads,
                 call->export->name, gpu->device.name, limit);
 }
@@ -247,8 +251,7 @@ static bool launch_kernel(Trouble *trouble, Gpu *gpu, const Call *call, const Ve
         block[axis] = call->frame[WORD_BLOCK + axis];
         threads[axis] = block[axis] * call->frame[WORD_GRID + axis];
     }
-    return check_block(trouble, gpu, call, version) &&
-           set_arguments(trouble, kernel, call->frame, version, places) &&
+    return set_arguments(trouble, kernel, call->frame, version, places) &&
            TRY(clEnqueueNDRangeKernel, gpu->queue, kernel, 3, NULL, threads, block, 0, NULL,
                NULL) &&
            TRY(clFinish, gpu->queue);
@@ -257,6 +260,9 @@ static bool launch_kernel(Trouble *trouble, Gpu *gpu, const Call *call, const Ve
 static Driver driver = {
     .target = SPIR,
     .library = "libOpenCL.so.1",
+    .finder = "intel_runtime",
+    .remedy = "Install an OpenCL driver, or name the folder of its .icd file in OCL_ICD_VENDORS. "
+              "Intel's runs on x86-64 CPUs: pip install intel-opencl-rt intel-cmplr-lib-rt",
     .symbols = symbols,
     .list = list,
     .start = start,
@@ -265,6 +271,7 @@ static Driver driver = {
     .write = copy_in,
     .read = copy_out,
     .load = load,
+    .admit = check_block,
     .launch = launch_kernel,
 };
 
