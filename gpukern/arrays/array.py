@@ -14,6 +14,7 @@ from gpukern.jit import devices, ordering, transfer
 from gpukern.jit.foreign import export_to, exported_stream, view_of
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View, view_of_numpy
+from gpukern.types import as_dtype
 
 
 class DeviceArray(Resident, Arithmetic):
@@ -96,7 +97,7 @@ class DeviceArray(Resident, Arithmetic):
 
     def astype(self, dtype: DTypeLike, order: str = "K") -> DeviceArray:
         """A copy with another element type, by default with its axes in the same order."""
-        return DeviceArray(ordering.copy(self._view, self.device, np.dtype(dtype), order))
+        return DeviceArray(ordering.copy(self._view, self.device, as_dtype(dtype), order))
 
     def fill(self, value: Any) -> None:
         """Sets every element to one value."""

@@ -14,6 +14,7 @@ from gpukern.jit.foreign import view_of
 from gpukern.jit.geometry import read_shape
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View, view_of_numpy
+from gpukern.types import as_dtype
 
 
 def to_device(x: Any, device: str | Device | None = None) -> DeviceArray:
@@ -37,7 +38,7 @@ def empty(
     (12, 4)
     """
     # NumPy moves the shape of a subarray dtype, such as "3f4", into that of the array.
-    element = np.dtype(dtype)
+    element = as_dtype(dtype)
     extents = read_shape("shape", shape) + element.shape
     return DeviceArray(transfer.allocate(devices.device(device), extents, element.base))
 
@@ -67,7 +68,7 @@ def empty_like(
     """
     model = _view(x)
     place = devices.device(model.device if device is None else device)
-    element = model.dtype if dtype is None else np.dtype(dtype)
+    element = model.dtype if dtype is None else as_dtype(dtype)
     axes = ordering.order_of_copy(model, order)
     return DeviceArray(ordering.allocate(place, model.shape, element, axes))
 

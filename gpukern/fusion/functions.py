@@ -14,6 +14,7 @@ from gpukern.fusion.elementwise import UnfusableError
 from gpukern.fusion.graph import Node
 from gpukern.fusion.values import Value, fitted, read, write
 from gpukern.runtime.views import Resident, View
+from gpukern.types import as_dtype
 
 Rule = Callable[[Value, Any, Sequence[Any], dict[str, Any]], Any]
 """Takes any one traced operand, the function that was called, and the call's arguments."""
@@ -151,9 +152,9 @@ def _round(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
 
 def _astype(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     a, dtype = _named(args, {name: kwargs[name] for name in kwargs.keys() - {"copy"}}, "a", "dtype")
-    if np.dtype(dtype) == a.dtype and not kwargs.get("copy", True):
+    if as_dtype(dtype) == a.dtype and not kwargs.get("copy", True):
         return a
-    return origin._of_node(elementwise.cast(origin._trace, _node(a), np.dtype(dtype)), a._is_scalar)
+    return origin._of_node(elementwise.cast(origin._trace, _node(a), as_dtype(dtype)), a._is_scalar)
 
 
 def _copy(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -168,7 +169,7 @@ def _like(fill: Any, origin: Value, _: Any, args: Sequence[Any], kwargs: dict[st
         model, fill, dtype = _named(args, kwargs, "a", "fill_value", "dtype")
     else:
         model, dtype = _named(args, kwargs, "a", "dtype")
-    trace, dtype = origin._trace, np.dtype(model.dtype if dtype is None else dtype)
+    trace, dtype = origin._trace, as_dtype(model.dtype if dtype is None else dtype)
     if model is not origin or 0 in model.shape or not elementwise.is_number(dtype):
         raise UnfusableError
     node = elementwise.cast(trace, read(trace, [fill])[0], dtype)

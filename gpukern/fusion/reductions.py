@@ -13,6 +13,7 @@ from gpukern.fusion.elementwise import BOOL, DType, UnfusableError, apply_ufunc,
 from gpukern.fusion.graph import Kind, Node, Shape
 from gpukern.fusion.trace import Trace
 from gpukern.ir import WARP_SIZE
+from gpukern.types import as_dtype
 
 PARAMETERS = {
     **dict.fromkeys(("sum", "prod", "mean"), ("axis", "dtype", "out", "keepdims")),
@@ -37,7 +38,7 @@ def reduce(trace: Trace, name: str, a: Node, /, **options: Any) -> Node:
     try:
         every = tuple(range(len(a.shape)))
         axes = every if axis is None else normalize_axis_tuple(_plain(axis), len(a.shape))
-        result_type = _result_type(name, a.dtype, None if dtype is None else np.dtype(dtype))
+        result_type = _result_type(name, a.dtype, None if dtype is None else as_dtype(dtype))
     except (TypeError, ValueError):
         raise UnfusableError from None
     walked = tuple(sorted(axis for axis in axes if a.shape[axis] != 1))

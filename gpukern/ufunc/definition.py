@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.signature import Options
-from gpukern.types import BFLOAT16, Record, element_of
+from gpukern.types import BFLOAT16, Record, as_dtype, element_of
 from gpukern.ufunc.layout import Layout
 
 DType = np.dtype[Any]
@@ -83,7 +83,7 @@ def loop_dtype(spelling: Any) -> DType:
         spelling = BFLOAT16.dtype if spelling == "bfloat16" else _ALIASES.get(spelling, spelling)
     if spelling is None:
         raise TypeError("None is not a dtype")
-    dtype = np.dtype(spelling)
+    dtype = as_dtype(spelling)
     with contextlib.suppress(TypeError, ValueError):
         element = element_of(dtype if dtype.isnative else dtype.newbyteorder("="))
         if not isinstance(element, Record):

@@ -49,3 +49,28 @@ def test_a_fused_function_leaves_a_tensors_own_arithmetic_and_gradient_to_pytorc
     x = torch.ones(3, requires_grad=True)
     gk.fuse(lambda x: (x * 5).sum())(x).backward()
     assert x.grad.tolist() == [5, 5, 5]
+
+
+@pytest.mark.parametrize("name", ["float32", "bfloat16", "int32"])
+def test_a_dtype_of_pytorchs_serves_as_numpys(torch, name):
+    dtype, d = getattr(torch, name), gk.zeros(3, np.int8)
+    arrays = [
+        gk.empty(3, dtype),
+        gk.zeros(3, dtype),
+        gk.empty_like(d, dtype),
+        gk.zeros_like(d, dtype),
+        np.ones_like(d, dtype),
+        d.astype(dtype),
+        d.sum(dtype=dtype),
+        add(d, d, dtype=dtype),
+        add.reduce(d, dtype=dtype),
+        gk.vectorize([(dtype, dtype)])(lambda x: x)(d),
+    ]
+    assert [each.dtype.name for each in arrays] == [name] * len(arrays)
+
+
+def test_backward_raises_once_a_ufunc_has_overwritten_a_tensor(torch):
+    out = torch.ones(3, requires_grad=True) * 5
+    add(torch.ones(3), 1.0, out=out)
+    with pytest.raises(RuntimeError, match="an output of <lambda> was written"):
+        out.sum().backward()
