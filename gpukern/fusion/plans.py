@@ -22,12 +22,14 @@ from gpukern.fusion.graph import Kind, Node, in_order, outline
 from gpukern.fusion.grouping import Group, Place, group_graph
 from gpukern.fusion.layout import Access, Layout, lay_out
 from gpukern.fusion.memory import Array
-from gpukern.fusion.source import FORALL_RANK, WARPS_PER_BLOCK, Source, write_kernel
+from gpukern.fusion.source import FORALL_RANK, Source, write_kernel
 from gpukern.ir import WARP_SIZE
 from gpukern.jit.kernel import Kernel, kernel
-from gpukern.runtime.device import Device
+from gpukern.runtime.device import BlockLimitError, Device
 from gpukern.runtime.views import Resident
 
+_WARPS = 4
+"""In a block whose rows get a warp each."""
 _PLANS, _KERNELS = 256, 1024
 _THREADS, _HOST_THREADS = 256, 1024
 
@@ -138,7 +140,7 @@ def _geometry(layout: Layout, device: Device) -> tuple[object, bool]:
     outer = layout.extents[: layout.outer]
     rows = math.prod(outer)
     if layout.has_warps:
-        return (-(-rows // WARPS_PER_BLOCK), (WARP_SIZE, WARPS_PER_BLOCK)), False
+        return (-(-rows // _WARPS), (WARP_SIZE, _WARPS)), False
     if len(outer) > 1:
         return (math.prod(outer[: 1 - FORALL_RANK] or outer[:1]), *outer[1:][-2:]), True
     # A `forall` would choose its block by the size, and compile again for each.
@@ -167,7 +169,20 @@ def _launch(step: Step, values: dict[int, Any]) -> None:
     scalars = [values[slot] for slot in source.scalars]
     arrays = [_arranged(values[access.slot], access) for access in source.arrays]
     start = step.kernel.forall(configuration) if step.is_forall else step.kernel[configuration]
-    start(*source.sizes, *scalars, *arrays)
+    try:
+        start(*source.sizes, *scalars, *arrays)
+    except BlockLimitError as error:  # nothing has run
+        if step.is_forall:
+            raise
+        step.kernel[_within(configuration, error.limit)](*source.sizes, *scalars, *arrays)
+
+
+def _within(configuration: Any, limit: int) -> tuple[int, tuple[int, ...]]:
+    """The same rows in blocks of at most `limit` threads, for a kernel that its driver limits."""
+    grid, block = configuration
+    *lanes, rows = block if isinstance(block, tuple) else (block,)
+    fewer = max(limit // math.prod(lanes), 1)
+    return -(-grid * rows // fewer), (*lanes, fewer)
 
 
 def _arranged(array: Array, access: Access) -> Array:

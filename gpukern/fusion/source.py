@@ -14,7 +14,6 @@ from gpukern.fusion.grouping import Group, Output
 from gpukern.fusion.layout import Access, Layout
 from gpukern.ir import WARP_SIZE
 
-WARPS_PER_BLOCK = 4
 FORALL_RANK = 3
 _RUN = 32
 """How many terms a thread adds plainly before it adds their sum, with its error, to the total."""
@@ -101,7 +100,7 @@ class _Writer:
         if rank > 1:
             rest = ", ".join(f"i{loop}" for loop in range(outer - rank + 1, outer))
             return [f"i0, {rest} = gk.grid({rank})", *body]
-        row = f"gk.blockIdx.x * {WARPS_PER_BLOCK} + gk.threadIdx.y" if has_warps else "gk.grid(1)"
+        row = "gk.blockIdx.x * gk.blockDim.y + gk.threadIdx.y" if has_warps else "gk.grid(1)"
         rows = " * ".join(f"n{loop}" for loop in range(outer)) or "1"
         return [f"i0 = {row}", f"if i0 < {rows}:", *_indented(body)]
 
