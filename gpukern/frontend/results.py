@@ -12,7 +12,7 @@ from gpukern.analysis.effects import written_origins
 from gpukern.captures import Capture
 from gpukern.errors import CompileError, Span
 from gpukern.frontend.calls import Session, specialise
-from gpukern.frontend.translation import parameter_term
+from gpukern.frontend.translation import deep_stack, parameter_term
 from gpukern.frontend.values import Number, Tuple, describe, is_none
 from gpukern.ir.ops import POSITION
 from gpukern.passes.inline import inline
@@ -39,8 +39,9 @@ def results_of(function: FunctionType, arguments: Sequence[Argument], options: O
     session.outside.reader.part(function, "__code__")
     try:
         terms = [parameter_term(session, emitter, "", argument) for argument in arguments]
-        translated = specialise(session, session.read_function(function), terms)
-        inlined = inline(translated.function)
+        with deep_stack():
+            translated = specialise(session, session.read_function(function), terms)
+            inlined = inline(translated.function)
         _refuse_cooperation(inlined)
     except CompileError as error:
         error.span = error.span or place
