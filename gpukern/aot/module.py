@@ -85,10 +85,10 @@ class Module:
         A call that names no target runs on the first of `targets` that has a device.
         `architectures`, such as `{"ptx": ["sm_75", "sm_90"]}`, replaces a target's usual ones.
         """
+        c_compiler, compiler = toolchain.find_compiler(), Compiler()
         chosen = choose_architectures(targets, architectures or {})
         if not self._exports:
             raise ValueError(f"the module {self.name} exports nothing")
-        c_compiler, compiler = toolchain.find_compiler(), Compiler()
 
         def compile_overload(overload: Overload) -> Compiled:
             versions = [x for each in chosen.values() for x in compiler.versions(overload, each)]

@@ -7,9 +7,14 @@ import sys
 import textwrap
 from unittest import mock
 
+import pytest
+
 from gpukern import config
 from gpukern.aot.architectures import choose_architectures
 from tests.needs import need_program
+
+if sys.platform != "linux":
+    pytest.skip("Linux is missing, and modules are built only there", allow_module_level=True)
 
 OLDEST_CPU = {"cpu": [choose_architectures(["cpu"], {})["cpu"][-1].name]}
 

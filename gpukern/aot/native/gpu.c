@@ -110,7 +110,12 @@ Device *open_gpu(Driver *driver, const Call *call, int index) {
     pthread_mutex_unlock(&listing);
     Py_END_ALLOW_THREADS
     Py_XDECREF(path);
-    return raise_trouble(&trouble) ? &gpu->device : NULL;
+    if (!raise_trouble(&trouble)) return NULL;
+    if (gpu->caveat &&
+        PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s %s", gpu->device.name, gpu->caveat) < 0)
+        return NULL;
+    gpu->caveat = NULL;
+    return &gpu->device;
 }
 
 /// Copies

@@ -27,6 +27,7 @@ typedef struct {
     Device device;
     int index;
     bool has_started;
+    const char *caveat;  // a fault of the driver's, until the user has been told of it
     pthread_mutex_t lock;  // held for the whole of a launch
     uint64_t mailbox;
     bool is_mailbox_empty;

@@ -11,7 +11,7 @@ enum {
     SINGLE_FP_CONFIG = 0x101B, LOCAL_MEM_SIZE = 0x1023, ENDIAN_LITTLE = 0x1026, AVAILABLE = 0x1027,
     COMPILER_AVAILABLE = 0x1028, DEVICE_NAME = 0x102B, DEVICE_PLATFORM = 0x1031,
     DOUBLE_FP_CONFIG = 0x1032, BUILD_LOG = 0x1183, KERNEL_WORK_GROUP_SIZE = 0x11B0,
-    AMD_WORK_GROUP_SIZE = 0x4031,
+    AMD_WORK_GROUP_SIZE = 0x4031, KEEPS_SUBNORMALS = 1,
     TYPE_GPU = 4, READ_WRITE = 1, READ_ONLY = 4, COPY_HOST_POINTER = 32, EXACT_DIVISION = 128,
 };
 
@@ -75,6 +75,18 @@ static int dialect_of(void *hardware) {
     return ask(hardware, DOUBLE_FP_CONFIG) ? OPENCL_GPU : OPENCL_GPU_WITHOUT_FLOAT64;
 }
 
+static const char *caveat_of(void *hardware) {
+    char vendor[256] = "";
+    void *platform = (void *)ask(hardware, DEVICE_PLATFORM);
+    clGetPlatformInfo(platform, PLATFORM_VENDOR, sizeof vendor, vendor, NULL);
+    if (!strncmp(vendor, "Mesa", strlen("Mesa")))
+        return "has Mesa's OpenCL, which gets some maths functions, signed zeros and unaligned "
+               "stores wrong, and a built module has no workarounds for it. Choose another "
+               "target, or run the kernel with gpukern itself";
+    bool keeps_subnormals = ask(hardware, SINGLE_FP_CONFIG) & KEEPS_SUBNORMALS;
+    return keeps_subnormals ? NULL : "flushes float32 subnormals to zero";
+}
+
 static void describe(Gpu *gpu, void *hardware, int index) {
     char name[256] = "";
     size_t sizes[16] = {0};
@@ -92,6 +104,7 @@ static void describe(Gpu *gpu, void *hardware, int index) {
         device->max_grid[axis] = axis && ask(hardware, DEVICE_TYPE) & TYPE_GPU ? 65535 : INT32_MAX;
     }
     gpu->hardware = hardware;
+    gpu->caveat = caveat_of(hardware);
 }
 
 // GPUs come first.
