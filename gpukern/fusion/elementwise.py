@@ -7,6 +7,7 @@ to NumPy, which either computes it or raises its own error.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,8 @@ _WRAPPING = frozenset({"add", "subtract", "multiply", "left_shift", "square"})
 _DIVIDING = frozenset({"floor_divide", "remainder", "fmod"})
 _PARTS_OF_DIVMOD = np.floor_divide, np.remainder
 _CONSTANT_POWERS = frozenset(range(-1, 9))
+_POWER_OR_ROOT = "power", "np.sqrt({0}) if {1} == 0.5 else np.power({0}, {1})", None
+"""NumPy takes a root for a lone exponent of 0.5, which differs from `pow` at -0.0 and -inf."""
 
 
 class UnfusableError(Exception):
@@ -64,6 +67,8 @@ def apply_ufunc(trace: Trace, ufunc: Any, operands: Sequence[Operand]) -> list[N
     shape = common_shape(nodes)
     if ufunc is np.power and (formula := _constant_power(*nodes)):
         return [trace.node(Kind.MAP, formula, inputs[0], shape, nodes[0])]
+    if ufunc is np.power and inputs[0].char in "fd" and _is_one_element(nodes[1], shape):
+        return [trace.node(Kind.MAP, _POWER_OR_ROOT, inputs[0], shape, *nodes)]
     return [trace.node(Kind.MAP, formula, dtype, shape, *nodes) for formula, dtype in outputs]
 
 
@@ -188,11 +193,12 @@ def _numpy_loop(ufunc: np.ufunc, *kinds: Any) -> Loop | None:
 
 
 def shortcut_for_power(dtype: DType, exponent: object) -> np.ufunc | None:
-    """The ufunc of one input that `z ** exponent` calls for a complex array, if there is one.
+    """The ufunc of one input that `z ** exponent` calls for an inexact array, if there is one.
 
     It differs from `np.power` at zeros and infinities, and NumPy's versions differ on when.
     """
-    if dtype.kind != "c" or not issubclass(type(exponent), int | float | np.integer | np.floating):
+    is_real = issubclass(type(exponent), int | float | np.integer | np.floating)
+    if dtype.char not in "eFD" or not is_real:  # For other floats `np.power` does the same.
         return None
     ufunc: np.ufunc = np.empty(1, dtype).view(_Spy) ** exponent
     return ufunc if ufunc in (np.square, np.sqrt, np.reciprocal, np.positive) else None
@@ -203,11 +209,17 @@ class _Spy(np.ndarray):
         return ufunc
 
 
+def _is_one_element(exponent: Node, shape: Shape) -> bool:
+    """Whether it is an array that NumPy's loop would see as one number."""
+    is_stretched = math.prod(exponent.shape) == 1 < math.prod(shape)
+    return exponent.kind is not Kind.SCALAR and (is_stretched or not exponent.shape)
+
+
 def _constant_power(base: Node, exponent: Node) -> Formula | None:
     """The few exponents that are worth a kernel of their own, being many times quicker."""
     if exponent.kind is not Kind.SCALAR or base.dtype.kind == "c":
         return None
-    if exponent.value == 0.5:
+    if exponent.value == 0.5 and base.dtype.char in "fd":
         return "sqrt", "np.sqrt({0})", None
     if exponent.value == 2 or (base.dtype.kind == "f" and exponent.value in _CONSTANT_POWERS):
         return "product", f"{{0}} ** {int(exponent.value)}", None

@@ -46,7 +46,7 @@ class Trace:
         self._promises: list[weakref.ref[Storage]] = []
         self._stores: dict[object, tuple[Extent, Node]] = {}
         self._exposed: set[Extent] = set()
-        self._is_all_exposed = False
+        self.is_all_exposed = False
 
     def admit(self, array: Array) -> None:
         if type(array) is np.ndarray or array.device is self.home:
@@ -134,7 +134,7 @@ class Trace:
 
     def expose_all(self, reason: str) -> None:
         """The same for every array, when it is not known which such code can reach."""
-        self._is_all_exposed = True
+        self.is_all_exposed = True
         self.settle(reason)
 
     def settle(self, reason: str | None, only: Iterable[Storage] | None = None) -> None:
@@ -167,7 +167,7 @@ class Trace:
             self.witness(reason)
 
     def _is_exposed(self, view: View) -> bool:
-        if self._is_all_exposed:
+        if self.is_all_exposed:
             return True
         return bool(self._exposed) and any(map(memory.extent_of(view).meets, self._exposed))
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -115,17 +118,31 @@ class Traced(Value, NDArrayOperatorsMixin):
     def __pow__(self, other: Any) -> Any:
         if self.dtype.kind == "b":  # NumPy's operator and its function disagree on the dtype
             return self._apply("power", operator.pow, None, (self, other), {})
-        shortcut = None if self._is_scalar else elementwise.shortcut_for_power(self.dtype, other)
-        return shortcut(self) if shortcut else super().__pow__(other)
+        if not self._is_scalar:
+            shortcut = elementwise.shortcut_for_power(self.dtype, other)
+            return shortcut(self) if shortcut else super().__pow__(other)
+        if self.dtype.kind == "f" and issubclass(type(other), float | np.floating) and other == 0.5:
+            # A scalar's power is never a root, so it is positive at -0.0 and at -inf.
+            return np.power(np.where(self == -np.inf, np.inf, self + 0), other)
+        return super().__pow__(other)
 
     def __ipow__(self, other: Any) -> Any:
-        shortcut = None if self._is_scalar else elementwise.shortcut_for_power(self.dtype, other)
+        if self._is_scalar:
+            return self**other
+        shortcut = elementwise.shortcut_for_power(self.dtype, other)
         return shortcut(self, out=self) if shortcut else super().__ipow__(other)
 
     def __getitem__(self, key: Any) -> Any:
         return self._apply("getitem", operator.getitem, functions.get_item, (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if (
+            self._trace.is_all_exposed
+            and type(key) is int
+            and type(value) is Traced
+            and value.shape
+        ):
+            _refuse_native_swap(sys._getframe(1))
         self._apply("setitem", operator.setitem, _set_item, (self, key, value), {})
 
     def __len__(self) -> int:
@@ -267,19 +284,34 @@ def _across_traces(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-def _refuse_branch() -> NoReturn:
+def _refuse_native_swap(caller: FrameType) -> None:
+    """For a `shuffle` that the search of the function did not get to. It would duplicate rows."""
+    code = caller.f_code
+    is_call = "CALL" in dis.opname[code.co_code[caller.f_lasti]]
+    if is_call and not any("setitem" in name for name in code.co_names):
+        raise CompileError(
+            "native code moves the rows of an array that a fused function only stands in for",
+            _users_line(),
+            "Pass it np.asarray(x).",
+        )
+
+
+def _users_line() -> Span | None:
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("gpukern", "numpy"):
         frame = frame.f_back
-    span = None
-    if frame:
-        found = inspect.getframeinfo(frame, context=0)
-        at = found.positions
-        columns = [at.col_offset or 0, at.end_col_offset or 0] if at else [0, 0]
-        span = Span(found.filename, found.lineno, columns[0], columns[1], found.function)
+    if not frame:
+        return None
+    found = inspect.getframeinfo(frame, context=0)
+    at = found.positions
+    columns = [at.col_offset or 0, at.end_col_offset or 0] if at else [0, 0]
+    return Span(found.filename, found.lineno, columns[0], columns[1], found.function)
+
+
+def _refuse_branch() -> NoReturn:
     raise CompileError(
         "Python control flow cannot depend on an array's values in a fused function",
-        span,
+        _users_line(),
         "Choose with np.where(condition, x, y), combine conditions with & and |, and write "
         "np.maximum for max. To wait for the value, and so end the kernel here, take its .item().",
     )

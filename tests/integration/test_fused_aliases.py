@@ -223,6 +223,17 @@ def test_a_device_array_is_shuffled_by_a_function_under_another_name(target):
     np.testing.assert_array_equal(d.numpy(), x)
 
 
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+def test_a_shuffle_beyond_the_search_is_refused():
+    def step(x, tools):
+        x[0] = x[1]
+        tools[-1](x)
+
+    tools = [*([] for _ in range(2000)), np.random.default_rng(0).shuffle]
+    with pytest.raises(gk.CompileError, match=r"(?s)native code moves the rows.*tools\[-1\]"):
+        gk.fuse(step)(np.arange(24.0).reshape(12, 2), tools)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "write",

@@ -47,3 +47,13 @@ def test_a_device_array_takes_the_same_shortcuts_for_powers(target):
     d **= -1
     assert d is same
     assert d.numpy().tolist() == [0, 0.5]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_half_is_a_root_just_where_it_is_in_numpy(target, dtype):
+    def halves(x, half):
+        return [x**0.5, np.power(x, 0.5), x**half, x ** half[0], x[-2] ** 0.5, x[1] ** 0.5]
+
+    x, half = np.array(PARTS, dtype), np.array([0.5], dtype)
+    with np.errstate(all="ignore"):
+        assert repr(gk.fuse(halves)(x, half)) == repr(halves(x, half))
