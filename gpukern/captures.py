@@ -161,6 +161,10 @@ class Reader:
 
     def source(self, function: FunctionType, filename: str, lines: Sequence[str] = ()) -> Any:
         """Notes the lines that a function was translated from, or else finds the likeliest."""
+        if not lines and filename != function.__code__.co_filename:
+            from gpukern.decompiler import decompile
+
+            lines = decompile(function).lines
         return self._record("source", function, filename, lines or next(source_texts(function)))
 
     def restore_sources(self) -> None:

@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gpukern.compat import generated
 from gpukern.compat.memory import ArgumentHint, as_host_array
 from gpukern.compat.outside import freeze, passing_device_arrays
 from gpukern.compat.signatures import Parameter, Prototype, is_signature, is_type, read_signatures
@@ -76,7 +75,7 @@ def jit(
         if not isinstance(function, FunctionType):
             raise TypeError(f"jit needs a Python function, not {type(function).__name__}")
         options = numba_options(checks, fastmath, debug)
-        return Dispatcher(generated.with_source(function), prototypes, options, device)
+        return Dispatcher(function, prototypes, options, device)
 
     return decorate(func_or_sig) if is_bare else decorate
 

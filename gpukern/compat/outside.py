@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from gpukern.captures import PASSED_ATTRIBUTE
-from gpukern.compat import generated
 from gpukern.compat.memory import is_cuda_array
 
 
@@ -20,7 +19,7 @@ def freeze(function: FunctionType) -> FunctionType:
     def kept(value: object) -> object:
         return value.copy(order="K") if isinstance(value, np.ndarray) else value
 
-    read = (name for code in generated.nested_code(function.__code__) for name in code.co_names)
+    read = (name for code in _nested_code(function.__code__) for name in code.co_names)
     names = {"__name__", "__loader__", *read} & function.__globals__.keys()
     namespace = {name: kept(function.__globals__[name]) for name in names}
     cells = tuple(CellType() for _ in function.__closure__ or ())
@@ -33,6 +32,13 @@ def freeze(function: FunctionType) -> FunctionType:
     copy.__kwdefaults__ = function.__kwdefaults__
     vars(copy).update(vars(function))
     return copy
+
+
+def _nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested_code(constant)
 
 
 def passing_device_arrays(function: FunctionType) -> tuple[Any, tuple[object, ...]]:
@@ -54,7 +60,7 @@ def _device_arrays(value: Any, seen: set[int]) -> Iterator[object]:
     seen.add(id(value))
     inner: list[object] = []
     if isinstance(value, FunctionType):
-        names = (name for code in generated.nested_code(value.__code__) for name in code.co_names)
+        names = (name for code in _nested_code(value.__code__) for name in code.co_names)
         inner += map(value.__globals__.get, names)
         for cell in value.__closure__ or ():
             with contextlib.suppress(ValueError):

@@ -42,7 +42,7 @@ _parsing = threading.Lock()  # CPython 3.11 can fail when two threads build synt
 
 
 def source_of(function: FunctionType) -> Source:
-    """Raises `CompileError` if the text is missing, or no longer says what the function does."""
+    """Text that is missing, or no longer says what the function does, is rebuilt from bytecode."""
     code = function.__code__
     known = _sources.get(function)
     if known is None or known[0] is not code:
@@ -54,26 +54,33 @@ def source_of(function: FunctionType) -> Source:
 def _find(function: FunctionType) -> Source:
     code = function.__code__
     filename = code.co_filename
-    has_text = False
     for lines in source_texts(function):
-        has_text = True
         for node in _candidates(lines, code):
             if compiles_to(node, function, lines):
                 make_quotable(filename, lines)
                 return Source(Scope(node), filename, lines)
-    place = Span(filename, code.co_firstlineno)
-    if has_text:
+    return _rebuild(function)
+
+
+def _rebuild(function: FunctionType) -> Source:
+    from gpukern.decompiler import DecompileError, decompile
+
+    code = function.__code__
+    try:
+        filename, lines = decompile(function)
+    except DecompileError as error:
         raise CompileError(
-            f"the source of '{code.co_name}' has changed since Python loaded it",
-            place,
-            "Reload its module or restart Python. @gk.func keeps a helper's text as it was loaded.",
-        )
-    raise CompileError(
-        f"the source of '{code.co_name}' is not available, and kernels are compiled from source",
-        place,
-        "Define it in a .py file or a notebook cell, not with exec(), `python -c` or a plain "
-        "prompt. A frozen application must ship that file.",
-    )
+            f"the source of '{code.co_name}' is missing or has changed, and cannot be rebuilt "
+            f"from its bytecode: {error}",
+            Span(code.co_filename, error.line or code.co_firstlineno),
+            "Put its text in a .py file and import that; ast.unparse() gives the text of a syntax "
+            "tree. If its file was edited, reload the module.",
+        ) from None
+    make_quotable(filename, lines)
+    (statement,) = ast.parse("".join(lines)).body
+    node = statement.value if isinstance(statement, ast.Expr) else statement
+    assert isinstance(node, Definition)
+    return Source(Scope(node), filename, lines)
 
 
 def _candidates(lines: Sequence[str], code: CodeType) -> Iterator[Definition]:

@@ -28,8 +28,8 @@ class Const(Any):  # type: ignore[misc]
 def func(function: Function) -> Function:
     """Marks a function that kernels call. It stays an ordinary Python function.
 
-    Kernels may call undecorated functions too. A decorated one keeps its source text, so it
-    compiles after its file has changed, and in a process that received it by pickle.
+    Kernels may call undecorated functions too. A decorated one keeps its source text, so
+    errors quote it after its file has changed, and in a process that received it by pickle.
 
     >>> import gpukern as gk
     >>> @gk.func

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.frontend.source import source_of
 
 HEADER = "import functools\nimport gpukern as gk\n"
 PLAIN = "def fill(a):\n    if a.size:\n        a[gk.grid(1)] = 7\n"
@@ -82,7 +83,9 @@ def result(function):
 
 @pytest.mark.parametrize("name", FILES)
 def test_odd_files_compile(name, tmp_path):
-    assert result(load(tmp_path / "odd.py", FILES[name]).fill) == 7
+    function = load(tmp_path / "odd.py", FILES[name]).fill
+    assert result(function) == 7
+    assert source_of(function).filename == str(tmp_path / "odd.py")
 
 
 def test_carets_count_characters_not_bytes(tmp_path):
@@ -91,13 +94,6 @@ def test_carets_count_characters_not_bytes(tmp_path):
         result(module.fill)
     _, _, line, carets, _ = str(caught.value).splitlines()
     assert line[carets.index("^") : len(carets)] == "fehlt"
-
-
-def test_a_function_made_by_exec_has_no_source():
-    namespace = {}
-    exec(HEADER + PLAIN, namespace)
-    with pytest.raises(gk.CompileError, match=r"(?s)source of 'fill' is not available.*exec\(\)"):
-        result(namespace["fill"])
 
 
 def test_a_notebook_cell_compiles():
@@ -125,13 +121,13 @@ EDITS += [("        pass\n    return", "        pass\n        return")]
 
 
 @pytest.mark.parametrize(("old", "new"), EDITS)
-def test_an_edited_helper_is_refused(old, new, tmp_path):
+def test_an_edited_helper_runs_as_it_was_loaded(old, new, tmp_path):
     path, text = tmp_path / "edited.py", HELPER.format("")
     kernel = gk.kernel(target="sanitizer")(load(path, text).fill)
     write(path, text.replace(old, new))
     linecache.checkcache(str(path))
-    with pytest.raises(gk.CompileError, match="source of 'helper' has changed since Python loaded"):
-        result(kernel)
+    assert result(kernel) == 7
+    assert "rebuilt" in source_of(kernel.__wrapped__.__globals__["helper"]).filename
 
 
 def test_decorated_functions_outlive_their_file(tmp_path):
@@ -147,6 +143,7 @@ def test_a_function_that_only_moved_is_found(tmp_path):
     module = load(path, text)
     write(path, "# a new comment\n\n\n" + text)
     assert result(module.fill) == 7
+    assert source_of(module.fill).filename == str(path)
 
 
 def test_a_reloaded_module_compiles_its_new_text(tmp_path):

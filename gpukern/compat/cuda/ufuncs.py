@@ -9,7 +9,6 @@ import numpy as np
 
 from gpukern.arrays import DeviceArray
 from gpukern.compat.dispatcher import numba_options
-from gpukern.compat.generated import with_source
 from gpukern.compat.memory import DeviceNDArray, as_cuda_array
 from gpukern.compat.signatures import Prototype, read_signatures
 from gpukern.compat.streams import check_stream
@@ -113,6 +112,4 @@ def _decorator(
     cores = None if layout is None else parse_layout(layout)
     options = numba_options(checks, fastmath)
     decorate = decorator(cores, [*map(str, prototypes)], options, identity=identity)
-    return lambda function: DeviceUfunc(
-        decorate(with_source(getattr(function, "py_func", function)))
-    )
+    return lambda function: DeviceUfunc(decorate(getattr(function, "py_func", function)))
