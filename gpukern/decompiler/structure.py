@@ -94,16 +94,13 @@ class _Writer:
         """Adds to the lines, and gives the statement that comes after them."""
         assert test.condition
         condition, (first, second) = test.condition, test.successors
-        if first.kind == "failed assert" or _place(second, test, context) < _place(
-            first, test, context
-        ):
+        if failures := [each for each in test.successors if each.kind == "failed assert"]:
+            failure = min(failures, key=lambda each: each.rank)
+            holds = negate(condition) if failure is first else condition
+            lines.append(Line(f"assert {holds}{failure.lines[0].text}", test.line))
+            return second if failure is first else first
+        if _place(second, test, context) < _place(first, test, context):
             condition, first, second = negate(condition), second, first
-        if second.kind == "failed assert":
-            if first.kind != "failed assert" or first.rank > second.rank:
-                lines.append(Line(f"assert {condition}{second.lines[0].text}", test.line))
-                return first
-            lines.append(Line(f"assert {negate(condition)}{first.lines[0].text}", test.line))
-            return second
         join, falls_through = _join(first, second, test, context)
         inner = context._replace(follow=join, depth=context.depth + 1)
         if join is None:

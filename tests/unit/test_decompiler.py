@@ -26,7 +26,7 @@ def rebuilt(text):
 
 BODIES = [
     "if a < b:\n    if a:\n        f(1)\nelif b or not a:\n    f(2)\nelse:\n    f(3)\nsync()",
-    "for i, j in a:\n    if not i:\n        continue\n    b[i, :2] += j\n\n\nreturn a",
+    "for i, j in a:\n    if i:\n        continue\n    b[i, :2] += j\n\n\nreturn a",
     "while a < b:\n    a += 1\n    if f(a):\n        break\nelse:\n    f(0)\nf(a, b, 1, 2)",
     "while True:\n    while a:\n        a -= 1\n    sync()",
     "while True:\n    a += 1\n    if a > b:\n        a = ballot(a)\n        break\nf(a, b, 1, 2)",
