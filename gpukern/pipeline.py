@@ -19,14 +19,14 @@ from gpukern.cache.code import cached_code
 from gpukern.errors import Advice, CompileError, Triple
 from gpukern.frontend import translate_library
 from gpukern.ir import Effect, Function, Message, Value, format_function, verify, walk_ops
-from gpukern.ir.ops import ATOMICS, COLLECTIVES, EFFECTS, MATHS
+from gpukern.ir.ops import ATOMICS, COLLECTIVES, EFFECTS
 from gpukern.passes import lint
 from gpukern.passes.assemble import assemble, entry_name, read_only_pointers
 from gpukern.passes.atomics import expand_atomics
 from gpukern.passes.bounds import apply_ranges
 from gpukern.passes.converge import Convergence, converge
 from gpukern.passes.dead_code import remove_dead_code
-from gpukern.passes.decompose import decompose
+from gpukern.passes.decompose import decompose, unfuse_polynomials
 from gpukern.passes.flatten import flatten
 from gpukern.passes.inline import inline
 from gpukern.passes.narrow import narrow
@@ -54,6 +54,8 @@ class _Machine:
         return targets.codegen(self.target).traits(self.arch)
 
     def has(self, name: str, type: Scalar) -> bool:
+        if name == "fma":
+            return type not in self.traits.unfused
         if name.startswith("warp_"):
             return self.warps is Warps.MASKED
         if EFFECTS[name] is Effect.WARP:
@@ -211,12 +213,12 @@ def _compile_library_function(machine: _Machine, name: str, types: tuple[Scalar,
         threads = math.prod(machine.block) if machine.block else None
         source, constants = collectives.choose(name, threads, machine.warps is Warps.EMULATED)
     else:
-        source = MATH[name] if name in MATHS else getattr(halves, name)
+        source = MATH[name] if name in MATH else getattr(halves, name)
     function = translate_library(source, (*types, *(ConstArgument(x, x) for x in constants)))
     launch = Launch(machine.block)
     function = resolve_positions(flatten(inline(function), None, launch), machine.block, None)
     function, _ = _optimise(function, launch)
-    return _legalise(function, machine, frozenset())
+    return _legalise(unfuse_polynomials(function, machine.traits.unfused), machine, frozenset())
 
 
 def _written_words(function: Function, signature: Signature) -> frozenset[int]:

@@ -5,6 +5,9 @@ compiler. It is compiled with strict floating point and no checks. Float operand
 or all float64, and float32 code never touches float64. The same code runs as SIMD lanes, so the
 common path is straight-line and a rare case waits behind an `if` that is skipped when no lane
 takes it.
+
+An `fma` whose addend is a constant is a step of a polynomial, and must not count on being fused: on
+a device without an exact `fma` it is a multiplication and an addition.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,6 +18,7 @@ from gpukern.library import (
     floats,
     integers,
     logarithms,
+    multiply_add,
     powers,
     remainders,
     special,
@@ -53,6 +57,7 @@ MATH: Mapping[str, Callable[..., Any]] = {
         powers.pow,
         powers.cbrt,
         powers.hypot,
+        multiply_add.fma,
         remainders.fmod,
         remainders.float_divmod,
         remainders.remainder,

@@ -16,11 +16,27 @@ Library = Callable[[str, tuple[Scalar, ...]], Function]
 def decompose(
     function: Function, has: Callable[[str, Scalar], bool], library: Library, word_shuffles: bool
 ) -> Function:
-    """`has` is asked of maths, collectives and casts of 16-bit floats.
+    """`has` is asked of maths, `fma`, collectives and casts of 16-bit floats.
 
     With `word_shuffles` the target moves nothing but uint32s between lanes.
     """
     return _Decomposer(has, library, word_shuffles).run(function)
+
+
+def unfuse_polynomials(function: Function, unfused: frozenset[Scalar]) -> Function:
+    """Splits each `fma` of library code that need not be exact, since an exact one is so long."""
+    return _Unfuser(unfused).run(function) if unfused else function
+
+
+class _Unfuser(Rewriter):
+    def __init__(self, unfused: frozenset[Scalar]) -> None:
+        super().__init__()
+        self.unfused = unfused
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        if op.name == "fma" and op.value.type in self.unfused and isinstance(operands[2], Constant):
+            return self.op("add", self.op("mul", *operands[:2]), operands[2])
+        return self.copy(op, operands)
 
 
 class _Decomposer(Rewriter):
@@ -43,7 +59,7 @@ class _Decomposer(Rewriter):
         if name == "syncwarp" and not self.has(name, BOOL):
             self.effect("barrier")
             return None
-        if name in MATHS or (name in COLLECTIVES and operands):
+        if name in MATHS or name == "fma" or (name in COLLECTIVES and operands):
             if not self.has(name, operands[0].scalar):
                 return self.call(name, *operands)
             if name.startswith("shuffle") and self.word_shuffles:

@@ -42,6 +42,8 @@ class Traits:
     warps: Warps
     is_gpu: bool = True
     has_float64: bool = True
+    unfused: frozenset[Scalar] = frozenset()
+    """The types for which it has no exact `fma`, so that the library's takes its place."""
     threads_may_end: bool = True
     """Whether a failed thread may end while others wait at barriers. If not, a kernel with barriers
     has no `check`: a failed thread runs `report`, then passes the barriers and does nothing
