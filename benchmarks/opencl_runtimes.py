@@ -8,7 +8,7 @@ from benchmarks.worker import MissingError
 
 PLATFORMS = {"intel": "Intel(R) OpenCL", "pocl": "Portable Computing Language"}
 _REMEDIES = {
-    "intel": "install gpukern[spir-cpu]",
+    "intel": "pip install intel-opencl-rt intel-cmplr-lib-rt",
     "pocl": "point OCL_ICD_VENDORS at the etc/OpenCL/vendors folder of PoCL 7",
 }
 

@@ -8,7 +8,7 @@ import sys
 from types import CellType
 
 from gpukern import config, targets
-from gpukern.errors import DeviceError, FallbackWarning
+from gpukern.errors import DeviceError, FallbackWarning, PrecisionWarning
 from gpukern.jit.warning import warn
 from gpukern.runtime.device import Device, entered
 from gpukern.runtime.host_code import compiler_lock
@@ -22,6 +22,7 @@ _found: dict[str, list[Device] | str] = {}
 """The devices of each target that has been looked at, or the reason why it has none."""
 _used: dict[Device, None] = {}
 _warned: set[str] = set()
+_told: set[tuple[str, int]] = set()
 
 if hasattr(os, "register_at_fork"):
     # A child has none of its parent's work to wait for, and a driver may hang if it is asked.
@@ -146,6 +147,17 @@ def label(device: Device) -> str:
     return f"{device.target}:{device.index} ({device.name})"
 
 
+def tell_shortfalls(device: Device) -> None:
+    """Warns, once for each device, if its arithmetic is not all that the manual promises."""
+    if device.shortfalls and (device.target, device.index) not in _told:
+        warn(
+            f"{label(device)} {', and '.join(device.shortfalls)}, so some results will differ "
+            "from NumPy's; target='cpu' has no such limit",
+            PrecisionWarning,
+        )
+        _told.add((device.target, device.index))
+
+
 def has_fallen_back() -> bool:
     return bool(_warned)
 
@@ -180,10 +192,23 @@ def _named(name: str) -> Device:
         current = _chosen()
         if current is not None and current.target == target:
             return current
-        return next((device for device in found if device.is_gpu), found[0])
+        ranked = sorted(found, key=lambda device: not device.is_gpu)
+        # A lone device is left to raise its own error when it is used.
+        return next(filter(_starts, ranked if len(ranked) > 1 else ()), ranked[0])
     if index >= len(found):
         raise DeviceError(f"there is no device {name!r}; there are {', '.join(map(label, found))}")
     return found[index]
+
+
+@functools.cache
+def _starts(device: Device) -> bool:
+    """A device may be listed and yet be of no use, as when its driver has been half upgraded."""
+    try:
+        device.default_queue()
+    except (DeviceError, MemoryError) as error:
+        warn(f"passing over {label(device)}, which does not start: {error}", FallbackWarning)
+        return False
+    return True
 
 
 @functools.cache
@@ -192,6 +217,6 @@ def _best() -> Device:
         # Loading a driver takes up to a second, which a machine with no GPU should not pay.
         if target in _found or sys.platform != "linux" or any(map(os.path.exists, nodes)):
             for candidate in devices_of(target):
-                if candidate.is_gpu:
+                if candidate.is_gpu and _starts(candidate):
                     return candidate
     return _named("cpu")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gpukern.errors import Triple
 from gpukern.jit.devices import label
-from gpukern.runtime.device import Device
+from gpukern.runtime.device import BlockLimitError, Device
 
 LARGEST = 2**63 - 1
 
@@ -106,6 +107,23 @@ def lay_out_forall(
     threads = min(threads, device.max_threads_per_block, *device.max_block[:2])
     tiling = choose_tiling(shape, device.is_host, threads)
     return cover(shape, tiling.block, largest_grid(device, tiling.block)[0]), tiling
+
+
+def launch_within_limit(launch: Callable[[int], object], threads: int) -> int:
+    """Calls `launch` with so many threads a block, or fewer if the kernel's driver refuses them.
+
+    It gives the number that was used, which is a power of two.
+    """
+    while True:
+        threads = 1 << threads.bit_length() - 1
+        try:
+            launch(threads)
+        except BlockLimitError as error:
+            if not 0 < error.limit < threads:
+                raise
+            threads = error.limit
+        else:
+            return threads
 
 
 def choose_tiling(shape: tuple[int, ...], is_host: bool, threads: int = 1024) -> Tiling:

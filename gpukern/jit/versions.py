@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -15,11 +16,12 @@ from gpukern.cache.launches import Request
 from gpukern.captures import MISSING, Capture, CellCapture, GlobalCapture
 from gpukern.errors import Advice, PerformanceWarning, Triple
 from gpukern.jit.arguments import constant_key
+from gpukern.jit.devices import tell_shortfalls
 from gpukern.jit.warning import warn
 from gpukern.runtime import profiling
 from gpukern.runtime.device import Device, Program
 from gpukern.runtime.host_code import compiler_lock
-from gpukern.signature import Options, Signature
+from gpukern.signature import Options, Signature, Word
 from gpukern.types import FLOAT32
 
 _SPECULATIVE_VERSIONS = 2
@@ -132,11 +134,13 @@ class Versions:
     def find(self, device: Device, signature: Signature, frame: Sequence[int]) -> Version:
         """The version for a signature that names its block. It may be one for any block."""
         version = _first_fit(self._versions.get((device, signature), ()), frame)
-        if version is None and signature.forall is None:
+        if version is None and signature.block and signature.forall is None:
             shapes = self._blocks.get((device, signature.arguments), ())
             if len(shapes) >= _BLOCK_SHAPES and signature.block not in shapes:
-                signature = dataclasses.replace(signature, block=None)
-                version = _first_fit(self._versions.get((device, signature), ()), frame)
+                general = self.find(device, dataclasses.replace(signature, block=None), frame)
+                # A driver may allow a larger block to code that is compiled for just that one.
+                if math.prod(frame[Word.BLOCK : Word.SHARED_BYTES]) <= general.program.max_threads:
+                    return general
         if version is None:
             with compiler_lock:
                 version = self._find_or_compile(device, signature, frame)
@@ -174,6 +178,7 @@ class Versions:
                 signature, device.target, device.arch, frame, guarded
             )
             self.advise(built.artifact.advice)
+            tell_shortfalls(device)
             version = Version(device.load(built.artifact), built.captures, guarded, tuple(frame))
         self._keep(device, signature, [*known, version])
         self._newest = version

@@ -19,7 +19,7 @@ from gpukern.artifact import Artifact
 from gpukern.cache import keys, store
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Buffer, Device, Program, Queue, host_bytes
-from gpukern.runtime.opencl_driver import FORKED, calling, is_pocl, pyopencl, query
+from gpukern.runtime.opencl_driver import FORKED, calling, is_pocl, is_svm, pyopencl, query
 from gpukern.runtime.opencl_memory import Memory, buffer_of
 from gpukern.runtime.opencl_program import OpenCLProgram
 from gpukern.runtime.opencl_queue import Backlog, Launch, OpenCLQueue, own_queue
@@ -27,25 +27,35 @@ from gpukern.runtime.opencl_queue import Backlog, Launch, OpenCLQueue, own_queue
 MAX_THREADS = 1024
 """CPU drivers allow more, but a kernel that takes any block is compiled for no more than this."""
 
+_FINE_GRAIN_SYSTEM = 1 << 2  # which PyOpenCL has no name for on macOS
+_AMD = 0x1002
+
 _started: weakref.WeakSet[OpenCLDevice] = weakref.WeakSet()
 
 
 class OpenCLDevice(Device):
     """A `pyopencl.Device` in one context. A target says how its code becomes a program."""
 
-    def __init__(self, hardware: Any, index: int, arch: str) -> None:
+    def __init__(self, hardware: Any, index: int, arch: str | None = None) -> None:
         cl = pyopencl()
-        self.hardware, self.index, self.arch = hardware, index, arch
+        self.hardware, self.index = hardware, index
+        if arch is not None:
+            self.arch = arch
         self.name = hardware.name.strip()
         self.is_gpu = bool(hardware.type & cl.device_type.GPU)
-        self.max_threads_per_block = min(hardware.max_work_group_size, MAX_THREADS)
+        threads = hardware.max_work_group_size
+        if hardware.vendor_id == _AMD:  # whose own driver gives there the size that it prefers
+            threads = max(threads, query(hardware, "max_work_group_size_amd", 0))
+        self.max_threads_per_block = min(threads, MAX_THREADS)
+        if (hardware.vendor_id == _AMD and self.is_gpu) or hardware.address_bits == 32:
+            self.max_threads_per_axis = 2**32 - 1
         x, y, z = (min(size, MAX_THREADS) for size in hardware.max_work_item_sizes[:3])
         self.max_block = x, y, z
         self.max_grid = (2**31 - 1, 65535, 65535) if self.is_gpu else (2**31 - 1,) * 3
         self.max_shared_bytes = hardware.local_mem_size
         is_cpu = bool(hardware.type & cl.device_type.CPU) and not self.is_gpu
-        system = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
-        self.takes_host_pointers = is_cpu and bool(query(hardware, "svm_capabilities", 0) & system)
+        sharing = query(hardware, "svm_capabilities", 0)
+        self.takes_host_pointers = is_cpu and bool(sharing & _FINE_GRAIN_SYSTEM)
         # Other drivers may keep a private copy of the memory behind CL_MEM_USE_HOST_PTR.
         self._works_in_place = is_cpu and is_pocl(hardware)
         self._guests: weakref.WeakValueDictionary[int, OpenCLDevice] = weakref.WeakValueDictionary()
@@ -103,7 +113,7 @@ class OpenCLDevice(Device):
         hardware, platform = self.hardware, self.hardware.platform
         versions = platform.version, hardware.version, hardware.driver_version
         host = None if self.is_gpu else keys.processor()
-        return platform.name, hardware.name, versions, self.arch, host
+        return platform.name, hardware.name, versions, host
 
     def _compile(self, code: str | bytes, options: str) -> Any:
         # The layer under `pyopencl.Program` has no cache of its own, adds no options from the
@@ -126,9 +136,12 @@ class OpenCLDevice(Device):
             raise DeviceError(f"{self.name} could not build a kernel: {error}\n{log}") from None
         return program
 
-    def max_threads_for(self, artifact: Artifact) -> int:
-        """A limit on a kernel's block that the driver has but does not report."""
-        return self.max_threads_per_block
+    def max_threads_for(self, artifact: Artifact, reported: int) -> int:
+        """The limit on a kernel's block, given what the driver says it is."""
+        # NVIDIA's may say 256 of any kernel. It runs more, and refuses a launch that does not fit.
+        if self.hardware.platform.name.startswith("NVIDIA"):
+            return self.max_threads_per_block
+        return min(reported, self.max_threads_per_block)
 
     def load(self, artifact: Artifact) -> Program:
         with calling(f"building {artifact.name}"):
@@ -177,7 +190,7 @@ class OpenCLDevice(Device):
                 return np.copyto(place, data) if inwards else np.copyto(data, place)
             place = memory.argument
             where = {"dst_offset" if inwards else "src_offset": memory.origin + offset}
-            if isinstance(place, cl.SVMPointer):
+            if is_svm(place):
                 place, where = cl.SVM(host_bytes(place.svm_ptr + offset, data.nbytes)), {}
             ends = (place, data) if inwards else (data, place)
             cl.enqueue_copy(queue.commands, *ends, **where)

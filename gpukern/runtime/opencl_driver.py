@@ -7,13 +7,16 @@ import functools
 import importlib.metadata
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from gpukern.errors import DeviceError
 
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 _INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
+
+BROKEN: dict[str, None] = {}
+"""What is wrong with each platform or device that has been left out of the list."""
 
 FORKED = ctypes.c_int64(0)
 """Set in a process forked from one that had loaded the drivers. Native code reads it too."""
@@ -32,22 +35,48 @@ def list_devices() -> list[Any]:
     """The available `pyopencl.Device`s of all platforms, GPUs first."""
     require_own_process()
     cl = pyopencl()
-    devices = []
+    gpus: list[Any] = []
+    others: list[Any] = []
     for platform in _platforms():
-        with suppress(cl.Error):  # a platform without devices
-            devices += [device for device in platform.get_devices() if device.available]
-    return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
+        found = []
+        with left_out_if_broken(platform):
+            found = platform.get_devices()
+        for device in found:
+            with left_out_if_broken(device):
+                if device.available:
+                    (gpus if device.type & cl.device_type.GPU else others).append(device)
+    return gpus + others
+
+
+@contextmanager
+def left_out_if_broken(subject: Any) -> Iterator[None]:
+    """A platform or a device that cannot be asked about itself must not hide the others."""
+    try:
+        yield
+    except (pyopencl().Error, UnicodeError) as error:
+        if "DEVICE_NOT_FOUND" not in str(error):  # a platform without devices
+            name = query(subject, "name", "a driver")
+            BROKEN[f"{name}, of OpenCL, does not answer: {error}"] = None
 
 
 def is_pocl(hardware: Any) -> bool:
     return "Portable Computing Language" in hardware.platform.name
 
 
+def is_mesa(hardware: Any) -> bool:
+    return bool(hardware.platform.vendor.startswith("Mesa"))
+
+
+def is_svm(memory: object) -> bool:
+    """PyOpenCL has no shared virtual memory if it was built for OpenCL 1.2, as it is on macOS."""
+    return isinstance(memory, getattr(pyopencl(), "SVMPointer", ()))
+
+
 def query(subject: Any, name: str, default: Any) -> Any:
     """A property that older drivers do not know."""
     try:
         return getattr(subject, name)
-    except (pyopencl().Error, AttributeError):
+    except (pyopencl().Error, AttributeError, UnicodeError):
         return default
 
 

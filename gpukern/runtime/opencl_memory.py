@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.runtime.device import Buffer
-from gpukern.runtime.opencl_driver import pyopencl
+from gpukern.runtime.opencl_driver import is_svm, pyopencl
 
 # Invented addresses lie above any that the host can have. Each memory object gets a range of them,
 # so that native code finds it from an address. The margin is for empty views, which may point
@@ -73,7 +73,7 @@ def buffer_behind(array: Any) -> Buffer:
     cl, data, origin = pyopencl(), array.base_data, 0
     if data is None:
         return Buffer(INVENTED, 0, Memory(None))
-    if isinstance(data, cl.SVMPointer):
+    if is_svm(data):
         return Buffer(data.svm_ptr, data.size, Memory(data, array=array))
     nbytes = data.get_info(cl.mem_info.SIZE)
     if (whole := data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:

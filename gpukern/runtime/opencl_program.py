@@ -8,6 +8,7 @@ to the property `CAPTURED` if the code has one.
 from __future__ import annotations
 
 import base64
+import math
 import operator
 import threading
 from collections.abc import Mapping
@@ -17,9 +18,9 @@ import numpy as np
 
 from gpukern import config
 from gpukern.artifact import Artifact
-from gpukern.errors import KernelError
+from gpukern.errors import KernelError, Triple
 from gpukern.runtime import opencl_start
-from gpukern.runtime.device import Buffer, NativeEntry, Program, Queue
+from gpukern.runtime.device import BlockLimitError, Buffer, NativeEntry, Program, Queue
 from gpukern.runtime.opencl_driver import calling, pyopencl, require_own_process, translate
 from gpukern.runtime.opencl_queue import Launch, own_queue
 from gpukern.signature import Word
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 CAPTURED = "captured"
 """A property of the code: in Base64, the constant arrays that do not fit constant memory."""
+
+_NO_ROOM = ("INVALID_WORK_GROUP_SIZE", "OUT_OF_RESOURCES")
 
 
 class _Mailbox:
@@ -75,8 +78,8 @@ class OpenCLProgram(Program):
                 self._captured = cl.Buffer(device.context, flags, 0, base64.b64decode(str(text)))
             self._kernel = self.create_kernel()
             limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
-            reported = int(self._kernel.get_work_group_info(limit, device.hardware))
-        self.max_threads = min(reported, device.max_threads_for(artifact))
+            self._reported_threads = int(self._kernel.get_work_group_info(limit, device.hardware))
+        self.max_threads = device.max_threads_for(artifact, self._reported_threads)
 
     def create_kernel(self) -> Any:
         """A `pyopencl.Kernel`, with the arguments that never change already set."""
@@ -91,7 +94,8 @@ class OpenCLProgram(Program):
         device = self.device
         if self.can_fail and (config.force_copies() or not device.takes_host_pointers):
             return None
-        if not self.artifact.signature.block and self.max_threads < device.max_threads_per_block:
+        sure = min(self.max_threads, self._reported_threads)
+        if not self.artifact.signature.block and sure < device.max_threads_per_block:
             return None
         return self._starter.entry if opencl_start.is_available() else None
 
@@ -136,11 +140,7 @@ class OpenCLProgram(Program):
         require_own_process()
         gx, gy, gz, x, y, z = frame[: Word.SHARED_BYTES]
         if x * y * z > self.max_threads:
-            raise ValueError(
-                f"block {x, y, z} has {x * y * z} threads, and the limit for {self.artifact.name} "
-                f"on {self.device.name} is {self.max_threads}; use a smaller block, or give each "
-                "thread less to hold, such as smaller local arrays"
-            )
+            raise self._too_large((x, y, z))
         cl, commands, held = pyopencl(), own_queue(queue).commands, list(buffers.values())
         try:
             # A kernel object holds its arguments until it is enqueued.
@@ -157,6 +157,9 @@ class OpenCLProgram(Program):
                 if buffer.handle.array is not None:
                     buffer.handle.array.add_event(event)
         except cl.Error as error:
+            if x * y * z > self._reported_threads and any(each in str(error) for each in _NO_ROOM):
+                self.max_threads = self._reported_threads
+                raise self._too_large((x, y, z)) from None
             raise translate(error, f"launching {self.artifact.name}") from None
 
         def finish() -> KernelError | None:
@@ -168,6 +171,14 @@ class OpenCLProgram(Program):
             return None
 
         return Launch(event, finish)
+
+    def _too_large(self, block: Triple) -> BlockLimitError:
+        return BlockLimitError(
+            f"block {block} has {math.prod(block)} threads, and the limit for {self.artifact.name} "
+            f"on {self.device.name} is {self.max_threads}; use a smaller block or forall, or give "
+            "each thread less to hold, such as smaller local arrays",
+            self.max_threads,
+        )
 
     def _take_mailbox(self) -> _Mailbox | None:
         if not self.can_fail:

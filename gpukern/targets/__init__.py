@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, cast
 
+from gpukern.errors import DeviceError
+
 if TYPE_CHECKING:
     from gpukern.runtime.device import Device
     from gpukern.targets.base import Codegen
@@ -34,4 +36,9 @@ def surroundings(target: str, arch: str) -> object:
 
 def find_devices(target: str) -> list[Device]:
     """The target's devices, or a `DeviceError` that says why there are none."""
-    return list(importlib.import_module(f"{__name__}.{target}.device").find_devices())
+    try:
+        return list(importlib.import_module(f"{__name__}.{target}.device").find_devices())
+    except DeviceError:
+        raise
+    except Exception as error:  # a broken driver can raise anything, and must not hide the others
+        raise DeviceError(f"its driver failed with {type(error).__name__}: {error}") from error

@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 
 from gpukern.errors import DeviceError
+from gpukern.types import FLOAT32, FLOAT64, Scalar
 
 PRIVATE_BYTES = "private_bytes"
 """A property of the code: the size of each thread's local arrays."""
@@ -20,9 +21,12 @@ _FLAGS = (
     "no-float64",
     "no-atomic64",
     "no-generic",
+    "no-fma32",
+    "no-fma64",
     "atomic-float32",
     "atomic-float64",
     "intel",
+    "mesa",
     "pocl",
 )
 
@@ -37,6 +41,11 @@ class Arch:
 
     def __contains__(self, flag: str) -> bool:
         return flag in self.flags
+
+    @property
+    def unfused(self) -> frozenset[Scalar]:
+        """The types whose `fma` is not exact on the device."""
+        return frozenset(each for each in (FLOAT32, FLOAT64) if f"no-fma{each.bits}" in self)
 
     def __str__(self) -> str:
         words = [self.language, *(flag for flag in _FLAGS if flag in self)]

@@ -30,13 +30,16 @@ def traits(arch: str) -> Traits:
     def supports(name: str, scalar: Scalar) -> bool:
         if name == "atomic_add":
             return device.language != SOURCE and f"atomic-{scalar}" in device
-        return name in names.MATHS
+        # Mesa's functions lose subnormals, the sign of zero and hundreds of ulp. So may any that
+        # count on an `fma` which is not exact.
+        return name in names.MATHS and "mesa" not in device and scalar not in device.unfused
 
     return Traits(
         supports,
         Warps.EMULATED,
         is_gpu="cpu" not in device,
         has_float64="no-float64" not in device,
+        unfused=device.unfused,
         threads_may_end=False,
         spinning_progresses=False,
         max_shared_bytes=device.local_bytes,

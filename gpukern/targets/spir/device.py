@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import shutil
 import sys
@@ -14,7 +15,9 @@ from gpukern.runtime.device import Buffer, Device, Queue
 from gpukern.runtime.opencl import OpenCLDevice
 from gpukern.runtime.opencl_driver import (
     calling,
+    is_mesa,
     is_pocl,
+    left_out_if_broken,
     list_devices,
     pyopencl,
     query,
@@ -23,6 +26,10 @@ from gpukern.runtime.opencl_driver import (
 from gpukern.runtime.opencl_memory import buffer_behind
 from gpukern.runtime.opencl_queue import OpenCLQueue
 from gpukern.targets.spir.arch import PRIVATE_BYTES, SOURCE, SPIRV_VERSIONS, Arch, parse_arch
+from gpukern.targets.spir.probe import SHORTFALLS, probe
+from gpukern.types import FLOAT32, FLOAT64
+
+_SOURCE_OPTIONS = "-cl-std=CL1.2 -w"
 
 _listing = threading.Lock()
 
@@ -30,26 +37,50 @@ _listing = threading.Lock()
 class SpirDevice(OpenCLDevice):
     target = "spir"
 
+    def __init__(self, hardware: Any, index: int) -> None:
+        super().__init__(hardware, index)
+        self._stated = arch_of(hardware)
+        config, stated = pyopencl().device_fp_config, hardware.single_fp_config
+        is_exact = stated & config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = "-cl-fp32-correctly-rounded-divide-sqrt" if is_exact else ""
+        # Intel's CPU runtime keeps more than it promises; Mesa promises an `fma` that it may lack.
+        promises = (is_exact or "intel" in self._stated) and stated & config.DENORM
+        self._is_trusted = bool(promises) and "mesa" not in self._stated
+
+    @functools.cached_property
+    def _findings(self) -> frozenset[str]:
+        """A probe takes a compile, so it waits for the first kernel and spares most drivers."""
+        if self._is_trusted:
+            return frozenset()
+        floats = [FLOAT32] if "no-float64" in self._stated else [FLOAT32, FLOAT64]
+        return probe(self, floats, f"{_SOURCE_OPTIONS} {self._options}")
+
+    @functools.cached_property
+    def arch(self) -> str:  # type: ignore[override]
+        flags = self._stated.flags | (self._findings - SHORTFALLS.keys())
+        return str(dataclasses.replace(self._stated, flags=flags))
+
+    @functools.cached_property
+    def shortfalls(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(text for name, text in SHORTFALLS.items() if name in self._findings)
+
     def build(self, artifact: Artifact) -> Any:
         arch = parse_arch(artifact.arch)
         if "pocl" in arch and "cpu" in arch and sys.platform == "linux" and not shutil.which("ld"):
             # Without it, PoCL aborts or skips the kernel in silence.
             raise DeviceError("PoCL needs the linker `ld` on PATH; install binutils")
-        exact = pyopencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        options = "-cl-fp32-correctly-rounded-divide-sqrt" * bool(
-            self.hardware.single_fp_config & exact
-        )
         if arch.language == SOURCE:
-            source, options = artifact.code.binary.decode(), f"-cl-std=CL1.2 -w {options}"
+            source, options = artifact.code.binary.decode(), f"{_SOURCE_OPTIONS} {self._options}"
             return self.compile(source, options, artifact.cache)
-        return self.compile(artifact.code.binary, options, artifact.cache)
+        return self.compile(artifact.code.binary, self._options, artifact.cache)
 
-    def max_threads_for(self, artifact: Artifact) -> int:
+    def max_threads_for(self, artifact: Artifact, reported: int) -> int:
         """PoCL puts the local arrays of a whole block on one stack, and crashes if it overflows."""
+        limit = super().max_threads_for(artifact, reported)
         private = int(artifact.code.properties[PRIVATE_BYTES])
         if self.is_gpu or not private or not is_pocl(self.hardware):
-            return self.max_threads_per_block
-        return _thread_stack_bytes() * 3 // 4 // private
+            return limit
+        return min(limit, _thread_stack_bytes() * 3 // 4 // private)
 
 
 def _thread_stack_bytes() -> int:
@@ -67,7 +98,7 @@ def find_devices() -> list[Device]:
     if not found:
         raise DeviceError(
             "no OpenCL device was found; install your GPU's OpenCL driver, or for the CPU run "
-            "pip install 'gpukern[spir-cpu]' (x86-64) or install PoCL"
+            "pip install intel-opencl-rt intel-cmplr-lib-rt (x86-64) or install PoCL"
         )
     return found
 
@@ -92,9 +123,12 @@ def _devices() -> list[SpirDevice]:
 
 @functools.cache
 def _list_once() -> list[SpirDevice]:
-    with calling("listing the devices"):
-        usable = enumerate(filter(_is_usable, list_devices()))
-        return [SpirDevice(each, index, str(arch_of(each))) for index, each in usable]
+    found: list[SpirDevice] = []
+    for hardware in list_devices():
+        with left_out_if_broken(hardware):
+            if _is_usable(hardware):
+                found.append(SpirDevice(hardware, len(found)))
+    return found
 
 
 def _is_usable(hardware: Any) -> bool:
@@ -115,6 +149,7 @@ def arch_of(hardware: Any) -> Arch:
     flags = {
         "cpu": is_cpu,
         "intel": is_cpu and hardware.platform.vendor.startswith("Intel"),
+        "mesa": is_mesa(hardware),
         "pocl": is_pocl(hardware),
         "no-float64": "cl_khr_fp64" not in extensions,
         "no-atomic64": not {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}

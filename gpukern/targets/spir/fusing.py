@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from gpukern.ir import Arithmetic, Op, Region, Statement, Value
 from gpukern.targets.spir.editing import Graph, edit
+from gpukern.types import Scalar
 
 _FUSIBLE = (Arithmetic.CONTRACT, Arithmetic.FAST)
 
 
-def fuse_all(body: Region) -> Region:
+def fuse_all(body: Region, unfused: frozenset[Scalar]) -> Region:
     graph = Graph(body)
-    return edit(body, lambda statement: fused(statement, graph))
+
+    def replace(statement: Statement) -> list[Op] | None:
+        is_barred = any(result.type in unfused for result in statement.results)
+        return None if is_barred else fused(statement, graph)
+
+    return edit(body, replace)
 
 
 def fused(op: Statement, graph: Graph) -> list[Op] | None:

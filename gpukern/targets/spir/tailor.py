@@ -28,7 +28,7 @@ from gpukern.ir import (
     Statement,
     Value,
 )
-from gpukern.targets.spir import intel, pocl
+from gpukern.targets.spir import intel, mesa, pocl
 from gpukern.targets.spir.arch import Arch
 from gpukern.targets.spir.editing import Graph, edit
 from gpukern.targets.spir.fusing import fuse_all
@@ -61,10 +61,11 @@ def tailor(kernel: Kernel, arch: Arch) -> Tailored:
     places, captured = _lay_out(kernel.allocations)
     base = Parameter(Pointer(Space.CONSTANT), "captured", None)
     parameters = (*kernel.parameters, base) if captured else kernel.parameters
-    body = _advance_to_arrays(kernel.function.body, base, places)
+    body = mesa.avoid_faults(kernel.function) if "mesa" in arch else kernel.function.body
+    body = _advance_to_arrays(body, base, places)
     body = _use_global_ids(body, kernel.block)
     # Intel's `fma` is opaque to its own optimiser, which costs more than fusing saves.
-    body = intel.avoid_faults(body) if "intel" in arch else fuse_all(body)
+    body = intel.avoid_faults(body) if "intel" in arch else fuse_all(body, arch.unfused)
     if "cpu" in arch:
         body = widen_offsets(body)
     if "pocl" in arch:
