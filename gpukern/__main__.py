@@ -13,6 +13,7 @@ from rich.table import Column, Table
 import gpukern as gk
 from gpukern import config, demo, targets
 from gpukern.cache import store
+from gpukern.runtime.opencl_driver import BROKEN
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,6 +40,13 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("devices", help="list the devices, and say why any are absent")
     command.set_defaults(run=_devices)
 
+    command = commands.add_parser("check", help="try edge cases on every device, for a bug report")
+    command.add_argument("device", nargs="*", help="try only this one, such as spir:0")
+    command.add_argument(
+        "--timeout", type=_seconds, default=120, help="seconds for each step (%(default)s)"
+    )
+    command.set_defaults(run=_check)
+
     command = commands.add_parser("build", help="build the extension modules that a file describes")
     command.add_argument("file", type=Path, help="Python that keeps a gk.aot.Module in a global")
     command.add_argument("-o", "--output", type=Path, default=".", help="folder (%(default)s)")
@@ -49,6 +57,12 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("action", choices=("info", "clear"))
     command.set_defaults(run=_cache)
     return parser
+
+
+def _seconds(text: str) -> float:
+    if not 0 < (seconds := float(text)) <= 86400:
+        raise argparse.ArgumentTypeError(f"{text} is not between zero and a day")
+    return seconds
 
 
 def _demo(options: argparse.Namespace, console: Console) -> int:
@@ -78,9 +92,15 @@ def _devices(options: argparse.Namespace, console: Console) -> int:
                 str(device.max_shared_bytes // 1024),
             )
     console.print(table)
-    for reason in absent:
+    for reason in [*absent, *(f"Left out: {each}" for each in BROKEN)]:
         console.print(f"\n{reason}", soft_wrap=True)
     return 0
+
+
+def _check(options: argparse.Namespace, console: Console) -> int:
+    from gpukern import check
+
+    return 0 if check.run(options.device, options.timeout) else 1
 
 
 def _build(options: argparse.Namespace, console: Console) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 import time
 import zlib
@@ -17,6 +18,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 import gpukern as gk
+from gpukern.jit.geometry import launch_within_limit
 
 Array = NDArray[Any]
 
@@ -39,12 +41,13 @@ def matmul(a: Array, b: Array, out: Array) -> None:
     column, row = gk.grid(2)
     x, y = gk.threadIdx.x, gk.threadIdx.y
     rows, depth, columns = a.shape[0], a.shape[1], b.shape[1]
+    tile = gk.blockDim.x  # TILE, unless the driver allows no block so large
     total = np.float32(0)
-    for start in range(0, depth, TILE):
+    for start in range(0, depth, tile):
         left[y, x] = a[row, start + x] if row < rows and start + x < depth else 0
         right[y, x] = b[start + y, column] if start + y < depth and column < columns else 0
         gk.syncthreads()
-        for k in range(TILE):
+        for k in range(tile):
             total += left[y, k] * right[k, x]
         gk.syncthreads()
     if row < rows and column < columns:
@@ -91,7 +94,8 @@ class Problem:
     """A launch that takes `inputs` and then an output, and the same job for NumPy."""
 
     title: str
-    launch: Callable[..., None]
+    configure: Callable[[int], Callable[..., None]]
+    """Gives the launch, for blocks of at most so many threads."""
     in_numpy: Callable[..., Array]
     inputs: tuple[Any, ...]
 
@@ -103,18 +107,31 @@ def problems() -> list[Problem]:
     a, b = random((2, 512, 512), np.float32)
     reals = np.linspace(-2.25, 0.95, 960, dtype=np.float32)
     imaginaries = np.linspace(-1.2, 1.2, 720, dtype=np.float32)
-    tiles = 512 // TILE
+
+    def tiled(threads: int) -> Callable[..., None]:
+        tile = math.isqrt(threads)
+        tiles = -(-512 // tile)
+        return matmul[(tiles, tiles), (tile, tile)]
+
     return [
-        Problem("saxpy, 4M", saxpy[x.size // 256, 256], lambda a, x, y: a * x + y, (2.5, x, y)),
-        Problem("matmul, 512", matmul[(tiles, tiles), (TILE, TILE)], np.matmul, (a, b)),
+        Problem(
+            "saxpy, 4M",
+            lambda threads: saxpy[x.size // threads, threads],
+            lambda a, x, y: a * x + y,
+            (2.5, x, y),
+        ),
+        Problem("matmul, 512", tiled, np.matmul, (a, b)),
         Problem(
             "row norms, 4M",
-            row_norms[512, 256],
+            lambda threads: row_norms[512, threads],
             lambda rows: np.linalg.norm(rows, axis=1),
             (x.reshape(512, -1),),
         ),
         Problem(
-            "Mandelbrot", mandelbrot.forall((720, 960)), mandelbrot_in_numpy, (reals, imaginaries)
+            "Mandelbrot",
+            lambda _: mandelbrot.forall((720, 960)),
+            mandelbrot_in_numpy,
+            (reals, imaginaries),
         ),
     ]
 
@@ -122,36 +139,53 @@ def problems() -> list[Problem]:
 def run(devices: Sequence[gk.Device], picture: Path, console: Console) -> bool:
     """Prints a table for each device and writes the picture. True if every result was right."""
     solved = [(problem, *timed(problem.in_numpy, problem.inputs)) for problem in problems()]
-    all_right = True
+    all_right, counts = True, None
     for device in devices:
         console.print(f"{device.target}:{device.index}  {device.name}", style="bold")
-        times = (Column(title, justify="right") for title in ("first launch", "later", "NumPy"))
-        table = Table("kernel", *times, "result", box=None)
-        for problem, expected, numpy_seconds in solved:
-            result, *seconds = solve(problem, device, expected)
-            right = np.allclose(result, expected, rtol=1e-4, atol=0)
-            all_right &= right
-            verdict = Text("matches NumPy", "green") if right else Text("WRONG", "bold red")
-            cells = (f"{1000 * each:.2f} ms" for each in (*seconds, numpy_seconds))
-            table.add_row(problem.title, *cells, verdict)
-        console.print(table, "")
-    picture.write_bytes(png(colours(result)))
-    console.print(f"The Mandelbrot set is in {picture}", soft_wrap=True)
+        try:
+            right, counts = show(solved, device, console)
+        except (gk.DeviceError, MemoryError) as error:
+            console.print(f"FAILED: {error}\n", style="bold red", soft_wrap=True)
+            right = False
+        all_right &= right
+    if counts is not None:
+        picture.write_bytes(png(colours(counts)))
+        console.print(f"The Mandelbrot set is in {picture}", soft_wrap=True)
     return all_right
+
+
+def show(
+    solved: Sequence[tuple[Problem, Array, float]], device: gk.Device, console: Console
+) -> tuple[bool, Array]:
+    """Prints one device's table. Gives whether every result was right, and the last of them."""
+    times = (Column(title, justify="right") for title in ("first launch", "later", "NumPy"))
+    table = Table("kernel", *times, "result", box=None)
+    all_right = True
+    for problem, expected, numpy_seconds in solved:
+        result, *seconds = solve(problem, device, expected)
+        right = np.allclose(result, expected, rtol=1e-4, atol=0)
+        all_right &= right
+        verdict = Text("matches NumPy", "green") if right else Text("WRONG", "bold red")
+        cells = (f"{1000 * each:.2f} ms" for each in (*seconds, numpy_seconds))
+        table.add_row(problem.title, *cells, verdict)
+    console.print(table, "")
+    return all_right, result
 
 
 def solve(problem: Problem, device: gk.Device, expected: Array) -> tuple[Array, float, float]:
     """The result, the seconds of the launch that compiles, and those of the best later one."""
 
-    def launch(*arguments: Any) -> None:
-        problem.launch(*arguments)
+    def launch(threads: int) -> None:
+        problem.configure(threads)(*inputs, out)
         gk.synchronize()
 
     with device:
         inputs = [gk.to_device(x) if isinstance(x, np.ndarray) else x for x in problem.inputs]
         out = gk.zeros(expected.shape, expected.dtype)
-        first, *later = (timed(launch, (*inputs, out))[1] for _ in range(1 + REPEATS))
-        return out.numpy(), first, min(later)
+        most = min(TILE * TILE, device.max_threads_per_block, device.max_block[1] ** 2)
+        threads, first = timed(launch_within_limit, (launch, most))
+        later = min(timed(launch, (threads,))[1] for _ in range(REPEATS))
+        return out.numpy(), first, later
 
 
 def timed(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, float]:
