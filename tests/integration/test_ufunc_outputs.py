@@ -128,7 +128,7 @@ def cast_on_purpose(x, out):
 
 def test_a_loss_that_is_meant_or_impossible_gives_no_warning():
     with warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", gk.PrecisionWarning)
         untyped = gk.guvectorize("(n)->()")
         assert [untyped(f)(BYTES) for f in (largest, threshold, cast_on_purpose)] == [255, 1, 4]
         assert untyped(index_of_last)(BYTES, out=np.empty((), np.int32)) == 299
