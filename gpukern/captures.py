@@ -193,6 +193,15 @@ def is_value(owner: object) -> bool:
     return isinstance(owner, type | np.ufunc) and _is_settled(module)
 
 
+def has_attributes(value: object) -> bool:
+    """Whether a number, a string or a tuple holds more than its value, so that `==` misses some."""
+    if not isinstance(value, int | float | complex | str | tuple) or isinstance(value, enum.Enum):
+        return False
+    kind = type(value)
+    slots: Sequence[str] = getattr(kind, "__slots__", ())
+    return bool(slots) or bool(kind.__dictoffset__ and vars(value))
+
+
 def source_texts(function: FunctionType) -> Iterator[Sequence[str]]:
     """What the file held at decoration, when Python last read it, and now."""
     filename = function.__code__.co_filename
@@ -218,9 +227,10 @@ def _is_settled(module: str) -> bool:
 def _same(new: Any, old: Any) -> bool:
     if new is old:
         return True
-    if type(new) is not type(old):
+    if type(new) is not type(old) or has_attributes(new) or has_attributes(old):
         return False
     if isinstance(old, tuple):
+        new, old = [*tuple.__iter__(new)], [*tuple.__iter__(old)]
         return len(new) == len(old) and all(map(_same, new, old))
     if isinstance(old, float | complex | np.generic):
         # Bits, because NaN differs from itself and the two zeros are equal.

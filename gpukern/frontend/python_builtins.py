@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable
 from functools import partial
@@ -39,8 +40,10 @@ from gpukern.frontend.values import (
     NONE,
     Lazy,
     Literal,
+    Matrix,
     Number,
     Range,
+    Real,
     RecordView,
     Slice,
     Static,
@@ -226,7 +229,8 @@ def _class_of(emitter: Emitter, term: Term) -> type:
         case Static(value) | Literal(value):
             return type(value)
         case View() | Table():
-            return np.ndarray
+            view = term.view if isinstance(term, Table) else type(term)
+            return np.matrix if view is Matrix else np.ndarray
         case RecordView():
             return np.void
         case Tuple():
@@ -244,9 +248,15 @@ def _isinstance(emitter: Emitter, value: Term, classes: Term, /) -> Term:
     options = classes.items if isinstance(classes, Tuple) else (classes,)
     try:
         wanted = tuple(getattr(each, "value", None) for each in options)
-        return Literal(issubclass(_class_of(emitter, value), wanted))  # type: ignore[arg-type]
+        cls = _class_of(emitter, value)
+        is_instance = issubclass(cls, wanted)  # type: ignore[arg-type]
     except TypeError:
         raise CompileError(f"isinstance() needs classes, not {describe(classes)}") from None
+    enums = (each for each in wanted if isinstance(each, enum.EnumType) and issubclass(each, cls))
+    if not is_instance and isinstance(value, Real) and (unknown := next(enums, None)):
+        problem = f"at run time, a member of '{unknown.__name__}' is just {describe(value)}"
+        raise CompileError(problem, hint="Annotate the parameter with gk.Const.")
+    return Literal(is_instance)
 
 
 BUILTINS: dict[object, Rule] = {

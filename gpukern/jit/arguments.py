@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.captures import Reader
+from gpukern.captures import Reader, has_attributes
 from gpukern.errors import CompileError, Span
 from gpukern.jit.foreign import view_of
 from gpukern.language import Const
@@ -198,11 +198,10 @@ def _array(
 
 def constant_key(value: Any) -> object:
     """What makes a compile-time value the same as another. Equality would join 0, 0.0 and -0.0."""
-    if isinstance(value, tuple):
-        hidden = tuple(vars(value)) if type(value).__dictoffset__ else ()
-        return type(value), hidden, *map(constant_key, tuple.__iter__(value))
-    if isinstance(value, _Number | str) and departure(value):  # Its `==` may be anything.
+    if has_attributes(value) or (isinstance(value, _Number | str) and departure(value)):
         return type(value), id(value)
+    if isinstance(value, tuple):
+        return type(value), *map(constant_key, tuple.__iter__(value))
     if isinstance(value, float | complex | np.generic):
         return type(value), np.asarray(value).tobytes()
     if value is None or isinstance(value, int | str | range | np.dtype | enum.Enum):

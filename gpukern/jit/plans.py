@@ -16,7 +16,14 @@ from typing import Any
 import numpy as np
 
 from gpukern import config
-from gpukern.captures import MISSING, AttributeCapture, Capture, CellCapture, GlobalCapture
+from gpukern.captures import (
+    MISSING,
+    AttributeCapture,
+    Capture,
+    CellCapture,
+    GlobalCapture,
+    SizeCapture,
+)
 from gpukern.errors import KernelError
 from gpukern.jit import devices
 from gpukern.jit.arguments import Parameters
@@ -120,7 +127,8 @@ class _Planner:
                 self.steps.expect(register, value)
             case TupleArgument(items):
                 registers = self.steps.unpack(register, type(value), len(items))
-                for parts in zip(registers, value, items, strict=True):
+                self.steps.expect_no_attributes(register, value)
+                for parts in zip(registers, tuple.__iter__(value), items, strict=True):
                     self.read_argument(*parts)
             case ScalarArgument() | ArrayArgument():
                 word, self._word = self._word, self._word + argument.words
@@ -373,6 +381,8 @@ def test_surroundings(steps: Steps, captures: Sequence[Capture]) -> None:
                 _expect_item(steps, namespace, sys.intern(name), value)
             case CellCapture(cell, value):
                 steps.add("cell_holds", 0, 0, steps.pointer(cell), steps.pointer(value))
+            case SizeCapture(namespace, size):
+                steps.expect(steps.apply(len, steps.constant(namespace)), size)
             case AttributeCapture(owner, name, value):
                 steps.expect(steps.attribute(steps.constant(owner), name), value)
             case _:

@@ -89,10 +89,10 @@ class Steps:
         """Tests for a compile-time value, which need not be the same object."""
         kind = type(value)
         if isinstance(value, tuple):
-            for item_register, item in zip(
-                self.unpack(register, kind, len(value)), value, strict=True
-            ):
-                self.expect(item_register, item)
+            items = [*tuple.__iter__(value)]  # A subclass may iterate in its own way.
+            for parts in zip(self.unpack(register, kind, len(items)), items, strict=True):
+                self.expect(*parts)
+            self.expect_no_attributes(register, value)
         elif kind in (int, str, range) or isinstance(value, np.dtype):
             self.add("has_type", register, 0, self.pointer(kind))
             self.add("equals", register, 0, self.pointer(value))
@@ -109,6 +109,13 @@ class Steps:
                 self.add("between", word, 0, bits, bits)
         else:
             self.expect_same(register, value)
+
+    def expect_no_attributes(self, register: int, value: tuple[object, ...]) -> None:
+        """An attribute of a tuple's instance would hide a member of its class."""
+        if type(value).__dictoffset__:
+            if vars(value):
+                raise UnsupportedError
+            self.expect(self.apply(len, self.attribute(register, "__dict__")), 0)
 
     def _owning(self, step: str, source: int, operand: object) -> int:
         register = Register.OWNED + self._owned

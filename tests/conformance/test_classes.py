@@ -384,3 +384,41 @@ def test_subclasses_that_change_nothing_relevant(tmp_path):
     out = np.zeros(1)
     use[1, 1](mapped, records, length, out)
     assert out[0] == 16
+
+
+def test_warm_launches_of_a_tuple_that_iterates_backwards():
+    @gk.kernel
+    def use(p, constant: gk.Const, out):
+        out[0] = p.y + constant.y
+
+    out = np.zeros(1)
+    for n in range(WARM):
+        use[1, 1](Backwards(n, 0.5), Backwards(1, 2), out)
+        assert out[0] == 2.5
+    use[1, 1](Backwards(0.5, 3), Backwards(2, 1), out)
+    assert out[0] == 4
+
+
+def test_an_attribute_of_one_instance_is_refused():
+    class Scaled(Pair):
+        gain = 2
+
+    @gk.kernel
+    def use(p, out):
+        out[0] = p.gain
+
+    p = Scaled(1, 2)
+    for _ in range(WARM):
+        use[1, 1](p, np.zeros(1))
+    p.gain = 3
+    with pytest.raises(gk.CompileError, match="'gain' was set on this one Scaled"):
+        use[1, 1](p, np.zeros(1))
+
+
+def test_the_class_of_an_enum_is_unknown_at_run_time():
+    @gk.kernel
+    def use(colour, out):
+        out[0] = isinstance(colour, Colour)
+
+    with pytest.raises(gk.CompileError, match=r"(?s)member of 'Colour' is just.*gk\.Const"):
+        use[1, 1](Colour.RED, np.zeros(1))

@@ -102,6 +102,8 @@ EDITS = {
     "a named tuple's fields": ("p = collections.namedtuple('P', '{}')(1, 2)", "x y", "y x", "m.p.x"),
     "a named tuple's default": ("class P(typing.NamedTuple): x: int = {}", "1", "2", "m.P().x"),
     "a named tuple's property": ("class P(typing.NamedTuple):\n x: int\n y = property(lambda p: {})", "1", "2", "m.P(0).y"),
+    "a named tuple's operator": ("class P(typing.NamedTuple):\n x: int\n {}", "pass", "def __add__(p, q): return (5,)", "(m.P(1) + m.P(2))[0]"),
+    "an inherited operator": ("K = {}\nclass A(tuple):\n def __neg__(p): return K\nclass B(A): pass\np = B()", "1", "2", "-m.p"),
 }  # fmt: skip
 UNKEYABLE = {
     "an instance": ("class C: pass\nc = C(); c.k = {}", "1", "2", "m.c.k"),
@@ -384,3 +386,22 @@ def test_sixteen_threads_on_an_empty_cache(load):
     with concurrent.futures.ThreadPoolExecutor(16) as executor:
         results = list(executor.map(launches, range(16)))
     assert results == [[(first + step) % 4 for step in range(4)] for first in range(16)]
+
+
+def test_a_cached_kernel_follows_the_class_of_an_argument_and_a_partial(load, work):
+    text = """
+        class P(typing.NamedTuple):
+            x: int
+            def __neg__(self): return scale(self.x)
+        scale = functools.partial(lambda x, k: x * k, k=2)
+        def kern(out, p): out[0] = -p
+    """
+    for expected in (MISS, HIT):
+        module = load(text)
+        kernel = gk.kernel(module.kern)
+        assert result(kernel, module.P(3)) == 6
+        assert work() == expected
+    module.scale.keywords["k"] = 5
+    assert result(kernel, module.P(3)) == 15
+    module.P.__neg__ = module.P.__len__
+    assert result(kernel, module.P(3)) == 1
