@@ -193,7 +193,8 @@ class OpenCLDevice(Device):
             if is_svm(place):
                 place, where = cl.SVM(host_bytes(place.svm_ptr + offset, data.nbytes)), {}
             ends = (place, data) if inwards else (data, place)
-            cl.enqueue_copy(queue.commands, *ends, **where)
+            # Intel's driver may return early, and a dropped event waits without releasing the GIL.
+            cl.enqueue_copy(queue.commands, *ends, **where).wait()
         return None
 
     def default_queue(self) -> Queue:
