@@ -24,6 +24,7 @@ from gpukern.frontend.python_builtins import BUILTINS, make_complex
 from gpukern.frontend.tuple_methods import TUPLE_METHODS
 from gpukern.frontend.ufuncs import NUMPY_FUNCTIONS
 from gpukern.frontend.values import Literal, Static, Term, Tuple, describe, parts
+from gpukern.ir import reference
 from gpukern.language.subclasses import has_own_meaning
 from gpukern.types import Record, as_dtype, is_torch_dtype
 
@@ -96,10 +97,21 @@ def _folding(function: Any, rule: Rule) -> Rule:
         given = (*arguments, *keywords.values())
         if all(map(_is_known, given)) and not (function.__name__ in _GROWING and _is_large(given)):
             try:
-                return _run(function, arguments, keywords)
+                return _run(_MORE_ACCURATE.get(function, function), arguments, keywords)
             except (ArithmeticError, LookupError, TypeError, ValueError):
                 pass
         return rule(emitter, *arguments, **keywords)
+
+    return apply
+
+
+def _corrected(function: Callable[[float], float]) -> Callable[[float], float]:
+    """A function of `math` with the value of the op table, which keeps to the manual's bounds."""
+
+    @functools.wraps(function)
+    def apply(x: float, /) -> float:
+        function(x)  # for its exceptions
+        return float(getattr(reference, function.__name__)(np.float64(x)))
 
     return apply
 
@@ -109,6 +121,7 @@ def _is_large(terms: tuple[Term, ...]) -> bool:
     return any(isinstance(value, int) and abs(value) > _LARGEST_FOLDED for value in values)
 
 
+_MORE_ACCURATE = {each: _corrected(each) for each in (math.sin, math.cos, math.tan, math.lgamma)}
 _ON_DTYPES = np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.result_type
 _FOLDED = MATH_MODULES | {each: BUILTINS[each] for each in (int, float, complex, round, len)}
 _RULES: dict[object, Rule] = {

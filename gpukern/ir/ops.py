@@ -102,14 +102,17 @@ EXACT: dict[str, Row] = {
 }
 """Scalar ops that every target has."""
 
-_TRIGONOMETRY = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_CIRCULAR = ("sin", "cos", "tan")
 _EXPONENTIAL = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")
+_HYPERBOLIC = ("sinh", "cosh", "tanh")
 _SPECIAL = ("erf", "erfc", "gamma", "lgamma")
 
 MATHS: dict[str, Row] = {
-    **{name: _row("F -> F", getattr(np, name)) for name in (*_EXPONENTIAL, *_TRIGONOMETRY)},
-    **{f"a{name}": _row("F -> F", getattr(np, f"arc{name}")) for name in _TRIGONOMETRY},
-    **{name: _row("F -> F", getattr(reference, name)) for name in _SPECIAL},
+    **{name: _row("F -> F", getattr(np, name)) for name in (*_EXPONENTIAL, *_HYPERBOLIC)},
+    **{
+        f"a{name}": _row("F -> F", getattr(np, f"arc{name}")) for name in (*_CIRCULAR, *_HYPERBOLIC)
+    },
+    **{name: _row("F -> F", getattr(reference, name)) for name in (*_CIRCULAR, *_SPECIAL)},
     "atan2": _row("F F -> F", np.arctan2),
     "hypot": _row("F F -> F", np.hypot),
     "pow": _row("F F -> F", np.power),

@@ -1,7 +1,8 @@
-"""The meaning, over NumPy scalars and arrays, of the ops for which NumPy has no function."""
+"""The meaning, over NumPy scalars and arrays, of the ops that NumPy lacks or rounds badly."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -65,14 +66,46 @@ def _gamma(x: float) -> float:
         return math.copysign(math.inf, x) if x == 0 else math.nan
 
 
+@functools.cache
+def _multiprecision() -> Any:
+    """A context of mpmath's, apart from the one whose precision its other users set."""
+    import mpmath
+
+    context = mpmath.MPContext()
+    context.prec = 80
+    return context
+
+
+def _precisely(name: str, x: float) -> float:
+    return float(getattr(_multiprecision(), name)(x).real)
+
+
 def _lgamma(x: float) -> float:
+    """Python's own, which is some ulp out, only finds the poles and overflows."""
     try:
-        return math.lgamma(x)
+        estimate = math.lgamma(x)
     except (OverflowError, ValueError):
         return math.inf
+    return _precisely("loggamma", x) if math.isfinite(estimate) else estimate
 
 
 erf, erfc, gamma, lgamma = map(_real, (math.erf, math.erfc, _gamma, _lgamma))
+
+
+def _circular(function: np.ufunc) -> Callable[..., Any]:
+    """NumPy's function, except beside a multiple of pi / 2, where C libraries lose bits."""
+
+    def apply(x: Any) -> Any:
+        x = np.asarray(x)
+        result = np.asarray(function(x))
+        is_hard = (np.abs(x) > 1) & (np.abs(np.sin(x) * np.cos(x)) < 2.0**-20)
+        result[is_hard] = [_precisely(function.__name__, each) for each in x[is_hard].tolist()]
+        return result
+
+    return apply
+
+
+sin, cos, tan = map(_circular, (np.sin, np.cos, np.tan))
 
 
 def rsqrt(x: Any) -> Any:

@@ -42,12 +42,10 @@ def assert_identical(actual, expected, name):
 @pytest.mark.parametrize("arity", [1, 2])
 def test_functions_are_within_their_bounds(target, dtype, arity):
     cases = [case for case in CASES if case.arity == arity]
-    # The sanitizer gives the host's own answers, and CPython's lgamma is less accurate than ours.
-    least_bound = 16 if target == "sanitizer" else 0
     failures = []
     for case, results in zip(cases, evaluate(cases, dtype, SAMPLES), strict=True):
         error, where = reference(case, dtype, SAMPLES).worst(results)
-        if error > max(case.bound, least_bound):
+        if error > case.bound:
             failures.append(f"{case.name}{where}: {error:.1f} ulp")
     assert not failures, "\n".join(failures)
 
