@@ -46,7 +46,20 @@ def run_passes(module: Any, machine: Any, *names: str) -> None:
 def optimise(module: Any, machine: Any) -> None:
     """LLVM's standard pipeline, with the passes that the back end adds to it."""
     with _pass_builder(machine) as builder:
-        _run_once(builder.getModulePassManager(), module, builder)
+        _run_once(_standard_pipeline(builder), module, builder)
+
+
+def _standard_pipeline(builder: Any) -> Any:
+    """Without constraint elimination, whose work range analysis has done.
+
+    That pass expands shared sums as trees, so `x, y = x + y, x` repeated takes exponential time.
+    The option is the whole process's, and is read only here, so it is put back for other users.
+    """
+    llvm.set_option("gpukern", "-enable-constraint-elimination=false")
+    try:
+        return builder.getModulePassManager()
+    finally:
+        llvm.set_option("gpukern", "-enable-constraint-elimination=true")
 
 
 def _pass_builder(machine: Any) -> Any:

@@ -28,7 +28,7 @@ from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand, literal
 from gpukern.targets.cpu import access, atomics, warp
 from gpukern.targets.cpu.costs import LONG
-from gpukern.targets.cpu.division import DIVISIONS, divide, goes_through_floats
+from gpukern.targets.cpu.division import DIVISIONS, divide
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.runs import Run, Runs
 from gpukern.targets.cpu.tallies import Tally
@@ -100,11 +100,7 @@ class Vectorizer:
 
     def op(self, op: Op) -> Operand | None:
         gang = self.gang
-        if (
-            op.name in DIVISIONS
-            and gang.patterns[op.value].step is None
-            and goes_through_floats(op)
-        ):
+        if op.name in DIVISIONS and gang.patterns[op.value].step is None:
             return divide(self.body, op, *map(gang.vector, op.operands))
         if rule := SCALAR_RULES.get(op.name):
             if op.attribute is Arithmetic.NO_WRAP and not gang.patterns.is_uniform(op.value):

@@ -33,6 +33,7 @@ from gpukern.targets.spir.arch import Arch
 from gpukern.targets.spir.editing import Graph, edit
 from gpukern.targets.spir.fusing import fuse_all
 from gpukern.targets.spir.offsets import widen_offsets
+from gpukern.targets.spir.opaque import cut_recurrences
 from gpukern.types import INT64, Pointer, Space
 
 CONSTANT_BYTES = 48 * 1024
@@ -63,7 +64,7 @@ def tailor(kernel: Kernel, arch: Arch) -> Tailored:
     parameters = (*kernel.parameters, base) if captured else kernel.parameters
     body = mesa.avoid_faults(kernel.function) if "mesa" in arch else kernel.function.body
     body = _advance_to_arrays(body, base, places)
-    body = _use_global_ids(body, kernel.block)
+    body = cut_recurrences(_use_global_ids(body, kernel.block))
     # Intel's `fma` is opaque to its own optimiser, which costs more than fusing saves.
     body = intel.avoid_faults(body) if "intel" in arch else fuse_all(body, arch.unfused)
     if "cpu" in arch:

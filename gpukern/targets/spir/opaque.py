@@ -1,0 +1,59 @@
+"""Hides values from a driver's optimiser, which would get them wrong or take for ever."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gpukern.ir import Builder, Op, Region, Statement, Value, walk_ops
+from gpukern.targets.spir.editing import edit
+from gpukern.types import Scalar
+
+_LINEAR = frozenset({"add", "sub", "mul", "neg", "not", "shl", "or", "cast", "widen"})
+_LARGEST_TREE = 1000
+
+
+def unknown_zero(builder: Builder, type: Scalar) -> Value:
+    """The launch's global offset. It is always zero, but of the drivers only PoCL knows that."""
+    return builder.define("global_offset", (), Value(type), 0)
+
+
+def _past_the_grid(builder: Builder, type: Scalar) -> Value:
+    """A zero that not even PoCL knows, though any compiler can tell that it is less than two."""
+    count, index = (builder.op(name, attribute=0) for name in ("grid_dim", "block_index"))
+    return builder.cast(builder.op("le", count, index), type)
+
+
+def opaque(builder: Builder, integer: Value) -> Value:
+    """The same integer, of which the optimiser knows nothing."""
+    return builder.op("xor", integer, unknown_zero(builder, integer.scalar))
+
+
+def with_opaque_result(
+    op: Op, zero: Callable[[Builder, Scalar], Value] = unknown_zero
+) -> list[Statement]:
+    """The replacement of an integer op, whose users no longer see how its result was computed."""
+    builder = Builder(op.span)
+    plain = builder.define(op.name, op.operands, Value(op.value.type), op.attribute)
+    builder.define("xor", (plain, zero(builder, plain.scalar)), op.value, None)
+    return builder.statements
+
+
+def cut_recurrences(body: Region) -> Region:
+    """Hides each integer sum that would be large if written out as a tree.
+
+    Drivers built on LLVM do write them out, so `x, y = x + y, x` repeated takes exponential time.
+    """
+    sizes: dict[Value, int] = {}
+    cuts: set[Op] = set()
+    for op in walk_ops(body):
+        if op.name in _LINEAR and op.value.scalar.is_integer:
+            size = 1 + sum(sizes.get(operand, 0) for operand in op.operands)
+            if size > _LARGEST_TREE:
+                cuts.add(op)
+            else:
+                sizes[op.value] = size
+
+    def replace(op: Statement) -> list[Statement] | None:
+        return with_opaque_result(op, _past_the_grid) if isinstance(op, Op) and op in cuts else None
+
+    return edit(body, replace)
