@@ -23,7 +23,8 @@ from gpukern.lowering.memory import space_of
 from gpukern.targets.spir.editing import Graph, edit, has_barrier
 from gpukern.targets.spir.fusing import as_fma, fused
 from gpukern.targets.spir.names import POSITIONS
-from gpukern.types import UNSIGNED, Space
+from gpukern.targets.spir.opaque import opaque, unknown_zero, with_opaque_result
+from gpukern.types import INT64, UNSIGNED, Space
 
 _ARITHMETIC = ("add", "sub", "mul")
 _SIGN_OPERANDS = {
@@ -34,6 +35,8 @@ _SIGN_OPERANDS = {
 }
 """The ops that can flip a sign, and the operands that make a float one do so if constant."""
 _LINEAR = (*_ARITHMETIC, "neg", "not", "shl", "cast", "widen")
+_COMPARISONS = ("lt", "le", "eq", "ne")
+_BEYOND_INDICES = 1 << 62
 
 
 def avoid_faults(body: Region) -> Region:
@@ -45,44 +48,51 @@ def hide_wrapping(body: Region) -> Region:
     """Intel's CPU compiler takes arithmetic on the thread's index never to wrap.
 
     It assumes so where it sign-extends the result, and where it turns a comparison into the bounds
-    of its loop over threads. It cannot see through an `xor` with the global offset, which is zero.
+    of its loop over threads. To find those it moves terms across the comparison, which can wrap
+    though the kernel's own arithmetic does not.
     """
     graph = Graph(body)
     indices: set[Value] = set()
-    wrapping: set[Value] = set()
+    fragile: set[Value] = set()
     for op in walk_ops(body):
         if op.name in POSITIONS:
             indices.add(op.value)
         elif op.name in _LINEAR and op.value.scalar.is_integer and indices & set(op.operands):
             indices.add(op.value)
-            if wrapping & set(op.operands) or not _is_exact(op):
-                wrapping.add(op.value)
+            has_offset = any(x not in indices and not isinstance(x, Constant) for x in op.operands)
+            if has_offset or fragile & set(op.operands) or not _is_exact(op):
+                fragile.add(op.value)
 
-    def is_at_risk(op: Op, value: Value) -> bool:
-        if op.name != "cast":
-            return op.name in ("lt", "le", "eq", "ne") and value in wrapping
-        source, result = value.scalar, op.value.scalar
-        extends_sign = source.kind == "i" and result.is_integer and source.bits < result.bits
-        return extends_sign and not graph.defined_by(value, "load")
+    def extends_sign(op: Op) -> bool:
+        source, result = op.operands[0].scalar, op.value.scalar
+        return source.kind == "i" and result.is_integer and source.bits < result.bits
 
-    def replace(op: Statement) -> list[Op] | None:
+    def replace(op: Statement) -> list[Statement] | None:
         if not isinstance(op, Op):
             return None
-        hidden = {value: Value(value.type) for value in op.operands if is_at_risk(op, value)}
-        steps: list[Op] = []
-        for value, result in hidden.items():
-            zero = Op("global_offset", (), Value(value.type), 0, op.span)
-            steps += zero, Op("xor", (value, zero.value), result, None, op.span)
-        operands = tuple(hidden.get(value, value) for value in op.operands)
-        return [*steps, dataclasses.replace(op, operands=operands)] if hidden else None
+        builder, operands = Builder(op.span), op.operands
+        if op.name == "cast" and extends_sign(op) and not graph.defined_by(operands[0], "load"):
+            operands = (opaque(builder, operands[0]),)
+        elif op.name in _COMPARISONS and fragile & set(operands):
+            operands = tuple(opaque(builder, x) if x in fragile else x for x in operands)
+        elif op.name in _COMPARISONS and indices & set(operands) and operands[0].type is INT64:
+            operands = tuple(x if x in indices else _clamp(builder, x) for x in operands)
+        return [*builder.statements, dataclasses.replace(op, operands=operands)]
 
     return edit(body, replace)
+
+
+def _clamp(builder: Builder, bound: Value) -> Value:
+    """A bound that every index compares with alike, but from which one can be subtracted."""
+    bound = builder.op("maximum", bound, Constant(INT64, -_BEYOND_INDICES))
+    bound = builder.op("minimum", bound, Constant(INT64, _BEYOND_INDICES))
+    return bound if isinstance(bound, Constant) else opaque(builder, bound)
 
 
 def hide_integer_negations(body: Region) -> Region:
     """Intel's CPU compiler takes the sign of `-x` from that of `x`, even for the least integer."""
 
-    def replace(op: Statement) -> list[Op] | None:
+    def replace(op: Statement) -> list[Statement] | None:
         if not (isinstance(op, Op) and op.name in ("neg", "sub", "mul")):
             return None
         type = op.value.scalar
@@ -92,12 +102,7 @@ def hide_integer_negations(body: Region) -> Region:
         is_from_zero = op.name == "sub" and op.operands[0] == Constant(type, 0)
         if not (op.name == "neg" or is_from_zero or Constant(type, -1) in factors):
             return None
-        negated, zero = Value(type), Value(type)
-        return [
-            dataclasses.replace(op, result=negated),
-            Op("global_offset", (), zero, 0, op.span),
-            Op("xor", (negated, zero), op.result, None, op.span),
-        ]
+        return with_opaque_result(op)
 
     return edit(body, replace)
 
@@ -139,12 +144,11 @@ def hide_negations(body: Region) -> Region:
         sign = Constant(bits, 1 << (bits.bits - 1))
 
         def hidden(value: Value) -> Value:
-            zero = builder.define("global_offset", (), Value(bits), 0)
-            same = builder.op("xor", builder.op("bitcast", value, type=bits), zero)
+            same = opaque(builder, builder.op("bitcast", value, type=bits))
             return builder.op("bitcast", same, type=type)
 
         def hidden_sign() -> Value:  # a constant would be drawn out of an `xor` again
-            return builder.op("shr", sign, builder.define("global_offset", (), Value(bits), 0))
+            return builder.op("shr", sign, unknown_zero(builder, bits))
 
         def disguise(position: int, value: Value) -> Value:
             if type.is_float:
