@@ -1,5 +1,6 @@
 """Runs a kernel on a device and on its oracle, and says where they differ."""
 
+import ast
 import contextlib
 import inspect
 import re
@@ -15,7 +16,14 @@ import gpukern as gk
 from tests.fuzz.oracle import KERNEL_ERRORS, PythonKernel
 from tests.fuzz.syntax import names_in
 
-IMPORTS = "import numpy as np\nfrom ml_dtypes import bfloat16\n\nimport gpukern as gk\n"
+IMPORTS = """\
+from collections import namedtuple
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+import gpukern as gk
+"""
 COOPERATION = re.compile(r"gk\.(sync|warp|block\.|shared)")
 
 
@@ -25,7 +33,7 @@ class Disagreement(AssertionError):
 
 def compare(function, launches, device, checks=True):
     """Counts launches that "agreed", "raised" as they should, or were "skipped" as undefined."""
-    source = inspect.getsource(function)
+    source = _definitions(inspect.getfile(function))
     names = list(inspect.signature(function).parameters)
     python = None if COOPERATION.search(source) else PythonKernel(source)
     options = {"fastmath": "strict", "default_float": np.float64, "cache": False}
@@ -49,6 +57,13 @@ def compare(function, launches, device, checks=True):
                 _compare_memory(name, *actual[name], *expected[name], bool(failures), number)
         outcomes["raised" if failures else "agreed"] += 1
     return outcomes
+
+
+def _definitions(path):
+    """The source of a file's functions and classes."""
+    statements = ast.parse(Path(path).read_text()).body
+    kept = [each for each in statements if isinstance(each, ast.FunctionDef | ast.ClassDef)]
+    return "\n".join(map(ast.unparse, kept))
 
 
 def _launch(kernel, launch, arguments, device):

@@ -14,6 +14,9 @@ DTYPES = (*INTEGERS, *FLOATS, *FLOATS[:2], "bool", "bfloat16", "complex64", "com
 SMALL = (1, 2, 3, 4, 5, 7, 8, 16, 31, 32, 33)
 LARGE = (255, 1000, 46341, 65536, 10**9, 2**31 - 1, 2**31, 2**32 - 1, 2**32 + 1, 2**40)
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+# Integers made of the helper class. Each `P` is a new pair.
+PAIR_USES = ("(P + P)[1]", "(P * 2)[0]", "(2 * P)[-1]", "P.a", "len(P)", "(1 if P else 2)")
+PAIR_USES += ("int({} in P)", "int(not P)", *(f"int(P {symbol} P)" for symbol in COMPARISONS))
 
 
 class Expressions:
@@ -27,6 +30,9 @@ class Expressions:
         self.variables = ["i0", "i1"]
         self.counters = []
         self.has_helper = False
+        self.has_class = False
+        self.extremes = []
+        """The parameters that hold integers at the ends of their ranges."""
 
     def pick(self, *options):
         return options[self.random.randrange(len(options))]
@@ -142,6 +148,10 @@ class Expressions:
     def integer(self, depth=2):
         if depth <= 0 or not self.chance(80):
             return self.name()
+        if self.has_class and self.chance(15):
+            template = self.pick(*PAIR_USES).replace("P", "Pair({}, {})")
+            parts = tuple(self.integer(depth - 2) for _ in range(template.count("{}")))
+            return Node(template, parts, "int")
         left = self.integer(depth - 1)
         right = self.literal() if self.chance(50) else self.integer(depth - 1)
         forms = ("ring",) * 5 + ("divide", "divide", "extreme", "bits", "shift", "unary", "other")
@@ -174,6 +184,8 @@ class Expressions:
         if depth > 0 and self.chance(25):
             template = self.pick("({} and {})", "({} or {})", "(not {} and {})", "({} ^ {})")
             return Node(template, (self.condition(depth - 1), self.condition(depth - 1)), "bool")
+        if self.extremes and self.chance(6):
+            return self.extreme_guard()
         symbol, kind = self.pick(*COMPARISONS), self.pick("int", "int", "int", *self.types)
         if kind == "bool":
             return self.stored(kind, depth)
@@ -190,6 +202,12 @@ class Expressions:
             return Node(f"({{}} <= {{}} {symbol} {{}})", parts, "bool")
         right = self.literal() if self.chance(40) else self.integer(depth)
         return Node(f"({{}} {symbol} {{}})", (self.integer(depth), right), "bool")
+
+    def extreme_guard(self):
+        index = self.pick(self.near(), Node(self.pick("g", "x", "(x + p)", "(q - x)"), kind="int"))
+        pair = index, Node(self.pick(*self.extremes))
+        pair = pair[::-1] if self.chance(30) else pair
+        return Node(f"({{}} {self.pick(*COMPARISONS[:4])} {{}})", pair, "bool")
 
     def near(self):
         """An index that is often in range, and otherwise just outside it."""

@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 import operator
+from collections import namedtuple
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -86,6 +87,7 @@ _NAMES = {
     "bfloat16": functools.partial(convert, np.dtype(ml_dtypes.bfloat16)),
     "int": lambda value: int(_CASTS["int64"](value)),
     "abs": lambda value: wrap(abs(value)),
+    "namedtuple": namedtuple,
     "_wrap": wrap,
     "_convert": convert,
     "_FloorDiv": functools.partial(divide, operator.floordiv),

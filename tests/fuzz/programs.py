@@ -4,7 +4,10 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from tests.fuzz.arguments import Alias, Launch, Memory, Number
+from tests.fuzz.classes import helper_class
 from tests.fuzz.expressions import DTYPES, LARGE, SMALL
 from tests.fuzz.statements import ATOMIC_TYPES, SIZES, Statements
 from tests.fuzz.syntax import Node, names_in, render, simplifications
@@ -26,6 +29,7 @@ class Program:
     """`definitions` become the kernel's first lines, as far as the rest uses their names."""
 
     types: tuple
+    helper_class: Node
     definitions: dict
     guard: str
     body: tuple
@@ -42,7 +46,8 @@ class Program:
                 lines.insert(0, render((Node(definition),)))
                 used |= names_in(definition)
         parameters = ", ".join(name for name in self.launches[0].arguments if name in used)
-        return "\n".join([f"def fuzzed({parameters}):", *lines, ""])
+        function = "\n".join([f"def fuzzed({parameters}):", *lines, ""])
+        return f"{render(self.helper_class)}\n\n\n{function}" if "Pair" in function else function
 
     def simplifications(self):
         for position in range(len(self.launches) if len(self.launches) > 1 else 0):
@@ -77,7 +82,12 @@ def generate(random, cooperative=True, size=SIZES[-1]):
         "scratch = gk.local.array(4, np.int64)\nfor slot in range(4):\n    scratch[slot] = slot"
     )
     definitions["tile"] = "tile = gk.shared.array(70, np.int32)\ntile[t] = t\ngk.syncthreads()"
+    maker.has_class = maker.chance(20)
     body = (maker.helper(),) if maker.chance(20) else ()
+    if maker.chance(10):
+        body += (Node(f"if {{}}:\n    {maker.leave}", (maker.extreme_guard(),)),)
+    if maker.chance(5):
+        body += maker.recurrence()
     while maker.budget > 3:
         body += maker.block(most=1)
     maker.budget = max(maker.budget, min(size, 4))
@@ -86,7 +96,9 @@ def generate(random, cooperative=True, size=SIZES[-1]):
     used = names_in(render(body)) | {maker.pick("i0", "i1")}
     body += tuple(Node(f"{place} = {name}") for name, place in results.items() if name in used)
     launches = tuple(_launches(maker, rank, forall, guard))
-    return Program(types, definitions, guard, body, not maker.chance(10), launches)
+    return Program(
+        types, helper_class(random), definitions, guard, body, not maker.chance(10), launches
+    )
 
 
 def _positions(rank, forall):
@@ -124,6 +136,10 @@ def _launches(maker, rank, forall, guard):
         size = pick(*LARGE, 2**62, 2**63 - 1) if maker.chance(daring) else pick(0, *SMALL)
         return -size - pick(0, 1) if maker.chance(25) else size
 
+    def end_of(dtype):
+        limits, gap = np.iinfo(dtype), pick(0, 0, 1, 5, 40)
+        return pick(limits.min + gap, limits.max - gap)
+
     for daring in (10, 15, 40):
         block = pick(*blocks) if maker.chance(5) else block
         most = max(80 // math.prod(block), 2)
@@ -153,6 +169,7 @@ def _launches(maker, rank, forall, guard):
             arrays.append(memory(f"o{k}", kind, scale * n + extra + spare()))
             arrays.append((f"s{k}", Number(kind, maker.random.randrange(1000))))
         arguments = {"n": n, "p": scalar(daring), "q": scalar(daring), "f": pick(0.3, -2.0, 1e40)}
+        arguments |= {"end64": end_of(np.int64), "end32": np.int32(end_of(np.int32))}
         arguments |= arrays
         arguments["c"] = dataclasses.replace(arguments["c"], seed=None)
         overlaps ^= maker.chance(20)

@@ -8,6 +8,17 @@ from tests.fuzz.syntax import Node
 ATOMIC_TYPES = ("int32", "int64", "uint32", "uint64", "float32", "float64")
 SIZES = (2, 3, 4, 5, 7, 11)
 """Roughly how many statements a kernel has, beside those that set up and store its variables."""
+RECURRENCES = (
+    "i0, i1 = i0 + i1, i0",
+    "i0, i1 = i0 - i1, i0",
+    "i0, i1 = 2 * i0 + i1, i0 + 1",
+    "i0, i1 = i0 * i1, i0 + 1",
+    "i0, i1 = max(i0, i1) + 1, min(i0 + 2, i1)",
+    "i0 = i0 * 48271 % 2147483647",
+    "i0 ^= (i0 << 13) ^ (i0 >> 7)",
+    "i0 = i0 // 2 if i0 % 2 == 0 else 3 * i0 + 1",
+)
+"""Steps to repeat. A compiler that treats shared values as trees runs past the time limit."""
 
 
 class Statements(Expressions):
@@ -28,6 +39,7 @@ class Statements(Expressions):
         self.together = True
         self.in_helper = False
         self.leave = "return"
+        self.extremes = ["end64", "end32"]
 
     @contextlib.contextmanager
     def changed(self, **values):
@@ -66,6 +78,12 @@ class Statements(Expressions):
             step = self.literal() if self.chance(50) else self.integer(1)
             return Node(f"{name} {self.pick(*'+++-*^')}= {{}}", (step,))
         return Node(name + " = {}", (self.integer(3),))
+
+    def recurrence(self):
+        start = Node("i0, i1 = {}, {}", (self.near(), self.integer(1)))
+        steps = Node("\n".join([self.pick(*RECURRENCES)] * self.pick(24, 40, 64)))
+        test = Node(f"if i0 {self.pick('<', '>=')} {{}}:\n{{}}", (self.name(), (self.effect(),)))
+        return start, steps, test
 
     def effect(self):
         k = self.random.randrange(len(self.types))
