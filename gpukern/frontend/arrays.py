@@ -47,6 +47,10 @@ from gpukern.frontend.values import (
 from gpukern.types import BOOL, FLOAT64, INT64, UINT64, Array, Complex, Record, Space
 
 _BUFFER_BYTES = 1024
+_UNCHECKED_IN_NUMBA = (
+    "; Numba does not check indices, and gpukern.compat.install(checks=False) or "
+    "cuda.jit(checks=False) turns the check off here too"
+)
 
 Place = tuple[Memory, tuple[ir.Value, ...] | None]
 """An array and the indices of one element in it, or a view and `None`."""
@@ -183,7 +187,8 @@ def checked_index(emitter: Emitter, key: Term, length: ir.Value, what: str) -> i
         case ir.Constant(value=at), ir.Constant(value=size) if -size <= at < size:
             return ir.constant(INT64, at % size)
     parts = "index ", index, f" is out of bounds for {what} with size ", length
-    site = emitter.site(IndexError, *parts)
+    hints = [_UNCHECKED_IN_NUMBA] if emitter.options.dialect == "numba" else []
+    site = emitter.site(IndexError, *parts, *hints)
     return emitter.define("index", (index, length), ir.Value(INT64), site)
 
 

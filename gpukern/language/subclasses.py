@@ -44,7 +44,7 @@ _UNDERSTOOD = (np.memmap, np.recarray, np.record, np.matrix)
 def departure(value: object) -> str | None:
     """Says how a number, a string or an array differs from its base, if kernels would miss that."""
     kind = type(value)
-    if kind in _PLAIN:
+    if kind in _PLAIN or value.__class__ is not kind:  # A proxy is read as what it stands for.
         return None
     bases: tuple[type, ...]
     if isinstance(value, np.ndarray | np.void):
