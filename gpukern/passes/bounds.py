@@ -52,6 +52,11 @@ class _Bounds(Rewriter):
             return self.op("udiv" if op.name == "floordiv" else "urem", *operands)
         if op.result is not None and (outcome := ranges.decided.get(op.result)) is not None:
             return constant(BOOL, outcome)
+        if op.name in ("lt", "le") and op.operands[0].type is INT64:
+            # A value that fits 32 bits is on the same side of a far constant as zero is.
+            for near, far in (op.operands, op.operands[::-1]):
+                if self.fit(near) and isinstance(far, Constant) and abs(far.value) > 2**32:
+                    return self.op(op.name, *(ZERO if x is near else x for x in op.operands))
         return self.copy(op, operands)
 
     def wrap(self, op: Op, x: Value, divisor: Value) -> Value:
