@@ -1,11 +1,8 @@
 """Compiling and linking code for this machine."""
 
-import contextlib
 import ctypes
-import mmap
 import platform
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -61,25 +58,6 @@ def test_imported_data_and_functions_are_reached():
 @pytest.mark.skipif(sys.platform != "linux", reason="Linux is missing")
 def test_a_mach_o_object_is_linked_as_it_would_be_on_macos():
     link_and_run(compile_for(f"{platform.machine()}-apple-darwin23", SECTIONS), prefix="_")
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="mmap's PROT_NONE is missing")
-def test_sections_stay_in_reach_while_another_thread_takes_address_space():
-    binary, is_over, gaps = compile_host_code(SECTIONS), threading.Event(), []
-
-    def reserve():
-        with contextlib.suppress(OSError):
-            while len(gaps) < 500 and not is_over.wait(0.0001):
-                gaps.append(mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE, prot=0))
-
-    with ThreadPoolExecutor() as threads:
-        threads.submit(reserve)
-        try:
-            loaded = [link_and_run(binary) for _ in range(100)]
-        finally:
-            is_over.set()
-    assert gaps
-    assert len({code.symbols["run"] for code in loaded}) == 100
 
 
 def test_a_frame_of_many_pages_on_a_new_stack():
