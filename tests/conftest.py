@@ -5,6 +5,8 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
+import sysconfig
 import tempfile
 import zlib
 from unittest import mock
@@ -99,6 +101,14 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
+
+    no_modules = pytest.mark.skipif(
+        sys.platform != "linux" or bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+        reason="Linux with an ordinary Python is missing, and modules are built only there",
+    )
+    for item in items:
+        if item.path.parent.name == "aot":  # the tests, and the examples in the docstrings
+            item.add_marker(no_modules)
 
 
 def identify(device):
