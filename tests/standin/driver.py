@@ -165,7 +165,8 @@ class Driver:
             raise Refusal(Status.INVALID_DEVICE, f"there is no device {ordinal}")
         return self.vendor.cards[ordinal]
 
-    @function("cudaGetDeviceProperties hipGetDevicePropertiesR0600", "pi")
+    @function("cudaGetDeviceProperties cudaGetDeviceProperties_v2", "pi")
+    @function("hipGetDevicePropertiesR0600", "pi")
     def describe(self, result, ordinal):
         """The offsets are those of `cudaDeviceProp` in CUDA 13 and `hipDeviceProp_t` in ROCm 7."""
         card, is_cuda = self._card(ordinal), self.vendor.name == "cuda"
@@ -176,6 +177,7 @@ class Driver:
         if is_cuda:
             struct.pack_into("2i", record, 360, *card.capability)
             struct.pack_into("Q", record, 672, card.shared_bytes)
+            struct.pack_into("Q", record, 696, card.shared_bytes)  # where CUDA 12 has it
         else:
             struct.pack_into("256s", record, 1160, f"{card.arch}{card.features}".encode())
         ctypes.memmove(result, bytes(record), len(record))

@@ -2,7 +2,7 @@
 
 import atexit
 import ctypes
-import importlib
+import importlib.util
 import mmap
 import platform
 import re
@@ -45,6 +45,9 @@ def connect_cuda(driver):
     """CuPy's CUDA runtime is linked in statically, and talks to the driver through tables that are
     not documented. So each of its functions is overwritten, in memory, with a jump to ours.
     """
+    if _uses_bindings():
+        _connect_bindings(driver)
+        return
     from cupy_backends.cuda.api import runtime
 
     listing = run_tool("nm", "--defined-only", runtime.__file__)
@@ -55,6 +58,27 @@ def connect_cuda(driver):
     library = _forwarding_library("libcuda.so.1", names, driver)
     for name in theirs:
         _redirect(base + offsets[name], address_of(getattr(library, name)))
+
+
+def _uses_bindings():
+    """From 14.3, CuPy calls CUDA through the package cuda-bindings."""
+    folder = Path(importlib.util.find_spec("cupy_backends").origin).parent
+    [runtime] = folder.glob("cuda/api/runtime.*.so")
+    return b"cuda.bindings.cyruntime" in runtime.read_bytes()
+
+
+def _connect_bindings(driver):
+    """Cython modules hand each other their functions in capsules, which can be pointed at ours."""
+    from cuda.bindings import cydriver, cyruntime
+
+    capsules = cydriver.__pyx_capi__ | cyruntime.__pyx_capi__
+    theirs = [name for name in capsules if re.fullmatch(r"cu(da)?[A-Z]\w+", name)]
+    names = {*theirs, *(name for name in FUNCTIONS if name.startswith("cu"))}
+    library = _forwarding_library("libcuda.so.1", names, driver)
+    for name in theirs:
+        ctypes.pythonapi.PyCapsule_SetPointer(
+            ctypes.py_object(capsules[name]), getattr(library, name)
+        )
 
 
 def _redirect(function, replacement):
