@@ -43,6 +43,10 @@ class Entry:
     def _configure(self, configuration: object) -> Callable[..., None]:
         return functools.partial(self._begin, configuration)
 
+    def configure_for_python(self, configuration: object) -> Callable[..., None]:
+        """For torch.compile, which cannot read the native launcher."""
+        return functools.partial(self.through_python, configuration)
+
     def _begin(self, /, *args: object, **kwargs: object) -> None:
         # A launch that was saved before the native launcher was bound still comes here.
         try:
@@ -52,7 +56,7 @@ class Entry:
 
     def through_python(self, configuration: object, /, *args: object, **kwargs: object) -> None:
         if is_being_traced():
-            untraced(self.through_python)(configuration, *args, **kwargs)
+            untraced(self._begin)(configuration, *args, **kwargs)
             return
         if skipping_launches.get():
             return  # Sizes may be symbolic, and looking at one would fix its value.

@@ -17,6 +17,7 @@ from gpukern.jit.compiled import Compiled, choose_target, compile_example
 from gpukern.jit.entry import Entry
 from gpukern.jit.versions import Versions
 from gpukern.language.functions import remember_source
+from gpukern.runtime.tensors import traced_as
 from gpukern.signature import Options
 from gpukern.types import FLOAT32, FLOAT64, Scalar
 
@@ -54,6 +55,7 @@ class Kernel:
             return source_html(function, "a kernel that has not been launched yet")
         return listing_html(function, artifact)
 
+    @traced_as(lambda self, configuration: self._grid.configure_for_python(configuration))
     def __getitem__(self, configuration: object) -> Launch:
         """`kern[grid, block]` or `kern[grid, block, stream, shared_bytes]`, ready to be called."""
         return self._grid.configure(configuration)
@@ -67,6 +69,7 @@ class Kernel:
             f"a kernel needs a grid: write {name}[grid, block](...) or {name}.forall(shape)(...)"
         )
 
+    @traced_as(lambda self, shape: self._forall.configure_for_python(shape))
     def forall(self, shape: int | Sequence[int]) -> Launch:
         """A launch with one thread for each index of `shape`, so the kernel needs no guard.
 

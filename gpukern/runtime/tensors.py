@@ -9,16 +9,22 @@ import functools
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpukern.runtime.views import View
 from gpukern.types import BFLOAT16
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 skipping_launches = ContextVar("skipping_launches", default=False)
 """Whether an operator is being run on fake tensors, for the shapes of its results alone."""
 
+_NOT_IN_A_GRAPH = (
+    "a gpukern launch cannot be part of a graph; move it into a function decorated with "
+    "@gk.torch.op, or compile without fullgraph=True"
+)
 _NUMPY_NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 "
     "complex64 complex128"
@@ -118,8 +124,19 @@ def is_being_traced() -> bool:
     return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
+def traced_as(substitute: Callable[..., Any]) -> Callable[[_Function], _Function]:
+    """Has torch.compile read another function in the place of this one, at no cost to a call."""
+
+    def decorate(function: _Function) -> _Function:
+        vars(function)["_torchdynamo_inline"] = substitute
+        return function
+
+    return decorate
+
+
 def untraced(function: Callable[..., None]) -> Any:
     """The function, with torch.compile kept out of it and of all that it calls."""
+    sys.modules["torch"]._dynamo.graph_break(msg=_NOT_IN_A_GRAPH)  # for fullgraph=True
     return sys.modules["torch"].compiler.disable(function)
 
 

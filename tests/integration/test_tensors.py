@@ -185,7 +185,6 @@ def test_a_launch_under_vmap_is_refused():
         torch.vmap(lambda row: copy.forall(4)(row, torch.zeros(4)))(torch.ones(2, 4))
 
 
-@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
 def test_a_bare_launch_runs_between_the_graphs_of_torch_compile():
     kernel = gk.kernel(copy.__wrapped__)
 
@@ -197,6 +196,27 @@ def test_a_bare_launch_runs_between_the_graphs_of_torch_compile():
 
     for size in (4, 4, 4, 9):
         assert shifted(torch.ones(size)).tolist() == [3] * size
+
+
+@pytest.mark.parametrize(
+    "configure", [lambda kernel: kernel[1, 4], lambda kernel: kernel.forall(4)]
+)
+def test_a_bare_launch_in_a_full_graph_is_told_of_operators(configure):
+    kernel = gk.kernel(copy.__wrapped__)
+
+    def copied(x):
+        out = torch.empty_like(x)
+        configure(kernel)(x, out)
+        return out
+
+    for _ in range(2):  # before the native launcher has taken over, and after
+        torch.compiler.reset()
+        with pytest.raises(
+            RuntimeError, match=r"move it into a function decorated with @gk\.torch"
+        ):
+            torch.compile(copied, backend="eager", fullgraph=True)(torch.ones(4))
+        for _ in range(3):
+            copied(torch.ones(4))
 
 
 def test_a_tensor_stays_on_the_cpu_unless_a_device_is_chosen(monkeypatch):
