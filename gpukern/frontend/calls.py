@@ -120,7 +120,7 @@ def require_callable(function: Term, name: str) -> None:
         or own_ufuncs.is_ufunc(value)
         or _python_function(value)
     ):
-        raise uncallable(value)
+        raise uncallable(value, name)
 
 
 def _is_partial(value: object) -> bool:
@@ -186,7 +186,7 @@ def call(
         return own_ufuncs.call_ufunc(frame, value, arguments, keywords, name)
     helper = _python_function(value)
     if helper is None:
-        raise uncallable(value)
+        raise uncallable(value, name)
     if helper is not value:
         reader.member(type(value).__mro__, "__call__")
         arguments = [function, *arguments]

@@ -66,7 +66,7 @@ def as_real(emitter: Emitter, term: Term, what: str) -> Number:
 
 
 def as_integer(emitter: Emitter, term: Term, what: str) -> Number:
-    number = as_number(emitter, term, what)
+    number = as_number(emitter, protocols.invoke(emitter, term, "__index__") or term, what)
     if emitter.promotion.kind(number).part.is_float:
         hint = "Convert it with int(x). If it comes from a division, write // instead of /."
         raise CompileError(f"{what} needs an integer, not {describe(number)}", hint=hint)

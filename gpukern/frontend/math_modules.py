@@ -100,6 +100,7 @@ def _paired(name: str, emitter: Emitter, p: Term, q: Term) -> list[tuple[Term, T
 
 def _dist(emitter: Emitter, p: Term, q: Term, /) -> Number:
     differences = []
+    p, q = (Tuple(x.items) if isinstance(x, Tuple) else x for x in (p, q))  # It skips `__iter__`.
     for both in _paired("dist", emitter, p, q):
         values, weak = _floats("dist", emitter, *both)
         differences.append(real(emitter.compute("sub", *values), weak))

@@ -176,13 +176,13 @@ def refuse_captured(value: object, name: str) -> None:
         raise CompileError(problem, hint="Pass it to the kernel as an argument.")
 
 
-def uncallable(function: Any) -> CompileError:
+def uncallable(function: Any, spelled: str = "") -> CompileError:
     """The error for a function that has neither a rule nor Python source to compile."""
     name = name_of(function) or type(function).__name__
     owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
-    full_name = _public_name(function, name)
-    if isinstance(owner, np.ufunc):
-        full_name = f"{_public_name(owner, owner.__name__)}.{name}"
+    full_name = _public_name(function, name) or spelled or name
+    if isinstance(owner, np.ufunc) and (ufunc := _public_name(owner, owner.__name__)):
+        full_name = f"{ufunc}.{name}"
     module = _module_of(function) or type(owner or function).__module__
     package = module.partition(".")[0]
     if is_kernel(function):
@@ -225,7 +225,7 @@ def _module_of(function: object) -> str:
 
 
 def _public_name(function: object, name: str) -> str:
-    """The shortest dotted name by which a library offers a function, as `np.linalg.norm`."""
+    """The shortest dotted name by which a library offers a function, as `np.linalg.norm`, if any."""
     package = _module_of(function).partition(".")[0].lstrip("_")
     homes = [
         path
@@ -237,6 +237,6 @@ def _public_name(function: object, name: str) -> str:
         or (isinstance(function, np.ufunc) and "__path__" in vars(module))
     ]
     if not homes or "builtins" in homes:
-        return name
+        return name if homes else ""
     first, *rest = min(homes, key=len).split(".")
     return ".".join((_ABBREVIATIONS.get(first, first), *rest, name))

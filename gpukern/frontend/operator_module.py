@@ -64,7 +64,7 @@ def operator_rules(binary: Operator, unary: Operator, compare: Operator) -> dict
         **{f"__i{name}__": of_two(symbol, True) for symbol, name in protocols.BINARY.items()},
         **{name: of_one(symbol) for symbol, name in protocols.UNARY.items()},
         **{name: comparing(symbol) for symbol, name in protocols.COMPARISONS.items()},
-        "index": protocols.overridable("__index__", _index),
+        "index": _index,
         "truth": lambda emitter, a, /: python(truth(emitter, a)),
         "not_": lambda emitter, a, /: python(emitter.op("not", truth(emitter, a))),
     }

@@ -69,6 +69,7 @@ def _len(emitter: Emitter, sized: Term, /) -> Term:
 def _range(emitter: Emitter, start: Term, stop: Term = NONE, step: Term = NONE, /) -> Term:
     if is_none(stop):
         start, stop = _ZERO, start
+    stop = protocols.invoke(emitter, stop, "__index__") or stop
     if isinstance(stop, View | Table | Tuple) and getattr(stop, "shape", True):
         hint = "Give one number, such as len(a), a.size or a.shape[0]."
         raise CompileError(f"range() needs an integer, not {describe(stop)}", hint=hint)

@@ -66,6 +66,9 @@ class V(NamedTuple):
     def __float__(self):
         return float(self.y)
 
+    def __index__(self):
+        return int(self.x) % 2
+
     def __divmod__(self, k):
         return self.x // k, self.y % k
 
@@ -94,8 +97,9 @@ def test_operators_of_made_captured_and_passed_tuples():
             v += w
             v -= passed
         out[i, 10] = v or w
+        out[i, 11] = (5, 7)[w], len(range(w))
 
-    operate[1, 40](scrambled((40, 4), high=6), V(3.0, 0.5), np.zeros((40, 11, 2)))
+    operate[1, 40](scrambled((40, 4), high=6), V(3.0, 0.5), np.zeros((40, 12, 2)))
 
 
 class Backwards(Pair):
@@ -142,8 +146,9 @@ def test_the_methods_of_a_container(cls):
         for k, item in enumerate(reversed(p)):
             out[i, 6, k] = item
         out[i, 7] = max(p), tuple(p)[-1]
+        out[i, 8] = math.dist(p, (a[i, 0], 0))
 
-    look[1, 20](scrambled((20, 2), high=6), np.zeros((20, 8, 2)))
+    look[1, 20](scrambled((20, 2), high=6), np.zeros((20, 9, 2)))
 
 
 class Sorted(Pair):
