@@ -225,7 +225,7 @@ def _module_of(function: object) -> str:
 
 
 def _public_name(function: object, name: str) -> str:
-    """The shortest dotted name by which a library offers a function, as `np.linalg.norm`, if any."""
+    """The shortest dotted name, if any, that a library gives a function: `np.linalg.norm`."""
     package = _module_of(function).partition(".")[0].lstrip("_")
     homes = [
         path

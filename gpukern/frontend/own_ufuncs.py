@@ -15,6 +15,8 @@ from gpukern.frontend.values import Number, Static, Term, Tuple, pair, real
 from gpukern.types import FLOAT64, INT64, Complex, Record, Scalar
 
 _WEAK = {1: int, 2: float, 3: complex}
+_choosing: set[int] = set()
+"""The ufuncs that are choosing a loop. One thread translates at a time."""
 
 
 def is_ufunc(value: object) -> bool:
@@ -34,13 +36,7 @@ def call_ufunc(
             hint=f"Call it on elements. {name}.__wrapped__ is its function, which may take arrays.",
         )
     operands = [_WEAK[k.category] if k.weak and k.category else k.type.dtype for k in kinds]
-    try:
-        function, options, classes = getattr(ufunc, LOOP_METHOD)(operands)
-    except TypeError as error:
-        raise CompileError(f"a kernel cannot call {name}() like this: {error}") from None
-    except CompileError as error:
-        error.calls.insert(0, emitter.span)
-        raise
+    function, options, classes = _choose_loop(emitter, ufunc, operands, name)
     inputs: list[Term] = [
         _as_input(emitter, *each, options.default_float)
         for each in zip(arguments, classes, strict=False)
@@ -52,6 +48,22 @@ def call_ufunc(
         for each, cls in zip(results, classes[len(inputs) :], strict=True)
     ]
     return outputs[0] if len(outputs) == 1 else Tuple(tuple(outputs))
+
+
+def _choose_loop(emitter: Emitter, ufunc: Any, operands: list[Any], name: str) -> Any:
+    """The ufunc translates its function to choose, and so may come to this call again."""
+    if id(ufunc) in _choosing:
+        raise CompileError(f"kernels do not support recursion ({name})", hint="Write a loop.")
+    _choosing.add(id(ufunc))
+    try:
+        return getattr(ufunc, LOOP_METHOD)(operands)
+    except TypeError as error:
+        raise CompileError(f"a kernel cannot call {name}() like this: {error}") from None
+    except CompileError as error:
+        error.calls.insert(0, emitter.span)
+        raise
+    finally:
+        _choosing.remove(id(ufunc))
 
 
 def _kind(emitter: Emitter, cls: type) -> Kind:

@@ -184,6 +184,15 @@ def test_bad_calls_of_a_ufunc(use, message):
         gk.kernel(lambda a: use(ufunc, a))[1, 1](np.zeros(1))
 
 
+def test_a_ufunc_that_calls_itself():
+    @gk.vectorize
+    def count(n):
+        return count(n - 1) + 1 if n else 0
+
+    with pytest.raises(gk.CompileError, match=r"do not support recursion \(count\)"):
+        count(np.arange(3))
+
+
 def test_the_dtypes_of_pytorch():
     torch = pytest.importorskip("torch")
 
