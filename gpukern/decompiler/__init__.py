@@ -57,21 +57,22 @@ def decompile(function: FunctionType) -> Rebuilt:
 
 def _body(code: CodeType) -> list[Line]:
     try:
-        return _structured(code, across_lines=False)
+        return _structured(code, is_retry=False)
     except DecompileError:
-        # Bytecode does not tell `if a and b:` from two nested `if`s, and lines were the evidence.
-        return _structured(code, across_lines=True)
+        # Two things were guessed: that tests on two lines are two `if`s and not `a and b`, and
+        # that equal statements without a place are copies of one.
+        return _structured(code, is_retry=True)
 
 
-def _structured(code: CodeType, across_lines: bool) -> list[Line]:
-    entry = copies.merge(bytecode.read(code))
+def _structured(code: CodeType, is_retry: bool) -> list[Line]:
+    entry = copies.merge(bytecode.read(code), by_likeness=not is_retry)
     declarations = set()
     for instruction in bytecode.reachable(entry):
         if instruction.op == "FUNCTION":
             instruction.body = _body(instruction.argument[0])
         elif instruction.op in ("STORE", "DELETE", "NAME") and instruction.argument[0] != "local":
             declarations.add(" ".join(instruction.argument))
-    conditions.fold(entry, across_lines, is_lambda=code.co_name == "<lambda>")
+    conditions.fold(entry, across_lines=is_retry, is_lambda=code.co_name == "<lambda>")
     body = structure.structure(statements.group(entry))
     return [Line("; ".join(sorted(declarations))), *body] if declarations else body
 

@@ -15,7 +15,6 @@ from gpukern.decompiler.bytecode import Instruction, equivalent, reachable
 from gpukern.decompiler.expressions import Expression, Underflow, both, choice, negate
 
 _BRANCHES = "BRANCH", "AND", "OR"
-_OPERANDS = {"STORE_SUBSCR": 3, "STORE_ATTR": 2}
 
 
 class _Arm(NamedTuple):
@@ -64,7 +63,7 @@ class _Folder:
             trial = values.copy()
             try:
                 if not expressions.run(instruction, trial):
-                    if len(values) >= _OPERANDS.get(instruction.op, 0):
+                    if len(values) >= _operands(instruction):
                         return _Arm(values, instruction)
                     break
             except Underflow:
@@ -135,6 +134,13 @@ class _Folder:
             return None
         self._entries.subtract((first.next, first.other))
         return _apply(branch, _chooser(branch, yes, no), first)
+
+
+def _operands(instruction: Instruction) -> int:
+    """How many values a store is seen to need."""
+    if instruction.op == "STORE" and instruction.next.op == "STORE":
+        return 2
+    return {"STORE_SUBSCR": 3, "STORE_ATTR": 2}.get(instruction.op, 0)
 
 
 def _falls_through_if_false(branch: Instruction) -> bool:

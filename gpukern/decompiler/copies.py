@@ -8,41 +8,57 @@ from __future__ import annotations
 from gpukern.decompiler.bytecode import Instruction, equivalent, reachable
 
 _ENDS_STATEMENT = "STORE", "DELETE", "POP_TOP", "RETURN", "RAISE", "FOR_ITER", "LOOP"
+_LONGEST_COPY = 7
+"""Python copies four instructions at most, some of which are two of ours."""
 
 
-def merge(entry: Instruction) -> Instruction:
-    """Gives the new first instruction."""
+def merge(entry: Instruction, by_likeness: bool) -> Instruction:
+    """Gives the new first instruction.
+
+    Copies keep their place in the source. A tree that was built by hand has no places, and there
+    equal statements are taken for copies if `by_likeness`.
+    """
     start = Instruction("NOP", None, entry.place, -1)
     start.next = entry
-    _merge_exits(reachable(start))
+    _merge_exits(reachable(start), by_likeness)
     for instruction in reversed(reachable(start)):
         if instruction.op == "BRANCH":
             _merge_loop_test(instruction, start)
     return start.next
 
 
-def _merge_exits(listing: list[Instruction]) -> None:
+def _merge_exits(listing: list[Instruction], by_likeness: bool) -> None:
     """The few instructions before a return are copied over each jump to them."""
-    kept: dict[object, Instruction] = {}
+    starts = {
+        target
+        for each in listing
+        for _, target in each.edges()
+        if by_likeness and (each.op == "BRANCH" or _ends_statement(each))
+    }
+    kept: dict[object, list[Instruction]] = {}
     replaced: dict[Instruction, Instruction] = {}
-    exits = set()
     for each in reversed(listing):
-        following = replaced.get(each.next, each.next) if hasattr(each, "next") else None
         has_columns = each.place.col_offset != each.place.end_col_offset
-        if (
-            hasattr(each, "other")
-            or not has_columns
-            or not (following is None or following in exits)
-        ):
-            continue
-        exits.add(each)
-        original = kept.setdefault((each.op, each.place, following), each)
-        if original is not each and equivalent(original, each):
-            replaced[each] = original
+        if (tail := _tail(each)) and (has_columns or (each in starts and each.op == "LOAD")):
+            alike = kept.setdefault((each.place, *(step.op for step in tail)), [])
+            if original := next((other for other in alike if equivalent(other, each)), None):
+                replaced[each] = original
+            else:
+                alike.append(each)
     _redirect(listing, replaced)
     end = listing[-1].rank + 1
-    for original in set(replaced.values()):
-        original.rank += end  # after every statement that leads to it
+    for moved in {step for original in replaced.values() for step in _tail(original)}:
+        moved.rank += end  # after every statement that leads to it
+
+
+def _tail(instruction: Instruction) -> list[Instruction]:
+    """The instructions from here to a return or a `raise`, if they are few and do not branch."""
+    tail = [instruction]
+    while edges := tail[-1].edges():
+        if len(edges) > 1 or len(tail) == _LONGEST_COPY:
+            return []
+        tail.append(tail[-1].next)
+    return tail
 
 
 def _merge_loop_test(bottom: Instruction, start: Instruction) -> None:
@@ -57,7 +73,7 @@ def _merge_loop_test(bottom: Instruction, start: Instruction) -> None:
     if bottom not in below:  # it went with the rest of its test
         return
     replaced = {}
-    while above and below and _is_in_test(above[-1]) and equivalent(above[-1], below[-1]):
+    while above and below and not _ends_statement(above[-1]) and equivalent(above[-1], below[-1]):
         replaced[below.pop()] = header = above.pop()
     if not replaced:
         return
@@ -70,8 +86,8 @@ def _merge_loop_test(bottom: Instruction, start: Instruction) -> None:
         outer.next = header
 
 
-def _is_in_test(instruction: Instruction) -> bool:
-    return not instruction.op.startswith(_ENDS_STATEMENT)
+def _ends_statement(instruction: Instruction) -> bool:
+    return instruction.op.startswith(_ENDS_STATEMENT)
 
 
 def _redirect(listing: list[Instruction], replaced: dict[Instruction, Instruction]) -> None:

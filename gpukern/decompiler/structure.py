@@ -86,7 +86,9 @@ class _Writer:
         return lines
 
     def _write_once(self, statement: Statement) -> None:
-        if statement in self._written and statement.successors:
+        """Only a return, and the statement before it, may be written at each jump to it."""
+        is_last = all(not each.successors for each in statement.successors)
+        if statement in self._written and not (is_last and statement.kind != "test"):
             raise DecompileError("its jumps do not form `if`s and loops", statement.line)
         self._written.add(statement)
 

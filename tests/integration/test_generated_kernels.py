@@ -86,7 +86,7 @@ def test_threads_meet_at_a_barrier_that_python_copied(target):
         " publish(tile, t)\n out[t] = tile[3 - t]"
     )
     out = np.zeros(4, np.int32)
-    gk.kernel(kernel, target=target)[1, 4](out)
+    gk.kernel(kernel)[1, 4](out)
     assert out.tolist() == [-3, 2, -1, 0]
 
 

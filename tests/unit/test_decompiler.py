@@ -50,6 +50,13 @@ def test_the_tree_and_the_lines_come_back(body):
     ]
 
 
+@pytest.mark.parametrize("ending", ["sync()", "return ballot(b)"])
+@pytest.mark.parametrize("start", ["if a:\n  b = 1\n else:\n  b = 2", "for b in a:\n  if b: break"])
+def test_what_was_written_once_comes_back_once_without_positions(start, ending):
+    lines = decompile(define(f"def f(a):\n {start}\n {ending}", positions=False)).lines
+    assert [line for line in lines if ending in line] == [f"    {ending}\n"]
+
+
 @pytest.mark.parametrize("positions", [True, False])
 def test_random_functions_are_rebuilt(positions):
     for seed in range(60):
