@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gpukern.decompiler import expressions
 from gpukern.decompiler.bytecode import Instruction, equivalent, reachable
-from gpukern.decompiler.expressions import Expression, Underflow, both, choice, negate
+from gpukern.decompiler.expressions import Expression, Precedence, Underflow, both, choice, negate
 
 _BRANCHES = "BRANCH", "AND", "OR"
 
@@ -87,7 +87,8 @@ class _Folder:
             return
         word = branch.op.lower()
         self._entries[branch.other] -= 1
-        _apply(branch, lambda first: both(word, first, arm.values[0]), arm.end)
+        # Python 3.12 and 3.13 compile `(a and b) and c` otherwise than `a and b and c`.
+        _apply(branch, lambda first: both(word, _closed(first), arm.values[0]), arm.end)
 
     def _short_circuit(
         self, branch: Instruction, arm: _Arm, shared: Instruction, is_true: bool
@@ -134,6 +135,10 @@ class _Folder:
             return None
         self._entries.subtract((first.next, first.other))
         return _apply(branch, _chooser(branch, yes, no), first)
+
+
+def _closed(value: Expression) -> Expression:
+    return Expression(value.within(Precedence.NOT))
 
 
 def _operands(instruction: Instruction) -> int:
