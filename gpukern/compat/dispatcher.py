@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import pickle
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NoReturn
@@ -14,11 +14,14 @@ import numpy as np
 
 from gpukern.compat.memory import ArgumentHint, as_host_array
 from gpukern.compat.outside import freeze, passing_device_arrays
+from gpukern.compat.refusals import UnsupportedError
 from gpukern.compat.signatures import Parameter, Prototype, is_signature, is_type, read_signatures
-from gpukern.compat.streams import check_stream
+from gpukern.compat.streams import Stream, check_stream
+from gpukern.jit import devices
 from gpukern.jit.foreign import view_of
 from gpukern.jit.kernel import Kernel, Launch
 from gpukern.language.functions import remember_source
+from gpukern.runtime.device import Device
 from gpukern.signature import Options
 from gpukern.types import FLOAT64, Complex, Record, element_of
 
@@ -31,7 +34,12 @@ _HINTS = (
 _NUMBERS = bool, int, float, complex, np.number, np.bool_
 
 
-def numba_options(checks: bool = True, fastmath: object = False, debug: bool = False) -> Options:
+DEFAULTS = {"checks": True}
+"""`install` sets these, for the functions that are decorated after it."""
+
+
+def numba_options(checks: bool | None, fastmath: object = False, debug: bool = False) -> Options:
+    checks = DEFAULTS["checks"] if checks is None else checks
     return Options(checks, fastmath is True, FLOAT64, "numba", bool(debug))
 
 
@@ -41,7 +49,7 @@ def jit(
     *,
     fastmath: object = False,
     debug: bool = False,
-    checks: bool = True,
+    checks: bool | None = None,
     link: Sequence[object] = (),
     extensions: Sequence[object] = (),
     **hints: object,
@@ -113,7 +121,11 @@ class Dispatcher:
         return self._frozen
 
     @property
-    def overloads(self) -> Collection[tuple[Parameter, ...]]:
+    def overloads(self) -> Mapping[tuple[Parameter, ...], Overload]:
+        return _Overloads({types: Overload(self, types) for types in self.signatures})
+
+    @property
+    def signatures(self) -> list[tuple[Parameter, ...]]:
         """The types of the arguments that were declared, or else that it has been launched with."""
         return [each.parameters for each in self._prototypes] or list(self._kernels)
 
@@ -147,7 +159,7 @@ class Dispatcher:
             raise RuntimeError("Cannot compile a device function as a kernel")
         check_stream(stream)
         return Configured(
-            self, _triple("griddim", griddim), _triple("blockdim", blockdim), sharedmem
+            self, _triple("griddim", griddim), _triple("blockdim", blockdim), sharedmem, stream
         )
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Launch:
@@ -179,7 +191,7 @@ class Dispatcher:
         contents = self.py_func, self._prototypes, self._options, self._is_device
         return restore_dispatcher, with_source(contents)
 
-    def _launch(self, configuration: tuple[object, ...], *args: Any) -> None:
+    def _launch(self, launch: Configured, *args: Any) -> None:
         values = [_argument(each) for each in args]
         given = tuple(map(_type_of, values))
         if self._prototypes:
@@ -190,6 +202,8 @@ class Dispatcher:
             function, arrays = passing_device_arrays(frozen)
             self._kernels[given] = Kernel(function, "auto", self._options, cache=True), arrays
         kernel, arrays = self._kernels[given]
+        stream = _stream_for(launch.stream, (*values, *arrays))
+        configuration = launch.griddim, launch.blockdim, stream, launch.sharedmem
         kernel[configuration](*((tuple(values), arrays) if arrays else values))
 
     def _choose(self, given: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
@@ -223,9 +237,56 @@ class Configured:
     griddim: tuple[Any, ...]
     blockdim: tuple[Any, ...]
     sharedmem: int
+    stream: object = 0
 
     def __call__(self, *args: object) -> None:
-        self.dispatcher._launch((self.griddim, self.blockdim, 0, self.sharedmem), *args)
+        self.dispatcher._launch(self, *args)
+
+
+@dataclass(frozen=True)
+class Overload:
+    """A jitted function, for one list of types."""
+
+    dispatcher: Dispatcher
+    argument_types: tuple[Parameter, ...]
+
+    @property
+    def py_func(self) -> FunctionType:
+        return self.dispatcher.py_func
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise UnsupportedError(
+            f"gpukern's overloads have no '{name}'; for compiled code and what it uses, "
+            "see gpukern's own kern.compile(...)"
+        )
+
+
+class _Overloads(dict[Any, Overload]):
+    """An integer picks one of the keys, as from a list of them."""
+
+    def __missing__(self, key: object) -> Any:
+        if isinstance(key, int):
+            return list(self)[key]
+        raise KeyError(key)
+
+
+def _stream_for(stream: object, values: Sequence[object]) -> object:
+    """gpukern's stream on the device where a launch with these arguments will run."""
+    if not isinstance(stream, Stream):
+        return 0
+    return stream.on(devices.device(_device_of(values)))
+
+
+def _device_of(values: Sequence[object]) -> Device | None:
+    for value in values:
+        if isinstance(value, tuple):
+            found = _device_of(value)
+        else:
+            view = None if isinstance(value, _NUMBERS) else view_of(value)
+            found = view.device if view else None
+        if found:
+            return found
+    return None
 
 
 def _triple(name: str, sizes: Any) -> tuple[Any, ...]:

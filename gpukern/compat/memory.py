@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from gpukern.arrays import DeviceArray
 from gpukern.compat.signatures import dtype_of
-from gpukern.compat.streams import check_stream
+from gpukern.compat.streams import check_stream, in_turn
 from gpukern.jit import devices, transfer
 from gpukern.jit.foreign import view_of
+from gpukern.runtime import tensors
 from gpukern.runtime.device import host_bytes
 from gpukern.runtime.views import View, view_of_numpy
 
@@ -78,12 +79,13 @@ class DeviceNDArray(DeviceArray):
         return self.flags["F_CONTIGUOUS"]
 
     def copy_to_host(self, ary: Any = None, stream: Any = 0) -> Any:
-        check_stream(stream)
+        with in_turn(stream):
+            copy = self.numpy()
         if ary is None:
-            return self.numpy()[()] if self.dtype.names and not self.shape else self.numpy()
+            return copy[()] if self.dtype.names and not self.shape else copy
         target = as_host_array(ary)
         _require_alike(self, target)
-        target[...] = self.numpy().reshape(target.shape)
+        target[...] = copy.reshape(target.shape)
         return ary
 
     def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
@@ -91,7 +93,7 @@ class DeviceNDArray(DeviceArray):
         source = ary if isinstance(ary, DeviceArray) else as_host_array(ary)
         if source.size:
             _require_alike(self, source)
-            self[...] = source.reshape(self.shape)
+            self.setitem(..., source.reshape(self.shape), stream)
 
     def bind(self, stream: Any = 0) -> DeviceNDArray:
         return DeviceNDArray(self._view, stream=stream)
@@ -128,10 +130,12 @@ class DeviceNDArray(DeviceArray):
         return (self[start : start + section] for start in range(0, self.size, section))
 
     def getitem(self, key: Any, stream: Any = 0) -> Any:
-        return self[key]
+        with in_turn(stream):
+            return self[key]
 
     def setitem(self, key: Any, value: Any, stream: Any = 0) -> None:
-        self[key] = value
+        with in_turn(stream):
+            self[key] = value
 
     def __getitem__(self, key: Any) -> Any:
         view, is_element = self._select(key)
@@ -187,13 +191,14 @@ def to_device(obj: Any, stream: Any = 0, copy: bool = True, to: Any = None) -> A
     source = _view(obj)
     if to is not None:
         if copy:
-            to.copy_to_device(obj)
+            to.copy_to_device(obj, stream)
         return to
     if isinstance(obj, DeviceArray) or source.device is not None:
         return as_cuda_array(obj)
     result = device_array_like(obj, stream)
     if copy:
-        transfer.assign(result._view, source)
+        with in_turn(stream):
+            transfer.assign(result._view, source)
     return result
 
 
@@ -261,15 +266,47 @@ def is_cuda_array(obj: object) -> bool:
 
 
 def as_cuda_array(obj: Any, sync: bool = True) -> DeviceNDArray:
-    """Another library's device array as one of these, over the same memory."""
+    """Another library's device array as one of these, over the same memory.
+
+    Where the device is the CPU itself, a tensor on the CPU counts as one.
+    """
     if isinstance(obj, DeviceNDArray):
         return obj
     view = view_of(obj)
+    if view is not None and view.device is None and tensors.is_tensor(obj):
+        view = _on_current_device(view)
     if view is None or view.device is None:
         raise TypeError("*obj* doesn't implement the cuda array interface.")
     if view.producer is not None:
         view.producer.synchronize()
     return DeviceNDArray(view)
+
+
+def _on_current_device(view: View) -> View:
+    device, (start, end) = devices.device(), view.span()
+    buffer = None if device.is_gpu else device.borrow(host_bytes(start, end - start, view.owner))
+    if buffer is None:
+        raise TypeError(
+            f"the tensor is on the CPU, and {devices.label(device)} cannot share its memory; "
+            "pass the tensor itself to the kernel, or copy it with cuda.to_device()"
+        )
+    devices.note_use(device)
+    return view._replace(
+        device=device, address=buffer.address + view.address - start, buffer=buffer
+    )
+
+
+@dataclass(frozen=True)
+class _Exported:
+    __cuda_array_interface__: dict[str, Any]
+    owner: object
+
+
+def from_cuda_array_interface(
+    desc: dict[str, Any], owner: object = None, sync: bool = True
+) -> DeviceNDArray:
+    """An array over the GPU memory that `desc` describes, which keeps `owner` alive."""
+    return as_cuda_array(_Exported(desc, owner), sync)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -9,15 +10,16 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
-from gpukern.compat import cuda, roc, types
+from gpukern.compat import cuda, dispatcher, roc, types
 from gpukern.compat.cuda import ufuncs
 from gpukern.language import func
 
 
-def install() -> None:
+def install(*, checks: bool = True) -> None:
     """Makes `numba.cuda` and `numba.roc` mean this package, here and in `multiprocessing` workers.
 
     Call it before importing the code that uses them. The rest of Numba, if it is installed, stays.
+    `checks=False` drops the implicit checks, as Numba does, from what is decorated afterwards.
 
     >>> import subprocess, sys
     >>> program = "import gpukern.compat as c; c.install(); import numba.cuda; print(numba.cuda)"
@@ -26,6 +28,9 @@ def install() -> None:
     """
     import multiprocessing
 
+    if not isinstance(checks, bool):
+        raise TypeError(f"checks must be True or False, not {checks!r}")
+    dispatcher.DEFAULTS["checks"] = checks
     # Each new process is given a copy of this dictionary, which a spawned one unpickles.
     multiprocessing.current_process()._config[__name__] = _Installer()  # type: ignore[attr-defined]
     if sys.modules.get("numba.cuda") is cuda:
@@ -41,13 +46,13 @@ def install() -> None:
     for name in ("random", "libdevice", "fp16"):
         sys.modules[f"numba.cuda.{name}"] = getattr(cuda, name)
     sys.modules["numba.cuda.cudadrv"] = cuda.cudadrv
-    for name in ("devicearray", "driver"):
+    for name in cuda.cudadrv.__all__:
         sys.modules[f"numba.cuda.cudadrv.{name}"] = getattr(cuda.cudadrv, name)
 
 
 class _Installer:
     def __reduce__(self) -> tuple[Any, ...]:
-        return install, ()
+        return functools.partial(install, **dispatcher.DEFAULTS), ()
 
 
 def _serve(name: str, module: ModuleType) -> None:

@@ -179,7 +179,10 @@ def _extreme(name: str, emitter: Emitter, first: Term, /, *others: Term) -> Term
 
 
 def _range(emitter: Emitter, /, *bounds: Term) -> Term:
-    """Its numbers have the type of its bounds."""
+    """Its numbers have the type of its bounds. A float is truncated."""
+    bounds = tuple(
+        _int(emitter, each) if isinstance(each, Real | Literal) else each for each in bounds
+    )
     whole = BUILTINS[range](emitter, *bounds)
     assert isinstance(whole, Range)
     overloads = alike(len(bounds), INT32, *WORDS)

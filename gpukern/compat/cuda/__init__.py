@@ -1,9 +1,9 @@
 """`numba.cuda`, on whichever device is gpukern's current one."""
 
-from typing import Any
-
-from gpukern.compat import types
+from gpukern.compat import refusals, types
 from gpukern.compat.cuda import atomic, cudadrv, fp16, libdevice, random, vectors
+from gpukern.compat.cuda.cudadrv import devicearray, devices, driver
+from gpukern.compat.cuda.cudadrv.error import CudaSupportError
 from gpukern.compat.cuda.intrinsics import *  # noqa: F403
 from gpukern.compat.cuda.queries import *  # noqa: F403
 from gpukern.compat.cuda.reduction import Reduce
@@ -17,6 +17,7 @@ from gpukern.compat.memory import (
     as_cuda_array,
     device_array,
     device_array_like,
+    from_cuda_array_interface,
     is_cuda_array,
     mapped,
     pinned,
@@ -24,7 +25,8 @@ from gpukern.compat.memory import (
     pinned_array_like,
     to_device,
 )
-from gpukern.compat.streams import Event, Stream, default_stream
+from gpukern.compat.streams import Event, Stream, default_stream, external_stream
+from gpukern.errors import KernelError as KernelRuntimeError
 from gpukern.jit.streams import synchronize
 from gpukern.language import (
     blockDim,
@@ -37,31 +39,33 @@ from gpukern.language import (
     warpsize,
 )
 
-devicearray = cudadrv.devicearray
 reduce = Reduce
 stream, event, event_elapsed_time = Stream, Event, Event.elapsed_time
 legacy_default_stream = per_thread_default_stream = default_stream
 mapped_array = managed_array = pinned_array
 mapped_array_like = pinned_array_like
 
-globals().update(types.BY_NAME | vectors.BY_NAME)
+globals().update(types.BY_NAME | vectors.BY_NAME, bool=types.boolean)
 
-_REFUSED = {
-    "cg": "grid-wide synchronisation is not portable; launch one kernel for each phase",
-    "declare_device CUSource PTXSource Cubin Fatbin Archive Object LTOIR": (
-        "linking CUDA C or PTX is not portable; write the function in Python"
-    ),
-    "inline_ptx ldca ldcg ldcs ldlu ldcv stcg stcs stwb stwt": "inline PTX is not portable",
-    "compile compile_all compile_ptx compile_for_current_device compile_ptx_for_current_device": (
-        "use gpukern's own kern.compile(..., target='ptx')"
-    ),
-    "extending cudadecl cudaimpl": "Numba's extension API is not portable",
-    "external_stream open_ipc_array set_memory_manager": "it is tied to NVIDIA's driver",
-}
-
-
-def __getattr__(name: str) -> Any:
-    for names, reason in _REFUSED.items():
-        if name in names.split():
-            raise NotImplementedError(f"gpukern does not support cuda.{name}: {reason}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = refusals.refusing(
+    __name__,
+    {
+        "cg GridGroup grid_group": (
+            "grid-wide synchronisation is not portable; launch one kernel for each phase"
+        ),
+        "declare_device LinkableCode CUSource PTXSource Cubin Fatbin Archive Object LTOIR": (
+            "linking CUDA C or PTX is not portable; write the function in Python"
+        ),
+        "inline_ptx ldca ldcg ldcs ldlu ldcv stcg stcs stwb stwt": "inline PTX is not portable",
+        "compile compile_all compile_ptx compile_for_current_device nvvm "
+        "compile_ptx_for_current_device": "use gpukern's own kern.compile(..., target='ptx')",
+        "extending cudadecl cudaimpl deferred_type optional ffi ffi_forced_object Dim3 dim3": (
+            "Numba's extension API is not portable"
+        ),
+        "bfloat16 bf16": "Numba's bfloat16 is not served; @gk.kernel takes that of ml_dtypes",
+        "runtime open_ipc_array IpcHandle GetIpcHandleMixin set_memory_manager MemoryPointer "
+        "BaseCUDAMemoryManager HostOnlyCUDAMemoryManager MappedMemory PinnedMemory MemoryInfo": (
+            refusals.DRIVER
+        ),
+    },
+)

@@ -14,14 +14,20 @@ from gpukern.runtime.memory import reclaim
 
 __all__ = [
     "close",
+    "cuda_error",
     "current_context",
     "defer_cleanup",
     "detect",
     "get_current_device",
     "gpus",
     "is_available",
+    "is_bfloat16_supported",
     "is_float16_supported",
+    "is_fp8_supported",
+    "is_supported_version",
     "list_devices",
+    "profile_start",
+    "profile_stop",
     "profiling",
     "require_context",
     "select_device",
@@ -55,6 +61,10 @@ class Device:
     @property
     def supports_float16(self) -> bool:
         return True
+
+    def reset(self) -> None:
+        """Waits for its work. Unlike in Numba, arrays stay valid."""
+        streams.synchronize(self._device)
 
     def __getattr__(self, name: str) -> int:
         if name.isupper():
@@ -92,6 +102,8 @@ class Context:
     def synchronize(self) -> None:
         streams.synchronize(self.device._device)
 
+    reset = synchronize
+
 
 class _Devices(Sequence[Device]):
     def __getitem__(self, index: Any) -> Any:
@@ -110,11 +122,29 @@ gpus = _Devices()
 
 def is_available() -> bool:
     """True wherever a kernel can run, the CPU included."""
+    return cuda_error() is None
+
+
+def cuda_error() -> str | None:
+    """Why there is no device, if there is none."""
     try:
         devices.device()
-    except DeviceError:
-        return False
+    except DeviceError as error:
+        return str(error)
+    return None
+
+
+def is_supported_version() -> bool:
+    """No version of CUDA's runtime is needed."""
     return True
+
+
+def is_bfloat16_supported() -> bool:
+    """Numba's types for it and for fp8 are not served."""
+    return False
+
+
+is_fp8_supported = is_bfloat16_supported
 
 
 def is_float16_supported() -> bool:
@@ -129,12 +159,16 @@ def get_current_device() -> Device:
     return Device(devices.device())
 
 
-def current_context() -> Context:
+def current_context(devnum: int | None = None) -> Context:
+    if devnum is not None:
+        select_device(devnum)
     return Context(get_current_device())
 
 
-def select_device(device_id: int) -> Device:
-    devices.use(gpus[device_id]._device)
+def select_device(device_id: int | None) -> Device:
+    """`None`, which is the index of a CPU tensor's device, keeps the current one."""
+    if device_id is not None:
+        devices.use(gpus[device_id]._device)
     return get_current_device()
 
 
@@ -160,4 +194,8 @@ def defer_cleanup() -> Iterator[None]:
     yield
 
 
-profiling = defer_cleanup
+def profile_start() -> None:
+    """Like `profiling`, it only marks a stretch for NVIDIA's profiler."""
+
+
+profiling, profile_stop = defer_cleanup, profile_start

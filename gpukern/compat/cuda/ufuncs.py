@@ -9,9 +9,13 @@ import numpy as np
 
 from gpukern.arrays import DeviceArray
 from gpukern.compat.dispatcher import numba_options
-from gpukern.compat.memory import DeviceNDArray, as_cuda_array
+from gpukern.compat.memory import DeviceNDArray, as_cuda_array, is_cuda_array
 from gpukern.compat.signatures import Prototype, read_signatures
-from gpukern.compat.streams import check_stream
+from gpukern.compat.streams import check_stream, in_turn
+from gpukern.jit.foreign import view_of
+
+_SCALARS = int, float, complex, np.number
+_Types = tuple[np.dtype[Any], ...]
 
 
 class DeviceUfunc:
@@ -26,17 +30,58 @@ class DeviceUfunc:
         outputs = () if out is None else tuple(out) if isinstance(out, list | tuple) else (out,)
         if outputs and len(args) > self._ufunc.nin:
             raise ValueError("cannot specify argument 'out' as both positional and keyword")
-        results = self._ufunc(*map(_as_gpukern, (*args, *outputs)))
-        given = outputs or args[self._ufunc.nin :]
+        inputs, rest = args[: self._ufunc.nin], args[self._ufunc.nin :]
+        if len(inputs) == self._ufunc.nin:
+            convert = _convert_host_arrays if self._ufunc.signature else _convert_scalars
+            inputs = convert(inputs, self._input_types)
+        with in_turn(stream):
+            results = self._ufunc(*map(_as_gpukern, (*inputs, *rest, *outputs)))
+        given = outputs or rest
         if len(given) == self._ufunc.nout:
             return given[0] if len(given) == 1 else given
         return _as_numba(results)
+
+    @property
+    def _input_types(self) -> list[_Types]:
+        """Those of each signature, in the order in which they were declared."""
+        return [tuple(each.inputs) for each in self._ufunc._definition.declared]
 
     def reduce(self, arg: Any, stream: Any = 0) -> Any:
         check_stream(stream)
         if arg.ndim != 1 or not arg.size:
             raise TypeError("reduce() takes a 1-d array that is not empty")
-        return np.asarray(self._ufunc.reduce(_as_gpukern(arg)))[()]
+        with in_turn(stream):
+            return np.asarray(self._ufunc.reduce(_as_gpukern(arg)))[()]
+
+
+def _dtype(value: Any) -> np.dtype[Any]:
+    view = None if isinstance(value, _SCALARS) else view_of(value)
+    return view.dtype if view else np.asarray(value).dtype
+
+
+def _convert_scalars(inputs: tuple[Any, ...], declared: list[_Types]) -> tuple[Any, ...]:
+    """A ufunc's scalars take the types of the one signature that its arrays match, if one does."""
+    given = tuple(map(_dtype, inputs))
+    arrays = [at for at, value in enumerate(inputs) if not isinstance(value, _SCALARS)]
+    matches = {types for types in declared if all(types[at] == given[at] for at in arrays)}
+    if given in matches or len(matches) != 1:
+        return inputs
+    return tuple(
+        value if at in arrays else np.array(value, dtype)[()]
+        for at, (value, dtype) in enumerate(zip(inputs, matches.pop(), strict=True))
+    )
+
+
+def _convert_host_arrays(inputs: tuple[Any, ...], declared: list[_Types]) -> tuple[Any, ...]:
+    """A gufunc's inputs are narrowed to the first signature that is no wider than they are."""
+    given = tuple(map(_dtype, inputs))
+    wanted = next((types for types in declared if all(map(np.can_cast, types, given))), None)
+    if given in declared or wanted is None:
+        return inputs
+    return tuple(
+        value if old == new or is_cuda_array(value) else np.asarray(value).astype(new)
+        for value, old, new in zip(inputs, given, wanted, strict=True)
+    )
 
 
 def _as_gpukern(value: Any) -> Any:
@@ -93,7 +138,7 @@ def _decorator(
     prototypes: tuple[Prototype, ...],
     target: str,
     *,
-    checks: bool = True,
+    checks: bool | None = None,
     fastmath: object = False,
     identity: Any = None,
     nopython: bool = True,
