@@ -113,9 +113,10 @@ def test_print_needs_no_64_bit_atomics(device, monkeypatch, capsys):
     [
         ("#define fma(x, y, z) (x * y + z)", "no-fma32", None),
         ("#define sqrt(x) (sqrt(x) * 1.0000002f)", None, "does not round float32 division"),
+        ("#define while(test) while (test && done < 65535)", None, "ends a thread's loops early"),
         ("-cl-denorms-are-zero", None, "flushes float32 subnormals to zero"),
     ],
-    ids=["fma", "sqrt", "subnormals"],
+    ids=["fma", "sqrt", "loops", "subnormals"],
 )
 @pytest.mark.only_on("spir-intel")
 def test_the_probe_finds_a_planted_shortfall(device, monkeypatch, spoiler, flag, warning):

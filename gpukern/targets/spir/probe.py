@@ -1,4 +1,4 @@
-"""Finds out how a device's floats fall short of IEEE 754, by running a few of them."""
+"""Finds out where a device falls short of what gpukern promises, by running a small kernel."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from gpukern.ir import reference
 from gpukern.runtime.opencl import OpenCLDevice
 from gpukern.runtime.opencl_driver import calling
 from gpukern.targets.spir.names import type_name
-from gpukern.types import Scalar
+from gpukern.types import FLOAT64, Scalar
 
 SHORTFALLS = {
     "flush-float32": "flushes float32 subnormals to zero",
     "flush-float64": "flushes float64 subnormals to zero",
     "rough-float32": "does not round float32 division and square root correctly",
     "rough-float64": "does not round float64 division and square root correctly",
+    "short-loops": "ends a thread's loops early if they go round some 65,000 times",
 }
 """The findings that no code makes up for. The others, `no-fma32` and `no-fma64`, are flags."""
 
@@ -34,25 +35,39 @@ __kernel void probe_{type}(__global {type} (*rows)[4])
   row[3] = sqrt(x);
 }}
 """
+_ROUNDS = 70_000
+_LOOP = """
+__kernel void probe_loop(__global float *count)
+{
+  float done = 0;
+  while (done < *count) done += 1;
+  *count = done;
+}
+"""
 
 
 def probe(device: OpenCLDevice, floats: list[Scalar], options: str) -> frozenset[str]:
-    source = "".join(_KERNEL.format(type=type_name(scalar)) for scalar in floats)
-    if "double" in source:
+    source = "".join(_KERNEL.format(type=type_name(scalar)) for scalar in floats) + _LOOP
+    if FLOAT64 in floats:
         source = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" + source
-    findings: list[str] = []
     with calling(f"trying the arithmetic of {device.name}") as cl:
         program = device.compile(source, options, cache=True)
         commands = cl.CommandQueue(device.context, device.hardware)
+
+        def run(name: str, rows: NDArray[Any]) -> NDArray[Any]:
+            memory = cl.Buffer(device.context, cl.mem_flags.COPY_HOST_PTR, 0, rows)
+            kernel, results = cl.Kernel(program, f"probe_{name}"), np.empty_like(rows)
+            kernel.set_arg(0, memory)
+            cl.enqueue_nd_range_kernel(commands, kernel, (len(rows),), None)
+            cl.enqueue_copy(commands, results, memory).wait()
+            return results
+
+        findings = set()
         for scalar in floats:
             operands = _operands(scalar)
-            results = operands.copy()
-            memory = cl.Buffer(device.context, cl.mem_flags.COPY_HOST_PTR, 0, operands)
-            kernel = cl.Kernel(program, f"probe_{type_name(scalar)}")
-            kernel.set_arg(0, memory)
-            cl.enqueue_nd_range_kernel(commands, kernel, (_SAMPLES,), None)
-            cl.enqueue_copy(commands, results, memory)
-            findings += judge(scalar, operands, results)
+            findings |= set(_judge(scalar, operands, run(type_name(scalar), operands)))
+        if run("loop", np.array([_ROUNDS], np.float32))[0] != _ROUNDS:
+            findings.add("short-loops")
     return frozenset(findings)
 
 
@@ -65,7 +80,7 @@ def _operands(scalar: Scalar) -> NDArray[Any]:
     return rows
 
 
-def judge(scalar: Scalar, operands: NDArray[Any], results: NDArray[Any]) -> Iterator[str]:
+def _judge(scalar: Scalar, operands: NDArray[Any], results: NDArray[Any]) -> Iterator[str]:
     x, y, z, _ = operands.T
     with np.errstate(all="ignore"):
         expected = np.array([x * y, reference.fma(x, y, z), x / y, np.sqrt(x)])
