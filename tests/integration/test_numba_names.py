@@ -182,3 +182,16 @@ except IndexError as error:
 def test_install_can_drop_the_checks():
     assert "install(checks=False)" in run(SPARE_THREADS.format(True))
     assert "[0. 2. 4.]" in run(SPARE_THREADS.format(False))
+
+
+@pytest.mark.only_on("ptx", "amdgpu")
+def test_launches_and_copies_take_the_handle_of_a_cupy_stream(target):
+    import cupy
+
+    owner, a = cupy.cuda.Stream(non_blocking=True), cuda.to_device(np.ones(32, np.int32))
+    stream = cuda.external_stream(owner.ptr)
+    for k in range(3):
+        step[1, 32, stream](a, k)
+    assert a.copy_to_host(stream=stream).tolist() == [32] * 32
+    stream.synchronize()
+    assert int(cuda.stream()) not in (0, owner.ptr)
