@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import platform
 import shutil
 import sysconfig
 
@@ -31,3 +32,9 @@ def need_module(name):
 def need_native_launcher():
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         pytest.skip("the native launcher is missing: free-threaded Python launches through Python")
+
+
+def need_glibc():
+    """NumPy's complex functions are the C library's, and Microsoft's are wrong at the edges."""
+    if platform.libc_ver()[0] != "glibc":
+        pytest.skip("glibc, whose complex functions give the expected values, is missing")
