@@ -36,7 +36,21 @@ def isolate_branches(body: Region) -> Region:
         first = statement.test if isinstance(statement, Loop) else first
         return [barrier, with_regions(statement, first, second), barrier]
 
-    return edit(body, replace)
+    return _double_barriers(edit(body, replace))
+
+
+def _double_barriers(body: Region) -> Region:
+    """PoCL 7.1 takes a branch for uniform if nothing else shares a barrier's basic block.
+
+    Its pass ImplicitConditionalBarriers walks back from each conditional barrier to such a block,
+    and puts a barrier into whatever follows, be it a thread-dependent branch. It walks past a
+    pair, which a later pass merges.
+    """
+    return edit(body, lambda each: [each, each] if _is_barrier(each) else None)
+
+
+def _is_barrier(statement: Statement) -> bool:
+    return isinstance(statement, Op) and statement.name == "barrier"
 
 
 def pin_loads(body: Region, unchanging: frozenset[Value]) -> Region:
