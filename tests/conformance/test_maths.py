@@ -8,6 +8,7 @@ import pytest
 
 import gpukern as gk
 from tests.conformance.maths_cases import CASES, any_floats, evaluate, reference, special_values
+from tests.needs import need_glibc
 
 FLOATS = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 SAMPLES = 150
@@ -118,6 +119,7 @@ def test_ldexp_and_frexp_cover_every_exponent(target, dtype):
     )
     with np.errstate(all="ignore"):
         expected = scaled_and_split(x, n)
+    expected[2][~np.isfinite(x)] = 0  # as math.frexp gives; NumPy gives -1 on Windows
     names = "ldexp", "mantissa", "exponent"
     for actual, wanted, name in zip(run(scaled_and_split, x, n, 3), expected, names, strict=True):
         assert_identical(actual, wanted, name)
@@ -190,6 +192,8 @@ def complex_failures(name, operands, actual, expected, tolerance):
 
 @FLOATS
 def test_complex_functions_match_numpy(target, dtype):
+    need_glibc()
+
     @gk.kernel
     def apply_all(z, out):
         i = gk.grid(1)
@@ -219,6 +223,7 @@ def test_complex_functions_match_numpy(target, dtype):
 
 @FLOATS
 def test_complex_division_and_power_match_numpy(target, dtype):
+    need_glibc()
     specials = list(itertools.product([0, 1, -2, 0.5, 5, np.inf, np.nan], repeat=4))
     ordinary = np.random.default_rng(6).normal(size=(200, 4))
     z, w = complex_from(np.concatenate([specials, ordinary]).astype(dtype)).reshape(-1, 2).T.copy()

@@ -1,5 +1,6 @@
 """Which device a launch goes to, and what happens when a target has none."""
 
+import sys
 import threading
 
 import numpy as np
@@ -83,7 +84,9 @@ def test_with_nests_and_belongs_to_one_thread():
         thread.start()
         thread.join()
         seen.append(gk.device().target)
-    assert [*seen, gk.device().target] == ["sanitizer", "cpu", "sanitizer", "cpu"]
+    # In free-threaded Python, a new thread starts with a copy of its creator's context.
+    in_thread = "sanitizer" if getattr(sys.flags, "thread_inherit_context", False) else "cpu"
+    assert [*seen, gk.device().target] == ["sanitizer", in_thread, "sanitizer", "cpu"]
 
 
 def test_arrays_on_two_devices():
