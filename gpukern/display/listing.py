@@ -14,7 +14,7 @@ from types import FunctionType
 from gpukern.artifact import Artifact
 from gpukern.display.markup import FAINT, RULE, Html, caption, element, format_bytes
 from gpukern.errors import NOWHERE, CompileError
-from gpukern.frontend.source import source_of
+from gpukern.frontend.syntax.source import source_of
 
 _REMARKS = {
     "float64": ("#8b5cf6", "This line has float64 values, which are slow on most GPUs."),

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpukern.frontend import arithmetic, comparisons, numba_objects, numba_rules
-from gpukern.frontend.emitter import Emitter, Rule
-from gpukern.frontend.rules import rule_for
-from gpukern.frontend.values import Number, Term
+from gpukern.frontend import numba_objects, numba_rules
+from gpukern.frontend.rules import arithmetic, comparisons
+from gpukern.frontend.rules.table import rule_for
+from gpukern.frontend.terms import Number, Term
+from gpukern.frontend.terms.emitter import Emitter, Rule
 
 
 @dataclass(frozen=True)

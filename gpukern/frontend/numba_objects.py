@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from gpukern.errors import CompileError
-from gpukern.frontend.conversions import cast
-from gpukern.frontend.emitter import Emitter
 from gpukern.frontend.numba_typing import Conversion, NumberType, distance
-from gpukern.frontend.promotion import Kind
-from gpukern.frontend.values import Number, Term, describe
+from gpukern.frontend.terms import Number, Term, describe
+from gpukern.frontend.terms.conversions import cast
+from gpukern.frontend.terms.emitter import Emitter
+from gpukern.frontend.terms.promotion import Kind
 from gpukern.language.functions import func
 
 _PACKAGES = ("numba.", "gpukern.compat.")

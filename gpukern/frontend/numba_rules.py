@@ -7,18 +7,14 @@ import math
 from functools import partial
 
 from gpukern.errors import CompileError
-from gpukern.frontend import arithmetic, comparisons, maths
 from gpukern.frontend import numba_typing as typing
-from gpukern.frontend.conversions import as_number, as_real, cast, cast_real, holds, truth
-from gpukern.frontend.emitter import Emitter, Rule
-from gpukern.frontend.math_modules import MATH_MODULES
-from gpukern.frontend.merging import select
 from gpukern.frontend.numba_typing import COMPLEXES, FLOATS, WORDS, Conversion, Overloads, alike
 from gpukern.frontend.numba_ufuncs import UFUNCS
-from gpukern.frontend.operator_module import operator_rules
-from gpukern.frontend.promotion import Kind
-from gpukern.frontend.python_builtins import BUILTINS, fold, make_complex
-from gpukern.frontend.values import (
+from gpukern.frontend.rules import arithmetic, comparisons, maths
+from gpukern.frontend.rules.math_modules import MATH_MODULES
+from gpukern.frontend.rules.operator_module import operator_rules
+from gpukern.frontend.rules.python_builtins import BUILTINS, fold, make_complex
+from gpukern.frontend.terms import (
     NONE,
     Literal,
     Number,
@@ -31,6 +27,10 @@ from gpukern.frontend.values import (
     is_none,
     known,
 )
+from gpukern.frontend.terms.conversions import as_number, as_real, cast, cast_real, holds, truth
+from gpukern.frontend.terms.emitter import Emitter, Rule
+from gpukern.frontend.terms.merging import select
+from gpukern.frontend.terms.promotion import Kind
 from gpukern.types import (
     BOOL,
     COMPLEX64,

@@ -7,8 +7,8 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from gpukern.frontend.promotion import Kind, Promotion
-from gpukern.frontend.values import Literal, Number
+from gpukern.frontend.terms import Literal, Number
+from gpukern.frontend.terms.promotion import Kind, Promotion
 from gpukern.types import (
     BOOL,
     COMPLEX64,

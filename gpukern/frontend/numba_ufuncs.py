@@ -9,15 +9,15 @@ import numpy as np
 
 from gpukern import ir
 from gpukern.errors import CompileError
-from gpukern.frontend import arrays
-from gpukern.frontend.comparisons import compare
-from gpukern.frontend.conversions import as_number, as_view, cast, load, subarray, truth
-from gpukern.frontend.emitter import Emitter, Rule
-from gpukern.frontend.maths import classify
-from gpukern.frontend.merging import select
-from gpukern.frontend.promotion import Kind
-from gpukern.frontend.ufuncs import NUMPY_FUNCTIONS
-from gpukern.frontend.values import Pair, Real, Table, Term, Tuple, View, describe
+from gpukern.frontend.rules import arrays
+from gpukern.frontend.rules.comparisons import compare
+from gpukern.frontend.rules.maths import classify
+from gpukern.frontend.rules.ufuncs import NUMPY_FUNCTIONS
+from gpukern.frontend.terms import Pair, Real, Table, Term, Tuple, View, describe
+from gpukern.frontend.terms.conversions import as_number, as_view, cast, load, subarray, truth
+from gpukern.frontend.terms.emitter import Emitter, Rule
+from gpukern.frontend.terms.merging import select
+from gpukern.frontend.terms.promotion import Kind
 from gpukern.types import Record, element_of
 
 _CODES = frozenset("?bBhHiIlLqQfdFD")

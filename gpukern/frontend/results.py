@@ -11,9 +11,9 @@ from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import written_origins
 from gpukern.captures import Capture
 from gpukern.errors import CompileError, Span
-from gpukern.frontend.calls import Session, specialise
+from gpukern.frontend.syntax.calls import Session, specialise
+from gpukern.frontend.terms import Number, Tuple, describe, is_none
 from gpukern.frontend.translation import deep_stack, parameter_term
-from gpukern.frontend.values import Number, Tuple, describe, is_none
 from gpukern.ir.ops import POSITION
 from gpukern.passes.inline import inline
 from gpukern.signature import Argument, ArrayArgument, Options

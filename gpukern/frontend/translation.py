@@ -14,12 +14,10 @@ from gpukern import ir
 from gpukern.captures import PASSED_ATTRIBUTE, Capture, Read
 from gpukern.errors import NOWHERE, Advice, CompileError, Span
 from gpukern.frontend import limits
-from gpukern.frontend.calls import Session, callee_of, run_body
-from gpukern.frontend.conversions import convert_all
-from gpukern.frontend.emitter import Emitter
-from gpukern.frontend.frames import Frame
-from gpukern.frontend.paths import Paths
-from gpukern.frontend.values import (
+from gpukern.frontend.syntax.calls import Session, callee_of, run_body
+from gpukern.frontend.syntax.frames import Frame
+from gpukern.frontend.syntax.paths import Paths
+from gpukern.frontend.terms import (
     Fields,
     Flags,
     Matrix,
@@ -33,6 +31,8 @@ from gpukern.frontend.values import (
     leaves,
     parts,
 )
+from gpukern.frontend.terms.conversions import convert_all
+from gpukern.frontend.terms.emitter import Emitter
 from gpukern.runtime.host_code import compiler_lock
 from gpukern.signature import (
     Argument,

@@ -11,7 +11,7 @@ import numpy as np
 from gpukern import ir
 from gpukern.analysis.dependence import Dependences
 from gpukern.errors import Advice, CompileError, PrecisionWarning, Span
-from gpukern.frontend.source import source_of
+from gpukern.frontend.syntax.source import source_of
 from gpukern.ir.ops import WRITES
 from gpukern.types import Array
 from gpukern.ufunc.definition import Definition, DType

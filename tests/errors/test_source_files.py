@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.frontend.source import source_of
+from gpukern.frontend.syntax.source import source_of
 
 HEADER = "import functools\nimport gpukern as gk\n"
 PLAIN = "def fill(a):\n    if a.size:\n        a[gk.grid(1)] = 7\n"

@@ -9,8 +9,9 @@ import pytest
 
 import gpukern as gk
 from gpukern import ir
-from gpukern.frontend import loops, translate, translate_library
-from gpukern.frontend.promotion import Kind, Promotion
+from gpukern.frontend import translate, translate_library
+from gpukern.frontend.syntax import loops
+from gpukern.frontend.terms.promotion import Kind, Promotion
 from gpukern.library import MATH
 from gpukern.signature import ArrayArgument, Options, ScalarArgument, Signature, TupleArgument
 from gpukern.types import (

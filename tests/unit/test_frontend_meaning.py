@@ -13,7 +13,7 @@ import pytest
 import gpukern as gk
 from gpukern import ir
 from gpukern.frontend import translate
-from gpukern.frontend.ufuncs import NUMPY_FUNCTIONS
+from gpukern.frontend.rules.ufuncs import NUMPY_FUNCTIONS
 from gpukern.signature import ConstArgument, Options, ScalarArgument, Signature, TupleArgument
 from gpukern.types import element_of
 

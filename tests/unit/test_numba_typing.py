@@ -10,8 +10,8 @@ import pytest
 
 from gpukern import CompileError, ir
 from gpukern.compat.dispatcher import numba_options
-from gpukern.frontend.calls import Session
-from gpukern.frontend.values import Pair, Real, Tuple
+from gpukern.frontend.syntax.calls import Session
+from gpukern.frontend.terms import Pair, Real, Tuple
 from gpukern.types import Complex, element_of
 
 pytest.importorskip("numba_cuda", reason="needs numba-cuda (the numba-suite extra)")

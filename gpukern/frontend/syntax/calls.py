@@ -1,0 +1,471 @@
+"""Calls. A helper is translated once for each form of its arguments; a closure is inlined."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from gpukern import ir
+from gpukern.captures import SOURCE_ATTRIBUTE
+from gpukern.errors import Advice, CompileError
+from gpukern.frontend import limits
+from gpukern.frontend.dialects import DIALECTS
+from gpukern.frontend.numba_objects import Declared, as_declared
+from gpukern.frontend.rules.intrinsics import note_allocation
+from gpukern.frontend.rules.table import rule_for
+from gpukern.frontend.syntax import classes, own_ufuncs, statements
+from gpukern.frontend.syntax.frames import Callee, Frame
+from gpukern.frontend.syntax.paths import RUNNING, Binding, Paths
+from gpukern.frontend.syntax.scopes import ALWAYS
+from gpukern.frontend.syntax.source import source_of
+from gpukern.frontend.terms import (
+    Closure,
+    Conflict,
+    Keywords,
+    Memory,
+    Method,
+    Root,
+    Static,
+    Term,
+    Tuple,
+    describe,
+    form,
+    is_numeric,
+    leaves,
+    map_leaves,
+    parts,
+    protocols,
+)
+from gpukern.frontend.terms.emitter import Emitter, Rule, Unreachable
+from gpukern.frontend.terms.mistakes import uncallable
+from gpukern.frontend.terms.outside import Outside
+from gpukern.signature import Options
+from gpukern.types import Array
+
+_LIBRARY_OPTIONS = Options(checks=False, fastmath="strict")
+_LIBRARY_MODULES = ("gpukern.library.", "gpukern.frontend.rules.prelude")
+_HOST_PACKAGES = frozenset({"gpukern", "numpy", "random", "scipy", "torch", "cupy"})
+
+
+class Specialisation(NamedTuple):
+    """A function translated for one form of arguments."""
+
+    function: ir.Function
+    result: Term | None
+    """In terms of the function's own values. `None` if it never returns."""
+    advice: Sequence[Advice]
+    allocations: Sequence[ir.Allocation]
+    expressions: int
+
+
+_library: dict[Hashable, Specialisation] = {}
+
+
+class Session:
+    """What the functions of one translation share."""
+
+    def __init__(self, options: Options | None) -> None:
+        """Without options it is for library code, which is strict, unchecked and has no lines."""
+        self.is_library = options is None
+        self.options = options or _LIBRARY_OPTIONS
+        self.dialect = DIALECTS[self.options.dialect]
+        self.outside = Outside(self.dialect.stand_in)
+        self.specialisations = _library if self.is_library else {}
+        self.settled: dict[Hashable, dict[str, Binding]] = {}
+        """For each loop, the types that its variables had when it was last translated."""
+        self.active: list[tuple[Hashable, str]] = []
+        self._relatives: dict[Options, Session] = {}
+
+    def emitter(self) -> Emitter:
+        return Emitter(self.options, call_library, self.outside.reader)
+
+    def with_options(self, options: Options) -> Session:
+        """A session for a function that has options of its own, with the same reads and calls."""
+        if options not in self._relatives:
+            self._relatives[options] = other = Session(options)
+            other.outside.reader, other.active = self.outside.reader, self.active
+        return self._relatives[options]
+
+    def read_function(self, function: FunctionType) -> Callee:
+        callee = callee_of(function)
+        self.outside.reader.source(function, callee.source.filename, callee.source.lines)
+        return callee
+
+
+def callee_of(function: FunctionType) -> Callee:
+    source = source_of(function)
+    return Callee(source.scope, source, function)
+
+
+def require_callable(function: Term, name: str) -> None:
+    if isinstance(function, Closure | Method):
+        return
+    if any("__call__" in vars(each) for each in (protocols.own_class(function) or tuple).__mro__):
+        return
+    if isinstance(function, Static) and isinstance(function.value, Declared):
+        return
+    if not isinstance(function, Static) or not callable(function.value):
+        hint = "Drop the parentheses; an array is indexed with square brackets."
+        raise CompileError(f"'{name}' is {describe(function)}, which cannot be called", hint=hint)
+    value = function.value
+    if _is_partial(value) or isinstance(value, MethodType):
+        require_callable(Static(value.func if _is_partial(value) else value.__func__), name)
+    elif not (
+        rule_for(value)
+        or value is super
+        or classes.is_tuple_class(value)
+        or own_ufuncs.is_ufunc(value)
+        or _python_function(value)
+    ):
+        raise uncallable(value, name)
+
+
+def _is_partial(value: object) -> bool:
+    """Whether calling a value does what its `func`, `args` and `keywords` say."""
+    names = "__call__", "func", "args", "keywords"
+    return isinstance(value, functools.partial) and all(
+        getattr(type(value), name) is getattr(functools.partial, name) for name in names
+    )
+
+
+def _python_function(value: Any) -> FunctionType | None:
+    """The function whose source says what calling `value` does."""
+    function = value if isinstance(value, FunctionType) else type(value).__call__
+    if not isinstance(function, FunctionType) or isinstance(value, type):
+        return None
+    module = function.__globals__.get("__name__", "")
+    is_host_code = module.partition(".")[0] in _HOST_PACKAGES and not _is_library(function)
+    return function if hasattr(function, SOURCE_ATTRIBUTE) or not is_host_code else None
+
+
+def _is_library(function: FunctionType) -> bool:
+    return bool(function.__globals__.get("__name__", "").startswith(_LIBRARY_MODULES))
+
+
+def call(
+    frame: Frame, function: Term, arguments: list[Term], keywords: dict[str, Term], name: str
+) -> Term:
+    """Calls a term that `require_callable` accepts. `name` is as the source spells it."""
+    lift = frame.session.outside.lift
+    if isinstance(function, Closure):
+        callee: Callee = function.label
+        optional = [p.name for p in callee.scope.signature.parameters.values() if p.default is None]
+        defaults = dict(zip(map(callee.mangled, optional), function.items, strict=True))
+        return _inline(frame, callee, _bind(callee, arguments, keywords, defaults.get))
+    if isinstance(function, Method):
+        if isinstance(function.label, Static):
+            return call(frame, function.label, [*function.items, *arguments], keywords, name)
+        return _apply(function.label, frame.emitter, [*function.items, *arguments], keywords, name)
+    if own := protocols.method(frame.emitter, function, "__call__"):
+        return call(frame, own, arguments, keywords, name)
+    if not isinstance(function, Static):
+        raise CompileError(f"'{name}' is {describe(function)}, which cannot be called")
+    value, reader = function.value, frame.emitter.reader
+    if isinstance(value, Declared):
+        return _call_declared(frame, value, arguments, keywords)
+    if rule := frame.session.dialect.rule_for(value):
+        return _apply(rule, frame.emitter, arguments, keywords, name)
+    if _is_partial(value):
+        arguments = [*(lift(each, name) for each in value.args), *arguments]
+        fixed = reader.keywords(value, "keywords")
+        keywords = {key: lift(each, key) for key, each in fixed.items()} | keywords
+        return call(frame, Static(value.func), arguments, keywords, name)
+    if isinstance(value, MethodType):
+        arguments = [lift(value.__self__, name), *arguments]
+        return call(frame, Static(value.__func__), arguments, keywords, name)
+    if value is super:
+        return classes.make_super(frame, arguments)
+    if classes.is_tuple_class(value):
+        return classes.construct(frame, value, arguments, keywords)
+    if classes.is_generated_constructor(value) and arguments:
+        return classes.run_generated_constructor(frame, value, arguments, keywords, name)
+    if own_ufuncs.is_ufunc(value):
+        return own_ufuncs.call_ufunc(frame, value, arguments, keywords, name)
+    helper = _python_function(value)
+    if helper is None:
+        raise uncallable(value, name)
+    if helper is not value:
+        reader.member(type(value).__mro__, "__call__")
+        arguments = [function, *arguments]
+    return call_helper(frame, helper, arguments, keywords)
+
+
+def _apply(
+    rule: Rule, emitter: Emitter, arguments: list[Term], keywords: dict[str, Term], name: str
+) -> Term:
+    try:
+        return rule(emitter, *arguments, **keywords)
+    except TypeError:
+        signature = inspect.signature(functools.partial(rule, emitter))
+        match(signature, arguments, keywords, name)
+        raise
+
+
+def match(
+    signature: inspect.Signature,
+    arguments: Sequence[Term],
+    keywords: dict[str, Term],
+    name: str,
+    partly: bool = False,
+) -> dict[str, Any]:
+    """The arguments by the names of their parameters. If `partly`, any may be left out."""
+    try:
+        bind = signature.bind_partial if partly else signature.bind
+        return bind(*arguments, **keywords).arguments
+    except TypeError as error:
+        raise _misfit(signature, name, str(error)) from None
+
+
+def _misfit(signature: inspect.Signature, name: str, problem: str) -> CompileError:
+    stars: dict[object, str] = {
+        inspect.Parameter.VAR_POSITIONAL: "*",
+        inspect.Parameter.VAR_KEYWORD: "**",
+    }
+    names = [stars.get(each.kind, "") + each.name for each in signature.parameters.values()]
+    hint = f"In a kernel it is called as {name}({', '.join(names)})."
+    return CompileError(f"{name}(): {problem}", hint=hint)
+
+
+def _bind(
+    callee: Callee,
+    arguments: list[Term],
+    keywords: dict[str, Term],
+    default: Callable[[str], Term | None],
+) -> list[Term]:
+    """A term for each parameter, in order."""
+    scope = callee.scope
+    declared = scope.node.args
+    is_plain = not (keywords or declared.vararg or declared.kwonlyargs or declared.kwarg)
+    if is_plain and len(arguments) == len(scope.parameters):
+        return arguments
+    parameters = [
+        p.replace(name=callee.mangled(p.name)) for p in scope.signature.parameters.values()
+    ]
+    given = match(inspect.Signature(parameters), arguments, keywords, scope.name, partly=True)
+    bound: list[Term] = []
+    for parameter in parameters:
+        name = parameter.name
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            bound.append(Tuple(given.get(name, ())))
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            extra = given.get(name, {})
+            bound.append(Keywords(tuple(extra.values()), tuple(extra)))
+        elif term := given.get(name) or default(name):
+            bound.append(term)
+        else:
+            raise _misfit(scope.signature, scope.name, f"missing a required argument: '{name}'")
+    return bound
+
+
+def call_helper(
+    frame: Frame,
+    function: FunctionType,
+    arguments: list[Term],
+    keywords: dict[str, Term],
+    options: Options | None = None,
+) -> Term:
+    """Under the caller's options, unless the function has its own."""
+    session, emitter = frame.session, frame.emitter
+    session.outside.reader.part(function, "__code__")
+    with _called_from(emitter):
+        callee = session.read_function(function)
+    bound = _bind(callee, arguments, keywords, functools.partial(session.outside.default, function))
+    # A closure works on its maker's variables, so it cannot leave the IR function that has them.
+    has_closure = callee.scope.nested or any(
+        isinstance(p, Closure) for x in bound for p in parts(x)
+    )
+    may_read_parameters = session.outside.passed and not _is_library(function)
+    if options:
+        session = session.with_options(options)
+    elif has_closure or may_read_parameters:
+        return _inline(frame, callee, bound)
+    if _is_library(function) and not session.is_library:
+        specialisation = _specialise_library(function, bound)
+    else:
+        with _entering(frame, callee, bound):
+            specialisation = specialise(session, callee, bound)
+        emitter.advice += specialisation.advice
+        emitter.expressions += specialisation.expressions
+        if emitter.expressions > limits.EXPRESSIONS:
+            raise too_large()
+    given = Tuple(tuple(bound))
+    return _emit_call(emitter, specialisation, given, _run_time(leaves(given)))
+
+
+def _call_declared(
+    frame: Frame, declared: Declared, arguments: list[Term], keywords: dict[str, Term]
+) -> Term:
+    emitter, function = frame.emitter, declared.function
+    given = match(inspect.signature(function), arguments, keywords, function.__name__)
+    result, types = declared.choose(emitter, [*given.values()])
+    converted = [as_declared(emitter, *each) for each in zip(given.values(), types, strict=True)]
+    return as_declared(emitter, call_helper(frame, function, converted, {}), result)
+
+
+def call_library(emitter: Emitter, function: Any, *arguments: Term) -> Term:
+    """Constants are passed as other values are, so that one translation serves every kernel."""
+    general = [map_leaves(each, lambda leaf: ir.Value(leaf.type)) for each in arguments]
+    given = Tuple(arguments)
+    return _emit_call(emitter, _specialise_library(function, general), given, tuple(leaves(given)))
+
+
+def _specialise_library(function: FunctionType, arguments: Sequence[Term]) -> Specialisation:
+    try:
+        return specialise(Session(None), callee_of(function), arguments)
+    except CompileError as error:
+        error.span, error.calls = None, []  # the line to show is the caller's
+        raise
+
+
+def too_large() -> CompileError:
+    return CompileError(
+        f"once inlined, the kernel exceeds the limit of {limits.EXPRESSIONS} expressions",
+        hint="Use loops over ranges or arrays in place of repeated calls and loops over tuples.",
+    )
+
+
+@contextmanager
+def _called_from(emitter: Emitter) -> Iterator[None]:
+    """Adds the current place to the chain of calls of any error."""
+    span = emitter.span
+    try:
+        yield
+    except CompileError as error:
+        error.span = error.span or emitter.span
+        error.calls.insert(0, span)
+        raise
+    finally:
+        emitter.span = span
+
+
+@contextmanager
+def _entering(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Iterator[None]:
+    active, name = frame.session.active, callee.scope.name
+    # A function that is passed another one, or a class's methods, may come again without recursing.
+    passed = [p for each in arguments for p in parts(each) if isinstance(p, Static | Closure)]
+    owners = [protocols.own_class(p) for each in arguments for p in parts(each)]
+    identity = (
+        callee.function,
+        callee.scope,
+        callee.parent,
+        tuple(map(form, passed)),
+        *filter(None, owners),
+    )
+    if (identity, name) in active:
+        cycle = [each for _, each in active[active.index((identity, name)) :]]
+        raise CompileError(
+            f"kernels do not support recursion ({' -> '.join([*cycle, name])})",
+            hint="Write a loop. If it needs a stack, keep one in gk.local.array(depth, dtype).",
+        )
+    if len(active) >= limits.CALL_DEPTH:
+        raise CompileError(
+            f"calls are nested deeper than the limit of {limits.CALL_DEPTH}",
+            hint="Write a loop, or merge some of the helpers.",
+        )
+    active.append((identity, name))
+    try:
+        with _called_from(frame.emitter):
+            yield
+    finally:
+        active.pop()
+
+
+def run_body(frame: Frame, arguments: Sequence[Term]) -> Term | None:
+    """Translates a function into the current path. Gives its result, if it can return."""
+    paths, emitter = frame.paths, frame.emitter
+    is_generator = inspect.isgeneratorfunction(frame.callee.function) and not frame.callee.parent
+    # Running it all at once is the same as step by step, as long as it can reach no memory.
+    if is_generator and frame.scope.name == "__iter__" and all(map(is_numeric, arguments)):
+        frame.yielded = []
+    emitter.call_term = functools.partial(call, frame)
+    try:
+        frame.at(frame.scope.node)
+        for name, argument in zip(frame.scope.parameters, arguments, strict=True):
+            frame.write(name, argument)
+        statements.run_block(frame, frame.scope.body, ALWAYS)
+    except CompileError as error:
+        error.span = error.span or emitter.span
+        raise
+    binding, can_return = frame.result.binding, bool(paths.flow.exits)
+    paths.forget(each for each in (frame.result, *frame.variables.values()) if each.bit != ALWAYS)
+    paths.flow = RUNNING
+    if binding is None or not can_return:
+        return None
+    if isinstance(binding.term, Conflict):
+        hint = binding.term.hint
+        if "None" in binding.term.problem:
+            hint = "Every path must end in a `return` of a value."
+        problem = f"the result of '{frame.scope.name}' {binding.term.problem}"
+        frame.at(frame.scope.node)
+        raise CompileError(problem, frame.emitter.span, hint)
+    return binding.term
+
+
+def _inline(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Term:
+    inner = Frame(frame.session, frame.paths, callee, (*frame.place, frame.emitter.span))
+    with _entering(frame, callee, arguments):
+        result = run_body(inner, arguments)
+    frame.emitter.call_term = functools.partial(call, frame)
+    if result is None:
+        raise Unreachable
+    return result
+
+
+def _run_time(values: Sequence[ir.Value]) -> tuple[ir.Value, ...]:
+    return tuple(value for value in values if not isinstance(value, ir.Constant))
+
+
+def specialise(session: Session, callee: Callee, arguments: Sequence[Term]) -> Specialisation:
+    """The function for arguments of these forms. Their constants become part of it."""
+    key = callee.function, tuple(map(form, arguments))
+    if key in session.specialisations:
+        return session.specialisations[key]
+
+    def parameter(value: ir.Value) -> ir.Value:
+        return value if isinstance(value, ir.Constant) else ir.Value(value.type)
+
+    inner = [map_leaves(each, parameter, lambda _, value: (value,)) for each in arguments]
+    for name, term in zip(callee.scope.parameters, inner, strict=True):
+        for leaf in _run_time(leaves(term)):
+            leaf.name = name
+    emitter = session.emitter()
+    frame = Frame(session, Paths(emitter), callee)
+    result = run_body(frame, inner)
+    frame.at(callee.scope.node)
+    body = ir.Region(tuple(emitter.statements), _run_time(leaves(result)) if result else ())
+    parameters = _run_time(leaves(Tuple(tuple(inner))))
+    function = ir.Function(callee.scope.name, parameters, body, emitter.span)
+    advice = () if session.is_library else tuple(dict.fromkeys(emitter.advice))
+    specialisation = Specialisation(
+        function, result, advice, emitter.allocations, emitter.expressions
+    )
+    return session.specialisations.setdefault(key, specialisation)
+
+
+def _emit_call(
+    emitter: Emitter, callee: Specialisation, arguments: Tuple, operands: tuple[ir.Value, ...]
+) -> Term:
+    function = callee.function
+    outer = dict(zip(function.parameters, operands, strict=True))
+    if function.body.statements:
+        results = tuple(ir.Value(value.type) for value in function.body.yields)
+        emitter.statements.append(ir.Call(function, operands, results, emitter.span))
+        outer = dict(zip(function.body.yields, results, strict=True)) | outer
+    roots: dict[Root, tuple[Root, ...]] = {}
+    for allocation in callee.allocations:
+        roots[allocation] = (note_allocation(emitter, replace(allocation)),)
+    if callee.result is None:
+        raise Unreachable
+    passed = [part.roots for part in parts(arguments) if isinstance(part, Memory)]
+    arrays = [each for each in function.parameters if isinstance(each.type, Array)]
+    roots.update(zip(arrays, passed, strict=True))
+
+    def reroot(array: Memory, _: ir.Value) -> tuple[Root, ...]:
+        return tuple(dict.fromkeys(new for old in array.roots for new in roots.get(old, (old,))))
+
+    return map_leaves(callee.result, lambda value: outer.get(value, value), reroot)

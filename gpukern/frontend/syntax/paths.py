@@ -1,0 +1,284 @@
+"""Variables along branching paths, and `break`, `continue` and `return` as flags.
+
+An arm of a branch is translated on its own, with a journal of the variables that it changes. Two
+arms are then merged into one `If`, whose results are the variables that differ and are still live.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpukern import ir
+from gpukern.errors import CompileError, Span
+from gpukern.frontend import limits
+from gpukern.frontend.terms import Conflict, Real, Term, leaves
+from gpukern.frontend.terms.emitter import Emitter, Unreachable
+from gpukern.frontend.terms.merging import (
+    Mismatch,
+    blank,
+    conform,
+    disagreement,
+    fill,
+    join,
+    loosen,
+)
+from gpukern.types import BOOL
+
+NEXT, CONTINUE, BREAK, RETURN = 1, 2, 4, 8
+"""The ways in which a thread can leave a statement, as bits."""
+
+
+class Flow(NamedTuple):
+    """The ways in which threads may have got here, and flags that tell them apart."""
+
+    exits: int
+    going: ir.Value
+    """Whether the thread runs the next statement."""
+    looping: ir.Value
+    """Whether it runs the next round of the innermost loop."""
+    staying: ir.Value
+    """Whether it has not returned."""
+
+
+def flow_of(
+    exits: int, going: ir.Value = ir.TRUE, looping: ir.Value = ir.TRUE, staying: ir.Value = ir.TRUE
+) -> Flow:
+    """A flow in which each flag that `exits` alone decides is a constant."""
+
+    def flag(ways: int, value: ir.Value) -> ir.Value:
+        return ir.FALSE if not exits & ways else value if exits & ~ways else ir.TRUE
+
+    return Flow(exits, flag(NEXT, going), flag(NEXT | CONTINUE, looping), flag(~RETURN, staying))
+
+
+RUNNING, DEAD = flow_of(NEXT), flow_of(0)
+
+
+class Binding(NamedTuple):
+    """What a variable holds, where that was assigned, and whether it was on this thread's path."""
+
+    term: Term
+    span: Span
+    assigned: ir.Value = ir.TRUE
+
+
+class Variable:
+    """A variable in one run of a function. `bit` is its member in the `Scope`'s sets."""
+
+    __slots__ = ("binding", "bit", "early_reads", "name")
+
+    def __init__(self, name: str, bit: int) -> None:
+        self.name = name
+        self.bit = bit
+        self.binding: Binding | None = None
+        self.early_reads: list[CompileError] | None = None
+        """Not `None` while a later part of an enclosing loop may yet turn out to assign it."""
+
+
+@dataclass(slots=True, eq=False)
+class Arm:
+    statements: list[ir.Statement] = field(default_factory=list)
+    changes: dict[Variable, Binding | None] = field(default_factory=dict)
+    flow: Flow = RUNNING
+
+    def binding(self, variable: Variable) -> Binding | None:
+        return self.changes.get(variable, variable.binding)
+
+
+Liveness = Callable[[int], int]
+"""The variables that are needed by threads that have left in any of the given ways."""
+
+
+class Paths:
+    """The path that is being translated, and those that it has branched from."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self.emitter = emitter
+        self.flow = RUNNING
+        self.volatile: list[Variable] = []
+        """The variables that a call of a nested function may assign."""
+        self._journal: dict[Variable, Binding | None] = {}
+        self._outer: list[Arm] = []
+
+    @property
+    def depth(self) -> int:
+        return len(self._outer)
+
+    def bind(self, variable: Variable, binding: Binding | None) -> None:
+        self._journal.setdefault(variable, variable.binding)
+        variable.binding = binding
+
+    def forget(self, variables: Iterable[Variable]) -> None:
+        for variable in variables:
+            self._journal.pop(variable, None)
+
+    def enter(self, arm: Arm) -> None:
+        """Starts an arm, or goes on with one that was left."""
+        if self.depth >= limits.NESTING:
+            raise CompileError(
+                f"branches and loops are nested deeper than the limit of {limits.NESTING}",
+                hint="Write a list of cases as one chain of elifs, with no := in its tests.",
+            )
+        self._outer.append(Arm(self.emitter.statements, self._journal, self.flow))
+        self.emitter.statements, self._journal = arm.statements, {}
+        self._apply(arm)
+
+    def leave(self) -> Arm:
+        """Ends the current arm, and takes the variables back to what they were before it."""
+        changes = {variable: variable.binding for variable in self._journal}
+        arm = Arm(self.emitter.statements, changes, self.flow)
+        for variable, binding in self._journal.items():
+            variable.binding = binding
+        outer = self._outer.pop()
+        self.emitter.statements, self._journal = outer.statements, outer.changes
+        self.flow = outer.flow
+        return arm
+
+    def arm(self, translate: Callable[[], object]) -> Arm:
+        self.enter(Arm())
+        try:
+            translate()
+        except Unreachable:
+            self.flow = DEAD
+        return self.leave()
+
+    def _apply(self, arm: Arm) -> None:
+        for variable, binding in arm.changes.items():
+            self.bind(variable, binding)
+        self.flow = arm.flow
+
+    def merge(self, condition: ir.Value, then: Arm, otherwise: Arm, live: Liveness) -> None:
+        """Emits the branch between two arms, and goes on after it."""
+        if not then.flow.exits or not otherwise.flow.exits:
+            self._merge_with_dead_end(condition, then, otherwise)
+            return
+        branch = _Branch(self.emitter, condition, then, otherwise)
+        needs = live(then.flow.exits), live(otherwise.flow.exits)
+        for variable in then.changes | otherwise.changes:
+            is_needed = bool(variable.bit & needs[0]), bool(variable.bit & needs[1])
+            if any(is_needed):
+                self.bind(variable, branch.merge(variable, is_needed))
+        flags = map(branch.choose, then.flow[1:], otherwise.flow[1:])
+        self.flow = flow_of(then.flow.exits | otherwise.flow.exits, *flags)
+        branch.emit()
+
+    def _merge_with_dead_end(self, condition: ir.Value, then: Arm, otherwise: Arm) -> None:
+        """No thread comes out of one arm, so the other needs no condition."""
+        emitter = self.emitter
+        dead, alive = (otherwise, then) if then.flow.exits else (then, otherwise)
+        match dead.statements:
+            case [ir.Op("check", (ir.FALSE, *values), _, site, span)]:
+                passes = condition if alive is then else emitter.op("not", condition)
+                emitter.statements.append(ir.Op("check", (passes, *values), None, site, span))
+            case _:
+                regions = ir.Region(tuple(dead.statements)), ir.Region()
+                first, second = regions if dead is then else regions[::-1]
+                emitter.statements.append(ir.If(condition, first, second, (), emitter.span))
+        emitter.statements += alive.statements
+        self._apply(alive)
+
+
+class _Branch:
+    """An `If` whose results are being collected."""
+
+    def __init__(self, emitter: Emitter, condition: ir.Value, *arms: Arm) -> None:
+        self.emitter = emitter
+        self.condition = condition
+        self.arms = arms
+        self.results: dict[tuple[ir.Value, ir.Value], ir.Value] = {}
+
+    def choose(self, yes: ir.Value, no: ir.Value, name: str = "") -> ir.Value:
+        if yes == no:
+            return yes
+        if yes == ir.TRUE and no == ir.FALSE:
+            return self.condition
+        return self.results.setdefault((yes, no), ir.Value(yes.type, name))
+
+    def merge(self, variable: Variable, is_needed: tuple[bool, bool]) -> Binding | None:
+        first, second = (arm.binding(variable) for arm in self.arms)
+        if not all(is_needed):
+            return self._merge_one_sided(variable, is_needed.index(True))
+        template = first if first is second else join_bindings(self.emitter, first, second)
+        if first is second or template is None:
+            return template
+        with self.emitter.nested() as statements:
+            yes = conform_binding(self.emitter, first, template)
+        self.arms[0].statements += statements
+        with self.emitter.nested() as statements:
+            no = conform_binding(self.emitter, second, template)
+        self.arms[1].statements += statements
+        chosen = [self.choose(*each, variable.name) for each in zip(yes, no, strict=True)]
+        return fill_binding(template, chosen)
+
+    def _merge_one_sided(self, variable: Variable, side: int) -> Binding | None:
+        """The threads of the other arm never read the variable, so any value does for them."""
+        binding, unused = self.arms[side].binding(variable), self.arms[1 - side].binding(variable)
+        if binding is None or binding is variable.binding:
+            return binding
+        with self.emitter.nested() as statements:
+            fillers = conform_binding(self.emitter, None, binding)
+        self.arms[1 - side].statements += statements
+        match binding.term, unused:
+            case Real(value), Binding(Real(unchanged)) if value.type is unchanged.type:
+                fillers[0] = unchanged  # which keeps plain what a loop does to its variable
+        chosen = [
+            value
+            if isinstance(value, ir.Constant)
+            else self.choose(*((filler, value) if side else (value, filler)), variable.name)
+            for value, filler in zip(binding_leaves(binding), fillers, strict=True)
+        ]
+        return fill_binding(binding, chosen)
+
+    def emit(self) -> None:
+        emitter, (then, otherwise) = self.emitter, self.arms
+        if not then.statements and not otherwise.statements:
+            for choices, result in self.results.items():
+                if choices == (ir.FALSE, ir.TRUE):
+                    emitter.define("not", (self.condition,), result, None)
+                else:
+                    emitter.define("select", (self.condition, *choices), result, None)
+            return
+        first, second = (
+            ir.Region(tuple(arm.statements), tuple(choices[side] for choices in self.results))
+            for side, arm in enumerate(self.arms)
+        )
+        results = tuple(self.results.values())
+        emitter.statements.append(ir.If(self.condition, first, second, results, emitter.span))
+
+
+def join_bindings(emitter: Emitter, left: Binding | None, right: Binding | None) -> Binding | None:
+    """The template of a variable that is bound in either way. `None` is for an unassigned one."""
+    if left is None or right is None:
+        only = left or right
+        return only and Binding(loosen(emitter, only.term), only.span, ir.Value(BOOL))
+    for binding in (left, right):
+        if isinstance(binding.term, Conflict):
+            return Binding(binding.term, binding.span)
+    try:
+        term = join(emitter, left.term, right.term)
+    except Mismatch as mismatch:
+        lines = left.span.line, right.span.line
+        return Binding(disagreement(left.term, right.term, mismatch, lines), left.span)
+    is_assigned = left.assigned is ir.TRUE and right.assigned is ir.TRUE
+    return Binding(term, left.span, ir.TRUE if is_assigned else ir.Value(BOOL))
+
+
+def binding_leaves(binding: Binding) -> list[ir.Value]:
+    return leaves(binding.term) + ([] if binding.assigned is ir.TRUE else [binding.assigned])
+
+
+def conform_binding(emitter: Emitter, binding: Binding | None, template: Binding) -> list[ir.Value]:
+    has_flag = template.assigned is not ir.TRUE
+    if binding is None:
+        return blank(emitter, template.term) + [ir.FALSE] * has_flag
+    span, emitter.span = emitter.span, binding.span
+    values = conform(emitter, binding.term, template.term)
+    emitter.span = span
+    return values + [binding.assigned] * has_flag
+
+
+def fill_binding(template: Binding, values: list[ir.Value]) -> Binding:
+    assigned = ir.TRUE if template.assigned is ir.TRUE else values[-1]
+    return Binding(fill(template.term, values), template.span, assigned)

@@ -1,0 +1,104 @@
+"""The IR builder as typing rules use it: with the kernel's options, checks and warnings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gpukern import ir
+from gpukern.captures import Reader
+from gpukern.errors import Advice, PrecisionWarning
+from gpukern.frontend.numba_typing import NumbaPromotion
+from gpukern.frontend.terms import Real, Term, leaves
+from gpukern.frontend.terms.promotion import Promotion
+from gpukern.signature import Options
+from gpukern.types import FLOAT32, FLOAT64, INT64
+
+Rule = Callable[..., Term]
+"""The meaning of a function in a kernel. It takes the `Emitter`, then the arguments as terms."""
+
+_FLOAT_MODES = {False: ir.Arithmetic.CONTRACT, True: ir.Arithmetic.FAST, "strict": None}
+_PROMOTIONS = {"python": Promotion, "numba": NumbaPromotion}
+_RELAXED = frozenset({"add", "sub", "mul", "div", "sqrt"})
+
+
+class Unreachable(Exception):
+    """Unwinds the translation of a path that no thread goes on along, as after `raise`."""
+
+
+class Emitter(ir.Builder):
+    """Builds one IR function. A `CompileError` raised with no span gets the current one."""
+
+    call_term: Callable[[Term, list[Term], dict[str, Term], str], Term]
+    """Calls a function, by some name, from the body that is being translated."""
+
+    def __init__(self, options: Options, call_library: Rule, reader: Reader) -> None:
+        super().__init__()
+        self.reader = reader
+        self.options = options
+        self.promotion = _PROMOTIONS[options.dialect](options.default_float or FLOAT64)
+        self.advice: list[Advice] = []
+        self.allocations: list[ir.Allocation] = []
+        self.expressions = 0
+        self.target = ""
+        """The variable being assigned, after which a new array is named."""
+        self._call_library = call_library
+        self._float_mode = _FLOAT_MODES[options.fastmath]
+
+    def compute(self, name: str, *operands: ir.Value) -> ir.Value:
+        """An op on operands of one type. One on 16-bit floats runs in float32 and rounds back."""
+        type = operands[0].scalar
+        if not type.is_float:
+            return self.op(name, *operands)
+        mode = self._float_mode if name in _RELAXED else None
+        if not type.is_half:
+            return self.op(name, *operands, attribute=mode)
+        result = self.op(name, *map(self.widen, operands), attribute=mode)
+        return self.cast(result, type) if result.type is FLOAT32 else result
+
+    def widen(self, value: ir.Value) -> ir.Value:
+        return self.cast(value, FLOAT32) if value.scalar.is_half else value
+
+    def against(self, name: str, value: ir.Value, number: Any) -> ir.Value:
+        """An op whose second operand is a constant of the first one's type."""
+        return self.compute(name, value, ir.constant(value.scalar, number))
+
+    def library(self, function: Callable[..., Any], *arguments: Term) -> Term:
+        """Calls one of gpukern's own functions that are written in the kernel language."""
+        return self._call_library(self, function, *arguments)
+
+    def site(self, exception: type[BaseException], *parts: str | ir.Value) -> ir.Site | None:
+        """Where an implicit check reports, if those are on."""
+        if not self.options.checks:
+            return None
+        message = tuple(p if isinstance(p, str) else ir.Hole(p.scalar, True) for p in parts)
+        return ir.Site(exception, ir.Message(message), self.span)
+
+    def require(
+        self, condition: ir.Value, exception: type[BaseException], *parts: str | ir.Value
+    ) -> None:
+        """An implicit check. The parts are the text and the values of its message."""
+        if site := self.site(exception, *parts):
+            values = [part for part in parts if not isinstance(part, str)]
+            self.effect("check", condition, *values, attribute=site)
+
+    def require_non_negative(self, value: ir.Value, *parts: str | ir.Value) -> None:
+        if self.options.checks and value.scalar.kind == "i":
+            self.require(self.op("le", ir.constant(value.scalar, 0), value), ValueError, *parts)
+
+    def advise(self, message: str) -> None:
+        self.advice.append(Advice(PrecisionWarning, message, self.span))
+
+    def count(self, stop: ir.Value, body: Callable[[ir.Value], object]) -> None:
+        """`for index in range(stop): body(index)`."""
+        counter = ir.Counter(ir.Value(INT64), ir.ZERO, stop, ir.ONE)
+
+        def run(_: object) -> tuple[()]:
+            body(counter.index)
+            return ()
+
+        self.loop((), lambda _: ir.TRUE, run, counter)
+
+    def call(self, function: Callable[..., Any], *operands: ir.Value) -> list[ir.Value]:
+        """A library function of real scalars, with 16-bit floats widened. Gives its results."""
+        return leaves(self.library(function, *(Real(self.widen(each)) for each in operands)))

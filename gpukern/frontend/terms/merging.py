@@ -1,0 +1,194 @@
+"""Terms that reach one place along different paths.
+
+A *template* is a term whose leaves only stand for their types. `join` finds the template that two
+terms both fit, `conform` converts a term to one, and `fill` gives one its real leaves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from gpukern import ir
+from gpukern.errors import CompileError
+from gpukern.frontend.terms import (
+    Compound,
+    Conflict,
+    Fields,
+    Flags,
+    Literal,
+    Memory,
+    Number,
+    Pair,
+    Real,
+    Table,
+    Term,
+    Tuple,
+    View,
+    describe,
+    form,
+    is_flags,
+    is_none,
+    leaves,
+    map_leaves,
+)
+from gpukern.frontend.terms.conversions import allocate, as_view, convert_all, field_of, subarray
+from gpukern.frontend.terms.emitter import Emitter
+from gpukern.frontend.terms.promotion import PYTHON_INT, Kind
+from gpukern.frontend.terms.protocols import own_class
+from gpukern.language.subclasses import has_own_meaning
+from gpukern.types import Array, Field
+
+
+class Mismatch(Exception):
+    """Two terms have no template in common. The argument is the way out."""
+
+
+def join(emitter: Emitter, left: Term, right: Term) -> Term:
+    if isinstance(left, Number) and isinstance(right, Number):
+        if isinstance(left, Literal) and form(left) == form(right):
+            return left
+        kinds = emitter.promotion.kind(left), emitter.promotion.kind(right)
+        kind = emitter.promotion.promote(*kinds)
+        loses_bits = kind.part.is_float and not any(each.part.is_float for each in kinds)
+        if loses_bits and emitter.options.dialect == "python":
+            raise Mismatch("No integer type holds both. Convert one with np.int64 or np.uint64.")
+        return _number(kind, is_flags(left) or is_flags(right))
+    if isinstance(left, Compound) and isinstance(right, Compound):
+        return _join_compounds(emitter, left, right)
+    if not isinstance(left, Memory) and form(left) == form(right):
+        return left
+    left, right = _as_memory(left), _as_memory(right)
+    if isinstance(left, Memory) and isinstance(right, Memory):
+        if type(left) is not type(right) or left.type != right.type:
+            raise Mismatch("Arrays to choose from must share a dtype, a rank and an address space.")
+        shape = tuple(a if a == b else None for a, b in zip(left.shape, right.shape, strict=True))
+        return type(left)(left.value, shape, tuple(dict.fromkeys(left.roots + right.roots)))
+    if is_none(left) or is_none(right):
+        raise Mismatch("A value cannot be None only at times. Use a flag, or -1 or math.inf.")
+    raise Mismatch("Only numbers, arrays and tuples of them can be chosen at run time.")
+
+
+def _join_compounds(emitter: Emitter, left: Compound, right: Compound) -> Compound:
+    label = left.label
+    if isinstance(left, Tuple) and isinstance(right, Tuple):
+        if len(left.items) != len(right.items):
+            raise Mismatch("A tuple has one length on every path. For a list, use gk.local.array.")
+        if label and right.label and label.owner is right.label.owner is not None:
+            label = label._replace(hidden=tuple(sorted({*label.hidden, *right.label.hidden})))
+        elif label != right.label:
+            if any(has_own_meaning(own_class(each)) for each in (left, right)):
+                raise Mismatch("Their classes have different operators. Make both of one class.")
+            is_alike = label and right.label and label.names == right.label.names
+            label = Fields(label.names) if is_alike else None
+    elif (type(left), label, len(left.items)) != (type(right), right.label, len(right.items)):
+        raise Mismatch("Only numbers, arrays and tuples of them can be chosen at run time.")
+    items = zip(left.items, right.items, strict=True)
+    return type(left)(tuple(join(emitter, *each) for each in items), label)
+
+
+def _as_memory(term: Term) -> Term:
+    if not isinstance(term, Table):
+        return term
+    allocation, shape = term.allocation, term.contents.shape
+    type = Array(allocation.element, len(shape), allocation.space)
+    return term.view(ir.Value(type), shape, (allocation,))
+
+
+def _number(kind: Kind, may_be_flags: bool) -> Number:
+    if may_be_flags and kind == PYTHON_INT:
+        return Flags(ir.Value(kind.part), weak=True)
+    if kind.is_complex:
+        return Pair(ir.Value(kind.part), ir.Value(kind.part), kind.weak)
+    return Real(ir.Value(kind.part), kind.weak)
+
+
+def loosen(emitter: Emitter, term: Term) -> Term:
+    """The template of a term whose numbers may change at run time."""
+    if isinstance(term, Number):
+        return _number(emitter.promotion.kind(term), is_flags(term))
+    if isinstance(term, Compound):
+        return type(term)(tuple(loosen(emitter, item) for item in term.items), term.label)
+    return term
+
+
+def conform(emitter: Emitter, term: Term, template: Term) -> list[ir.Value]:
+    """A value for each leaf of a template that the term fits."""
+    match template, term:
+        case Real() | Pair(), Literal() | Real() | Pair():
+            return list(convert_all(emitter, term, Kind(template.type)))
+        case Memory(), Table():
+            return [as_view(emitter, term).value]
+        case Memory(), Memory():
+            return [term.value]
+        case Compound(), Compound():
+            items = zip(term.items, template.items, strict=True)
+            return [leaf for each in items for leaf in conform(emitter, *each)]
+    return []
+
+
+def blank(emitter: Emitter, template: Term) -> list[ir.Value]:
+    """Leaves for a path on which there is no value: zeros, and arrays that are never read."""
+    match template:
+        case Memory():
+            return [_blank_array(emitter, template)]
+        case Compound(items):
+            return [leaf for item in items for leaf in blank(emitter, item)]
+    return [ir.constant(leaf.scalar, 0) for leaf in leaves(template)]
+
+
+def _blank_array(emitter: Emitter, template: Memory) -> ir.Value:
+    """A view of the template's own root, so that no other array seems to be written through it."""
+    root = template.roots[0]
+    if isinstance(root, ir.Allocation):
+        array = allocate(emitter, root)
+    else:
+        assert isinstance(root.type, Array)
+        array = View(root, (None,) * root.type.ndim, (root,))
+    wanted = template.type
+    while len(array.shape) > wanted.ndim:
+        array = subarray(emitter, array, 0, ir.ZERO)
+    if array.type.element != wanted.element:
+        array = field_of(emitter, array, Field("", wanted.element, 0))
+    if array.type == wanted:
+        return array.value
+    axes = (*range(len(array.shape)), *[None] * (wanted.ndim - len(array.shape)))
+    return emitter.op("permute", array.value, type=wanted, attribute=axes)
+
+
+def fill(template: Term, values: Iterable[ir.Value]) -> Term:
+    rest = iter(values)
+    return map_leaves(template, lambda _: next(rest))
+
+
+def disagreement(left: Term, right: Term, mismatch: Mismatch, lines: tuple[int, int]) -> Conflict:
+    first, second = sorted(zip(lines, map(describe, (left, right)), strict=True))
+    if lines[0] == lines[1]:
+        return Conflict(f"may be {first[1]} or {second[1]}", str(mismatch))
+    problem = f"may be {first[1]} (line {first[0]}) or {second[1]} (line {second[0]})"
+    return Conflict(problem, str(mismatch))
+
+
+def common_template(emitter: Emitter, terms: Iterable[Term], what: str) -> Term:
+    template, *others = terms
+    for other in others:
+        try:
+            template = join(emitter, template, other)
+        except Mismatch as mismatch:
+            problem = f"{what} may be {describe(template)} or {describe(other)}"
+            raise CompileError(problem, hint=str(mismatch)) from None
+    return template
+
+
+def select(emitter: Emitter, condition: ir.Value, yes: Term, no: Term, what: str) -> Term:
+    """One of two terms that have both been computed. Only the chosen one can fail to convert."""
+    template = common_template(emitter, (yes, no), what)
+
+    def converting(term: Term) -> Callable[[], list[ir.Value]]:
+        return lambda: conform(emitter, term, template)
+
+    then, otherwise = emitter.region(converting(yes)), emitter.region(converting(no))
+    if any(op.name == "check" for op in ir.walk_ops(then, otherwise)):
+        return fill(template, emitter.branch(condition, converting(yes), converting(no)))
+    emitter.statements += (*then.statements, *otherwise.statements)
+    choices = zip(then.yields, otherwise.yields, strict=True)
+    return fill(template, [emitter.op("select", condition, *each) for each in choices])

@@ -1,0 +1,242 @@
+"""What to say when a kernel does something that only ordinary Python can."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Iterable
+from types import BuiltinMethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpukern import language
+from gpukern.errors import CompileError
+from gpukern.frontend.terms import (
+    Closure,
+    Lazy,
+    Method,
+    RecordView,
+    Static,
+    Table,
+    Term,
+    Text,
+    Tuple,
+    View,
+    describe,
+    is_none,
+    name_of,
+)
+from gpukern.language.position import Dim3
+from gpukern.language.subclasses import departure, way_out
+
+_ABBREVIATIONS = {"numpy": "np", "gpukern": "gk"}
+_SCRATCH = "Use a tuple, or gk.local.array(n, dtype) with a constant n."
+_LOOP = "A thread works on single elements: write a `for` loop over them."
+_ALLOCATE = (
+    "Allocate it before the launch and pass it as an argument, or use "
+    "gk.local.array(shape, dtype) or gk.shared.array(shape, dtype) with a constant shape."
+)
+_LOOK_UP = "Use a named tuple, or look values up in a tuple or an array."
+_RANDOM = "Use gk.random.uniform(seed, counter) or gk.random.normal(seed, counter)."
+_F_STRING = "Strings are only for print, raise and assert. Build them with an f-string."
+
+_SYNTAX: dict[str, tuple[str, str]] = {
+    "List": ("lists", _SCRATCH),
+    "ListComp": (
+        "list comprehensions",
+        "Write a `for` loop that fills a gk.local.array(n, dtype).",
+    ),
+    "GeneratorExp": ("generator expressions", "Write a `for` loop."),
+    "Dict": ("dicts", _LOOK_UP),
+    "DictComp": ("dicts", _LOOK_UP),
+    "Set": ("sets", "Use a tuple: `x in (1, 2, 3)`."),
+    "SetComp": ("sets", "Use a tuple: `x in (1, 2, 3)`."),
+    "Try": ("`try`", "An exception ends the launch. Test for the problem with `if` first."),
+    "TryStar": ("`try`", "An exception ends the launch. Test for the problem with `if` first."),
+    "ClassDef": ("classes", "Define a named tuple outside the kernel, or use a structured dtype."),
+    "With": ("`with`", "Put it around the launch instead."),
+    "Match": ("`match`", "Write `if` and `elif`."),
+    "Import": ("`import`", "Move it to the top of the file."),
+    "ImportFrom": ("`import`", "Move it to the top of the file."),
+    "Yield": ("generators", "Store each value in an array instead of yielding it."),
+    "YieldFrom": ("generators", "Store each value in an array instead of yielding it."),
+}
+
+_ALLOCATORS = (
+    "array asarray ascontiguousarray arange linspace empty zeros ones full eye identity copy "
+    "empty_like zeros_like ones_like full_like concatenate stack append to_device"
+)
+_REDUCTIONS = "sum prod mean std var min max argmin argmax any all dot cumsum sort"
+_METHODS = {
+    **dict.fromkeys(("copy", "flatten", "astype", "tolist"), _ALLOCATE),
+    **dict.fromkeys(
+        ("reshape", "ravel", "flat", "squeeze"),
+        "Reshape it before the launch, or compute the indices with divmod.",
+    ),
+    **dict.fromkeys(
+        _REDUCTIONS.split(),
+        f"{_LOOP} To combine threads, use gk.block.sum or gk.atomic.add.",
+    ),
+    "append": "An array cannot grow. Take a free slot with gk.atomic.add(count, 0, 1).",
+    "length": "Use len(a) or a.size.",
+}
+
+
+def unsupported_syntax(node: ast.AST) -> CompileError:
+    name = type(node).__name__
+    what, hint = _SYNTAX.get(name, (f"this syntax ({name})", ""))
+    return CompileError(f"kernels do not support {what}", hint=hint)
+
+
+def hint_for_operand(term: Term) -> str:
+    """The way out when something other than a number stands where one is needed."""
+    match term:
+        case View() | Table():
+            return (
+                "Kernels have no whole-array operations. Index one element, as in a[i] with "
+                "i = gk.grid(1), or write a `for` loop over the elements."
+            )
+        case RecordView():
+            return "Take one of its fields."
+        case Tuple():
+            return "Index it, or unpack it: i, j = gk.grid(2)."
+        case Static(Dim3() as dimensions):
+            return f"Take one of its axes: {dimensions!r}.x."
+        case Static(str()) | Text():
+            return _F_STRING
+        case Static(value) if problem := departure(value):
+            return f"Convert it with {way_out(value, 'x')}: {problem}."
+        case Static(value) if callable(value):
+            return "Call it."
+        case Closure() | Method():
+            return "Call it."
+        case Lazy():
+            return "Loop over it with `for`."
+    return "A function that ends without `return` gives None." if is_none(term) else ""
+
+
+def no_operator(symbol: str, method: str, *operands: Term) -> CompileError:
+    """The error for arithmetic on a tuple. `method` is the one that would define it."""
+    problem = f"'{symbol}' is not defined for {' and '.join(map(describe, operands))}"
+    example = [
+        f"{name}[0]" if isinstance(x, Tuple) else name
+        for name, x in zip("pq", operands, strict=False)
+    ]
+    item = f" {symbol} ".join(example) if len(operands) == 2 else symbol + example[0]
+    hint = f"A tuple has no arithmetic. Work on its items, as in {item}"
+    label = next(each.label for each in operands if isinstance(each, Tuple))
+    if label and label.owner:
+        hint += f", or define __{method}__ in the class {label.owner.__name__}"
+    elif len(operands) == 2 and not all(isinstance(each, Tuple) for each in operands):
+        hint += ", or unpack it: i, j = gk.grid(2)"
+    return CompileError(problem, hint=f"{hint}.")
+
+
+def undefined(name: str, candidates: Iterable[str]) -> CompileError:
+    modules = {"np": "import numpy as np", "gk": "import gpukern as gk"}
+    modules |= {module: f"import {module}" for module in ("math", "cmath", "numpy", "gpukern")}
+    if name in language.__all__:
+        hint = f"Write gk.{name}, after `import gpukern as gk`."
+    elif name in modules:
+        hint = f"Add `{modules[name]}` at the top of the file."
+    elif name == "cuda":
+        hint = "CUDA's names are in gpukern itself: gk.grid, gk.threadIdx, gk.syncthreads."
+    else:
+        hint = _suggest(name, candidates) or "Assign it first, or pass it as an argument."
+    return CompileError(f"name '{name}' is not defined", hint=hint)
+
+
+def no_attribute(owner: Term, name: str, candidates: Iterable[str]) -> CompileError:
+    hint = _suggest(name, candidates)
+    if isinstance(owner, View | Table) and name in _METHODS:
+        return CompileError(f"arrays in a kernel have no '{name}'", hint=_METHODS[name])
+    if isinstance(owner, Tuple) and name in ("append", "extend"):
+        hint = "A tuple cannot grow. Use gk.local.array(n, dtype) and a count."
+    return CompileError(f"{describe(owner)} has no attribute '{name}'", hint=hint)
+
+
+def _suggest(name: str, candidates: Iterable[str]) -> str:
+    import difflib
+
+    public = {each.lower(): each for each in candidates if not each.startswith("_")}
+    close = difflib.get_close_matches(name.lower(), public, 1)
+    return f"Did you mean '{public[close[0]]}'?" if close else ""
+
+
+def refuse_captured(value: object, name: str) -> None:
+    """Raises if a kernel cannot treat an object from outside as a constant."""
+    has_attributes = hasattr(type(value), "__getattr__")  # as a dict of settings often does
+    if isinstance(value, list | set | dict | bytearray) and not has_attributes:
+        hint = f"Make it a tuple or a NumPy array: tuple({name}) or np.array({name})."
+        problem = f"'{name}' is a {type(value).__name__}, which kernels do not support"
+        raise CompileError(problem, hint=_LOOK_UP if isinstance(value, dict) else hint)
+    if hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__"):
+        problem = f"'{name}' is a {type(value).__name__}, and only NumPy arrays can be captured"
+        raise CompileError(problem, hint="Pass it to the kernel as an argument.")
+
+
+def uncallable(function: Any, spelled: str = "") -> CompileError:
+    """The error for a function that has neither a rule nor Python source to compile."""
+    name = name_of(function) or type(function).__name__
+    owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
+    full_name = _public_name(function, name) or spelled or name
+    if isinstance(owner, np.ufunc) and (ufunc := _public_name(owner, owner.__name__)):
+        full_name = f"{ufunc}.{name}"
+    module = _module_of(function) or type(owner or function).__module__
+    package = module.partition(".")[0]
+    if is_kernel(function):
+        hint = "Move the shared code to a function decorated with @gk.func, and call that."
+        return CompileError(f"a kernel cannot call or launch the kernel '{name}'", hint=hint)
+    if "random" in module:
+        return CompileError(f"kernels cannot use the host's random numbers ({name})", hint=_RANDOM)
+    if package in ("numpy", "gpukern", "cupy", "torch") and name in _ALLOCATORS.split():
+        problem = f"{full_name}() allocates an array, which a kernel cannot do"
+        return CompileError(problem, hint=_ALLOCATE)
+    hint = "Compute it before the launch, and pass the result as an argument."
+    if isinstance(owner, str) or function in (str, repr, format):
+        hint = _F_STRING
+    elif function in (list, set, sorted, bytearray):
+        hint = _SCRATCH
+    elif function is dict:
+        hint = _LOOK_UP
+    elif function in (map, filter, iter, next):
+        hint = "Write a `for` loop."
+    elif isinstance(function, type):
+        hint = "Use a named tuple or a structured dtype."
+        return CompileError(f"kernels cannot create objects of class '{name}'", hint=hint)
+    elif package == "numpy":
+        hint = f"Kernels call NumPy's scalar functions only. {_LOOP}"
+    return CompileError(f"kernels cannot call {full_name}()", hint=hint)
+
+
+def is_kernel(value: object) -> bool:
+    return hasattr(type(value), "forall")
+
+
+def _module_of(function: object) -> str:
+    """Found without running a `__getattr__`, which may raise anything."""
+    if isinstance(function, type):
+        return function.__module__
+    try:
+        return str(object.__getattribute__(function, "__module__") or "")
+    except AttributeError:
+        return ""
+
+
+def _public_name(function: object, name: str) -> str:
+    """The shortest dotted name, if any, that a library gives a function: `np.linalg.norm`."""
+    package = _module_of(function).partition(".")[0].lstrip("_")
+    homes = [
+        path
+        for path, module in list(sys.modules.items())
+        if type(module) is ModuleType and vars(module).get(name) is function
+        if not path.startswith("_") and "._" not in path
+        # A ufunc may not say where it is from, and the user's own modules have imported it too.
+        if path.partition(".")[0] == package
+        or (isinstance(function, np.ufunc) and "__path__" in vars(module))
+    ]
+    if not homes or "builtins" in homes:
+        return name if homes else ""
+    first, *rest = min(homes, key=len).split(".")
+    return ".".join((_ABBREVIATIONS.get(first, first), *rest, name))
