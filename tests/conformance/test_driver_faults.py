@@ -52,45 +52,48 @@ def test_an_exchange_among_the_lanes_that_pass_a_guard():
     assert_same(out, np.arange(out.size) ^ 1)
 
 
-def test_a_divergent_branch_straight_after_a_conditional_barrier():
+def test_a_divergent_branch_that_opens_an_arm_with_a_barrier():
+    """Its own arms have no arithmetic in common, which LLVM would move in front of it."""
+
     @gk.kernel(checks=False)
-    def mark(choices, out, wanted):
+    def mark(choices, marks, others, out, wanted):
         t = gk.threadIdx.x
         chosen = choices[t] > 0
-        if chosen:
-            out[0, t] = 1
+        out[t] = chosen
         if wanted:
-            gk.syncthreads()
             if chosen:
-                out[1, t] = 1
+                marks[t] = 1
             else:
-                gk.atomic.add(out, (1, t), 2)
+                gk.atomic.add(others, 0, 1)
             gk.syncthreads()
-            out[2, t] = out[1, t ^ 1]
+            partner = marks[t ^ 1]
+            if chosen:
+                out[t] += 2 * partner
 
     for choices in CHOICES:
-        out = np.zeros((3, BLOCK), np.int32)
-        mark[1, BLOCK](choices, out, True)
-        marks = np.where(choices, 1, 2)
-        assert_same(out, np.stack([choices > 0, marks, marks[THREADS ^ 1]]))
+        marks, others, out = (np.zeros(BLOCK, np.int32) for _ in range(3))
+        mark[1, BLOCK](choices, marks, others, out, True)
+        chosen = choices > 0
+        assert_same(out, chosen * (1 + 2 * chosen[THREADS ^ 1]))
+        assert others[0] == np.sum(~chosen)
 
 
-def test_a_divergent_loop_straight_after_a_conditional_barrier():
-    """The loop keeps its state in memory, so nothing need come between the barrier and its test."""
+def test_a_divergent_loop_that_opens_an_arm_with_a_barrier():
+    """The loop keeps its state in memory, so no instruction need come before it."""
 
     @gk.kernel(checks=False)
     def count(limits, counts, out, wanted):
         t = gk.threadIdx.x
         limit = limits[t]
-        counts[t] = 0
+        out[t] = limit + gk.atomic.exch(counts, t, 0)
         if wanted:
-            gk.syncthreads()
             while gk.atomic.add(counts, t, 1) < limit:
                 pass
             gk.syncthreads()
-            out[t] = counts[t ^ 1]
+            out[t] += counts[t ^ 1]
 
-    for limits in CHOICES:
-        counts, out = np.zeros((2, BLOCK), np.int32)
+    for choices in CHOICES:
+        limits = choices.astype(np.int32)
+        counts, out = np.zeros(BLOCK, np.int32), np.zeros(BLOCK, np.int32)
         count[1, BLOCK](limits, counts, out, True)
-        assert_same(out, limits[THREADS ^ 1] + 1)
+        assert_same(out, limits + limits[THREADS ^ 1] + 1)
