@@ -37,7 +37,11 @@ def test_forall_over_more_than_31_bits():
 
 
 @pytest.mark.slow
-def test_the_far_end_of_a_large_array():
+def test_the_far_end_of_a_large_array(device):
+    is_copied = device.target == "spir" and not device.takes_host_pointers
+    if is_copied and device.hardware.max_mem_alloc_size < BEYOND:
+        pytest.skip("the device has no buffers of more than 2 GiB")
+
     @gk.kernel
     def mark_flat(a):
         a[a.size - 40 + gk.grid(1)] |= 1

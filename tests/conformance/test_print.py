@@ -14,6 +14,9 @@ def printed(capfd):
 
 
 def test_text_and_numbers(capfd):
+    if "no-float64" in gk.device().arch:
+        pytest.skip("the device has no float64")
+
     def report(n, big, small, x, single, flag):
         print("plain text, 100% {literal} \N{DEGREE SIGN}")
         print()
