@@ -1,4 +1,4 @@
-"""The first level: from a function and a signature to an artifact, without the compiler.
+"""The first level: from a kernel's body and a signature to an artifact, without the compiler.
 
 What a kernel depends on is known only once it has been translated, so there are two steps. Under
 the key of the request lie its *trails*: for each earlier translation, the reads that it made from
@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from types import FunctionType
 from typing import Any
 
 from gpukern.artifact import Artifact, is_disjoint, is_small
@@ -41,13 +40,9 @@ class Request:
     """One compilation. `settings` is all else that decides the code, as parts of a key."""
 
     def __init__(
-        self,
-        function: FunctionType,
-        signature: Signature,
-        frame: Sequence[int] | None,
-        settings: object,
+        self, body: object, signature: Signature, frame: Sequence[int] | None, settings: object
     ) -> None:
-        self._function = function
+        self._body = body
         self._signature = signature
         self._frame = frame
         self._settings = settings
@@ -101,7 +96,7 @@ class Request:
         return key(
             "launch",
             self._settings,
-            objects.describe(self._function),
+            objects.describe(self._body),
             (signature.names, signature.block, signature.forall, self._frame is None),
             (signature.fixed, signature.repeated),
             [_describe_argument(objects, argument) for argument in signature.arguments],

@@ -114,7 +114,7 @@ def compile_example(
     rank = None if geometry.shape is None else len(geometry.shape)
     with compiler_lock:
         built = build(
-            versions.function,
+            versions.body,
             Signature(call.names, call.arguments, fixed, rank),
             versions.options,
             target,

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from gpukern.errors import CompileError
 from gpukern.jit import devices
 from gpukern.jit.arguments import Parameters
+from gpukern.jit.bodies import Body, PythonBody
 from gpukern.jit.compiled import Compiled, choose_target, compile_example
 from gpukern.jit.entry import Entry
 from gpukern.jit.versions import Versions
@@ -31,12 +32,20 @@ class Kernel:
     __qualname__: str
     __wrapped__: FunctionType
 
-    def __init__(self, function: FunctionType, target: str, options: Options, cache: bool) -> None:
+    def __init__(
+        self,
+        function: FunctionType,
+        target: str,
+        options: Options,
+        cache: bool,
+        body: Body | None = None,
+    ) -> None:
+        """Given a `body`, that is compiled, and the function only declares the parameters."""
         functools.update_wrapper(self, function, updated=())
         remember_source(function)
         self._target = target
         self._parameters = Parameters(function)
-        self._versions = Versions(function, options, cache)
+        self._versions = Versions(function, body or PythonBody(function), options, cache)
         self._grid = Entry(self._versions, self._parameters, target, is_forall=False)
         self._forall = Entry(self._versions, self._parameters, target, is_forall=True)
 

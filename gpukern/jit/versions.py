@@ -16,6 +16,7 @@ from gpukern.cache.launches import Request
 from gpukern.captures import MISSING, Capture, CellCapture, GlobalCapture
 from gpukern.errors import Advice, PerformanceWarning, Triple
 from gpukern.jit.arguments import constant_key
+from gpukern.jit.bodies import Body
 from gpukern.jit.devices import tell_shortfalls
 from gpukern.jit.warning import warn
 from gpukern.runtime import profiling
@@ -45,7 +46,7 @@ class Build:
 
 
 def build(
-    function: FunctionType,
+    body: Body,
     signature: Signature,
     options: Options,
     target: str,
@@ -57,21 +58,20 @@ def build(
     listings: bool = False,
     cache: bool = False,
 ) -> Build:
-    """The whole way from a Python function to code. The artifact has the advice of every stage."""
+    """The whole way from a kernel's body to code. The artifact has the advice of every stage."""
     request = None
     if cache and not listings and target != targets.INTERPRETED and store.folder():
         choices = [str(getattr(options, each.name)) for each in dataclasses.fields(options)]
         settings = targets.surroundings(target, arch), choices, speculate, grid_known
-        request = Request(function, signature, frame, settings)
+        request = Request(body.key, signature, frame, settings)
         if found := request.load():
             return Build(*found)
 
-    from gpukern.frontend import translate
     from gpukern.pipeline import compile_kernel
 
     if options.default_float is None and not _has_float64(target, arch):
         options = dataclasses.replace(options, default_float=FLOAT32)
-    translation = translate(function, signature, options)
+    translation = body.translate(signature, options)
     artifact = compile_kernel(
         translation.function,
         signature,
@@ -85,7 +85,7 @@ def build(
         cache=request is not None,
     )
     artifact = dataclasses.replace(artifact, advice=(*translation.advice, *artifact.advice))
-    if request and translation.reads:
+    if request:
         request.save(artifact, translation.reads, translation.copies)
     return Build(artifact, tuple(translation.captures))
 
@@ -123,6 +123,8 @@ class Versions:
     """Finds the code for a launch, or compiles it: once, however many threads ask."""
 
     function: FunctionType
+    """Gives the kernel its name and its parameters."""
+    body: Body
     options: Options
     cache: bool
     _versions: dict[tuple[Device, Signature], list[Version]] = field(default_factory=dict)
@@ -194,7 +196,7 @@ class Versions:
         listings: bool = False,
     ) -> Build:
         return build(
-            self.function,
+            self.body,
             signature,
             self.options,
             target,

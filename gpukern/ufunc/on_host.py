@@ -102,7 +102,7 @@ class _InnerLoop:
         """With no example frame there are no guards, which the native loop would have to test."""
         definition, kernel = self._definition, self._kernels.inner_loop
         artifact = build(
-            kernel._versions.function,
+            kernel._versions.body,
             variant.signature,
             definition.options,
             "cpu",

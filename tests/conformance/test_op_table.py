@@ -3,7 +3,7 @@
 The kernels are built straight in the IR, since the front end has no way to ask for some cells.
 """
 
-from unittest import mock
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from gpukern import frontend, ir
 from gpukern.ir.builder import FIXED_TYPES
 from gpukern.ir.ops import ATOMICS, COLLECTIVES, EXACT, MATHS
 from gpukern.ir.verifier import CLASSES
+from gpukern.signature import Options
 from gpukern.types import BOOL, INT32, INT64, SCALARS, UNSIGNED, Array
 from tests.conformance.checking import assert_same
 from tests.conformance.data import edges, pairs, scrambled
@@ -32,7 +33,7 @@ def run(build, inputs, outputs):
     """Runs `build(builder, i, *input arrays)` in thread `i`, and stores what it gives."""
     arrays = (*inputs, *outputs)
 
-    def translate(function, signature, options):
+    def translate(signature, options):
         parameters = [ir.Value(Array(leaf.argument.element, 1)) for leaf in signature.leaves()]
         builder = ir.Builder()
 
@@ -45,8 +46,9 @@ def run(build, inputs, outputs):
         built = ir.Function("cells", tuple(parameters), builder.region(body), builder.span)
         return frontend.Translation(built, (), ())
 
-    with mock.patch.object(frontend, "translate", translate):
-        gk.kernel(cache=False)(lambda arrays: None)[len(arrays[0]) // THREADS, THREADS](arrays)
+    body = SimpleNamespace(key=None, translate=translate)
+    kernel = gk.Kernel(lambda arrays: None, "auto", Options(), cache=False, body=body)
+    kernel[len(arrays[0]) // THREADS, THREADS](arrays)
 
 
 def padded(array):

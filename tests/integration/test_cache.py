@@ -22,6 +22,7 @@ import gpukern as gk
 from gpukern import artifact, frontend, targets
 from gpukern.cache import keys, store
 from gpukern.jit import versions
+from gpukern.jit.bodies import PythonBody
 from gpukern.runtime.opencl import OpenCLDevice
 from gpukern.signature import ArrayArgument, Options, Signature
 from gpukern.types import FLOAT32
@@ -275,7 +276,9 @@ def test_guarded_variants_share_a_signature(load, work):
 def build(function, target, arch):
     signature = Signature(("a",), (ArrayArgument(FLOAT32, 1, True, 0),), (32, 1, 1))
     frame = [1, 1, 1, 32, 1, 1, 0, 0, 0, 4096, 32, 1]
-    return versions.build(function, signature, Options(), target, arch, frame, cache=True)
+    return versions.build(
+        PythonBody(function), signature, Options(), target, arch, frame, cache=True
+    )
 
 
 EVERYTHING = """
