@@ -111,13 +111,13 @@ def _translate(function: FunctionType, signature: Signature, options: Options) -
     return Translation(
         ir.Function(function.__name__, tuple(parameters), body, emitter.span),
         tuple(session.outside.reader.captures.values()),
-        _once_a_line(emitter.advice),
+        once_a_line(emitter.advice),
         tuple(session.outside.reader.reads.values()),
         session.outside.copies(),
     )
 
 
-def _once_a_line(advice: Sequence[Advice]) -> tuple[Advice, ...]:
+def once_a_line(advice: Sequence[Advice]) -> tuple[Advice, ...]:
     first: dict[tuple[str, int], Advice] = {}
     for each in advice:
         first.setdefault((each.span.filename, each.span.line), each)

@@ -1,8 +1,9 @@
 """Runs a function of whole arrays, written with NumPy, as few kernels.
 
 `traced` records the calls as a `graph`, by the rules in `elementwise` and `reductions`. `grouping`
-cuts that into loop nests, `layout` orders their loops, `source` writes each as an ordinary kernel,
-and `plans` launches them. What has no rule runs through `unfused`.
+cuts that into groups, `layout` orders the loops of each, and `nest` its statements. `body` makes a
+kernel of a nest, with IR from `emission`, and `plans` launches it. What has no rule runs through
+`unfused`.
 """
 
 from gpukern.fusion.function import Fused, evaluate, fuse

@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.fusion import own_ufuncs
-from gpukern.fusion.graph import Formula, Kind, Loop, Node, Order, Shape
-from gpukern.fusion.source import type_name
+from gpukern.fusion import own_ufuncs, prelude
+from gpukern.fusion.graph import Kind, Node, Operation, Order, Resolution, Shape
 from gpukern.fusion.trace import Trace
 from gpukern.types import Record, element_of
 
@@ -28,13 +27,13 @@ _ON_COMPLEX = frozenset(
     "sign rint sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos "
     "arctan arcsinh arccosh arctanh equal not_equal isnan isinf isfinite".split()
 )
-_ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
+_ON_BOOLS = {np.add: np.logical_or, np.multiply: np.logical_and}
 _WRAPPING = frozenset({"add", "subtract", "multiply", "left_shift", "square"})
 _DIVIDING = frozenset({"floor_divide", "remainder", "fmod"})
 _PARTS_OF_DIVMOD = np.floor_divide, np.remainder
 _CONSTANT_POWERS = frozenset(range(-1, 9))
-_POWER_OR_ROOT = "power", "np.sqrt({0}) if {1} == 0.5 else np.power({0}, {1})", None
-"""NumPy takes a root for a lone exponent of 0.5, which differs from `pow` at -0.0 and -inf."""
+_POWER_OR_ROOT = Operation("power", prelude.power_or_root)
+_WHERE = Operation("where", np.where)
 
 
 class UnfusableError(Exception):
@@ -65,11 +64,11 @@ def apply_ufunc(trace: Trace, ufunc: Any, operands: Sequence[Operand]) -> list[N
     inputs, outputs = loop
     nodes = [cast(trace, each, dtype) for each, dtype in zip(operands, inputs, strict=True)]
     shape = common_shape(nodes)
-    if ufunc is np.power and (formula := _constant_power(*nodes)):
-        return [trace.node(Kind.MAP, formula, inputs[0], shape, nodes[0])]
+    if ufunc is np.power and (operation := _constant_power(*nodes)):
+        return [trace.node(Kind.MAP, operation, inputs[0], shape, nodes[0])]
     if ufunc is np.power and inputs[0].char in "fd" and _is_one_element(nodes[1], shape):
         return [trace.node(Kind.MAP, _POWER_OR_ROOT, inputs[0], shape, *nodes)]
-    return [trace.node(Kind.MAP, formula, dtype, shape, *nodes) for formula, dtype in outputs]
+    return [trace.node(Kind.MAP, operation, dtype, shape, *nodes) for operation, dtype in outputs]
 
 
 def cast(trace: Trace, operand: Operand, dtype: DType) -> Node:
@@ -82,13 +81,10 @@ def cast(trace: Trace, operand: Operand, dtype: DType) -> Node:
         return operand
     if not is_number(dtype) or (operand.dtype.kind == "c" and dtype.kind not in "cb"):
         raise UnfusableError
-    value = "{0}"
-    if dtype.kind == "b":
-        value = "{0} != 0"
-    elif operand.dtype.kind not in "biu" and dtype.kind in "iu" and dtype.itemsize < 4:
-        value = "np.int32({0})"  # NumPy wraps 300.0 to a byte, where a kernel would saturate
-    formula = "astype", f"{type_name(dtype)}({value})", None
-    return trace.node(Kind.MAP, formula, dtype, operand.shape, operand)
+    # NumPy wraps 300.0 to a byte, where a kernel would saturate.
+    wraps = operand.dtype.kind not in "biu" and dtype.kind in "iu" and dtype.itemsize < 4
+    operation = Operation("astype", np.int32 if wraps else None)
+    return trace.node(Kind.MAP, operation, dtype, operand.shape, operand)
 
 
 def broadcast(trace: Trace, node: Node, shape: Shape, order: Order) -> Node:
@@ -108,8 +104,7 @@ def common_shape(nodes: Sequence[Node]) -> Shape:
 def where(trace: Trace, condition: Operand, x: Operand, y: Operand, /) -> Node:
     dtype = _result_type(x, y)
     nodes = cast(trace, condition, BOOL), cast(trace, x, dtype), cast(trace, y, dtype)
-    formula = "where", "np.where({0}, {1}, {2})", None
-    return trace.node(Kind.MAP, formula, dtype, common_shape(nodes), *nodes)
+    return trace.node(Kind.MAP, _WHERE, dtype, common_shape(nodes), *nodes)
 
 
 def clip(trace: Trace, a: Operand | None, least: Operand | None, greatest: Operand | None) -> Node:
@@ -126,13 +121,14 @@ def clip(trace: Trace, a: Operand | None, least: Operand | None, greatest: Opera
 def rounded(trace: Trace, a: Node, decimals: int) -> Node:
     if a.dtype.kind != "f" or type(decimals) is not int:
         raise UnfusableError
-    formula = "round", f"np.round({{0}}, {decimals})", None
-    return trace.node(Kind.MAP, formula, a.dtype, a.shape, a)
+    operation = Operation("round", np.round, constants=(decimals,))
+    return trace.node(Kind.MAP, operation, a.dtype, a.shape, a)
 
 
 def part(trace: Trace, name: str, z: Node) -> Node:
     """The `real` or `imag` of a complex value."""
-    return trace.node(Kind.MAP, (name, f"{{0}}.{name}", None), np.finfo(z.dtype).dtype, z.shape, z)
+    operation = Operation(name, getattr(np, name))
+    return trace.node(Kind.MAP, operation, np.finfo(z.dtype).dtype, z.shape, z)
 
 
 def _kind(operand: Operand) -> Any:
@@ -163,7 +159,7 @@ def _broadcast_shapes(one: Shape, other: Shape) -> Shape:
 
 # Typed, since the dtype float64 is equal to the class `float`.
 @functools.lru_cache(maxsize=4096, typed=True)
-def _numpy_loop(ufunc: np.ufunc, *kinds: Any) -> Loop | None:
+def _numpy_loop(ufunc: np.ufunc, *kinds: Any) -> Resolution | None:
     name = ufunc.__name__
     if getattr(np, name, None) is not ufunc:
         return None
@@ -179,17 +175,14 @@ def _numpy_loop(ufunc: np.ufunc, *kinds: Any) -> Loop | None:
         or (first.kind in "iu" and name == "reciprocal")
     ):
         return None
-    operands = [f"{{{position}}}" for position in range(ufunc.nin)]
+    function = _ON_BOOLS.get(ufunc, ufunc) if first == BOOL else ufunc
+    operation = Operation(name, function, can_fail=name == "power" and first.kind == "i")
     if first.kind in "iu" and first.itemsize < 4 and name in _WRAPPING:
-        operands = [f"np.int32({each})" for each in operands]  # wrapped on purpose, by the cast
-    code = f"np.{_ON_BOOLS.get(name, name) if first == BOOL else name}({', '.join(operands)})"
+        # The cast of the result wraps it, which shows that this is meant.
+        operation = operation._replace(casts=(np.int32,) * ufunc.nin)
     if first.kind in "iu" and name in _DIVIDING:
-        code += " if {1} else {1}"  # NumPy gives 0 where a kernel would raise
-    codes = [code] if ufunc.nout == 1 else [f"{code}[{at}]" for at in range(ufunc.nout)]
-    return inputs, [
-        ((name, f"{type_name(dtype)}({each})", None), dtype)
-        for each, dtype in zip(codes, outputs, strict=True)
-    ]
+        operation = Operation(name, prelude.divide_or_zero, constants=(ufunc,))
+    return inputs, operation.for_outputs(outputs)
 
 
 def shortcut_for_power(dtype: DType, exponent: object) -> np.ufunc | None:
@@ -215,12 +208,12 @@ def _is_one_element(exponent: Node, shape: Shape) -> bool:
     return exponent.kind is not Kind.SCALAR and (is_stretched or not exponent.shape)
 
 
-def _constant_power(base: Node, exponent: Node) -> Formula | None:
+def _constant_power(base: Node, exponent: Node) -> Operation | None:
     """The few exponents that are worth a kernel of their own, being many times quicker."""
     if exponent.kind is not Kind.SCALAR or base.dtype.kind == "c":
         return None
     if exponent.value == 0.5 and base.dtype.char in "fd":
-        return "sqrt", "np.sqrt({0})", None
+        return Operation("sqrt", np.sqrt)
     if exponent.value == 2 or (base.dtype.kind == "f" and exponent.value in _CONSTANT_POWERS):
-        return "product", f"{{0}} ** {int(exponent.value)}", None
+        return Operation("product", np.power, constants=(int(exponent.value),))
     return None

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from gpukern.fusion.graph import Kind, Node, Shape, in_order
 from gpukern.fusion.grouping import Group, Place, group_graph
 from gpukern.fusion.layout import lay_out
+from gpukern.fusion.listing import listing
+from gpukern.fusion.nest import build_nest
 from gpukern.fusion.plans import find_overlaps
-from gpukern.fusion.source import write_kernel
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
 _COLUMN, _ROW, _BOX_WIDTH, _BOX_HEIGHT = 130, 44, 116, 24
@@ -103,9 +104,10 @@ class Witness:
                 launches.append([group])
             else:
                 first.append(group)
-        sources = {id(group): write_kernel(group, lay_out(group)).text for group in groups}
         for each in launches:
-            text = "\n".join(sources[id(group)] for group in each)
+            text = "\n".join(
+                "".join(listing(build_nest(group, lay_out(group))[0])) for group in each
+            )
             self._kernels.append(_describe(each, numbers, text))
 
     def explanation(self) -> Explanation:
@@ -151,12 +153,13 @@ def _describe(groups: list[Group], numbers: dict[Node, int], source: str) -> Fus
 def _name(node: Node) -> str | None:
     """`None` for what is only bookkeeping."""
     if node.kind is Kind.MAP:
-        return None if node.detail[0] == "broadcast" else str(node.detail[0])
+        return None if node.detail.name == "broadcast" else str(node.detail.name)
     if node.kind is Kind.AXES or node.operands[0].kind is Kind.PARTIAL:
         return None
+    combine = node.detail[0].__name__
     if node.dtype.kind == "b":
-        return "any" if node.detail[0] == "maximum" else "all"
-    return _REDUCTIONS[node.detail[0]]
+        return "any" if combine == "maximum" else "all"
+    return _REDUCTIONS[combine]
 
 
 def _unfused_bytes(node: Node) -> int:

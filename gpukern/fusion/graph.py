@@ -5,12 +5,13 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.jit.ordering import Order as Order  # noqa: PLC0414
 
+DType = np.dtype[Any]
 Shape = tuple[int, ...]
 Index = tuple[int | None, ...]
 """For each axis of a value, the axis of a loop nest that walks it; `None` if its extent is 1."""
@@ -22,23 +23,43 @@ class Kind(enum.IntEnum):
     LOAD = enum.auto()  # the strides of the array that is its `value`
     STORE = enum.auto()  # the same; its operand overwrites that array
     SCALAR = enum.auto()  # nothing; its `value` becomes a parameter
-    MAP = enum.auto()  # a `Formula`, applied to operands that broadcast
+    MAP = enum.auto()  # an `Operation`, applied to operands that broadcast
     AXES = enum.auto()  # for each axis of the operand, its place in the result, or `None`
-    REDUCE = enum.auto()  # a ufunc's name and the axes, which stay with extent 1
+    REDUCE = enum.auto()  # a ufunc and the axes, which stay with extent 1
     PARTIAL = enum.auto()  # the same, for each chunk of the operand along a new first axis
 
 
-Formula = tuple[str, str, Any]
-"""A name to show, a format string of kernel code, and any function that it calls as `{call}`."""
-Loop = tuple[Sequence[np.dtype[Any]], Sequence[tuple[Formula, np.dtype[Any]]]]
-"""The dtypes that a ufunc casts its inputs to, and the code and the dtype of each output."""
+class Operation(NamedTuple):
+    """A call that a kernel makes for each element. The result is then cast to its node's dtype."""
+
+    name: str
+    """As `explain` shows it."""
+    function: Any = None
+    """Anything that a kernel may call. Without one, the operand is the result."""
+    casts: tuple[type | None, ...] = ()
+    """If any, the class that each operand is first converted to."""
+    constants: tuple[Any, ...] = ()
+    """The arguments that follow the operands."""
+    item: int | None = None
+    """Which result is wanted, of a function that has several."""
+    can_fail: bool = False
+
+    def for_outputs(self, dtypes: Sequence[DType]) -> list[tuple[Operation, DType]]:
+        """An operation for each result of the function, with its dtype."""
+        if len(dtypes) == 1:
+            return [(self, dtypes[0])]
+        return [(self._replace(item=item), dtype) for item, dtype in enumerate(dtypes)]
+
+
+Resolution = tuple[Sequence[DType], Sequence[tuple[Operation, DType]]]
+"""The dtypes that a ufunc casts its inputs to, and the operation and the dtype of each output."""
 
 
 @dataclass(eq=False, slots=True)
 class Node:
     kind: Kind
     detail: Any
-    dtype: np.dtype[Any]
+    dtype: DType
     shape: Shape
     operands: tuple[Node, ...] = ()
     value: Any = None

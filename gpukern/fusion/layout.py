@@ -10,6 +10,9 @@ from gpukern.fusion.graph import Index, Kind, Shape, loop_axes
 from gpukern.fusion.grouping import Group, Place
 from gpukern.ir import WARP_SIZE
 
+FORALL_RANK = 3
+"""The outer loops that may each have an axis of the grid."""
+
 
 class Access(NamedTuple):
     """An array as a kernel takes it: transposed to `order`, then reshaped to one axis a loop."""
@@ -32,6 +35,15 @@ class Layout:
     """Whether a row gets a warp, whose lanes share the last loop. If not it gets a thread."""
     accesses: dict[tuple[int, Index], Access]
     """By slot and index."""
+    chunked: int | None
+    """The inner loop that a partial reduction cuts into chunks: the longest."""
+
+    @property
+    def sizes(self) -> Shape:
+        """What the kernel is passed: the extents, and then the length of any chunk."""
+        if self.chunked is None:
+            return self.extents
+        return *self.extents, -(-self.extents[self.chunked] // self.extents[0])
 
 
 def lay_out(group: Group) -> Layout:
@@ -67,7 +79,9 @@ def lay_out(group: Group) -> Layout:
             tuple(loops),
         )
     has_warps = bool(group.inner) and order[-1] >= rows and merged[-1] >= WARP_SIZE
-    return Layout(tuple(merged), sum(run[0] < rows for run in runs), has_warps, accesses)
+    outer = sum(run[0] < rows for run in runs)
+    chunked = max(range(outer, len(runs)), key=merged.__getitem__) if group.is_partial else None
+    return Layout(tuple(merged), outer, has_warps, accesses, chunked)
 
 
 def _densest_last(group: Group, arrays: list[tuple[Place, Index]]) -> list[int]:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gpukern.fusion.graph import Loop
-from gpukern.fusion.source import type_name
+from gpukern.fusion.graph import Operation, Resolution
 from gpukern.jit.foreign import is_instance
 
 
@@ -14,7 +13,7 @@ def is_own(function: object) -> bool:
     return is_instance(function, "gpukern.ufunc.wrapper", "Ufunc")
 
 
-def loop_of(ufunc: Any, kinds: Sequence[Any]) -> Loop | None:
+def loop_of(ufunc: Any, kinds: Sequence[Any]) -> Resolution | None:
     definition = ufunc._definition
     if definition.options.default_float is not None:  # it would hold for the whole kernel
         return None
@@ -22,13 +21,7 @@ def loop_of(ufunc: Any, kinds: Sequence[Any]) -> Loop | None:
     if loop.in_python:
         return None
     # A Python number travels at its full width, and is made a Python number again.
-    operands = (
-        f"{kind.__name__}({{{at}}})" if kind in (int, float, complex) else f"{{{at}}}"
-        for at, kind in enumerate(loop.kinds[: len(kinds)])
-    )
-    call = f"{{call}}({', '.join(operands)})"
-    calls = [call] if len(loop.outputs) == 1 else [f"{call}[{at}]" for at in range(ufunc.nout)]
-    return loop.inputs, [
-        ((ufunc.__name__, f"{type_name(dtype)}({code})", definition.function), dtype)
-        for code, dtype in zip(calls, loop.outputs, strict=True)
-    ]
+    inputs = loop.kinds[: len(kinds)]
+    casts = tuple(kind if kind in (int, float, complex) else None for kind in inputs)
+    operation = Operation(ufunc.__name__, definition.function, casts, can_fail=True)
+    return loop.inputs, operation.for_outputs(loop.outputs)

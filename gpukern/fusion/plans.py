@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import itertools
-import linecache
 import math
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from gpukern import language
-from gpukern.captures import SOURCE_ATTRIBUTE
-from gpukern.fusion import memory, prelude
+from gpukern.fusion import memory
+from gpukern.fusion.body import kernel_of
 from gpukern.fusion.graph import Kind, Node, in_order, outline
 from gpukern.fusion.grouping import Group, Place, group_graph
-from gpukern.fusion.layout import Access, Layout, lay_out
+from gpukern.fusion.layout import FORALL_RANK, Access, Layout, lay_out
 from gpukern.fusion.memory import Array
-from gpukern.fusion.source import FORALL_RANK, Source, write_kernel
+from gpukern.fusion.nest import LoopNest, build_nest
 from gpukern.ir import WARP_SIZE
-from gpukern.jit.kernel import Kernel, kernel
+from gpukern.jit.kernel import Kernel
 from gpukern.runtime.device import BlockLimitError, Device
 from gpukern.runtime.views import Resident
 
@@ -37,7 +31,10 @@ _THREADS, _HOST_THREADS = 256, 1024
 @dataclass(frozen=True)
 class Step:
     kernel: Kernel
-    source: Source
+    sizes: tuple[int, ...]
+    scalars: tuple[int, ...]
+    """Their slots."""
+    arrays: tuple[Access, ...]
     configuration: Any
     is_forall: bool
     allocations: tuple[Place, ...]
@@ -59,7 +56,7 @@ class Planner:
 
     def __init__(self) -> None:
         self._plans: dict[object, Plan] = {}
-        self._kernels: dict[object, Kernel] = {}
+        self._kernels: dict[LoopNest, Kernel] = {}
 
     def run(self, roots: Sequence[Node], device: Device, keep_there: bool) -> list[Array]:
         """Makes the stores among the roots, and gives a new array for each of the others."""
@@ -91,11 +88,13 @@ class Planner:
         steps = []
         for group in groups:
             layout = lay_out(group)
-            source = write_kernel(group, layout)
+            nest, scalars = build_nest(group, layout)
             steps.append(
                 Step(
-                    self._kernel(source, _can_fail(group)),
-                    source,
+                    self._kernel(nest, _can_fail(group)),
+                    layout.sizes,
+                    scalars,
+                    tuple(layout.accesses.values()),
                     *_geometry(layout, device),
                     tuple(output.place for output in group.outputs if output.place.is_new),
                     tuple(slot for slot, reader in last_reader.items() if reader is group),
@@ -103,13 +102,12 @@ class Planner:
             )
         return Plan(tuple(steps), tuple(place.slot for place in results))
 
-    def _kernel(self, source: Source, checks: bool) -> Kernel:
-        key = source.text, source.functions, checks
-        if found := self._kernels.get(key):
+    def _kernel(self, nest: LoopNest, checks: bool) -> Kernel:
+        if found := self._kernels.get(nest):
             return found
         if len(self._kernels) >= _KERNELS:
             self._kernels = {}
-        return self._kernels.setdefault(key, _define(source, checks))
+        return self._kernels.setdefault(nest, kernel_of(nest, checks))
 
 
 def find_overlaps(
@@ -132,8 +130,7 @@ def _whereabouts(node: Node, numbers: dict[Node, int]) -> tuple[int, object, mem
 
 def _can_fail(group: Group) -> bool:
     """Indices are always in range, so only a user's function or an integer power needs checks."""
-    maps = (node for node, _ in group.computed if node.kind is Kind.MAP)
-    return any(n.detail[2] or (n.detail[0] == "power" and n.dtype.kind == "i") for n in maps)
+    return any(node.kind is Kind.MAP and node.detail.can_fail for node, _ in group.computed)
 
 
 def _geometry(layout: Layout, device: Device) -> tuple[object, bool]:
@@ -149,32 +146,17 @@ def _geometry(layout: Layout, device: Device) -> tuple[object, bool]:
     return (-(-rows // threads), threads), False
 
 
-def _define(source: Source, checks: bool) -> Kernel:
-    filename = f"<fused {hashlib.sha256(source.text.encode()).hexdigest()[:12]}>"
-    names: dict[str, Any] = {"np": np, "gk": language, "ml_dtypes": ml_dtypes, "__name__": "fused"}
-    names |= {name: getattr(prelude, name) for name in ("add_exactly", "corrected", "across_warp")}
-    names |= {f"call{number}": function for number, function in enumerate(source.functions)}
-    defined: dict[str, Any] = {}
-    exec(compile(source.text, filename, "exec", dont_inherit=True), names, defined)
-    setattr(defined["fused"], SOURCE_ATTRIBUTE, (filename, source.text.splitlines(keepends=True)))
-    # A fused multiply-add would round one expression differently in two places: `y == y.max()`
-    # could then be false everywhere, and `sqrt(a * a - b * b)` NaN where `a == b`.
-    result = kernel(defined["fused"], checks=checks, fastmath="strict")
-    weakref.finalize(result, functools.partial(linecache.cache.pop, filename, None))
-    return result
-
-
 def _launch(step: Step, values: dict[int, Any]) -> None:
-    source, configuration = step.source, step.configuration
-    scalars = [values[slot] for slot in source.scalars]
-    arrays = [_arranged(values[access.slot], access) for access in source.arrays]
+    configuration = step.configuration
+    scalars = tuple([values[slot] for slot in step.scalars])
+    arrays = tuple([_arranged(values[access.slot], access) for access in step.arrays])
     start = step.kernel.forall(configuration) if step.is_forall else step.kernel[configuration]
     try:
-        start(*source.sizes, *scalars, *arrays)
+        start(step.sizes, scalars, arrays)
     except BlockLimitError as error:  # nothing has run
         if step.is_forall:
             raise
-        step.kernel[_within(configuration, error.limit)](*source.sizes, *scalars, *arrays)
+        step.kernel[_within(configuration, error.limit)](step.sizes, scalars, arrays)
 
 
 def _within(configuration: Any, limit: int) -> tuple[int, tuple[int, ...]]:

@@ -1,4 +1,4 @@
-"""Functions in the kernel language that generated kernels call."""
+"""Functions in the kernel language that fused kernels call."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,18 @@ from typing import Any
 import numpy as np
 
 from gpukern.language import func, warp
+
+
+@func
+def divide_or_zero(x: Any, y: Any, divide: Callable[[Any, Any], Any]) -> Any:
+    """NumPy gives 0 for an integer divided by 0, where a kernel would raise."""
+    return divide(x, y) if y else y
+
+
+@func
+def power_or_root(x: Any, y: Any) -> Any:
+    """NumPy takes a root for a lone exponent of 0.5, which differs from `pow` at -0.0 and -inf."""
+    return np.sqrt(x) if y == 0.5 else np.power(x, y)
 
 
 @func

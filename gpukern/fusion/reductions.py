@@ -20,8 +20,9 @@ PARAMETERS = {
     **dict.fromkeys(("min", "max", "any", "all"), ("axis", "out", "keepdims")),
     **dict.fromkeys(("var", "std"), ("axis", "dtype", "out", "ddof", "keepdims")),
 }
-_COMBINE = {"sum": "add", "prod": "multiply", "min": "minimum", "max": "maximum"}
-_COMBINE |= {"any": "maximum", "all": "minimum"}
+_COMBINE: dict[str, np.ufunc]
+_COMBINE = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
+_COMBINE |= {"any": np.maximum, "all": np.minimum}
 
 # Too few rows to fill a device are cut into chunks, if they are long. Only the shape decides, so
 # the order of a sum is the same at every run. Fewer rows than this, longer than this, chunk length:
@@ -88,7 +89,7 @@ def _moment(trace: Trace, name: str, terms: Node, axes: Shape, ddof: Any) -> Nod
         return apply_ufunc(trace, ufunc, operands)[0]
 
     count = math.prod(terms.shape[axis] for axis in axes)
-    mean = apply(np.divide, _fold(trace, "add", terms, axes), count)
+    mean = apply(np.divide, _fold(trace, np.add, terms, axes), count)
     if name == "mean":
         return mean
     if not isinstance(ddof, int | float) or not ddof < count:
@@ -99,11 +100,11 @@ def _moment(trace: Trace, name: str, terms: Node, axes: Shape, ddof: Any) -> Nod
         squares = apply(np.add, *parts)
     else:
         squares = apply(np.square, deviation)
-    variance = apply(np.divide, _fold(trace, "add", squares, axes), float(count - ddof))
+    variance = apply(np.divide, _fold(trace, np.add, squares, axes), float(count - ddof))
     return variance if name == "var" else apply(np.sqrt, variance)
 
 
-def _fold(trace: Trace, how: str, terms: Node, axes: Shape) -> Node:
+def _fold(trace: Trace, combine: np.ufunc, terms: Node, axes: Shape) -> Node:
     if not axes:
         return terms
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(terms.shape))
@@ -111,10 +112,10 @@ def _fold(trace: Trace, how: str, terms: Node, axes: Shape) -> Node:
     is_last = math.prod(terms.shape[axes[-1] + 1 :]) == 1 and math.prod(extents) >= WARP_SIZE
     few, long, chunk = _ALONG_LAST_AXIS if is_last else _ALONG_OTHER_AXES
     if math.prod(kept) >= few or math.prod(extents) <= long:
-        return trace.node(Kind.REDUCE, (how, axes), terms.dtype, kept, terms)
+        return trace.node(Kind.REDUCE, (combine, axes), terms.dtype, kept, terms)
     chunks = min(math.prod(extents) // chunk, _MOST_CHUNKS)
-    partial = trace.node(Kind.PARTIAL, (how, axes), terms.dtype, (chunks, *kept), terms)
-    total = trace.node(Kind.REDUCE, (how, (0,)), terms.dtype, (1, *kept), partial)
+    partial = trace.node(Kind.PARTIAL, (combine, axes), terms.dtype, (chunks, *kept), terms)
+    total = trace.node(Kind.REDUCE, (combine, (0,)), terms.dtype, (1, *kept), partial)
     return _without(trace, total, (0,))
 
 

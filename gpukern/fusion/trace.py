@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.fusion import memory
-from gpukern.fusion.graph import Kind, Node, Order, Shape
+from gpukern.fusion.graph import Kind, Node, Operation, Order, Shape
 from gpukern.fusion.memory import Array, Extent
 from gpukern.fusion.ordering import order_of_array, order_of_result
 from gpukern.fusion.plans import Planner
@@ -23,6 +23,7 @@ from gpukern.runtime.views import View
 
 _LONGEST = 200
 """The nodes in a graph. A Python loop can make any number, and compile time grows with them."""
+_BROADCAST = Operation("broadcast")
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -81,7 +82,7 @@ class Trace:
         if (node.shape, node.order) == (shape, order):
             return node
         self._length += 1
-        return Node(Kind.MAP, ("broadcast", "{0}", None), node.dtype, shape, (node,), None, order)
+        return Node(Kind.MAP, _BROADCAST, node.dtype, shape, (node,), None, order)
 
     def promise(self, node: Node) -> Storage:
         storage = Storage(node)
