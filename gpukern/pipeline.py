@@ -19,7 +19,7 @@ from gpukern.cache.code import cached_code
 from gpukern.errors import Advice, CompileError, Triple
 from gpukern.frontend import translate_library
 from gpukern.ir import Effect, Function, Message, Value, format_function, verify, walk_ops
-from gpukern.ir.ops import ATOMICS, COLLECTIVES, EFFECTS
+from gpukern.ir.ops import ATOMICS, COLLECTIVES, EFFECTS, REDUCTIONS
 from gpukern.passes import lint
 from gpukern.passes.assemble import assemble, entry_name, read_only_pointers
 from gpukern.passes.atomics import expand_atomics
@@ -56,11 +56,11 @@ class _Machine:
     def has(self, name: str, type: Scalar) -> bool:
         if name == "fma":
             return type not in self.traits.unfused
-        if name.startswith("warp_"):
+        if EFFECTS[name] is Effect.WARP and name in REDUCTIONS:
             return self.warps is Warps.MASKED
         if EFFECTS[name] is Effect.WARP:
             return self.warps is not Warps.EMULATED
-        return not name.startswith("block_") and self.traits.supports(name, type)
+        return self.traits.supports(name, type)
 
 
 def compile_kernel(

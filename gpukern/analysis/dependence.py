@@ -16,9 +16,10 @@ class Dependences:
         self.ops: dict[Value, Op] = {}
         for statement in walk(function.body):
             match statement:
-                case Op(result=Value() as result):
-                    self.inputs[result] = statement.operands
-                    self.ops[result] = statement
+                case Op(_, operands, results):
+                    for result in results:
+                        self.inputs[result] = operands
+                        self.ops[result] = statement
                 case If(condition, then, otherwise, results):
                     for result, *arms in zip(results, then.yields, otherwise.yields, strict=True):
                         self.inputs[result] = (condition, *arms)

@@ -40,7 +40,7 @@ def written_origins(function: Function, dependences: Dependences) -> set[Value]:
 
 def shared_bytes(function: Function) -> int:
     """The static shared memory of a function without calls, each array padded for alignment."""
-    allocations = {op.attribute for op in walk_ops(function.body) if op.name == "allocate"}
+    allocations = {op.allocation for op in walk_ops(function.body) if op.name == "allocate"}
     return sum(-(-each.nbytes // 16) * 16 for each in allocations if each.space is Space.SHARED)
 
 
@@ -59,8 +59,8 @@ def spin_loops(function: Function) -> Iterator[tuple[Loop, bool]]:
         ops = list(walk_ops(loop.test, loop.body))
         deciding = dependences.behind(loop.test.yields)
         has_fence = any(op.name == "fence" for op in ops)
-        looks = [op for op in ops if op.result in deciding and _looks(op, has_fence)]
-        seen = {op.result for op in looks}
+        looks = [op for op in ops if not deciding.isdisjoint(op.results) and _looks(op, has_fence)]
+        seen = {op.value for op in looks}
         # A swap that expects what it last saw is a lock-free update: one thread always gets on.
         retries = {
             op.operands[:2]
@@ -69,8 +69,10 @@ def spin_loops(function: Function) -> Iterator[tuple[Loop, bool]]:
         }
         if all(op.operands[:2] in retries for op in looks):
             # Yet such swaps, or additions, take a lock if later code gives it back.
-            taken = (op.operands[0] for op in ops if op.name in ATOMICS and op.result in deciding)
-            later = (op for op in _ops_after(function, loop) if op.result not in steering)
+            taken = (
+                op.operands[0] for op in ops if op.name in ATOMICS and deciding & {*op.results}
+            )
+            later = (op for op in _ops_after(function, loop) if steering.isdisjoint(op.results))
             given = (op.operands[0] for op in later if op.name in WRITES)
             if dependences.origins(taken) & dependences.origins(given):
                 yield loop, False

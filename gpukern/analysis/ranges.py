@@ -237,7 +237,7 @@ class _Analysis:
                     self.loop(statement)
 
     def op(self, op: Op) -> None:
-        result = op.result
+        result = op.value if len(op.results) == 1 else None
         if op.name == "check":
             self.ranges.safe[op] = self.holds(op.operands[0])
             self.learn(op.operands[0], True)
@@ -258,7 +258,7 @@ class _Analysis:
     def integer(self, op: Op) -> Polynomial | None:
         match op.name, op.operands:
             case "thread_index" | "block_index" | "block_dim" | "grid_dim", _:
-                return self.position(op.name, op.attribute)
+                return self.position(op.name, op.axis)
             case "select", (condition, x, y):
                 arms = ((x, True), (y, False))
                 cases = [(self.form(arm), self.facts(condition, truth)) for arm, truth in arms]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpukern.ir import Constant, Function, If, Loop, Op, Region, Value
-from gpukern.ir.ops import PURE
+from gpukern.ir.ops import OPS, PURE, Effect
 from gpukern.types import Scalar
 
 _MAX_STEP = 1 << 14  # keeps the lanes of a narrowed value clear of wrapping
@@ -33,8 +33,8 @@ class Group:
     thread_index: tuple[Pattern, Pattern, Pattern]
     is_uniform: Callable[[Op], bool]
     """Whether an op that is not pure gives one result to all, if its operands are uniform."""
-    agreed: frozenset[str] = frozenset({"barrier_count"})
-    """The ops whose result is uniform whatever their operands."""
+    within_warp: bool = False
+    """Whether the threads are lanes of one warp, and so share the result of a warp's reduction."""
     active_only: bool = False
     """Whether threads that have left a loop are left out of the comparison while it runs."""
     merges_vary: bool = False
@@ -87,8 +87,8 @@ class _Classifier:
     def region(self, region: Region) -> list[Pattern]:
         for statement in region.statements:
             match statement:
-                case Op(result=Value() as result):
-                    self.known[result] = self.op(statement)
+                case Op(results=results) if results:
+                    self.known.update(dict.fromkeys(results, self.op(statement)))
                 case If(condition, then, otherwise, results):
                     joined = map(_join, self.region(then), self.region(otherwise))
                     self.merge(results, list(joined), condition)
@@ -118,8 +118,9 @@ class _Classifier:
 
     def op(self, op: Op) -> Pattern:
         if op.name == "thread_index":
-            return self.group.thread_index[int(op.attribute)]
-        if op.name in self.group.agreed:
+            return self.group.thread_index[op.axis]
+        row = OPS[op.name]
+        if row.is_uniform and (row.effect is Effect.BLOCK or self.group.within_warp):
             return UNIFORM
         patterns = [self.patterns[operand] for operand in op.operands]
         steps = [pattern.step for pattern in patterns if pattern.step is not None]

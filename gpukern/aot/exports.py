@@ -125,7 +125,7 @@ def _block(value: object) -> Triple:
 def _forall_rank(function: Function) -> tuple[int | None, str]:
     """The rank of the `forall` that the kernel can be, or else the reason why it can be none."""
     ops = list(walk_ops(inline(function).body))
-    ranks = (op.attribute[1] for op in ops if op.name in ("global_index", "global_size"))
+    ranks = (op.attribute_as(tuple)[1] for op in ops if op.name in ("global_index", "global_size"))
     rank = next(ranks, 1)
     try:
         for op in ops:

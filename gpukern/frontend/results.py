@@ -65,7 +65,7 @@ def results_of(function: FunctionType, arguments: Sequence[Argument], options: O
 def _refuse_cooperation(function: ir.Function) -> None:
     """The caller decides which thread runs the function, and with which others."""
     for op in ir.walk_ops(function.body):
-        is_shared = op.name == "allocate" and op.attribute.space is Space.SHARED
+        is_shared = op.name == "allocate" and op.allocation.space is Space.SHARED
         is_collective = ir.OPS[op.name].effect in (ir.Effect.BLOCK, ir.Effect.WARP)
         if op.name in POSITION or is_shared or is_collective:
             raise CompileError(

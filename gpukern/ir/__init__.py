@@ -15,6 +15,8 @@ if TYPE_CHECKING:
         TRUE,
         ZERO,
         Allocation,
+        Arithmetic,
+        Attribute,
         Call,
         Constant,
         Counter,
@@ -30,17 +32,18 @@ if TYPE_CHECKING:
         walk,
         walk_ops,
     )
-    from gpukern.ir.ops import OPS, WARP_SIZE, Arithmetic, Effect
+    from gpukern.ir.ops import OPS, WARP_SIZE, Effect
     from gpukern.ir.printer import format_function
     from gpukern.ir.verifier import verify
 else:
 
     def __getattr__(name: str) -> object:
         """The rest loads on first use, as a process that finds its kernels cached needs none."""
-        for part in ("nodes", "ops", "fold", "builder", "printer", "verifier") * (name in __all__):
-            members = vars(importlib.import_module(f"{__name__}.{part}"))
-            if name in members:
-                return globals().setdefault(name, members[name])
+        if name in __all__:
+            for part in ("nodes", "ops", "fold", "builder", "printer", "verifier"):
+                members = vars(importlib.import_module(f"{__name__}.{part}"))
+                if name in members:
+                    return globals().setdefault(name, members[name])
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -54,6 +57,7 @@ __all__ = [
     "ZERO",
     "Allocation",
     "Arithmetic",
+    "Attribute",
     "Builder",
     "Call",
     "Constant",

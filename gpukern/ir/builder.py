@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from gpukern.errors import NOWHERE, InternalError, Span
 from gpukern.ir.fold import fold
-from gpukern.ir.nodes import Constant, Counter, If, Loop, Op, Region, Statement, Value
+from gpukern.ir.nodes import Attribute, Constant, Counter, If, Loop, Op, Region, Statement, Value
 from gpukern.ir.ops import OPS
 from gpukern.types import BOOL, INT32, INT64, UINT32, Array, Scalar, Type
 
@@ -23,23 +22,32 @@ class Builder:
         self.span = span
 
     def op(
-        self, name: str, *operands: Value, type: Type | None = None, attribute: Any = None
+        self, name: str, *operands: Value, type: Type | None = None, attribute: Attribute = None
     ) -> Value:
         """The value of an op. `type` is needed only where the op's row does not give it."""
-        type = type or _result_type(name, operands)
+        type = type or _result_type(name, OPS[name].results, operands)
         return fold(name, operands, type) or self.define(name, operands, Value(type), attribute)
 
     def define(
-        self, name: str, operands: tuple[Value, ...], result: Value, attribute: Any
+        self, name: str, operands: tuple[Value, ...], result: Value, attribute: Attribute
     ) -> Value:
-        self.statements.append(Op(name, operands, result, attribute, self.span))
+        self.statements.append(Op(name, operands, (result,), attribute, self.span))
         return result
 
-    def effect(self, name: str, *operands: Value, attribute: Any = None) -> None:
+    def several(
+        self, name: str, *operands: Value, attribute: Attribute = None
+    ) -> tuple[Value, ...]:
+        """The values of an op that has more than one."""
+        types = (_result_type(name, letter, operands) for letter in OPS[name].results)
+        results = tuple(map(Value, types))
+        self.statements.append(Op(name, operands, results, attribute, self.span))
+        return results
+
+    def effect(self, name: str, *operands: Value, attribute: Attribute = None) -> None:
         """Adds an op that has no result."""
         if name == "check" and isinstance(operands[0], Constant) and operands[0].value:
             return
-        self.statements.append(Op(name, operands, None, attribute, self.span))
+        self.statements.append(Op(name, operands, (), attribute, self.span))
 
     def cast(self, value: Value, type: Scalar) -> Value:
         return self.op("cast", value, type=type)
@@ -92,14 +100,15 @@ class Builder:
         return results
 
 
-def _result_type(name: str, operands: tuple[Value, ...]) -> Type:
-    row = OPS[name]
-    if row.result in FIXED_TYPES:
-        return FIXED_TYPES[row.result]
-    if row.result == "E":
+def _result_type(name: str, letter: str, operands: tuple[Value, ...]) -> Type:
+    if letter in FIXED_TYPES:
+        return FIXED_TYPES[letter]
+    if letter == "E":
         array = operands[0].type
         if isinstance(array, Array) and isinstance(array.element, Scalar):
             return array.element
-    elif row.result and row.result in row.operands:
-        return operands[row.operands.index(row.result)].type
+    elif letter and letter in (letters := OPS[name].operands):
+        return operands[letters.index(letter)].type
+    elif letter == "L":
+        return INT64
     raise InternalError(f"the result type of {name} must be given")

@@ -5,13 +5,15 @@ Nodes are immutable. A value is defined once, and is in scope from there to the 
 
 from __future__ import annotations
 
+import enum
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from gpukern.errors import InternalError, Span
-from gpukern.types import BOOL, INT64, Element, Scalar, Space, Type
+from gpukern.ir.messages import Message, Site
+from gpukern.types import BOOL, INT64, Element, Field, Scalar, Space, Type
 
 
 class Value:
@@ -90,31 +92,56 @@ class Allocation:
         return 0 if self.shape is None else math.prod(self.shape) * self.element.itemsize
 
 
+class Arithmetic(enum.Enum):
+    """The attribute of an arithmetic op; `None` is IEEE for floats and wrapping for integers."""
+
+    CONTRACT = "contract"
+    FAST = "fast"
+    NO_WRAP = "no_wrap"
+
+
+Attribute = Arithmetic | Allocation | Field | Message | Site | int | tuple[Any, ...] | None
+_Kind = TypeVar("_Kind")
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Op:
-    """One row of `ir.ops.OPS` applied to operands. The row says what `attribute` holds."""
+    """One row of `ir.ops.OPS` applied to operands. The row gives the type of `attribute`."""
 
     name: str
     operands: tuple[Value, ...]
-    result: Value | None
-    attribute: Any
+    results: tuple[Value, ...]
+    attribute: Attribute
     span: Span
 
     @property
-    def results(self) -> tuple[Value, ...]:
-        return () if self.result is None else (self.result,)
-
-    @property
     def value(self) -> Value:
-        """The result of an op that is known to have one."""
-        if self.result is None:
-            raise InternalError(f"{self.name} has no result")
-        return self.result
+        """The result of an op that is known to have just one."""
+        if len(self.results) != 1:
+            raise InternalError(f"{self.name} has {len(self.results)} results")
+        return self.results[0]
+
+    def attribute_as(self, kind: type[_Kind]) -> _Kind:
+        if not isinstance(self.attribute, kind):
+            raise InternalError(f"the attribute of {self.name} is no {kind.__name__}")
+        return self.attribute
 
     @property
-    def key(self) -> Hashable:
-        """Equal for two pure ops that compute the same value."""
-        return self.name, self.operands, self.attribute, self.value.type
+    def axis(self) -> int:
+        return self.attribute_as(int)
+
+    @property
+    def unit(self) -> int:
+        """The bytes in which a flattened access counts its offset."""
+        return self.attribute_as(int)
+
+    @property
+    def allocation(self) -> Allocation:
+        return self.attribute_as(Allocation)
+
+    @property
+    def site(self) -> Site:
+        return self.attribute_as(Site)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

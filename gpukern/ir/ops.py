@@ -1,10 +1,11 @@
 """The op table: for each op its types, its effect and its meaning in NumPy.
 
-A type rule lists operands and result as letters. A capital is one type throughout the rule:
+A type rule lists operands and results as letters. A capital is one type throughout the rule:
 
     S  any scalar              N  an integer, float32 or float64     I  an integer
     B  an integer or bool      F  float32 or float64                 V  any value
     C  any scalar but a 16-bit float                                 A  an array
+    L  int64, which a pass may narrow to int32
 
 `b`, `i`, `u` and `l` are bool, int32, uint32 and int64. `?` is a result type chosen by the
 builder's caller. `@` is a place in memory that holds an `E`: an array and an int64 index in range
@@ -15,13 +16,19 @@ for each axis or, once arrays are flattened, a pointer and an offset, counted in
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import NoneType, UnionType
 from typing import Any
 
 import numpy as np
 
+from gpukern.errors import InternalError
 from gpukern.ir import reference
+from gpukern.ir.messages import Message, Site
+from gpukern.ir.nodes import Allocation, Arithmetic
+from gpukern.types import Field, Scalar
 
 WARP_SIZE = 32
 
@@ -35,42 +42,59 @@ class Effect(enum.Enum):
     BLOCK = "meets the other threads of the block"
 
 
-class Arithmetic(enum.Enum):
-    """The attribute of an arithmetic op; `None` is IEEE for floats and wrapping for integers."""
-
-    CONTRACT = "contract"
-    FAST = "fast"
-    NO_WRAP = "no_wrap"
-
-
 @dataclass(frozen=True)
 class Row:
     operands: str
-    result: str
+    results: str
     effect: Effect = Effect.PURE
     reference: Callable[..., Any] | None = None
+    """The op over NumPy scalars and arrays, for constant folding and the sanitizer."""
+    attribute: type | UnionType = NoneType
+    neutral: Callable[[Scalar], float] | None = None
+    """For a type, the operand that leaves the other one unchanged."""
+    combines: str | None = None
+    """The binary op that a reduction, a scan, an atomic update or a shuffle applies."""
+    is_uniform: bool = False
+    """Whether all the threads that meet at the op get the same result."""
 
 
-def _row(rule: str, how: Effect | Callable[..., Any] = Effect.PURE) -> Row:
-    operands, _, result = rule.replace(" ", "").partition("->")
+def _row(rule: str, how: Effect | Callable[..., Any] = Effect.PURE, **more: Any) -> Row:
+    """`how` is the op's effect or, for a pure one, its reference."""
+    operands, _, results = rule.replace(" ", "").partition("->")
+    if operands.startswith("@"):
+        more["attribute"] = int | None
     if isinstance(how, Effect):
-        return Row(operands, result, how)
-    return Row(operands, result, reference=how)
+        return Row(operands, results, how, **more)
+    return Row(operands, results, reference=how, **more)
 
+
+def _reduction(scope: Effect, combines: str) -> Row:
+    return _row("N -> N", scope, combines=combines, is_uniform=True)
+
+
+def _least(type: Scalar) -> float:
+    return -math.inf if type.is_float else type.limits[0]
+
+
+def _greatest(type: Scalar) -> float:
+    return math.inf if type.is_float else type.limits[1]
+
+
+_FLAGGED = Arithmetic | None
 
 EXACT: dict[str, Row] = {
-    "add": _row("N N -> N", np.add),
-    "sub": _row("N N -> N", np.subtract),
-    "mul": _row("N N -> N", np.multiply),
-    "div": _row("F F -> F", np.divide),
+    "add": _row("N N -> N", np.add, attribute=_FLAGGED, neutral=lambda type: -0.0),
+    "sub": _row("N N -> N", np.subtract, attribute=_FLAGGED),
+    "mul": _row("N N -> N", np.multiply, attribute=_FLAGGED, neutral=lambda type: 1),
+    "div": _row("F F -> F", np.divide, attribute=_FLAGGED),
     "neg": _row("N -> N", np.negative),
     "abs": _row("N -> N", np.abs),
     "floordiv": _row("I I -> I", np.floor_divide),  # by zero it gives zero, as does mod
     "mod": _row("I I -> I", np.remainder),
     "udiv": _row("I I -> I", np.floor_divide),  # of operands proved not to be negative
     "urem": _row("I I -> I", np.remainder),
-    "minimum": _row("N N -> N", np.minimum),
-    "maximum": _row("N N -> N", np.maximum),
+    "minimum": _row("N N -> N", np.minimum, neutral=_greatest),
+    "maximum": _row("N N -> N", np.maximum, neutral=_least),
     "fmin": _row("F F -> F", np.fmin),
     "fmax": _row("F F -> F", np.fmax),
     "and": _row("B B -> B", np.bitwise_and),
@@ -91,7 +115,7 @@ EXACT: dict[str, Row] = {
     "cast": _row("S -> ?", reference.cast),  # these two references also take the result type
     "bitcast": _row("S -> ?", reference.bitcast),  # never to or from bool
     "widen": _row("i -> l", lambda x: np.asarray(x, np.int64)),  # of a value far from wrapping
-    "sqrt": _row("F -> F", np.sqrt),
+    "sqrt": _row("F -> F", np.sqrt, attribute=_FLAGGED),
     "fma": _row("F F F -> F", reference.fma),
     "floor": _row("F -> F", np.floor),
     "ceil": _row("F -> F", np.ceil),
@@ -121,26 +145,29 @@ MATHS: dict[str, Row] = {
 """Scalar ops that come from the library where a target has none of its own."""
 
 POSITION: dict[str, Row] = {
-    # The attribute is the axis. Passes may narrow a result to int32.
-    "thread_index": _row("-> l"),
-    "block_index": _row("-> l"),
-    "block_dim": _row("-> l"),
-    "grid_dim": _row("-> l"),
+    # The attribute is the axis.
+    "thread_index": _row("-> L", attribute=int),
+    "block_index": _row("-> L", attribute=int),
+    "block_dim": _row("-> L", attribute=int),
+    "grid_dim": _row("-> L", attribute=int),
+    # `block_index * operand + thread_index`, where the operand is the block's size. Passes make it.
+    "global_id": _row("L -> L", attribute=int),
     # `gk.grid(rank)[axis]` and `gk.gridsize(rank)[axis]`. The attribute is (axis, rank).
-    "global_index": _row("-> l"),
-    "global_size": _row("-> l"),
+    "global_index": _row("-> l", attribute=tuple),
+    "global_size": _row("-> l", attribute=tuple),
     # The thread's linear index in its block, x fastest, modulo the warp size.
     "lane": _row("-> l"),
 }
 
 ARRAYS: dict[str, Row] = {
-    "allocate": _row("-> ?"),  # attribute: the Allocation
-    "extent": _row("A -> l"),  # attribute: the axis
-    "stride": _row("A -> l"),  # in bytes; attribute: the axis
-    "subarray": _row("A l -> ?"),  # fixes the attribute's axis at an index in range
-    "slice": _row("A l l l -> A"),  # start, length and step, in range; attribute: the axis
-    "permute": _row("A -> ?"),  # attribute: for each axis of the result an old one, or None for new
-    "field": _row("A -> ?"),  # attribute: a Field, whose shape adds axes at the end
+    "allocate": _row("-> ?", attribute=Allocation),
+    # These four work on the axis that is their attribute.
+    "extent": _row("A -> l", attribute=int),
+    "stride": _row("A -> l", attribute=int),  # in bytes
+    "subarray": _row("A l -> ?", attribute=int),  # at an index in range
+    "slice": _row("A l l l -> A", attribute=int),  # start, length and step, in range
+    "permute": _row("A -> ?", attribute=tuple),  # for each axis an old one, or None for a new one
+    "field": _row("A -> ?", attribute=Field),  # its shape adds axes at the end
     # Another element type. If its size differs the last axis is contiguous, and is rescaled.
     "reinterpret": _row("A -> ?"),
 }
@@ -149,26 +176,58 @@ ATOMICS: dict[str, Row] = {
     # Relaxed, on 32 and 64 bits (add also on 16-bit floats). All but store give the old value.
     # min and max are Python's min(old, new) and max(old, new); cas compares bits.
     **{
-        f"atomic_{name}": _row("@ E -> E", Effect.WRITE)
-        for name in ["add", "min", "max", "and", "or", "xor", "exch"]
+        f"atomic_{name}": _row("@ E -> E", Effect.WRITE, combines=name)
+        for name in ("add", "and", "or", "xor")
     },
+    "atomic_min": _row("@ E -> E", Effect.WRITE, combines="minimum"),
+    "atomic_max": _row("@ E -> E", Effect.WRITE, combines="maximum"),
+    "atomic_exch": _row("@ E -> E", Effect.WRITE),
     "atomic_cas": _row("@ E E -> E", Effect.WRITE),
     "atomic_load": _row("@ -> E", Effect.WRITE),
     "atomic_store": _row("@ E ->", Effect.WRITE),
 }
 
-COLLECTIVES: dict[str, Row] = {
-    "barrier": _row("->", Effect.BLOCK),
-    "barrier_count": _row("b -> i", Effect.BLOCK),
-    # Over the threads that have not ended. min and max propagate NaN, as NumPy's do.
-    **{f"block_{name}": _row("N -> N", Effect.BLOCK) for name in ["sum", "min", "max", "cumsum"]},
-    # Over the lanes that reach the op together; a shuffle from any other gives one's own value.
-    "syncwarp": _row("->", Effect.WARP),
-    "ballot": _row("b -> u", Effect.WARP),
-    **{f"shuffle{how}": _row("S l -> S", Effect.WARP) for how in ("", "_up", "_down", "_xor")},
-    # Floats are added as a tree: lanes 16 apart first, then 8, 4, 2 and 1.
-    **{f"warp_{name}": _row("N -> N", Effect.WARP) for name in ["sum", "min", "max"]},
+SHUFFLES: dict[str, Row] = {
+    # The operand is the lane to read, or is combined with one's own lane to give it. A shuffle from
+    # a lane that does not take part gives one's own value.
+    "shuffle": _row("S L -> S", Effect.WARP),
+    "shuffle_up": _row("S L -> S", Effect.WARP, combines="sub"),
+    "shuffle_down": _row("S L -> S", Effect.WARP, combines="add"),
+    "shuffle_xor": _row("S L -> S", Effect.WARP, combines="xor"),
 }
+
+REDUCTIONS: dict[str, Row] = {
+    "block_sum": _reduction(Effect.BLOCK, "add"),
+    "block_min": _reduction(Effect.BLOCK, "minimum"),
+    "block_max": _reduction(Effect.BLOCK, "maximum"),
+    # A warp's lanes are combined as a tree: those 16 apart first, then 8, 4, 2 and 1.
+    "warp_sum": _reduction(Effect.WARP, "add"),
+    "warp_min": _reduction(Effect.WARP, "minimum"),
+    "warp_max": _reduction(Effect.WARP, "maximum"),
+}
+
+COLLECTIVES: dict[str, Row] = {
+    # Over the threads of the block that have not ended, or the lanes that reach the op together.
+    "barrier": _row("->", Effect.BLOCK),
+    "barrier_count": _row("b -> i", Effect.BLOCK, is_uniform=True),
+    "block_cumsum": _row("N -> N", Effect.BLOCK, combines="add"),
+    "syncwarp": _row("->", Effect.WARP),
+    "ballot": _row("b -> u", Effect.WARP, is_uniform=True),
+    **SHUFFLES,
+    **REDUCTIONS,
+}
+
+INTERNAL: dict[str, Row] = {
+    # Fills the mailbox as a failed check does, and goes on.
+    "report": _row("* ->", Effect.WRITE, attribute=Site),
+    "failed": _row("-> b", Effect.WRITE),  # whether the mailbox has been filled
+    "prefetch": _row("@ ->", Effect.WRITE),  # a hint, for which the place need not be in range
+    "address": _row("@ -> l"),  # only its alignment has a meaning
+    "volatile_load": _row("@ -> E", Effect.READ),  # is done just once, and where it stands
+    "advance": _row("V -> V", attribute=int),  # a pointer, moved on by so many bytes
+    "global_offset": _row("-> I", attribute=int),  # OpenCL's, along an axis; always zero
+}
+"""The ops that only passes make."""
 
 OPS: dict[str, Row] = {
     **EXACT,
@@ -177,20 +236,16 @@ OPS: dict[str, Row] = {
     **ARRAYS,
     **ATOMICS,
     **COLLECTIVES,
+    **INTERNAL,
     "load": _row("@ -> E", Effect.READ),
     "store": _row("@ E ->", Effect.WRITE),
     "fence": _row("->", Effect.WRITE),
-    "print": _row("* ->", Effect.WRITE),  # attribute: the Message, with its line end
-    # Raises unless the condition holds. Attribute: the Site, or None to end the thread in silence.
-    "check": _row("b * ->", Effect.CHECK),
-    # An index as written and an extent give the index in range: a negative one wraps. Attribute:
-    # the Site, whose message takes the two operands, or None with checks off.
-    "index": _row("I l -> l", Effect.CHECK),
-    # Passes alone make the rest.
-    "report": _row("* ->", Effect.WRITE),  # fills the mailbox as a failed check does, and goes on
-    "failed": _row("-> b", Effect.WRITE),  # whether the mailbox has been filled
-    "prefetch": _row("@ ->", Effect.WRITE),  # a hint, for which the place need not be in range
-    "address": _row("@ -> l"),  # only its alignment has a meaning
+    "print": _row("* ->", Effect.WRITE, attribute=Message),  # with its line end
+    # Raises unless the condition holds. Without a site, it ends the thread in silence.
+    "check": _row("b * ->", Effect.CHECK, attribute=Site | None),
+    # An index as written and an extent give the index in range: a negative one wraps. The site's
+    # message takes the two operands; without a site, nothing is checked.
+    "index": _row("I L -> L", Effect.CHECK, attribute=Site | None),
 }
 
 EFFECTS = {name: row.effect for name, row in OPS.items()}
@@ -199,3 +254,17 @@ COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt"})
 """The exact ops that take many times as long as an addition."""
 ACCESSES = frozenset({"load", "store", *ATOMICS})
 WRITES = ACCESSES - {"load", "atomic_load"}
+
+
+def combiner(name: str) -> str:
+    """The binary op that an op's row says it applies."""
+    if (combines := OPS[name].combines) is None:
+        raise InternalError(f"{name} combines nothing")
+    return combines
+
+
+def neutral(name: str, type: Scalar) -> float:
+    """The operand with which a thread takes no part in a reduction or a scan."""
+    if (value_for := OPS[combiner(name)].neutral) is None:
+        raise InternalError(f"{name} has no neutral value")
+    return value_for(type)

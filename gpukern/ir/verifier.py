@@ -19,7 +19,7 @@ from gpukern.ir.nodes import (
     Statement,
     Value,
 )
-from gpukern.ir.ops import OPS, POSITION
+from gpukern.ir.ops import OPS
 from gpukern.types import BOOL, INT32, INT64, Array, Pointer, Scalar, Type
 
 CLASSES: dict[str, Callable[[Type], bool]] = {
@@ -30,6 +30,7 @@ CLASSES: dict[str, Callable[[Type], bool]] = {
     "C": lambda type: isinstance(type, Scalar) and not type.is_half,
     "N": lambda type: isinstance(type, Scalar) and not type.is_half and type is not BOOL,
     "I": lambda type: isinstance(type, Scalar) and type.is_integer,
+    "L": lambda type: type in (INT32, INT64),
     "B": lambda type: isinstance(type, Scalar) and not type.is_float,
     "F": lambda type: isinstance(type, Scalar) and type.is_float and not type.is_half,
 }
@@ -83,7 +84,8 @@ class _Verifier:
     def statement(self, statement: Statement) -> None:
         results = _types(statement.results)
         match statement:
-            case Op():
+            case Op(name, attribute=attribute):
+                _require(isinstance(attribute, OPS[name].attribute), f"cannot have {attribute!r}")
                 _require(
                     _is_well_typed(statement), f"cannot take {statement.operands} to {results}"
                 )
@@ -99,7 +101,7 @@ class _Verifier:
                 _require(_types(initial) == _types(carried) == following == results, "types drift")
                 if counter:
                     types = _types([counter.index, counter.start, counter.stop, counter.step])
-                    _require(set(types) == {INT64}, "a counter must be int64")
+                    _require(set(types) in ({INT32}, {INT64}), "a counter must be int32 or int64")
             case Call(callee, operands):
                 _require(_types(operands) == _types(callee.parameters), "wrong arguments")
                 _require(results == _types(callee.body.yields), "wrong results")
@@ -127,14 +129,13 @@ def _is_well_typed(op: Op) -> bool:
         if types[len(rule) :] != list(message.types if isinstance(message, Message) else ()):
             return False
         types = types[: len(rule)]
-    letters, types = rule + row.result, types + _types(op.results)
+    letters, types = rule + row.results, types + _types(op.results)
     if len(letters) != len(types):
         return False
     if op.name == "bitcast" and op.operands[0].scalar.bits != op.value.scalar.bits:
         return False
-    may_narrow = op.name in POSITION or op.name.startswith("shuffle")
     return all(
-        type is FIXED_TYPES[letter] or (may_narrow and type is INT32)
+        type is FIXED_TYPES[letter]
         if letter in FIXED_TYPES
         else letter == "?" or (CLASSES[letter](type) and bound.setdefault(letter, type) == type)
         for letter, type in zip(letters, types, strict=True)

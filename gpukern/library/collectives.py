@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.ir.ops import OPS, REDUCTIONS, Effect, combiner
 from gpukern.language import blockDim, laneid, shared, syncthreads, threadIdx, warp, warpsize
 
 Combine = Callable[[Any, Any], Any]
@@ -116,9 +117,6 @@ def cumsum_block(value: Any, capacity: int) -> Any:
     return value
 
 
-_COMBINE = {"sum": np.add, "min": np.minimum, "max": np.maximum}
-
-
 def choose(
     name: str, threads: int | None, emulated: bool
 ) -> tuple[Callable[..., Any], list[object]]:
@@ -127,15 +125,15 @@ def choose(
     `threads` is the size of the block, where that is known.
     """
     capacity = -(-(threads or 1024) // warpsize) * warpsize
-    match name.split("_"):
-        case ["warp", how]:
-            native = reduce_whole_warp if threads == capacity else reduce_any_warp
-            return reduce_emulated_warp if emulated else native, [_COMBINE[how], capacity]
-        case ["block", "cumsum"]:
-            return cumsum_block, [capacity]
-        case ["block", how]:
-            return reduce_block, [_COMBINE[how], getattr(warp, how), capacity]
+    if name in REDUCTIONS:
+        row = OPS[name]
+        combine = OPS[combiner(name)].reference
+        if row.effect is Effect.BLOCK:
+            return reduce_block, [combine, getattr(warp, name.removeprefix("block_")), capacity]
+        native = reduce_whole_warp if threads == capacity else reduce_any_warp
+        return reduce_emulated_warp if emulated else native, [combine, capacity]
     plain: dict[str, Callable[..., Any]] = {
+        "block_cumsum": cumsum_block,
         "shuffle": emulated_shuffle,
         "ballot": emulated_ballot,
         "barrier_count": emulated_count,

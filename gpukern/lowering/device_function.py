@@ -157,7 +157,7 @@ class _Emitter:
     def op(self, op: Op, operands: list[Operand]) -> list[Operand]:
         match op.name:
             case "allocate":
-                return [self.arrays[op.attribute]]
+                return [self.arrays[op.allocation]]
             case "check":
                 self.check(op, *operands)
                 return []
@@ -167,10 +167,10 @@ class _Emitter:
             case "failed":
                 return [mailbox.has_failed(self.body, self.rules, self.mailbox)]
         result = self.rules[op.name](self.body, op, *operands)
-        if result is None or op.result is None:
+        if result is None or not op.results:
             return []
         if op.name in POSITION:
-            result = self.body.resize(result, self.model.register(op.result.type))
+            result = self.body.resize(result, self.model.register(op.value.type))
         return [result]
 
     def check(self, op: Op, condition: Operand, *values: Operand) -> None:

@@ -27,7 +27,7 @@ def describe(body: Body, kernel: Kernel, op: Op, values: Sequence[Operand]) -> l
         bits = {"float": "i32", "double": "i64"}.get(value.element, value.element)
         words.append(body.resize(body.convert("bitcast", value, bits), "i64"))
     words += [literal("i64", 0)] * (value_words(kernel) - len(words))
-    return [literal("i32", kernel.sites.index(op.attribute) + 1), *words]
+    return [literal("i32", kernel.sites.index(op.site) + 1), *words]
 
 
 def value_words(kernel: Kernel) -> int:
@@ -57,13 +57,13 @@ def fill(
             body.do("fence seq_cst")
             body.do(f"store volatile i32 1, {flag}, align 4")
 
-    claim = Op("atomic_cas", (_MAILBOX, ZERO, _SITE, _SITE), _SITE, 8, NOWHERE)
+    claim = Op("atomic_cas", (_MAILBOX, ZERO, _SITE, _SITE), (_SITE,), 8, NOWHERE)
     earlier = _apply(body, rules, claim, mailbox, _SITE_OFFSET, site.like(0), site)
     emit_if(body, body.compare("eq", earlier, site.like(0)), write)
 
 
 def has_failed(body: Body, rules: Mapping[str, Rule], mailbox: Operand) -> Operand:
-    peek = Op("atomic_load", (_MAILBOX, ZERO), _SITE, 8, NOWHERE)
+    peek = Op("atomic_load", (_MAILBOX, ZERO), (_SITE,), 8, NOWHERE)
     site = _apply(body, rules, peek, mailbox, _SITE_OFFSET)
     return body.compare("ne", site, site.like(0))
 
@@ -71,7 +71,7 @@ def has_failed(body: Body, rules: Mapping[str, Rule], mailbox: Operand) -> Opera
 def own_position(body: Body, rules: Mapping[str, Rule]) -> list[Operand]:
     """The position of the running thread, on a target whose rules know it."""
     return [
-        _apply(body, rules, Op(name, (), Value(INT64), axis, NOWHERE))
+        _apply(body, rules, Op(name, (), (Value(INT64),), axis, NOWHERE))
         for name in ("block_index", "thread_index")
         for axis in range(3)
     ]

@@ -20,16 +20,16 @@ def space_of(op: Op) -> Space:
 
 def element_of(op: Op) -> Scalar:
     """The type that an access moves."""
-    return (op.result or op.operands[-1]).scalar
+    return (op.results or op.operands)[-1].scalar
 
 
 def alignment_of(op: Op) -> int:
-    return int(min(op.attribute, element_of(op).itemsize))
+    return min(op.unit, element_of(op).itemsize)
 
 
 def address(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
     """The address that an access touches."""
-    instruction = f"getelementptr inbounds i{8 * op.attribute}, {pointer}, {offset}"
+    instruction = f"getelementptr inbounds i{8 * op.unit}, {pointer}, {offset}"
     return body.let(pointer.element, instruction)
 
 

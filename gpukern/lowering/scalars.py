@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpukern.ir import Arithmetic, Constant, Op
+from gpukern.ir import Arithmetic, Attribute, Constant, Op
+from gpukern.ir.ops import combiner
 from gpukern.lowering.model import register_type
 from gpukern.lowering.text import Body, Operand
 from gpukern.types import BFLOAT16, BOOL, Scalar
@@ -16,7 +17,7 @@ Rule = Callable[..., Operand | None]
 """Takes the body, the op and its lowered operands, and gives the result if the op has one."""
 
 # `nnan` and `ninf` are left out of FAST: they make poison, which could defeat a bounds check.
-_FLAGS = {
+_FLAGS: dict[Attribute, str] = {
     None: "",
     Arithmetic.CONTRACT: " contract",
     Arithmetic.FAST: " reassoc nsz arcp contract afn",
@@ -201,3 +202,11 @@ SCALAR_RULES: dict[str, Rule] = {
     "bitcast": lambda body, op, x: body.convert("bitcast", x, register_type(op.value.scalar)),
     "widen": lambda body, op, x: body.convert("sext", x, "i64"),
 }
+
+
+def combine(body: Body, op: Op, x: Operand, y: Operand) -> Operand:
+    """One step of a reduction or an atomic update: the binary op that its row names."""
+    step = Op(combiner(op.name), (op.value, op.value), op.results, None, op.span)
+    result = SCALAR_RULES[step.name](body, step, x, y)
+    assert result is not None
+    return result

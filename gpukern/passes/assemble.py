@@ -8,7 +8,7 @@ import re
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import written_origins
 from gpukern.errors import Triple
-from gpukern.ir import Function, Kernel, Parameter, Value, regions_of, walk, walk_ops
+from gpukern.ir import Function, Kernel, Parameter, Site, Value, regions_of, walk, walk_ops
 from gpukern.ir.ops import ATOMICS, COLLECTIVES
 from gpukern.signature import Word
 from gpukern.types import Pointer, Space
@@ -46,7 +46,7 @@ def assemble(
     ops = list(walk_ops(function.body))
     parameters = parameters_of(function)
     pointers = {each for each in parameters if each.type == _GLOBAL}
-    sites = dict.fromkeys(op.attribute for op in ops if op.name in ("check", "report"))
+    sites = [op.attribute for op in ops if op.name in ("check", "report")]
     if sites:
         parameters.append(Parameter(_GLOBAL, "mailbox", Word.MAILBOX))
     parameters.sort(key=lambda each: -1 if each.word is None else each.word)
@@ -61,8 +61,8 @@ def assemble(
         ),
         parameters=tuple(parameters),
         block=block,
-        sites=tuple(filter(None, sites)),
-        allocations=tuple(dict.fromkeys(op.attribute for op in ops if op.name == "allocate")),
+        sites=tuple(dict.fromkeys(site for site in sites if isinstance(site, Site))),
+        allocations=tuple(dict.fromkeys(op.allocation for op in ops if op.name == "allocate")),
         read_only=frozenset(pointers & read_only),
         exclusive=frozenset(exclusive if disjoint else ()),
         spins=spins,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from gpukern.ir import TRUE, Constant, Function, Op, Value
 from gpukern.ir.ops import ATOMICS
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import FLOAT32, INT64, UINT16, UINT32, UNSIGNED, Scalar
 
 _ARITHMETIC = ("atomic_add", "atomic_min", "atomic_max")
@@ -21,10 +21,10 @@ class _Expander(Rewriter):
         super().__init__()
         self.supports = supports
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name not in ATOMICS:
             return self.copy(op, operands)
-        type = (op.result or operands[-1]).scalar
+        type = (op.results or operands)[-1].scalar
         if not type.is_float or (op.name in _ARITHMETIC and self.supports(op.name, type)):
             return self.copy(op, operands)
         pointer, offset, *values = operands
@@ -39,7 +39,7 @@ class _Expander(Rewriter):
 
             return self.op("bitcast", self.retry(op, (pointer, offset), bits, update), type=type)
         integers = (pointer, offset, *(self.op("bitcast", value, type=bits) for value in values))
-        if op.result is None:
+        if not op.results:
             return self.copy(op, integers)
         old = self.op(op.name, *integers, type=bits, attribute=op.attribute)
         return self.op("bitcast", old, type=type)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gpukern.analysis.ranges import Fit, Ranges, fit_of
 from gpukern.ir import ONE, ZERO, Constant, Counter, Function, Loop, Op, Statement, Value, constant
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import BOOL, INT32, INT64, UINT32, UINT64
 
 
@@ -40,7 +40,7 @@ class _Bounds(Rewriter):
             return fit_of(value.value, value.value)
         return self.fits.get(value, Fit.NOT)
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         ranges = self.ranges
         if op.name == "index":
             return self.index(op, *operands)
@@ -50,7 +50,7 @@ class _Bounds(Rewriter):
             return self.wrap(op, *operands)
         if op.name in ("floordiv", "mod") and ranges.natural[op]:
             return self.op("udiv" if op.name == "floordiv" else "urem", *operands)
-        if op.result is not None and (outcome := ranges.decided.get(op.result)) is not None:
+        if op.results and (outcome := ranges.decided.get(op.results[0])) is not None:
             return constant(BOOL, outcome)
         if op.name in ("lt", "le") and op.operands[0].type is INT64:
             # A value that fits 32 bits is on the same side of a far constant as zero is.

@@ -34,8 +34,8 @@ from gpukern.ir import (
     constant,
     regions_of,
 )
-from gpukern.ir.ops import PURE
-from gpukern.passes.rewriter import Rewriter
+from gpukern.ir.ops import PURE, SHUFFLES, neutral
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.passes.shuffles import source_lane
 from gpukern.signature import SMALL
 from gpukern.types import BOOL, INT32, UINT32, Scalar
@@ -58,13 +58,6 @@ class Convergence:
 def converge(function: Function, needs: Convergence) -> Function:
     """Loops must have no counters, and shuffles must have been normalised."""
     return _Converger(function, needs).run(function)
-
-
-def _neutral(name: str, type: Scalar) -> Constant:
-    if name.endswith("sum"):
-        return constant(type, -0.0)
-    least, greatest = (-math.inf, math.inf) if type.is_float else type.limits
-    return Constant(type, greatest if name.endswith("min") else least)
 
 
 class _Converger(Rewriter):
@@ -109,8 +102,7 @@ class _Converger(Rewriter):
         block = self.needs.block
         in_rows = block is not None and (block[0] % WARP_SIZE == 0 or block[1:] == (1, 1))
         indices = row_of(WARP_SIZE) if in_rows else (VARYING,) * 3
-        agreed = frozenset({"barrier_count", "ballot", "warp_sum", "warp_min", "warp_max"})
-        group = Group(WARP_SIZE, indices, reads_constant, agreed, merges_vary=predicated)
+        group = Group(WARP_SIZE, indices, reads_constant, within_warp=True, merges_vary=predicated)
         return classify(self.function, group)
 
     def agree(self, statement: Statement, condition: Value, scope: Effect) -> bool:
@@ -137,7 +129,9 @@ class _Converger(Rewriter):
     def some_pointer(self, old: Value) -> Value:
         origin = min(self.dependences.origins([old]), key=lambda value: value.name)
         allocate = self.dependences.ops.get(origin)
-        return (allocate and self.copy(allocate, ())) or origin
+        if allocate is None:
+            return origin
+        return self.op("allocate", type=origin.type, attribute=allocate.allocation)
 
     def choose(self, condition: Value, then: _Build, otherwise: _Build) -> Sequence[Value]:
         """A real `if`, through which `alive` is passed."""
@@ -211,18 +205,19 @@ class _Converger(Rewriter):
             self.alive = alive
             waiting.clear()
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if self.may_fail(op):
             self.check(op, *operands)
             return None
         if not self.scope(op) or not operands:
             return self.copy(op, operands)
         active, value = self.active(), operands[0]
-        if op.name.startswith("shuffle"):
+        if op.name in SHUFFLES:
             return self.shuffle(op, active, *operands)
         if value.type is BOOL:
             return self.copy(op, [self.op("and", active, value)])
-        return self.copy(op, [self.op("select", active, value, _neutral(op.name, value.scalar))])
+        nothing = constant(value.scalar, neutral(op.name, value.scalar))
+        return self.copy(op, [self.op("select", active, value, nothing)])
 
     def check(self, op: Op, condition: Value, *values: Value) -> None:
         fails = self.op("and", self.active(), self.op("not", condition))

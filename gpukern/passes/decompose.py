@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gpukern.ir import Constant, Function, Op, Value
-from gpukern.ir.ops import COLLECTIVES, MATHS
-from gpukern.passes.rewriter import Rewriter
+from gpukern.ir.ops import COLLECTIVES, MATHS, SHUFFLES
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, UINT64, UNSIGNED, Scalar
 
 Library = Callable[[str, tuple[Scalar, ...]], Function]
@@ -33,7 +33,7 @@ class _Unfuser(Rewriter):
         super().__init__()
         self.unfused = unfused
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name == "fma" and op.value.type in self.unfused and isinstance(operands[2], Constant):
             return self.op("add", self.op("mul", *operands[:2]), operands[2])
         return self.copy(op, operands)
@@ -52,7 +52,7 @@ class _Decomposer(Rewriter):
         copier.statements = self.statements
         return copier.splice(function.body, function.parameters, operands)[0]
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         name = op.name
         if name == "cast" and (operands[0].scalar.is_half or op.value.scalar.is_half):
             return self.convert(operands[0], op.value.scalar)
@@ -62,7 +62,7 @@ class _Decomposer(Rewriter):
         if name in MATHS or name == "fma" or (name in COLLECTIVES and operands):
             if not self.has(name, operands[0].scalar):
                 return self.call(name, *operands)
-            if name.startswith("shuffle") and self.word_shuffles:
+            if name in SHUFFLES and self.word_shuffles:
                 return self.shuffle(name, *operands)
         return self.copy(op, operands)
 

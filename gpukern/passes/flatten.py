@@ -25,9 +25,20 @@ from gpukern.ir import (
     walk_ops,
 )
 from gpukern.ir.ops import ACCESSES, ARRAYS, ATOMICS
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.signature import ArrayArgument, Leaf, Signature, Word
-from gpukern.types import FLOAT32, FLOAT64, INT32, INT64, Array, Complex, Pointer, Space, Type
+from gpukern.types import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    Array,
+    Complex,
+    Field,
+    Pointer,
+    Space,
+    Type,
+)
 
 
 @dataclass(frozen=True)
@@ -159,7 +170,7 @@ class _Flattener(Rewriter):
 
     # Ops
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name in ACCESSES:
             return self.access(op, operands)
         if op.name == "cast" and op.value.type is FLOAT32 and operands[0] in self.single:
@@ -171,17 +182,17 @@ class _Flattener(Rewriter):
         if op.name not in ARRAYS:
             return self.copy(op, operands)
         if op.name == "allocate":
-            self.views[op.value] = self.allocate(op.attribute)
+            self.views[op.value] = self.allocate(op.allocation)
             return None
         view = self.views[op.operands[0]]
         if op.name == "extent":
-            return view.shape[int(op.attribute)]
+            return view.shape[op.axis]
         if op.name == "stride":
-            return self.op("mul", view.strides[op.attribute], Constant(INT64, view.unit))
+            return self.op("mul", view.strides[op.axis], Constant(INT64, view.unit))
         self.views[op.value] = self.derive(op, view, operands[1:])
         return None
 
-    def access(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def access(self, op: Op, operands: tuple[Value, ...]) -> Built:
         view = self.views[op.operands[0]]
         indices, values = operands[1 : 1 + len(view.shape)], operands[1 + len(view.shape) :]
         array = _array(op.operands[0].type)
@@ -228,17 +239,17 @@ class _Flattener(Rewriter):
         shape, strides = list(view.shape), list(view.strides)
         offset, unit = view.offset, view.unit
         match op.name, op.attribute:
-            case "subarray", axis:
+            case "subarray", int(axis):
                 offset = self.advance(view, operands[0], axis)
                 del shape[axis], strides[axis]
-            case "slice", axis:
+            case "slice", int(axis):
                 start, shape[axis], step = operands
                 offset = self.advance(view, start, axis)
                 strides[axis] = self.op("mul", strides[axis], step)
-            case "permute", axes:
+            case "permute", tuple(axes):
                 shape = [ONE if axis is None else shape[axis] for axis in axes]
                 strides = [ZERO if axis is None else strides[axis] for axis in axes]
-            case "field", field:
+            case "field", Field() as field:
                 view = self.rescale(view, unit := math.gcd(unit, element.alignment, field.offset))
                 offset = self.op("add", view.offset, Constant(INT64, field.offset // unit))
                 inner_shape, inner_strides = _dense(field.shape, element.itemsize // unit)
@@ -263,7 +274,7 @@ def _dense(shape: Sequence[int], step: int) -> tuple[tuple[Value, ...], tuple[Va
 def _may_misalign(op: Op) -> bool:
     if op.name not in ("field", "reinterpret"):
         return False
-    offset = op.attribute.offset if op.name == "field" else 0
+    offset = op.attribute_as(Field).offset if op.name == "field" else 0
     guaranteed = math.gcd(_array(op.operands[0].type).element.alignment, offset)
     return guaranteed < _array(op.value.type).element.alignment
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gpukern.errors import NOWHERE, CompileError, Span
 from gpukern.ir import Allocation, Call, Function, Op, Statement, Value, walk
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import Space
 
 MAX_STATEMENTS = 200_000
@@ -53,8 +53,8 @@ class _Inliner(Rewriter):
         self.copies, self.caller = outer
         return results
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
-        if op.name == "allocate" and op.attribute.space is not Space.CONSTANT:
-            own = self.copies.setdefault(op.attribute, dataclasses.replace(op.attribute))
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
+        if op.name == "allocate" and op.allocation.space is not Space.CONSTANT:
+            own = self.copies.setdefault(op.allocation, dataclasses.replace(op.allocation))
             op = dataclasses.replace(op, attribute=own)
         return self.copy(op, operands)

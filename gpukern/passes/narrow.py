@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from gpukern.analysis.ranges import Fit, fit_of
 from gpukern.ir import Arithmetic, Constant, Function, If, Loop, Op, Region, Value, walk
 from gpukern.ir.ops import POSITION
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import INT32, INT64, Scalar
 
 # The low bits of these results depend only on the low bits of the operands.
@@ -23,7 +23,7 @@ def narrow(function: Function, fitting: Mapping[Value, Fit]) -> Function:
 
 
 def _is_modular(op: Op) -> bool:
-    if op.result is None or not isinstance(type := op.result.type, Scalar) or not type.is_integer:
+    if len(op.results) != 1 or not isinstance(type := op.value.type, Scalar) or not type.is_integer:
         return False
     if op.name == "shl":
         return isinstance(count := op.operands[1], Constant) and 0 <= count.value < 32
@@ -99,8 +99,8 @@ class _Narrower(Rewriter):
 
         return Function(function.name, function.parameters, self.region(body), function.span)
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
-        result = op.result
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
+        result = op.value if len(op.results) == 1 else None
         if result is None or (
             result.type is not INT64 and all(x.type is not INT64 for x in op.operands)
         ):

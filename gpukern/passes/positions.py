@@ -19,7 +19,7 @@ from gpukern.ir import (
     Value,
 )
 from gpukern.ir.ops import POSITION
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.signature import HEADER_WORDS
 from gpukern.types import INT64, Scalar, Space
 
@@ -52,12 +52,12 @@ def resolve_positions(function: Function, block: Triple | None, forall: int | No
 def check_forall(op: Op, rank: int) -> None:
     """Refuses an op that has no meaning in a `forall`, where the launch picks the blocks."""
     if op.name in ("global_index", "global_size"):
-        if op.attribute[1] != rank:
+        _, asked = op.attribute_as(tuple)
+        if asked != rank:
             raise CompileError(
-                f"this kernel asks for {op.attribute[1]} grid axes, "
-                f"but the shape given to forall has {rank}",
+                f"this kernel asks for {asked} grid axes, but the shape given to forall has {rank}",
                 op.span,
-                f"Use gk.grid({rank}), or pass a shape with {op.attribute[1]} axes.",
+                f"Use gk.grid({rank}), or pass a shape with {asked} axes.",
             )
         return
     if op.name in POSITION:
@@ -66,7 +66,7 @@ def check_forall(op: Op, rank: int) -> None:
         feature = "barriers"
     elif OPS[op.name].effect is Effect.WARP:
         feature = "warp operations"
-    elif op.name == "allocate" and op.attribute.space is Space.SHARED:
+    elif op.name == "allocate" and op.allocation.space is Space.SHARED:
         feature = "shared memory"
     else:
         return
@@ -85,18 +85,18 @@ class _Positions(Rewriter):
     def hardware(self, name: str, axis: int) -> Value:
         return position(self, name, axis, self.block)
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name not in POSITION:
             return self.copy(op, operands)
         match op.name, op.attribute:
             case "lane", _:
                 return lane(self, self.block)
-            case "global_index", (axis, _):
+            case "global_index", (int(axis), _):
                 return self.within(self.hardware("block_index", axis), axis)
-            case "global_size", (axis, _):
+            case "global_size", (int(axis), _):
                 sizes = self.hardware("grid_dim", axis), self.hardware("block_dim", axis)
                 return self.op("mul", *sizes)
-        return self.hardware(op.name, op.attribute)
+        return self.hardware(op.name, op.axis)
 
     def within(self, tile: Value, axis: int) -> Value:
         first = self.op("mul", tile, self.hardware("block_dim", axis))
@@ -135,9 +135,9 @@ class _Forall(_Positions):
             indices.append(self.within(tile, axis) if axis < 2 else tile)
         return indices[::-1]
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name == "global_index":
-            return self.indices[int(op.attribute[0])]
+            return self.indices[int(op.attribute_as(tuple)[0])]
         if op.name == "global_size":
-            return self.extents[int(op.attribute[0])]
+            return self.extents[int(op.attribute_as(tuple)[0])]
         return self.copy(op, operands)

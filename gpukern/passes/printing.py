@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpukern.ir import PRINT_LOG_WORDS, ZERO, Constant, Function, Message, Op, Parameter, Value
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.signature import Word
 from gpukern.types import INT64, UINT32, UNSIGNED, Pointer, Space
 
@@ -20,10 +20,10 @@ class _Logger(Rewriter):
         self.log = Parameter(Pointer(Space.GLOBAL), "log", Word.PRINT_LOG)
         self.messages: dict[Message, int] = {}
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name != "print":
             return self.copy(op, operands)
-        number = self.messages.setdefault(op.attribute, len(self.messages) + 1)
+        number = self.messages.setdefault(op.attribute_as(Message), len(self.messages) + 1)
         words = [Constant(INT64, number), *map(self.word, operands)]
         # The count is the low half of the first word, as some devices have no 64-bit atomics.
         count = Constant(UINT32, len(words))

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from gpukern.ir import Builder, Call, Counter, Function, If, Loop, Op, Region, Statement, Value
 
+Built = Value | tuple[Value, ...] | None
+"""What stands for an op's one result, for its several, or for none."""
+
 
 class Rewriter(Builder):
     """Each `visit` builds the replacement of a statement, and gives those of its results."""
@@ -41,9 +44,11 @@ class Rewriter(Builder):
     def rewrite(self, statement: Statement) -> None:
         self.span = statement.span
         if isinstance(statement, Op):
-            result = self.visit_op(statement, self.get_all(statement.operands))
-            if statement.result is not None and result is not None:
-                self.values[statement.result] = result
+            built = self.visit_op(statement, self.get_all(statement.operands))
+            if isinstance(built, Value):
+                self.values[statement.results[0]] = built
+            elif built:
+                self.bind(statement.results, built)
         elif isinstance(statement, If):
             self.bind(statement.results, self.visit_if(statement))
         elif isinstance(statement, Loop):
@@ -51,16 +56,19 @@ class Rewriter(Builder):
         else:
             self.bind(statement.results, self.visit_call(statement))
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         return self.copy(op, operands)
 
-    def copy(self, op: Op, operands: Sequence[Value]) -> Value | None:
-        if op.result is None:
-            self.effect(op.name, *operands, attribute=op.attribute)
-            return None
-        result = self.op(op.name, *operands, type=op.result.type, attribute=op.attribute)
-        result.name = result.name or op.result.name
-        return result
+    def copy(self, op: Op, operands: Sequence[Value]) -> Built:
+        match op.results:
+            case [old]:
+                new = self.op(op.name, *operands, type=old.type, attribute=op.attribute)
+                new.name = new.name or old.name
+                return new
+            case []:
+                self.effect(op.name, *operands, attribute=op.attribute)
+                return None
+        return self.several(op.name, *operands, attribute=op.attribute)
 
     def visit_if(self, statement: If) -> Sequence[Value]:
         return self.branch(

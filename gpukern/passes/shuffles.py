@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from gpukern.errors import Triple
 from gpukern.ir import WARP_SIZE, Builder, Constant, Function, Op, Value
+from gpukern.ir.ops import SHUFFLES
 from gpukern.passes.positions import lane
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import INT32, UNSIGNED
-
-RELATIVE = {"shuffle_up": "sub", "shuffle_down": "add", "shuffle_xor": "xor"}
 
 
 def normalise_shuffles(function: Function, block: Triple | None, keep_relative: bool) -> Function:
@@ -18,9 +17,9 @@ def normalise_shuffles(function: Function, block: Triple | None, keep_relative: 
 
 def source_lane(builder: Builder, name: str, operand: Value, block: Triple | None) -> Value:
     """The lane that a shuffle reads, which may lie outside the warp."""
-    if name not in RELATIVE:
+    if (relation := SHUFFLES[name].combines) is None:
         return operand
-    return builder.op(RELATIVE[name], lane(builder, block, operand.scalar), operand)
+    return builder.op(relation, lane(builder, block, operand.scalar), operand)
 
 
 class _Normaliser(Rewriter):
@@ -29,8 +28,8 @@ class _Normaliser(Rewriter):
         self.block = block
         self.keep_relative = keep_relative
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
-        if not op.name.startswith("shuffle"):
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
+        if op.name not in SHUFFLES:
             return self.copy(op, operands)
         value, operand = operands
         is_lane = isinstance(operand, Constant) and 0 <= operand.value < WARP_SIZE

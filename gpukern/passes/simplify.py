@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from gpukern.ir import (
     FALSE,
     TRUE,
+    Attribute,
     Constant,
     Function,
     If,
@@ -44,7 +44,7 @@ class _Simplifier(Rewriter):
         self.visited = 0
 
     def define(
-        self, name: str, operands: tuple[Value, ...], result: Value, attribute: Any
+        self, name: str, operands: tuple[Value, ...], result: Value, attribute: Attribute
     ) -> Value:
         if name in _REUSABLE:
             # An index that has passed once passes again, whichever line asks.

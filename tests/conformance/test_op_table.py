@@ -11,7 +11,7 @@ import pytest
 import gpukern as gk
 from gpukern import frontend, ir
 from gpukern.ir.builder import FIXED_TYPES
-from gpukern.ir.ops import ATOMICS, COLLECTIVES, EXACT, MATHS
+from gpukern.ir.ops import ATOMICS, COLLECTIVES, EXACT, INTERNAL, MATHS
 from gpukern.ir.verifier import CLASSES
 from gpukern.signature import Options
 from gpukern.types import BOOL, INT32, INT64, SCALARS, UNSIGNED, Array
@@ -63,7 +63,7 @@ def scalar_cells(type):
         elif name == "bitcast" and type.is_float:
             yield name, UNSIGNED[type.bits]
         elif name != "bitcast" and (admits(name, type) or (name, type) == ("widen", INT32)):
-            yield name, FIXED_TYPES.get(row.result, type)
+            yield name, FIXED_TYPES.get(row.results, type)
 
 
 def operands_for(name, type, x, y):
@@ -223,5 +223,5 @@ def test_no_row_is_left_out():
     scalar = {name for type in SCALARS for name, _ in scalar_cells(type)}
     covered = scalar | set(ATOMICS) | set(COLLECTIVES) | ops_of_positions_and_views() | {"fence"}
     # These have files of their own: printing, failures beside barriers and spins, 16-bit atomics,
-    # and the CPU target's code.
-    assert set(ir.OPS) - covered == {"print", "report", "failed", "address", "prefetch"}
+    # and the targets' passes.
+    assert set(ir.OPS) - covered == {"print", "global_id", *INTERNAL}

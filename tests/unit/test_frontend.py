@@ -107,9 +107,9 @@ def test_default_float_keeps_float64_out():
     def kernel(a, b):
         a[0] = b[0] / 3 + b[1] * a[0] + math.sqrt(gk.grid(1)) + float(b[0]) + np.exp(b[1])
 
-    assert FLOAT64 in {op.value.type for op in ops(kernel, FLOATS, INTEGERS) if op.result}
+    assert FLOAT64 in {op.value.type for op in ops(kernel, FLOATS, INTEGERS) if op.results}
     narrow = ops(kernel, FLOATS, INTEGERS, default_float=FLOAT32)
-    assert FLOAT64 not in {op.value.type for op in narrow if op.result}
+    assert FLOAT64 not in {op.value.type for op in narrow if op.results}
 
 
 def test_a_helper_is_translated_once_for_each_signature():

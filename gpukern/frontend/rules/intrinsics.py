@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -47,6 +48,7 @@ from gpukern.frontend.terms.conversions import (
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.mistakes import hint_for_operand
 from gpukern.frontend.terms.promotion import Kind
+from gpukern.ir.ops import REDUCTIONS, combiner
 from gpukern.library import random
 from gpukern.types import FLOAT32, FLOAT64, INT32, INT64, UINT64, Scalar, Space
 
@@ -54,7 +56,7 @@ _FLOAT32 = Static(np.float32)
 _MOST_AXES = 32
 
 
-def position(emitter: Emitter, name: str, attribute: object = None) -> Term:
+def position(emitter: Emitter, name: str, attribute: ir.Attribute = None) -> Term:
     return python(emitter.op(name, attribute=attribute))
 
 
@@ -133,13 +135,13 @@ def _shuffle(name: str, emitter: Emitter, value: Term, lane: Term) -> Term:
 
 
 def _reduce(name: str, emitter: Emitter, value: Term) -> Term:
-    what, is_sum = f"gk.{name.replace('_', '.')}()", name.endswith("sum")
-    number = (as_number if is_sum else as_real)(emitter, value, what)
+    what, is_arithmetic = f"gk.{name.replace('_', '.')}()", combiner(name) in ("add", "mul")
+    number = (as_number if combiner(name) == "add" else as_real)(emitter, value, what)
     kind = emitter.promotion.kind(number)
     part = kind.part
     if part.is_float:
         working = Kind(FLOAT32) if part.is_half else kind
-    elif is_sum:
+    elif is_arithmetic:
         working = kind = Kind(UINT64 if part.kind == "u" else INT64, kind.weak)
     else:
         working = kind if part.bits >= 32 else Kind(INT32)
@@ -287,10 +289,9 @@ INTRINSICS: dict[object, Rule] = {
     gk.warp.ballot: _ballot,
     gk.warp.any: partial(_any, "ballot"),
     gk.warp.all: partial(_all, "ballot"),
-    **{getattr(gk.warp, name): partial(_reduce, f"warp_{name}") for name in ("sum", "min", "max")},
     **{
-        getattr(gk.block, name): partial(_reduce, f"block_{name}")
-        for name in ("sum", "min", "max", "cumsum")
+        operator.attrgetter(name.replace("_", "."))(gk): partial(_reduce, name)
+        for name in (*REDUCTIONS, "block_cumsum")
     },
     gk.random.bits: _random_bits,
     gk.random.uniform: partial(_random_float, random.uniform),

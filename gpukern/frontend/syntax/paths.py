@@ -171,7 +171,7 @@ class Paths:
         match dead.statements:
             case [ir.Op("check", (ir.FALSE, *values), _, site, span)]:
                 passes = condition if alive is then else emitter.op("not", condition)
-                emitter.statements.append(ir.Op("check", (passes, *values), None, site, span))
+                emitter.statements.append(ir.Op("check", (passes, *values), (), site, span))
             case _:
                 regions = ir.Region(tuple(dead.statements)), ir.Region()
                 first, second = regions if dead is then else regions[::-1]

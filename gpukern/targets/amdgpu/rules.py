@@ -9,7 +9,7 @@ import functools
 
 from gpukern.errors import Triple
 from gpukern.ir import WARP_SIZE, Op
-from gpukern.ir.ops import MATHS
+from gpukern.ir.ops import MATHS, SHUFFLES
 from gpukern.lowering import Body, DataModel, Operand, Rule, literal
 from gpukern.targets.amdgpu import ocml
 from gpukern.targets.gpu_backend import library_rule, read_position
@@ -45,11 +45,10 @@ _HIDDEN_SIZES = {"grid_dim": (32, 0), "block_dim": (16, 12)}
 
 
 def rules(block: Triple | None, wave_size: int) -> dict[str, Rule]:
-    shuffles = ("shuffle", "shuffle_up", "shuffle_down", "shuffle_xor")
     return {
         **dict.fromkeys(("thread_index", "block_index"), functools.partial(_index, block)),
         **dict.fromkeys(_HIDDEN_SIZES, functools.partial(_size, block)),
-        **dict.fromkeys(shuffles, functools.partial(_shuffle, wave_size)),
+        **dict.fromkeys(SHUFFLES, functools.partial(_shuffle, wave_size)),
         **dict.fromkeys(MATHS, library_rule(lambda op: ocml.symbol(op.name, op.value.scalar))),
         "barrier": functools.partial(_barrier, "workgroup"),
         "syncwarp": functools.partial(_barrier, "wavefront"),
@@ -59,17 +58,17 @@ def rules(block: Triple | None, wave_size: int) -> dict[str, Rule]:
 
 
 def _index(block: Triple | None, body: Body, op: Op) -> Operand:
-    threads = block[op.attribute] if block else LARGEST_BLOCK
+    threads = block[op.axis] if block else LARGEST_BLOCK
     count = threads if op.name == "thread_index" else _LARGEST_GRID
-    return read_position(body, f"{INTRINSICS[op.name]}.{'xyz'[op.attribute]}", 0, count - 1)
+    return read_position(body, f"{INTRINSICS[op.name]}.{'xyz'[op.axis]}", 0, count - 1)
 
 
 def _size(block: Triple | None, body: Body, op: Op) -> Operand:
     if block and op.name == "block_dim":
-        return literal("i32", block[op.attribute])
+        return literal("i32", block[op.axis])
     bits, first = _HIDDEN_SIZES[op.name]
     hidden = body.call("ptr addrspace(4)", INTRINSICS["hidden arguments"])
-    offset = first + op.attribute * bits // 8
+    offset = first + op.axis * bits // 8
     place = body.let(hidden.element, f"getelementptr inbounds i8, {hidden}, i64 {offset}")
     greatest = LARGEST_BLOCK if op.name == "block_dim" else _LARGEST_GRID
     bounds = body.module.metadata(f"i{bits} 1", f"i{bits} {greatest + 1}")

@@ -44,7 +44,7 @@ class Place(NamedTuple):
 
 
 def locate(gang: Gang, op: Op) -> Place:
-    body, lanes, unit = gang.body, gang.lanes, op.attribute
+    body, lanes, unit = gang.body, gang.lanes, op.unit
     pointer, offset = map(gang.held, op.operands[:2])
     step = gang.patterns[op.operands[1]].step or 0
     if space_of(op) is not Space.PRIVATE:
@@ -60,7 +60,7 @@ def locate(gang: Gang, op: Op) -> Place:
 def is_adjacent(gang: Gang, op: Op) -> bool:
     """Whether the lanes touch neighbouring elements of one array."""
     pointer, offset = op.operands[:2]
-    step = (gang.patterns[offset].step or 0) * op.attribute
+    step = (gang.patterns[offset].step or 0) * op.unit
     is_common = gang.patterns.is_uniform(pointer) and space_of(op) is not Space.PRIVATE
     return is_common and step == element_of(op).itemsize
 
@@ -192,7 +192,7 @@ def _call_masked(
     """Calls a masked intrinsic on vectors like `data`, which a store writes."""
     name = f"llvm.masked.{kind}.{data.suffix}.{where.suffix}"
     operands = [where, literal("i32", alignment_of(op)), *rest]
-    if op.result is None:
+    if not op.results:
         return body.call("void", name, data, *operands)
     return body.call(data.element, name, *operands, lanes=data.lanes)
 

@@ -9,7 +9,7 @@ from gpukern.lowering import memory
 from gpukern.lowering.control import emit_loop
 from gpukern.lowering.memory import element_of, space_of
 from gpukern.lowering.model import memory_type
-from gpukern.lowering.scalars import extreme
+from gpukern.lowering.scalars import combine
 from gpukern.lowering.text import Body, Operand, literal
 from gpukern.targets.cpu.access import Place, hint, locate
 from gpukern.targets.cpu.gang import Gang
@@ -101,19 +101,17 @@ def _update(
 ) -> Operand | None:
     if not is_own:
         return memory.atomic(body, op, where, *values, order="seq_cst")
-    scalar, kind = element_of(op), op.name.removeprefix("atomic_")
-    old = body.let(memory_type(scalar), f"load {memory_type(scalar)}, {where}")
-    match kind:
-        case "load":
+    element = memory_type(element_of(op))
+    old = body.let(element, f"load {element}, {where}")
+    match op.name:
+        case "atomic_load":
             return old
-        case "store" | "exch":
+        case "atomic_store" | "atomic_exch":
             new = values[0]
-        case "cas":
+        case "atomic_cas":
             new = body.select(body.compare("eq", old, values[0]), values[1], old)
-        case "min" | "max":
-            new = extreme(body, scalar, kind == "min", old, values[0])
         case _:
-            new = body.binary("fadd" if scalar.is_float else kind, old, values[0])
+            new = combine(body, op, old, values[0])
     body.do(f"store {new}, {where}")
     return old
 

@@ -14,7 +14,7 @@ from gpukern.ir.nodes import regions_of, walk, walk_ops
 from gpukern.ir.ops import ACCESSES, POSITION
 from gpukern.lowering.memory import space_of
 from gpukern.passes.dead_code import remove_dead_code
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.targets.cpu.costs import memory_cost
 from gpukern.types import INT32, Space
 
@@ -39,7 +39,7 @@ def orient(kernel: Kernel, lanes: int) -> tuple[Kernel, Axes]:
     has_blocks = Effect.BLOCK in effects or any(
         op.name in ACCESSES and space_of(op) is Space.SHARED for op in ops
     )
-    used = sorted({op.attribute for op in ops if op.name in _INDICES})
+    used = sorted({op.axis for op in ops if op.name in _INDICES})
     seams = {axis: set() if has_blocks else _grid_indices(kernel, axis) for axis in used}
 
     def cost(axis: int) -> float:
@@ -59,7 +59,7 @@ def orient(kernel: Kernel, lanes: int) -> tuple[Kernel, Axes]:
 
 def _grid_indices(kernel: Kernel, axis: int) -> set[Op]:
     """The ops that are `gk.grid` along an axis, unless the kernel also asks for its parts."""
-    ops = {op.value: op for op in walk_ops(kernel.function.body) if op.result}
+    ops = {op.value: op for op in walk_ops(kernel.function.body) if op.results}
     size = kernel.block[axis] if kernel.block else None
 
     def is_a(name: str, value: Value) -> bool:
@@ -102,9 +102,9 @@ class _Turner(Rewriter):
         super().__init__()
         self.order, self.seams = order, seams
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op in self.seams:
             return self.op("thread_index", type=INT32, attribute=0)
         if op.name in POSITION:
-            return self.op(op.name, type=op.value.type, attribute=self.order.index(op.attribute))
+            return self.op(op.name, type=op.value.type, attribute=self.order.index(op.axis))
         return self.copy(op, operands)

@@ -76,7 +76,7 @@ def is_better_scalar(function: Function) -> bool:
     repeated = [(op, loops) for op, loops in everything if loops]
     if not any(op.name == "load" for op, _ in repeated):
         return False
-    ops = {op.value: op for op, _ in everything if op.result}
+    ops = {op.value: op for op, _ in everything if op.results}
     patterns = classify(function, dataclasses.replace(_ALONG_X, lanes=32, thread_index=row_of(32)))
     saving, walks = 0.0, False
     for op, loops in repeated:
@@ -116,7 +116,7 @@ def _counters(loop: Loop, ops: Mapping[Value, Op]) -> set[Value]:
 
 def _is_within(gap: int, access: Op, patterns: Patterns) -> bool:
     step = patterns[access.operands[1]].step
-    return step is not None and abs(step) <= gap * element_of(access).itemsize // access.attribute
+    return step is not None and abs(step) <= gap * element_of(access).itemsize // access.unit
 
 
 def _with_loops(

@@ -152,7 +152,8 @@ class _Interchanger(Rewriter):
         rebuilt: dict[Value, Value] = {}
         for old, op in self.dependences.ops.items():
             if old in needed:
-                rebuilt[old] = self.copy(op, [rebuilt.get(x, x) for x in op.operands]) or old
+                operands = (rebuilt.get(x, x) for x in op.operands)
+                rebuilt[old] = self.op(op.name, *operands, type=old.type, attribute=op.attribute)
         return self.cast(rebuilt.get(value, value), INT64)
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:

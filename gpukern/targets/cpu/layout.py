@@ -45,18 +45,17 @@ class Layout:
 
     @property
     def group(self) -> Group:
-        agreed = {"barrier_count", "ballot", "warp_sum", "warp_min", "warp_max", "failed"}
         aligned = self.lanes
         if self.axes.is_seamless:  # a run of blocks may start at any multiple of their width
             aligned = math.gcd(self.lanes, self.block[0] if self.block else 1)
         indices = row_of(aligned) if self.in_rows else (VARYING,) * 3
         if self.lanes == 1:
             indices = (UNIFORM,) * 3
-        return Group(self.lanes, indices, _is_shared_load, frozenset(agreed), active_only=True)
+        return Group(self.lanes, indices, _reads_common_memory, within_warp=True, active_only=True)
 
 
-def _is_shared_load(op: Op) -> bool:
-    return op.name == "load" and space_of(op) is not Space.PRIVATE
+def _reads_common_memory(op: Op) -> bool:
+    return op.name == "failed" or (op.name == "load" and space_of(op) is not Space.PRIVATE)
 
 
 def widest_gang(cpu: Processor) -> int:
@@ -92,5 +91,5 @@ def _can_interleave(kernel: Kernel, ops: list[Op]) -> bool:
     sizes: dict[Allocation, set[int]] = defaultdict(set)
     for op in accesses:
         for origin in dependences.origins(op.operands[:1]):
-            sizes[dependences.ops[origin].attribute] |= {op.attribute, element_of(op).itemsize}
+            sizes[dependences.ops[origin].allocation] |= {op.unit, element_of(op).itemsize}
     return all(len(each) == 1 for each in sizes.values())

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from gpukern.analysis.dependence import Dependences
 from gpukern.ir import Constant, Kernel, Loop, Op, Value, walk
 from gpukern.lowering.memory import space_of
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import Space
 
 _BLOCKS_AHEAD = 4
@@ -59,7 +59,7 @@ class _Prefetcher(Rewriter):
                         leaps[index] = self.op("mul", self.get(step), rounds)
         return leaps
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name in ("load", "store") and space_of(op) is Space.GLOBAL:
             later = self.later(op.operands[1], _MAX_DEPTH, {})
             if later is not operands[1]:

@@ -144,10 +144,10 @@ class _Splitter:
     def cut(self, statement: Statement, steps: list[Step], sweep: Sweep) -> None:
         match statement:
             case Op():
-                sweep.counted = statement.operands[0] if statement.result else None
+                sweep.counted = statement.operands[0] if statement.results else None
                 self.close(sweep, steps)
-                if statement.result:
-                    self.common.add(statement.result)
+                if statement.results:
+                    self.common.add(statement.value)
                     steps.append(statement)
             case If(condition, then, otherwise, results):
                 self.close(sweep, steps, [condition])
@@ -198,7 +198,7 @@ class _Splitter:
         if not sweep.statements:
             return None
         *before, last = sweep.statements
-        ops = {each.result: each for each in before if isinstance(each, Op) and each.name in PURE}
+        ops = {each.value: each for each in before if isinstance(each, Op) and each.name in PURE}
         if len(ops) < len(before) or sweep.stores or sweep.counted:
             return None
         if not isinstance(last, If) or last.otherwise.statements:

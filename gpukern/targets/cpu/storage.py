@@ -79,7 +79,7 @@ def plan_storage(kernel: Kernel, layout: Layout, schedule: Schedule, patterns: P
         lanes = slot_form(slot, patterns, layout.lanes).lanes or 1
         storage.slots[slot] = storage.reserve(itemsize * lanes * layout.gangs)
     for addition in find_tallies(kernel).values():
-        storage.copies[addition] = storage.reserve(CAPACITY * addition.attribute)
+        storage.copies[addition] = storage.reserve(CAPACITY * addition.unit)
     storage.private_stride = sum(_padded(each.nbytes, 16) for each in of(Space.PRIVATE))
     if gang_bytes := storage.private_stride * layout.lanes:
         storage.private_per_gang = schedule.only_sweep is None

@@ -44,7 +44,7 @@ def find_tallies(kernel: Kernel) -> dict[Value, Op]:
         is_plain = offset.type is INT32 and op.attribute == addend.scalar.itemsize
         is_exact = addend.scalar.is_integer or kernel.reassociates
         is_alike = element_of(tallies.setdefault(pointer, op)) is addend.scalar
-        if op.result in used or not (is_plain and is_exact and is_alike):
+        if op.value in used or not (is_plain and is_exact and is_alike):
             used.add(pointer)
     return {
         pointer: tallies[pointer]

@@ -20,7 +20,7 @@ from gpukern.ir import (
     Value,
 )
 from gpukern.ir.nodes import regions_of, walk, walk_ops
-from gpukern.ir.ops import ACCESSES, ATOMICS, COSTLY, PURE
+from gpukern.ir.ops import ACCESSES, ATOMICS, COSTLY, PURE, REDUCTIONS
 from gpukern.lowering import mailbox
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.model import register_type
@@ -67,7 +67,7 @@ class Vectorizer:
             for values in (statement.operands, *(each.yields for each in regions_of(statement)))
             for value in values
         }
-        self._ops = {op.value: op for op in walk_ops(kernel.function.body) if op.result}
+        self._ops = {op.value: op for op in walk_ops(kernel.function.body) if op.results}
         self._wraps = find_wraps(kernel.function.body) if gang.lanes == 1 else {}
         self._ragged: Operand | None = None
         self._is_whole = literal("i1", True)
@@ -79,8 +79,8 @@ class Vectorizer:
             match statement:
                 case Op():
                     result = self.op(statement)
-                    if statement.result is not None and result is not None:
-                        self.gang.values[statement.result] = result
+                    if statement.results and result is not None:
+                        self.gang.values[statement.value] = result
                 case If():
                     self.bind(statement.results, self.branch(statement))
                 case Loop():
@@ -109,10 +109,10 @@ class Vectorizer:
             return rule(self.body, op, *(gang.like(op.value, value) for value in op.operands))
         match op.name:
             case "thread_index" | "block_index" | "block_dim" | "grid_dim":
-                position = self.positions[op.name, op.attribute]
+                position = self.positions[op.name, op.axis]
                 return self.body.resize(position, register_type(op.value.scalar))
             case "allocate":
-                return self.arrays[op.attribute]
+                return self.arrays[op.allocation]
             case "load":
                 return access.load(gang, op, self.run_of(op))
             case "store":
@@ -124,7 +124,7 @@ class Vectorizer:
             case "atomic_add" if tally := self.tallies.get(op.operands[0]):
                 atomics.add_to_tally(gang, op, tally)
             case name if name in ATOMICS:
-                return atomics.atomic(gang, op, op.result in self._used)
+                return atomics.atomic(gang, op, not self._used.isdisjoint(op.results))
             case "fence":
                 self.body.do("fence seq_cst")
             case "check" if op in self._wraps:
@@ -137,7 +137,7 @@ class Vectorizer:
                 return warp.ballot(gang, op)
             case "shuffle":
                 return warp.shuffle(gang, op)
-            case "warp_sum" | "warp_min" | "warp_max":
+            case name if name in REDUCTIONS:
                 return warp.reduce(gang, op)
             case name if name != "syncwarp":
                 raise InternalError(f"the CPU target has no rule for {name}")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 from gpukern.ir import WARP_SIZE, Op
-from gpukern.lowering.scalars import extreme
+from gpukern.ir.ops import neutral
+from gpukern.lowering.scalars import combine
 from gpukern.lowering.text import Operand, literal
 from gpukern.targets.cpu.gang import Gang
 
@@ -32,14 +31,11 @@ def shuffle(gang: Gang, op: Op) -> Operand:
 
 
 def reduce(gang: Gang, op: Op) -> Operand:
-    body, scalar, values = gang.body, op.value.scalar, gang.vector(op.operands[0])
-    least, greatest = (-math.inf, math.inf) if scalar.is_float else scalar.limits
-    neutral = {"warp_sum": -0.0, "warp_min": greatest, "warp_max": least}[op.name]
-    values = body.select(gang.active, values, values.like(neutral))
+    """Combines the upper half of the lanes with the lower, until one is left."""
+    values = gang.vector(op.operands[0])
+    nothing = values.like(neutral(op.name, op.value.scalar))
+    values = gang.body.select(gang.active, values, nothing)
     while half := values.lanes // 2:
         low, high = (gang.permute(values, [*range(first, first + half)]) for first in (0, half))
-        if op.name == "warp_sum":
-            values = body.binary("fadd" if scalar.is_float else "add", low, high)
-        else:
-            values = extreme(body, scalar, op.name == "warp_min", low, high)
+        values = combine(gang.body, op, low, high)
     return gang.lane(values, literal("i32", 0))

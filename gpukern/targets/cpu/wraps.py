@@ -23,12 +23,12 @@ def find_wraps(body: Region) -> dict[Op, tuple[Op, Value]]:
 def _wrapped(region: Region) -> dict[Op, tuple[Op, Value]]:
     """The checks of `unsigned(... if x < 0 else x) < limit`, each with its select and its limit."""
     statements = [each for each in region.statements if isinstance(each, Op)]
-    ops = {op.value: op for op in statements if op.result}
+    ops = {op.value: op for op in statements if op.results}
     found = {}
     for check in statements:
         test = ops.get(check.operands[0]) if check.name == "check" else None
         match test and test.name == "lt" and ops.get(test.operands[0]):
-            case Op("cast", (index,), unsigned) if test and index in ops and unsigned:
+            case Op("cast", (index,), (unsigned,)) if test and index in ops:
                 select = ops[index]
                 if index.scalar.kind != "i" or unsigned.type is not UNSIGNED[index.scalar.bits]:
                     continue

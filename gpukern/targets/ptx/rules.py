@@ -6,7 +6,7 @@ import functools
 
 from gpukern.errors import Triple
 from gpukern.ir import Arithmetic, Constant, Op
-from gpukern.ir.ops import MATHS
+from gpukern.ir.ops import MATHS, SHUFFLES
 from gpukern.lowering import SCALAR_RULES, Body, DataModel, Operand, Rule, literal
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.memory import address, memory_rules, space_of
@@ -67,7 +67,7 @@ def rules(block: Triple | None) -> dict[str, Rule]:
     positions = ("thread_index", "block_index", "block_dim", "grid_dim")
     return {
         **dict.fromkeys(positions, functools.partial(_position, block)),
-        **dict.fromkeys(("shuffle", "shuffle_up", "shuffle_down", "shuffle_xor"), _shuffle),
+        **dict.fromkeys(SHUFFLES, _shuffle),
         **dict.fromkeys(MATHS, library_rule(lambda op: libdevice.symbol(op.name, op.value.scalar))),
         "barrier": _instruction("void", _FIRST_BARRIER),
         "barrier_count": _instruction("i32", _FIRST_BARRIER),
@@ -88,7 +88,7 @@ def _instruction(result: str, first: Operand) -> Rule:
 
 
 def _position(block: Triple | None, body: Body, op: Op) -> Operand:
-    axis = op.attribute
+    axis = op.axis
     threads, blocks = (block or LARGEST_BLOCK)[axis], LARGEST_GRID[axis]
     bounds = {
         "thread_index": (0, threads - 1),

@@ -39,7 +39,7 @@ from gpukern.targets.sanitizer.instructions import (
     Perform,
     Watch,
 )
-from gpukern.types import INT64, Array
+from gpukern.types import INT64, Array, Field
 
 Registers = tuple[int, ...]
 
@@ -182,7 +182,7 @@ class _Assembler:
         self.ops.add(op.name)
         row, operands = OPS[op.name], self.find(*op.operands)
         if op.name == "allocate":
-            self.homes[op.value] = self.allocate(op.attribute)
+            self.homes[op.value] = self.allocate(op.allocation)
         elif op.name in ops.ARRAYS:
             self.homes[op.value] = self.view(op)
         elif op.name == "select":
@@ -195,7 +195,7 @@ class _Assembler:
         elif row.reference:
             self.homes[op.value] = (self.compute(row.reference, *operands),)
         else:
-            result = self.define(op.result)[0] if op.result else self.register()
+            result = self.define(op.value)[0] if op.results else self.register()
             if op.name in ops.ACCESSES:
                 self.code.append(Access(op, self.place(op), result))
             elif row.effect in (Effect.WARP, Effect.BLOCK):
@@ -227,26 +227,27 @@ class _Assembler:
         return *start, *map(self.integer, sizes)
 
     def view(self, op: Op) -> Registers:
-        array, axis = op.operands[0], op.attribute
+        array = op.operands[0]
         number, offset, extents, strides = self.unpack(array)
         arguments = self.find(*op.operands[1:])
         match op.name:
             case "extent":
-                return (extents[axis],)
+                return (extents[op.axis],)
             case "stride":
-                return (strides[axis],)
+                return (strides[op.axis],)
             case "subarray":
-                del extents[axis]
-                offset = self.advance(offset, arguments[0], strides.pop(axis))
+                del extents[op.axis]
+                offset = self.advance(offset, arguments[0], strides.pop(op.axis))
             case "slice":
-                start, extents[axis], step = arguments
-                offset = self.advance(offset, start, strides[axis])
-                strides[axis] = self.compute(np.multiply, strides[axis], step)
+                start, extents[op.axis], step = arguments
+                offset = self.advance(offset, start, strides[op.axis])
+                strides[op.axis] = self.compute(np.multiply, strides[op.axis], step)
             case "permute":
-                extents = [self.integer(1) if old is None else extents[old] for old in axis]
-                strides = [self.integer(0) if old is None else strides[old] for old in axis]
+                axes = op.attribute_as(tuple)
+                extents = [self.integer(1) if old is None else extents[old] for old in axes]
+                strides = [self.integer(0) if old is None else strides[old] for old in axes]
             case "field":
-                field = op.attribute
+                field = op.attribute_as(Field)
                 offset = self.compute(np.add, offset, self.integer(field.offset))
                 extents += map(self.integer, field.shape)
                 strides += map(self.integer, c_strides(field.shape, field.element.itemsize))

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpukern.ir import WARP_SIZE
+from gpukern.ir import OPS, WARP_SIZE, Effect
+from gpukern.ir.ops import SHUFFLES, neutral
 from gpukern.targets.sanitizer.threads import Batch, Threads
-
-_SOURCE_LANE: dict[str, Callable[[Any, Any], Any]] = {
-    "shuffle": lambda _, lane: lane,
-    "shuffle_up": np.subtract,
-    "shuffle_down": np.add,
-    "shuffle_xor": np.bitwise_xor,
-}
-_REDUCTIONS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+from gpukern.types import scalar_named
 
 
 def combine(name: str, batch: Batch, threads: Threads, *operands: NDArray[Any]) -> NDArray[Any]:
-    values = operands[0]
-    if name in _SOURCE_LANE:
+    row, values = OPS[name], operands[0]
+    ufunc: Any = row.combines and OPS[row.combines].reference
+    if name in SHUFFLES:
         lanes = batch.lane_of(threads)
-        sources = _SOURCE_LANE[name](lanes, operands[1])
+        sources = ufunc(lanes, operands[1]) if ufunc else operands[1]
         wanted = threads - lanes + sources
         found = np.minimum(np.searchsorted(threads, wanted), len(threads) - 1)
         warps = threads - lanes
@@ -35,19 +29,19 @@ def combine(name: str, batch: Batch, threads: Threads, *operands: NDArray[Any]) 
         return reduce_groups(np.bitwise_or, bits, batch.warp_of(threads))
     if name == "barrier_count":
         return reduce_groups(np.add, values.astype(np.int32), threads // batch.block_size)
-    if name == "block_cumsum":
-        blocks, ranks = np.divmod(threads, batch.block_size)
-        table = _table(blocks, ranks, values, (batch.blocks, batch.block_size))
-        return np.cumsum(table, axis=1, dtype=values.dtype)[blocks, ranks]
-    if name == "warp_sum":
+    if row.effect is Effect.WARP:
         warps, rows = np.unique(batch.warp_of(threads), return_inverse=True)
-        table = _table(rows, batch.lane_of(threads), values, (len(warps), WARP_SIZE))
+        table = _neutral_table(name, values, (len(warps), WARP_SIZE))
+        table[rows, batch.lane_of(threads)] = values
         while half := table.shape[1] // 2:
-            table = table[:, :half] + table[:, half:]
+            table = ufunc(table[:, :half], table[:, half:])
         return table[:, 0].take(rows)
-    scope, _, how = name.partition("_")
-    groups = batch.warp_of(threads) if scope == "warp" else threads // batch.block_size
-    return reduce_groups(_REDUCTIONS[how], values, groups)
+    blocks, ranks = np.divmod(threads, batch.block_size)
+    if row.is_uniform:
+        return reduce_groups(ufunc, values, blocks)
+    table = _neutral_table(name, values, (batch.blocks, batch.block_size))
+    table[blocks, ranks] = values
+    return np.asarray(ufunc.accumulate(table, axis=1, dtype=values.dtype)[blocks, ranks])
 
 
 def reduce_groups(ufunc: np.ufunc, values: NDArray[Any], groups: Threads) -> NDArray[Any]:
@@ -57,8 +51,5 @@ def reduce_groups(ufunc: np.ufunc, values: NDArray[Any], groups: Threads) -> NDA
     return np.repeat(totals, np.diff(starts, append=len(groups)), axis=0)
 
 
-def _table(rows: Any, columns: Any, values: NDArray[Any], shape: tuple[int, int]) -> NDArray[Any]:
-    # Adding -0.0 changes nothing, not even the sign of a zero.
-    table = np.full(shape, -0.0).astype(values.dtype)
-    table[rows, columns] = values
-    return table
+def _neutral_table(name: str, values: NDArray[Any], shape: tuple[int, int]) -> NDArray[Any]:
+    return np.full(shape, neutral(name, scalar_named(values.dtype.name)), values.dtype)

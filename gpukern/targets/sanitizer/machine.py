@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
 from gpukern.errors import KernelError, Span, kernel_error
-from gpukern.ir import Effect, Op, ops
+from gpukern.ir import Effect, Message, Op, Site, ops
 from gpukern.signature import HEADER_WORDS, ScalarArgument, Word
 from gpukern.targets.sanitizer import atomics, collectives, memory, reports
 from gpukern.targets.sanitizer.instructions import Access, Code, Meet, Perform
@@ -76,7 +76,7 @@ class Machine:
         elif op.name == "print":
             columns = [registers.read_each(operand, threads) for operand in instruction.operands]
             rows = ([column[row] for column in columns] for row in range(len(threads)))
-            sys.stdout.write("".join(map(op.attribute.render, rows)))
+            sys.stdout.write("".join(map(op.attribute_as(Message).render, rows)))
         elif op.name == "fence":
             self.ordering.fence(threads, self.tick(address))
         else:
@@ -98,14 +98,14 @@ class Machine:
         if op.attribute is None:
             text = f"index {index} is out of bounds for an axis with size {extent}"
             raise self._index_error(text, op.span, threads[at])
-        raise op.attribute.error([index, extent], *self._locate(threads[at]))
+        raise op.site.error([index, extent], *self._locate(threads[at]))
 
     def _check(self, instruction: Perform, threads: Threads) -> Threads:
         condition, *operands = instruction.operands
         holds, site = self.registers.read_each(condition, threads), instruction.op.attribute
         if holds.all():
             return threads
-        if site is None:
+        if not isinstance(site, Site):
             return threads.compress(holds)
         failed = threads[~holds][:1]
         values = [self.registers.read_each(operand, failed)[0] for operand in operands]
@@ -175,7 +175,7 @@ class Machine:
         if stored is not None and (stored != before).any():
             cells[places] = stored
             self.changes += 1
-        if op.result:
+        if op.results:
             self.registers.write(instruction.result, threads, found)
 
     def _uninitialized(

@@ -37,8 +37,8 @@ class Graph:
         self.definitions: dict[Value, Op] = {}
         self.users: defaultdict[Value, list[Statement]] = defaultdict(list)
         for statement in walk(body):
-            if isinstance(statement, Op) and statement.result:
-                self.definitions[statement.result] = statement
+            if isinstance(statement, Op) and statement.results:
+                self.definitions[statement.value] = statement
             yields = (value for region in regions_of(statement) for value in region.yields)
             for value in (*statement.operands, *yields):
                 self.users[value].append(statement)

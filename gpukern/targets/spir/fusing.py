@@ -34,6 +34,6 @@ def as_fma(op: Op, operands: list[Value], negated: int) -> list[Op]:
     """`op` as an `fma`. If it is a subtraction, the operand at `negated` changes its sign."""
     steps = []
     if op.name == "sub":
-        steps.append(Op("neg", (operands[negated],), Value(op.value.type), None, op.span))
+        steps.append(Op("neg", (operands[negated],), (Value(op.value.type),), None, op.span))
         operands[negated] = steps[0].value
-    return [*steps, Op("fma", tuple(operands), op.result, None, op.span)]
+    return [*steps, Op("fma", tuple(operands), op.results, None, op.span)]

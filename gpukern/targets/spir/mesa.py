@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from gpukern.ir import Constant, Function, Op, Region, Statement, Value
 from gpukern.lowering.memory import alignment_of, element_of, space_of
-from gpukern.passes.rewriter import Rewriter
+from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import FLOAT32, FLOAT64, INT64, UNSIGNED, Space
 
 _LOGIC = ("and", "or", "xor")
@@ -19,7 +19,7 @@ def avoid_faults(function: Function) -> Region:
 class _AccessSplitter(Rewriter):
     """Mesa rounds a misaligned address in shared memory down, so such a value moves in pieces."""
 
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name not in ("load", "store") or space_of(op) not in (Space.SHARED, Space.PRIVATE):
             return self.copy(op, operands)
         scalar, unit = element_of(op), alignment_of(op)
@@ -78,7 +78,7 @@ class _Hider(Rewriter):
             x if shows and isinstance(x, Constant) and x.value else self.get_all([x])[0]
             for x in op.operands
         ]
-        if (result := self.copy(op, operands)) is not None:
+        if isinstance(result := self.copy(op, operands), Value):
             hides = _may_be_known(op) or self.ends_chain(op)
             self.values[op.value] = self.hide(result) if hides else result
             if not hides and op.name in (*_LOGIC, "not", "abs", "neg", "bitcast"):

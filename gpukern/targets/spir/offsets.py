@@ -42,7 +42,7 @@ def widen_offsets(body: Region) -> Region:
         if op.name in ACCESSES:
             pointer, offset, *values = op.operands
             return [dataclasses.replace(op, operands=(pointer, wide.get(offset, offset), *values))]
-        if op.result not in wide:
+        if not op.results or op.value not in wide:
             return None
         steps = [op]
         operands: list[Value] = []
@@ -52,8 +52,11 @@ def widen_offsets(body: Region) -> Region:
             elif operand in wide:
                 operands.append(wide[operand])
             else:
-                steps.append(Op("widen", (operand,), Value(INT64), None, op.span))
+                steps.append(Op("widen", (operand,), (Value(INT64),), None, op.span))
                 operands.append(steps[-1].value)
-        return [*steps, dataclasses.replace(op, operands=tuple(operands), result=wide[op.value])]
+        return [
+            *steps,
+            dataclasses.replace(op, operands=tuple(operands), results=(wide[op.value],)),
+        ]
 
     return edit(body, replace)

@@ -107,7 +107,7 @@ class _OpenCLC:
     def op(self, op: Op, operands: Sequence[str]) -> str:
         match op.name:
             case "allocate":
-                return self.arrays[op.attribute]
+                return self.arrays[op.allocation]
             case "advance":
                 return f"{operands[0]} + {op.attribute}"
             case "load" | "volatile_load":
@@ -134,13 +134,13 @@ class _OpenCLC:
     def place(self, op: Op, pointer: str, offset: str) -> str:
         """An element in memory, through a type that may alias others, since arrays have views."""
         scalar = element_of(op)
-        plain, alignment = names.type_name(scalar), min(op.attribute, scalar.itemsize)
+        plain, alignment = names.type_name(scalar), min(op.unit, scalar.itemsize)
         name = f"{plain}_at{alignment}"
         attributes = f"__attribute__((may_alias, aligned({alignment})))"
         self.definitions[name] = f"typedef {plain} {attributes} {name};"
         volatile = "volatile " * (op.name == "volatile_load")
         cast = f"({volatile}{self.spaces[space_of(op)]} {name} *)"
-        if op.attribute == scalar.itemsize:
+        if op.unit == scalar.itemsize:
             return f"({cast}{pointer})[{offset}]"
         return f"*{cast}({_address(op, pointer, offset)})"
 
@@ -162,12 +162,12 @@ class _OpenCLC:
         words = [
             _bits(value.scalar, name) for value, name in zip(op.operands, operands, strict=True)
         ]
-        site = self.kernel.sites.index(op.attribute) + 1
+        site = self.kernel.sites.index(op.site) + 1
         return f"report({', '.join(['mailbox', str(site), *words, *'0' * (count - len(words))])})"
 
 
 def _address(op: Op, pointer: str, offset: str) -> str:
-    return f"{pointer} + (long){offset} * {op.attribute}"
+    return f"{pointer} + (long){offset} * {op.unit}"
 
 
 def _bits(scalar: Scalar, name: str) -> str:

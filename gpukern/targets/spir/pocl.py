@@ -28,7 +28,7 @@ def isolate_branches(body: Region) -> Region:
     def replace(statement: Statement) -> list[Statement] | None:
         if not has_barrier(*regions_of(statement)):
             return None
-        barrier = Op("barrier", (), None, None, statement.span)
+        barrier = Op("barrier", (), (), None, statement.span)
         first, second = (
             Region((barrier, *region.statements, barrier), region.yields)
             for region in regions_of(statement)

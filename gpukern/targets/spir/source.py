@@ -85,8 +85,8 @@ class Printer:
 
     def _op(self, op: Op) -> None:
         expression = self.dialect.op(op, [self.name(operand) for operand in op.operands])
-        if op.result:
-            self.declare(op.result, expression)
+        if op.results:
+            self.declare(op.value, expression)
         else:
             self.line(expression + ";")
 
@@ -94,7 +94,7 @@ class Printer:
         condition, *values = op.operands
         with self._block(f"if (!{self.name(condition)})"):
             if op.attribute:
-                self._op(Op("report", tuple(values), None, op.attribute, op.span))
+                self._op(Op("report", tuple(values), (), op.attribute, op.span))
             self.line("return;")
 
     def _branch(self, statement: If) -> None:

@@ -135,9 +135,9 @@ def _call(body: Body, element: str, symbol: str, *operands: Operand, attributes:
     return body.call(element, symbol, *operands, convention="spir_func", attributes=attributes)
 
 
-def _position(body: Body, op: Op) -> Operand:
+def _position(body: Body, op: Op, *block_size: Operand) -> Operand:
     symbol = names.mangle(names.POSITIONS[op.name], UINT32)
-    index = _call(body, "i64", symbol, literal("i32", op.attribute), attributes="memory(none)")
+    index = _call(body, "i64", symbol, literal("i32", op.axis), attributes="memory(none)")
     return body.freeze(body.resize(index, memory_type(op.value.scalar)))
 
 
@@ -186,7 +186,7 @@ def _atomic(
     symbol = f"{names.mangle(_SPELLED_OUT[op.name])}PU3AS{_SPACES[space]}{types}"
     # SPIR-V takes the new value before the expected one.
     operands = place, *(literal("i32", number) for number in ordering), *reversed(values)
-    element = memory_type(scalar) if op.result else "void"
+    element = memory_type(scalar) if op.results else "void"
     return _call(body, element, symbol, *operands, attributes="convergent")
 
 

@@ -1,14 +1,4 @@
-"""Fits a kernel to OpenCL's drivers, whichever language it is then written in.
-
-The result may hold four ops of this target's own:
-
-| op | meaning |
-|---|---|
-| `global_id` | `block_index * block_dim + thread_index` along the attribute's axis |
-| `global_offset` | zero, though no compiler can know it |
-| `volatile_load` | a `load` that is done just once, and where it stands |
-| `advance` | the operand, a pointer, moved on by the attribute's bytes |
-"""
+"""Fits a kernel to OpenCL's drivers, whichever language it is then written in."""
 
 from __future__ import annotations
 
@@ -103,9 +93,9 @@ def _advance_to_arrays(body: Region, base: Parameter, places: dict[Allocation, i
         if not (isinstance(op, Op) and op.name == "allocate"):
             return None
         if op.attribute in places:
-            return [Op("advance", (base,), op.result, places[op.attribute], op.span)]
-        array = dataclasses.replace(op, result=Value(op.value.type))
-        return [array, Op("advance", (array.value,), op.result, 0, op.span)]
+            return [Op("advance", (base,), op.results, places[op.allocation], op.span)]
+        array = dataclasses.replace(op, results=(Value(op.value.type),))
+        return [array, Op("advance", (array.value,), op.results, 0, op.span)]
 
     return edit(body, replace)
 
@@ -131,10 +121,10 @@ def _use_global_ids(body: Region, block: Triple | None) -> Region:
         for left, right in permutations(op.operands):
             thread, start = graph.defined_by(left, "thread_index"), graph.defined_by(right, "mul")
             if thread and start:
-                axis = thread.attribute
+                axis = thread.axis
                 for index, size in permutations(start.operands):
                     if is_position(index, "block_index", axis) and is_size(size, axis):
-                        return [Op("global_id", (), op.result, axis, op.span)]
+                        return [Op("global_id", (size,), op.results, axis, op.span)]
         return None
 
     return edit(body, replace)
