@@ -13,7 +13,7 @@ from rich.table import Column, Table
 import gpukern as gk
 from gpukern import config, demo, targets
 from gpukern.cache import store
-from gpukern.runtime.opencl_driver import BROKEN
+from gpukern.drivers.opencl.library import BROKEN
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -45,6 +45,10 @@ class Slot:
     type: Scalar | Pointer
 
 
+CAPTURED = "captured"
+"""A property of OpenCL code: in Base64, the constant arrays that do not fit constant memory."""
+
+
 @dataclass(frozen=True)
 class Code:
     """What a target's code generator makes. `llvm` and `asm` are filled only on request."""

@@ -15,7 +15,7 @@ from gpukern.aot.tables import Compiled, write_tables
 from gpukern.aot.versions import Compiler
 from gpukern.errors import CompileError
 from gpukern.jit.kernel import Kernel
-from gpukern.runtime.host_code import compiler_lock
+from gpukern.locks import compiler_lock
 
 
 class Module:

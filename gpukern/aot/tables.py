@@ -14,9 +14,8 @@ from gpukern.aot.architectures import OPENCL_DIALECTS, Architecture
 from gpukern.aot.exports import OPTIONS, Overload, literal
 from gpukern.aot.subclasses import rule_for
 from gpukern.aot.versions import Version
-from gpukern.artifact import Artifact, Inequality
+from gpukern.artifact import CAPTURED, Artifact, Inequality
 from gpukern.ir import PRINT_LOG_WORDS, Mailbox, Message, Site
-from gpukern.runtime.opencl_program import CAPTURED
 from gpukern.signature import (
     HEADER_WORDS,
     SMALL,

@@ -16,9 +16,9 @@ import gpukern as gk
 from gpukern import targets
 from gpukern.check.isolation import isolated
 from gpukern.check.trials import TRIALS, Array, Comparison
+from gpukern.drivers.opencl.device import OpenCLDevice
+from gpukern.drivers.opencl.library import BROKEN
 from gpukern.jit import devices
-from gpukern.runtime.opencl import OpenCLDevice
-from gpukern.runtime.opencl_driver import BROKEN
 
 _PACKAGES = re.compile(r"numpy|llvmlite|ml.dtypes|pyopencl|intel.opencl.rt|(amd.)?cupy.*")
 

@@ -33,7 +33,7 @@ from gpukern.frontend.terms import (
 )
 from gpukern.frontend.terms.conversions import convert_all
 from gpukern.frontend.terms.emitter import Emitter
-from gpukern.runtime.host_code import compiler_lock
+from gpukern.locks import compiler_lock
 from gpukern.signature import (
     Argument,
     ArrayArgument,

@@ -19,7 +19,7 @@ from gpukern.jit.geometry import (
 )
 from gpukern.jit.launch import choose_device
 from gpukern.jit.versions import Versions, build
-from gpukern.runtime.host_code import compiler_lock
+from gpukern.locks import compiler_lock
 from gpukern.signature import Signature
 
 _MAX_THREADS = 1024

@@ -10,8 +10,8 @@ from types import CellType
 from gpukern import config, targets
 from gpukern.errors import DeviceError, FallbackWarning, PrecisionWarning
 from gpukern.jit.warning import warn
+from gpukern.locks import compiler_lock
 from gpukern.runtime.device import Device, entered
-from gpukern.runtime.host_code import compiler_lock
 
 AUTO = "auto"
 

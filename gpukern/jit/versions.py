@@ -19,9 +19,9 @@ from gpukern.jit.arguments import constant_key
 from gpukern.jit.bodies import Body
 from gpukern.jit.devices import tell_shortfalls
 from gpukern.jit.warning import warn
+from gpukern.locks import compiler_lock
 from gpukern.runtime import profiling
 from gpukern.runtime.device import Device, Program
-from gpukern.runtime.host_code import compiler_lock
 from gpukern.signature import Options, Signature, Word
 from gpukern.types import FLOAT32
 

@@ -1,1 +1,1 @@
-"""Devices, their memory and streams, and adapters for foreign arrays."""
+"""What a device provides, its memory and streams, and adapters for foreign arrays."""

@@ -15,13 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
+from gpukern.drivers.host_code import load_python_extension, packaged_text
 from gpukern.errors import CompileError, KernelError
 from gpukern.jit import devices
 from gpukern.jit.geometry import Geometry
 from gpukern.jit.launch import run_program
 from gpukern.jit.versions import build
+from gpukern.locks import compiler_lock
 from gpukern.runtime.device import NativeEntry, Program, frame_words
-from gpukern.runtime.host_code import compiler_lock, load_python_extension, packaged_text
 from gpukern.signature import HEADER_WORDS, Word
 from gpukern.ufunc.definition import Definition
 from gpukern.ufunc.launching import Kernels

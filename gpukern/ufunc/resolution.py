@@ -14,7 +14,7 @@ import numpy as np
 from gpukern.captures import Capture
 from gpukern.errors import Advice, CompileError, FallbackWarning, Span
 from gpukern.jit.warning import warn
-from gpukern.runtime.host_code import compiler_lock
+from gpukern.locks import compiler_lock
 from gpukern.signature import Argument, ArrayArgument, ScalarArgument
 from gpukern.types import Complex, Scalar, element_of
 from gpukern.ufunc.definition import Declared, Definition, DType, loop_dtype

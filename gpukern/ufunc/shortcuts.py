@@ -9,8 +9,8 @@ import numpy as np
 
 from gpukern.jit.entry import surroundings
 from gpukern.jit.launcher import Register, is_built, the_launcher
+from gpukern.locks import compiler_lock
 from gpukern.runtime.device import NativeEntry
-from gpukern.runtime.host_code import compiler_lock
 from gpukern.ufunc.layout import Layout
 from gpukern.ufunc.operands import LARGE
 from gpukern.ufunc.resolution import Loop

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_ssize_t, c_void_p, py_object
 from typing import Any, TypeVar
 
-from gpukern.runtime.host_code import compiler_lock, load_python_extension
+from gpukern.drivers.host_code import load_python_extension
+from gpukern.locks import compiler_lock
 
 Class = TypeVar("Class", bound=type)
 

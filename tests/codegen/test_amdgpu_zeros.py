@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.runtime.host_code import compile_host_code, load_host_code
+from gpukern.drivers.host_code import compile_host_code, load_host_code
 from gpukern.targets.amdgpu import workarounds
 
 ARCHITECTURES = ["gfx90a", "gfx950", "gfx1100", "gfx1201"]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.drivers.opencl import start as opencl_start
+from gpukern.host_llvm import compile_for, stack_probes, target_machine
 from gpukern.jit.launcher import launcher_text
-from gpukern.runtime import host_code, opencl_start
-from gpukern.runtime.host_code import compile_for, stack_probes
 from gpukern.targets.cpu import codegen
 from gpukern.targets.cpu.pool import pool_text
 from gpukern.targets.cpu.processor import Processor
@@ -64,7 +64,7 @@ def test_each_system_probes_a_large_frame(triple):
               call void @use(ptr %frame)
               ret void
             }}"""
-        return host_code.target_machine(triple).emit_assembly(llvm.parse_assembly(text))
+        return target_machine(triple).emit_assembly(llvm.parse_assembly(text))
 
     probe = "__chkstk" if "windows" in triple else "LBB"  # a call, or a loop over the pages
     assert probe in assembly(1 << 20)

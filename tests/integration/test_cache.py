@@ -21,9 +21,9 @@ import pytest
 import gpukern as gk
 from gpukern import artifact, frontend, targets
 from gpukern.cache import keys, store
+from gpukern.drivers.opencl.device import OpenCLDevice
 from gpukern.jit import versions
 from gpukern.jit.bodies import PythonBody
-from gpukern.runtime.opencl import OpenCLDevice
 from gpukern.signature import ArrayArgument, Options, Signature
 from gpukern.types import FLOAT32
 

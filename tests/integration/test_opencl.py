@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.runtime.opencl_program import OpenCLProgram
-from gpukern.runtime.opencl_queue import DEEPEST
+from gpukern.drivers.opencl.program import OpenCLProgram
+from gpukern.drivers.opencl.queue import DEEPEST
 from tests.needs import need_module, need_program
 
 pytestmark = pytest.mark.only_on("spir")

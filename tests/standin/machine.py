@@ -8,7 +8,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from gpukern.runtime.host_code import load_host_code
+from gpukern.drivers.host_code import load_host_code
 from tests.standin.native import address_of, build_library
 from tests.standin.status import Refusal, Status
 

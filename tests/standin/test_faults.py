@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.runtime.cupy_device import CupyDevice
+from gpukern.drivers.cupy.device import CupyDevice
 from gpukern.runtime.usage import Usage
 from gpukern.targets import gpu_backend
 from gpukern.targets.amdgpu import codegen as amdgpu_codegen

@@ -10,8 +10,9 @@ import llvmlite.binding as llvm
 import pytest
 
 from gpukern.cache.host_cpu import host_cpu
-from gpukern.runtime import elf
-from gpukern.runtime.host_code import compile_for, compile_host_code, load_host_code, stack_probes
+from gpukern.drivers import elf
+from gpukern.drivers.host_code import compile_host_code, load_host_code
+from gpukern.host_llvm import compile_for, stack_probes
 
 # It has code, constants and variables, which are three sections, and imports a function and data.
 SECTIONS = """

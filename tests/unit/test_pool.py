@@ -12,9 +12,9 @@ import pytest
 
 from gpukern import config
 from gpukern.artifact import Artifact, Code
+from gpukern.drivers.host_code import compile_host_code
 from gpukern.errors import Span
 from gpukern.ir import Message, Site
-from gpukern.runtime.host_code import compile_host_code
 from gpukern.signature import HEADER_WORDS, Signature, Word
 from gpukern.targets.cpu.device import CpuDevice
 from gpukern.targets.cpu.pool import pool_text

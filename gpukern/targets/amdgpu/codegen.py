@@ -79,7 +79,7 @@ def _machine(architecture: Architecture) -> Any:
 
 
 def _add_entry_point(function: DeviceFunction, architecture: Architecture) -> None:
-    """For OpenCL the parameters are those that `runtime.opencl_program` describes."""
+    """For OpenCL the parameters are those that `drivers.opencl.program` describes."""
     kernel, module = function.kernel, function.module
     arguments, declarations, offsets = function.arguments(), [], {}
     for position, parameter in enumerate(kernel.parameters):

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from gpukern.artifact import Artifact
+from gpukern.drivers.cupy.device import CAPTURE_REMEDIES, CupyDevice, import_cupy
+from gpukern.drivers.cupy.program import Driver
+from gpukern.drivers.opencl.device import OpenCLDevice
+from gpukern.drivers.opencl.library import calling, list_devices
 from gpukern.errors import DeviceError
-from gpukern.runtime.cupy_device import CAPTURE_REMEDIES, CupyDevice, import_cupy
-from gpukern.runtime.cupy_program import Driver
 from gpukern.runtime.device import Device
-from gpukern.runtime.opencl import OpenCLDevice
-from gpukern.runtime.opencl_driver import calling, list_devices
 from gpukern.targets.amdgpu.architectures import OPENCL, parse_architecture
 
 _HIP_LIBRARIES = ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so")

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from gpukern.analysis.uniformity import classify
 from gpukern.artifact import Code
+from gpukern.host_llvm import stack_probes
 from gpukern.ir import Kernel, Parameter
 from gpukern.lowering.model import from_memory
 from gpukern.lowering.text import Body, Module, Operand, literal
-from gpukern.runtime.host_code import stack_probes
 from gpukern.signature import Word
 from gpukern.targets.base import Traits, Warps
 from gpukern.targets.cpu.axes import Axes, orient

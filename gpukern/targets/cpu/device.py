@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpukern import config
 from gpukern.artifact import Artifact
 from gpukern.cache.host_cpu import host_cpu
+from gpukern.drivers.host_code import load_host_code
 from gpukern.errors import DeviceError
 from gpukern.ir import Mailbox
 from gpukern.runtime.device import (
@@ -23,7 +24,6 @@ from gpukern.runtime.device import (
     Queue,
     frame_words,
 )
-from gpukern.runtime.host_code import load_host_code
 from gpukern.runtime.host_device import HostDevice
 from gpukern.signature import Word
 from gpukern.targets.cpu.pool import INTERRUPTED, OUT_OF_MEMORY, the_pool

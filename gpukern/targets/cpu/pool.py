@@ -14,8 +14,9 @@ import threading
 import numpy as np
 
 from gpukern import config
+from gpukern.drivers.host_code import load_python_extension, packaged_text
+from gpukern.locks import compiler_lock
 from gpukern.runtime.device import NativeEntry
-from gpukern.runtime.host_code import compiler_lock, load_python_extension, packaged_text
 from gpukern.signature import Word
 from gpukern.targets.cpu.pool_system import system_text
 

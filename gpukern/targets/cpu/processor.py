@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 
 from gpukern.cache.host_cpu import host_cpu
 from gpukern.errors import DeviceError
-from gpukern.runtime.host_code import target_machine
+from gpukern.host_llvm import target_machine
 from gpukern.targets.llvm_driver import optimise, parsed
 
 _X86_LEVELS = {

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from gpukern.drivers.cupy.device import CAPTURE_REMEDIES, CupyDevice, import_cupy
+from gpukern.drivers.cupy.program import Driver
 from gpukern.errors import DeviceError
-from gpukern.runtime.cupy_device import CAPTURE_REMEDIES, CupyDevice, import_cupy
-from gpukern.runtime.cupy_program import Driver
 from gpukern.runtime.device import Device
 from gpukern.targets.ptx.architectures import CAPABILITIES, architecture_for
 

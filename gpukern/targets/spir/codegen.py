@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import base64
 
-from gpukern.artifact import Code
+from gpukern.artifact import CAPTURED, Code
 from gpukern.errors import CompileError
 from gpukern.ir import Kernel, walk_ops
 from gpukern.ir.ops import ATOMICS
 from gpukern.lowering.memory import element_of
-from gpukern.runtime.opencl_program import CAPTURED
 from gpukern.targets.base import Traits, Warps
 from gpukern.targets.spir import names, opencl_c, spirv
 from gpukern.targets.spir.arch import PRIVATE_BYTES, SOURCE, Arch, parse_arch

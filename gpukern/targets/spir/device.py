@@ -10,10 +10,8 @@ import threading
 from typing import Any
 
 from gpukern.artifact import Artifact
-from gpukern.errors import DeviceError
-from gpukern.runtime.device import Buffer, Device, Queue
-from gpukern.runtime.opencl import OpenCLDevice
-from gpukern.runtime.opencl_driver import (
+from gpukern.drivers.opencl.device import OpenCLDevice
+from gpukern.drivers.opencl.library import (
     calling,
     is_mesa,
     is_pocl,
@@ -23,8 +21,10 @@ from gpukern.runtime.opencl_driver import (
     query,
     require_own_process,
 )
-from gpukern.runtime.opencl_memory import buffer_behind
-from gpukern.runtime.opencl_queue import OpenCLQueue
+from gpukern.drivers.opencl.memory import buffer_behind
+from gpukern.drivers.opencl.queue import OpenCLQueue
+from gpukern.errors import DeviceError
+from gpukern.runtime.device import Buffer, Device, Queue
 from gpukern.targets.spir.arch import PRIVATE_BYTES, SOURCE, SPIRV_VERSIONS, Arch, parse_arch
 from gpukern.targets.spir.probe import SHORTFALLS, probe
 from gpukern.types import FLOAT32, FLOAT64

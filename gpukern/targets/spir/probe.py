@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpukern.drivers.opencl.device import OpenCLDevice
+from gpukern.drivers.opencl.library import calling
 from gpukern.ir import reference
-from gpukern.runtime.opencl import OpenCLDevice
-from gpukern.runtime.opencl_driver import calling
 from gpukern.targets.spir.names import type_name
 from gpukern.types import FLOAT64, Scalar
 

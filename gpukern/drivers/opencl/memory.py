@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpukern.drivers.opencl.library import is_svm, pyopencl
 from gpukern.runtime.device import Buffer
-from gpukern.runtime.opencl_driver import is_svm, pyopencl
 
 # Invented addresses lie above any that the host can have. Each memory object gets a range of them,
 # so that native code finds it from an address. The margin is for empty views, which may point

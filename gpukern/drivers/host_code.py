@@ -15,17 +15,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpukern.cache import keys, store
-from gpukern.runtime import elf
-
-compiler_lock = threading.RLock()
-"""Held while anything is compiled. A fork waits for it, so no child inherits half a compile."""
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compiler_lock.acquire,
-        after_in_parent=compiler_lock.release,
-        after_in_child=compiler_lock.release,
-    )
+from gpukern.drivers import elf
+from gpukern.host_llvm import compile_for, native_llvm
 
 _lock = threading.Lock()
 _numbers = itertools.count()
@@ -40,55 +31,16 @@ class LoadedCode:
 
 
 @functools.cache
-def _llvm() -> Any:
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm
-
-
-@functools.cache
 def _linker() -> Any:
     # JITLink keeps an object's sections together. The older linker places each by itself, which
     # overflows relocations at random, but it is the only one that llvmlite has for Windows.
-    return _llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32")
-
-
-def target_machine(triple: str, cpu: str = "", features: str = "", level: int = 1) -> Any:
-    """What makes object files that `load_host_code` can link on the system of that triple."""
-    relocation, model = "pic", "small"
-    if "windows" in triple:
-        # The large model reaches any address. From COFF, the linker would point imported data at
-        # a jump stub, and would abort unless the unwind tables lay just above the code.
-        triple, relocation, model = f"{triple}-elf", "static", "large"
-    target = _llvm().Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, level, reloc=relocation, codemodel=model)
-
-
-def stack_probes(triple: str) -> str:
-    """The attribute by which a function with a large frame cannot step over the guard page."""
-    # For Windows, LLVM calls the system's __chkstk unasked, and takes this value for another name.
-    return "" if "windows" in triple else '"probe-stack"="inline-asm"'
+    return native_llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
 
 def compile_host_code(text: str) -> bytes:
     """An object file for any CPU of this machine's kind. Only `alwaysinline` is optimised."""
     key = keys.key("host code", text)
-    return store.fetch(key, lambda: compile_for(_llvm().get_process_triple(), text))
-
-
-def compile_for(triple: str, text: str) -> bytes:
-    llvm = _llvm()
-    machine = target_machine(triple)
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    if "alwaysinline" in text:
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(0)))
-    return bytes(machine.emit_object(module))
+    return store.fetch(key, lambda: compile_for(native_llvm().get_process_triple(), text))
 
 
 def load_host_code(
@@ -100,7 +52,7 @@ def load_host_code(
         with contextlib.suppress(elf.UnsupportedObjectError):
             symbols, memory = elf.load(binary, imports or {})
             return LoadedCode({name: symbols[name] for name in names}, memory)
-    library = _llvm().JITLibraryBuilder().add_object_img(binary).add_current_process()
+    library = native_llvm().JITLibraryBuilder().add_object_img(binary).add_current_process()
     for name, address in (imports or {}).items():
         library.import_symbol(name, address)
     for name in names:

@@ -17,20 +17,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukern import config
-from gpukern.artifact import Artifact
+from gpukern.artifact import CAPTURED, Artifact
+from gpukern.drivers.opencl import start
+from gpukern.drivers.opencl.library import calling, pyopencl, require_own_process, translate
+from gpukern.drivers.opencl.queue import Launch, own_queue
 from gpukern.errors import KernelError, Triple
-from gpukern.runtime import opencl_start
 from gpukern.runtime.device import BlockLimitError, Buffer, NativeEntry, Program, Queue
-from gpukern.runtime.opencl_driver import calling, pyopencl, require_own_process, translate
-from gpukern.runtime.opencl_queue import Launch, own_queue
 from gpukern.signature import Word
 from gpukern.types import Pointer, Scalar
 
 if TYPE_CHECKING:
-    from gpukern.runtime.opencl import OpenCLDevice
-
-CAPTURED = "captured"
-"""A property of the code: in Base64, the constant arrays that do not fit constant memory."""
+    from gpukern.drivers.opencl.device import OpenCLDevice
 
 _NO_ROOM = ("INVALID_WORK_GROUP_SIZE", "OUT_OF_RESOURCES")
 
@@ -69,7 +66,7 @@ class OpenCLProgram(Program):
         self._scalar_words = operator.itemgetter(0, *(word for _, word, _ in self.scalars))
         self._last_scalars = None
         self._mailboxes: list[_Mailbox] = []
-        self._starters: list[opencl_start.Starter] = []  # the first wins, if threads race
+        self._starters: list[start.Starter] = []  # the first wins, if threads race
         self._lock = threading.Lock()
         with calling(f"loading {artifact.name}") as cl:
             self._captured = None
@@ -97,13 +94,13 @@ class OpenCLProgram(Program):
         sure = min(self.max_threads, self._reported_threads)
         if not self.artifact.signature.block and sure < device.max_threads_per_block:
             return None
-        return self._starter.entry if opencl_start.is_available() else None
+        return self._starter.entry if start.is_available() else None
 
     @property
-    def _starter(self) -> opencl_start.Starter:
+    def _starter(self) -> start.Starter:
         if not self._starters:
             with calling(f"loading {self.artifact.name}"):
-                self._starters.append(opencl_start.Starter(self))
+                self._starters.append(start.Starter(self))
         return self._starters[0]
 
     def fail(self, status: int) -> None:

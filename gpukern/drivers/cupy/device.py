@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
+from gpukern.drivers.cupy.program import CupyProgram, Driver, Mailboxes
 from gpukern.errors import DeviceError
-from gpukern.runtime.cupy_program import CupyProgram, Driver, Mailboxes
 from gpukern.runtime.device import Buffer, Device, Marker, Producer, Queue
 
 _OUT_OF_MEMORY = 2

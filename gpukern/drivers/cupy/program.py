@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
+from gpukern.drivers.host_code import LoadedCode, compile_host_code, load_host_code
 from gpukern.errors import KernelError
 from gpukern.ir import Mailbox
 from gpukern.runtime.device import Buffer, NativeEntry, Program, Queue, frame_words
-from gpukern.runtime.host_code import LoadedCode, compile_host_code, load_host_code
 from gpukern.signature import Word
 
 if TYPE_CHECKING:
-    from gpukern.runtime.cupy_device import CupyDevice
+    from gpukern.drivers.cupy.device import CupyDevice
 
 _SLAB_WORDS = 8192
 

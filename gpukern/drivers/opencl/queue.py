@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from gpukern.drivers.opencl.library import calling
 from gpukern.errors import DeviceError, InternalError
 from gpukern.runtime.device import Marker, Queue
-from gpukern.runtime.opencl_driver import calling
 
 COMPLETE = 0
 """The status of a finished event. It is positive while under way, and negative if it broke."""

@@ -1,4 +1,4 @@
-"""Lets the native launcher start an OpenCL program: the table that `opencl_start.ll` works from."""
+"""Lets the native launcher start an OpenCL program: the table that `start.ll` works from."""
 
 from __future__ import annotations
 
@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpukern.drivers.host_code import load_python_extension, packaged_text
+from gpukern.drivers.opencl import memory
+from gpukern.drivers.opencl.library import FORKED, pyopencl
 from gpukern.errors import DeviceError, InternalError
-from gpukern.runtime import opencl_memory
+from gpukern.locks import compiler_lock
 from gpukern.runtime.device import NativeEntry, frame_words
-from gpukern.runtime.host_code import compiler_lock, load_python_extension, packaged_text
-from gpukern.runtime.opencl_driver import FORKED, pyopencl
 from gpukern.signature import Word
 from gpukern.types import Scalar
 
 if TYPE_CHECKING:
-    from gpukern.runtime.opencl_program import OpenCLProgram
+    from gpukern.drivers.opencl.program import OpenCLProgram
 
 _COPIES = 64
 """The threads that can be between a failure of one program and the raising of its exception."""
@@ -56,7 +57,7 @@ class Starter:
             *map(_function, ("clEnqueueNDRangeKernel", "clFlush", "clFinish")),
             ctypes.addressof(device.backlog.is_busy),
             ctypes.addressof(FORKED),
-            opencl_memory.handles.ctypes.data,
+            memory.handles.ctypes.data,
             words,
             self._mailboxes.ctypes.data,
             0,
@@ -90,13 +91,13 @@ def _function(name: str) -> int:
 
 @functools.cache
 def _start() -> int:
-    text = string.Template(packaged_text(__package__, "opencl_start.ll")).substitute(
+    text = string.Template(packaged_text(__package__, "start.ll")).substitute(
         {member.name: int(member) for member in (*Word, *_Kind)},
         DECLINED=NativeEntry.DECLINED,
         COPIES=_COPIES,
-        INVENTED=opencl_memory.INVENTED,
-        INVENTED_BYTES=opencl_memory.RANGES * opencl_memory.RANGE_BYTES,
-        RANGE_BYTES=opencl_memory.RANGE_BYTES,
-        MARGIN=opencl_memory.MARGIN,
+        INVENTED=memory.INVENTED,
+        INVENTED_BYTES=memory.RANGES * memory.RANGE_BYTES,
+        RANGE_BYTES=memory.RANGE_BYTES,
+        MARGIN=memory.MARGIN,
     )
     return load_python_extension(text).symbols["start"]

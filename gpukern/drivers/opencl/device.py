@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
 from gpukern.cache import keys, store
+from gpukern.drivers.opencl.library import FORKED, calling, is_pocl, is_svm, pyopencl, query
+from gpukern.drivers.opencl.memory import Memory, buffer_of
+from gpukern.drivers.opencl.program import OpenCLProgram
+from gpukern.drivers.opencl.queue import Backlog, Launch, OpenCLQueue, own_queue
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Buffer, Device, Program, Queue, host_bytes
-from gpukern.runtime.opencl_driver import FORKED, calling, is_pocl, is_svm, pyopencl, query
-from gpukern.runtime.opencl_memory import Memory, buffer_of
-from gpukern.runtime.opencl_program import OpenCLProgram
-from gpukern.runtime.opencl_queue import Backlog, Launch, OpenCLQueue, own_queue
 
 MAX_THREADS = 1024
 """CPU drivers allow more, but a kernel that takes any block is compiled for no more than this."""

@@ -1,0 +1,1 @@
+"""GPUs reached through CuPy, which serve `ptx` and `amdgpu`."""

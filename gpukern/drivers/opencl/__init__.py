@@ -1,0 +1,1 @@
+"""Devices reached through PyOpenCL, which serve `spir` and, without CuPy, `amdgpu`."""
