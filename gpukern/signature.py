@@ -18,7 +18,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 from gpukern.errors import Triple
 from gpukern.types import Complex, Element, Scalar
@@ -40,6 +40,13 @@ class Word(enum.IntEnum):
 HEADER_WORDS = 9
 
 
+class DialectLoader(Protocol):
+    """Stands for a dialect, so that a cached kernel need not import it. Its `str` is in the key."""
+
+    def load(self) -> Any:
+        """Gives the front end's `Dialect`."""
+
+
 @dataclass(frozen=True)
 class Options:
     """The arguments of `@kernel` that change the code."""
@@ -47,10 +54,20 @@ class Options:
     checks: bool = True
     fastmath: bool | Literal["strict"] = False
     default_float: Scalar | None = None
-    dialect: Literal["python", "numba"] = "python"
-    """Whose rules type the source. `gpukern.compat` selects Numba's."""
+    dialect: DialectLoader | None = None
+    """Whose rules type the source, if not gpukern's own."""
     debug: bool = False
-    """Numba's option, under which dividing a float by zero raises."""
+    """Asks a dialect for the checks that it otherwise leaves out."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of release 0.1 hold the name of the dialect."""
+        if state["dialect"] == "python":
+            state["dialect"] = None
+        elif state["dialect"] == "numba":
+            import pkgutil
+
+            state["dialect"] = pkgutil.resolve_name("gpukern.compat.dispatcher:NumbaDialect")()
+        vars(self).update(state)
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,19 @@ DEFAULTS = {"checks": True}
 """`install` sets these, for the functions that are decorated after it."""
 
 
+@dataclass(frozen=True)
+class NumbaDialect:
+    """Pickles name this class, so it must keep its name and its module."""
+
+    def load(self) -> Any:
+        from gpukern.compat.dialect import NUMBA
+
+        return NUMBA
+
+
 def numba_options(checks: bool | None, fastmath: object = False, debug: bool = False) -> Options:
     checks = DEFAULTS["checks"] if checks is None else checks
-    return Options(checks, fastmath is True, FLOAT64, "numba", bool(debug))
+    return Options(checks, fastmath is True, FLOAT64, NumbaDialect(), bool(debug))
 
 
 def jit(
@@ -353,7 +363,7 @@ def _fits(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> bool:
 
 
 def _cost(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> list[Any]:
-    from gpukern.frontend.numba_typing import distance
+    from gpukern.compat.dialect.overloads import distance
 
     sources, targets = ([*filter(None, map(_number_type, each))] for each in (given, wanted))
     return distance(sources, targets)

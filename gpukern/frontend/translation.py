@@ -128,8 +128,7 @@ def parameter_term(session: Session, emitter: Emitter, name: str, argument: Argu
     match argument:
         case ArrayArgument(element, ndim):
             array = ir.Value(Array(element, ndim), name)
-            # Numba passes a single record, which travels as an array with no axes.
-            if session.options.dialect == "numba" and isinstance(element, Record) and not ndim:
+            if emitter.dialect.unwraps_single_records and isinstance(element, Record) and not ndim:
                 return RecordView(array, (), (array,))
             return (Matrix if argument.is_matrix else View)(array, (None,) * ndim, (array,))
         case ScalarArgument(type, weak):

@@ -72,7 +72,7 @@ def our_type(apply, dtypes):
         for e in elements
     ]
     try:
-        result = apply(session.dialect, emitter, terms)
+        result = apply(emitter.dialect, emitter, terms)
     except CompileError:
         return "refused"
     items = result.items if isinstance(result, Tuple) else [result]

@@ -46,12 +46,6 @@ from gpukern.frontend.terms.outside import scalar_constant
 from gpukern.frontend.terms.promotion import Kind
 from gpukern.types import BOOL, FLOAT64, INT64, UINT64, Array, Complex, Record, Space
 
-_BUFFER_BYTES = 1024
-_UNCHECKED_IN_NUMBA = (
-    "; Numba does not check indices, and gpukern.compat.install(checks=False) or "
-    "cuda.jit(checks=False) turns the check off here too"
-)
-
 Place = tuple[Memory, tuple[ir.Value, ...] | None]
 """An array and the indices of one element in it, or a view and `None`."""
 
@@ -186,9 +180,11 @@ def checked_index(emitter: Emitter, key: Term, length: ir.Value, what: str) -> i
     match index, length:
         case ir.Constant(value=at), ir.Constant(value=size) if -size <= at < size:
             return ir.constant(INT64, at % size)
-    parts = "index ", index, f" is out of bounds for {what} with size ", length
-    hints = [_UNCHECKED_IN_NUMBA] if emitter.options.dialect == "numba" else []
-    site = emitter.site(IndexError, *parts, *hints)
+    parts: list[str | ir.Value]
+    parts = ["index ", index, f" is out of bounds for {what} with size ", length]
+    if suffix := emitter.dialect.index_error_suffix:
+        parts.append(suffix)
+    site = emitter.site(IndexError, *parts)
     return emitter.define("index", (index, length), ir.Value(INT64), site)
 
 
@@ -305,10 +301,11 @@ def _assign(emitter: Emitter, target: Memory, value: Term) -> None:
 
 
 def _buffered(emitter: Emitter, target: Memory, value: View) -> View:
-    """Numba copies the source aside first, for which a kernel has room only if it is small."""
+    """A private copy of the source of an assignment, where the dialect allows one of its size."""
     shape = tuple(length for length in target.shape if length is not None)
     room = ir.Allocation(Space.PRIVATE, target.type.element, shape, "copy")
-    if emitter.options.dialect != "numba" or shape != target.shape or room.nbytes > _BUFFER_BYTES:
+    limit = emitter.dialect.overlap_buffer_bytes
+    if not limit or shape != target.shape or room.nbytes > limit:
         raise CompileError(
             "a kernel cannot copy between whole arrays that may overlap",
             hint="Write a `for` loop that copies the elements in the order you need.",

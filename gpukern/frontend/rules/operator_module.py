@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from gpukern.errors import CompileError
 from gpukern.frontend.rules import maths, printing, sequences
@@ -12,14 +13,19 @@ from gpukern.frontend.terms.conversions import as_integer, truth
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.mistakes import no_operator
 
-Operator = Callable[..., Number]
-"""A dialect's rule for numbers. It takes the symbol, the `Emitter` and the operands."""
-
 
 def apply_binary(
-    rule: Operator, symbol: str, emitter: Emitter, left: Term, right: Term, in_place: bool = False
+    symbol: str,
+    emitter: Emitter,
+    left: Term,
+    right: Term,
+    in_place: bool = False,
+    rule: Callable[..., Number] | None = None,
 ) -> Term:
-    """A class's own method, else the operator of tuples or of strings, else that of numbers."""
+    """A class's own method, else the operator of tuples or of strings, else that of numbers.
+
+    The last is the dialect's, unless a `rule` is given.
+    """
     if not (isinstance(left, Number) and isinstance(right, Number)):
         result = (
             protocols.binary(symbol, emitter, left, right, in_place)
@@ -34,38 +40,44 @@ def apply_binary(
     if symbol == "@":
         hint = "A thread works on single elements: write a `for` loop over them."
         raise CompileError("kernels do not support '@'", hint=hint)
-    return rule(symbol, emitter, left, right)
+    return (rule or emitter.dialect.binary)(symbol, emitter, left, right)
 
 
-def apply_unary(rule: Operator, symbol: str, emitter: Emitter, operand: Term) -> Term:
+def apply_unary(symbol: str, emitter: Emitter, operand: Term) -> Term:
     if result := protocols.unary(symbol, emitter, operand):
         return result
     if isinstance(operand, Tuple):
         raise no_operator(symbol, protocols.UNARY[symbol], operand)
-    return rule(symbol, emitter, operand)
+    return emitter.dialect.unary(symbol, emitter, operand)
+
+
+def apply_comparison(symbol: str, emitter: Emitter, left: Term, right: Term) -> Term:
+    own = protocols.compare(symbol, emitter, left, right)
+    return own or emitter.dialect.compare(symbol, emitter, left, right)
 
 
 def _index(emitter: Emitter, a: Term, /) -> Term:
     return maths.to_python_int(None, emitter, as_integer(emitter, a, "operator.index()"))
 
 
-def operator_rules(binary: Operator, unary: Operator, compare: Operator) -> dict[object, Rule]:
-    def of_one(symbol: str) -> Rule:
-        return lambda emitter, a, /: apply_unary(unary, symbol, emitter, a)
+def _of_one(symbol: str) -> Rule:
+    return lambda emitter, a, /: apply_unary(symbol, emitter, a)
 
-    def of_two(symbol: str, in_place: bool) -> Rule:
-        return lambda emitter, a, b, /: apply_binary(binary, symbol, emitter, a, b, in_place)
 
-    def comparing(symbol: str) -> Rule:
-        return lambda e, a, b, /: protocols.compare(symbol, e, a, b) or compare(symbol, e, a, b)
+def _of_two(apply: Callable[..., Term], symbol: str, **options: Any) -> Rule:
+    return lambda emitter, a, b, /: apply(symbol, emitter, a, b, **options)
 
-    rules: dict[str, Rule] = {
-        **{f"__{name}__": of_two(symbol, False) for symbol, name in protocols.BINARY.items()},
-        **{f"__i{name}__": of_two(symbol, True) for symbol, name in protocols.BINARY.items()},
-        **{name: of_one(symbol) for symbol, name in protocols.UNARY.items()},
-        **{name: comparing(symbol) for symbol, name in protocols.COMPARISONS.items()},
-        "index": _index,
-        "truth": lambda emitter, a, /: python(truth(emitter, a)),
-        "not_": lambda emitter, a, /: python(emitter.op("not", truth(emitter, a))),
-    }
-    return {getattr(operator, name): rule for name, rule in rules.items()}
+
+_BY_NAME: dict[str, Rule] = {
+    "index": _index,
+    "truth": lambda emitter, a, /: python(truth(emitter, a)),
+    "not_": lambda emitter, a, /: python(emitter.op("not", truth(emitter, a))),
+    **{name: _of_one(symbol) for symbol, name in protocols.UNARY.items()},
+    **{name: _of_two(apply_comparison, symbol) for symbol, name in protocols.COMPARISONS.items()},
+    **{f"__{name}__": _of_two(apply_binary, symbol) for symbol, name in protocols.BINARY.items()},
+    **{
+        f"__i{name}__": _of_two(apply_binary, symbol, in_place=True)
+        for symbol, name in protocols.BINARY.items()
+    },
+}
+OPERATOR_MODULE = {getattr(operator, name): rule for name, rule in _BY_NAME.items()}

@@ -166,7 +166,7 @@ def fold(
 def accumulate(symbol: str, emitter: Emitter, iterable: Term, /, start: Term = _ZERO) -> Term:
     """`sum` or `math.prod`."""
     what = "sum()" if symbol == "+" else "math.prod()"
-    return fold(emitter, iterable, start, partial(apply_binary, binary, symbol, emitter), what)
+    return fold(emitter, iterable, start, partial(apply_binary, symbol, emitter, rule=binary), what)
 
 
 def _extreme(name: str, emitter: Emitter, first: Term, /, *others: Term) -> Term:
@@ -193,7 +193,7 @@ def _round(emitter: Emitter, number: Term, ndigits: Term = NONE) -> Term:
 
 def _pow(emitter: Emitter, base: Term, exp: Term, mod: Term = NONE) -> Term:
     if is_none(mod):
-        return apply_binary(binary, "**", emitter, base, exp)
+        return apply_binary("**", emitter, base, exp)
     if own := protocols.invoke(emitter, base, "__pow__", exp, mod):
         return own
     operands = [as_int64(emitter, each, "pow() with a modulus") for each in (base, exp, mod)]

@@ -14,13 +14,13 @@ from gpukern.frontend.rules.arithmetic import binary, unary
 from gpukern.frontend.rules.comparisons import compare
 from gpukern.frontend.rules.intrinsics import INTRINSICS
 from gpukern.frontend.rules.math_modules import MATH_MODULES
-from gpukern.frontend.rules.operator_module import operator_rules
+from gpukern.frontend.rules.operator_module import OPERATOR_MODULE
 from gpukern.frontend.rules.python_builtins import BUILTINS, make_complex
 from gpukern.frontend.rules.tuple_methods import TUPLE_METHODS
 from gpukern.frontend.rules.ufuncs import NUMPY_FUNCTIONS
 from gpukern.frontend.terms import Literal, Static, Term, Tuple, describe, parts
 from gpukern.frontend.terms.conversions import as_element, as_number, cast
-from gpukern.frontend.terms.emitter import Emitter, Rule
+from gpukern.frontend.terms.emitter import Dialect, Emitter, Rule
 from gpukern.frontend.terms.outside import Outside
 from gpukern.frontend.terms.promotion import Kind
 from gpukern.frontend.terms.protocols import overridable, own_class
@@ -129,10 +129,13 @@ _RULES: dict[object, Rule] = {
     **NUMPY_FUNCTIONS,
     **INTRINSICS,
     **TUPLE_METHODS,
-    **operator_rules(binary, unary, compare),
+    **OPERATOR_MODULE,
     **{function: _folding(function, rule) for function, rule in _FOLDED.items()},
     **{function: functools.partial(_at_compile_time, function) for function in _ON_DTYPES},
 }
 _DEFERRING = abs, len, int, float, complex, round, math.floor, math.ceil, math.trunc
 _RULES |= {each: overridable(f"__{each.__name__}__", _RULES[each]) for each in _DEFERRING}
 _BY_IDENTITY = {id(function): rule for function, rule in _RULES.items()}  # not all callables hash
+
+PYTHON = Dialect(binary, unary, compare, rule_for)
+"""gpukern's own kernel language."""

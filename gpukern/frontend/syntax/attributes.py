@@ -45,7 +45,7 @@ from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.mistakes import hint_for_operand, no_attribute
 from gpukern.frontend.terms.promotion import Kind
 from gpukern.language.position import Dim3, LaneId
-from gpukern.types import BOOL, INT32, INT64, UINT8, UINT32, UINT64, Array, Complex, Element, Record
+from gpukern.types import BOOL, INT64, UINT8, UINT32, UINT64, Array, Complex, Element, Record
 
 _POSITIONS = {
     "threadIdx": "thread_index",
@@ -89,9 +89,9 @@ def _is_object(owner: Static | Literal, name: str) -> bool:
 
 
 def _position(emitter: Emitter, name: str, axis: int | None = None) -> Term:
-    """A Python int, which to Numba is an int32."""
     number = as_number(emitter, position(emitter, name, axis), name)
-    return cast(emitter, number, Kind(INT32)) if emitter.options.dialect == "numba" else number
+    type = emitter.dialect.position_type
+    return cast(emitter, number, Kind(type)) if type else number
 
 
 def resolve(emitter: Emitter, term: Term) -> Term:

@@ -14,10 +14,8 @@ from gpukern import ir
 from gpukern.captures import SOURCE_ATTRIBUTE
 from gpukern.errors import Advice, CompileError
 from gpukern.frontend import limits
-from gpukern.frontend.dialects import DIALECTS
-from gpukern.frontend.numba_objects import Declared, as_declared
 from gpukern.frontend.rules.intrinsics import note_allocation
-from gpukern.frontend.rules.table import rule_for
+from gpukern.frontend.rules.table import PYTHON
 from gpukern.frontend.syntax import classes, own_ufuncs, statements
 from gpukern.frontend.syntax.frames import Callee, Frame
 from gpukern.frontend.syntax.paths import RUNNING, Binding, Paths
@@ -41,7 +39,7 @@ from gpukern.frontend.terms import (
     parts,
     protocols,
 )
-from gpukern.frontend.terms.emitter import Emitter, Rule, Unreachable
+from gpukern.frontend.terms.emitter import Dialect, Emitter, Rule, Unreachable
 from gpukern.frontend.terms.mistakes import uncallable
 from gpukern.frontend.terms.outside import Outside
 from gpukern.signature import Options
@@ -73,7 +71,7 @@ class Session:
         """Without options it is for library code, which is strict, unchecked and has no lines."""
         self.is_library = options is None
         self.options = options or _LIBRARY_OPTIONS
-        self.dialect = DIALECTS[self.options.dialect]
+        self.dialect: Dialect = self.options.dialect.load() if self.options.dialect else PYTHON
         self.outside = Outside(self.dialect.stand_in)
         self.specialisations = _library if self.is_library else {}
         self.settled: dict[Hashable, dict[str, Binding]] = {}
@@ -82,7 +80,7 @@ class Session:
         self._relatives: dict[Options, Session] = {}
 
     def emitter(self) -> Emitter:
-        return Emitter(self.options, call_library, self.outside.reader)
+        return Emitter(self.options, self.dialect, call_library, self.outside.reader)
 
     def with_options(self, options: Options) -> Session:
         """A session for a function that has options of its own, with the same reads and calls."""
@@ -102,21 +100,20 @@ def callee_of(function: FunctionType) -> Callee:
     return Callee(source.scope, source, function)
 
 
-def require_callable(function: Term, name: str) -> None:
+def require_callable(frame: Frame, function: Term, name: str) -> None:
     if isinstance(function, Closure | Method):
         return
     if any("__call__" in vars(each) for each in (protocols.own_class(function) or tuple).__mro__):
-        return
-    if isinstance(function, Static) and isinstance(function.value, Declared):
         return
     if not isinstance(function, Static) or not callable(function.value):
         hint = "Drop the parentheses; an array is indexed with square brackets."
         raise CompileError(f"'{name}' is {describe(function)}, which cannot be called", hint=hint)
     value = function.value
     if _is_partial(value) or isinstance(value, MethodType):
-        require_callable(Static(value.func if _is_partial(value) else value.__func__), name)
+        inner = value.func if _is_partial(value) else value.__func__
+        require_callable(frame, Static(inner), name)
     elif not (
-        rule_for(value)
+        frame.emitter.dialect.rule_for(value)
         or value is super
         or classes.is_tuple_class(value)
         or own_ufuncs.is_ufunc(value)
@@ -166,9 +163,7 @@ def call(
     if not isinstance(function, Static):
         raise CompileError(f"'{name}' is {describe(function)}, which cannot be called")
     value, reader = function.value, frame.emitter.reader
-    if isinstance(value, Declared):
-        return _call_declared(frame, value, arguments, keywords)
-    if rule := frame.session.dialect.rule_for(value):
+    if rule := frame.emitter.dialect.rule_for(value):
         return _apply(rule, frame.emitter, arguments, keywords, name)
     if _is_partial(value):
         arguments = [*(lift(each, name) for each in value.args), *arguments]
@@ -202,11 +197,11 @@ def _apply(
         return rule(emitter, *arguments, **keywords)
     except TypeError:
         signature = inspect.signature(functools.partial(rule, emitter))
-        match(signature, arguments, keywords, name)
+        match_arguments(signature, arguments, keywords, name)
         raise
 
 
-def match(
+def match_arguments(
     signature: inspect.Signature,
     arguments: Sequence[Term],
     keywords: dict[str, Term],
@@ -246,7 +241,9 @@ def _bind(
     parameters = [
         p.replace(name=callee.mangled(p.name)) for p in scope.signature.parameters.values()
     ]
-    given = match(inspect.Signature(parameters), arguments, keywords, scope.name, partly=True)
+    given = match_arguments(
+        inspect.Signature(parameters), arguments, keywords, scope.name, partly=True
+    )
     bound: list[Term] = []
     for parameter in parameters:
         name = parameter.name
@@ -295,16 +292,6 @@ def call_helper(
             raise too_large()
     given = Tuple(tuple(bound))
     return _emit_call(emitter, specialisation, given, _run_time(leaves(given)))
-
-
-def _call_declared(
-    frame: Frame, declared: Declared, arguments: list[Term], keywords: dict[str, Term]
-) -> Term:
-    emitter, function = frame.emitter, declared.function
-    given = match(inspect.signature(function), arguments, keywords, function.__name__)
-    result, types = declared.choose(emitter, [*given.values()])
-    converted = [as_declared(emitter, *each) for each in zip(given.values(), types, strict=True)]
-    return as_declared(emitter, call_helper(frame, function, converted, {}), result)
 
 
 def call_library(emitter: Emitter, function: Any, *arguments: Term) -> Term:

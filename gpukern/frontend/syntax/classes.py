@@ -48,7 +48,7 @@ def run_generated_constructor(
 ) -> Term:
     outside = frame.session.outside
     _, *fields = inspect.signature(new).parameters.values()
-    given = calls.match(inspect.Signature(fields), arguments[1:], keywords, name)
+    given = calls.match_arguments(inspect.Signature(fields), arguments[1:], keywords, name)
     items = [given.get(each.name) or outside.default(new, each.name) for each in fields]
     return instance_of(frame.emitter, arguments[0], Tuple(tuple(filter(None, items))))
 

@@ -12,7 +12,7 @@ from gpukern.errors import CompileError
 from gpukern.frontend import limits
 from gpukern.frontend.rules import arrays, printing, sequences
 from gpukern.frontend.rules.comparisons import identical
-from gpukern.frontend.rules.operator_module import apply_binary, apply_unary
+from gpukern.frontend.rules.operator_module import apply_binary, apply_comparison, apply_unary
 from gpukern.frontend.syntax import attributes, calls, chains
 from gpukern.frontend.syntax.frames import Callee, Frame
 from gpukern.frontend.syntax.paths import Binding, Variable
@@ -105,7 +105,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Term:
         case ast.UnaryOp(operator, operand):
             term = evaluate(frame, operand)
             frame.at(node)
-            return apply_unary(frame.session.dialect.unary, _SYMBOLS[type(operator)], emitter, term)
+            return apply_unary(_SYMBOLS[type(operator)], emitter, term)
         case ast.BoolOp():
             return _short_circuit(frame, node, evaluate)
         case ast.IfExp() if links := chains.long_chain(node):
@@ -234,9 +234,7 @@ def _relate(frame: Frame, operator: ast.cmpop, left: Term, right: Term) -> Term:
         case ast.In() | ast.NotIn(), _, _:
             holds = sequences.contains(emitter, right, left)
         case _:
-            symbol = _SYMBOLS[type(operator)]
-            own = protocols.compare(symbol, emitter, left, right)
-            return own or frame.session.dialect.compare(symbol, emitter, left, right)
+            return apply_comparison(_SYMBOLS[type(operator)], emitter, left, right)
     return python(holds if isinstance(operator, ast.Is | ast.In) else emitter.op("not", holds))
 
 
@@ -256,8 +254,7 @@ def _binary(frame: Frame, node: ast.BinOp) -> Term:
 def operate(
     frame: Frame, operator: ast.operator, left: Term, right: Term, in_place: bool = False
 ) -> Term:
-    rule, symbol = frame.session.dialect.binary, _SYMBOLS[type(operator)]
-    return apply_binary(rule, symbol, frame.emitter, left, right, in_place)
+    return apply_binary(_SYMBOLS[type(operator)], frame.emitter, left, right, in_place)
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> Term:
@@ -304,7 +301,7 @@ def _call(frame: Frame, node: ast.Call) -> Term:
     function = evaluate(frame, node.func)
     frame.at(node)
     name = frame.text(node.func)
-    calls.require_callable(function, name)  # before its arguments, whose errors would hide this one
+    calls.require_callable(frame, function, name)  # first, or an argument's error would hide it
     arguments = _spread(frame, node.args)
     keywords: dict[str, Term] = {}
     for keyword in node.keywords:
@@ -332,7 +329,7 @@ def define_function(frame: Frame, node: Definition) -> Term:
     )
     for decorator in reversed(decorators):
         if not (isinstance(decorator, Static) and decorator.value is func):
-            calls.require_callable(decorator, "the decorator")
+            calls.require_callable(frame, decorator, "the decorator")
             function = calls.call(frame, decorator, [function], {}, "the decorator")
     return function
 

@@ -3,23 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from gpukern import ir
 from gpukern.captures import Reader
 from gpukern.errors import Advice, PrecisionWarning
-from gpukern.frontend.numba_typing import NumbaPromotion
-from gpukern.frontend.terms import Real, Term, leaves
+from gpukern.frontend.terms import Number, Real, Term, leaves
 from gpukern.frontend.terms.promotion import Promotion
 from gpukern.signature import Options
-from gpukern.types import FLOAT32, FLOAT64, INT64
+from gpukern.types import FLOAT32, FLOAT64, INT64, Scalar
 
 Rule = Callable[..., Term]
 """The meaning of a function in a kernel. It takes the `Emitter`, then the arguments as terms."""
 
 _FLOAT_MODES = {False: ir.Arithmetic.CONTRACT, True: ir.Arithmetic.FAST, "strict": None}
-_PROMOTIONS = {"python": Promotion, "numba": NumbaPromotion}
 _RELAXED = frozenset({"add", "sub", "mul", "div", "sqrt"})
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What may differ between kernel languages. The defaults are gpukern's own."""
+
+    binary: Callable[[str, Emitter, Term, Term], Number]
+    unary: Callable[[str, Emitter, Term], Number]
+    compare: Callable[[str, Emitter, Term, Term], Number]
+    rule_for: Callable[[Any], Rule | None]
+    promotion: type[Promotion] = Promotion
+    stand_in: Callable[[Any], Any] = lambda value: value
+    """What a kernel sees of an object from outside it."""
+    position_type: Scalar | None = None
+    """The type of `threadIdx.x` and its like, if they are not Python ints."""
+    merges_integers_as_floats: bool = False
+    """Whether a variable that may be an int64 or a uint64 becomes a float, rather than an error."""
+    calls_special_methods: bool = True
+    """Whether operators and builtins defer to the methods of a subclass of `tuple`."""
+    unwraps_single_records: bool = False
+    """Whether an argument that is an array of records with no axes is seen as its one record."""
+    overlap_buffer_bytes: int = 0
+    """The most that `a[...] = b` copies aside when the two may overlap. More is an error."""
+    index_error_suffix: str = ""
 
 
 class Unreachable(Exception):
@@ -32,11 +55,14 @@ class Emitter(ir.Builder):
     call_term: Callable[[Term, list[Term], dict[str, Term], str], Term]
     """Calls a function, by some name, from the body that is being translated."""
 
-    def __init__(self, options: Options, call_library: Rule, reader: Reader) -> None:
+    def __init__(
+        self, options: Options, dialect: Dialect, call_library: Rule, reader: Reader
+    ) -> None:
         super().__init__()
         self.reader = reader
         self.options = options
-        self.promotion = _PROMOTIONS[options.dialect](options.default_float or FLOAT64)
+        self.dialect = dialect
+        self.promotion = dialect.promotion(options.default_float or FLOAT64)
         self.advice: list[Advice] = []
         self.allocations: list[ir.Allocation] = []
         self.expressions = 0

@@ -50,7 +50,7 @@ def join(emitter: Emitter, left: Term, right: Term) -> Term:
         kinds = emitter.promotion.kind(left), emitter.promotion.kind(right)
         kind = emitter.promotion.promote(*kinds)
         loses_bits = kind.part.is_float and not any(each.part.is_float for each in kinds)
-        if loses_bits and emitter.options.dialect == "python":
+        if loses_bits and not emitter.dialect.merges_integers_as_floats:
             raise Mismatch("No integer type holds both. Convert one with np.int64 or np.uint64.")
         return _number(kind, is_flags(left) or is_flags(right))
     if isinstance(left, Compound) and isinstance(right, Compound):

@@ -54,7 +54,7 @@ class Outside:
     def attribute(self, owner: Any, name: str) -> Term:
         try:
             value = self.reader.attribute(owner, name)
-        except NotImplementedError as error:  # a name that the Numba layer refuses
+        except NotImplementedError as error:  # a name that its module knows and refuses
             raise CompileError(str(error)) from None
         except AttributeError:
             raise no_attribute(Static(owner), name, _names_in(owner)) from None

@@ -45,7 +45,7 @@ def own_class(term: Term) -> type | None:
 
 def _member(emitter: Emitter, term: Term, name: str) -> Any:
     cls = own_class(term)
-    if cls is None or emitter.options.dialect == "numba":  # Numba sees only the tuple.
+    if cls is None or not emitter.dialect.calls_special_methods:
         return MISSING
     member = emitter.reader.member(cls.__mro__[:-1], name)
     return MISSING if is_standard(member, name) else member

@@ -6,13 +6,13 @@ import cmath
 import math
 from functools import partial
 
+from gpukern.compat.dialect import overloads
+from gpukern.compat.dialect.objects import DeviceFunction
+from gpukern.compat.dialect.overloads import COMPLEXES, FLOATS, WORDS, Conversion, Overloads, alike
+from gpukern.compat.dialect.ufuncs import UFUNCS
 from gpukern.errors import CompileError
-from gpukern.frontend import numba_typing as typing
-from gpukern.frontend.numba_typing import COMPLEXES, FLOATS, WORDS, Conversion, Overloads, alike
-from gpukern.frontend.numba_ufuncs import UFUNCS
-from gpukern.frontend.rules import arithmetic, comparisons, maths
+from gpukern.frontend.rules import arithmetic, comparisons, maths, table
 from gpukern.frontend.rules.math_modules import MATH_MODULES
-from gpukern.frontend.rules.operator_module import operator_rules
 from gpukern.frontend.rules.python_builtins import BUILTINS, fold, make_complex
 from gpukern.frontend.terms import (
     NONE,
@@ -47,17 +47,17 @@ from gpukern.types import (
 _ZERO = Literal(0)
 _EXACT_IN_FLOAT64 = 2**53
 _OPERATORS: dict[str, tuple[Overloads, Conversion]] = {
-    **dict.fromkeys(("+", "-", "*", "/"), (typing.ARITHMETIC, Conversion.UNSAFE)),
-    **dict.fromkeys(("//", "%"), (typing.ON_REALS, Conversion.UNSAFE)),
-    **dict.fromkeys(("&", "|", "^"), (typing.LOGIC, Conversion.SAFE)),
-    **dict.fromkeys(("<<", ">>"), (typing.SHIFT, Conversion.SAFE)),
-    "**": (typing.POWER, Conversion.UNSAFE),
+    **dict.fromkeys(("+", "-", "*", "/"), (overloads.ARITHMETIC, Conversion.UNSAFE)),
+    **dict.fromkeys(("//", "%"), (overloads.ON_REALS, Conversion.UNSAFE)),
+    **dict.fromkeys(("&", "|", "^"), (overloads.LOGIC, Conversion.SAFE)),
+    **dict.fromkeys(("<<", ">>"), (overloads.SHIFT, Conversion.SAFE)),
+    "**": (overloads.POWER, Conversion.UNSAFE),
 }
 
 
 def _operands(
     what: str,
-    overloads: Overloads,
+    choices: Overloads,
     emitter: Emitter,
     *terms: Term,
     worst: Conversion = Conversion.UNSAFE,
@@ -65,7 +65,7 @@ def _operands(
     """The terms, converted to the types of the nearest overload."""
     numbers = [as_number(emitter, term, what) for term in terms]
     given = tuple(emitter.promotion.kind(number).type for number in numbers)
-    wanted = typing.nearest(overloads, given, worst)
+    wanted = overloads.nearest(choices, given, worst)
     if wanted is None:
         raise CompileError(f"{what} is not defined for {' and '.join(map(describe, numbers))}")
     return [cast(emitter, number, Kind(to)) for number, to in zip(numbers, wanted, strict=True)]
@@ -84,8 +84,8 @@ def binary(symbol: str, emitter: Emitter, left: Term, right: Term) -> Number:
         exact = arithmetic.binary(symbol, emitter, left, right)
         if _is_plain(exact):
             return exact
-    overloads, worst = _OPERATORS[symbol]
-    a, b = _operands(f"'{symbol}'", overloads, emitter, left, right, worst=worst)
+    choices, worst = _OPERATORS[symbol]
+    a, b = _operands(f"'{symbol}'", choices, emitter, left, right, worst=worst)
     first, second = emitter.promotion.kind(a), emitter.promotion.kind(b)
     if first.part.is_integer:
         deciding = (first,) if symbol in ("<<", ">>") else (first, second)
@@ -113,13 +113,13 @@ def compare(symbol: str, emitter: Emitter, left: Term, right: Term) -> Number:
         are_integers &= not emitter.promotion.kind(right).part.is_float
         constants = [value for value in map(known, (left, right)) if value is not None]
         if not (are_integers and any(abs(value) < _EXACT_IN_FLOAT64 for value in constants)):
-            left, right = _operands(f"'{symbol}'", typing.COMPARISON, emitter, left, right)
+            left, right = _operands(f"'{symbol}'", overloads.COMPARISON, emitter, left, right)
     return comparisons.compare(symbol, emitter, left, right)
 
 
-def _overloaded(function: object, overloads: Overloads, emitter: Emitter, *terms: Term) -> Term:
+def _overloaded(function: object, choices: Overloads, emitter: Emitter, *terms: Term) -> Term:
     what = f"{getattr(function, '__name__', function)}()"
-    return MATH_MODULES[function](emitter, *_operands(what, overloads, emitter, *terms))
+    return MATH_MODULES[function](emitter, *_operands(what, choices, emitter, *terms))
 
 
 def _whole(name: str, emitter: Emitter, x: Term, /) -> Term:
@@ -132,12 +132,12 @@ def _whole(name: str, emitter: Emitter, x: Term, /) -> Term:
 
 
 def _math_pow(emitter: Emitter, x: Term, y: Term, /) -> Term:
-    overloads = (*alike(2, *FLOATS), (FLOAT32, INT32), (FLOAT64, INT32))
-    base, exponent = _operands("pow()", overloads, emitter, x, y)
+    choices = (*alike(2, *FLOATS), (FLOAT32, INT32), (FLOAT64, INT32))
+    base, exponent = _operands("pow()", choices, emitter, x, y)
     return MATH_MODULES[math.pow](emitter, base, cast(emitter, exponent, Kind(_type(base))))
 
 
-def _type(number: Number) -> typing.NumberType:
+def _type(number: Number) -> overloads.NumberType:
     assert not isinstance(number, Literal)
     return number.type
 
@@ -185,8 +185,8 @@ def _range(emitter: Emitter, /, *bounds: Term) -> Term:
     )
     whole = BUILTINS[range](emitter, *bounds)
     assert isinstance(whole, Range)
-    overloads = alike(len(bounds), INT32, *WORDS)
-    type = _type(_operands("range()", overloads, emitter, *bounds)[0])
+    choices = alike(len(bounds), INT32, *WORDS)
+    type = _type(_operands("range()", choices, emitter, *bounds)[0])
     return Range(whole.items, None if type is INT64 else type)
 
 
@@ -249,13 +249,12 @@ _MATH: dict[str, Overloads] = {
 }
 _CMATH = "acos acosh asin asinh atan atanh cos cosh log10 sin sinh sqrt tan tanh phase polar"
 
-FUNCTIONS: dict[object, Rule] = {
+_RULES: dict[object, Rule] = {
     **UFUNCS,
-    **operator_rules(binary, unary, compare),
     abs: _abs,
     **{
-        getattr(math, name): partial(_overloaded, getattr(math, name), overloads)
-        for names, overloads in _MATH.items()
+        getattr(math, name): partial(_overloaded, getattr(math, name), choices)
+        for names, choices in _MATH.items()
         for name in names.split()
     },
     **{
@@ -279,3 +278,10 @@ FUNCTIONS: dict[object, Rule] = {
     divmod: _divmod,
     sum: _sum,
 }
+_BY_IDENTITY = {id(function): rule for function, rule in _RULES.items()}
+
+
+def rule_for(function: object) -> Rule | None:
+    if isinstance(function, DeviceFunction):
+        return function
+    return _BY_IDENTITY.get(id(function)) or table.rule_for(function)

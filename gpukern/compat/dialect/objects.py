@@ -6,6 +6,7 @@ They are known by their attributes, so that Numba need not be installed.
 from __future__ import annotations
 
 import enum
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -13,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.compat.dialect.overloads import Conversion, NumberType, distance
 from gpukern.errors import CompileError
-from gpukern.frontend.numba_typing import Conversion, NumberType, distance
-from gpukern.frontend.terms import Number, Term, describe
+from gpukern.frontend.syntax.calls import match_arguments
+from gpukern.frontend.terms import Number, Static, Term, describe
 from gpukern.frontend.terms.conversions import cast
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.promotion import Kind
@@ -29,13 +31,22 @@ Declaration = tuple[NumberType | None, tuple[NumberType | None, ...]]
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeviceFunction:
     """A device function with signatures, to which its arguments and its result are converted."""
 
     function: FunctionType
     declarations: tuple[Declaration, ...]
 
-    def choose(self, emitter: Emitter, arguments: Sequence[Term]) -> Declaration:
+    def __call__(self, emitter: Emitter, /, *arguments: Term, **keywords: Term) -> Term:
+        """The rule for a call of it."""
+        name = self.function.__name__
+        given = match_arguments(inspect.signature(self.function), arguments, keywords, name)
+        result, types = self._choose(emitter, [*given.values()])
+        inputs = [_as_declared(emitter, *each) for each in zip(given.values(), types, strict=True)]
+        output = emitter.call_term(Static(self.function), inputs, {}, name)
+        return _as_declared(emitter, output, result)
+
+    def _choose(self, emitter: Emitter, arguments: Sequence[Term]) -> Declaration:
         def cost(declaration: Declaration) -> list[Conversion]:
             wanted = declaration[1]
             if [each is not None for each in wanted] != [isinstance(a, Number) for a in arguments]:
@@ -50,7 +61,7 @@ class Declared:
         return best
 
 
-def as_declared(emitter: Emitter, term: Term, type: NumberType | None) -> Term:
+def _as_declared(emitter: Emitter, term: Term, type: NumberType | None) -> Term:
     return cast(emitter, term, Kind(type)) if type and isinstance(term, Number) else term
 
 
@@ -72,7 +83,7 @@ def stand_in(value: Any) -> Any:
     if name in _EXTENSIONS:
         raise CompileError("Numba's extension API is not supported, as it is not portable")
     if declarations := getattr(value, "declarations", None):
-        return Declared(value.frozen, declarations)
+        return DeviceFunction(value.frozen, declarations)
     if function := getattr(value, "frozen", None) or getattr(value, "py_func", None):
         return function
     if name == "Record":
