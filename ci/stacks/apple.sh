@@ -4,7 +4,7 @@
 targets=spir-source
 demo_device=spir:0
 sample=60
-tests=(tests/integration/test_platform.py tests/unit/test_launcher.py)
+tests=(tests/integration/test_platform.py tests/jit/test_launcher.py)
 
 set_up() {
     from_debian g++ cmake make ocl-icd-opencl-dev

@@ -4,7 +4,7 @@
 stack=$stacks/rusticl
 targets=spir-rusticl
 demo_device=spir:0
-tests+=(tests/integration/test_opencl_faults.py)
+tests+=(tests/targets/spir/test_faults.py)
 export RUSTICL_ENABLE=llvmpipe RUSTICL_FEATURES=fp64
 
 set_up() {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.conformance.checking import checked
-from tests.errors.test_source_limits import define
+from tests.frontend.test_limits import define
 
 pytestmark = pytest.mark.usefixtures("target")
 

@@ -9,8 +9,8 @@ import pytest
 
 from gpukern import check
 from gpukern.__main__ import main
-from tests.integration.scripts import run_script
 from tests.needs import need_module, need_program
+from tests.scripts import run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Linux's OpenCL loader is missing")
 

@@ -5,8 +5,8 @@ import multiprocessing
 
 import pytest
 
-from tests.integration.scripts import run_script
 from tests.needs import need_module
+from tests.scripts import run_script
 
 KERNELS = """
     import json

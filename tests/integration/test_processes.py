@@ -14,7 +14,7 @@ import pytest
 import gpukern as gk
 from gpukern import config
 from gpukern.jit import versions
-from tests.integration.scripts import run_script
+from tests.scripts import run_script
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="fork and POSIX signals are missing")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="/proc and CPU affinity are missing")

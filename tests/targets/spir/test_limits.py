@@ -9,8 +9,8 @@ import pytest
 import gpukern as gk
 from gpukern.jit.geometry import Geometry, check_limits, lay_out_forall
 from gpukern.targets.spir.device import SpirDevice
-from tests.integration.scripts import run_script
 from tests.needs import need_module
+from tests.scripts import run_script
 
 pytestmark = pytest.mark.only_on("spir")
 

@@ -10,9 +10,9 @@ import pytest
 import gpukern as gk
 from gpukern.targets.amdgpu import ocml
 from gpukern.targets.amdgpu.architectures import WAVE_SIZES, parse_architecture
-from tests.codegen import gpu_kernels
-from tests.codegen.gpu_kernels import floats, saxpy
 from tests.needs import missing, need_module
+from tests.targets import gpu_kernels
+from tests.targets.gpu_kernels import floats, saxpy
 
 elffile = need_module("elftools.elf.elffile")
 msgpack = need_module("msgpack")

@@ -12,9 +12,9 @@ import pytest
 import gpukern as gk
 from gpukern.targets.ptx import libdevice
 from gpukern.targets.ptx.architectures import ARCHITECTURES, architecture_for
-from tests.codegen import gpu_kernels
-from tests.codegen.gpu_kernels import floats, saxpy
 from tests.needs import missing, need_module
+from tests.targets import gpu_kernels
+from tests.targets.gpu_kernels import floats, saxpy
 
 
 def ptx(function, *arguments, arch="sm_90", block=256, **options):

@@ -84,7 +84,7 @@ def by_global(x, way):
 
 
 def by_import():
-    from tests.integration.test_fused_aliases import REACHED_BY_NAME as found
+    from tests.fusion.test_aliases import REACHED_BY_NAME as found
 
     return found
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import gpukern
-from tests.integration.scripts import run_script
+from tests.scripts import run_script
 
 
 @pytest.fixture

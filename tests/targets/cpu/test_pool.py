@@ -95,11 +95,11 @@ def test_more_threads_than_parts_or_blocks():
     source = """
 from gpukern import config
 config.thread_count = lambda: 40
-from tests.unit.test_pool import run
+from tests.targets.cpu.test_pool import run
 for blocks in (2, 23, 41, 10_007):
     assert (run((blocks, 1, 1), -1, waiting=1 if blocks == 2 else -1)[:, 0] == 1).all()
 """
-    subprocess.run([sys.executable, "-c", source], check=True, cwd=Path(__file__).parents[2])
+    subprocess.run([sys.executable, "-c", source], check=True, cwd=Path(__file__).parents[3])
 
 
 def test_scratch_grows_with_the_launch():

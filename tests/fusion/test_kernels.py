@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from tests.integration.scripts import run_script
+from tests.scripts import run_script
 
 
 def test_the_listing_of_a_kernel():

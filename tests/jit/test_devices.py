@@ -9,7 +9,7 @@ import pytest
 import gpukern as gk
 from gpukern import targets
 from gpukern.jit import devices
-from tests.integration.scripts import run_script
+from tests.scripts import run_script
 
 
 def racy(out):

@@ -13,7 +13,7 @@ from tests.needs import need_module
 
 torch = need_module("torch")
 
-from tests.torch_operators import (  # noqa: E402
+from tests.torch.operators import (  # noqa: E402
     assert_same_with_gradients,
     matrices,
     multiples,

@@ -16,7 +16,7 @@ from tests.needs import need_module
 torch = need_module("torch")
 Tensor = torch.Tensor
 
-from tests.torch_operators import (  # noqa: E402
+from tests.torch.operators import (  # noqa: E402
     Multiples,
     Pair,
     assert_same_with_gradients,
