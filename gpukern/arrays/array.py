@@ -165,14 +165,15 @@ class DeviceArray(Resident, Arithmetic):
         return _restore, (self.numpy(), self.device.target)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        from gpukern.runtime.dlpack import Place
+        from gpukern.runtime.dlpack import DeviceType
 
         device = self.device
         if device.is_host:
-            return Place.CPU.value, 0
+            return DeviceType.CPU.value, 0
         if device.ordinal < 0:
             raise BufferError(f"{devices.label(device)} cannot share memory; use .numpy()")
-        return (Place.CUDA if device.target == "ptx" else Place.ROCM).value, device.ordinal
+        kind = DeviceType.CUDA if device.target == "ptx" else DeviceType.ROCM
+        return kind.value, device.ordinal
 
     def __dlpack__(
         self,
@@ -182,17 +183,17 @@ class DeviceArray(Resident, Arithmetic):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        from gpukern.runtime.dlpack import Place, export_view
+        from gpukern.runtime.dlpack import DeviceType, export_view
 
-        if dl_device == (Place.CPU, 0) and not self.device.is_host and copy is not False:
-            return export_view(view_of_numpy(self.numpy()), Place.CPU, 0, max_version)
+        if dl_device == (DeviceType.CPU, 0) and not self.device.is_host and copy is not False:
+            return export_view(view_of_numpy(self.numpy()), DeviceType.CPU, 0, max_version)
         place, ordinal = self.__dlpack_device__()
         if dl_device not in (None, (place, ordinal)):
             raise BufferError(f"{self!r} cannot be exported to DLPack device {dl_device}")
         exported = self.copy("K") if copy else self
         if not self.device.is_host:
             export_to(exported._view, stream)
-        return export_view(exported._view, Place(place), ordinal, max_version)
+        return export_view(exported._view, DeviceType(place), ordinal, max_version)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

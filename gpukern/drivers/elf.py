@@ -25,7 +25,7 @@ class UnsupportedObjectError(Exception):
     """The object needs more of a linker than this is, or the system refuses executable memory."""
 
 
-class _Section(NamedTuple):
+class _SectionHeader(NamedTuple):
     name: int
     type: int
     flags: int
@@ -44,9 +44,9 @@ def load(binary: bytes, imports: Mapping[str, int]) -> tuple[dict[str, int], mma
         raise UnsupportedObjectError
     start, count = struct.unpack_from("<Q12xH", binary, 40)
     headers = struct.iter_unpack("<IIQQQQIIQQ", binary[start : start + 64 * count])
-    sections = list(map(_Section._make, headers))
+    sections = list(map(_SectionHeader._make, headers))
 
-    def contents(section: _Section) -> bytes:
+    def contents(section: _SectionHeader) -> bytes:
         return binary[section.offset : section.offset + section.size]
 
     table = next(section for section in sections if section.type == _SYMBOLS)
@@ -89,7 +89,7 @@ def load(binary: bytes, imports: Mapping[str, int]) -> tuple[dict[str, int], mma
     return {names[number]: address for number, address in addresses.items()}, memory
 
 
-def _lay_out(sections: list[_Section], stub_bytes: int) -> tuple[dict[int, int], int, int]:
+def _lay_out(sections: list[_SectionHeader], stub_bytes: int) -> tuple[dict[int, int], int, int]:
     """The offset of each section, the end of the pages that never change, and the end of all."""
     places, ends, end = {}, [], stub_bytes
     for writable in (0, _WRITE):

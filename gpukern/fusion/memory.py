@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpukern.fusion.graph import Shape
 from gpukern.jit import devices, transfer
 from gpukern.runtime.device import Device, host_bytes
-from gpukern.runtime.memory import Allocation
+from gpukern.runtime.memory import PooledMemory
 from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
 
 Array = Any
@@ -71,5 +71,5 @@ def allocate(device: Device | None, shape: Shape, strides: Shape, dtype: np.dtyp
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < _POOLED_BYTES or not (host := devices.devices_of("cpu")):
         return np.ndarray(shape, dtype, strides=strides)
-    memory = Allocation(host[0], nbytes, exact=True)
+    memory = PooledMemory(host[0], nbytes, exact=True)
     return np.ndarray(shape, dtype, host_bytes(memory.buffer.address, nbytes, memory), 0, strides)

@@ -157,18 +157,18 @@ def _from_jax(array: Any) -> View:
 
 def _from_dlpack(exporter: Any, stream: int | None = _NO_STREAM) -> View:
     """No stream has to wait as yet: that on which the array is used will ask for itself."""
-    from gpukern.runtime.dlpack import Place, import_view
+    from gpukern.runtime.dlpack import DeviceType, import_view
 
     try:
         place, ordinal = exporter.__dlpack_device__()
-        if place not in list(Place):
+        if place not in list(DeviceType):
             raise TypeError(f"it is on DLPack device type {int(place)}, which no target reaches")
-        if place in (Place.CPU, Place.CUDA_HOST, Place.ROCM_HOST):
+        if place in (DeviceType.CPU, DeviceType.CUDA_HOST, DeviceType.ROCM_HOST):
             return import_view(exporter)
         view = import_view(exporter, stream)
     except BufferError as error:
         raise TypeError(f"it cannot be exported through DLPack: {error}") from error
-    device = _gpu("amdgpu" if place == Place.ROCM else "ptx", ordinal)
+    device = _gpu("amdgpu" if place == DeviceType.ROCM else "ptx", ordinal)
     return _on_gpu(view, device, _Exporter(exporter, device))
 
 

@@ -19,7 +19,7 @@ from gpukern.jit.warning import warn
 from gpukern.language import grid
 from gpukern.runtime import profiling
 from gpukern.runtime.device import Device
-from gpukern.runtime.memory import Allocation
+from gpukern.runtime.memory import PooledMemory
 from gpukern.runtime.staging import download, write
 from gpukern.runtime.usage import make_ready
 from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
@@ -34,7 +34,7 @@ def allocate(
 ) -> View:
     element_of(dtype)
     devices.note_use(device)
-    memory = Allocation(device, math.prod(shape) * dtype.itemsize)
+    memory = PooledMemory(device, math.prod(shape) * dtype.itemsize)
     if fortran:
         strides = c_strides(shape[::-1], dtype.itemsize)[::-1]
     else:

@@ -12,7 +12,7 @@ from gpukern.runtime.views import View, c_strides
 from gpukern.types import BFLOAT16
 
 
-class Place(enum.IntEnum):
+class DeviceType(enum.IntEnum):
     """The kinds of DLPack device that gpukern can reach."""
 
     CPU = 1
@@ -26,7 +26,7 @@ class Place(enum.IntEnum):
 class _Tensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_size_t),
-        ("place", ctypes.c_int32),
+        ("device_type", ctypes.c_int32),
         ("ordinal", ctypes.c_int32),
         ("ndim", ctypes.c_int32),
         ("code", ctypes.c_uint8),
@@ -82,7 +82,9 @@ def import_view(exporter: Any, stream: int | None = None) -> View:
     return View(None, tensor.data + tensor.byte_offset, shape, strides, dtype, writable, capsule)
 
 
-def export_view(view: View, place: Place, ordinal: int, max_version: tuple[int, int] | None) -> Any:
+def export_view(
+    view: View, kind: DeviceType, ordinal: int, max_version: tuple[int, int] | None
+) -> Any:
     """A capsule for a view. NumPy makes it, never reading the memory, and manages its life."""
     array = view.over(view.span_in_host())
     if max_version and max_version >= (1, 0):  # Earlier versions have no such flag.
@@ -92,7 +94,7 @@ def export_view(view: View, place: Place, ordinal: int, max_version: tuple[int, 
         **({"max_version": max_version} if max_version else {})  # type: ignore[arg-type]
     )
     tensor, _ = _open(capsule)
-    tensor.place, tensor.ordinal = place, ordinal
+    tensor.device_type, tensor.ordinal = kind, ordinal
     if is_bfloat:
         tensor.code = _BFLOAT
     return capsule

@@ -90,7 +90,7 @@ class _Pool:
 _pools: dict[Device, _Pool] = {}
 
 
-class Allocation(Usage):
+class PooledMemory(Usage):
     """Memory from a device's pool, which goes back there with this object."""
 
     __slots__ = ("_pool", "buffer")

@@ -199,9 +199,9 @@ class Asynchronous(HostDevice):
 def test_the_pool_reuses_memory_only_after_waiting_for_the_device(monkeypatch):
     monkeypatch.setattr(memory, "_LIMIT_BYTES", 10_000)
     device = Asynchronous()
-    early = [memory.Allocation(device, 1000).buffer for _ in range(9)]
+    early = [memory.PooledMemory(device, 1000).buffer for _ in range(9)]
     assert (len(set(early)), device.waits) == (9, 0)
-    early.append(memory.Allocation(device, 1000).buffer)
+    early.append(memory.PooledMemory(device, 1000).buffer)
     assert device.waits == 1
-    assert memory.Allocation(device, 1010).buffer in early
-    assert memory.Allocation(device, 2000).buffer not in early
+    assert memory.PooledMemory(device, 1010).buffer in early
+    assert memory.PooledMemory(device, 2000).buffer not in early

@@ -25,6 +25,10 @@ _CAPTURE_FORBIDS_DEFAULT_STREAM = 906
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 _OLDEST_CUPY = 13
 
+CRASH_REMEDY = (
+    "A kernel touched memory that is not its own, and {} cannot go on in this process. "
+    "Restart it, with checks=True or with GPUKERN_TARGET=sanitizer to find the line"
+)
 CAPTURE_REMEDIES = dict.fromkeys(
     (900, 901, 905, 906),
     "A stream is being captured into a graph; do this before or after the capture",
@@ -56,11 +60,11 @@ class CupyDevice(Device):
     remedies: ClassVar[Mapping[int, str]]
     """What a user can do about each of the driver's status codes."""
 
-    def __init__(self, cuda: Any, driver: Driver, ordinal: int, index: int) -> None:
+    def __init__(self, cuda: Any, driver: Driver, ordinal: int, index: int, arch: str) -> None:
         self.cuda = cuda
         self.driver = driver
         self.ordinal = ordinal  # CuPy's number for the device
-        self.index = index
+        self.index, self.arch = index, arch
         self.properties = properties = cuda.runtime.getDeviceProperties(ordinal)
         self.name = properties["name"].decode()
         self.max_threads_per_block = properties["maxThreadsPerBlock"]

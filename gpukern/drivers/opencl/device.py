@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from gpukern.artifact import Artifact
 from gpukern.cache import keys, store
 from gpukern.drivers.opencl.library import FORKED, calling, is_pocl, is_svm, pyopencl, query
-from gpukern.drivers.opencl.memory import Memory, buffer_of
+from gpukern.drivers.opencl.memory import MemoryHandle, buffer_of
 from gpukern.drivers.opencl.program import OpenCLProgram
-from gpukern.drivers.opencl.queue import Backlog, Launch, OpenCLQueue, own_queue
+from gpukern.drivers.opencl.queue import Backlog, OpenCLQueue, PendingWork, own_queue
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Buffer, Device, Program, Queue, host_bytes
 
@@ -58,7 +58,7 @@ class OpenCLDevice(Device):
         self.takes_host_pointers = is_cpu and bool(sharing & _FINE_GRAIN_SYSTEM)
         # Other drivers may keep a private copy of the memory behind CL_MEM_USE_HOST_PTR.
         self._works_in_place = is_cpu and is_pocl(hardware)
-        self._guests: weakref.WeakValueDictionary[int, OpenCLDevice] = weakref.WeakValueDictionary()
+        self._by_context = weakref.WeakValueDictionary[int, OpenCLDevice]()
         self._enter(None)
 
     def _enter(self, context: Any) -> None:
@@ -82,12 +82,12 @@ class OpenCLDevice(Device):
         with self._lock:
             if context == self._context:
                 return self
-            guest = self._guests.get(context.int_ptr)
-            if guest is None:
-                guest = self._guests[context.int_ptr] = copy.copy(self)
-                guest.name += f" in PyOpenCL context {context.int_ptr:#x}"
-                guest._enter(context)
-            return guest
+            device = self._by_context.get(context.int_ptr)
+            if device is None:
+                device = self._by_context[context.int_ptr] = copy.copy(self)
+                device.name += f" in PyOpenCL context {context.int_ptr:#x}"
+                device._enter(context)
+            return device
 
     @abstractmethod
     def build(self, artifact: Artifact) -> Any:
@@ -170,7 +170,7 @@ class OpenCLDevice(Device):
             else:
                 flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
                 argument = cl.Buffer(self.context, flags, 0, view)
-        return Buffer(address, nbytes, Memory(argument, host=memory))
+        return Buffer(address, nbytes, MemoryHandle(argument, host=memory))
 
     def write(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
         self._copy(buffer.handle, offset, data, own_queue(queue), inwards=True)
@@ -179,7 +179,7 @@ class OpenCLDevice(Device):
         self._copy(buffer.handle, offset, data, own_queue(queue), inwards=False)
 
     def _copy(
-        self, memory: Memory, offset: int, data: Any, queue: OpenCLQueue, inwards: bool
+        self, memory: MemoryHandle, offset: int, data: Any, queue: OpenCLQueue, inwards: bool
     ) -> None:
         if not data.nbytes:
             return queue.synchronize()
@@ -232,7 +232,8 @@ class OpenCLDevice(Device):
         """The work on a queue that has been dropped goes on, and must still be waited for."""
         while self._abandoned:
             commands = self._abandoned.pop()
-            self.backlog.add(commands, Launch(pyopencl().enqueue_marker(commands), lambda: None))
+            end = pyopencl().enqueue_marker(commands)
+            self.backlog.add(commands, PendingWork(end, lambda: None))
 
     def synchronize(self) -> None:
         with calling(f"waiting for {self.name}"):

@@ -32,7 +32,7 @@ _foreign_lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class MemoryHandle:
     """The handle of a buffer."""
 
     argument: Any
@@ -55,7 +55,7 @@ def buffer_of(memory_object: Any, nbytes: int) -> Buffer:
     if number >= RANGES:
         raise MemoryError(f"more than {RANGES} OpenCL buffers are in use")
     handles[number] = memory_object.int_ptr
-    buffer = Buffer(INVENTED + number * RANGE_BYTES + MARGIN, nbytes, Memory(memory_object))
+    buffer = Buffer(INVENTED + number * RANGE_BYTES + MARGIN, nbytes, MemoryHandle(memory_object))
     weakref.finalize(buffer, _release, number).atexit = False
     return buffer
 
@@ -72,9 +72,9 @@ def buffer_behind(array: Any) -> Buffer:
     """
     cl, data, origin = pyopencl(), array.base_data, 0
     if data is None:
-        return Buffer(INVENTED, 0, Memory(None))
+        return Buffer(INVENTED, 0, MemoryHandle(None))
     if is_svm(data):
-        return Buffer(data.svm_ptr, data.size, Memory(data, array=array))
+        return Buffer(data.svm_ptr, data.size, MemoryHandle(data, array=array))
     nbytes = data.get_info(cl.mem_info.SIZE)
     if (whole := data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
         data, origin = whole, data.get_info(cl.mem_info.OFFSET)
@@ -83,4 +83,5 @@ def buffer_behind(array: Any) -> Buffer:
         if known is None:
             known = buffer_of(data, data.get_info(cl.mem_info.SIZE))
             _foreign[data.int_ptr] = known
-    return Buffer(known.address + origin, nbytes, Memory(data, origin, array=array, parent=known))
+    handle = MemoryHandle(data, origin, array=array, parent=known)
+    return Buffer(known.address + origin, nbytes, handle)

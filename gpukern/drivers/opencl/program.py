@@ -20,7 +20,7 @@ from gpukern import config
 from gpukern.artifact import CAPTURED, Artifact
 from gpukern.drivers.opencl import start
 from gpukern.drivers.opencl.library import calling, pyopencl, require_own_process, translate
-from gpukern.drivers.opencl.queue import Launch, own_queue
+from gpukern.drivers.opencl.queue import PendingWork, own_queue
 from gpukern.errors import KernelError, Triple
 from gpukern.runtime.device import BlockLimitError, Buffer, NativeEntry, Program, Queue
 from gpukern.signature import Word
@@ -119,7 +119,7 @@ class OpenCLProgram(Program):
     def run(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
         self._wait_for(self._start(frame, buffers, queue, self._take_mailbox()))
 
-    def _wait_for(self, launch: Launch) -> None:
+    def _wait_for(self, launch: PendingWork) -> None:
         try:
             launch.event.wait()
         except pyopencl().Error as error:
@@ -133,7 +133,7 @@ class OpenCLProgram(Program):
         buffers: Mapping[int, Buffer],
         queue: Queue,
         mailbox: _Mailbox | None,
-    ) -> Launch:
+    ) -> PendingWork:
         require_own_process()
         gx, gy, gz, x, y, z = frame[: Word.SHARED_BYTES]
         if x * y * z > self.max_threads:
@@ -167,7 +167,7 @@ class OpenCLProgram(Program):
                 self._mailboxes.append(mailbox)
             return None
 
-        return Launch(event, finish)
+        return PendingWork(event, finish)
 
     def _too_large(self, block: Triple) -> BlockLimitError:
         return BlockLimitError(

@@ -19,7 +19,7 @@ DEEPEST = 256
 """The launches that a queue runs ahead of its device. Each holds a mailbox and its arguments."""
 
 
-class Launch(NamedTuple):
+class PendingWork(NamedTuple):
     """Work under way. `finish` gives its failure, if any, once the event has happened."""
 
     event: Any
@@ -72,14 +72,14 @@ class Backlog:
     """A device's launches that have not been seen to finish, and the failures of the rest."""
 
     def __init__(self) -> None:
-        self.running: dict[int, deque[Launch]] = {}
+        self.running: dict[int, deque[PendingWork]] = {}
         self.failures: deque[BaseException] = deque()
         self.is_busy = ctypes.c_int64(0)
         """Set while there is anything here, which native launches leave to Python."""
         # Reentrant, since a garbage collection may run a finaliser that synchronises.
         self._lock = threading.RLock()
 
-    def add(self, commands: Any, launch: Launch) -> None:
+    def add(self, commands: Any, launch: PendingWork) -> None:
         with self._lock:
             launches = self.running.setdefault(commands.int_ptr, deque())
             launches.append(launch)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from gpukern.artifact import Artifact
-from gpukern.drivers.cupy.device import CAPTURE_REMEDIES, CupyDevice, import_cupy
+from gpukern.drivers.cupy.device import CAPTURE_REMEDIES, CRASH_REMEDY, CupyDevice, import_cupy
 from gpukern.drivers.cupy.program import Driver
 from gpukern.drivers.opencl.device import OpenCLDevice
 from gpukern.drivers.opencl.library import calling, list_devices
@@ -23,11 +23,6 @@ _KERNEL_DRIVER = Path("/dev/kfd")
 _AMD = 0x1002
 _CUPY = "cupy-rocm-7-0"
 
-_CRASHED = (
-    "A kernel touched memory that is not its own, and HIP cannot go on in this process. "
-    "Restart it, with checks=True or with GPUKERN_TARGET=sanitizer to find the line"
-)
-
 
 class HipDevice(CupyDevice):
     target = "amdgpu"
@@ -38,13 +33,12 @@ class HipDevice(CupyDevice):
         35: "Update ROCm and its kernel driver",
         100: "Check rocminfo and HIP_VISIBLE_DEVICES, and that you may open /dev/kfd",
         **dict.fromkeys((200, 209), "Update ROCm to version 6 or later"),
-        **dict.fromkeys((700, 719), _CRASHED),
+        **dict.fromkeys((700, 719), CRASH_REMEDY.format("HIP")),
         **CAPTURE_REMEDIES,
     }
 
     def __init__(self, cuda: Any, driver: Driver, ordinal: int, index: int, arch: str) -> None:
-        super().__init__(cuda, driver, ordinal, index)
-        self.arch = arch
+        super().__init__(cuda, driver, ordinal, index, arch)
         self.can_capture = not sys.modules["cupy"].__version__.startswith("13.")
 
     def context(self) -> int:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from gpukern.drivers.cupy.device import CAPTURE_REMEDIES, CupyDevice, import_cupy
+from gpukern.drivers.cupy.device import CAPTURE_REMEDIES, CRASH_REMEDY, CupyDevice, import_cupy
 from gpukern.drivers.cupy.program import Driver
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Device
@@ -17,10 +17,6 @@ _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 _UPDATE = "Update the NVIDIA driver"
 _FOR_CUDA_12 = "pip uninstall cupy-cuda13x, then pip install cupy-cuda12x"
-_CRASHED = (
-    "A kernel touched memory that is not its own, and CUDA cannot go on in this process. "
-    "Restart it, with checks=True or with GPUKERN_TARGET=sanitizer to find the line"
-)
 
 
 class CudaDevice(CupyDevice):
@@ -35,13 +31,12 @@ class CudaDevice(CupyDevice):
         701: "Launch with a smaller block, or use smaller local arrays",
         702: "The kernel outlasted the display's watchdog; split the work into shorter launches",
         803: "The NVIDIA driver and its kernel module differ in version; reboot, or reinstall it",
-        **dict.fromkeys((700, 714, 716, 717, 719), _CRASHED),
+        **dict.fromkeys((700, 714, 716, 717, 719), CRASH_REMEDY.format("CUDA")),
         **CAPTURE_REMEDIES,
     }
 
     def __init__(self, cuda: Any, driver: Driver, ordinal: int, index: int, arch: str) -> None:
-        super().__init__(cuda, driver, ordinal, index)
-        self.arch = arch
+        super().__init__(cuda, driver, ordinal, index, arch)
         self.max_shared_bytes = self.properties["sharedMemPerBlockOptin"]
 
     def context(self) -> int:
