@@ -198,10 +198,12 @@ SHUFFLES: dict[str, Row] = {
 
 REDUCTIONS: dict[str, Row] = {
     "block_sum": _reduction(Effect.BLOCK, "add"),
+    "block_prod": _reduction(Effect.BLOCK, "mul"),
     "block_min": _reduction(Effect.BLOCK, "minimum"),
     "block_max": _reduction(Effect.BLOCK, "maximum"),
     # A warp's lanes are combined as a tree: those 16 apart first, then 8, 4, 2 and 1.
     "warp_sum": _reduction(Effect.WARP, "add"),
+    "warp_prod": _reduction(Effect.WARP, "mul"),
     "warp_min": _reduction(Effect.WARP, "minimum"),
     "warp_max": _reduction(Effect.WARP, "maximum"),
 }

@@ -22,6 +22,11 @@ def sum(value: T) -> T:  # noqa: A001
     raise outside_kernel("block.sum")
 
 
+def prod(value: T) -> T:
+    """The product over the block. Bools and integers widen to 64 bits, as in `np.prod`."""
+    raise outside_kernel("block.prod")
+
+
 def min(value: T) -> T:  # noqa: A001
     """The least value in the block, or NaN if any thread has one."""
     raise outside_kernel("block.min")

@@ -60,6 +60,11 @@ def sum(value: T) -> T:  # noqa: A001
     raise outside_kernel("warp.sum")
 
 
+def prod(value: T) -> T:
+    """The product over the lanes. Bools and integers widen to 64 bits, as in `np.prod`."""
+    raise outside_kernel("warp.prod")
+
+
 def min(value: T) -> T:  # noqa: A001
     """The least value among the lanes, or NaN if any has one."""
     raise outside_kernel("warp.min")

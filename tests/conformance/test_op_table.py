@@ -157,9 +157,10 @@ def shuffled(source):
     return expect
 
 
+REDUCERS = ("sum", "prod", "min", "max")
 EXCHANGES = {
-    **{f"warp_{how}": across(getattr(np, how), 32) for how in ("sum", "min", "max")},
-    **{f"block_{how}": across(getattr(np, how), THREADS) for how in ("sum", "min", "max")},
+    **{f"warp_{how}": across(getattr(np, how), 32) for how in REDUCERS},
+    **{f"block_{how}": across(getattr(np, how), THREADS) for how in REDUCERS},
     "block_cumsum": lambda x: np.cumsum(x, dtype=x.dtype),
     "shuffle": shuffled(lambda lane: 0 * lane + 5),
     "shuffle_up": shuffled(lambda lane: lane - 5),
@@ -176,6 +177,8 @@ VOTES = {
 def test_collective_ops(target, type):
     assert {*EXCHANGES, *VOTES, "barrier", "syncwarp"} == set(COLLECTIVES)
     x = scrambled(THREADS, type.dtype, 0, 2 if type is BOOL else 100)
+    if type is not BOOL:  # so that a product is exact in any order, and is not zero
+        x = (2.0 ** (x.astype(int) % 5 - 2) if type.is_float else x | 1).astype(type.dtype)
     cells = {name: expect for name, expect in EXCHANGES.items() if admits(name, type)}
     expected = {
         name: expect(x) for name, expect in (cells | VOTES if type is BOOL else cells).items()

@@ -49,7 +49,7 @@ from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.mistakes import hint_for_operand
 from gpukern.frontend.terms.promotion import Kind
 from gpukern.ir.ops import REDUCTIONS, combiner
-from gpukern.library import random
+from gpukern.library import folds, random
 from gpukern.types import FLOAT32, FLOAT64, INT32, INT64, UINT64, Scalar, Space
 
 _FLOAT32 = Static(np.float32)
@@ -136,7 +136,7 @@ def _shuffle(name: str, emitter: Emitter, value: Term, lane: Term) -> Term:
 
 def _reduce(name: str, emitter: Emitter, value: Term) -> Term:
     what, is_arithmetic = f"gk.{name.replace('_', '.')}()", combiner(name) in ("add", "mul")
-    number = (as_number if combiner(name) == "add" else as_real)(emitter, value, what)
+    number = (as_number if is_arithmetic else as_real)(emitter, value, what)
     kind = emitter.promotion.kind(number)
     part = kind.part
     if part.is_float:
@@ -146,7 +146,11 @@ def _reduce(name: str, emitter: Emitter, value: Term) -> Term:
     else:
         working = kind if part.bits >= 32 else Kind(INT32)
     operand = cast(emitter, number, working._replace(weak=False))
-    total = map_leaves(operand, lambda leaf: emitter.op(name, leaf))
+    if kind.is_complex and combiner(name) != "add":  # only a sum can take each part by itself
+        fold = folds.fold_block if ir.OPS[name].effect is ir.Effect.BLOCK else folds.fold_warp
+        total = emitter.library(fold, operand, Static(ir.OPS[combiner(name)].reference))
+    else:
+        total = map_leaves(operand, lambda leaf: emitter.op(name, leaf))
     assert isinstance(total, Number)
     return cast(emitter, total, kind)
 

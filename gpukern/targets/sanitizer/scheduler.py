@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpukern.errors import SanitizerError
+from gpukern.errors import NOWHERE, SanitizerError
 from gpukern.ir import Effect, ops
 from gpukern.targets.sanitizer import reports
 from gpukern.targets.sanitizer.instructions import (
@@ -220,7 +220,9 @@ class Scheduler:
     def waiter(self, address: int, thread: int, iteration: int | None = None) -> Party:
         action = "waits here" if iteration is None else f"waits here in iteration {iteration}"
         meeting = self.meeting(address)
-        return self.machine.party(thread, action, *meeting.calls, meeting.op.span)
+        # Library code has no lines of its own: the user's call stands for it.
+        spans = (span for span in (*meeting.calls, meeting.op.span) if span is not NOWHERE)
+        return self.machine.party(thread, action, *spans)
 
     def deadlock(self) -> SanitizerError:
         machine = self.machine

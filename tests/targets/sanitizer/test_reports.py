@@ -231,6 +231,15 @@ def test_a_barrier_that_some_skip_on_the_way_to_the_next():
     assert "thread (1, 0, 0) of block (1, 0, 0)" in report("barrier", skip, 2, 8, ints(16))
 
 
+def test_a_barrier_in_library_code_is_reported_at_its_call():
+    def skip(a):
+        if gk.grid(1) >= 32:
+            gk.syncthreads()  # <-
+        a[gk.grid(1)] = gk.block.prod(1j).real  # <-
+
+    assert "wait at different barriers" in report("barrier", skip, 1, 64, ints(64))
+
+
 def test_threads_in_different_iterations():
     def alternate(n):
         for k in range(n):
