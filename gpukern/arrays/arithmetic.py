@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Collection
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from gpukern.runtime.views import Resident
+
+
+def fusion() -> ModuleType:
+    """The one import that points up: operators run as fused functions, which give device arrays."""
+    import gpukern.fusion
+
+    return gpukern.fusion
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -27,27 +36,50 @@ def _is_ours(kind: type) -> bool:
     return handler is np.ndarray.__array_ufunc__ or issubclass(kind, Resident)
 
 
-class Arithmetic(NDArrayOperatorsMixin):
+class ArrayMixin(NDArrayOperatorsMixin):
+    """What follows from having a `shape`, a `dtype` and NumPy's ufuncs."""
+
+    __slots__ = ()
+    shape: Any
+    dtype: Any
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return int(math.prod(self.shape))
+
+    @property
+    def itemsize(self) -> int:
+        return int(self.dtype.itemsize)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+
+class Arithmetic(ArrayMixin):
     """Each operation is one kernel. `@gk.fuse` makes one of many."""
 
     __slots__ = ()
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        from gpukern.fusion import evaluate
-
         if not all(_is_ours(type(each)) for each in (*inputs, *kwargs.get("out", ()))):
             return NotImplemented
-        return evaluate(getattr(ufunc, method), inputs, kwargs)
+        return fusion().evaluate(getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(
         self, function: Any, types: Collection[type], args: Any, kwargs: Any
     ) -> Any:
-        from gpukern.fusion import evaluate, has_rule
-
         if not all(map(_is_ours, types)):
             return NotImplemented
-        if has_rule(function):
-            return evaluate(function, args, kwargs)
+        if fusion().has_rule(function):
+            return fusion().evaluate(function, args, kwargs)
         return getattr(function, "_implementation", function)(*args, **kwargs)
 
     def __pow__(self, other: Any) -> Any:
@@ -58,14 +90,9 @@ class Arithmetic(NDArrayOperatorsMixin):
 
     def _power(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
         """For some exponents NumPy's operator is not `np.power`, and a traced array knows which."""
-        from gpukern.fusion import evaluate
-
         if isinstance(other, int | float | np.generic):
-            return evaluate(function, (self, other), {})
+            return fusion().evaluate(function, (self, other), {})
         return getattr(super(), f"__{function.__name__}__")(other)
-
-    def __contains__(self, value: Any) -> bool:
-        return bool(np.any(self == value))
 
     sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
     min, max, any, all = map(_method, (np.min, np.max, np.any, np.all))

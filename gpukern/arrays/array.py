@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpukern.arrays.arithmetic import Arithmetic
+from gpukern.arrays.arithmetic import Arithmetic, fusion
 from gpukern.jit import devices, ordering, transfer
 from gpukern.jit.foreign import export_to, exported_stream, view_of
 from gpukern.runtime.device import Device
@@ -62,22 +62,6 @@ class DeviceArray(Resident, Arithmetic):
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._view.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return self._view.size
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
 
     @property
     def T(self) -> DeviceArray:
@@ -135,9 +119,7 @@ class DeviceArray(Resident, Arithmetic):
         source = None if isinstance(value, np.generic | bytes) else view_of(value)
         target, _ = self._select(key)
         if ordering.may_overlap_itself(target.shape, target.strides, target.dtype.itemsize):
-            from gpukern.fusion import evaluate
-
-            evaluate(operator.setitem, (self, key, value), {})  # NumPy writes it, in order
+            fusion().evaluate(operator.setitem, (self, key, value), {})  # NumPy writes it, in order
             return
         transfer.assign(target, source or view_of_numpy(np.asarray(value, target.dtype)))
 
@@ -218,9 +200,6 @@ class DeviceArray(Resident, Arithmetic):
         if not any(part is ... for part in parts):
             parts.append(...)  # so that NumPy gives a view, and reads nothing
         return transfer.rearranged(self._view, operator.itemgetter(tuple(parts))), is_element
-
-
-Resident.public = DeviceArray
 
 
 def _basic(part: Any) -> Any:

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.fusion import own_ufuncs, prelude
+from gpukern.captures import LOOP_METHOD
+from gpukern.fusion import prelude
 from gpukern.fusion.graph import Kind, Node, Operation, Order, Resolution, Shape
 from gpukern.fusion.trace import Trace
 from gpukern.types import Record, element_of
@@ -49,8 +50,13 @@ def is_number(dtype: DType) -> bool:
         return False
 
 
+def is_compiled(function: object) -> bool:
+    """Whether it is a ufunc that `@vectorize` or `@guvectorize` made."""
+    return hasattr(type(function), LOOP_METHOD)
+
+
 def has_loops(ufunc: Any) -> bool:
-    return (type(ufunc) is np.ufunc or own_ufuncs.is_own(ufunc)) and not ufunc.signature
+    return (type(ufunc) is np.ufunc or is_compiled(ufunc)) and not ufunc.signature
 
 
 def apply_ufunc(trace: Trace, ufunc: Any, operands: Sequence[Operand]) -> list[Node]:
@@ -58,7 +64,7 @@ def apply_ufunc(trace: Trace, ufunc: Any, operands: Sequence[Operand]) -> list[N
         return [apply_ufunc(trace, part, operands)[0] for part in _PARTS_OF_DIVMOD]
     kinds = [_kind(operand) for operand in operands]
     is_numpys = type(ufunc) is np.ufunc
-    loop = _numpy_loop(ufunc, *kinds) if is_numpys else own_ufuncs.loop_of(ufunc, kinds)
+    loop = _numpy_loop(ufunc, *kinds) if is_numpys else _compiled_loop(ufunc, kinds)
     if loop is None:
         raise UnfusableError
     inputs, outputs = loop
@@ -183,6 +189,17 @@ def _numpy_loop(ufunc: np.ufunc, *kinds: Any) -> Resolution | None:
     if first.kind in "iu" and name in _DIVIDING:
         operation = Operation(name, prelude.divide_or_zero, constants=(ufunc,))
     return inputs, operation.for_outputs(outputs)
+
+
+def _compiled_loop(ufunc: Any, kinds: Sequence[Any]) -> Resolution | None:
+    """Calls the function inside the ufunc, as a kernel that called the ufunc would."""
+    function, options, loop = getattr(ufunc, LOOP_METHOD)(kinds)
+    if loop.in_python or options.default_float is not None:  # it would hold for the whole kernel
+        return None
+    # A Python number travels at its full width, and is made a Python number again.
+    casts = tuple(kind if kind in (int, float, complex) else None for kind in loop.kinds)
+    operation = Operation(ufunc.__name__, function, casts[: len(kinds)], can_fail=True)
+    return loop.inputs, operation.for_outputs(loop.outputs)
 
 
 def shortcut_for_power(dtype: DType, exponent: object) -> np.ufunc | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gpukern.fusion.graph import Kind, Node, Shape, in_order
-from gpukern.fusion.grouping import Group, Place, group_graph
+from gpukern.fusion.grouping import Group, Location, group_graph
 from gpukern.fusion.layout import lay_out
 from gpukern.fusion.listing import listing
 from gpukern.fusion.nest import build_nest
@@ -168,7 +168,7 @@ def _unfused_bytes(node: Node) -> int:
     return sum(_nbytes(each) for each in {node, *node.operands} if each.kind is not Kind.SCALAR)
 
 
-def _nbytes(array: Node | Place) -> int:
+def _nbytes(array: Node | Location) -> int:
     return math.prod(array.shape) * array.dtype.itemsize
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from gpukern.arrays import DeviceArray
 from gpukern.fusion import memory, unfused
 from gpukern.fusion.nesting import mapped
 from gpukern.fusion.plans import Planner
@@ -179,7 +180,7 @@ def _call(
 
 def _as_array(value: Any) -> memory.Array | None:
     """A subclass of `ndarray` has arithmetic of its own, so it is left to do that."""
-    if type(value) is np.ndarray or type(value) is Resident.public:
+    if type(value) is np.ndarray or type(value) is DeviceArray:
         return value
     if type(value) is Traced:
         return _as_array(value._result()) if value._trace.is_over else None

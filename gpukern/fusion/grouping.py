@@ -19,8 +19,8 @@ from gpukern.jit.ordering import dense_strides
 
 
 @dataclass(eq=False)
-class Place:
-    """An array or a scalar of a run."""
+class Location:
+    """Where a run keeps an array or a scalar: `slot` is its number in the run's table."""
 
     slot: int
     dtype: np.dtype[Any]
@@ -33,7 +33,7 @@ class Place:
 class Output:
     node: Node
     index: Index
-    place: Place
+    place: Location
 
 
 @dataclass(eq=False)
@@ -45,13 +45,13 @@ class Group:
     level: int = 0
     """A group reads only what groups of lower levels wrote."""
     outputs: list[Output] = field(default_factory=list)
-    reads: dict[tuple[Node, Index], Place] = field(default_factory=dict)
+    reads: dict[tuple[Node, Index], Location] = field(default_factory=dict)
     computed: dict[tuple[Node, Index], None] = field(default_factory=dict)
 
 
 class Grouping(NamedTuple):
     groups: list[Group]
-    results: list[Place]
+    results: list[Location]
     """Those of the roots that are not stores."""
     cuts: list[str]
 
@@ -88,7 +88,7 @@ class _Grouper:
         self._slots = itertools.count(len(numbers))
         self._groups: list[Group] = []
         self._cuts: list[str] = []
-        self._stored: dict[Node, tuple[Place, int]] = {}
+        self._stored: dict[Node, tuple[Location, int]] = {}
         self._reducing: set[Node] = set()
         for node in numbers:
             if node.kind in (Kind.REDUCE, Kind.PARTIAL) or self._reducing & {*node.operands}:
@@ -118,14 +118,16 @@ class _Grouper:
             groups[-1].reads[root, index] = staged
         return Grouping(groups, [place for place in places if place.is_new], self._cuts)
 
-    def _given(self, node: Node) -> Place:
-        return Place(self._numbers[node], node.dtype, node.shape, node.detail or (), is_new=False)
+    def _given(self, node: Node) -> Location:
+        return Location(
+            self._numbers[node], node.dtype, node.shape, node.detail or (), is_new=False
+        )
 
-    def _new(self, node: Node) -> Place:
+    def _new(self, node: Node) -> Location:
         strides = dense_strides(node.shape, node.order, node.dtype.itemsize)
-        return Place(next(self._slots), node.dtype, node.shape, strides, is_new=True)
+        return Location(next(self._slots), node.dtype, node.shape, strides, is_new=True)
 
-    def _add(self, root: Node, place: Place) -> int:
+    def _add(self, root: Node, place: Location) -> int:
         """Has a group compute a node into a place, and gives the level of that group."""
         group, index = self._nest_for(root)
         self._visit(group, root, index, is_root=True)
@@ -193,7 +195,7 @@ class _Grouper:
             )
         return node.kind is Kind.REDUCE and walked == rows and reduced_extents(node) == group.inner
 
-    def _store(self, node: Node) -> tuple[Place, int]:
+    def _store(self, node: Node) -> tuple[Location, int]:
         if node not in self._stored:
             place = self._new(node)
             self._stored[node] = place, self._add(node, place)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpukern.fusion.graph import Index, Kind, Shape, loop_axes
-from gpukern.fusion.grouping import Group, Place
+from gpukern.fusion.grouping import Group, Location
 from gpukern.ir import WARP_SIZE
 
 FORALL_RANK = 3
@@ -25,7 +25,7 @@ class Access(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class LoopLayout:
     """The loops that are left, outer and then inner, each kind with its densest last."""
 
     extents: Shape
@@ -46,7 +46,7 @@ class Layout:
         return *self.extents, -(-self.extents[self.chunked] // self.extents[0])
 
 
-def lay_out(group: Group) -> Layout:
+def lay_out(group: Group) -> LoopLayout:
     extents, rows = (*group.outer, *group.inner), len(group.outer)
     arrays = [(output.place, output.index) for output in group.outputs]
     arrays += [(p, at) for (node, at), p in group.reads.items() if node.kind is not Kind.SCALAR]
@@ -81,10 +81,10 @@ def lay_out(group: Group) -> Layout:
     has_warps = bool(group.inner) and order[-1] >= rows and merged[-1] >= WARP_SIZE
     outer = sum(run[0] < rows for run in runs)
     chunked = max(range(outer, len(runs)), key=merged.__getitem__) if group.is_partial else None
-    return Layout(tuple(merged), outer, has_warps, accesses, chunked)
+    return LoopLayout(tuple(merged), outer, has_warps, accesses, chunked)
 
 
-def _densest_last(group: Group, arrays: list[tuple[Place, Index]]) -> list[int]:
+def _densest_last(group: Group, arrays: list[tuple[Location, Index]]) -> list[int]:
     """The order of the first array that varies along every loop, if there is one."""
     chunks = [0] if group.is_partial else []
     axes = range(len(chunks), len(group.outer) + len(group.inner))
@@ -99,7 +99,7 @@ def _densest_last(group: Group, arrays: list[tuple[Place, Index]]) -> list[int]:
     return [*chunks, *axes]
 
 
-def _steps(place: Place, index: Index) -> dict[int, int]:
+def _steps(place: Location, index: Index) -> dict[int, int]:
     pairs = zip(index, place.strides, strict=True)
     return {axis: stride for axis, stride in pairs if axis is not None}
 

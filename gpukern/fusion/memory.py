@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpukern.arrays import DeviceArray
 from gpukern.fusion.graph import Shape
 from gpukern.jit import devices, transfer
 from gpukern.runtime.device import Device, host_bytes
 from gpukern.runtime.memory import PooledMemory
-from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
+from gpukern.runtime.views import View, c_strides, view_of_numpy
 
 Array = Any
 Change = Callable[[NDArray[Any]], NDArray[Any]]
@@ -57,7 +58,7 @@ def is_contiguous(array: Array) -> bool:
 def changed(array: Array, change: Change) -> Array:
     if type(array) is np.ndarray:
         return change(array)
-    return Resident.public(transfer.rearranged(array._view, change))
+    return DeviceArray(transfer.rearranged(array._view, change))
 
 
 def snapshot(array: Array) -> Array:
@@ -67,7 +68,7 @@ def snapshot(array: Array) -> Array:
 def allocate(device: Device | None, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Array:
     """A dense array on a device, or NumPy's own if there is none."""
     if device is not None:
-        return Resident.public(transfer.allocate(device, shape, dtype)._replace(strides=strides))
+        return DeviceArray(transfer.allocate(device, shape, dtype)._replace(strides=strides))
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < _POOLED_BYTES or not (host := devices.devices_of("cpu")):
         return np.ndarray(shape, dtype, strides=strides)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpukern.fusion.graph import Index, Kind, Node, Operation, in_order, loop_axes, operands_at
 from gpukern.fusion.grouping import Group, Output
-from gpukern.fusion.layout import Layout
+from gpukern.fusion.layout import LoopLayout
 
 _WORTH_KEEPING = frozenset({"exp", "exp2", "expm1", "log", "log1p", "power", "tanh", "sin", "cos"})
 
@@ -72,7 +72,7 @@ class LoopNest(NamedTuple):
     after: tuple[Statement, ...]
 
 
-def build_nest(group: Group, layout: Layout) -> tuple[LoopNest, tuple[int, ...]]:
+def build_nest(group: Group, layout: LoopLayout) -> tuple[LoopNest, tuple[int, ...]]:
     """The nest, and the slots of its scalars. Its arrays are the layout's, in order."""
     builder = _NestBuilder(group, layout)
     return builder.build(), tuple(builder.scalars.values())
@@ -85,7 +85,7 @@ class _Scope:
 
 
 class _NestBuilder:
-    def __init__(self, group: Group, layout: Layout) -> None:
+    def __init__(self, group: Group, layout: LoopLayout) -> None:
         self._group, self._layout = group, layout
         self._row = _Scope()
         self._names = map("v{}".format, itertools.count(1))

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.arrays import DeviceArray
 from gpukern.fusion import memory
 from gpukern.fusion.body import kernel_of
 from gpukern.fusion.graph import Kind, Node, in_order, outline
-from gpukern.fusion.grouping import Group, Place, group_graph
-from gpukern.fusion.layout import FORALL_RANK, Access, Layout, lay_out
+from gpukern.fusion.grouping import Group, Location, group_graph
+from gpukern.fusion.layout import FORALL_RANK, Access, LoopLayout, lay_out
 from gpukern.fusion.memory import Array
 from gpukern.fusion.nest import LoopNest, build_nest
 from gpukern.ir import WARP_SIZE
 from gpukern.jit.kernel import Kernel
 from gpukern.runtime.device import BlockLimitError, Device
-from gpukern.runtime.views import Resident
 
 _WARPS = 4
 """In a block whose rows get a warp each."""
@@ -37,7 +37,7 @@ class Step:
     arrays: tuple[Access, ...]
     configuration: Any
     is_forall: bool
-    allocations: tuple[Place, ...]
+    allocations: tuple[Location, ...]
     """The arrays that it is the first to need."""
     releases: tuple[int, ...]
     """The slots that it is the last to need."""
@@ -133,7 +133,7 @@ def _can_fail(group: Group) -> bool:
     return any(node.kind is Kind.MAP and node.detail.can_fail for node, _ in group.computed)
 
 
-def _geometry(layout: Layout, device: Device) -> tuple[object, bool]:
+def _geometry(layout: LoopLayout, device: Device) -> tuple[object, bool]:
     outer = layout.extents[: layout.outer]
     rows = math.prod(outer)
     if layout.has_warps:
@@ -172,4 +172,4 @@ def _arranged(array: Array, access: Access) -> Array:
         return array
     if type(array) is np.ndarray:
         return array.transpose(access.order).reshape(access.shape, copy=False)
-    return Resident.public(array._view._replace(shape=access.shape, strides=access.strides))
+    return DeviceArray(array._view._replace(shape=access.shape, strides=access.strides))

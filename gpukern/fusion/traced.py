@@ -5,7 +5,6 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
-import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -13,8 +12,9 @@ from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from gpukern.arrays import DeviceArray
+from gpukern.arrays.arithmetic import ArrayMixin
 from gpukern.errors import CompileError, Span
 from gpukern.fusion import elementwise, functions, unfused
 from gpukern.fusion.elementwise import UnfusableError
@@ -35,7 +35,7 @@ def has_rule(function: object) -> bool:
     return function in functions.RULES
 
 
-class Traced(Value, NDArrayOperatorsMixin):
+class Traced(Value, ArrayMixin):
     __slots__ = ()
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -72,7 +72,7 @@ class Traced(Value, NDArrayOperatorsMixin):
         own = [x for x in found if type(x) is Traced and x._trace is trace]
         only_reads = name in unfused.READ_ONLY and "out" not in kwargs and len(args) <= 2
         trace.settle(reason, [x._storage for x in own] if only_reads else None)
-        held = [x for x in found if type(x) is np.ndarray or type(x) is Resident.public]
+        held = [x for x in found if type(x) is np.ndarray or type(x) is DeviceArray]
         for array in held:
             trace.admit(array)
             trace.expose(array)  # the result may be a view of it
@@ -153,36 +153,17 @@ class Traced(Value, NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __contains__(self, value: Any) -> bool:
-        return bool(np.any(self == value))
-
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance(x, np.ndarray)` takes the branch that it takes untraced."""
         if self._trace.home is not None:
-            return Resident.public
+            return DeviceArray
         return self.dtype.type if self._is_scalar else np.ndarray
 
     @property
     def _view(self) -> View:
         """What a kernel launch asks of a `DeviceArray`."""
         return functions.view_for_launch(self)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
 
     @property
     def T(self) -> Any:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpukern.fusion.elementwise import is_number
+from gpukern.arrays import DeviceArray
+from gpukern.fusion.elementwise import is_compiled, is_number
 from gpukern.fusion.memory import Array
 from gpukern.fusion.nesting import leaves, mapped
-from gpukern.fusion.own_ufuncs import is_own
 from gpukern.jit import foreign, ordering, transfer
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View, view_of_numpy
@@ -27,7 +27,7 @@ def call(
     name: str, function: Callable[..., Any], args: Any, kwargs: Any, home: Device | None
 ) -> Any:
     """Arrays in the result are on `home`, and are views of the operands where NumPy's are."""
-    if home is None or is_own(getattr(function, "__self__", function)):
+    if home is None or is_compiled(getattr(function, "__self__", function)):
         return function(*args, **kwargs)
     arrays = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, np.ndarray | Resident)]
     if (
@@ -57,7 +57,7 @@ def call(
                 return view
         if not is_number(value.dtype):
             return value
-        return Resident.public(ordering.copy(view_of_numpy(value), home, value.dtype))
+        return DeviceArray(ordering.copy(view_of_numpy(value), home, value.dtype))
 
     return mapped(return_home, result)
 
@@ -65,7 +65,7 @@ def call(
 def from_cupy(array: Any) -> Array:
     view = foreign.view_of(array)
     assert view is not None
-    return Resident.public(view)
+    return DeviceArray(view)
 
 
 def as_cupy(value: Any) -> Any:
@@ -100,7 +100,7 @@ class _Visit:
             return None
         own, view = view_of_numpy(result), self._original._view
         address = view.address + own.address - view_of_numpy(self.array).address
-        return Resident.public(
+        return DeviceArray(
             view._replace(address=address, shape=own.shape, strides=own.strides, dtype=own.dtype)
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,9 +68,6 @@ class Resident:
     """The part of a `DeviceArray` that a launch needs."""
 
     __slots__ = ("_view",)
-
-    public: ClassVar[type[Resident]]
-    """`DeviceArray`, for the layers below it that return one."""
 
     def __init__(self, view: View) -> None:
         self._view = view

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from gpukern.arrays import DeviceArray
 from gpukern.jit import ordering, transfer
 from gpukern.jit.foreign import is_instance
 from gpukern.jit.ordering import Order
@@ -20,7 +21,7 @@ from gpukern.ufunc.kernels import FOLD_LENGTH
 from gpukern.ufunc.launching import Kernels
 from gpukern.ufunc.layout import Shape, elementwise, fit
 from gpukern.ufunc.operands import WEAK, can_read, host_array, shape_of, type_of
-from gpukern.ufunc.resolution import Casting, Loop, can_cast
+from gpukern.ufunc.resolution import Casting, TypedLoop, can_cast
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Place:
         if view.device is None:
             array: Any = view.owner
             return array if view.shape else array[()]
-        result = Resident.public(view)
+        result = DeviceArray(view)
         return sys.modules["cupy"].asarray(result) if self.is_cupy else result
 
 
@@ -60,7 +61,7 @@ def place_of(device: Device, home: Device | None, operands: Sequence[Any]) -> Pl
 def call(
     definition: Definition,
     kernels: Kernels,
-    loop: Loop,
+    loop: TypedLoop,
     place: Place,
     inputs: Sequence[Any],
     outputs: Sequence[Any],
@@ -128,7 +129,7 @@ def _new_output(
 def reduce(
     definition: Definition,
     kernels: Kernels,
-    loop: Loop,
+    loop: TypedLoop,
     place: Place,
     array: Any,
     out: Any,
@@ -203,7 +204,7 @@ def assign(target: View, source: View) -> None:
 def _check_operands(
     ufunc: str,
     names: Sequence[str],
-    loop: Loop,
+    loop: TypedLoop,
     inputs: Sequence[Any],
     outputs: Sequence[Any],
     casting: Casting,

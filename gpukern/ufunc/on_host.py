@@ -28,7 +28,7 @@ from gpukern.ufunc.definition import Definition
 from gpukern.ufunc.launching import Kernels
 from gpukern.ufunc.layout import elementwise
 from gpukern.ufunc.numpy_api import Flags, UfuncHead, new_ufunc
-from gpukern.ufunc.resolution import OBJECT, Loop
+from gpukern.ufunc.resolution import OBJECT, TypedLoop
 from gpukern.ufunc.variants import Positions, Variant, choose_variant
 
 _SPECIAL_VARIANTS = 16
@@ -38,7 +38,7 @@ _SCRATCH_BYTES = 4096
 _WHOLE = 2**63 - 1
 
 
-def numpy_ufunc(definition: Definition, kernels: Kernels, loop: Loop) -> np.ufunc:
+def numpy_ufunc(definition: Definition, kernels: Kernels, loop: TypedLoop) -> np.ufunc:
     if "host" not in loop.runners:
         with compiler_lock:
             if "host" not in loop.runners:
@@ -50,7 +50,7 @@ def numpy_ufunc(definition: Definition, kernels: Kernels, loop: Loop) -> np.ufun
 class _InnerLoop:
     """The table that the native loop reads, and the Python that it calls on a miss."""
 
-    def __init__(self, definition: Definition, kernels: Kernels, loop: Loop) -> None:
+    def __init__(self, definition: Definition, kernels: Kernels, loop: TypedLoop) -> None:
         self._definition, self._kernels, self._loop = definition, kernels, loop
         nin, dtypes = len(loop.inputs), loop.dtypes
         at = self._at = Positions(definition.layout or elementwise(nin, len(loop.outputs)))

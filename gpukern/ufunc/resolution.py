@@ -33,8 +33,8 @@ _CATEGORIES = {"b": 0, "u": 1, "i": 1, "c": 3}
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
-    """The function at one choice of types."""
+class TypedLoop:
+    """The function at one choice of types, which NumPy calls a loop."""
 
     inputs: tuple[DType, ...]
     outputs: tuple[DType, ...]
@@ -59,13 +59,13 @@ class Loop:
 class Resolver:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
-        self._by_call: dict[object, Loop] = {}
-        self._by_types: dict[object, Loop] = {}
+        self._by_call: dict[object, TypedLoop] = {}
+        self._by_types: dict[object, TypedLoop] = {}
         self._has_warned = False
         self._advised: set[Advice] = set()
 
     @property
-    def loops(self) -> list[Loop]:
+    def loops(self) -> list[TypedLoop]:
         return list(self._by_types.values())
 
     def resolve(
@@ -74,7 +74,7 @@ class Resolver:
         wanted: Sequence[DType | None] = (),
         casting: Casting = "same_kind",
         given: Sequence[DType | None] = (),
-    ) -> Loop:
+    ) -> TypedLoop:
         """`wanted` has what `signature=` or `dtype=` fixes: inputs, then outputs or one for all.
 
         `given` has the types of the `out=` arrays of a generalised ufunc.
@@ -97,7 +97,7 @@ class Resolver:
                 self._by_call[key] = loop
         return loop
 
-    def resolve_reduction(self, operand: DType, wanted: DType | None) -> Loop:
+    def resolve_reduction(self, operand: DType, wanted: DType | None) -> TypedLoop:
         """A loop whose result can be its own next input."""
         if wanted is not None:
             return self.resolve([operand] * 2, [wanted] * 3, "unsafe")
@@ -119,7 +119,7 @@ class Resolver:
         inputs: Sequence[DType | None],
         outputs: Sequence[DType | None],
         casting: Casting,
-    ) -> Loop:
+    ) -> TypedLoop:
         """As NumPy: an exact match, else the first signature that the inputs cast to safely."""
         is_forced = any(each is not None for each in (*inputs, *outputs))
         attempts: list[tuple[Sequence[Operand], Casting]] = []
@@ -149,7 +149,7 @@ class Resolver:
         inputs: Sequence[DType | None],
         outputs: Sequence[DType | None],
         given: Sequence[DType | None],
-    ) -> Loop:
+    ) -> TypedLoop:
         """Each input keeps its type, unless the result would then not be the one asked for."""
         pairs = zip(operands, inputs, strict=True)
         own = [self._supported(operand) if to is None else to for operand, to in pairs]
@@ -184,7 +184,7 @@ class Resolver:
         operands: Sequence[Operand],
         outputs: tuple[DType, ...] | None,
         boxed: frozenset[int] = frozenset(),
-    ) -> Loop:
+    ) -> TypedLoop:
         key = tuple(map(_identify, operands)), outputs, boxed
         loop = self._by_types.get(key)
         if loop is None or not loop.is_current():
@@ -193,7 +193,7 @@ class Resolver:
 
     def _make_loop(
         self, operands: Sequence[Operand], outputs: tuple[DType, ...] | None, boxed: frozenset[int]
-    ) -> Loop:
+    ) -> TypedLoop:
         definition, layout = self._definition, self._definition.layout
         inputs = tuple(map(np.dtype, operands))
         kinds: list[Any] = [each if isinstance(each, type) else each.type for each in operands]
@@ -216,7 +216,7 @@ class Resolver:
         advice, updated = _check_outputs(definition, results) if layout else ((), {})
         kinds += [None if layout else each.type for each in outputs]
         captures = results.captures if results else ()
-        return Loop(inputs, outputs, tuple(kinds), captures, results is None, advice, updated)
+        return TypedLoop(inputs, outputs, tuple(kinds), captures, results is None, advice, updated)
 
 
 def count_results(definition: Definition) -> int:

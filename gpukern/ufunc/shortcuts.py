@@ -13,7 +13,7 @@ from gpukern.locks import compiler_lock
 from gpukern.runtime.device import NativeEntry
 from gpukern.ufunc.layout import Layout
 from gpukern.ufunc.operands import LARGE
-from gpukern.ufunc.resolution import Loop
+from gpukern.ufunc.resolution import TypedLoop
 from gpukern.ufunc.vectorcall import redirect
 
 _PLANS = 16
@@ -32,7 +32,7 @@ class Shortcuts:
 
     def add(
         self,
-        loop: Loop,
+        loop: TypedLoop,
         ufunc: np.ufunc,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from gpukern.signature import HEADER_WORDS, ArrayArgument, ConstArgument, Signature, TupleArgument
 from gpukern.types import element_of
 from gpukern.ufunc.layout import Layout
-from gpukern.ufunc.resolution import Loop
+from gpukern.ufunc.resolution import TypedLoop
 
 _BLOCK = 256
 _SMALL_CORE = 8
@@ -63,7 +63,9 @@ class Positions:
         ]
 
 
-def choose_variant(loop: Loop, at: Positions, given: Sequence[int], specialise: bool) -> Variant:
+def choose_variant(
+    loop: TypedLoop, at: Positions, given: Sequence[int], specialise: bool
+) -> Variant:
     is_ordered = bool(given[at.order])
     tests = [Test(at.order, is_ordered, is_ordered)]
     known: dict[int, int] = {}

@@ -36,7 +36,7 @@ from gpukern.ufunc.operands import (
     type_of,
     warn_of_gradients,
 )
-from gpukern.ufunc.resolution import OBJECT, Loop, Operand, Resolver, count_results
+from gpukern.ufunc.resolution import OBJECT, Operand, Resolver, TypedLoop, count_results
 from gpukern.ufunc.shortcuts import Shortcuts
 from gpukern.ufunc.vectorcall import redirectable
 
@@ -164,14 +164,14 @@ class Ufunc:
 
     def __gpukern_loop__(
         self, operands: Sequence[Operand]
-    ) -> tuple[FunctionType, Options, tuple[Any, ...]]:
-        """For a kernel that calls this ufunc: the function, its options, and its loop's `kinds`."""
+    ) -> tuple[FunctionType, Options, TypedLoop]:
+        """For a kernel or a fused function that calls this ufunc on operands of these types."""
         definition = self._definition
         if definition.layout:
             raise TypeError("it is a generalised ufunc")
         if len(operands) != self.nin:
             raise TypeError(f"it takes {self.nin} inputs, and got {len(operands)}")
-        return definition.function, definition.options, self._resolver.resolve(operands).kinds
+        return definition.function, definition.options, self._resolver.resolve(operands)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         from gpukern.jit.pickling import is_importable, with_source
@@ -412,7 +412,7 @@ class Ufunc:
         home = home_of(self.__name__, names, operands)
         return on_device.place_of(devices.device(home or self._definition.target), home, operands)
 
-    def _numpy_ufunc(self, loop: Loop) -> np.ufunc:
+    def _numpy_ufunc(self, loop: TypedLoop) -> np.ufunc:
         return numpy_ufunc(self._definition, self._kernels, loop)
 
 
@@ -429,7 +429,7 @@ def _load(payload: bytes) -> Ufunc:
     return Ufunc(Definition(**pickle.loads(payload)))
 
 
-def _can_launch(loop: Loop, operands: Sequence[Any]) -> bool:
+def _can_launch(loop: TypedLoop, operands: Sequence[Any]) -> bool:
     """Only NumPy itself knows what to do for a subclass, such as a masked array."""
     is_plain = all(type(each) is np.ndarray for each in operands if isinstance(each, np.ndarray))
     return is_plain and not loop.in_python

@@ -36,7 +36,8 @@ def call_ufunc(
             hint=f"Call it on elements. {name}.__wrapped__ is its function, which may take arrays.",
         )
     operands = [_WEAK[k.category] if k.weak and k.category else k.type.dtype for k in kinds]
-    function, options, classes = _choose_loop(emitter, ufunc, operands, name)
+    function, options, loop = _choose_loop(emitter, ufunc, operands, name)
+    classes = loop.kinds
     inputs: list[Term] = [
         _as_input(emitter, *each, options.default_float)
         for each in zip(arguments, classes, strict=False)
