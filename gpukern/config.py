@@ -74,6 +74,11 @@ def verify_ir() -> bool:
     return switch("GPUKERN_VERIFY_IR")
 
 
+def print_passes() -> bool:
+    """Whether each pass reports its time, and the IR if it changed that, on standard error."""
+    return switch("GPUKERN_PRINT_PASSES")
+
+
 def rocm_path() -> Path | None:
     """Where ROCm is installed, if the user has said."""
     from pathlib import Path

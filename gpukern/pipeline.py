@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpukern import config, targets
+from gpukern import targets
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import op_names, shared_bytes, spin_loops, written_origins
 from gpukern.analysis.launch import Launch, describe_launch
@@ -18,25 +18,29 @@ from gpukern.artifact import Artifact, Code, Guards, Inequality, Slot, is_disjoi
 from gpukern.cache.code import cached_code
 from gpukern.errors import Advice, CompileError, Triple
 from gpukern.frontend import translate_library
-from gpukern.ir import Effect, Function, Message, Value, format_function, verify, walk_ops
+from gpukern.ir import Effect, Function, Kernel, Value, format_function, walk_ops
 from gpukern.ir.ops import ATOMICS, COLLECTIVES, EFFECTS, REDUCTIONS
 from gpukern.passes import lint
 from gpukern.passes.assemble import assemble, entry_name, read_only_pointers
 from gpukern.passes.atomics import expand_atomics
 from gpukern.passes.bounds import apply_ranges
 from gpukern.passes.converge import Convergence, converge
+from gpukern.passes.counters import add_counters
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.decompose import decompose, unfuse_polynomials
 from gpukern.passes.flatten import flatten
+from gpukern.passes.global_ids import recognise_global_ids
+from gpukern.passes.indices import expand_indices
 from gpukern.passes.inline import inline
 from gpukern.passes.narrow import narrow
 from gpukern.passes.polling import poll_mailbox
 from gpukern.passes.positions import check_forall, resolve_positions
-from gpukern.passes.printing import log_prints
+from gpukern.passes.printing import log_prints, messages_of
+from gpukern.passes.runner import run_pass
 from gpukern.passes.shuffles import normalise_shuffles
 from gpukern.passes.simplify import simplify
 from gpukern.signature import ArrayArgument, ConstArgument, Options, Signature
-from gpukern.targets.base import Traits, Warps
+from gpukern.targets.base import Codegen, Traits, Warps
 from gpukern.types import Array, Pointer, Scalar
 
 
@@ -82,7 +86,7 @@ def compile_kernel(
     the example has them; and, with `speculate`, whatever else about it proves a check away.
     """
     try:
-        inlined = _checked(inline(_checked(function)))
+        inlined = run_pass(inline, function)
         if signature.forall is not None:
             for op in walk_ops(inlined.body):
                 check_forall(op, signature.forall)
@@ -114,14 +118,13 @@ def _compile(
 ) -> Artifact:
     signature, codegen = artifact.signature, targets.codegen(artifact.target)
     traits = codegen.traits(artifact.arch)
-    prints: tuple[Message, ...] = ()
     advice: list[Advice] = []
 
     # Arrays and positions become plain integers first, so that one analysis sees all of them.
-    function = _checked(flatten(function, signature, launch))
-    function = _checked(resolve_positions(function, signature.block, signature.forall))
-    if "print" in op_names(function):
-        function, prints = log_prints(function)
+    function = run_pass(flatten, function, signature, launch)
+    function = run_pass(resolve_positions, function, signature.block, signature.forall)
+    if prints := messages_of(function):
+        function = run_pass(log_prints, function)
     function, inequalities = _optimise(function, launch)
     remarks = find_remarks(function, signature.block) if listings else ()
 
@@ -134,8 +137,8 @@ def _compile(
         advice += lint.lock_step_spins(function)
 
     # Only the checks that range analysis has left can strand a waiting thread.
-    if "check" in op_names(function):
-        function = _checked(poll_mailbox(function))
+    if op_names(function) & {"check", "index"}:
+        function = run_pass(poll_mailbox, function)
     warps = Warps.EMULATED if spins and traits.warps is Warps.MASKED else traits.warps
     machine = _Machine(artifact.target, artifact.arch, signature.block, warps)
     read_only = read_only_pointers(function)
@@ -145,7 +148,7 @@ def _compile(
     kernel = assemble(
         function, signature.block, read_only, disjoint, spins, options.fastmath is True
     )
-    generate = functools.partial(codegen.generate, kernel, artifact.arch, listings)
+    generate = functools.partial(_generate, kernel, codegen, artifact.arch, listings)
     if artifact.cache and not listings:
         code = cached_code(kernel, targets.surroundings(artifact.target, artifact.arch), generate)
     else:
@@ -164,18 +167,27 @@ def _compile(
         prints=prints,
         advice=tuple(advice),
         remarks=remarks,
-        ir=format_function(kernel.function) if listings else "",
+        ir=format_function(expand_indices(kernel.function)) if listings else "",
     )
+
+
+def _generate(kernel: Kernel, codegen: Codegen, arch: str, listings: bool) -> Code:
+    for step in codegen.passes(arch):
+        kernel = run_pass(step, kernel)
+    return codegen.generate(kernel, arch, listings)
 
 
 def _optimise(function: Function, launch: Launch) -> tuple[Function, tuple[Inequality, ...]]:
     """The passes that are the same for every target, and what they assumed of the launch."""
-    function = _checked(remove_dead_code(simplify(function)))
+    function = run_pass(remove_dead_code, run_pass(simplify, function))
     ranges = analyse_ranges(function, launch)
-    function, fitting = apply_ranges(function, ranges)
+    function = run_pass(apply_ranges, function, ranges)
     # A value that only a dropped check needed in full must not keep its sources wide.
-    function = _checked(remove_dead_code(function))
-    function = _checked(narrow(function, fitting))
+    function = run_pass(remove_dead_code, function)
+    function = run_pass(narrow, function, ranges.fits)
+    # These two read what narrowing has proved: that an addition cannot wrap.
+    function = run_pass(recognise_global_ids, function, launch.block)
+    function = run_pass(add_counters, function)
     assumed = (
         tuple((factor, words) for words, factor in each.items()) for each in ranges.assumptions
     )
@@ -187,15 +199,17 @@ def _legalise(function: Function, machine: _Machine, unchanging: frozenset[Value
     traits, names = machine.traits, op_names(function)
     is_convergent = machine.warps is Warps.CONVERGENT
     if not names.isdisjoint(COLLECTIVES):
-        function = _checked(normalise_shuffles(function, machine.block, is_convergent))
+        function = run_pass(normalise_shuffles, function, machine.block, is_convergent)
+        if not traits.threads_may_end:  # so that convergence sees every check
+            function = run_pass(expand_indices, function)
         scope = {Warps.EMULATED: Effect.BLOCK, Warps.CONVERGENT: Effect.WARP}.get(machine.warps)
         needs = Convergence(machine.block, scope, traits.threads_may_end, unchanging)
-        function = _checked(remove_dead_code(converge(function, needs)))
+        function = run_pass(remove_dead_code, run_pass(converge, function, needs))
     if not names.isdisjoint(ATOMICS):
-        function = _checked(expand_atomics(function, traits.supports))
+        function = run_pass(expand_atomics, function, traits.supports)
     # Last, as library code counts on convergence and has been through every pass already.
     library = functools.partial(_library_function, machine)
-    return _checked(decompose(function, machine.has, library, is_convergent))
+    return run_pass(decompose, function, machine.has, library, is_convergent)
 
 
 def _library_function(machine: _Machine, name: str, types: tuple[Scalar, ...]) -> Function:
@@ -216,9 +230,12 @@ def _compile_library_function(machine: _Machine, name: str, types: tuple[Scalar,
         source = MATH[name] if name in MATH else getattr(halves, name)
     function = translate_library(source, (*types, *(ConstArgument(x, x) for x in constants)))
     launch = Launch(machine.block)
-    function = resolve_positions(flatten(inline(function), None, launch), machine.block, None)
+    function = run_pass(flatten, run_pass(inline, function), None, launch)
+    function = run_pass(resolve_positions, function, machine.block, None)
     function, _ = _optimise(function, launch)
-    return _legalise(unfuse_polynomials(function, machine.traits.unfused), machine, frozenset())
+    if unfused := machine.traits.unfused:
+        function = run_pass(unfuse_polynomials, function, unfused)
+    return _legalise(function, machine, frozenset())
 
 
 def _written_words(function: Function, signature: Signature) -> frozenset[int]:
@@ -228,9 +245,3 @@ def _written_words(function: Function, signature: Signature) -> frozenset[int]:
     return frozenset(
         leaf.word for leaf, array in zip(leaves, arrays, strict=True) if array in written
     )
-
-
-def _checked(function: Function) -> Function:
-    if config.verify_ir():
-        verify(function)
-    return function

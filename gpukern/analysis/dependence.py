@@ -1,19 +1,22 @@
-"""Which values each value is computed from."""
+"""Def-use chains: what defines each value, what uses it, and what it is computed from."""
 
 from __future__ import annotations
 
+import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from gpukern.ir import Function, If, Loop, Op, Value, walk
+from gpukern.ir import Function, If, Loop, Op, Statement, Value, uses_of, walk
 from gpukern.types import Scalar
 
 
 class Dependences:
-    """The inputs of every value: its operands, and the conditions that choose between them."""
-
     def __init__(self, function: Function) -> None:
+        self.body = function.body
         self.inputs: dict[Value, tuple[Value, ...]] = {}
+        """Each value's operands, and the conditions that choose between them."""
         self.ops: dict[Value, Op] = {}
+        """The op that defines a value, unless that is an `if` or a loop."""
         for statement in walk(function.body):
             match statement:
                 case Op(_, operands, results):
@@ -34,6 +37,23 @@ class Dependences:
         for carried, first, following, result in rows:
             self.inputs[carried] = (first, following)
             self.inputs[result] = (carried, *control)
+
+    @functools.cached_property
+    def users(self) -> dict[Value, list[Statement]]:
+        """The statements that take a value as an operand, or whose regions yield it."""
+        users = defaultdict(list)
+        for statement in walk(self.body):
+            for value in uses_of(statement):
+                users[value].append(statement)
+        return users
+
+    def is_used(self, value: Value) -> bool:
+        return bool(self.users.get(value)) or value in self.body.yields
+
+    def defined_by(self, value: Value, name: str) -> Op | None:
+        """The op that defines a value, if it has this name."""
+        op = self.ops.get(value)
+        return op if op and op.name == name else None
 
     def behind(
         self, values: Iterable[Value], follow: Callable[[Value], bool] | None = None

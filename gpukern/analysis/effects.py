@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.dependence import Dependences, controls
+from gpukern.analysis.induction import variables_of
 from gpukern.ir import Constant, Effect, Function, Loop, Op, Region, Statement, Value
 from gpukern.ir.nodes import regions_of, walk, walk_ops
 from gpukern.ir.ops import ATOMICS, EFFECTS, WRITES
@@ -16,6 +17,10 @@ _PATIENT = 1 << 10  # rounds, beyond which a counted loop may be a wait with a t
 
 def op_names(function: Function) -> set[str]:
     return {op.name for op in walk_ops(function.body)}
+
+
+def has_barrier(*regions: Region) -> bool:
+    return any(op.name == "barrier" for op in walk_ops(*regions))
 
 
 def nested_effects(region: Region) -> dict[Statement, frozenset[Effect]]:
@@ -54,10 +59,10 @@ def spin_loops(function: Function) -> Iterator[tuple[Loop, bool]]:
     if not loops or not op_names(function) & {"fence", *ATOMICS}:
         return
     dependences = Dependences(function)
-    steering = dependences.behind(value for loop in loops for value in loop.test.yields)
+    steering = dependences.behind(value for loop in loops for value in controls(loop))
     for loop in loops:
         ops = list(walk_ops(loop.test, loop.body))
-        deciding = dependences.behind(loop.test.yields)
+        deciding = dependences.behind(controls(loop))
         has_fence = any(op.name == "fence" for op in ops)
         looks = [op for op in ops if not deciding.isdisjoint(op.results) and _looks(op, has_fence)]
         seen = {op.value for op in looks}
@@ -78,7 +83,7 @@ def spin_loops(function: Function) -> Iterator[tuple[Loop, bool]]:
                 yield loop, False
             continue
         moving = dependences.behind(value for op in looks for value in op.operands[:2])
-        is_idle = moving.isdisjoint(loop.carried) and all(
+        is_idle = moving.isdisjoint(variables_of(loop)) and all(
             op in looks for op in ops if op.name in WRITES
         )
         yield loop, is_idle

@@ -259,6 +259,9 @@ class _Analysis:
         match op.name, op.operands:
             case "thread_index" | "block_index" | "block_dim" | "grid_dim", _:
                 return self.position(op.name, op.axis)
+            case "global_id", (size,):
+                first = multiply(self.position("block_index", op.axis), self.form(size))
+                return add(first, self.position("thread_index", op.axis))
             case "select", (condition, x, y):
                 arms = ((x, True), (y, False))
                 cases = [(self.form(arm), self.facts(condition, truth)) for arm, truth in arms]

@@ -23,7 +23,7 @@ def find_remarks(function: Function, block: Triple | None) -> tuple[tuple[str, S
 def _kinds(op: Op, patterns: Patterns) -> Iterator[str]:
     if any(value.type is FLOAT64 for value in (*op.operands, *op.results)):
         yield "float64"
-    if op.name == "check" and op.site.exception is IndexError:
+    if op.name in ("check", "index") and op.site.exception is IndexError:
         yield "bounds check"
     if op.name in ("load", "store") and op.operands[0].type in _FAR_MEMORY:
         pointer, offset, *stored = op.operands

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpukern.ir import Constant, Function, If, Loop, Op, Region, Value
+from gpukern.ir import Constant, Counter, Function, If, Loop, Op, Region, Value
 from gpukern.ir.ops import OPS, PURE, Effect
 from gpukern.types import Scalar
 
@@ -44,6 +44,8 @@ class Group:
 class Patterns:
     def __init__(self, known: Mapping[Value, Pattern]) -> None:
         self._known = known
+        self.divergent: set[If | Loop] = set()
+        """The branches and loops at which the threads may go different ways."""
 
     def __getitem__(self, value: Value) -> Pattern:
         if isinstance(value, Constant) and value.scalar.is_integer:
@@ -55,7 +57,7 @@ class Patterns:
 
 
 def classify(function: Function, group: Group) -> Patterns:
-    """The pattern of every value of a flat function whose loops have no counters."""
+    """The pattern of every value of a flat function."""
     classifier = _Classifier(group)
     classifier.region(function.body)
     return classifier.patterns
@@ -89,36 +91,54 @@ class _Classifier:
             match statement:
                 case Op(results=results) if results:
                     self.known.update(dict.fromkeys(results, self.op(statement)))
-                case If(condition, then, otherwise, results):
+                case If(condition, then, otherwise):
                     joined = map(_join, self.region(then), self.region(otherwise))
-                    self.merge(results, list(joined), condition)
+                    self.merge(statement, list(joined), self.patterns.is_uniform(condition))
                 case Loop():
                     self.loop(statement)
         return [self.patterns[value] for value in region.yields]
 
-    def merge(self, results: tuple[Value, ...], patterns: list[Pattern], condition: Value) -> None:
-        if self.group.merges_vary or not self.patterns.is_uniform(condition):
-            patterns = [VARYING] * len(results)
-        self.known.update(zip(results, patterns, strict=True))
+    def merge(self, statement: If | Loop, patterns: list[Pattern], agree: bool) -> None:
+        if not agree:
+            self.patterns.divergent.add(statement)
+        if self.group.merges_vary or not agree:
+            patterns = [VARYING] * len(patterns)
+        self.known.update(zip(statement.results, patterns, strict=True))
+
+    def counter(self, counter: Counter) -> bool:
+        """Classifies the index, and says whether all threads have as many rounds."""
+        start, stop, step = (self.patterns[x] for x in (counter.start, counter.stop, counter.step))
+        index = VARYING
+        if start.step is not None and step.step == 0:
+            index = Pattern(start.step, min(start.alignment, step.alignment))
+        self.known[counter.index] = index
+        is_aligned = 0 < self.group.lanes <= min(index.alignment, stop.alignment)
+        ends_together = index.step == 1 and counter.direction > 0 and is_aligned
+        return stop.step == 0 and (index.step == 0 or ends_together)
 
     def loop(self, loop: Loop) -> None:
         # Patterns only ever get weaker, so a nested loop resumes from where it last settled.
         entering = [self.patterns[value] for value in loop.initial]
         state = list(map(_join, entering, map(self.known.get, loop.carried, entering)))
+        counts_alike = loop.counter is None or self.counter(loop.counter)
         while True:
             self.known.update(zip(loop.carried, state, strict=True))
-            diverges = self.region(loop.test)[0].step != 0
+            diverges = self.region(loop.test)[0].step != 0 or not counts_alike
+            if diverges and loop.counter and not self.group.active_only:
+                self.known[loop.counter.index] = VARYING
             following = list(map(_join, state, self.region(loop.body)))
             if diverges and not self.group.active_only:
                 following = [VARYING] * len(state)
             if following == state:
                 break
             state = following
-        self.merge(loop.results, state, loop.test.yields[0])
+        self.merge(loop, state, not diverges)
 
     def op(self, op: Op) -> Pattern:
         if op.name == "thread_index":
             return self.group.thread_index[op.axis]
+        if op.name == "global_id":
+            return self.global_id(self.group.thread_index[op.axis], op.operands[0])
         row = OPS[op.name]
         if row.is_uniform and (row.effect is Effect.BLOCK or self.group.within_warp):
             return UNIFORM
@@ -126,6 +146,8 @@ class _Classifier:
         steps = [pattern.step for pattern in patterns if pattern.step is not None]
         if len(steps) < len(patterns):
             return VARYING
+        if op.name == "index":  # under a predicate, the other threads skip it
+            return VARYING if any(steps) or self.group.merges_vary else UNIFORM
         if op.name not in PURE:
             return UNIFORM if not any(steps) and self.group.is_uniform(op) else VARYING
         if op.operands and isinstance(last := op.operands[-1].type, Scalar) and last.is_integer:
@@ -133,6 +155,12 @@ class _Classifier:
             if pattern:
                 return pattern
         return VARYING if any(steps) else UNIFORM
+
+    def global_id(self, thread: Pattern, block_size: Value) -> Pattern:
+        if isinstance(block_size, Constant) and block_size.value == 1:
+            return UNIFORM
+        alignment = min(thread.alignment, self.patterns[block_size].alignment)
+        return VARYING if thread.step is None else Pattern(thread.step, alignment)
 
     def integer(self, op: Op, steps: list[int], alignments: list[int]) -> Pattern | None:
         first, last = op.operands[0], op.operands[-1]

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         Statement,
         Value,
         regions_of,
+        uses_of,
         walk,
         walk_ops,
     )
@@ -79,6 +80,7 @@ __all__ = [
     "constant",
     "format_function",
     "regions_of",
+    "uses_of",
     "verify",
     "walk",
     "walk_ops",

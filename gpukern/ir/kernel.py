@@ -10,7 +10,7 @@ from gpukern.errors import Triple
 from gpukern.ir.messages import Site
 
 if TYPE_CHECKING:
-    from gpukern.ir.nodes import Allocation, Function, Parameter, Value
+    from gpukern.ir.nodes import Allocation, Function, Parameter, Region, Value
 
 
 class Mailbox(enum.IntEnum):
@@ -35,7 +35,7 @@ that fits follows as its message's number, counted from one, and a word for each
 
 @dataclass(frozen=True)
 class Kernel:
-    """A flat function: no calls, arrays, counters, `index` or `print`, and nothing a target lacks.
+    """A flat function: no calls, arrays or `print`, and no maths or collective that a target lacks.
 
     Its `parameters` are the words of the frame that it reads; the mailbox is among them if there
     are `sites`. Every barrier is reached by all threads of the block that have not failed. The name
@@ -61,3 +61,7 @@ class Kernel:
     @property
     def name(self) -> str:
         return self.function.name
+
+    @property
+    def body(self) -> Region:
+        return self.function.body

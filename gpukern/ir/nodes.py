@@ -159,6 +159,8 @@ class If:
     otherwise: Region
     results: tuple[Value, ...]
     span: Span
+    is_likely: bool = False
+    """Whether the condition nearly always holds: a hint for code generation."""
 
     @property
     def operands(self) -> tuple[Value, ...]:
@@ -167,12 +169,17 @@ class If:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Counter:
-    """`index` takes the values of `range(start, stop, step)`. All are int64; `step` is not zero."""
+    """`index` takes the values of `range(start, stop, step)`, and `step` is not zero.
+
+    All four are int64, or else int32 once a pass has narrowed them.
+    """
 
     index: Value
     start: Value
     stop: Value
     step: Value
+    direction: int = 0
+    """The sign of the step, once it is known that stepping past the end cannot wrap."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -193,7 +200,7 @@ class Loop:
     results: tuple[Value, ...]
     span: Span
     rounds: int | None = None
-    """A bound on the rounds of what was a `for`, once a pass has replaced its counter."""
+    """A bound on the rounds, where range analysis has found one."""
 
     @property
     def operands(self) -> tuple[Value, ...]:
@@ -231,6 +238,13 @@ def regions_of(statement: Statement) -> tuple[Region, ...]:
     if isinstance(statement, Loop):
         return statement.test, statement.body
     return ()
+
+
+def uses_of(statement: Statement) -> tuple[Value, ...]:
+    """A statement's operands, and what its regions yield."""
+    if isinstance(statement, Op):
+        return statement.operands
+    return *statement.operands, *(x for region in regions_of(statement) for x in region.yields)
 
 
 def walk(*regions: Region) -> Iterator[Statement]:

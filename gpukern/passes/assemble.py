@@ -8,7 +8,7 @@ import re
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import written_origins
 from gpukern.errors import Triple
-from gpukern.ir import Function, Kernel, Parameter, Site, Value, regions_of, walk, walk_ops
+from gpukern.ir import Function, Kernel, Parameter, Site, Value, uses_of, walk, walk_ops
 from gpukern.ir.ops import ATOMICS, COLLECTIVES
 from gpukern.signature import Word
 from gpukern.types import Pointer, Space
@@ -22,11 +22,7 @@ def entry_name(function: Function) -> str:
 
 
 def parameters_of(function: Function) -> list[Parameter]:
-    used: dict[Value, None] = {}
-    for statement in walk(function.body):
-        used.update(dict.fromkeys(statement.operands))
-        for region in regions_of(statement):
-            used.update(dict.fromkeys(region.yields))
+    used = dict.fromkeys(value for each in walk(function.body) for value in uses_of(each))
     return [value for value in used if isinstance(value, Parameter)]
 
 
@@ -46,7 +42,7 @@ def assemble(
     ops = list(walk_ops(function.body))
     parameters = parameters_of(function)
     pointers = {each for each in parameters if each.type == _GLOBAL}
-    sites = [op.attribute for op in ops if op.name in ("check", "report")]
+    sites = [op.attribute for op in ops if op.name in ("check", "index", "report")]
     if sites:
         parameters.append(Parameter(_GLOBAL, "mailbox", Word.MAILBOX))
     parameters.sort(key=lambda each: -1 if each.word is None else each.word)

@@ -1,4 +1,4 @@
-"""Applies range analysis: drops what cannot fail, and spells out `index` ops and loop counters."""
+"""Applies range analysis: drops what cannot fail, and records what is known of loop counters."""
 
 from __future__ import annotations
 
@@ -6,23 +6,22 @@ import dataclasses
 from collections.abc import Sequence
 
 from gpukern.analysis.ranges import Fit, Ranges, fit_of
-from gpukern.ir import ONE, ZERO, Constant, Counter, Function, Loop, Op, Statement, Value, constant
+from gpukern.ir import ZERO, Constant, Function, Loop, Op, Statement, Value, constant
+from gpukern.passes.indices import is_in_range, wrap_index
 from gpukern.passes.rewriter import Built, Rewriter
-from gpukern.types import BOOL, INT32, INT64, UINT32, UINT64
+from gpukern.types import BOOL, INT32, INT64
 
 
-def apply_ranges(function: Function, ranges: Ranges) -> tuple[Function, dict[Value, Fit]]:
-    """The new function, and how its values fit 32 bits."""
-    rewriter = _Bounds(ranges)
-    return rewriter.run(function), rewriter.fits
+def apply_ranges(function: Function, ranges: Ranges) -> Function:
+    """Adds the values of the new function to `ranges.fits`."""
+    return _Bounds(ranges).run(function)
 
 
 class _Bounds(Rewriter):
     def __init__(self, ranges: Ranges) -> None:
         super().__init__()
         self.ranges = ranges
-        # Parameters carry over as they are; every other value is replaced.
-        self.fits = dict(ranges.fits)
+        self.fits = ranges.fits
 
     def rewrite(self, statement: Statement) -> None:
         before = len(self.statements)
@@ -67,68 +66,33 @@ class _Bounds(Rewriter):
         is_negative = self.op("lt", x, constant(x.scalar, 0))
         return self.op("select", is_negative, self.op("add", x, divisor), above)
 
-    def index(self, op: Op, written: Value, extent: Value) -> Value:
-        is_natural, is_checked = self.ranges.natural[op], not self.ranges.safe[op]
-        index = self.cast(written, INT64)
-        self.fits[index] = self.fit(written)
-        is_short = self.fit(written) and self.fit(extent)
-        if not is_natural:
-            is_negative = self.op("lt", written, constant(written.scalar, 0))
-            index = self.op("select", is_negative, self.op("add", index, extent), index)
-        if is_checked:
-            # One unsigned comparison tests both ends.
-            unsigned = UINT32 if is_short else UINT64
-            inside = self.op("lt", self.cast(index, unsigned), self.cast(extent, unsigned))
-            self.effect("check", inside, written, extent, attribute=op.attribute)
+    def index(self, op: Op, written: Value, extent: Value) -> Built:
+        """Leaves a check, a wrap or neither. An op that needs both stays as it is."""
+        is_natural, is_safe = self.ranges.natural[op], self.ranges.safe[op]
+        if not is_natural and not is_safe:
+            return self.copy(op, (written, extent))
         # What the analysis knows of the result holds only past the check.
         self.fits[op.value] = Fit.NOT
+        index = self.cast(written, INT64)
+        self.fits[index] = self.fit(written)
+        if not is_natural:
+            return wrap_index(self, index, extent)
+        if not is_safe:
+            type = INT32 if self.fit(written) and self.fit(extent) else INT64
+            inside = is_in_range(self, index, extent, type)
+            self.effect("check", inside, written, extent, attribute=op.attribute)
         return index
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:
-        def enter(carried: Sequence[Value]) -> Value:
+        def test(carried: Sequence[Value]) -> Value:
             self.bind(loop.carried, carried)
             self.inherit(loop.carried)
             return self.splice(loop.test)[0]
 
+        rounds = None
+        if counter := self.copy_counter(loop):
+            direction, is_narrow, rounds = self.ranges.counting[loop]
+            counter = dataclasses.replace(counter, direction=direction)
+            self.fits[counter.index] = Fit(is_narrow)
         initial = self.get_all(loop.initial)
-        if loop.counter is None:
-            return self.loop(initial, enter, lambda carried: self.splice(loop.body))
-        old = loop.counter
-        counter = Counter(old.index, self.get(old.start), self.get(old.stop), self.get(old.step))
-        direction, is_narrow, rounds = self.ranges.counting[loop]
-        if is_narrow and not self.fit(counter.stop):  # it is so here, if not everywhere
-            stop = self.cast(self.cast(counter.stop, INT32), INT64)
-            self.fits[stop] = Fit.JUST
-            counter = dataclasses.replace(counter, stop=stop)
-
-        # The index is carried first and, where comparing it will not do, the rounds left second.
-        def test(carried: Sequence[Value]) -> Value:
-            index, left, *rest = carried
-            index.name = old.index.name
-            self.fits[index] = Fit(is_narrow)
-            if direction:
-                more = self.op("lt", *(index, counter.stop)[::direction])
-            else:
-                more = self.op("ne", left, constant(UINT64, 0))
-            return self.op("and", more, enter(rest))
-
-        def body(carried: Sequence[Value]) -> list[Value]:
-            index, left = carried[:2]
-            following = self.splice(loop.body, [old.index], [index])
-            self.span = loop.span
-            index = self.op("add", index, counter.step)
-            self.fits[index] = Fit(is_narrow)
-            return [index, self.op("sub", left, constant(UINT64, 1)), *following]
-
-        left = constant(UINT64, 0) if direction else self.length(counter)
-        return self.loop([counter.start, left, *initial], test, body, rounds=rounds)[2:]
-
-    def length(self, counter: Counter) -> Value:
-        """`len(range(start, stop, step))`, in uint64 so that it cannot overflow."""
-        is_up = self.op("lt", ZERO, counter.step)
-        low = self.op("select", is_up, counter.start, counter.stop)
-        high = self.op("select", is_up, counter.stop, counter.start)
-        gaps = self.cast(self.op("sub", self.op("sub", high, low), ONE), UINT64)
-        stride = self.cast(self.op("abs", counter.step), UINT64)
-        length = self.op("add", self.op("floordiv", gaps, stride), constant(UINT64, 1))
-        return self.op("select", self.op("lt", low, high), length, constant(UINT64, 0))
+        return self.loop(initial, test, lambda carried: self.splice(loop.body), counter, rounds)

@@ -35,6 +35,7 @@ from gpukern.ir import (
     regions_of,
 )
 from gpukern.ir.ops import PURE, SHUFFLES, neutral
+from gpukern.passes.counters import Stepper
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.passes.shuffles import source_lane
 from gpukern.signature import SMALL
@@ -56,7 +57,7 @@ class Convergence:
 
 
 def converge(function: Function, needs: Convergence) -> Function:
-    """Loops must have no counters, and shuffles must have been normalised."""
+    """Shuffles must have been normalised and, if threads may not end, `index` ops expanded."""
     return _Converger(function, needs).run(function)
 
 
@@ -105,9 +106,9 @@ class _Converger(Rewriter):
         group = Group(WARP_SIZE, indices, reads_constant, within_warp=True, merges_vary=predicated)
         return classify(self.function, group)
 
-    def agree(self, statement: Statement, condition: Value, scope: Effect) -> bool:
+    def agree(self, statement: If | Loop, scope: Effect) -> bool:
         predicated = (self.path, self.alive) != (TRUE, TRUE) or self.may_fail(statement)
-        return self.patterns(scope, predicated).is_uniform(condition)
+        return statement not in self.patterns(scope, predicated).divergent
 
     # Predicates
 
@@ -243,7 +244,7 @@ class _Converger(Rewriter):
         olds = statement.results
         if not scope:
             return self.if_active(olds, lambda: self.choose(condition, then, otherwise))
-        if self.agree(statement, statement.condition, scope):
+        if self.agree(statement, scope):
             return self.if_any_active(scope, olds, lambda: self.choose(condition, then, otherwise))
         arms = []
         conditions = condition, self.op("not", condition)
@@ -262,7 +263,7 @@ class _Converger(Rewriter):
             return self.if_active(loop.results, lambda: self.voted_loop(loop, None))
         # Failed threads can sit out a loop of modest length; any other must notice when all have.
         is_modest = loop.rounds is not None and loop.rounds <= SMALL
-        if self.agree(loop, loop.test.yields[0], scope) and (is_modest or not self.may_fail(loop)):
+        if self.agree(loop, scope) and (is_modest or not self.may_fail(loop)):
             return self.if_any_active(scope, loop.results, lambda: self.agreed_loop(loop))
         return self.voted_loop(loop, scope)
 
@@ -279,33 +280,46 @@ class _Converger(Rewriter):
             return [self.alive, *following]
 
         initial = [self.alive, *self.get_all(loop.initial)]
-        self.alive, *results = self.loop(initial, test, body, rounds=loop.rounds)
+        self.alive, *results = self.loop(initial, test, body, self.copy_counter(loop), loop.rounds)
         return results
 
     def voted_loop(self, loop: Loop, scope: Effect | None) -> Sequence[Value]:
         """Runs the loop while any thread of the scope, or else this one, is alive and in it."""
         may_fail, path, entering = self.may_fail(loop), self.path, self.alive
+        counter = self.copy_counter(loop)
+        stepper = counter and Stepper(self, counter)
+        counting = stepper.initial if stepper else []
+
+        def test(state: Sequence[Value]) -> Value:
+            [holds] = self.splice(loop.test, loop.carried, state[len(counting) :])
+            return self.op("and", stepper.has_more(state), holds) if stepper else holds
+
+        def advance(state: Sequence[Value]) -> Sequence[Value]:
+            if not (stepper and loop.counter):
+                return self.splice(loop.body)
+            following = self.splice(loop.body, [loop.counter.index], state[:1])
+            return [*stepper.advance(state), *following]
 
         def body(carried: Sequence[Value]) -> list[Value]:
             _, going, alive, *state = carried
             self.alive = alive if may_fail else entering
             self.path = self.op("and", path, going)
-            going = self.op("and", going, self.splice(loop.test, loop.carried, state)[0])
+            going = self.op("and", going, test(state))
             self.path = self.op("and", path, going)
             if scope:
                 more = self.vote(self.active(), scope)
                 self.witnessed = self.path, self.alive, scope
             else:
                 more = self.active()
-            following = self.choose(more, lambda: self.splice(loop.body), lambda: state)
+            following = self.choose(more, lambda: advance(state), lambda: state)
             # A thread that has left keeps its values for after the loop.
             kept = [self.op("select", going, *pair) for pair in zip(following, state, strict=True)]
             return [more, going, self.alive, *kept]
 
         witnessed = self.witnessed
-        initial = [TRUE, TRUE, entering, *self.get_all(loop.initial)]
+        initial = [TRUE, TRUE, entering, *counting, *self.get_all(loop.initial)]
         _, _, alive, *results = self.loop(
             initial, lambda carried: carried[0], body, rounds=loop.rounds
         )
         self.path, self.alive, self.witnessed = path, alive if may_fail else entering, witnessed
-        return results
+        return results[len(counting) :]

@@ -25,7 +25,7 @@ def decompose(
 
 def unfuse_polynomials(function: Function, unfused: frozenset[Scalar]) -> Function:
     """Splits each `fma` of library code that need not be exact, since an exact one is so long."""
-    return _Unfuser(unfused).run(function) if unfused else function
+    return _Unfuser(unfused).run(function)
 
 
 class _Unfuser(Rewriter):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from gpukern.analysis.ranges import Fit, fit_of
-from gpukern.ir import Arithmetic, Constant, Function, If, Loop, Op, Region, Value, walk
+from gpukern.ir import Arithmetic, Constant, Counter, Function, If, Loop, Op, Region, Value, walk
 from gpukern.ir.ops import POSITION
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import INT32, INT64, Scalar
@@ -18,7 +18,6 @@ _BY_VALUE |= {"eq", "ne", "lt", "le", "cast"}
 
 
 def narrow(function: Function, fitting: Mapping[Value, Fit]) -> Function:
-    """Loops must have no counters."""
     return _Narrower(function, fitting).run(function)
 
 
@@ -59,7 +58,9 @@ class _Narrower(Rewriter):
                 case If(_, then, otherwise, results):
                     arms = zip(then.yields, otherwise.yields, strict=True)
                     sources.update(zip(results, arms, strict=True))
-                case Loop(_, initial, carried, _, body, results):
+                case Loop(counter, initial, carried, _, body, results):
+                    if counter and not self.fits(counter.index):
+                        pending += counter.start, counter.stop, counter.step
                     rounds = zip(initial, body.yields, strict=True)
                     sources.update(zip(carried, rounds, strict=True))
                     sources.update(
@@ -106,7 +107,9 @@ class _Narrower(Rewriter):
         ):
             return self.copy(op, list(map(self.whole, op.operands)))
         if op.name in POSITION and self.fits(result):
-            return self.op(op.name, type=INT32, attribute=op.attribute)
+            return self.op(op.name, *map(self.short, op.operands), type=INT32, attribute=op.axis)
+        if op.name == "index" and all(x.type is not INT64 or self.fits(x) for x in op.operands):
+            return self.op(op.name, *map(self.short, op.operands), attribute=op.attribute)
         fit = all(map(self.fits, op.operands))
         if _is_modular(op) and (result.type is not INT64 or self.is_short(result)):
             type = INT32 if result.type is INT64 else result.type
@@ -133,10 +136,19 @@ class _Narrower(Rewriter):
             lambda: self.yielded(statement.otherwise, statement.results),
         )
 
+    def copy_counter(self, loop: Loop) -> Counter | None:
+        if (old := loop.counter) is None:
+            return None
+        convert = self.short if self.fits(old.index) else self.whole
+        start, stop, step = map(convert, (old.start, old.stop, old.step))
+        index = self.values[old.index] = Value(start.type, old.index.name)
+        return Counter(index, start, stop, step, old.direction)
+
     def visit_loop(self, loop: Loop) -> Sequence[Value]:
         return self.loop(
             self.shaped_like(loop.carried, loop.initial),
             lambda carried: self.splice(loop.test, loop.carried, carried)[0],
             lambda carried: self.yielded(loop.body, loop.carried),
-            rounds=loop.rounds,
+            self.copy_counter(loop),
+            loop.rounds,
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.dependence import Dependences, controls
 from gpukern.analysis.effects import written_origins
 from gpukern.ir import OPS, Constant, Effect, Function, Loop, Op, Value, walk
 from gpukern.passes.rewriter import Rewriter
@@ -25,16 +25,16 @@ def poll_mailbox(function: Function) -> Function:
     dependences = Dependences(function)
     written = written_origins(function, dependences)
 
-    def hears_others(op: Op) -> bool:
+    def may_depend_on_other_threads(op: Op) -> bool:
         if op.name != "load":
-            return OPS[op.name].effect is not Effect.PURE
+            return OPS[op.name].effect not in (Effect.PURE, Effect.CHECK)
         if op.operands[0].type == Pointer(Space.PRIVATE):
             return False
         return not written.isdisjoint(dependences.origins(op.operands[:1]))
 
     def waits(loop: Loop) -> bool:
-        deciding = (dependences.ops.get(value) for value in dependences.behind(loop.test.yields))
-        return any(op is not None and hears_others(op) for op in deciding)
+        deciding = (dependences.ops.get(value) for value in dependences.behind(controls(loop)))
+        return any(op is not None and may_depend_on_other_threads(op) for op in deciding)
 
     waiting = set(filter(waits, loops))
     return _Poller(waiting).run(function) if waiting else function
@@ -62,5 +62,6 @@ class _Poller(Rewriter):
             [Constant(UINT32, 0), *self.get_all(loop.initial)],
             lambda carried: self.splice(loop.test, loop.carried, carried[1:])[0],
             body,
-            rounds=loop.rounds,
+            self.copy_counter(loop),
+            loop.rounds,
         )[1:]

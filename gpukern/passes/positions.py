@@ -1,4 +1,4 @@
-"""Expresses a thread's position in the four indices that hardware has, for one block shape."""
+"""Expresses a thread's position in the indices that hardware has, for one block shape."""
 
 from __future__ import annotations
 
@@ -92,15 +92,11 @@ class _Positions(Rewriter):
             case "lane", _:
                 return lane(self, self.block)
             case "global_index", (int(axis), _):
-                return self.within(self.hardware("block_index", axis), axis)
+                return self.op("global_id", self.hardware("block_dim", axis), attribute=axis)
             case "global_size", (int(axis), _):
                 sizes = self.hardware("grid_dim", axis), self.hardware("block_dim", axis)
                 return self.op("mul", *sizes)
         return self.hardware(op.name, op.axis)
-
-    def within(self, tile: Value, axis: int) -> Value:
-        first = self.op("mul", tile, self.hardware("block_dim", axis))
-        return self.op("add", first, self.hardware("thread_index", axis))
 
 
 class _Forall(_Positions):
@@ -119,6 +115,10 @@ class _Forall(_Positions):
 
         self.span = function.span
         return Function(function.name, function.parameters, self.region(body), function.span)
+
+    def within(self, tile: Value, axis: int) -> Value:
+        first = self.op("mul", tile, self.hardware("block_dim", axis))
+        return self.op("add", first, self.hardware("thread_index", axis))
 
     def decompose(self, extents: Sequence[Value]) -> list[Value]:
         rows = self.op("mul", self.hardware("block_index", 1), self.hardware("grid_dim", 0))

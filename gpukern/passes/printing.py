@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
-from gpukern.ir import PRINT_LOG_WORDS, ZERO, Constant, Function, Message, Op, Parameter, Value
+from gpukern.ir import (
+    PRINT_LOG_WORDS,
+    ZERO,
+    Constant,
+    Function,
+    Message,
+    Op,
+    Parameter,
+    Value,
+    walk_ops,
+)
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.signature import Word
 from gpukern.types import INT64, UINT32, UNSIGNED, Pointer, Space
 
 
-def log_prints(function: Function) -> tuple[Function, tuple[Message, ...]]:
-    """The new function, and its messages in the order of their numbers."""
-    logger = _Logger()
-    return logger.run(function), tuple(logger.messages)
+def messages_of(function: Function) -> tuple[Message, ...]:
+    """What the function prints, in the order of the messages' numbers."""
+    prints = (op for op in walk_ops(function.body) if op.name == "print")
+    return tuple(dict.fromkeys(op.attribute_as(Message) for op in prints))
+
+
+def log_prints(function: Function) -> Function:
+    return _Logger(messages_of(function)).run(function)
 
 
 class _Logger(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, messages: tuple[Message, ...]) -> None:
         super().__init__()
         self.log = Parameter(Pointer(Space.GLOBAL), "log", Word.PRINT_LOG)
-        self.messages: dict[Message, int] = {}
+        self.numbers = {message: number for number, message in enumerate(messages, 1)}
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name != "print":
             return self.copy(op, operands)
-        number = self.messages.setdefault(op.attribute_as(Message), len(self.messages) + 1)
+        number = self.numbers[op.attribute_as(Message)]
         words = [Constant(INT64, number), *map(self.word, operands)]
         # The count is the low half of the first word, as some devices have no 64-bit atomics.
         count = Constant(UINT32, len(words))

@@ -90,7 +90,8 @@ class Rewriter(Builder):
         if (old := loop.counter) is None:
             return None
         index = self.values[old.index] = Value(old.index.type, old.index.name)
-        return Counter(index, self.get(old.start), self.get(old.stop), self.get(old.step))
+        start, stop, step = self.get_all((old.start, old.stop, old.step))
+        return Counter(index, start, stop, step, old.direction)
 
     def visit_call(self, call: Call) -> Sequence[Value]:
         return self.splice(call.callee.body, call.callee.parameters, self.get_all(call.operands))

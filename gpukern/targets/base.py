@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from gpukern.artifact import Code
 from gpukern.ir import Kernel
@@ -54,6 +54,10 @@ class Traits:
     """Static shared memory that the architecture can give a block."""
 
 
+Pass = Callable[[Any], Kernel]
+"""Takes a kernel and gives another. A target's passes may extend `Kernel` with what they decide."""
+
+
 class Codegen(Protocol):
     """The module `codegen` of a target. It needs no device and no driver.
 
@@ -67,5 +71,8 @@ class Codegen(Protocol):
 
     def traits(self, arch: str) -> Traits: ...
 
-    def generate(self, kernel: Kernel, arch: str, listings: bool) -> Code:
+    def passes(self, arch: str) -> Sequence[Pass]:
+        """The target's own, in order. They must leave no counter and no `index` op."""
+
+    def generate(self, kernel: Any, arch: str, listings: bool) -> Code:
         """Code whose entry point is `kernel.name` and takes `kernel.parameters`, in order."""

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from gpukern.artifact import Code
 from gpukern.ir import Kernel
 from gpukern.ir.ops import MATHS
 from gpukern.lowering import DeviceFunction, Operand, lower
+from gpukern.passes.counters import expand_counters
+from gpukern.passes.global_ids import expand_global_ids
+from gpukern.passes.indices import expand_indices
 from gpukern.targets import gpu_backend
 from gpukern.targets.amdgpu import ocml, workarounds
 from gpukern.targets.amdgpu.architectures import Architecture, parse_architecture
 from gpukern.targets.amdgpu.linker import link
 from gpukern.targets.amdgpu.rules import LARGEST_BLOCK, MODEL, rules
-from gpukern.targets.base import Traits, Warps
+from gpukern.targets.base import Pass, Traits, Warps
 from gpukern.targets.llvm_driver import parsed
 from gpukern.types import Pointer, Scalar, Space
 
@@ -46,6 +50,10 @@ def _supports(architecture: Architecture, name: str, scalar: Scalar) -> bool:
         return bool(library and library.bitcode(ocml.symbol(name, scalar), _machine(architecture)))
     # LLVM adds with a compare-and-swap loop wherever the instruction is absent or inexact.
     return name == "cast" or (name == "atomic_add" and not scalar.is_half)
+
+
+def passes(arch: str) -> Sequence[Pass]:
+    return expand_global_ids, expand_indices, expand_counters
 
 
 def generate(kernel: Kernel, arch: str, listings: bool) -> Code:

@@ -60,19 +60,19 @@ class BlockRunner:
 
     def in_launch(self, position: Sequence[Operand]) -> list[Operand]:
         """A block's and a thread's indices as the user knows them."""
-        body, axes = self.body, self.gang.layout.axes
+        body, kernel = self.body, self.vectorizer.kernel
         block, thread = [*position[:3]], [*position[3:6]]
-        if axes.is_seamless:
+        if kernel.merges_blocks:
             width = self.positions["block_dim", 0]
             block[0], thread[0] = (body.binary(how, thread[0], width) for how in ("udiv", "urem"))
-        return [each[axis] for each in (block, thread) for axis in axes.order]
+        return [each[axis] for each in (block, thread) for axis in kernel.axes]
 
     def row(self, schedule: Schedule, left: Operand, right: Operand) -> None:
         def visit(index: Operand) -> None:
             self.positions["block_index", 0] = index
             self.steps(schedule.steps)
 
-        if self.gang.layout.axes.is_seamless:
+        if self.gang.layout.merges_blocks:
             self.positions["block_index", 0] = left
             width = self.positions["block_dim", 0]
             first, end = (self.body.binary("mul", edge, width) for edge in (left, right))

@@ -5,23 +5,30 @@ The entry point is `void name(int64 *frame, int64 first_block, int64 end_block, 
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
 from gpukern.analysis.uniformity import classify
 from gpukern.artifact import Code
 from gpukern.host_llvm import stack_probes
 from gpukern.ir import Kernel, Parameter
 from gpukern.lowering.model import from_memory
 from gpukern.lowering.text import Body, Module, Operand, literal
+from gpukern.passes import indices
+from gpukern.passes.counters import expand_counters
+from gpukern.passes.global_ids import expand_global_ids
 from gpukern.signature import Word
-from gpukern.targets.base import Traits, Warps
-from gpukern.targets.cpu.axes import Axes, orient
+from gpukern.targets.base import Pass, Traits, Warps
+from gpukern.targets.cpu.axes import choose_axes
 from gpukern.targets.cpu.blocks import MODEL, BlockRunner
 from gpukern.targets.cpu.costs import block_cost
 from gpukern.targets.cpu.gang import Gang
-from gpukern.targets.cpu.interchange import interchange
-from gpukern.targets.cpu.layout import choose_layout, widest_gang
+from gpukern.targets.cpu.interchange import interchange_loops
+from gpukern.targets.cpu.kernel import CpuKernel
+from gpukern.targets.cpu.layout import choose_layout, choose_scalar, widest_gang
 from gpukern.targets.cpu.prefetch import add_prefetches
 from gpukern.targets.cpu.processor import compile_module, processor
-from gpukern.targets.cpu.schedule import Schedule, schedule
+from gpukern.targets.cpu.schedule import schedule
 from gpukern.targets.cpu.storage import Storage, plan_storage
 from gpukern.targets.cpu.tallies import Tally, affordable
 from gpukern.targets.cpu.vectorize import Vectorizer
@@ -47,10 +54,27 @@ def traits(arch: str) -> Traits:
     return Traits(supports, Warps.MASKED, is_gpu=False, max_shared_bytes=MAX_SHARED_BYTES)
 
 
-def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
+def passes(arch: str) -> Sequence[Pass]:
+    return (
+        # These put the work in an order that suits the processor's caches.
+        functools.partial(choose_axes, lanes=widest_gang(processor(arch))),
+        expand_global_ids,
+        interchange_loops,
+        add_prefetches,
+        choose_scalar,
+        expand_indices,
+        expand_counters,
+    )
+
+
+def expand_indices(kernel: CpuKernel) -> CpuKernel:
+    return indices.expand_indices(kernel, branching=kernel.is_scalar)
+
+
+def generate(kernel: CpuKernel, arch: str, listings: bool) -> Code:
     cpu = processor(arch)
-    kernel, axes, steps = _arrange(kernel, widest_gang(cpu))
-    layout = choose_layout(kernel, axes, widest_gang(cpu))
+    steps = schedule(kernel.function)
+    layout = choose_layout(kernel, widest_gang(cpu))
     patterns = classify(kernel.function, layout.group)
     storage = plan_storage(kernel, layout, steps, patterns)
 
@@ -74,7 +98,7 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     gang.private_stride = storage.private_stride
     storage.open(body, kernel, layout)
     sizes = [
-        _read(body, "i64", word + axis) for word in (Word.GRID, Word.BLOCK) for axis in axes.order
+        _read(body, "i64", word + axis) for word in (Word.GRID, Word.BLOCK) for axis in kernel.axes
     ]
     if kernel.block:
         sizes[3:] = (literal("i64", size) for size in kernel.block)
@@ -92,23 +116,10 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     binary, llvm, assembly = compile_module(str(module), cpu, listings)
     properties = {"scratch_bytes": storage.scratch_bytes, "cost": -1 if cost is None else cost}
     # Each run of blocks passes its tallies on, and each round of it starts a new stream.
-    properties["long_chunks"] = int(bool(tallies) or (axes.is_seamless and not steps.only_sweep))
+    properties["long_chunks"] = int(
+        bool(tallies) or (kernel.merges_blocks and not steps.only_sweep)
+    )
     return Code(binary, properties, llvm, assembly)
-
-
-def _arrange(kernel: Kernel, lanes: int) -> tuple[Kernel, Axes, Schedule]:
-    """Puts the work in an order that suits the processor's caches."""
-    turned, axes = orient(kernel, lanes)
-    if axes.is_seamless:
-        interchanged = interchange(turned)
-        # A slot has room for the threads of one block, not of a seamless row of blocks.
-        if not (steps := schedule(interchanged.function)).slots:
-            return interchanged, axes, steps
-        if axes.order != Axes().order:
-            return turned, axes, schedule(turned.function)
-        turned, axes = kernel, Axes()
-    arranged = add_prefetches(interchange(turned))
-    return arranged, axes, schedule(arranged.function)
 
 
 def _read(body: Body, element: str, word: int) -> Operand:

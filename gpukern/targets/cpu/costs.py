@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 
+from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.induction import induction_steps
 from gpukern.analysis.uniformity import UNIFORM, Group, Pattern, Patterns, classify, row_of
 from gpukern.ir import Constant, Effect, Function, Loop, Op, Region, Value
 from gpukern.ir.nodes import regions_of
@@ -22,20 +25,9 @@ _UNBOUNDED = 1 << 40
 _LOOP_WEIGHT = 16
 _GATHER_COST = 12
 _MAX_TRACED = 24
-_FOLLOWS = {
-    "add",
-    "sub",
-    "select",
-    "minimum",
-    "maximum",
-    "abs",
-    "and",
-    "xor",
-    "mod",
-    "urem",
-    "cast",
-    "widen",
-}
+_FOLLOWS = {"add", "sub", "select", "minimum", "maximum", "abs", "and", "xor", "mod", "urem"}
+_FOLLOWS |= {"cast", "widen", "index"}
+_INSTRUCTIONS = {"index": 7}  # for the ops that a later pass expands
 
 # Cycles for one thread.
 _SCALAR_OP, _VECTOR_OP, _GATHERED_LOAD = 1 / 4, 1 / 16, 2
@@ -72,11 +64,11 @@ def memory_cost(function: Function) -> int:
 
 def is_better_scalar(function: Function) -> bool:
     """Whether threads do little but walk along rows of their own, which vectors would gather."""
-    everything = list(_with_loops(function.body))
-    repeated = [(op, loops) for op, loops in everything if loops]
+    repeated = [(op, loops) for op, loops in _with_loops(function.body) if loops]
     if not any(op.name == "load" for op, _ in repeated):
         return False
-    ops = {op.value: op for op, _ in everything if op.results}
+    dependences = Dependences(function)
+    steps_of = functools.cache(lambda loop: induction_steps(loop, dependences))
     patterns = classify(function, dataclasses.replace(_ALONG_X, lanes=32, thread_index=row_of(32)))
     saving, walks = 0.0, False
     for op, loops in repeated:
@@ -84,13 +76,13 @@ def is_better_scalar(function: Function) -> bool:
             return False
         price = _VECTOR_OP
         if op.name in ("load", "store") and not _is_within(MAX_GAP, op, patterns):
-            terms = _terms(op.operands[1], ops)
+            terms = _terms(op.operands[1], dependences.ops)
             if space_of(op) is Space.GLOBAL and all(patterns[x].step != 1 for x in terms):
                 price = _GATHERED_LOAD
-                walks |= not _counters(loops[-1], ops).isdisjoint(terms)
-        if not all(patterns.is_uniform(loop.test.yields[0]) for loop in loops):
+                walks |= any(isinstance(steps_of(loops[-1]).get(x), Constant) for x in terms)
+        if not patterns.divergent.isdisjoint(loops):
             price *= 2  # lanes that leave a loop at different times are idle for half of it
-        saving += _LOOP_WEIGHT ** len(loops) * (price - _SCALAR_OP)
+        saving += _LOOP_WEIGHT ** len(loops) * _INSTRUCTIONS.get(op.name, 1) * (price - _SCALAR_OP)
     return walks and saving > 0
 
 
@@ -101,17 +93,6 @@ def _terms(offset: Value, ops: Mapping[Value, Op]) -> list[Value]:
         if (op := ops.get(value)) and op.name in _FOLLOWS:
             terms += op.operands
     return terms
-
-
-def _counters(loop: Loop, ops: Mapping[Value, Op]) -> set[Value]:
-    return {
-        value
-        for value, following in zip(loop.carried, loop.body.yields, strict=True)
-        if (op := ops.get(following))
-        and op.name in ("add", "sub")
-        and op.operands[0] is value
-        and isinstance(op.operands[1], Constant)
-    }
 
 
 def _is_within(gap: int, access: Op, patterns: Patterns) -> bool:

@@ -1,111 +1,105 @@
-"""Turns a grid-stride loop inside out, so that all threads take each round before any the next.
+"""Loop interchange for grid-stride loops: all threads take each round before any takes the next.
 
-A gang left to itself would touch a cache line or two, then leap a whole grid ahead. With a barrier
+A gang left to itself would touch a cache line or two, then jump a whole grid ahead. With a barrier
 in the loop, each round becomes a sweep through adjacent memory.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.uniformity import VARYING, Group, Pattern, classify
 from gpukern.ir import (
+    TRUE,
     ZERO,
     Arithmetic,
     Constant,
+    Counter,
     Effect,
-    Kernel,
     Loop,
-    Op,
     Parameter,
     Value,
     walk_ops,
 )
 from gpukern.ir.ops import EFFECTS, PURE
 from gpukern.lowering.memory import space_of
+from gpukern.passes.counters import expand_counters
 from gpukern.passes.dead_code import remove_dead_code
+from gpukern.passes.indices import expand_indices
 from gpukern.passes.rewriter import Rewriter
+from gpukern.targets.cpu.kernel import CpuKernel
+from gpukern.targets.cpu.schedule import schedule
 from gpukern.types import INT32, INT64, Space
 
 _MAX_PARTS = 32
 
 
-class _Stride(NamedTuple):
-    """`carried[position]` runs through `range(sum(offsets) + threadIdx.x, stop, step)`."""
-
-    position: int
-    offsets: Sequence[Value]
-    stop: Value
-    step: Value
+def interchange_loops(kernel: CpuKernel) -> CpuKernel:
+    return kernel if kernel.merges_blocks and needs_blocks(kernel) else _interchanged(kernel)
 
 
-def interchange(kernel: Kernel) -> Kernel:
-    """Gives the same kernel if it has no such loop."""
-    loops = [each for each in kernel.function.body.statements if isinstance(each, Loop)]
+def needs_blocks(kernel: CpuKernel) -> bool:
+    """Whether the interchange makes threads keep values across barriers.
+
+    The slots that hold those have room for the threads of one block, and not of merged blocks.
+    """
+    if (interchanged := _interchanged(kernel)) is kernel:
+        return False
+    return bool(schedule(expand_counters(expand_indices(interchanged.function))).slots)
+
+
+def _interchanged(kernel: CpuKernel) -> CpuKernel:
+    loops = [each for each in kernel.body.statements if isinstance(each, Loop)]
     if not loops or kernel.spins or any(x.space is Space.PRIVATE for x in kernel.allocations):
         return kernel
     finder = _Finder(kernel)
-    strides = {loop: found for loop in loops if (found := finder.stride(loop))}
-    if not strides:
+    offsets = {loop: found for loop in loops if (found := finder.offsets(loop)) is not None}
+    if not offsets:
         return kernel
-    function = _Interchanger(strides, finder.dependences).run(kernel.function)
-    return dataclasses.replace(kernel, function=remove_dead_code(function))
+    function = remove_dead_code(_Interchanger(offsets).run(kernel.function))
+    return dataclasses.replace(kernel, function=function)
 
 
 class _Finder:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: CpuKernel) -> None:
         self.function = kernel.function
         self.dependences = Dependences(kernel.function)
         self.ops = self.dependences.ops
 
-    def stride(self, loop: Loop) -> _Stride | None:
-        test = self.ops.get(loop.test.yields[0])
-        if test is None or test.name != "lt" or test.operands[0] not in loop.carried:
+    def offsets(self, loop: Loop) -> list[Value] | None:
+        """If the loop is over `range(sum(offsets) + threadIdx.x, stop, grid size)`, the offsets."""
+        counter = loop.counter
+        if not counter or counter.index.type is not INT32 or loop.test.yields[0] != TRUE:
             return None
-        index, stop = test.operands
-        position = loop.carried.index(index)
-        steps = self.terms(loop.body.yields[position], "add", index)
-        offsets = self.terms(loop.initial[position], "add", *self.thread_indices)
-        if index.type is not INT32 or offsets is None or steps is None or len(steps) != 1:
-            return None
-        is_plain = all(
-            isinstance(each, Op) and each.name in PURE for each in loop.test.statements
-        ) and all(EFFECTS[op.name] is not Effect.BLOCK for op in walk_ops(loop.body))
+        terms = self.parts(counter.start, "add")
+        offsets = [term for term in terms if not self.is_thread_index(term)]
         if (
-            is_plain
-            and all(map(self.is_common, (*offsets, stop)))
-            and self.spans_grid(steps[0])
-            and not self.is_used(loop.results[position])
-            and self.streams(loop, index)
+            len(offsets) == len(terms) - 1
+            and all(EFFECTS[op.name] is not Effect.BLOCK for op in walk_ops(loop.body))
+            and all(map(self.is_common, (*offsets, counter.stop)))
+            and self.spans_grid(counter.step)
+            and self.streams(loop, counter.index)
         ):
-            return _Stride(position, offsets, stop, steps[0])
+            return offsets
         return None
 
-    @functools.cached_property
-    def thread_indices(self) -> list[Value]:
-        return [x for x, op in self.ops.items() if (op.name, op.attribute) == ("thread_index", 0)]
+    def is_thread_index(self, value: Value) -> bool:
+        op = self.dependences.defined_by(value, "thread_index")
+        return op is not None and op.axis == 0
 
     def parts(self, value: Value, name: str) -> list[Value]:
         """The terms of a sum, or the factors of a product, that cannot have wrapped."""
         found: list[Value] = []
         pending = [value]
         while pending and len(found) + len(pending) < _MAX_PARTS:
-            op = self.ops.get(part := pending.pop())
-            if op and (op.name, op.attribute) == (name, Arithmetic.NO_WRAP):
+            op = self.dependences.defined_by(part := pending.pop(), name)
+            if op and op.attribute is Arithmetic.NO_WRAP:
                 pending += reversed(op.operands)
             else:
                 found.append(part)
         return [value] if pending else found
-
-    def terms(self, value: Value, name: str, *wanted: Value) -> list[Value] | None:
-        """The other parts of a value, if exactly one is among those wanted."""
-        parts = self.parts(value, name)
-        others = [part for part in parts if part not in wanted]
-        return others if len(others) == len(parts) - 1 else None
 
     def is_common(self, value: Value) -> bool:
         """Whether a value is arithmetic on what all of a block's threads share."""
@@ -123,11 +117,6 @@ class _Finder:
         names = {op.name if (op := self.ops.get(factor)) else None for factor in factors}
         return names - {"block_dim"} == {"grid_dim"}
 
-    def is_used(self, value: Value) -> bool:
-        return any(value in inputs for inputs in self.dependences.inputs.values()) or any(
-            value in op.operands for op in walk_ops(self.function.body)
-        )
-
     def streams(self, loop: Loop, index: Value) -> bool:
         """Whether the loop walks through global memory in step with its index."""
         group = Group(0, (Pattern(1), VARYING, VARYING), lambda op: True, active_only=True)
@@ -142,52 +131,34 @@ class _Finder:
 
 
 class _Interchanger(Rewriter):
-    def __init__(self, strides: dict[Loop, _Stride], dependences: Dependences) -> None:
+    def __init__(self, offsets: dict[Loop, list[Value]]) -> None:
         super().__init__()
-        self.strides, self.dependences = strides, dependences
+        self.offsets = offsets
 
     def wide(self, value: Value) -> Value:
-        """A common value in 64 bits. It is built anew, as the loop may be what defined it."""
-        needed = self.dependences.behind([value])
-        rebuilt: dict[Value, Value] = {}
-        for old, op in self.dependences.ops.items():
-            if old in needed:
-                operands = (rebuilt.get(x, x) for x in op.operands)
-                rebuilt[old] = self.op(op.name, *operands, type=old.type, attribute=op.attribute)
-        return self.cast(rebuilt.get(value, value), INT64)
+        return self.cast(self.get(value), INT64)
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:
-        if loop not in self.strides:
+        """The new loop counts for the block's first thread, and each thread adds its own index."""
+        if loop not in self.offsets or not (old := loop.counter):
             return super().visit_loop(loop)
-        position, offsets, *ends = self.strides[loop]
-        stop, step = map(self.wide, ends)
+        start: Value = ZERO
+        for offset in self.offsets[loop]:
+            start = self.op("add", start, self.wide(offset))
+        first, stop = Value(INT64, "first"), self.wide(old.stop)
 
-        def with_index(values: Sequence[Value], index: Value) -> list[Value]:
-            return [*values[:position], index, *values[position + 1 :]]
-
-        # In the place of each thread's index, the loop carries that of the first.
-        def body(carried: Sequence[Value]) -> list[Value]:
-            first = carried[position]
+        def body(carried: Sequence[Value]) -> Sequence[Value]:
             self.effect("barrier")
             thread = self.op("thread_index", type=INT32, attribute=0)
             left = self.op("sub", stop, first)
             left = self.op("minimum", left, Constant(INT64, INT32.limits[1]))
 
-            def take_round() -> list[Value]:
+            def take_round() -> Sequence[Value]:
                 index = self.op("add", self.cast(first, INT32), thread)
-                self.splice(loop.test, loop.carried, with_index(carried, index))
-                return with_index(self.splice(loop.body), first)
+                return self.splice(loop.body, (old.index, *loop.carried), (index, *carried))
 
             has_work = self.op("lt", thread, self.cast(left, INT32))
-            following = self.branch(has_work, take_round, lambda: carried)
-            return with_index(following, self.op("add", first, step))
+            return self.branch(has_work, take_round, lambda: carried)
 
-        first: Value = ZERO
-        for offset in offsets:
-            first = self.op("add", first, self.wide(offset))
-        return self.loop(
-            with_index(self.get_all(loop.initial), first),
-            lambda carried: self.op("lt", carried[position], stop),
-            body,
-            rounds=loop.rounds,
-        )
+        counter = Counter(first, start, stop, self.wide(old.step), direction=1)
+        return self.loop(self.get_all(loop.initial), lambda _: TRUE, body, counter, loop.rounds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ from gpukern.errors import Triple
 from gpukern.ir import OPS, WARP_SIZE, Allocation, Effect, Kernel, Op, walk_ops
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import element_of, space_of
-from gpukern.targets.cpu.axes import Axes
 from gpukern.targets.cpu.costs import is_better_scalar
+from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.processor import Processor
 from gpukern.types import Space
 
@@ -27,7 +28,7 @@ class Layout:
     """A *gang* is the `lanes` threads that run as one vector."""
 
     block: Triple | None
-    axes: Axes
+    merges_blocks: bool
     lanes: int
     in_rows: bool
     """Whether each gang lies along x. If not, gangs follow the linear thread index."""
@@ -46,7 +47,7 @@ class Layout:
     @property
     def group(self) -> Group:
         aligned = self.lanes
-        if self.axes.is_seamless:  # a run of blocks may start at any multiple of their width
+        if self.merges_blocks:  # a run of blocks may start at any multiple of their width
             aligned = math.gcd(self.lanes, self.block[0] if self.block else 1)
         indices = row_of(aligned) if self.in_rows else (VARYING,) * 3
         if self.lanes == 1:
@@ -63,23 +64,29 @@ def widest_gang(cpu: Processor) -> int:
     return cpu.vector_bytes // 2
 
 
-def choose_layout(kernel: Kernel, axes: Axes, lanes: int) -> Layout:
+def choose_scalar(kernel: CpuKernel) -> CpuKernel:
+    """Decides whether threads run one at a time."""
+    has_warps = any(OPS[op.name].effect is Effect.WARP for op in walk_ops(kernel.body))
+    # A lane that waits for a lock would hold up the one that has it.
+    is_scalar = kernel.spins or (not has_warps and is_better_scalar(kernel.function))
+    return dataclasses.replace(kernel, is_scalar=is_scalar)
+
+
+def choose_layout(kernel: CpuKernel, lanes: int) -> Layout:
     """`lanes` is the most that a gang may have, unless it must be a warp."""
     ops, block = list(walk_ops(kernel.function.body)), kernel.block
     in_rows = True
-    if kernel.spins:  # a lane that waits for a lock would hold up the one that has it
+    if kernel.is_scalar:
         lanes = 1
     elif any(OPS[op.name].effect is Effect.WARP for op in ops):
         lanes = WARP_SIZE
         in_rows = block is not None and (block[0] % WARP_SIZE == 0 or block[1:] == (1, 1))
-    elif is_better_scalar(kernel.function):
-        lanes = 1
-    elif not axes.is_seamless:
+    elif not kernel.merges_blocks:
         # Short rows waste lanes; gangs that span rows pay with a gather for every access.
         in_rows = block is None or block[0] >= _SHORTEST_ROW or block[1:] == (1, 1)
         useful = 1 << (block[0] - 1).bit_length() if block and in_rows else _DEFAULT_LANES
         lanes = min(lanes, useful)
-    return Layout(block, axes, lanes, in_rows, _can_interleave(kernel, ops))
+    return Layout(block, kernel.merges_blocks, lanes, in_rows, _can_interleave(kernel, ops))
 
 
 def _can_interleave(kernel: Kernel, ops: list[Op]) -> bool:

@@ -10,9 +10,11 @@ import dataclasses
 from collections.abc import Sequence
 
 from gpukern.analysis.dependence import Dependences
-from gpukern.ir import Constant, Kernel, Loop, Op, Value, walk
+from gpukern.analysis.induction import induction_steps
+from gpukern.ir import Constant, Loop, Op, Value
 from gpukern.lowering.memory import space_of
 from gpukern.passes.rewriter import Built, Rewriter
+from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.types import Space
 
 _BLOCKS_AHEAD = 4
@@ -22,7 +24,9 @@ _AFFINE = frozenset({"add", "sub", "mul", "cast", "widen"})
 _MAX_DEPTH = 12
 
 
-def add_prefetches(kernel: Kernel) -> Kernel:
+def add_prefetches(kernel: CpuKernel) -> CpuKernel:
+    if kernel.merges_blocks:  # its sweeps are long, and the processor follows them
+        return kernel
     function = _Prefetcher(Dependences(kernel.function)).run(kernel.function)
     return dataclasses.replace(kernel, function=function)
 
@@ -31,7 +35,7 @@ class _Prefetcher(Rewriter):
     def __init__(self, dependences: Dependences) -> None:
         super().__init__()
         self.dependences, self.ops = dependences, dependences.ops
-        self.leaps: dict[Value, Value] = {
+        self.advances: dict[Value, Value] = {
             value: Constant(value.scalar, _BLOCKS_AHEAD)
             for value, op in self.ops.items()
             if (op.name, op.attribute) == ("block_index", 0)
@@ -39,25 +43,24 @@ class _Prefetcher(Rewriter):
         """The values that will be greater when the memory is needed, and by how much."""
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:
-        outer = self.leaps
+        outer = self.advances
         if loop.rounds is None or loop.rounds > _FEW_ROUNDS:
-            self.leaps = self.grid_strides(loop)
+            self.advances = self.grid_strides(loop)
         results = super().visit_loop(loop)
-        self.leaps = outer
+        self.advances = outer
         return results
 
     def grid_strides(self, loop: Loop) -> dict[Value, Value]:
-        inside = {*loop.carried, *(x for each in walk(loop.test, loop.body) for x in each.results)}
-        leaps = {}
-        for index, following in zip(loop.carried, loop.body.yields, strict=True):
-            match self.ops.get(following):
-                case Op("add", (first, step)) if first is index and step not in inside:
-                    sources = map(self.ops.get, self.dependences.behind([step]))
-                    spans_grid = any(op and op.name == "grid_dim" for op in sources)
-                    if spans_grid and step.scalar.is_integer:
-                        rounds = Constant(step.scalar, _ROUNDS_AHEAD)
-                        leaps[index] = self.op("mul", self.get(step), rounds)
-        return leaps
+        """The loop's variables that step over the grid, each with its advance in a few rounds."""
+        advances = {}
+        for variable, step in induction_steps(loop, self.dependences).items():
+            sources = self.dependences.behind([step])
+            spans_grid = any(self.dependences.defined_by(each, "grid_dim") for each in sources)
+            is_built = step in self.values  # and not computed inside the loop
+            if spans_grid and is_built and step.scalar.is_integer:
+                rounds = Constant(step.scalar, _ROUNDS_AHEAD)
+                advances[variable] = self.op("mul", self.get(step), rounds)
+        return advances
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name in ("load", "store") and space_of(op) is Space.GLOBAL:
@@ -67,12 +70,15 @@ class _Prefetcher(Rewriter):
         return self.copy(op, operands)
 
     def later(self, old: Value, depth: int, known: dict[Value, Value]) -> Value:
-        """A guess at a value after the leaps: a wrong one costs only time."""
+        """Builds what a value will be when the memory is needed, looking back `depth` ops.
+
+        It is a guess, and a wrong one costs only time.
+        """
         if old in known:
             return known[old]
         guess, op = self.get(old), self.ops.get(old)
-        if old in self.leaps:
-            guess = self.op("add", guess, self.leaps[old])
+        if old in self.advances:
+            guess = self.op("add", guess, self.advances[old])
         elif depth and op and op.name in _AFFINE:
             operands = tuple(self.later(each, depth - 1, known) for each in op.operands)
             if operands != self.get_all(op.operands):

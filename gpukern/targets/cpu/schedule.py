@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from gpukern.analysis.effects import nested_effects
 from gpukern.analysis.uniformity import classify, whole_block
 from gpukern.ir import Constant, Effect, Function, If, Loop, Op, Parameter, Region, Statement, Value
-from gpukern.ir.nodes import regions_of, walk, walk_ops
+from gpukern.ir.nodes import uses_of, walk, walk_ops
 from gpukern.ir.ops import COSTLY, OPS, PURE
 from gpukern.types import Pointer, Space
 
@@ -176,9 +176,7 @@ class _Splitter:
             if not self.is_common(value):  # the threads agree on it, so any count but zero is all
                 sweep.counted = value
         needed = [value for value, _ in sweep.stores] + ([sweep.counted] if sweep.counted else [])
-        for statement in walk(Region(tuple(sweep.statements))):
-            needed += statement.operands
-            needed += (value for region in regions_of(statement) for value in region.yields)
+        needed += (x for each in walk(Region(tuple(sweep.statements))) for x in uses_of(each))
         recomputed: dict[Op, None] = {}
         for value in dict.fromkeys(needed):
             home = self.homes.get(value)

@@ -9,14 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpukern.ir import Kernel, Op, Statement, Value, regions_of, walk
+from gpukern.analysis.dependence import Dependences
+from gpukern.ir import Kernel, Op, Statement, Value, walk_ops
 from gpukern.lowering import memory
 from gpukern.lowering.control import emit_if, emit_range
 from gpukern.lowering.memory import element_of
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Body, Operand, literal
 from gpukern.targets.cpu.gang import Gang
-from gpukern.types import INT32, Pointer, Space
+from gpukern.types import INT32, Pointer, Scalar, Space
 
 CAPACITY = 1 << 16
 """The elements at the start of an array that a copy has room for."""
@@ -26,35 +27,27 @@ _CLEARED_TOGETHER = 16
 
 def find_tallies(kernel: Kernel) -> dict[Value, Op]:
     """The pointer parameters of those arrays, each with one of the additions to it."""
-    statements = list(walk(kernel.function.body))
-    ops = [each for each in statements if isinstance(each, Op)]
-    additions = list(filter(_is_addition, ops))
-    if (
-        not additions
-        or not kernel.disjoint
-        or kernel.spins
-        or any(op.name == "fence" for op in ops)
-    ):
+    ops = list(walk_ops(kernel.body))
+    if kernel.spins or not kernel.disjoint or any(op.name == "fence" for op in ops):
         return {}
-    used = {x for each in statements for region in regions_of(each) for x in region.yields}
-    used.update(x for each in statements for x in each.operands[_is_addition(each) :])
-    tallies: dict[Value, Op] = {}
-    for op in additions:
-        pointer, offset, addend = op.operands
-        is_plain = offset.type is INT32 and op.attribute == addend.scalar.itemsize
-        is_exact = addend.scalar.is_integer or kernel.reassociates
-        is_alike = element_of(tallies.setdefault(pointer, op)) is addend.scalar
-        if op.value in used or not (is_plain and is_exact and is_alike):
-            used.add(pointer)
-    return {
-        pointer: tallies[pointer]
-        for pointer in kernel.parameters
-        if pointer in tallies and pointer not in used and pointer.type == Pointer(Space.GLOBAL)
-    }
+    if not any(op.name == "atomic_add" for op in ops):
+        return {}
+    dependences = Dependences(kernel.function)
 
+    def can_privatise(user: Statement, element: Scalar) -> bool:
+        if not isinstance(user, Op) or user.name != "atomic_add" or dependences.is_used(user.value):
+            return False
+        is_plain = user.operands[1].type is INT32 and user.unit == element.itemsize
+        is_exact = element.is_integer or kernel.reassociates
+        return is_plain and is_exact and element_of(user) is element
 
-def _is_addition(statement: Statement) -> bool:
-    return isinstance(statement, Op) and statement.name == "atomic_add"
+    found: dict[Value, Op] = {}
+    for pointer in kernel.parameters:
+        match dependences.users.get(pointer) if pointer.type == Pointer(Space.GLOBAL) else None:
+            case [Op("atomic_add") as first, *_] as users:
+                if all(can_privatise(user, element_of(first)) for user in users):
+                    found[pointer] = first
+    return found
 
 
 def affordable(body: Body, blocks: Operand, cost: int | None) -> Operand:

@@ -7,19 +7,19 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
+from gpukern.analysis.dependence import Dependences
 from gpukern.errors import InternalError
 from gpukern.ir import (
     Allocation,
     Arithmetic,
     If,
-    Kernel,
     Loop,
     Op,
     Region,
     Statement,
     Value,
 )
-from gpukern.ir.nodes import regions_of, walk, walk_ops
+from gpukern.ir.nodes import regions_of, walk
 from gpukern.ir.ops import ACCESSES, ATOMICS, COSTLY, PURE, REDUCTIONS
 from gpukern.lowering import mailbox
 from gpukern.lowering.control import emit_if, emit_loop
@@ -30,9 +30,9 @@ from gpukern.targets.cpu import access, atomics, warp
 from gpukern.targets.cpu.costs import LONG
 from gpukern.targets.cpu.division import DIVISIONS, divide
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.runs import Run, Runs
 from gpukern.targets.cpu.tallies import Tally
-from gpukern.targets.cpu.wraps import check_unless_plain, find_wraps
 from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
@@ -51,7 +51,7 @@ class Vectorizer:
     def __init__(
         self,
         gang: Gang,
-        kernel: Kernel,
+        kernel: CpuKernel,
         mailbox: Operand,
         arrays: dict[Allocation, Operand],
         tallies: dict[Value, Tally],
@@ -61,14 +61,8 @@ class Vectorizer:
         self.positions: dict[tuple[str, int], Operand] = {}
         self.failures: list[tuple[str, Sequence[Operand]]] = []
         """The blocks that end in a jump to `failure`, each with a position and a description."""
-        self._used = {
-            value
-            for statement in walk(kernel.function.body)
-            for values in (statement.operands, *(each.yields for each in regions_of(statement)))
-            for value in values
-        }
-        self._ops = {op.value: op for op in walk_ops(kernel.function.body) if op.results}
-        self._wraps = find_wraps(kernel.function.body) if gang.lanes == 1 else {}
+        self._dependences = Dependences(kernel.function)
+        self._ops = self._dependences.ops
         self._ragged: Operand | None = None
         self._is_whole = literal("i1", True)
         self._copied = 0
@@ -124,11 +118,9 @@ class Vectorizer:
             case "atomic_add" if tally := self.tallies.get(op.operands[0]):
                 atomics.add_to_tally(gang, op, tally)
             case name if name in ATOMICS:
-                return atomics.atomic(gang, op, not self._used.isdisjoint(op.results))
+                return atomics.atomic(gang, op, any(map(self._dependences.is_used, op.results)))
             case "fence":
                 self.body.do("fence seq_cst")
-            case "check" if op in self._wraps:
-                check_unless_plain(gang, *self._wraps[op], functools.partial(self.check, op))
             case "check":
                 self.check(op)
             case "failed":
@@ -198,7 +190,9 @@ class Vectorizer:
             return self.region(statement.otherwise, results)
 
         if gang.patterns.is_uniform(statement.condition):
-            return emit_if(body, gang.held(statement.condition), then, otherwise)
+            return emit_if(
+                body, gang.held(statement.condition), then, otherwise, statement.is_likely
+            )
 
         def divergent() -> list[Operand]:
             condition = gang.vector(statement.condition)

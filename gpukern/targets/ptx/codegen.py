@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from gpukern.artifact import Code
@@ -11,8 +12,11 @@ from gpukern.errors import CompileError, DeviceError
 from gpukern.ir import Kernel, walk_ops
 from gpukern.ir.ops import MATHS
 from gpukern.lowering import DeviceFunction, lower
+from gpukern.passes.counters import expand_counters
+from gpukern.passes.global_ids import expand_global_ids
+from gpukern.passes.indices import expand_indices
 from gpukern.targets import gpu_backend
-from gpukern.targets.base import Traits, Warps
+from gpukern.targets.base import Pass, Traits, Warps
 from gpukern.targets.ptx import libdevice, workarounds
 from gpukern.targets.ptx.architectures import ARCHITECTURES
 from gpukern.targets.ptx.rules import MODEL, rules
@@ -44,6 +48,10 @@ def _supports(arch: str, name: str, scalar: Scalar) -> bool:
         return ARCHITECTURES[arch] >= (80 if name == "cast" else 90)
     # `atom.min` and `atom.max` take no floats.
     return name in ("cast", "atomic_add", "barrier_count")
+
+
+def passes(arch: str) -> Sequence[Pass]:
+    return expand_global_ids, expand_indices, expand_counters
 
 
 def generate(kernel: Kernel, arch: str, listings: bool) -> Code:

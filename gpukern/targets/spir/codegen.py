@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import base64
+import functools
+from collections.abc import Sequence
 
 from gpukern.artifact import CAPTURED, Code
 from gpukern.errors import CompileError
 from gpukern.ir import Kernel, walk_ops
 from gpukern.ir.ops import ATOMICS
 from gpukern.lowering.memory import element_of
-from gpukern.targets.base import Traits, Warps
-from gpukern.targets.spir import names, opencl_c, spirv
+from gpukern.passes.counters import expand_counters
+from gpukern.passes.indices import expand_indices
+from gpukern.targets.base import Pass, Traits, Warps
+from gpukern.targets.spir import intel, mesa, names, opencl_c, pocl, spirv
 from gpukern.targets.spir.arch import PRIVATE_BYTES, SOURCE, Arch, parse_arch
+from gpukern.targets.spir.arguments import entry_point, locate_arrays
 from gpukern.targets.spir.emit import emitter
-from gpukern.targets.spir.tailor import tailor
+from gpukern.targets.spir.fusing import fuse_all
+from gpukern.targets.spir.offsets import widen_offsets
+from gpukern.targets.spir.opaque import cut_recurrences
 from gpukern.types import Scalar, Space
 
 
@@ -45,19 +52,38 @@ def traits(arch: str) -> Traits:
     )
 
 
+def passes(arch: str) -> Sequence[Pass]:
+    device = parse_arch(arch)
+    steps: list[Pass] = [expand_indices, expand_counters]
+    if "mesa" in device:
+        steps += mesa.split_misaligned_accesses, mesa.hide_zeros
+    steps += locate_arrays, cut_recurrences
+    if "intel" in device:
+        # The first of these makes negations, which the last must see.
+        steps += intel.keep_reductions_in_order, intel.hide_integer_negations
+        steps += intel.hide_wrapping, intel.hide_negations
+    else:  # Intel's `fma` is opaque to its own optimiser, which costs more than fusing saves
+        steps.append(functools.partial(fuse_all, unfused=device.unfused))
+    if "cpu" in device:
+        steps.append(widen_offsets)
+    if "pocl" in device:
+        steps += pocl.isolate_branches, pocl.pin_loads
+    return steps
+
+
 def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     device = parse_arch(arch)
     if "no-atomic64" in device:
         _refuse_wide_atomics(kernel)
-    tailored = tailor(kernel, device)
+    interface = entry_point(kernel)
     private = sum(each.nbytes for each in kernel.allocations if each.space is Space.PRIVATE)
     properties: dict[str, int | str] = {PRIVATE_BYTES: private}
-    if tailored.captured:
-        properties[CAPTURED] = base64.b64encode(tailored.captured).decode()
+    if interface.captured:
+        properties[CAPTURED] = base64.b64encode(interface.captured).decode()
     if device.language == SOURCE:
-        source = opencl_c.write_source(tailored, device)
+        source = opencl_c.write_source(interface, device)
         return Code(source.encode(), properties, asm=source if listings else "")
-    module = spirv.write_module(tailored, device)
+    module = spirv.write_module(interface, device)
     request = module, spirv.triple(device), spirv.extensions(device)
     binary = emitter.emit(*request)
     if not listings:

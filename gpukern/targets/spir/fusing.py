@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from gpukern.ir import Arithmetic, Op, Region, Statement, Value
-from gpukern.targets.spir.editing import Graph, edit
+from gpukern.analysis.dependence import Dependences
+from gpukern.ir import Arithmetic, Kernel, Op, Statement, Value
+from gpukern.passes.editing import edit
 from gpukern.types import Scalar
 
 _FUSIBLE = (Arithmetic.CONTRACT, Arithmetic.FAST)
 
 
-def fuse_all(body: Region, unfused: frozenset[Scalar]) -> Region:
-    graph = Graph(body)
+def fuse_all(kernel: Kernel, unfused: frozenset[Scalar]) -> Kernel:
+    dependences = Dependences(kernel.function)
 
     def replace(statement: Statement) -> list[Op] | None:
         is_barred = any(result.type in unfused for result in statement.results)
-        return None if is_barred else fused(statement, graph)
+        return None if is_barred else fused(statement, dependences)
 
-    return edit(body, replace)
+    return edit(kernel, replace)
 
 
-def fused(op: Statement, graph: Graph) -> list[Op] | None:
+def fused(op: Statement, dependences: Dependences) -> list[Op] | None:
     if not (isinstance(op, Op) and op.name in ("add", "sub") and op.attribute in _FUSIBLE):
         return None
     for position, operand in enumerate(op.operands):
-        product = graph.defined_by(operand, "mul")
-        if product and product.attribute in _FUSIBLE and len(graph.users[operand]) == 1:
+        product = dependences.defined_by(operand, "mul")
+        if product and product.attribute in _FUSIBLE and len(dependences.users[operand]) == 1:
             operands = [*product.operands, op.operands[1 - position]]
             return as_fma(op, operands, negated=0 if position else 2)
     return None

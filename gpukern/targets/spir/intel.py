@@ -5,14 +5,16 @@ from __future__ import annotations
 import dataclasses
 import itertools
 
+from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.effects import has_barrier
 from gpukern.ir import (
     Arithmetic,
     Builder,
     Constant,
+    Kernel,
     Loop,
     Op,
     Parameter,
-    Region,
     Statement,
     Value,
     walk,
@@ -20,7 +22,7 @@ from gpukern.ir import (
 )
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import space_of
-from gpukern.targets.spir.editing import Graph, edit, has_barrier
+from gpukern.passes.editing import edit
 from gpukern.targets.spir.fusing import as_fma, fused
 from gpukern.targets.spir.names import POSITIONS
 from gpukern.targets.spir.opaque import opaque, unknown_zero, with_opaque_result
@@ -39,22 +41,17 @@ _COMPARISONS = ("lt", "le", "eq", "ne")
 _BEYOND_INDICES = 1 << 62
 
 
-def avoid_faults(body: Region) -> Region:
-    # The first edit makes negations, which the last must see.
-    return hide_negations(hide_wrapping(hide_integer_negations(keep_reductions_in_order(body))))
-
-
-def hide_wrapping(body: Region) -> Region:
+def hide_wrapping(kernel: Kernel) -> Kernel:
     """Intel's CPU compiler takes arithmetic on the thread's index never to wrap.
 
     It assumes so where it sign-extends the result, and where it turns a comparison into the bounds
     of its loop over threads. To find those it moves terms across the comparison, which can wrap
     though the kernel's own arithmetic does not.
     """
-    graph = Graph(body)
+    dependences = Dependences(kernel.function)
     indices: set[Value] = set()
     fragile: set[Value] = set()
-    for op in walk_ops(body):
+    for op in walk_ops(kernel.body):
         if op.name in POSITIONS:
             indices.add(op.value)
         elif op.name in _LINEAR and op.value.scalar.is_integer and indices & set(op.operands):
@@ -71,7 +68,11 @@ def hide_wrapping(body: Region) -> Region:
         if not isinstance(op, Op):
             return None
         builder, operands = Builder(op.span), op.operands
-        if op.name == "cast" and extends_sign(op) and not graph.defined_by(operands[0], "load"):
+        if (
+            op.name == "cast"
+            and extends_sign(op)
+            and not dependences.defined_by(operands[0], "load")
+        ):
             operands = (opaque(builder, operands[0]),)
         elif op.name in _COMPARISONS and fragile & set(operands):
             operands = tuple(opaque(builder, x) if x in fragile else x for x in operands)
@@ -79,7 +80,7 @@ def hide_wrapping(body: Region) -> Region:
             operands = tuple(x if x in indices else _clamp(builder, x) for x in operands)
         return [*builder.statements, dataclasses.replace(op, operands=operands)]
 
-    return edit(body, replace)
+    return edit(kernel, replace)
 
 
 def _clamp(builder: Builder, bound: Value) -> Value:
@@ -89,7 +90,7 @@ def _clamp(builder: Builder, bound: Value) -> Value:
     return bound if isinstance(bound, Constant) else opaque(builder, bound)
 
 
-def hide_integer_negations(body: Region) -> Region:
+def hide_integer_negations(kernel: Kernel) -> Kernel:
     """Intel's CPU compiler takes the sign of `-x` from that of `x`, even for the least integer."""
 
     def replace(op: Statement) -> list[Statement] | None:
@@ -104,7 +105,7 @@ def hide_integer_negations(body: Region) -> Region:
             return None
         return with_opaque_result(op)
 
-    return edit(body, replace)
+    return edit(kernel, replace)
 
 
 def _is_exact(op: Op) -> bool:
@@ -114,16 +115,16 @@ def _is_exact(op: Op) -> bool:
     return source.bits < result.bits and result.kind == "i"
 
 
-def hide_negations(body: Region) -> Region:
+def hide_negations(kernel: Kernel) -> Kernel:
     """Intel's CPU compiler gives all threads the same negated float, if it outlives a barrier.
 
     So the sign is flipped as an integer, and the optimiser is not shown the constants, such as a
     factor of -1, from which it would make a negation of its own.
     """
-    if not has_barrier(body):
-        return body
+    if not has_barrier(kernel.body):
+        return kernel
     unknown: set[Value] = set()
-    for op in walk_ops(body):
+    for op in walk_ops(kernel.body):
         is_read = op.name in ACCESSES and space_of(op) in (Space.GLOBAL, Space.SHARED)
         is_derived = op.name not in ("select", "load") and any(
             each in unknown or isinstance(each, Parameter) for each in op.operands
@@ -168,16 +169,16 @@ def hide_negations(body: Region) -> Region:
         operands = tuple(itertools.starmap(disguise, enumerate(op.operands)))
         return [*builder.statements, dataclasses.replace(op, operands=operands)]
 
-    return edit(body, replace)
+    return edit(kernel, replace)
 
 
-def keep_reductions_in_order(body: Region) -> Region:
+def keep_reductions_in_order(kernel: Kernel) -> Kernel:
     """Intel's CPU compiler reassociates a loop's float sum or product unasked, but not an `fma`."""
-    graph = Graph(body)
+    dependences = Dependences(kernel.function)
     steps: set[Statement] = set()
-    for loop in walk(body):
+    for loop in walk(kernel.body):
         if isinstance(loop, Loop):
-            steps.update(_reduction_steps(loop, graph))
+            steps.update(_reduction_steps(loop, dependences))
 
     def replace(op: Statement) -> list[Op] | None:
         if op not in steps or not isinstance(op, Op) or op.attribute is Arithmetic.FAST:
@@ -185,16 +186,16 @@ def keep_reductions_in_order(body: Region) -> Region:
         (x, y), scalar = op.operands, op.value.scalar
         if op.name == "mul":
             return as_fma(op, [x, y, Constant(scalar, -0.0)], negated=0)
-        return fused(op, graph) or as_fma(op, [y, Constant(scalar, 1.0), x], negated=0)
+        return fused(op, dependences) or as_fma(op, [y, Constant(scalar, 1.0), x], negated=0)
 
-    return edit(body, replace)
+    return edit(kernel, replace)
 
 
-def _reduction_steps(loop: Loop, graph: Graph) -> list[Op]:
+def _reduction_steps(loop: Loop, dependences: Dependences) -> list[Op]:
     """The float arithmetic that may start on a running total, in a variable or in memory."""
     steps = []
     for value in loop.carried:
-        users = [user for user in graph.users[value] if isinstance(user, Op)]
+        users = [user for user in dependences.users[value] if isinstance(user, Op)]
         # A value that is squared is no running total.
         if len(set(users)) == len(users):
             steps += users
@@ -202,5 +203,5 @@ def _reduction_steps(loop: Loop, graph: Graph) -> list[Op]:
     stored = {op.operands[0] for op in ops if op.name == "store"}
     for op in ops:
         if op.name == "load" and op.operands[0] in stored:
-            steps += (user for user in graph.users[op.value] if isinstance(user, Op))
+            steps += (user for user in dependences.users[op.value] if isinstance(user, Op))
     return [op for op in steps if op.name in _ARITHMETIC and op.value.scalar.is_float]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
 
-from gpukern.ir import Constant, Function, Op, Region, Statement, Value
+from gpukern.ir import Constant, Function, Kernel, Op, Statement, Value
 from gpukern.lowering.memory import alignment_of, element_of, space_of
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import FLOAT32, FLOAT64, INT64, UNSIGNED, Space
@@ -12,8 +13,12 @@ from gpukern.types import FLOAT32, FLOAT64, INT64, UNSIGNED, Space
 _LOGIC = ("and", "or", "xor")
 
 
-def avoid_faults(function: Function) -> Region:
-    return _Hider().run(_AccessSplitter().run(function)).body
+def split_misaligned_accesses(kernel: Kernel) -> Kernel:
+    return dataclasses.replace(kernel, function=_AccessSplitter().run(kernel.function))
+
+
+def hide_zeros(kernel: Kernel) -> Kernel:
+    return dataclasses.replace(kernel, function=_Hider().run(kernel.function))
 
 
 class _AccessSplitter(Rewriter):

@@ -4,33 +4,34 @@ from __future__ import annotations
 
 import dataclasses
 
+from gpukern.analysis.dependence import Dependences
 from gpukern.ir import (
     Arithmetic,
     Constant,
+    Kernel,
     Op,
-    Region,
     Statement,
     Value,
     walk_ops,
 )
 from gpukern.ir.ops import ACCESSES
-from gpukern.targets.spir.editing import Graph, edit
+from gpukern.passes.editing import edit
 from gpukern.targets.spir.names import POSITIONS
 from gpukern.types import INT32, INT64
 
 
-def widen_offsets(body: Region) -> Region:
+def widen_offsets(kernel: Kernel) -> Kernel:
     """Computes offsets in 64 bits from the thread's position on.
 
     Behind the sign extension of a 32-bit sum, a CPU driver does not see that addresses are
     adjacent, and gathers and scatters where it could load and store.
     """
-    graph = Graph(body)
+    dependences = Dependences(kernel.function)
     wide: dict[Value, Value] = {}
-    pending = [op.operands[1] for op in walk_ops(body) if op.name in ACCESSES]
+    pending = [op.operands[1] for op in walk_ops(kernel.body) if op.name in ACCESSES]
     while pending:
         value = pending.pop()
-        op = graph.definitions.get(value)
+        op = dependences.ops.get(value)
         is_exact = op and (op.name in POSITIONS or op.attribute is Arithmetic.NO_WRAP)
         if op and is_exact and value.type is INT32 and value not in wide:
             wide[value] = Value(INT64, value.name)
@@ -59,4 +60,4 @@ def widen_offsets(body: Region) -> Region:
             dataclasses.replace(op, operands=tuple(operands), results=(wide[op.value],)),
         ]
 
-    return edit(body, replace)
+    return edit(kernel, replace)

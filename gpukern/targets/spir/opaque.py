@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpukern.ir import Builder, Op, Region, Statement, Value, walk_ops
-from gpukern.targets.spir.editing import edit
+from gpukern.ir import Builder, Kernel, Op, Statement, Value, walk_ops
+from gpukern.passes.editing import edit
 from gpukern.types import Scalar
 
 _LINEAR = frozenset({"add", "sub", "mul", "neg", "not", "shl", "or", "cast", "widen"})
@@ -38,14 +38,14 @@ def with_opaque_result(
     return builder.statements
 
 
-def cut_recurrences(body: Region) -> Region:
+def cut_recurrences(kernel: Kernel) -> Kernel:
     """Hides each integer sum that would be large if written out as a tree.
 
     Drivers built on LLVM do write them out, so `x, y = x + y, x` repeated takes exponential time.
     """
     sizes: dict[Value, int] = {}
     cuts: set[Op] = set()
-    for op in walk_ops(body):
+    for op in walk_ops(kernel.body):
         if op.name in _LINEAR and op.value.scalar.is_integer:
             size = 1 + sum(sizes.get(operand, 0) for operand in op.operands)
             if size > _LARGEST_TREE:
@@ -56,4 +56,4 @@ def cut_recurrences(body: Region) -> Region:
     def replace(op: Statement) -> list[Statement] | None:
         return with_opaque_result(op, _past_the_grid) if isinstance(op, Op) and op in cuts else None
 
-    return edit(body, replace)
+    return edit(kernel, replace)

@@ -12,8 +12,8 @@ from gpukern.lowering.memory import element_of, space_of
 from gpukern.signature import Word
 from gpukern.targets.spir import names, opencl_c_scalars
 from gpukern.targets.spir.arch import Arch
+from gpukern.targets.spir.arguments import EntryPoint
 from gpukern.targets.spir.source import Printer
-from gpukern.targets.spir.tailor import Tailored
 from gpukern.types import BOOL, UNSIGNED, Pointer, Scalar, Space, Type
 
 _SPACES = {
@@ -34,18 +34,18 @@ _FENCE = f"""\
 #endif"""
 
 
-def write_source(tailored: Tailored, arch: Arch) -> str:
-    kernel, dialect = tailored.kernel, _OpenCLC(tailored)
+def write_source(interface: EntryPoint, arch: Arch) -> str:
+    kernel, dialect = interface.kernel, _OpenCLC(interface)
     printer = Printer(dialect)
     for allocation, name in dialect.arrays.items():
         dialect.declare_array(printer, allocation, name)
     arguments = {
-        parameter: Value(parameter.type, parameter.name) for parameter in tailored.entry_parameters
+        parameter: Value(parameter.type, parameter.name) for parameter in interface.parameters
     }
     declarations = [dialect.parameter(each, printer.name(arguments[each])) for each in arguments]
     for parameter in kernel.parameters:
         initial = printer.name(arguments[parameter])
-        if offset := tailored.offsets.get(parameter):
+        if offset := interface.offsets.get(parameter):
             initial += f" + {printer.name(arguments[offset])}"
         printer.declare(parameter, f"({dialect.type(parameter.type)}){initial}")
         if parameter.word == Word.MAILBOX:
@@ -69,9 +69,9 @@ def _pragmas(arch: Arch) -> list[str]:
 class _OpenCLC:
     """Every pointer is to bytes, and is cast at each access."""
 
-    def __init__(self, tailored: Tailored) -> None:
-        self.kernel = tailored.kernel
-        self.spaces = _SPACES | ({Space.CONSTANT: "__global"} if tailored.captured else {})
+    def __init__(self, interface: EntryPoint) -> None:
+        self.kernel = interface.kernel
+        self.spaces = _SPACES | ({Space.CONSTANT: "__global"} if interface.captured else {})
         self.arrays = {each: f"array{n}" for n, each in enumerate(self.kernel.allocations)}
         self.definitions: dict[str, str] = {}
         """What the kernel's text needs above it, by name."""

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 
+from gpukern.analysis.effects import has_barrier
 from gpukern.ir import (
+    Kernel,
     Loop,
     Op,
     Region,
     Statement,
-    Value,
     regions_of,
 )
 from gpukern.lowering.memory import space_of
-from gpukern.targets.spir.editing import edit, has_barrier, with_regions
+from gpukern.passes.editing import edit, with_regions
 from gpukern.types import Space
 
 
-def isolate_branches(body: Region) -> Region:
+def isolate_branches(kernel: Kernel) -> Kernel:
     """Puts barriers around each `if` and loop that holds one, and at both ends of what it runs.
 
     PoCL copies the code on the paths from one barrier to several others, or from several to one,
@@ -36,27 +37,29 @@ def isolate_branches(body: Region) -> Region:
         first = statement.test if isinstance(statement, Loop) else first
         return [barrier, with_regions(statement, first, second), barrier]
 
-    return _double_barriers(edit(body, replace))
+    return _double_barriers(edit(kernel, replace))
 
 
-def _double_barriers(body: Region) -> Region:
+def _double_barriers(kernel: Kernel) -> Kernel:
     """PoCL 7.1 takes a branch for uniform if nothing else shares a barrier's basic block.
 
     Its pass ImplicitConditionalBarriers walks back from each conditional barrier to such a block,
     and puts a barrier into whatever follows, be it a thread-dependent branch. It walks past a
     pair, which a later pass merges.
     """
-    return edit(body, lambda each: [each, each] if _is_barrier(each) else None)
+    return edit(kernel, lambda each: [each, each] if _is_barrier(each) else None)
 
 
 def _is_barrier(statement: Statement) -> bool:
     return isinstance(statement, Op) and statement.name == "barrier"
 
 
-def pin_loads(body: Region, unchanging: frozenset[Value]) -> Region:
+def pin_loads(kernel: Kernel) -> Kernel:
     """PoCL 7 repeats a load after a barrier rather than save its value, unless it is volatile."""
-    if not has_barrier(body):
-        return body
+    if not has_barrier(kernel.body):
+        return kernel
+
+    unchanging = kernel.read_only & kernel.exclusive
 
     def replace(op: Statement) -> list[Op] | None:
         if not (isinstance(op, Op) and op.name == "load"):
@@ -65,4 +68,4 @@ def pin_loads(body: Region, unchanging: frozenset[Value]) -> Region:
             return None
         return [dataclasses.replace(op, name="volatile_load")]
 
-    return edit(body, replace)
+    return edit(kernel, replace)

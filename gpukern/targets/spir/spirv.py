@@ -21,7 +21,7 @@ from gpukern.lowering.model import from_memory, memory_type
 from gpukern.lowering.text import pointer_type
 from gpukern.targets.spir import names
 from gpukern.targets.spir.arch import Arch
-from gpukern.targets.spir.tailor import CONSTANT_BYTES, Tailored
+from gpukern.targets.spir.arguments import CONSTANT_BYTES, EntryPoint
 from gpukern.types import INT32, SIGNED, UINT32, Pointer, Scalar, Space, Type
 
 _SPACES = {Space.PRIVATE: 0, Space.GLOBAL: 1, Space.CONSTANT: 2, Space.SHARED: 3}
@@ -54,16 +54,16 @@ def extensions(arch: Arch) -> str:
     return ",".join(f"+{name}" for name, is_wanted in wanted.items() if is_wanted)
 
 
-def write_module(tailored: Tailored, arch: Arch) -> str:
-    spaces = {**_SPACES, Space.CONSTANT: _SPACES[Space.GLOBAL]} if tailored.captured else _SPACES
+def write_module(interface: EntryPoint, arch: Arch) -> str:
+    spaces = {**_SPACES, Space.CONSTANT: _SPACES[Space.GLOBAL]} if interface.captured else _SPACES
     model = DataModel(
         spaces,
         generic=None if "no-generic" in arch else _GENERIC,
         constant_bytes=CONSTANT_BYTES,
         convention="spir_func",
     )
-    function = lower(tailored.kernel, model, _RULES)
-    _write_entry(function, tailored)
+    function = lower(interface.kernel, model, _RULES)
+    _write_entry(function, interface)
     module = function.module
     # OpenCL 1.2 has no generic pointers.
     version = module.metadata(
@@ -75,10 +75,10 @@ def write_module(tailored: Tailored, arch: Arch) -> str:
     )
 
 
-def _write_entry(function: DeviceFunction, tailored: Tailored) -> None:
+def _write_entry(function: DeviceFunction, interface: EntryPoint) -> None:
     kernel, module = function.kernel, function.module
     arguments = dict(zip(kernel.parameters, function.arguments(), strict=True))
-    offsets, parameters = tailored.offsets, tailored.entry_parameters
+    offsets, parameters = interface.offsets, interface.parameters
     entry_arguments = arguments | {
         offset: Operand("i64", f"%offset{position}")
         for position, offset in enumerate(offsets.values())
