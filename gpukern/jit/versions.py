@@ -69,6 +69,7 @@ def build(
 
     from gpukern.pipeline import compile_kernel
 
+    targets.prepare(target, arch)
     if options.default_float is None and not _has_float64(target, arch):
         options = dataclasses.replace(options, default_float=FLOAT32)
     translation = body.translate(signature, options)

@@ -29,6 +29,12 @@ def codegen(target: str) -> Codegen:
     return cast("Codegen", importlib.import_module(f"{__name__}.{target}.codegen"))
 
 
+def prepare(target: str, arch: str) -> None:
+    """Announces a compile. A `codegen` with a `prepare` of its own may start a slow tool early."""
+    if target != INTERPRETED and (start := getattr(codegen(target), "prepare", None)):
+        start(arch)
+
+
 def surroundings(target: str, arch: str) -> object:
     """As parts of a cache key, all on this machine that a target's code generator looks at."""
     return target, arch, importlib.import_module(f"{__name__}.{target}.surroundings").describe(arch)

@@ -28,10 +28,13 @@ def resolve_arch(arch: str | None) -> str:
     return str(Arch() if arch is None else parse_arch(arch))
 
 
+def prepare(arch: str) -> None:
+    if parse_arch(arch).language != SOURCE:
+        emitter.start()
+
+
 def traits(arch: str) -> Traits:
     device = parse_arch(arch)
-    if device.language != SOURCE:
-        emitter.start()
 
     def supports(name: str, scalar: Scalar) -> bool:
         if name == "atomic_add":

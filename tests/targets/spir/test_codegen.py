@@ -10,6 +10,7 @@ import pytest
 
 import gpukern as gk
 from gpukern.errors import InternalError
+from gpukern.targets.spir import codegen
 from gpukern.targets.spir.device import arch_of
 from gpukern.targets.spir.emit import emitter
 from tests.needs import need_module, need_program
@@ -208,6 +209,15 @@ def test_a_drivers_answers_give_the_architecture(differences, arch):
         "extensions": "cl_khr_fp64 cl_khr_int64_base_atomics cl_khr_int64_extended_atomics",
     }
     assert str(arch_of(SimpleNamespace(**gpu | differences))) == arch
+
+
+def test_only_a_compile_starts_the_emitter(monkeypatch):
+    started = []
+    monkeypatch.setattr(emitter, "start", lambda: started.append(True))
+    assert codegen.traits(codegen.resolve_arch(None)).has_float64
+    assert not started
+    compile_every_space()
+    assert started
 
 
 def test_a_module_comes_out_the_same_every_time():
