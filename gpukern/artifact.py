@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from gpukern.core import versions
+from gpukern.core.subset import LARGEST, pointer
+from gpukern.core.versions import IS_DISJOINT, IS_SMALL, ArrayLayout, Bound, Requirements
 from gpukern.errors import Advice, KernelError, Span
 from gpukern.ir import Mailbox, Message, Site
-from gpukern.signature import HEADER_WORDS, SMALL, ArrayArgument, Leaf, Signature, Word
-from gpukern.types import Pointer, Scalar
+from gpukern.signature import ArrayArgument, ScalarArgument, Signature
+from gpukern.types import UINT64, Pointer, Scalar
 
 if TYPE_CHECKING:
     from gpukern.ir import Function
@@ -26,7 +29,7 @@ Inequality = tuple[Term, ...]
 class Guards:
     """What the code assumes of a launch beyond its signature. Any other launch needs other code.
 
-    `small`: as `is_small` says. `disjoint`: as `is_disjoint` says.
+    `small` and `disjoint` are the `IS_SMALL` and `IS_DISJOINT` of `core.versions`.
     """
 
     small: bool = False
@@ -88,11 +91,23 @@ class Artifact:
 
     def accepts(self, frame: Sequence[int]) -> bool:
         """Whether the guards hold for a launch of this signature."""
+        return versions.passes_guards(self.requirements, pointer(frame))
+
+    @functools.cached_property
+    def requirements(self) -> Requirements:
+        """The guards, in the form in which the core tests them."""
         guards = self.guards
-        return (
-            (not guards.small or is_small(self.signature, frame))
-            and (not guards.disjoint or is_disjoint(self.signature, self.written, frame))
-            and all(evaluate(inequality, frame) >= 0 for inequality in guards.inequalities)
+        used = {word for terms in guards.inequalities for _, words in terms for word in words}
+        # To native code every word is signed, so a uint64 in an inequality must be under 2**63.
+        bounds = tuple(
+            Bound(leaf.word, 0, LARGEST)
+            for leaf in self.signature.leaves()
+            if leaf.word in used and leaf.argument == ScalarArgument(UINT64)
+        )
+        return _layout(self.signature, self.written)._replace(
+            bounds=bounds,
+            inequalities=tuple(tuple(map(versions.Term._make, x)) for x in guards.inequalities),
+            needs=(IS_SMALL if guards.small else 0) | (IS_DISJOINT if guards.disjoint else 0),
         )
 
     @property
@@ -125,43 +140,23 @@ class Artifact:
         return "".join(lines)
 
 
-def evaluate(terms: Inequality, frame: Sequence[int]) -> int:
-    return sum(factor * math.prod(frame[word] for word in words) for factor, words in terms)
-
-
 def is_small(signature: Signature, frame: Sequence[int]) -> bool:
-    """Whether none of these exceeds `SMALL`: the threads along each axis of the grid, an extent of
-    a `forall` or an array, and an array's reach, the sum over its axes of `(extent - 1) *
-    abs(stride)`.
-    """
-    sizes = [frame[Word.GRID + axis] * frame[Word.BLOCK + axis] for axis in range(3)]
-    sizes += frame[HEADER_WORDS : HEADER_WORDS + (signature.forall or 0)]
-    for leaf in signature.leaves():
-        if isinstance(leaf.argument, ArrayArgument):
-            axes = _axes(leaf, leaf.argument, frame)
-            sizes += (extent for extent, _ in axes)
-            sizes.append(sum((extent - 1) * abs(stride) for extent, stride in axes))
-    return max(sizes) <= SMALL
+    """Whether 32 bits hold every index of a launch."""
+    return bool(versions.survey(_layout(signature, frozenset()), pointer(frame)) & IS_SMALL)
 
 
 def is_disjoint(signature: Signature, written: frozenset[int], frame: Sequence[int]) -> bool:
-    """Whether the bytes that each written array spans are clear of those of every other array."""
-    spans = {}
-    for leaf in signature.leaves():
-        if isinstance(array := leaf.argument, ArrayArgument):
-            axes = _axes(leaf, array, frame)
-            if all(extent for extent, _ in axes):
-                reaches = [(extent - 1) * stride * array.unit for extent, stride in axes]
-                start = frame[leaf.word] + sum(min(reach, 0) for reach in reaches)
-                spans[leaf.word] = start, start + sum(map(abs, reaches)) + array.element.itemsize
-    return not any(
-        word != other and start < other_end and other_start < end
-        for word, (start, end) in spans.items()
-        if word in written
-        for other, (other_start, other_end) in spans.items()
+    """Whether each written array of a launch is clear of every other array."""
+    return bool(versions.survey(_layout(signature, written), pointer(frame)) & IS_DISJOINT)
+
+
+def _layout(signature: Signature, written: frozenset[int]) -> Requirements:
+    """Where a frame has its arrays and the shape of a `forall`, with nothing required of them."""
+    arrays = tuple(
+        ArrayLayout(leaf.word, array.ndim, array.element.itemsize, array.unit, leaf.word in written)
+        for leaf in signature.leaves()
+        if isinstance(array := leaf.argument, ArrayArgument)
     )
-
-
-def _axes(leaf: Leaf, array: ArrayArgument, frame: Sequence[int]) -> list[tuple[int, int]]:
-    first = leaf.word + 1
-    return [(frame[first + axis], frame[first + array.ndim + axis]) for axis in range(array.ndim)]
+    width, height, _ = signature.block or (0, 0, 0)
+    rank = signature.forall or 0
+    return Requirements(arrays=arrays, forall_rank=rank, tile_width=width, tile_height=height)

@@ -33,13 +33,17 @@ def stack_probes(triple: str) -> str:
 
 
 def compile_for(triple: str, text: str) -> bytes:
+    """An object file. It is optimised only lightly, since a first launch may be waiting for it."""
     llvm = native_llvm()
     machine = target_machine(triple)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    if "alwaysinline" in text:
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(0)))
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_always_inliner_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(0)))
     return bytes(machine.emit_object(module))

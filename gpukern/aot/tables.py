@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import base64
 import builtins
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gpukern.aot import embedded, interface
 from gpukern.aot.architectures import OPENCL_DIALECTS, Architecture
 from gpukern.aot.exports import OPTIONS, Overload, literal
 from gpukern.aot.subclasses import rule_for
 from gpukern.aot.versions import Version
-from gpukern.artifact import CAPTURED, Artifact, Inequality
+from gpukern.artifact import CAPTURED, Artifact
+from gpukern.core import pool
+from gpukern.core.subset import lay_out
 from gpukern.ir import PRINT_LOG_WORDS, Mailbox, Message, Site
 from gpukern.signature import (
     HEADER_WORDS,
-    SMALL,
     Argument,
     ArrayArgument,
     ConstArgument,
@@ -28,9 +31,8 @@ from gpukern.signature import (
     Word,
 )
 from gpukern.targets.cpu.codegen import MAX_SHARED_BYTES
-from gpukern.targets.cpu.pool import POLICY
 from gpukern.targets.spir.arch import PRIVATE_BYTES
-from gpukern.types import BFLOAT16, UINT64, Complex, Element, Record, Scalar
+from gpukern.types import BFLOAT16, Complex, Element, Record, Scalar
 
 _KINDS = {"b": "BOOL", "i": "SIGNED", "u": "UNSIGNED", "f": "FLOAT"}
 _ESCAPES = [
@@ -98,9 +100,10 @@ def _layout(everything: Sequence[Compiled], objects: int, has_cpu: bool) -> str:
         **{f"WORD_{word.name}": word.value for word in Word},
         **{f"MAILBOX_{word.name}": word.value for word in Mailbox},
         **{name: number for number, name in enumerate(OPENCL_DIALECTS)},
-        **POLICY,
         "HEADER_WORDS": HEADER_WORDS,
-        "SMALL": SMALL,
+        "TINY_WORK": pool.TINY_WORK,
+        "LONG_WORK": pool.LONG_WORK,
+        "POOL_OUT_OF_MEMORY": pool.OUT_OF_MEMORY,
         "PRINT_LOG_WORDS": PRINT_LOG_WORDS,
         "CPU_SHARED_BYTES": MAX_SHARED_BYTES,
         "HAS_CPU": int(has_cpu),
@@ -132,6 +135,15 @@ class _Writer:
     def list(self, type: str, items: Iterable[str]) -> str:
         entries = tuple(items)
         return f"{{{self.array(type, _braces(entries))}, {len(entries)}}}" if entries else "{0}"
+
+    def table(self, table: tuple[Any, ...]) -> str:
+        """The name of a tuple that is laid out for the core. A word may be a symbol's name."""
+
+        def store(words: Iterable[int | str]) -> str:
+            cast = (f"(int64_t){x}" if isinstance(x, str) else int(x) for x in words)
+            return self.array("int64_t", _braces(cast))
+
+        return lay_out(table, store)
 
     def object(self, source: str | None) -> int:
         if source is None:
@@ -173,15 +185,13 @@ class _Writer:
             for each in overload.parameters
         )
 
-        def versions(target: str, is_forall: bool) -> str:
-            chosen = (
-                self.version(overload, each)
-                for each in compiled.versions
-                if each.artifact.target == target
-                and is_forall == (each.artifact.signature.forall is not None)
-            )
-            return f"[{target.upper()}] = {self.list('Version', chosen)}"
-
+        groups: dict[str, builtins.list[Version]] = {
+            f"[{target.upper()}][{is_forall}][{is_aligned}]": []
+            for target, is_forall, is_aligned in itertools.product(self.targets, (0, 1), (0, 1))
+        }
+        for each in compiled.versions:
+            target, is_forall = each.artifact.target, each.artifact.signature.forall is not None
+            groups[f"[{target.upper()}][{is_forall:d}][{each.is_aligned:d}]"].append(each)
         return _struct(
             summary=_string(interface.summary(overload)),
             parameters=self.list("Parameter", parameters),
@@ -190,8 +200,7 @@ class _Writer:
             block=_braces(overload.signature.block or [0]),
             forall=overload.signature.forall or 0,
             forall_refusal=_string(overload.forall_refusal),
-            over_grid=_braces(versions(target, False) for target in self.targets),
-            over_shape=_braces(versions(target, True) for target in self.targets),
+            versions=_braces(f"{at} = {self.versions(overload, x)}" for at, x in groups.items()),
         )
 
     def argument(
@@ -229,42 +238,25 @@ class _Writer:
             **_element(argument.element),
         )
 
+    def versions(self, overload: Overload, versions: Sequence[Version]) -> str:
+        return _struct(
+            requirements=self.table(tuple(each.requirements() for each in versions)),
+            code=self.list("Version", (self.version(overload, each) for each in versions)),
+        )
+
     def version(self, overload: Overload, version: Version) -> str:
         artifact = version.artifact
-        inequalities = (
-            self.list("Term", (self.term(*term) for term in each))
-            for each in _signed_inequalities(artifact)
-        )
         return _struct(
             architecture=version.architecture.number,
-            block=_braces(artifact.signature.block or [0]),
-            least_width=version.widths[0],
-            most_width=version.widths[1],
-            is_aligned=version.is_aligned,
-            needs_unit_strides=version.needs_unit_strides,
-            needs_small=artifact.guards.small,
-            needs_disjoint=artifact.guards.disjoint,
-            inequalities=self.list("Inequality", inequalities),
             shared_bytes=artifact.shared_bytes,
             prints=bool(artifact.prints),
             messages=self.array("char", _string(_messages(overload.name, artifact))),
             **(self.cpu_code(artifact) if artifact.target == "cpu" else self.gpu_code(artifact)),
         )
 
-    def term(self, coefficient: int, words: Sequence[int]) -> str:
-        high, low = divmod(coefficient, 2**64)
-        wide = coefficient if abs(coefficient) < 2**63 else f"{high} * ((Wide)1 << 64) + {low}u"
-        return _struct(coefficient=wide, words=self.list("int", map(str, words)))
-
     def cpu_code(self, artifact: Artifact) -> dict[str, str | int]:
-        self.definitions.append(f'__attribute__((visibility("hidden"))) Blocks {artifact.name};')
-        properties = artifact.code.properties
-        return {
-            "blocks": artifact.name,
-            "scratch_bytes": properties["scratch_bytes"],
-            "cost": properties["cost"] or 1,
-            "long_chunks": properties["long_chunks"],
-        }
+        self.definitions.append(f'__attribute__((visibility("hidden"))) void {artifact.name}();')
+        return {"cpu_kernel": self.table(pool.describe(artifact.name, artifact.code.properties))}
 
     def gpu_code(self, artifact: Artifact) -> dict[str, str | int]:
         self.definitions.append(f"static void *loaded_{artifact.name}[MOST_DEVICES];")
@@ -285,18 +277,6 @@ class _Writer:
             "slots": self.list("Slot", slots),
             "loaded": f"loaded_{artifact.name}",
         }
-
-
-def _signed_inequalities(artifact: Artifact) -> list[Inequality]:
-    """The guards, for a reader to whom every word is signed: a uint64 must then be under 2**63."""
-    inequalities = artifact.guards.inequalities
-    used = {word for terms in inequalities for _, words in terms for word in words}
-    unsigned = (
-        leaf.word
-        for leaf in artifact.signature.leaves()
-        if leaf.word in used and leaf.argument == ScalarArgument(UINT64)
-    )
-    return [*(((1, (word,)),) for word in unsigned), *inequalities]
 
 
 def _element(element: Element) -> dict[str, str | int]:

@@ -7,14 +7,28 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from gpukern import config
+from gpukern.core import pool, versions
+from gpukern.core.c_source import header
+from gpukern.drivers.native import compile_native
 
 _NATIVE = Path(__file__).parent / "native"
 _COMMON = ("arguments.c", "launch.c", "module.c", "numbers.c")
 _SOURCES = {"cpu": ("cpu.c",), "spir": ("gpu.c", "spir.c"), "ptx": ("gpu.c", "ptx.c")}
+_CORE: tuple[Callable[..., Any], ...] = (
+    versions.choose,
+    versions.measure,
+    pool.work_of,
+    pool.lacks_workers,
+    pool.start_workers,
+    pool.forget_workers,
+    pool.run_on_pool,
+)
+"""The functions that the C calls, each as `gk_` and its name."""
 _FLAGS = ("-std=gnu11", "-O2", "-fwrapv", "-fPIC", "-shared", "-pthread", "-s")
 _LIBRARIES = ("-lm", "-ldl", "-Wl,-z,noexecstack", "-Wl,-z,nodelete")
 
@@ -43,7 +57,8 @@ def find_compiler() -> list[str]:
 def link(
     compiler: list[str], files: Mapping[str, bytes], targets: Collection[str], library: Path
 ) -> None:
-    """Makes a library of generated headers, sources and objects, and the C that `targets` need."""
+    """Makes a library of generated headers, sources and objects, the core, and `targets`' own C."""
+    files = {**files, "core.h": header(_CORE).encode(), "core.o": compile_native(*_CORE)}
     names = sorted({*_COMMON, *(name for target in targets for name in _SOURCES[target])})
     library.parent.mkdir(parents=True, exist_ok=True)
     # The library is moved into place, since rewriting one that a process has loaded crashes it.

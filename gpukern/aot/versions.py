@@ -21,10 +21,12 @@ from dataclasses import dataclass
 from gpukern.aot.architectures import Architecture
 from gpukern.aot.exports import Overload
 from gpukern.artifact import Artifact, is_small
+from gpukern.core.subset import LARGEST
+from gpukern.core.versions import Bound, Requirements
 from gpukern.errors import CompileError, Triple
-from gpukern.jit.geometry import LARGEST, Geometry, Tiling, choose_tiling
+from gpukern.jit.geometry import Geometry, Tiling, choose_tiling
 from gpukern.pipeline import compile_kernel
-from gpukern.signature import Argument, ArrayArgument, Signature, TupleArgument
+from gpukern.signature import HEADER_WORDS, Argument, ArrayArgument, Signature, TupleArgument, Word
 
 _ONE = (1, 1, 1)
 _ORDINARY_WIDTH = 1024
@@ -35,10 +37,24 @@ _NARROW_THREADS = 32
 class Version:
     artifact: Artifact
     architecture: Architecture
-    needs_unit_strides: bool
     is_aligned: bool
     widths: tuple[int, int] = (0, LARGEST)
     """The least and the greatest last extent of a `forall` that it is for."""
+
+    def requirements(self) -> Requirements:
+        """The artifact's guards, and what the JIT would have told from a launch's signature."""
+        signature, guards = self.artifact.signature, self.artifact.requirements
+        bounds = []
+        if signature.forall:
+            bounds.append(Bound(HEADER_WORDS + signature.forall - 1, *self.widths))
+        elif signature.block:
+            bounds += (Bound(word, n, n) for word, n in enumerate(signature.block, Word.BLOCK))
+        for leaf in signature.leaves():
+            if isinstance(array := leaf.argument, ArrayArgument) and array.unit_axis is not None:
+                stride = array.element.itemsize // array.unit
+                bounds.append(Bound(leaf.word + 1 + array.ndim + array.unit_axis, stride, stride))
+        bounds += guards.bounds
+        return guards._replace(bounds=tuple(bounds), architecture=self.architecture.number)
 
 
 class Compiler:
@@ -83,7 +99,7 @@ class Compiler:
                 _example_frame(signature, overload.shapes, apart=speculate) if unit else None,
                 speculate=speculate,
             )
-            return Version(artifact, architecture, unit, aligned)
+            return Version(artifact, architecture, aligned)
 
         block = overload.signature.block
         if rank is None:

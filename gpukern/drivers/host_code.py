@@ -38,7 +38,7 @@ def _linker() -> Any:
 
 
 def compile_host_code(text: str) -> bytes:
-    """An object file for any CPU of this machine's kind. Only `alwaysinline` is optimised."""
+    """An object file for any CPU of this machine's kind."""
     key = keys.key("host code", text)
     return store.fetch(key, lambda: compile_for(native_llvm().get_process_triple(), text))
 

@@ -7,11 +7,12 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from gpukern.core import versions
+from gpukern.core.subset import LARGEST
 from gpukern.errors import Triple
 from gpukern.jit.devices import label
 from gpukern.runtime.device import BlockLimitError, Device
-
-LARGEST = 2**63 - 1
+from gpukern.signature import Word
 
 # The blocks of a `forall`: the least last extent that takes each, and its x and y. Few shapes mean
 # few compiles. The CPU has small blocks for small shapes, so that every core gets some.
@@ -142,10 +143,9 @@ def choose_tiling(shape: tuple[int, ...], is_host: bool, threads: int = 1024) ->
 
 def cover(shape: tuple[int, ...], block: Triple, widest_grid: int) -> Geometry:
     """A grid with a block for each tile of a shape."""
-    *outer, height, width = (1, *shape)
-    tiles = math.prod(outer) * -(-height // block[1]) * -(-width // block[0])
-    rows = -(-tiles // widest_grid) or 1
-    return Geometry((-(-tiles // rows), rows, 1), block, 0, shape)
+    frame = Geometry(block, block, 0, shape).header()
+    versions.cover(frame, len(shape), block[0], block[1], widest_grid)
+    return Geometry((frame[Word.GRID], frame[Word.GRID + 1], 1), block, 0, shape)
 
 
 def _count(name: str, value: Any) -> int:

@@ -24,11 +24,12 @@ from gpukern.captures import (
     GlobalCapture,
     SizeCapture,
 )
+from gpukern.core.subset import LARGEST
 from gpukern.errors import KernelError
 from gpukern.jit import devices
 from gpukern.jit.arguments import Parameters
 from gpukern.jit.foreign import is_instance
-from gpukern.jit.geometry import LARGEST, Tiling, largest_grid
+from gpukern.jit.geometry import Tiling, largest_grid
 from gpukern.jit.launch import Launched
 from gpukern.jit.launcher import WARN_ON_WRITE, WRITEABLE, Launcher, Offset, Register
 from gpukern.jit.steps import Steps, UnsupportedError

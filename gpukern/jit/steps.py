@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.artifact import Inequality
-from gpukern.jit.geometry import LARGEST
+from gpukern.core.subset import LARGEST
 from gpukern.jit.launcher import Launcher, Offset, Register
 from gpukern.runtime.device import NativeEntry
 

@@ -155,32 +155,10 @@ bool announce_writes(const Call *call) {
     return true;
 }
 
-// Finds an array's span and counts its strides in their unit.
-static void measure(Call *call, Array *array) {
-    const Argument *argument = array->argument;
-    int64_t *shape = array->words + 1, *strides = shape + argument->ndim;
-    int shift = call->is_aligned ? __builtin_ctz(argument->alignment) : 0;
-    bool is_empty = false;
-    Wide reach = 0;
-    array->unit = 1 << shift;
-    array->low = array->words[0];
-    array->high = array->low + argument->itemsize;
-    if (argument->ndim) call->has_unit_strides &= strides[argument->ndim - 1] == argument->itemsize;
-    for (int axis = 0; axis < argument->ndim; axis++) {
-        *(strides[axis] < 0 ? &array->low : &array->high) += (shape[axis] - 1) * strides[axis];
-        strides[axis] >>= shift;
-        reach += (Wide)(shape[axis] - 1) * llabs(strides[axis]);
-        is_empty |= !shape[axis];
-        call->is_small &= shape[axis] <= SMALL;
-    }
-    call->is_small &= reach <= SMALL;
-    if (is_empty) array->low = array->high = 0;
-}
-
-// Works out all that the guards of a version may ask of the arrays.
-static bool survey_arrays(Call *call) {
+// Refuses to write to a read-only array, and counts strides in the unit that alignment allows.
+static bool finish_arrays(Call *call) {
     Array *first = call->arrays, *end = first + call->array_count;
-    call->is_aligned = call->has_unit_strides = call->is_small = call->is_disjoint = true;
+    call->is_aligned = true;
     for (Array *array = first; array < end; array++) {
         const Argument *argument = array->argument;
         if (array->is_read_only && argument->is_written)
@@ -192,10 +170,10 @@ static bool survey_arrays(Call *call) {
         call->is_aligned &= !(bits & (argument->alignment - 1));
     }
     for (Array *array = first; array < end; array++) {
-        measure(call, array);
-        for (Array *other = first; other < array; other++)
-            if (array->argument->is_written || other->argument->is_written)
-                call->is_disjoint &= array->high <= other->low || other->high <= array->low;
+        int ndim = array->argument->ndim;
+        int shift = call->is_aligned ? __builtin_ctz(array->argument->alignment) : 0;
+        array->unit = 1 << shift;
+        for (int axis = 0; axis < ndim; axis++) array->words[1 + ndim + axis] >>= shift;
     }
     return true;
 }
@@ -306,7 +284,7 @@ static bool bind_to(Call *call, const Overload *overload, const Given *given) {
         if (!*value) *value = objects[parameter->fallback];
         if (!read_argument(call, &parameter->argument, *value++)) return false;
     }
-    return survey_arrays(call);
+    return finish_arrays(call);
 }
 
 // Raises one exception that has every overload's reason.

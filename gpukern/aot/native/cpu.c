@@ -1,19 +1,14 @@
-// Runs the blocks of a launch on the calling thread, helped by a pool of workers.
-//
-// The caller never waits for a worker to arrive, only for those that have arrived to leave. The
-// pool helps one launch at a time; a second runs on its own thread until the pool is free.
+// The CPU as a device: chooses an instruction set, and runs kernels on the core's pool.
 
 #include "module.h"
 
 #include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
-#include <time.h>
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
 
-enum { INTERRUPTED = -1, SIGNAL_NANOSECONDS = 100000000 };
+static int64_t threads;
 
 static Device processor = {
     .name = "cpu",
@@ -67,211 +62,28 @@ static bool choose_instruction_set(PyObject *module) {
     return PyModule_AddStringConstant(module, "__instruction_set__", levels[chosen]) == 0;
 }
 
-/// Working
+/// Running
 
-typedef struct {
-    int64_t room;
-    _Alignas(64) char bytes[];
-} Scratch;
-
-// Gives `scratch` if it has the room, or else frees it for a larger one, or NULL.
-static Scratch *reserve(Scratch *scratch, int64_t bytes) {
-    if (scratch && scratch->room >= bytes) return scratch;
-    free(scratch);
-    scratch = aligned_alloc(64, sizeof *scratch + (bytes + 127) / 64 * 64);
-    if (scratch) scratch->room = bytes;
-    return scratch;
-}
-
-// A thread starts with the same part in every launch, so it finds its data in its own cache.
-typedef struct {
-    _Alignas(128) _Atomic int64_t next;
-    int64_t end;
-} Part;
-
-typedef struct {
-    Blocks *code;
-    int64_t *frame;
-    _Atomic int32_t *site;
-    int64_t scratch_bytes, part_count, least_chunk, most_chunk;
-    Part *parts;
-} Job;
-
-// A place to sleep until the gate changes.
-typedef struct {
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    _Atomic int sleepers;
-} Room;
-
-// The gate: whether a job is open, the workers inside it, and its serial number.
-static const uint64_t OPEN = 1, WORKER = 2, SERIAL = 1ull << 32;
-
-static int64_t threads;
-
-static struct Pool {
-    _Alignas(128) _Atomic uint64_t gate;
-    _Alignas(128) atomic_bool is_taken;
-    bool has_workers;
-    Job *job;
-    Room idle, finishing;
-} pool;
-
-static void cut(Job *job, int64_t blocks) {
-    for (int64_t number = 0, first = 0; number < job->part_count; number++) {
-        atomic_init(&job->parts[number].next, first);
-        job->parts[number].end = first += (blocks - first) / (job->part_count - number);
-    }
-}
-
-// Claims the next blocks and runs them, or gives false if the job is over. A chunk is a share of
-// what is left of a part: early ones stream through memory, and late ones even out the load.
-// The caller's `home` is zero, so a block may wait for an earlier one whichever workers turn up.
-static bool run_chunk(Job *job, Scratch *scratch, int64_t home, int64_t *emptied) {
-    int64_t shares = (threads / MOST_PARTS + 1) * SHARES_PER_THREAD;
-    while (*emptied < job->part_count && !*job->site) {
-        Part *part = &job->parts[(home + *emptied) % job->part_count];
-        int64_t first = part->next, left = part->end - first;
-        int64_t share = larger(left / shares, job->least_chunk);
-        int64_t count = smaller(smaller(share, job->most_chunk), left);
-        if (!count) {
-            ++*emptied;
-        } else if (atomic_compare_exchange_weak(&part->next, &first, first + count)) {
-            job->code(job->frame, first, first + count, scratch->bytes);
-            return true;
-        }
-    }
-    return false;
-}
-
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000ll + time.tv_nsec;
-}
-
-static bool has_new_job(uint64_t gate, uint64_t last) {
-    return gate & OPEN && gate / SERIAL != last;
-}
-
-static bool is_empty(uint64_t gate, uint64_t Py_UNUSED(last)) { return gate % SERIAL == 0; }
-
-// Spins, then sleeps, until the gate has a value for which `is_ready` holds. Gives that value.
-static uint64_t await(Room *room, bool is_ready(uint64_t, uint64_t), uint64_t last) {
-    uint64_t gate;
-    for (int64_t start = now(); now() - start < SPIN_NANOSECONDS;) {
-        if (is_ready(gate = pool.gate, last)) return gate;
-#ifdef __x86_64__
-        __builtin_ia32_pause();
-#endif
-    }
-    pthread_mutex_lock(&room->lock);
-    room->sleepers++;
-    while (!is_ready(gate = pool.gate, last)) pthread_cond_wait(&room->changed, &room->lock);
-    room->sleepers--;
-    pthread_mutex_unlock(&room->lock);
-    return gate;
-}
-
-static void wake(Room *room) {
-    if (!room->sleepers) return;
-    pthread_mutex_lock(&room->lock);
-    pthread_mutex_unlock(&room->lock);
-    pthread_cond_broadcast(&room->changed);
-}
-
-static void *work(void *number) {
-    Scratch *scratch = NULL;
-    for (uint64_t last = 0;;) {
-        uint64_t gate = await(&pool.idle, has_new_job, last);
-        if (!atomic_compare_exchange_strong(&pool.gate, &gate, gate + WORKER)) continue;
-        last = gate / SERIAL;
-        scratch = reserve(scratch, pool.job->scratch_bytes);
-        int64_t emptied = 0;
-        while (scratch && run_chunk(pool.job, scratch, (intptr_t)number, &emptied)) {}
-        if (is_empty(pool.gate -= WORKER, 0)) wake(&pool.finishing);
-    }
-    return NULL;
-}
-
-// Also what a forked child does, whose workers are gone.
-static void reset_pool(void) {
-    Room room = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
-    pool = (struct Pool){.idle = room, .finishing = room};
-}
-
-static bool open_pool(Job *job) {
-    if (atomic_exchange(&pool.is_taken, true)) return false;
-    // If the system refuses a thread, the others do its share.
-    pthread_t worker;
-    for (intptr_t number = 1; !pool.has_workers && number < threads; number++)
-        if (!pthread_create(&worker, NULL, work, (void *)number)) pthread_detach(worker);
-    pool.has_workers = true;
-    pool.job = job;
-    pool.gate += SERIAL + OPEN;
-    wake(&pool.idle);
-    return true;
-}
-
-static void close_pool(void) {
-    if (!is_empty(pool.gate -= OPEN, 0)) await(&pool.finishing, is_empty, 0);
-    pool.is_taken = false;
-}
-
-// Gives false if a signal handler, which runs between chunks, has raised an exception.
-static bool run_without_gil(Job *job, Scratch *scratch, bool wants_help, bool is_long) {
-    PyThreadState *state = PyEval_SaveThread();
-    bool has_pool = false, is_interrupted = false;
-    int64_t looked = is_long ? now() : 0, emptied = 0;
-    do {
-        if (wants_help && !has_pool) has_pool = open_pool(job);
-        if (is_long && now() - looked > SIGNAL_NANOSECONDS) {
-            PyEval_RestoreThread(state);
-            if ((is_interrupted = PyErr_CheckSignals() < 0)) *job->site = INTERRUPTED;
-            state = PyEval_SaveThread();
-            looked = now();
-        }
-    } while (run_chunk(job, scratch, 0, &emptied));
-    if (has_pool) close_pool();
+// Gives whether a signal handler has raised an exception.
+static int64_t run_signal_handlers(PyThreadState *state) {
     PyEval_RestoreThread(state);
-    return !is_interrupted;
+    bool has_raised = PyErr_CheckSignals() < 0;
+    PyEval_SaveThread();
+    return has_raised;
 }
 
 static bool run(Call *call, const Version *version, Device *Py_UNUSED(device)) {
-    static Scratch *spare;  // guarded by the GIL
-    int64_t *frame = call->frame, bytes = version->scratch_bytes + frame[WORD_SHARED_BYTES];
-    Scratch *scratch = reserve(spare, bytes);
-    spare = NULL;
-    if (!scratch) return PyErr_NoMemory();
+    const void *kernel = version->cpu_kernel;
+    int64_t *frame = call->frame, work = gk_work_of(kernel, frame);
     frame[WORD_MAILBOX] = (intptr_t)call->mailbox;
     frame[WORD_PRINT_LOG] = (intptr_t)call->log;
-
-    int64_t blocks = frame[WORD_GRID] * frame[WORD_GRID + 1] * frame[WORD_GRID + 2];
-    int64_t cost = version->cost;  // in vector instructions, or -1 if it is not known
-    Wide work = cost < 0 ? INT64_MAX : (Wide)blocks * cost;
-    bool has_finished = true;
-    if (work <= TINY_WORK) {
-        version->blocks(frame, 0, blocks, scratch->bytes);
-    } else {
-        bool wants_help = work > SHARED_WORK && blocks > 1 && threads > 1;
-        int64_t share = version->long_chunks * (blocks - 1) / (threads * DEAR_CHUNKS_PER_THREAD);
-        Part parts[MOST_PARTS];
-        Job job = {
-            .code = version->blocks,
-            .frame = frame,
-            .site = (_Atomic int32_t *)&call->mailbox[MAILBOX_SITE],
-            .scratch_bytes = bytes,
-            .part_count = wants_help ? smaller(threads, MOST_PARTS) : 1,
-            .parts = parts,
-            .least_chunk = larger(cost < 0 ? 0 : LEAST_CHUNK_WORK / cost, share) + 1,
-            .most_chunk = cost < 0 ? MOST_UNKNOWN_BLOCKS : larger(MOST_CHUNK_WORK / cost, 1),
-        };
-        cut(&job, blocks);
-        has_finished = run_without_gil(&job, scratch, wants_help, work > LONG_WORK);
-    }
-    free(spare);
-    spare = scratch;
-    return has_finished;
+    if (gk_lacks_workers(kernel, frame)) gk_start_workers(threads);
+    PyThreadState *state = work > TINY_WORK ? PyEval_SaveThread() : NULL;
+    const void *poll = work > LONG_WORK ? run_signal_handlers : NULL;
+    int64_t status = gk_run_on_pool(kernel, frame, poll, state);
+    if (state) PyEval_RestoreThread(state);
+    if (status == POOL_OUT_OF_MEMORY) return PyErr_NoMemory();
+    return !status || !PyErr_Occurred();
 }
 
 /// Starting
@@ -293,8 +105,7 @@ static bool count_threads(void) {
 bool prepare_cpu(PyObject *module) {
     if (!threads) {
         if (!count_threads()) return false;
-        reset_pool();
-        pthread_atfork(NULL, NULL, reset_pool);
+        pthread_atfork(NULL, NULL, gk_forget_workers);
     }
     return choose_instruction_set(module);
 }

@@ -89,24 +89,9 @@ static bool complete_geometry(Call *call, bool has_block) {
     return overload->block[0] || fail(PyExc_TypeError, "%s() needs block= with grid=", name);
 }
 
-static int64_t divide_up(int64_t size, int64_t step) { return size ? (size - 1) / step + 1 : 0; }
-
 static int64_t saturated_product(int64_t a, int64_t b) {
     int64_t product;
     return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
-}
-
-// Makes a grid with a block for each tile of the shape of a forall.
-static void cover(Call *call, const int64_t *block, const Device *device) {
-    int64_t *frame = call->frame, tiles = 1;
-    for (int axis = 0; axis < call->rank; axis++) {
-        int64_t extent = frame[HEADER_WORDS + call->rank - 1 - axis];
-        tiles = saturated_product(tiles, axis < 2 ? divide_up(extent, block[axis]) : extent);
-    }
-    int64_t rows = tiles > device->max_grid[0] ? divide_up(tiles, device->max_grid[0]) : 1;
-    frame[WORD_GRID] = rows > 1 ? divide_up(tiles, rows) : tiles;
-    frame[WORD_GRID + 1] = rows;
-    memcpy(frame + WORD_BLOCK, block, 3 * sizeof *block);
 }
 
 static bool check_limits(const Call *call, const Version *version, const Device *device) {
@@ -155,7 +140,20 @@ static bool parse_target(PyObject *value, Target *target, int *index) {
                 objects[OPTIONS]);
 }
 
-static Device *choose_device(const Call *call, PyObject *wish, Target *target) {
+static Device *open_target(Call *call, Target target, int index) {
+    for (int at = 0; target != CPU && at < call->array_count; at++) {
+        Array *array = &call->arrays[at];
+        const Argument *argument = array->argument;
+        gk_ArrayLayout layout = {0, argument->ndim, argument->itemsize, array->unit, false};
+        int64_t span[2];
+        gk_measure(&layout, array->words, span, 0);
+        array->low = span[0];
+        array->high = span[1];
+    }
+    return contents.backends[target]->open(call, index);
+}
+
+static Device *choose_device(Call *call, PyObject *wish, Target *target) {
     int index = -1;
     if (wish && !parse_target(wish, target, &index)) return NULL;
     for (const Array *array = call->arrays; array < call->arrays + call->array_count; array++) {
@@ -167,77 +165,38 @@ static Device *choose_device(const Call *call, PyObject *wish, Target *target) {
                  array->argument->name, call->export->name, obstacle);
             return NULL;
         }
-        return contents.backends[*target = PTX]->open(call, index);
+        return open_target(call, *target = PTX, index);
     }
-    if (wish) return contents.backends[*target]->open(call, index);
+    if (wish) return open_target(call, *target, index);
     Device *device = NULL;
     for EACH(each, contents.preference) {
         PyErr_Clear();
-        if ((device = contents.backends[*target = *each]->open(call, -1))) break;
+        if ((device = open_target(call, *target = *each, -1))) break;
     }
     return device;
 }
 
 /// Versions
 
-// A sum too large to work out does not hold, which costs only a more general version.
-static bool holds(const Inequality *inequality, const int64_t *frame) {
-    Wide sum = 0;
-    for EACH(term, *inequality) {
-        Wide product = term->coefficient;
-        for EACH(word, term->words)
-            if (__builtin_mul_overflow(product, (Wide)frame[*word], &product)) return false;
-        if (__builtin_add_overflow(sum, product, &sum)) return false;
-    }
-    return sum >= 0;
-}
-
-static bool has_small_geometry(const Call *call) {
-    const int64_t *frame = call->frame;
-    for (int axis = 0; axis < 3; axis++)
-        if ((Wide)frame[WORD_GRID + axis] * frame[WORD_BLOCK + axis] > SMALL) return false;
-    for (int axis = 0; axis < call->rank; axis++)
-        if (frame[HEADER_WORDS + axis] > SMALL) return false;
-    return true;
-}
-
-static bool takes(const Version *version, Call *call, const Device *device) {
-    if (version->is_aligned != call->is_aligned ||
-        version->needs_unit_strides > call->has_unit_strides ||
-        version->needs_disjoint > call->is_disjoint)
-        return false;
-    if (call->rank) {
-        int64_t width = call->frame[HEADER_WORDS + call->rank - 1];
-        if (width < version->least_width || width > version->most_width) return false;
-        cover(call, version->block, device);
-    } else if (version->block[0] &&
-               memcmp(version->block, call->frame + WORD_BLOCK, sizeof version->block)) {
-        return false;
-    }
-    if (version->needs_small && !(call->is_small && has_small_geometry(call))) return false;
-    for EACH(inequality, version->inequalities)
-        if (!holds(inequality, call->frame)) return false;
-    return true;
-}
-
 static const Version *choose_version(Call *call, Target target, const Device *device) {
     const Overload *overload = call->overload;
-    Versions versions = (call->rank ? overload->over_shape : overload->over_grid)[target];
+    const Versions *by_alignment = overload->versions[target][call->rank > 0];
+    const Versions *versions = &by_alignment[call->is_aligned];
+    gk_Limits limits = {device->least_architecture, device->most_architecture, call->most_threads,
+                        device->max_grid[0]};
+    int64_t index = gk_choose(versions->requirements, call->frame, &limits);
+    if (index >= 0) return &versions->code.items[index];
+
     bool has_code = false;
-    int64_t threads = 0;  // in the block of the last forall that was too large for the device
-    for EACH(version, versions) {
-        if (version->architecture < device->least_architecture ||
-            version->architecture > device->most_architecture)
-            continue;
-        has_code = true;
-        if (!takes(version, call, device)) continue;
-        threads = version->block[0] * version->block[1] * version->block[2];
-        if (!call->rank || threads <= call->most_threads) return version;
-    }
+    for EACH(version, by_alignment[true].code)
+        has_code |= version->architecture >= device->least_architecture &&
+                    version->architecture <= device->most_architecture;
+    // A forall is left with the block of the last version that was tried.
+    int64_t threads = call->frame[WORD_BLOCK] * call->frame[WORD_BLOCK + 1];
     const char *name = call->export->name;
     if (!has_code)
         fail(PyExc_RuntimeError, "%s has no code that %s can run", name, device->name);
-    else if (threads)
+    else if (call->rank && threads > call->most_threads)
         fail(PyExc_ValueError, "a forall has blocks of %lld threads, and the limit for %s on %s is "
              "%lld; give grid= and block=", threads, name, device->name, call->most_threads);
     else if (!call->is_aligned)

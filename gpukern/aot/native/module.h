@@ -1,6 +1,7 @@
 // What the parts of a built module share: the tables that describe its kernels, and one call.
 //
 // tables.py writes `layout.h`, with the layout of a frame and this module's sizes, and `tables.c`.
+// `core.h` declares the functions of gpukern/core, which is linked as an object file.
 
 #pragma once
 
@@ -14,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core.h"
 #include "layout.h"
 
 #pragma GCC visibility push(hidden)
@@ -21,8 +23,6 @@
 #define LIST(Item) struct { const Item *items; int count; }
 #define EACH(item, list) \
     (__typeof__(*(list).items) *item = (list).items; item != (list).items + (list).count; item++)
-
-typedef __int128 Wide;
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -63,37 +63,19 @@ typedef struct {
 typedef enum { CPU, SPIR, PTX, TARGETS } Target;
 
 typedef struct {
-    Wide coefficient;
-    LIST(int) words;
-} Term;
-
-typedef LIST(Term) Inequality;
-
-typedef struct {
     int word;  // -1 for the dynamic shared block
     int bytes;  // 0 for a pointer
 } Slot;
 
-typedef void Blocks(int64_t *frame, int64_t first, int64_t end, char *scratch);
-
 enum { MOST_DEVICES = 16 };
 
 typedef struct {
-    // The launches that it takes.
     int architecture;
-    int64_t block[3];  // zeros for any
-    int64_t least_width, most_width;  // of the last axis of a forall
-    bool is_aligned, needs_unit_strides, needs_small, needs_disjoint;
-    LIST(Inequality) inequalities;
-
     int64_t shared_bytes;
     bool prints;
     const char *messages;  // JSON, for embedded.py
 
-    // On the CPU.
-    Blocks *blocks;
-    int64_t scratch_bytes, cost;
-    bool long_chunks;
+    const void *cpu_kernel;
 
     // On a GPU.
     const char *entry, *text, *captured;
@@ -102,7 +84,10 @@ typedef struct {
     void **loaded;  // for each device, what its driver made of the text
 } Version;
 
-typedef LIST(Version) Versions;
+typedef struct {
+    const void *requirements;  // those of each version, for gk_choose
+    LIST(Version) code;
+} Versions;
 
 typedef struct {
     const char *summary;
@@ -112,7 +97,7 @@ typedef struct {
     int64_t block[3];  // the default, or zeros
     int forall;  // the rank, or zero
     const char *forall_refusal;
-    Versions over_grid[TARGETS], over_shape[TARGETS];  // the best first
+    Versions versions[TARGETS][2][2];  // by whether they are for a forall, and for aligned arrays
 } Overload;
 
 typedef struct {
@@ -129,7 +114,7 @@ typedef struct {
     bool is_on_device, is_read_only;
     int64_t *words;  // its address, extents and strides, in the frame
     int64_t unit;  // the bytes in which those strides are counted
-    int64_t low, high;  // the bytes that it spans, which are equal if it is empty
+    int64_t low, high;  // the bytes that it spans, which are equal if it is empty; for a GPU only
 } Array;
 
 typedef struct {
@@ -139,7 +124,7 @@ typedef struct {
     bool is_exact;  // whether a number must already have its parameter's type
     int rank;  // of a forall, or zero
     int64_t most_threads;  // in a block: the device's limit, until a driver gives a kernel's own
-    bool is_aligned, has_unit_strides, is_small, is_disjoint;
+    bool is_aligned;  // whether every array is
     int array_count;
     Array arrays[MOST_ARRAYS];
     int64_t frame[MOST_WORDS];
