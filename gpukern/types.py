@@ -12,6 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+DType = np.dtype[Any]
+
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
@@ -219,3 +221,12 @@ class Pointer:
 
 
 Type = Scalar | Array | Pointer
+
+
+@functools.lru_cache(maxsize=256)
+def is_number(dtype: DType) -> bool:
+    """Whether kernels compute with it."""
+    try:
+        return not isinstance(element_of(dtype), Record)
+    except (TypeError, ValueError):
+        return False

@@ -81,7 +81,7 @@ class DeviceArray(Resident, Arithmetic):
 
     def astype(self, dtype: DTypeLike, order: str = "K") -> DeviceArray:
         """A copy with another element type, by default with its axes in the same order."""
-        return DeviceArray(ordering.copy(self._view, self.device, as_dtype(dtype), order))
+        return DeviceArray(transfer.copy(self._view, self.device, as_dtype(dtype), order))
 
     def fill(self, value: Any) -> None:
         """Sets every element to one value."""
@@ -96,7 +96,7 @@ class DeviceArray(Resident, Arithmetic):
         # An array without bytes finds the missing extent, and raises NumPy's errors.
         extents = np.empty(self.shape, np.dtype([])).reshape(*shape, order=order).shape  # type: ignore[call-overload]
         view = self._view
-        if order in ("F", "f") or (order in ("A", "a") and ordering.is_only_fortran(view)):
+        if order in ("F", "f") or (order in ("A", "a") and ordering.is_fortran(view)):
             return self.T.reshape(extents[::-1]).T
         try:
             return DeviceArray(transfer.rearranged(view, lambda a: a.reshape(extents, copy=False)))

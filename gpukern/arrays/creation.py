@@ -10,10 +10,9 @@ from numpy.typing import DTypeLike
 
 from gpukern.arrays.array import DeviceArray
 from gpukern.jit import devices, ordering, transfer
-from gpukern.jit.foreign import view_of
+from gpukern.jit.foreign import view_or_array
 from gpukern.jit.geometry import read_shape
 from gpukern.runtime.device import Device
-from gpukern.runtime.views import View, view_of_numpy
 from gpukern.types import as_dtype
 
 
@@ -24,7 +23,7 @@ def to_device(x: Any, device: str | Device | None = None) -> DeviceArray:
     >>> gk.to_device([1.5, 2.5]).numpy().tolist()
     [1.5, 2.5]
     """
-    source = _view(x)
+    source = view_or_array(x)
     return DeviceArray(transfer.copy(source, devices.device(device), source.dtype))
 
 
@@ -66,11 +65,11 @@ def empty_like(
     >>> gk.empty_like(np.ones((2, 3), np.uint8)).shape
     (2, 3)
     """
-    model = _view(x)
+    model = view_or_array(x)
     place = devices.device(model.device if device is None else device)
     element = model.dtype if dtype is None else as_dtype(dtype)
     axes = ordering.order_of_copy(model, order)
-    return DeviceArray(ordering.allocate(place, model.shape, element, axes))
+    return DeviceArray(transfer.allocate(place, model.shape, element, axes))
 
 
 def zeros_like(
@@ -85,8 +84,3 @@ def zeros_like(
     result = empty_like(x, dtype, device, order=order)
     transfer.clear(result._view)
     return result
-
-
-def _view(x: Any) -> View:
-    view = None if isinstance(x, np.generic) else view_of(x)
-    return view or view_of_numpy(np.asarray(x))

@@ -14,10 +14,10 @@ from gpukern.arrays import DeviceArray
 from gpukern.compat.signatures import dtype_of
 from gpukern.compat.streams import check_stream, in_turn
 from gpukern.jit import devices, transfer
-from gpukern.jit.foreign import view_of
+from gpukern.jit.foreign import view_of, view_or_array
 from gpukern.runtime import tensors
 from gpukern.runtime.device import host_bytes
-from gpukern.runtime.views import View, view_of_numpy
+from gpukern.runtime.views import View
 
 Shape = int | Sequence[int]
 
@@ -60,7 +60,7 @@ class DeviceNDArray(DeviceArray):
 
     @property
     def flags(self) -> dict[str, bool]:
-        flags = self._layout().flags
+        flags = self._view.as_numpy().flags
         return {"C_CONTIGUOUS": flags.c_contiguous, "F_CONTIGUOUS": flags.f_contiguous}
 
     @property
@@ -148,10 +148,6 @@ class DeviceNDArray(DeviceArray):
     def __reduce__(self) -> tuple[Any, ...]:
         return to_device, (self.numpy(),)
 
-    def _layout(self) -> NDArray[Any]:
-        """A NumPy array with the same shape and strides, which must not be read."""
-        return self._view.over(self._view.span_in_host())
-
     def _rearranged(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> DeviceNDArray:
         return DeviceNDArray(transfer.rearranged(self._view, change))
 
@@ -173,11 +169,6 @@ def _require_alike(first: Any, second: Any) -> None:
         raise ValueError(f"incompatible shape: {first.shape} vs. {second.shape}")
 
 
-def _view(value: Any) -> View:
-    view = None if isinstance(value, np.generic) else view_of(value)
-    return view or view_of_numpy(np.asarray(value))
-
-
 def _shape(shape: Any) -> tuple[int, ...]:
     extents = tuple(shape) if np.ndim(shape) else (shape,)
     if not all(isinstance(extent, int | np.integer) for extent in extents):
@@ -188,7 +179,7 @@ def _shape(shape: Any) -> tuple[int, ...]:
 def to_device(obj: Any, stream: Any = 0, copy: bool = True, to: Any = None) -> Any:
     """A device array with the contents of `obj`. One that is on a device already is not copied."""
     check_stream(stream)
-    source = _view(obj)
+    source = view_or_array(obj)
     if to is not None:
         if copy:
             to.copy_to_device(obj, stream)
@@ -215,9 +206,8 @@ def device_array(
         raise ValueError("order must be either 'C' or 'F'")
     extents, element, device = _shape(shape), dtype_of(dtype), devices.device()
     if strides is None:
-        return DeviceNDArray(
-            transfer.allocate(device, extents, element, order == "F"), stream=stream
-        )
+        axes = tuple(reversed(range(len(extents)))) if order == "F" else None
+        return DeviceNDArray(transfer.allocate(device, extents, element, axes), stream=stream)
     wanted = View(None, 0, extents, tuple(strides), element, True, None)
     start, end = wanted.span()
     memory = transfer.allocate(device, (end - start,), np.dtype(np.uint8))
@@ -226,7 +216,7 @@ def device_array(
 
 
 def device_array_like(ary: Any, stream: Any = 0) -> DeviceNDArray:
-    model = _view(ary)
+    model = view_or_array(ary)
     return device_array(model.shape, model.dtype, None, _order(model), stream)
 
 
@@ -246,7 +236,7 @@ def pinned_array(
 
 
 def pinned_array_like(ary: Any, *_: Any, **__: Any) -> NDArray[Any]:
-    model = _view(ary)
+    model = view_or_array(ary)
     return pinned_array(model.shape, model.dtype, None, _order(model))
 
 

@@ -3,10 +3,11 @@
 `traced` records the calls as a `graph`, by the rules in `elementwise` and `reductions`. `grouping`
 cuts that into groups, `layout` orders the loops of each, and `nest` its statements. `body` makes a
 kernel of a nest, with IR from `emission`, and `plans` launches it. What has no rule runs through
-`unfused`.
+`unfused`. `reducer` builds the graph of a reduction with a user's function.
 """
 
 from gpukern.fusion.function import Fused, evaluate, fuse
+from gpukern.fusion.reducer import Reducer
 from gpukern.fusion.traced import Traced, has_rule
 
-__all__ = ["Fused", "Traced", "evaluate", "fuse", "has_rule"]
+__all__ = ["Fused", "Reducer", "Traced", "evaluate", "fuse", "has_rule"]

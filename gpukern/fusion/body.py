@@ -6,7 +6,7 @@ import hashlib
 import linecache
 import weakref
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from gpukern.captures import make_quotable
 from gpukern.errors import Span
@@ -21,12 +21,20 @@ if TYPE_CHECKING:
     from gpukern.frontend import Translation
 
 
-def kernel_of(nest: LoopNest, checks: bool) -> Kernel:
+class Settings(NamedTuple):
+    options: Options | None = None
+    """If not fusion's own, which round as NumPy does."""
+    cache: bool = True
+    captured: tuple[object, ...] = ()
+    """Device arrays that a user's function reads from outside. They follow a launch's arrays."""
+
+
+def kernel_of(nest: LoopNest, checks: bool, settings: Settings) -> Kernel:
     # A fused multiply-add would round one expression differently in two places: `y == y.max()`
     # could then be false everywhere, and `sqrt(a * a - b * b)` NaN where `a == b`.
-    options = Options(checks, fastmath="strict")
-    declaration = cast(FunctionType, fused)
-    return Kernel(declaration, devices.AUTO, options, cache=True, body=FusedBody(nest))
+    options = settings.options or Options(checks, fastmath="strict")
+    body = FusedBody(nest, settings.captured)
+    return Kernel(cast(FunctionType, fused), devices.AUTO, options, settings.cache, body)
 
 
 def fused(sizes: Any, scalars: Any, arrays: Any) -> None:
@@ -34,9 +42,15 @@ def fused(sizes: Any, scalars: Any, arrays: Any) -> None:
 
 
 class FusedBody:
-    def __init__(self, nest: LoopNest) -> None:
-        self._nest = nest
-        self.key = nest, prelude.add_exactly, prelude.corrected, prelude.across_warp
+    def __init__(self, nest: LoopNest, captured: tuple[object, ...]) -> None:
+        self._nest, self._captured = nest, captured
+        self.key = (
+            nest,
+            prelude.add_exactly,
+            prelude.corrected,
+            prelude.across_warp,
+            prelude.fold_in,
+        )
         self._lines = listing(nest)
         text = "".join(self._lines).encode(errors="replace")
         self._filename = f"<fused {hashlib.sha256(text).hexdigest()[:12]}>"
@@ -51,4 +65,4 @@ class FusedBody:
             target, _, value = line.partition(" = ")
             columns = len(line) - len(value), len(line)
             spans[target.strip()] = Span(self._filename, number, *columns, "fused")
-        return emit(self._nest, signature, options, spans)
+        return emit(self._nest, signature, options, spans, self._captured)

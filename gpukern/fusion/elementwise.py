@@ -15,12 +15,12 @@ import numpy as np
 
 from gpukern.captures import LOOP_METHOD
 from gpukern.fusion import prelude
-from gpukern.fusion.graph import Kind, Node, Operation, Order, Resolution, Shape
+from gpukern.fusion.graph import Kind, Node, Operation, Resolution
 from gpukern.fusion.trace import Trace
-from gpukern.types import Record, element_of
+from gpukern.jit.ordering import Order, Shape
+from gpukern.types import DType, is_number
 
 Operand = Node | bool | int | float | complex | np.generic
-DType = np.dtype[Any]
 
 BOOL = np.dtype(bool)
 _ON_COMPLEX = frozenset(
@@ -39,15 +39,6 @@ _WHERE = Operation("where", np.where)
 
 class UnfusableError(Exception):
     """The call must run in NumPy."""
-
-
-@functools.lru_cache(maxsize=256)
-def is_number(dtype: DType) -> bool:
-    """Whether kernels compute with it."""
-    try:
-        return not isinstance(element_of(dtype), Record)
-    except (TypeError, ValueError):
-        return False
 
 
 def is_compiled(function: object) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType
@@ -11,9 +10,8 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from gpukern.arrays import DeviceArray
-from gpukern.fusion import memory, unfused
-from gpukern.fusion.nesting import mapped
+from gpukern.arrays import DeviceArray, memory
+from gpukern.arrays.nesting import mapped
 from gpukern.fusion.plans import Planner
 from gpukern.fusion.reach import Reach
 from gpukern.fusion.trace import Storage, Trace
@@ -78,13 +76,12 @@ class Fused:
         return witness.explanation()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        found: object = sys.modules.get(getattr(self, "__module__", ""))
-        for name in getattr(self, "__qualname__", "").split("."):
-            found = getattr(found, name, None)
-        if found is self and self.__module__ != "__main__":
-            return self.__qualname__
         import cloudpickle  # type: ignore[import-untyped]
 
+        from gpukern.jit.pickling import is_importable
+
+        if hasattr(self, "__qualname__") and is_importable(self):
+            return self.__qualname__
         return _restore, (cloudpickle.dumps(self.__wrapped__), self._target)
 
 
@@ -156,7 +153,7 @@ def _call(
         result = value._result()
         if id(result) in originals:
             return originals[id(result)]
-        return unfused.as_cupy(result) if any(map(_is_cupy, originals.values())) else result
+        return memory.as_cupy(result) if any(map(memory.is_cupy, originals.values())) else result
 
     stand_ins = [mapped(enter, value, only_tuples=True) for value in args]
     named = {name: mapped(enter, value, only_tuples=True) for name, value in kwargs.items()}
@@ -184,7 +181,7 @@ def _as_array(value: Any) -> memory.Array | None:
         return value
     if type(value) is Traced:
         return _as_array(value._result()) if value._trace.is_over else None
-    return unfused.from_cupy(value) if _is_cupy(value) else None
+    return memory.from_cupy(value) if memory.is_cupy(value) else None
 
 
 def _memory_of(value: Any) -> View | None:
@@ -201,7 +198,3 @@ def _memory_of(value: Any) -> View | None:
             return foreign.view_of(value)
         return view_of_numpy(np.asarray(memoryview(value)))
     return None
-
-
-def _is_cupy(value: Any) -> bool:
-    return foreign.is_instance(value, "cupy", "ndarray")

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.fusion import elementwise, memory, reductions
+from gpukern.arrays import memory
+from gpukern.fusion import elementwise, reductions
 from gpukern.fusion.elementwise import UnfusableError
 from gpukern.fusion.graph import Node
-from gpukern.fusion.values import Value, fitted, read, write
+from gpukern.fusion.trace import Trace
+from gpukern.fusion.values import Value, read, write
 from gpukern.runtime.views import Resident, View
-from gpukern.types import as_dtype
+from gpukern.types import as_dtype, is_number
 
 Rule = Callable[[Value, Any, Sequence[Any], dict[str, Any]], Any]
 """Takes any one traced operand, the function that was called, and the call's arguments."""
@@ -38,10 +40,15 @@ def call_ufunc(origin: Value, ufunc: Any, args: Sequence[Any], kwargs: dict[str,
     nodes = elementwise.apply_ufunc(trace, ufunc, read(trace, args, targets))
     if not targets:
         return origin._of_node(nodes[0]) if len(nodes) == 1 else tuple(map(origin._of_node, nodes))
-    if not np.can_cast(nodes[0].dtype, targets[0].dtype, "same_kind"):
+    return _into(targets[0], trace, nodes[0])
+
+
+def _into(out: Any, trace: Trace, node: Node) -> Any:
+    """Writes a result to the array that was given as `out=`."""
+    if not np.can_cast(node.dtype, out.dtype, "same_kind"):
         raise UnfusableError
-    write(trace, targets[0], fitted(trace, nodes[0], targets[0]))
-    return targets[0]
+    write(trace, out, node)
+    return out
 
 
 def _product_with_vector(origin: Any, a: Any, b: Any) -> Any:
@@ -137,12 +144,7 @@ def _clip(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     operands = iter(read(trace, [each for each in given if each is not None], targets))
     a, least, greatest = (None if each is None else next(operands) for each in given)
     node = elementwise.clip(trace, a, least, greatest)
-    if out is None:
-        return origin._of_node(node)
-    if not np.can_cast(node.dtype, out.dtype, "same_kind"):
-        raise UnfusableError
-    write(trace, out, fitted(trace, node, out))
-    return out
+    return origin._of_node(node) if out is None else _into(out, trace, node)
 
 
 def _round(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -170,7 +172,7 @@ def _like(fill: Any, origin: Value, _: Any, args: Sequence[Any], kwargs: dict[st
     else:
         model, dtype = _named(args, kwargs, "a", "dtype")
     trace, dtype = origin._trace, as_dtype(model.dtype if dtype is None else dtype)
-    if model is not origin or 0 in model.shape or not elementwise.is_number(dtype):
+    if model is not origin or 0 in model.shape or not is_number(dtype):
         raise UnfusableError
     node = elementwise.cast(trace, read(trace, [fill])[0], dtype)
     node = elementwise.broadcast(trace, node, model.shape, origin._order())
@@ -220,7 +222,9 @@ def _reshape(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str
 def _ravel(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """It copies what is not contiguous, even where `reshape` would find a view."""
     array = origin._array()
-    if origin._order() or (array is not None and not memory.is_contiguous(array)):
+    if origin._order() or (
+        array is not None and not memory.view_of(array).as_numpy().flags.c_contiguous
+    ):
         raise UnfusableError
     return _reshape(origin, function, args, kwargs)
 

@@ -7,12 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
+from gpukern.jit.ordering import Order, Shape
+from gpukern.types import DType
 
-from gpukern.jit.ordering import Order as Order  # noqa: PLC0414
-
-DType = np.dtype[Any]
-Shape = tuple[int, ...]
 Index = tuple[int | None, ...]
 """For each axis of a value, the axis of a loop nest that walks it; `None` if its extent is 1."""
 
@@ -25,7 +22,7 @@ class Kind(enum.IntEnum):
     SCALAR = enum.auto()  # nothing; its `value` becomes a parameter
     MAP = enum.auto()  # an `Operation`, applied to operands that broadcast
     AXES = enum.auto()  # for each axis of the operand, its place in the result, or `None`
-    REDUCE = enum.auto()  # a ufunc and the axes, which stay with extent 1
+    REDUCE = enum.auto()  # the combining function and the axes, which stay with extent 1
     PARTIAL = enum.auto()  # the same, for each chunk of the operand along a new first axis
 
 
@@ -90,6 +87,11 @@ def outline(numbers: dict[Node, int]) -> tuple[object, ...]:
     )
 
 
+def is_ordered(node: Node) -> bool:
+    """Whether it reduces with a user's function, which takes the terms in order, under a mask."""
+    return node.kind in (Kind.REDUCE, Kind.PARTIAL) and len(node.operands) > 1
+
+
 def reduced_extents(node: Node) -> Shape:
     return tuple(node.operands[0].shape[axis] for axis in node.detail[1])
 
@@ -102,7 +104,7 @@ def operands_at(node: Node, index: Index, first_inner: int) -> list[tuple[Node, 
         walked = list(index[1:] if node.kind is Kind.PARTIAL else index)
         for loop, axis in enumerate(node.detail[1], first_inner):
             walked[axis] = loop
-        return [(node.operands[0], tuple(walked))]
+        index = tuple(walked)
     return [(operand, _broadcast(operand.shape, index)) for operand in node.operands]
 
 

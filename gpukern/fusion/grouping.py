@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.fusion.graph import Index, Kind, Node, Shape, loop_axes, operands_at, reduced_extents
-from gpukern.jit.ordering import dense_strides
+from gpukern.fusion.graph import Index, Kind, Node, loop_axes, operands_at, reduced_extents
+from gpukern.jit.ordering import Order, Shape, dense_strides
 
 
 @dataclass(eq=False)
@@ -27,6 +27,8 @@ class Location:
     shape: Shape
     strides: Shape
     is_new: bool
+    order: Order = None
+    """That of a new array."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class _Grouper:
 
     def _new(self, node: Node) -> Location:
         strides = dense_strides(node.shape, node.order, node.dtype.itemsize)
-        return Location(next(self._slots), node.dtype, node.shape, strides, is_new=True)
+        return Location(next(self._slots), node.dtype, node.shape, strides, True, node.order)
 
     def _add(self, root: Node, place: Location) -> int:
         """Has a group compute a node into a place, and gives the level of that group."""
@@ -157,7 +159,7 @@ class _Grouper:
             for other in self._groups:
                 for node, at in other.computed if not other.level else ():
                     if node.kind in (Kind.REDUCE, Kind.PARTIAL):
-                        [(operand, walked)] = operands_at(node, at, len(other.outer))
+                        operand, walked = operands_at(node, at, len(other.outer))[0]
                         if operand.shape == root.shape:
                             return Group(other.outer, other.inner, other.is_partial), walked
         return Group(extents, (), False), index

@@ -6,9 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpukern.fusion.graph import Index, Kind, Shape, loop_axes
+from gpukern.fusion.graph import Index, Kind, is_ordered, loop_axes
 from gpukern.fusion.grouping import Group, Location
 from gpukern.ir import WARP_SIZE
+from gpukern.jit.ordering import Shape
 
 FORALL_RANK = 3
 """The outer loops that may each have an axis of the grid."""
@@ -78,7 +79,8 @@ def lay_out(group: Group) -> LoopLayout:
             tuple(step[runs[loop][-1]] for loop in loops),
             tuple(loops),
         )
-    has_warps = bool(group.inner) and order[-1] >= rows and merged[-1] >= WARP_SIZE
+    is_dense_row = bool(group.inner) and order[-1] >= rows and merged[-1] >= WARP_SIZE
+    has_warps = is_dense_row and not any(is_ordered(node) for node, _ in group.computed)
     outer = sum(run[0] < rows for run in runs)
     chunked = max(range(outer, len(runs)), key=merged.__getitem__) if group.is_partial else None
     return LoopLayout(tuple(merged), outer, has_warps, accesses, chunked)

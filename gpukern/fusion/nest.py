@@ -15,6 +15,7 @@ import numpy as np
 from gpukern.fusion.graph import Index, Kind, Node, Operation, in_order, loop_axes, operands_at
 from gpukern.fusion.grouping import Group, Output
 from gpukern.fusion.layout import LoopLayout
+from gpukern.types import DType
 
 _WORTH_KEEPING = frozenset({"exp", "exp2", "expm1", "log", "log1p", "power", "tanh", "sin", "cos"})
 
@@ -34,20 +35,23 @@ class Store(NamedTuple):
 
 class Apply(NamedTuple):
     result: str
-    dtype: np.dtype[Any]
+    dtype: DType
     operation: Operation
     operands: tuple[str, ...]
 
 
 class Reduction(NamedTuple):
-    """Runs `body` in the inner loops, and combines the values of `term`."""
+    """Runs `body` in the inner loops, and combines the values of the first of `terms`.
+
+    A user's function has no `identity`, and a second term that says whether the first counts.
+    """
 
     result: str
-    dtype: np.dtype[Any]
-    combine: np.ufunc
-    identity: float
+    dtype: DType
+    combine: Any
+    identity: float | None
     body: tuple[Statement, ...]
-    term: str
+    terms: tuple[str, ...]
 
 
 Statement = Load | Store | Apply | Reduction
@@ -142,7 +146,7 @@ class _NestBuilder:
             return _add(scope, Load(next(self._names), *self._element(place.slot, index)))
         operands = operands_at(node, index, len(self._group.outer))
         if node.kind in (Kind.REDUCE, Kind.PARTIAL):
-            return self._reduce(node.detail[0], *operands[0])
+            return self._reduce(node.detail[0], node.dtype, operands)
         names = []
         for operand, at in operands:  # A comprehension would deepen the recursion.
             names.append(self._value(operand, at, scope))
@@ -150,12 +154,13 @@ class _NestBuilder:
             return names[0]
         return _add(scope, Apply(next(self._names), node.dtype, node.detail, tuple(names)))
 
-    def _reduce(self, combine: np.ufunc, operand: Node, index: Index) -> str:
-        loop, dtype = _Scope(), operand.dtype
-        term = self._value(operand, index, loop)
-        self._keep(operand, index, loop)
-        body, identity = tuple(loop.statements), _identity(combine, dtype)
-        return _add(self._row, Reduction(next(self._names), dtype, combine, identity, body, term))
+    def _reduce(self, combine: Any, dtype: DType, operands: list[tuple[Node, Index]]) -> str:
+        loop = _Scope()
+        terms = tuple(self._value(operand, index, loop) for operand, index in operands)
+        self._keep(*operands[0], loop)
+        body = tuple(loop.statements)
+        identity = _identity(combine, dtype) if len(terms) == 1 else None
+        return _add(self._row, Reduction(next(self._names), dtype, combine, identity, body, terms))
 
     def _keep(self, node: Node, index: Index, loop: _Scope) -> None:
         """Stores a costly term of a reduction in a result that needs it again, as in a softmax."""
@@ -179,7 +184,7 @@ def _add(scope: _Scope, statement: Load | Apply | Reduction) -> str:
     return statement.result
 
 
-def _identity(combine: np.ufunc, dtype: np.dtype[Any]) -> float:
+def _identity(combine: np.ufunc, dtype: DType) -> float:
     if combine.identity is not None:
         return int(combine.identity)
     least, greatest = (False, True) if dtype.kind == "b" else (-math.inf, math.inf)

@@ -9,12 +9,20 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from gpukern.fusion.graph import Kind, Node, Order, Shape
-from gpukern.jit.ordering import dense_strides, normalised, order_of_operands
+from gpukern.fusion.graph import Kind, Node
+from gpukern.jit.ordering import (
+    Order,
+    Shape,
+    broadcast_strides,
+    dense_strides,
+    normalised,
+    order_of_operands,
+)
 
 
+@functools.lru_cache(maxsize=1024)
 def order_of_array(shape: Shape, strides: Shape) -> Order:
-    return _order_of_strides(shape, strides) if len(shape) > 1 else None
+    return order_of_operands(shape, [broadcast_strides(shape, strides, len(shape))])
 
 
 def order_of_result(kind: Kind, detail: Any, shape: Shape, operands: Sequence[Node]) -> Order:
@@ -30,15 +38,6 @@ def order_of_result(kind: Kind, detail: Any, shape: Shape, operands: Sequence[No
 
 
 @functools.lru_cache(maxsize=1024)
-def _order_of_strides(shape: Shape, strides: Shape) -> Order:
-    steps = tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
-    return order_of_operands(shape, [steps])
-
-
-@functools.lru_cache(maxsize=1024)
 def _merged(shape: Shape, *operands: tuple[Shape, Order]) -> Order:
-    strides = []
-    for own, order in operands:
-        steps = zip(own, dense_strides(own, order, 1), strict=True)
-        strides.append((0,) * (len(shape) - len(own)) + tuple(0 if n == 1 else s for n, s in steps))
-    return order_of_operands(shape, strides)
+    dense = [(own, dense_strides(own, order, 1)) for own, order in operands]
+    return order_of_operands(shape, [broadcast_strides(*each, len(shape)) for each in dense])

@@ -10,22 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.arrays import DeviceArray
-from gpukern.fusion import memory
-from gpukern.fusion.body import kernel_of
+from gpukern.arrays import DeviceArray, memory
+from gpukern.arrays.memory import Array
+from gpukern.fusion.body import Settings, kernel_of
 from gpukern.fusion.graph import Kind, Node, in_order, outline
 from gpukern.fusion.grouping import Group, Location, group_graph
 from gpukern.fusion.layout import FORALL_RANK, Access, LoopLayout, lay_out
-from gpukern.fusion.memory import Array
 from gpukern.fusion.nest import LoopNest, build_nest
 from gpukern.ir import WARP_SIZE
+from gpukern.jit import devices
 from gpukern.jit.kernel import Kernel
-from gpukern.runtime.device import BlockLimitError, Device
+from gpukern.jit.ordering import Extent, identity_of
+from gpukern.runtime.device import BlockLimitError, Device, host_bytes
+from gpukern.runtime.memory import PooledMemory
 
 _WARPS = 4
 """In a block whose rows get a warp each."""
 _PLANS, _KERNELS = 256, 1024
 _THREADS, _HOST_THREADS = 256, 1024
+_POOLED_BYTES = 1 << 20
+"""From this size up, faulting in fresh pages costs as much as a kernel takes to fill them."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,8 @@ class Plan:
 class Planner:
     """The plans and kernels of one function. Threads may race to make a plan, which is harmless."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings | None = None) -> None:
+        self._settings = settings or Settings()
         self._plans: dict[object, Plan] = {}
         self._kernels: dict[LoopNest, Kernel] = {}
 
@@ -74,8 +79,8 @@ class Planner:
             for step in plan.steps:
                 for new in step.allocations:
                     there = device if keep_there or new.slot not in plan.results else None
-                    values[new.slot] = memory.allocate(there, new.shape, new.strides, new.dtype)
-                _launch(step, values)
+                    values[new.slot] = _allocate(there, new)
+                _launch(step, values, self._settings.captured)
                 for slot in step.releases:
                     del values[slot]
         return [values[slot] for slot in plan.results]
@@ -107,7 +112,7 @@ class Planner:
             return found
         if len(self._kernels) >= _KERNELS:
             self._kernels = {}
-        return self._kernels.setdefault(nest, kernel_of(nest, checks))
+        return self._kernels.setdefault(nest, kernel_of(nest, checks, self._settings))
 
 
 def find_overlaps(
@@ -123,9 +128,9 @@ def find_overlaps(
     )
 
 
-def _whereabouts(node: Node, numbers: dict[Node, int]) -> tuple[int, object, memory.Extent]:
+def _whereabouts(node: Node, numbers: dict[Node, int]) -> tuple[int, object, Extent]:
     view = memory.view_of(node.value)
-    return numbers[node], memory.identity_of(view), memory.extent_of(view)
+    return numbers[node], identity_of(view), Extent.of(view)
 
 
 def _can_fail(group: Group) -> bool:
@@ -146,10 +151,20 @@ def _geometry(layout: LoopLayout, device: Device) -> tuple[object, bool]:
     return (-(-rows // threads), threads), False
 
 
-def _launch(step: Step, values: dict[int, Any]) -> None:
+def _allocate(device: Device | None, new: Location) -> Array:
+    """Without a device it is a NumPy array, whose memory comes from the pool if it is large."""
+    nbytes = math.prod(new.shape) * new.dtype.itemsize
+    if device is not None or nbytes < _POOLED_BYTES or not (host := devices.devices_of("cpu")):
+        return memory.allocate(device, new.shape, new.dtype, new.order)
+    pooled = PooledMemory(host[0], nbytes, exact=True)
+    buffer = host_bytes(pooled.buffer.address, nbytes, pooled)
+    return np.ndarray(new.shape, new.dtype, buffer, 0, new.strides)
+
+
+def _launch(step: Step, values: dict[int, Any], captured: tuple[object, ...]) -> None:
     configuration = step.configuration
     scalars = tuple([values[slot] for slot in step.scalars])
-    arrays = tuple([_arranged(values[access.slot], access) for access in step.arrays])
+    arrays = tuple([_arranged(values[access.slot], access) for access in step.arrays]) + captured
     start = step.kernel.forall(configuration) if step.is_forall else step.kernel[configuration]
     try:
         start(step.sizes, scalars, arrays)

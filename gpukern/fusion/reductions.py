@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from gpukern.fusion.elementwise import BOOL, DType, UnfusableError, apply_ufunc, cast, part
-from gpukern.fusion.graph import Kind, Node, Shape
+from gpukern.fusion.elementwise import BOOL, UnfusableError, apply_ufunc, cast, part
+from gpukern.fusion.graph import Kind, Node
 from gpukern.fusion.trace import Trace
 from gpukern.ir import WARP_SIZE
-from gpukern.types import as_dtype
+from gpukern.jit.ordering import Shape
+from gpukern.types import DType, as_dtype
 
 PARAMETERS = {
     **dict.fromkeys(("sum", "prod", "mean"), ("axis", "dtype", "out", "keepdims")),
@@ -29,6 +30,8 @@ _COMBINE |= {"any": np.maximum, "all": np.minimum}
 _ALONG_LAST_AXIS = 8, 2**16, 2**14
 _ALONG_OTHER_AXES = 2**13, 2**11, 2**8
 _MOST_CHUNKS = 2048
+_IN_ORDER = 16
+"""The length of a chunk for a user's function. One thread takes it, so it is short."""
 
 
 def reduce(trace: Trace, name: str, a: Node, /, **options: Any) -> Node:
@@ -45,23 +48,23 @@ def reduce(trace: Trace, name: str, a: Node, /, **options: Any) -> Node:
     walked = tuple(sorted(axis for axis in axes if a.shape[axis] != 1))
 
     if name in ("any", "all"):
-        result = _fold(trace, _COMBINE[name], cast(trace, a, BOOL), walked)
+        result = fold(trace, _COMBINE[name], cast(trace, a, BOOL), walked)
     elif name in ("min", "max"):
         if a.dtype.kind == "c":
             raise UnfusableError
-        result = _fold(trace, _COMBINE[name], cast(trace, a, _accumulator(a.dtype)), walked)
+        result = fold(trace, _COMBINE[name], cast(trace, a, _accumulator(a.dtype)), walked)
     elif name in ("sum", "prod"):
         if result_type == BOOL:
             raise UnfusableError
         terms = cast(trace, cast(trace, a, result_type), _accumulator(result_type))
-        result = _fold(trace, _COMBINE[name], terms, walked)
+        result = fold(trace, _COMBINE[name], terms, walked)
     else:
         if result_type.kind in "biu" or (dtype is not None and a.dtype.kind == "c"):
             raise UnfusableError
         terms = cast(trace, a, _accumulator(a.dtype if a.dtype.kind == "c" else result_type))
         result = _moment(trace, name, terms, walked, ddof)
     result = cast(trace, result, result_type)
-    return result if keepdims else _without(trace, result, axes)
+    return result if keepdims else without(trace, result, axes)
 
 
 def _plain(axis: Any) -> Any:
@@ -89,7 +92,7 @@ def _moment(trace: Trace, name: str, terms: Node, axes: Shape, ddof: Any) -> Nod
         return apply_ufunc(trace, ufunc, operands)[0]
 
     count = math.prod(terms.shape[axis] for axis in axes)
-    mean = apply(np.divide, _fold(trace, np.add, terms, axes), count)
+    mean = apply(np.divide, fold(trace, np.add, terms, axes), count)
     if name == "mean":
         return mean
     if not isinstance(ddof, int | float) or not ddof < count:
@@ -100,26 +103,39 @@ def _moment(trace: Trace, name: str, terms: Node, axes: Shape, ddof: Any) -> Nod
         squares = apply(np.add, *parts)
     else:
         squares = apply(np.square, deviation)
-    variance = apply(np.divide, _fold(trace, np.add, squares, axes), float(count - ddof))
+    variance = apply(np.divide, fold(trace, np.add, squares, axes), float(count - ddof))
     return variance if name == "var" else apply(np.sqrt, variance)
 
 
-def _fold(trace: Trace, combine: np.ufunc, terms: Node, axes: Shape) -> Node:
+def fold(trace: Trace, combine: Any, terms: Node, axes: Shape, *mask: Node) -> Node:
+    """Reduces axes, which stay with extent 1. Long ones go by chunks, whose totals are reduced.
+
+    `combine` is one of NumPy's ufuncs, or else a user's function. That comes with one axis and
+    with a `mask` of the terms that count, and gets them in order.
+    """
     if not axes:
         return terms
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(terms.shape))
-    extents = [terms.shape[axis] for axis in axes]
-    is_last = math.prod(terms.shape[axes[-1] + 1 :]) == 1 and math.prod(extents) >= WARP_SIZE
+    chunks = -(-terms.shape[axes[0]] // _IN_ORDER) if mask else _count_chunks(terms.shape, axes)
+    if chunks == 1:
+        return trace.node(Kind.REDUCE, (combine, axes), terms.dtype, kept, terms, *mask)
+    shape = chunks, *kept
+    partial = trace.node(Kind.PARTIAL, (combine, axes), terms.dtype, shape, terms, *mask)
+    if mask and mask[0].shape:  # A chunk counts if any of its terms does.
+        mask = (trace.node(Kind.PARTIAL, (np.maximum, axes), BOOL, shape, *mask),)
+    return without(trace, fold(trace, combine, partial, (0,), *mask), (0,))
+
+
+def _count_chunks(shape: Shape, axes: Shape) -> int:
+    length = math.prod(shape[axis] for axis in axes)
+    is_last = math.prod(shape[axes[-1] + 1 :]) == 1 and length >= WARP_SIZE
     few, long, chunk = _ALONG_LAST_AXIS if is_last else _ALONG_OTHER_AXES
-    if math.prod(kept) >= few or math.prod(extents) <= long:
-        return trace.node(Kind.REDUCE, (combine, axes), terms.dtype, kept, terms)
-    chunks = min(math.prod(extents) // chunk, _MOST_CHUNKS)
-    partial = trace.node(Kind.PARTIAL, (combine, axes), terms.dtype, (chunks, *kept), terms)
-    total = trace.node(Kind.REDUCE, (combine, (0,)), terms.dtype, (1, *kept), partial)
-    return _without(trace, total, (0,))
+    if math.prod(shape) // length >= few or length <= long:
+        return 1
+    return min(length // chunk, _MOST_CHUNKS)
 
 
-def _without(trace: Trace, node: Node, axes: Shape) -> Node:
+def without(trace: Trace, node: Node, axes: Shape) -> Node:
     left = [axis for axis in range(len(node.shape)) if axis not in axes]
     places = tuple(left.index(axis) if axis in left else None for axis in range(len(node.shape)))
     return trace.node(Kind.AXES, places, node.dtype, tuple(node.shape[a] for a in left), node)

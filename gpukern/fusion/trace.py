@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.fusion import memory
-from gpukern.fusion.graph import Kind, Node, Operation, Order, Shape
-from gpukern.fusion.memory import Array, Extent
+from gpukern.arrays import memory
+from gpukern.arrays.memory import Array
+from gpukern.fusion.graph import Kind, Node, Operation
 from gpukern.fusion.ordering import order_of_array, order_of_result
 from gpukern.fusion.plans import Planner
 from gpukern.jit import devices
+from gpukern.jit.ordering import Extent, Order, Shape, identity_of
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View
 
@@ -95,15 +96,15 @@ class Trace:
             self.settle(f"the graph has over {_LONGEST} operations")
         for array in arrays if self._stores else ():
             view = memory.view_of(array)
-            if memory.identity_of(view) not in self._stores:
-                extent = memory.extent_of(view)
+            if identity_of(view) not in self._stores:
+                extent = Extent.of(view)
                 if any(extent.meets(written) for written, _ in self._stores.values()):
                     self.settle("an array is used in a different view from the one just updated")
 
     def load(self, array: Array) -> Node:
         """The elements that a prepared array has now."""
         view = memory.view_of(array)
-        key = memory.identity_of(view)
+        key = identity_of(view)
         if key in self._stores:
             return self._stores[key][1].operands[0]
         if self._is_exposed(view):
@@ -116,7 +117,7 @@ class Trace:
     def capture(self, array: Array) -> Node:
         """A prepared array that the function holds itself, and so may change before we read it."""
         self.admit(array)
-        if pending := self._stores.get(memory.identity_of(memory.view_of(array))):
+        if pending := self._stores.get(identity_of(memory.view_of(array))):
             return pending[1].operands[0]
         self._length += 1
         return _access(Kind.LOAD, memory.snapshot(array))
@@ -125,13 +126,13 @@ class Trace:
         """Overwrites a prepared array, later, with a value of its own dtype and shape."""
         view = memory.view_of(array)
         node = _access(Kind.STORE, array, value)
-        self._stores[memory.identity_of(view)] = memory.extent_of(view), node
+        self._stores[identity_of(view)] = Extent.of(view), node
         if self._is_exposed(view):
             self.settle("an updated array can also be reached from outside the trace")
 
     def expose(self, array: Array) -> None:
         """Notes that code which we do not see may read or write an array at any time."""
-        self._exposed.add(memory.extent_of(memory.view_of(array)))
+        self._exposed.add(Extent.of(memory.view_of(array)))
 
     def expose_all(self, reason: str) -> None:
         """The same for every array, when it is not known which such code can reach."""
@@ -170,7 +171,7 @@ class Trace:
     def _is_exposed(self, view: View) -> bool:
         if self.is_all_exposed:
             return True
-        return bool(self._exposed) and any(map(memory.extent_of(view).meets, self._exposed))
+        return bool(self._exposed) and any(map(Extent.of(view).meets, self._exposed))
 
 
 def _access(kind: Kind, array: Array, *operands: Node) -> Node:

@@ -15,11 +15,11 @@ import numpy as np
 
 from gpukern.arrays import DeviceArray
 from gpukern.arrays.arithmetic import ArrayMixin
+from gpukern.arrays.nesting import leaves, mapped
 from gpukern.errors import CompileError, Span
 from gpukern.fusion import elementwise, functions, unfused
 from gpukern.fusion.elementwise import UnfusableError
-from gpukern.fusion.nesting import leaves, mapped
-from gpukern.fusion.values import Value, fitted, read, write
+from gpukern.fusion.values import Value, read, write
 from gpukern.runtime.views import Resident, View
 
 _PLAIN = np.generic | int | float | complex | str | bytes | np.dtype | None
@@ -245,11 +245,11 @@ def _set_item(origin: Value, _: Any, args: Any, kwargs: Any) -> None:
             raise UnfusableError
         mask, new, old = read(trace, [key, value, array], [array])
         chosen = elementwise.where(trace, mask, elementwise.cast(trace, new, array.dtype), old)
-        write(trace, array, fitted(trace, chosen, array))
+        write(trace, array, chosen)
     else:
         target = functions.indexed(array, key)
         [operand] = read(trace, [value], [target])
-        write(trace, target, fitted(trace, operand, target))
+        write(trace, target, operand)
 
 
 def _across_traces(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -9,14 +9,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gpukern.fusion import elementwise, memory
-from gpukern.fusion.elementwise import DType, Operand, UnfusableError, is_number
-from gpukern.fusion.graph import Kind, Node, Order, Shape
-from gpukern.fusion.memory import Array, Change
+from gpukern.arrays import memory
+from gpukern.arrays.memory import Array, Change
+from gpukern.fusion import elementwise
+from gpukern.fusion.elementwise import Operand, UnfusableError
+from gpukern.fusion.graph import Kind, Node
 from gpukern.fusion.ordering import order_of_array
 from gpukern.fusion.trace import Storage, Trace
-from gpukern.jit.ordering import may_overlap_itself
+from gpukern.jit.ordering import Order, Shape
 from gpukern.runtime.views import Resident
+from gpukern.types import DType, is_number
 
 _NUMBERS = frozenset({bool, int, float, complex})
 
@@ -148,21 +150,16 @@ def _operand(trace: Trace, value: Any) -> Operand:
     return value  # type: ignore[no-any-return]
 
 
-def fitted(trace: Trace, operand: Operand, target: Any) -> Node:
-    """An operand with the dtype and the shape of what it is to overwrite."""
+def write(trace: Trace, target: Any, operand: Operand) -> None:
+    """Overwrites an array with an operand, which is cast and broadcast to it."""
     array = target._array() if isinstance(target, Value) else target
     if isinstance(array, np.generic | int | float | complex):
         raise UnfusableError
-    if array is not None:
-        view = memory.view_of(array)
-        if not view.writable or may_overlap_itself(view.shape, view.strides, view.dtype.itemsize):
-            raise UnfusableError
+    if array is not None and (not memory.view_of(array).writable or memory.overlaps_itself(array)):
+        raise UnfusableError
     node = elementwise.cast(trace, operand, target.dtype)
     order = target._order() if isinstance(target, Value) else None
-    return elementwise.broadcast(trace, node, target.shape, order)
-
-
-def write(trace: Trace, target: Any, node: Node) -> None:
+    node = elementwise.broadcast(trace, node, target.shape, order)
     if not isinstance(target, Value):
         trace.admit(target)
         trace.store(target, node)

@@ -50,6 +50,12 @@ def view_of(value: Any) -> View | None:
     return view_of_numpy(np.asarray(memory))
 
 
+def view_or_array(value: Any) -> View:
+    """The memory of an array, or else of the array that NumPy makes of the value."""
+    view = None if isinstance(value, np.generic) else view_of(value)
+    return view or view_of_numpy(np.asarray(value))
+
+
 def is_instance(value: object, module: str, name: str) -> bool:
     """Whether a value is of a class, without importing a module that the user has not."""
     kind = getattr(sys.modules.get(module), name, None)

@@ -1,13 +1,10 @@
-"""The order of an array's axes in memory, as NumPy chooses it for a copy or a ufunc's result."""
+"""Arithmetic on shapes and strides: NumPy's memory orders, broadcasting and overlap."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from gpukern.jit import transfer
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View
 
@@ -24,17 +21,6 @@ def dense_strides(shape: Shape, order: Order, itemsize: int) -> Shape:
     return tuple(strides)
 
 
-def allocate(device: Device, shape: Shape, dtype: np.dtype[Any], order: Order) -> View:
-    view = transfer.allocate(device, shape, dtype)
-    return view._replace(strides=dense_strides(shape, order, dtype.itemsize)) if order else view
-
-
-def copy(source: View, device: Device, dtype: np.dtype[Any], letter: str = "K") -> View:
-    result = allocate(device, source.shape, dtype, order_of_copy(source, letter))
-    transfer.assign(result, source)
-    return result
-
-
 def order_of_copy(view: View, letter: str) -> Order:
     """What NumPy's `order=` means for a new array that is modelled on this one."""
     axes = range(len(view.shape))
@@ -42,22 +28,49 @@ def order_of_copy(view: View, letter: str) -> Order:
         case "C":
             return None
         case "F":
-            return normalised(view.shape, axes[::-1])
+            return tuple(reversed(axes))
         case "A":
-            return order_of_copy(view, "F" if is_only_fortran(view) else "C")
+            return order_of_copy(view, "F" if is_fortran(view) else "C")
         case "K":
             return normalised(view.shape, sorted(axes, key=lambda axis: -abs(view.strides[axis])))
     raise ValueError(f"order must be one of 'C', 'F', 'A' or 'K', not {letter!r}")
 
 
-def is_only_fortran(view: View) -> bool:
-    return transfer.is_fortran(view) and view.span()[0] == view.address
+def is_fortran(view: View) -> bool:
+    """Whether it is contiguous in Fortran order, and not in C order too."""
+    strides = [step for extent, step in zip(view.shape, view.strides, strict=True) if extent > 1]
+    return len(strides) > 1 and view.is_dense() and strides == sorted(map(abs, strides))
+
+
+def broadcast_strides(shape: Shape, strides: Shape, rank: int) -> Shape:
+    """The strides of an array that is broadcast to a rank: 0 along what it lacks or stretches."""
+    own = (0 if extent == 1 else step for extent, step in zip(shape, strides, strict=True))
+    return *[0] * (rank - len(shape)), *own
+
+
+def broadcast(view: View, shape: Shape) -> View:
+    """As `np.broadcast_to`, for a shape that is known to fit."""
+    strides = broadcast_strides(view.shape, view.strides, len(shape))
+    return view._replace(shape=shape, strides=strides)
+
+
+def merged_axes(shape: Shape, views: Sequence[View], leader: int = 0) -> tuple[Shape, list[Shape]]:
+    """As few axes as cover the shape, with the leader's densest last, and each view's strides."""
+    axes = [(size, [view.strides[axis] for view in views]) for axis, size in enumerate(shape)]
+    merged: list[tuple[int, list[int]]] = []
+    for size, strides in sorted(axes, key=lambda axis: -abs(axis[1][leader])):
+        if merged and size != 1 and merged[-1][1] == [size * stride for stride in strides]:
+            merged[-1] = merged[-1][0] * size, strides
+        elif size != 1:
+            merged.append((size, strides))
+    sizes, columns = zip(*(merged or [(1, [0] * len(views))]), strict=True)
+    return sizes, list(zip(*columns, strict=True))
 
 
 def order_of_operands(shape: Shape, strides: Sequence[Shape]) -> Order:
     """As NumPy's iterator sorts: two axes leave C order if all operands that have both agree.
 
-    An operand's stride is zero along an axis that it lacks, or along which it has one element.
+    Each operand's strides are as `broadcast_strides` gives them.
     """
     densest_first: list[int] = []
     for axis in reversed(range(len(shape))):
@@ -87,3 +100,23 @@ def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
             return 0 not in shape
         reach += stride * (extent - 1)
     return False
+
+
+def identity_of(view: View) -> tuple[object, ...]:
+    """Equal for two arrays if they are the same elements in the same arrangement."""
+    return view[:5]
+
+
+class Extent(NamedTuple):
+    """The bytes from the lowest of an array to its highest. `device` is `None` for host memory."""
+
+    device: Device | None
+    start: int
+    end: int
+
+    @classmethod
+    def of(cls, view: View) -> Extent:
+        return cls(view.device if view.device and not view.device.is_host else None, *view.span())
+
+    def meets(self, other: Extent) -> bool:
+        return self.device is other.device and self.start < other.end and other.start < self.end

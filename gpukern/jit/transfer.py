@@ -13,8 +13,9 @@ from numpy.exceptions import ComplexWarning
 from numpy.typing import NDArray
 
 from gpukern.errors import KernelError
-from gpukern.jit import devices
+from gpukern.jit import devices, ordering
 from gpukern.jit.kernel import kernel
+from gpukern.jit.ordering import Extent, Order, Shape
 from gpukern.jit.warning import warn
 from gpukern.language import grid
 from gpukern.runtime import profiling
@@ -22,32 +23,25 @@ from gpukern.runtime.device import Device
 from gpukern.runtime.memory import PooledMemory
 from gpukern.runtime.staging import download, write
 from gpukern.runtime.usage import make_ready
-from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
+from gpukern.runtime.views import Resident, View, view_of_numpy
 from gpukern.types import element_of
 
 _SMALL_BYTES = 1 << 20
 """Moving this much for nothing is cheaper than compiling a kernel to avoid it."""
 
 
-def allocate(
-    device: Device, shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool = False
-) -> View:
+def allocate(device: Device, shape: Shape, dtype: np.dtype[Any], order: Order = None) -> View:
     element_of(dtype)
     devices.note_use(device)
     memory = PooledMemory(device, math.prod(shape) * dtype.itemsize)
-    if fortran:
-        strides = c_strides(shape[::-1], dtype.itemsize)[::-1]
-    else:
-        strides = c_strides(shape, dtype.itemsize)
+    strides = ordering.dense_strides(shape, order, dtype.itemsize)
     return View(device, memory.buffer.address, shape, strides, dtype, True, memory, memory.buffer)
 
 
-def is_fortran(view: View) -> bool:
-    """Whether a copy should be in Fortran order: the view is, and is not in C order too."""
-    strides = [
-        stride for extent, stride in zip(view.shape, view.strides, strict=True) if extent > 1
-    ]
-    return len(strides) > 1 and view.is_dense() and strides == sorted(map(abs, strides))
+def spanned_bytes(view: View) -> View:
+    """The bytes from the lowest of a view to its highest, as an array."""
+    start, end = view.span()
+    return view._replace(address=start, shape=(end - start,), strides=(1,), dtype=np.dtype("u1"))
 
 
 def rearranged(view: View, change: Callable[[NDArray[Any]], NDArray[Any]]) -> View:
@@ -60,29 +54,26 @@ def rearranged(view: View, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Vi
 
 def to_host(view: View) -> NDArray[Any]:
     """A new NumPy array with the elements of a view."""
-    order = "F" if is_fortran(view) else "C"
+    order = "F" if ordering.is_fortran(view) else "C"
     device = view.device
     if device is None or device.is_host:
         with _timed(profiling.TO_HOST, view):
-            return np.array(view.over(view.span_in_host()), order=order)  # type: ignore[call-overload,no-any-return]
+            return np.array(view.as_numpy(), order=order)  # type: ignore[call-overload,no-any-return]
     start, end = view.span()
     if end - start > 4 * view.size * view.dtype.itemsize + _SMALL_BYTES:
         view = copy(view, device, view.dtype)
-        start, end = view.span()
-    memory = np.empty(end - start, np.uint8)
+    spanned = spanned_bytes(view)
+    memory = np.empty(spanned.shape, np.uint8)
     with _checked(device):
         if view.size:
             queue = device.default_queue()
             make_ready(view, queue, writes=False)
-            spanned = view._replace(
-                address=start, shape=memory.shape, strides=(1,), dtype=memory.dtype
-            )
             download(spanned, view_of_numpy(memory), queue)
     return np.asarray(view.over(memory), order=order)  # type: ignore[call-overload,no-any-return]
 
 
-def copy(source: View, device: Device, dtype: np.dtype[Any]) -> View:
-    result = allocate(device, source.shape, dtype, is_fortran(source))
+def copy(source: View, device: Device, dtype: np.dtype[Any], order: str = "A") -> View:
+    result = allocate(device, source.shape, dtype, ordering.order_of_copy(source, order))
     assign(result, source)
     return result
 
@@ -91,22 +82,27 @@ def assign(target: View, source: View) -> None:
     """`target[...] = source` as NumPy does it, with broadcasting, casts and overlap."""
     device = target.device
     assert device is not None
+    if not target.writable:
+        raise ValueError("assignment destination is read-only")
     source = _without_leading_ones(source, len(target.shape))
-    _broadcast(source, target.shape)
+    extents = zip(reversed(source.shape), reversed(target.shape), strict=False)
+    if len(source.shape) > len(target.shape) or any(own not in (1, to) for own, to in extents):
+        raise ValueError(
+            f"could not broadcast an array of shape {source.shape} to shape {target.shape}"
+        )
     if not target.size:
         return
     if source.device is device and not device.is_host:
-        (start, end), (low, high) = target.span(), source.span()
-        if start < high and low < end:
+        if Extent.of(target).meets(Extent.of(source)):
             source = copy(source, device, source.dtype)
         with _checked(device):
-            _launch_copy(target, _broadcast(source, target.shape))
+            _launch_copy(target, ordering.broadcast(source, target.shape))
         return
     is_reachable = source.device is None or source.device.is_host
-    values = source.over(source.span_in_host()) if is_reachable else to_host(source)
+    values = source.as_numpy() if is_reachable else to_host(source)
     if device.is_host:
         with _timed(profiling.TO_DEVICE, target):
-            target.over(target.span_in_host())[...] = values
+            target.as_numpy()[...] = values
     elif _can_write_whole(target, values.size):
         _write(target, values)
     else:
@@ -178,16 +174,6 @@ def _without_leading_ones(view: View, ndim: int) -> View:
     return view
 
 
-def _broadcast(view: View, shape: tuple[int, ...]) -> View:
-    added = len(shape) - len(view.shape)
-    if added < 0 or any(
-        own not in (1, to) for own, to in zip(view.shape, shape[added:], strict=True)
-    ):
-        raise ValueError(f"could not broadcast an array of shape {view.shape} to shape {shape}")
-    kept = (stride * (own != 1) for own, stride in zip(view.shape, view.strides, strict=True))
-    return view._replace(shape=shape, strides=(*[0] * added, *kept))
-
-
 def _launch_copy(target: View, source: View) -> None:
     if target.dtype.names is not None or source.dtype.names is not None:
         if target.dtype.names is None or target.dtype != source.dtype:
@@ -201,22 +187,14 @@ def _launch_copy(target: View, source: View) -> None:
     elif source.dtype.kind == "c" and target.dtype.kind not in "cb":
         warn("casting complex values to real discards the imaginary part", ComplexWarning)
         source = source._replace(dtype=np.dtype(f"f{source.dtype.itemsize // 2}"))
-    axes = _merged_axes(target, source)
-    shape, to_strides, from_strides = zip(*axes[-3:], strict=True)
-    for index in np.ndindex(*(extent for extent, _, _ in axes[:-3])):
-        to_shift, from_shift = (
-            sum(at * axis[side] for at, axis in zip(index, axes, strict=False)) for side in (1, 2)
-        )
-        _copy_elements.forall(shape)(
-            Resident(
-                target._replace(address=target.address + to_shift, shape=shape, strides=to_strides)
-            ),
-            Resident(
-                source._replace(
-                    address=source.address + from_shift, shape=shape, strides=from_strides
-                )
-            ),
-        )
+    shape, strides = ordering.merged_axes(target.shape, [target, source])
+    for index in np.ndindex(*shape[:-3]):  # A grid has three axes.
+        parts = []
+        for view, steps in zip((target, source), strides, strict=True):
+            address = view.address + sum(map(operator.mul, index, steps))
+            part = view._replace(address=address, shape=shape[-3:], strides=steps[-3:])
+            parts.append(Resident(part))
+        _copy_elements.forall(shape[-3:])(*parts)
 
 
 def _as_bits(view: View) -> View:
@@ -228,18 +206,6 @@ def _as_bits(view: View) -> View:
     return view._replace(
         shape=(*view.shape, 2), strides=(*view.strides, part), dtype=np.dtype(f"u{part}")
     )
-
-
-def _merged_axes(target: View, source: View) -> list[tuple[int, int, int]]:
-    """The extent and both strides of as few axes as will do, the target's densest last."""
-    axes = zip(target.shape, target.strides, source.strides, strict=True)
-    merged: list[tuple[int, int, int]] = []
-    for extent, to, from_ in sorted(axes, key=lambda axis: -abs(axis[1])):
-        if merged and merged[-1][1:] == (extent * to, extent * from_):
-            merged[-1] = merged[-1][0] * extent, to, from_
-        elif extent != 1:
-            merged.append((extent, to, from_))
-    return merged or [(1, 0, 0)]
 
 
 @kernel(checks=False)

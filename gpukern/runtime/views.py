@@ -63,6 +63,12 @@ class View(NamedTuple):
         start, end = self.span()
         return host_bytes(start, end - start, self.owner)
 
+    def as_numpy(self) -> NDArray[Any]:
+        """An array at the view's address, whose elements only host memory can supply."""
+        array = self.over(self.span_in_host())
+        array.flags.writeable = self.writable
+        return array
+
 
 class Resident:
     """The part of a `DeviceArray` that a launch needs."""

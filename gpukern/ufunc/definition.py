@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import re
@@ -11,13 +10,9 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-import numpy as np
-
 from gpukern.signature import Options
-from gpukern.types import BFLOAT16, Record, as_dtype, element_of
+from gpukern.types import BFLOAT16, DType, as_dtype, element_of, is_number
 from gpukern.ufunc.layout import Layout
-
-DType = np.dtype[Any]
 
 REORDERABLE = "reorderable"
 """The identity of a function that has none, but may be reduced along several axes."""
@@ -84,10 +79,8 @@ def loop_dtype(spelling: Any) -> DType:
     if spelling is None:
         raise TypeError("None is not a dtype")
     dtype = as_dtype(spelling)
-    with contextlib.suppress(TypeError, ValueError):
-        element = element_of(dtype if dtype.isnative else dtype.newbyteorder("="))
-        if not isinstance(element, Record):
-            return element.dtype
+    if is_number(native := dtype if dtype.isnative else dtype.newbyteorder("=")):
+        return element_of(native).dtype
     raise TypeError(f"a ufunc takes bools and numbers, not dtype {dtype}")
 
 

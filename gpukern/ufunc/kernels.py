@@ -7,15 +7,18 @@ operand that the function gets as an array.
 
 from __future__ import annotations
 
-from types import FunctionType
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukern.jit import devices
+from gpukern.jit.kernel import Kernel
 from gpukern.language import Const, func, grid
+from gpukern.ufunc.definition import Definition
 
-FOLD_LENGTH = 16
-"""The elements that one thread of a reduction folds into one."""
+if TYPE_CHECKING:
+    from gpukern.fusion import Reducer
 
 
 @func
@@ -38,47 +41,45 @@ def _apply(function: Any, kinds: Any, inputs: Any, outputs: Any, index: Any) -> 
             output[index] = kind(item)
 
 
-def broadcasting(function: FunctionType) -> Any:
-    """A `forall` over operands that have been stretched to its shape."""
+class Kernels:
+    """Those of one ufunc, which hold its compiled code for every device."""
 
-    def kernel(kinds: Const, rank: Const, inputs: Any, outputs: Any, where: Any) -> None:
-        index = grid(rank)
-        if where is None or where[index]:
-            _apply(function, kinds, inputs, outputs, index)
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
 
-    return _named_after(function, kernel)
+    @functools.cached_property
+    def broadcasting(self) -> Kernel:
+        """A `forall` over operands that have been stretched to its shape."""
+        function = self._definition.function
 
-
-def inner_loop(function: FunctionType) -> Any:
-    """Over one axis. `in_order` is for one thread, so that each element sees the results before."""
-
-    def kernel(kinds: Const, in_order: Const, inputs: Any, outputs: Any) -> None:
-        if in_order:
-            for index in range(len(outputs[0])):
+        def kernel(kinds: Const, rank: Const, inputs: Any, outputs: Any, where: Any) -> None:
+            index = grid(rank)
+            if where is None or where[index]:
                 _apply(function, kinds, inputs, outputs, index)
-        elif grid(1) < len(outputs[0]):
-            _apply(function, kinds, inputs, outputs, grid(1))
 
-    return _named_after(function, kernel)
+        return self._named_after_function(kernel)
 
+    @functools.cached_property
+    def inner_loop(self) -> Kernel:
+        """Over one axis. `in_order` is for one thread, so that each element sees those before."""
+        function = self._definition.function
 
-def folding(function: FunctionType) -> Any:
-    """One level of a reduction's tree. Runs are consecutive, so the operands keep their order."""
+        def kernel(kinds: Const, in_order: Const, inputs: Any, outputs: Any) -> None:
+            if in_order:
+                for index in range(len(outputs[0])):
+                    _apply(function, kinds, inputs, outputs, index)
+            elif grid(1) < len(outputs[0]):
+                _apply(function, kinds, inputs, outputs, grid(1))
 
-    def kernel(kinds: Const, axis: Const, source: Any, where: Any, start: Any, out: Any) -> None:
-        position: Any = grid(out.ndim)
-        index = position if out.ndim > 1 else (position,)
-        first = index[axis] * FOLD_LENGTH
-        total = start
-        for step in range(first, min(first + FOLD_LENGTH, source.shape[axis])):
-            at = (*index[:axis], step, *index[axis + 1 :])
-            if where is None or where[at]:
-                total = kinds[2](function(total, kinds[1](source[at])))
-        out[index] = total
+        return self._named_after_function(kernel)
 
-    return _named_after(function, kernel)
+    @functools.cached_property
+    def reducer(self) -> Reducer:
+        from gpukern.fusion import Reducer
 
+        return Reducer(self._definition.function, self._definition.options, self._definition.cache)
 
-def _named_after(function: FunctionType, kernel: Any) -> Any:
-    kernel.__name__, kernel.__qualname__ = function.__name__, function.__qualname__
-    return func(kernel)
+    def _named_after_function(self, kernel: Any) -> Kernel:
+        definition = self._definition
+        kernel.__name__, kernel.__qualname__ = definition.name, definition.function.__qualname__
+        return Kernel(func(kernel), devices.AUTO, definition.options, definition.cache)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-Shape = tuple[int, ...]
+from gpukern.jit.ordering import Shape
+
 Core = tuple[str, ...]
 """The core dimensions of one operand. A fixed size is its digits."""
 

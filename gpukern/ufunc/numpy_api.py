@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.ufunc.definition import DType
+from gpukern.types import DType
 from gpukern.ufunc.layout import Layout
 from gpukern.ufunc.vectorcall import Slot
 

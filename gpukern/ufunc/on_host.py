@@ -25,7 +25,7 @@ from gpukern.locks import compiler_lock
 from gpukern.runtime.device import NativeEntry, Program, frame_words
 from gpukern.signature import HEADER_WORDS, Word
 from gpukern.ufunc.definition import Definition
-from gpukern.ufunc.launching import Kernels
+from gpukern.ufunc.kernels import Kernels
 from gpukern.ufunc.layout import elementwise
 from gpukern.ufunc.numpy_api import Flags, UfuncHead, new_ufunc
 from gpukern.ufunc.resolution import OBJECT, TypedLoop

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.arrays import DeviceArray, memory
 from gpukern.jit import devices
-from gpukern.jit.foreign import is_instance, view_of
+from gpukern.jit.foreign import view_of
 from gpukern.jit.warning import warn
 from gpukern.runtime import tensors
 from gpukern.runtime.device import Device
-from gpukern.runtime.views import Resident, View
-from gpukern.ufunc.definition import DType
+from gpukern.runtime.views import Resident
+from gpukern.types import DType
 from gpukern.ufunc.resolution import Operand
 
 WEAK = (int, float, complex)
@@ -31,7 +32,7 @@ def overriders(values: Iterable[object]) -> list[Any]:
     found: list[Any] = []
     for value in values:
         kind = type(value)
-        if kind in _PLAIN or issubclass(kind, Resident) or is_instance(value, "cupy", "ndarray"):
+        if kind in _PLAIN or issubclass(kind, Resident) or memory.is_cupy(value):
             continue
         method = getattr(kind, "__array_ufunc__", np.ndarray.__array_ufunc__)
         if method is None:
@@ -43,14 +44,20 @@ def overriders(values: Iterable[object]) -> list[Any]:
 
 
 def as_operand(value: Any) -> Any:
-    """A number, a NumPy array, or the `View` of an array on a device."""
+    """A number, a NumPy array, or a `DeviceArray` for any array on a device."""
     if type(value) is int and 2**63 <= value < 2**64:  # beyond a kernel's Python ints
         return np.uint64(value)
     if type(value) in _PLAIN or isinstance(value, np.ndarray | np.generic):
         return value
     if isinstance(value, list | tuple | str | bytes) or (view := view_of(value)) is None:
         return np.asarray(value)
-    return view if view.device else host_array(view)
+    return memory.array_of(view)
+
+
+def as_mask(where: Any) -> Any:
+    if type_of(where) != np.bool and shape_of(where):
+        raise TypeError(f"where must be an array of bools, not of {type_of(where)}")
+    return where if isinstance(where, DeviceArray) else np.asarray(where, bool)
 
 
 def warn_of_gradients(ufunc: str, inputs: Iterable[Any]) -> None:
@@ -62,12 +69,6 @@ def warn_of_gradients(ufunc: str, inputs: Iterable[Any]) -> None:
             "torch.no_grad(); if not, write a @gk.torch.op with a backward",
             UserWarning,
         )
-
-
-def host_array(view: View) -> Any:
-    array = view.over(view.span_in_host())
-    array.flags.writeable = view.writable
-    return array
 
 
 def type_of(operand: Any) -> Operand:
@@ -83,9 +84,13 @@ def shape_of(operand: Any) -> tuple[int, ...]:
 
 def home_of(ufunc: str, names: Sequence[str], operands: Sequence[Any]) -> Device | None:
     """The device that has the operands, if one does."""
-    homes = {x.device: name for name, x in zip(names, operands, strict=True) if isinstance(x, View)}
+    homes = {
+        x.device: name
+        for name, x in zip(names, operands, strict=True)
+        if isinstance(x, DeviceArray)
+    }
     if len(homes) > 1:
-        places = (f"'{name}' is on {devices.label(home)}" for home, name in homes.items() if home)
+        places = (f"'{name}' is on {devices.label(home)}" for home, name in homes.items())
         raise ValueError(
             f"{ufunc} was given arrays on two devices: {' and '.join(places)}. "
             "Move one with gk.to_device(x, device)"
@@ -128,3 +133,11 @@ def read_outputs(ufunc: str, positional: Sequence[object], keywords: Mapping[str
     out = tuple(positional) or keywords.get("out")
     outputs = out if isinstance(out, tuple) else (out,)
     return outputs if any(each is not None for each in outputs) else ()
+
+
+def read_where(keywords: dict[str, Any]) -> Any:
+    """The mask as an operand, which it also becomes in `keywords`; `None` if there is none."""
+    if keywords.get("where", True) is True:
+        return None
+    keywords["where"] = as_operand(keywords["where"])
+    return keywords["where"]

@@ -13,8 +13,8 @@ from gpukern.analysis.dependence import Dependences
 from gpukern.errors import Advice, CompileError, PrecisionWarning, Span
 from gpukern.frontend.syntax.source import source_of
 from gpukern.ir.ops import WRITES
-from gpukern.types import Array
-from gpukern.ufunc.definition import Definition, DType
+from gpukern.types import Array, DType
+from gpukern.ufunc.definition import Definition
 
 
 def refuse_unwritten(definition: Definition, written: Collection[int] | None) -> None:

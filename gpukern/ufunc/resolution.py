@@ -16,8 +16,8 @@ from gpukern.errors import Advice, CompileError, FallbackWarning, Span
 from gpukern.jit.warning import warn
 from gpukern.locks import compiler_lock
 from gpukern.signature import Argument, ArrayArgument, ScalarArgument
-from gpukern.types import Complex, Scalar, element_of
-from gpukern.ufunc.definition import Declared, Definition, DType, loop_dtype
+from gpukern.types import Complex, DType, Scalar, element_of
+from gpukern.ufunc.definition import Declared, Definition, loop_dtype
 
 if TYPE_CHECKING:
     from gpukern.frontend.results import Results

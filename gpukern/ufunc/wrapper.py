@@ -12,19 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.arrays import DeviceArray, memory
+from gpukern.arrays.through_host import call_on_host
 from gpukern.errors import CompileError, KernelError
-from gpukern.jit import devices, ordering, transfer
+from gpukern.jit import devices
 from gpukern.jit.entry import surroundings
 from gpukern.jit.foreign import view_of
 from gpukern.language.functions import remember_source
 from gpukern.runtime import tensors
-from gpukern.runtime.views import View, view_of_numpy
+from gpukern.runtime.device import Device
 from gpukern.signature import Options
+from gpukern.types import DType
 from gpukern.ufunc import on_device
-from gpukern.ufunc.definition import Definition, DType, loop_dtype
-from gpukern.ufunc.launching import Kernels
+from gpukern.ufunc.definition import Definition, loop_dtype
+from gpukern.ufunc.kernels import Kernels
 from gpukern.ufunc.layout import fit
-from gpukern.ufunc.on_device import Place
 from gpukern.ufunc.on_host import numpy_ufunc
 from gpukern.ufunc.operands import (
     as_operand,
@@ -32,11 +34,13 @@ from gpukern.ufunc.operands import (
     numpy_would_split,
     overriders,
     read_outputs,
+    read_where,
     shape_of,
     type_of,
     warn_of_gradients,
 )
 from gpukern.ufunc.resolution import OBJECT, Operand, Resolver, TypedLoop, count_results
+from gpukern.ufunc.results import call_generalised, narrowed, presented, unboxed
 from gpukern.ufunc.shortcuts import Shortcuts
 from gpukern.ufunc.vectorcall import redirectable
 
@@ -48,6 +52,7 @@ _PARAMETERS = {
     "accumulate": ("array", "axis", "dtype", "out"),
     "reduceat": ("array", "indices", "axis", "dtype", "out"),
 }
+_NARROW_INTEGERS = frozenset(map(np.dtype, ("i1", "i2", "i4", "u1", "u2", "u4", "u8")))
 _NOT_TAKEN = object()
 
 
@@ -151,16 +156,16 @@ class Ufunc:
         warn_of_gradients(f"{self.__name__}.at", b)
         target, *others = operands = [self._output(a), *map(as_operand, b)]
         loop = _without_our_frames(self._resolver.resolve, [*map(type_of, operands)])
-        array = _on_host(target)
-        # NumPy would take a Python number at its full width here, and then wrap it.
-        others = [
-            np.asarray(_on_host(x), dtype) for x, dtype in zip(others, loop.inputs[1:], strict=True)
-        ]
+
+        def run(array: Any, indices: Any, *others: Any) -> None:
+            # NumPy would take a Python number at its full width here, and then wrap it.
+            values = map(np.asarray, others, loop.inputs[1:])
+            self._numpy_ufunc(loop).at(array, indices, *values)
+
         if (view := view_of(indices)) and view.device:
-            indices = _on_host(view)
-        self._numpy_ufunc(loop).at(array, indices, *others)
-        if isinstance(target, View):
-            on_device.assign(target, view_of_numpy(array))
+            indices = np.asarray(memory.array_of(view))
+        home = next((each.device for each in operands if isinstance(each, DeviceArray)), None)
+        call_on_host(run, (target, indices, *others), {}, home)
 
     def __gpukern_loop__(
         self, operands: Sequence[Operand]
@@ -222,47 +227,44 @@ class Ufunc:
                 output = self._definition.parameters[nin + position]
                 problem = f"'{name}' updates its output '{output}', which starts uninitialised"
                 raise CompileError(problem, span, "Set its elements first, or pass it as out=.")
-        where = keywords.get("where", True)
-        where = None if where is True else as_operand(where)
+        # NumPy takes the lone input of a call at its full width, and would then wrap it.
+        is_narrowed = nin == 1 and type(inputs[0]) is int and loop.inputs[0] in _NARROW_INTEGERS
+        if is_narrowed:
+            inputs = [np.asarray(inputs[0], loop.inputs[0])]
+        where = read_where(keywords)
         names = self._definition.operand_names(len(outputs))
-        place = self._place([*names, "where"], [*inputs, *outputs, where])
+        operands = [*inputs, *outputs]
+        home, device = self._locate([*names, "where"], [*operands, where])
 
         if (
             keywords.keys() <= _DEVICE_KEYWORDS
-            and _can_launch(loop, [*inputs, *outputs])
-            and not any(map(_overlaps_itself, outputs))
+            and _can_launch(loop, operands)
+            and not any(memory.overlaps_itself(out) for out in outputs if out is not None)
             and (
-                place.is_elsewhere
-                or (not layout and numpy_would_split([*inputs, *outputs], loop.dtypes))
+                _is_beyond_numpy(home, device)
+                or (not layout and numpy_would_split(operands, loop.dtypes))
             )
         ):
-            views = on_device.call(
-                self._definition, self._kernels, loop, place, inputs, outputs, where, casting
-            )
-            results = (
-                [*map(place.present, views)]
-                if not given
-                else [
-                    place.present(view) if out is None else out
-                    for view, out in zip(views, given, strict=True)
-                ]
-            )
-            return results[0] if len(results) == 1 else tuple(results)
+            kernel = self._kernels.broadcasting
+            with device:
+                results = on_device.call(
+                    self._definition, kernel, loop, home, inputs, outputs, where, casting
+                )
+            return presented([*map(unboxed, results)], given, [*operands, where])
 
         if layout and keywords.keys().isdisjoint(_CORE_KEYWORDS):
-            shapes = (each if each is None else shape_of(each) for each in (*inputs, *outputs))
+            shapes = (each if each is None else shape_of(each) for each in operands)
             fit(layout, name, names, tuple(shapes))
-        if where is not None:
-            keywords["where"] = _on_host(where)
         if "out" in kwargs and not given:  # tells NumPy that unset elements are intended
             keywords["out"] = (None,) * len(outputs)
         ufunc = self._numpy_ufunc(loop)
         if OBJECT in loop.outputs:
             keywords["casting"] = "unsafe"
-        result = self._run_on_host(ufunc, place, inputs, outputs, given, keywords)
-        if place.home is None and not loop.in_python:
+        run = functools.partial(call_generalised, ufunc, loop) if layout else ufunc
+        results = self._run_on_host(run, home, inputs, outputs, keywords)
+        if home is None and not loop.in_python and not is_narrowed:
             self._shortcuts.add(loop, ufunc, args, kwargs, chosen_in)
-        return result
+        return presented(results, given, [*operands, where])
 
     def _fold(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         self._require(method, inputs=(2,))
@@ -291,59 +293,45 @@ class Ufunc:
         loop = self._resolver.resolve_reduction(
             source, None if wanted is None else loop_dtype(wanted)
         )
-        where = keywords.get("where", True)
-        where = None if where is True else as_operand(where)
-        place = self._place([*required, "out", "where"], [*inputs, out, where])
+        array, dtype, where = inputs[0], loop.outputs[0], read_where(keywords)
+        operands = [*inputs, out, where]
+        home, device = self._locate([*required, "out", "where"], operands)
         if method == "reduce" and self.identity is not None:
-            identity = on_device.identity_as(self._definition, loop.outputs[0])
-            initial, axis = keywords.setdefault("initial", identity), keywords.get("axis", 0)
-            is_tree = initial is not None and axis != () and shape_of(inputs[0])
-            if is_tree and place.is_elsewhere and _can_launch(loop, inputs):
-                keepdims = bool(keywords.get("keepdims"))
-                view = on_device.reduce(
-                    self._definition, self._kernels, loop, place,
-                    inputs[0], out, axis, keepdims, initial, where,
-                )  # fmt: skip
-                return given[0] if given else place.present(view)
-        if where is not None:
-            keywords["where"] = _on_host(where)
+            initial = keywords.setdefault("initial", _identity_as(self.identity, dtype))
+            axis, keepdims = keywords.get("axis", 0), bool(keywords.get("keepdims"))
+            is_tree = initial is not None and axis != () and shape_of(array) and array.size
+            if is_tree and _is_beyond_numpy(home, device) and _can_launch(loop, inputs):
+                reducer, initial = self._kernels.reducer, np.asarray(initial, dtype)[()]
+                with device:
+                    result = on_device.reduce(
+                        title, reducer, home, array, out, axis, keepdims, initial, where
+                    )
+                return presented([unboxed(result)], given, operands)
         # Left to itself, NumPy widens the sum of any ufunc that is named "add".
-        run = functools.partial(getattr(self._numpy_ufunc(loop), method), dtype=loop.outputs[0])
-        return self._run_on_host(run, place, inputs, [out], given, keywords)
+        run = functools.partial(getattr(self._numpy_ufunc(loop), method), dtype=dtype)
+        return presented(self._run_on_host(run, home, inputs, [out], keywords), given, operands)
 
     def _run_on_host(
         self,
         run: Callable[..., Any],
-        place: Place,
+        home: Device | None,
         inputs: Sequence[Any],
         outputs: Sequence[Any],
-        given: Sequence[Any],
         keywords: dict[str, Any],
     ) -> Any:
-        """Calls NumPy. Arrays on a device are copied to the host, and their results back."""
-        arrays, targets = [*map(_on_host, inputs)], tuple(map(_on_host, outputs))
-        if self._definition.layout:
-            # NumPy would let an output be its input, as if the function went element by element.
-            arrays = [
-                array.copy()
-                if any(np.may_share_memory(array, out) for out in targets if out is not None)
-                else array
-                for array in arrays
-            ]
-        returned = run(*arrays, **(keywords | {"out": targets} if given else keywords))
-        results = list(returned) if len(targets) > 1 else [returned]
-        for position, (output, result) in enumerate(zip(outputs, results, strict=True)):
-            if isinstance(output, View):
-                on_device.assign(output, view_of_numpy(result))
-            if output is not None:
-                results[position] = given[position]
-                continue
+        """Calls NumPy, and gives a list of the results. New ones are left on `home`."""
+
+        def call(*arrays: Any, **keywords: Any) -> list[Any]:
+            returned = run(*arrays, **keywords)
+            results = list(returned) if len(outputs) > 1 else [returned]
             if self._definition.falls_back:
-                result = results[position] = _narrowed(result)  # noqa: PLW2901
-            if place.home:
-                view = view_of_numpy(np.asarray(result))
-                results[position] = place.present(ordering.copy(view, place.home, view.dtype))
-        return results[0] if len(results) == 1 else tuple(results)
+                pairs = zip(results, outputs, strict=True)
+                results = [narrowed(result) if out is None else result for result, out in pairs]
+            return [*map(np.asanyarray, results)] if home else results
+
+        if any(out is not None for out in outputs):
+            keywords = keywords | {"out": tuple(outputs)}
+        return call_on_host(call, inputs, keywords, home)
 
     def _offer(self, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """The result of the first operand that takes the call over through `__array_ufunc__`."""
@@ -408,9 +396,10 @@ class Ufunc:
             raise ValueError(f"{self.__name__}: signature must have {self.nargs} types")
         return [each if each is None else loop_dtype(each) for each in types]
 
-    def _place(self, names: Sequence[str], operands: Sequence[Any]) -> Place:
+    def _locate(self, names: Sequence[str], operands: list[Any]) -> tuple[Device | None, Device]:
+        """The device that has the operands, if one does, and the device that runs the call."""
         home = home_of(self.__name__, names, operands)
-        return on_device.place_of(devices.device(home or self._definition.target), home, operands)
+        return home, devices.device(home or self._definition.target)
 
     def _numpy_ufunc(self, loop: TypedLoop) -> np.ufunc:
         return numpy_ufunc(self._definition, self._kernels, loop)
@@ -436,31 +425,20 @@ def _can_launch(loop: TypedLoop, operands: Sequence[Any]) -> bool:
 
 
 def _with_shape(value: Any) -> Any:
-    is_array = tensors.is_tensor(value) or isinstance(as_operand(value), View)
+    is_array = tensors.is_tensor(value) or isinstance(as_operand(value), DeviceArray)
     return value if is_array else np.asanyarray(value)
 
 
-def _overlaps_itself(output: Any) -> bool:
-    """Threads would race for such an output, and NumPy writes it in order."""
-    return output is not None and ordering.may_overlap_itself(
-        output.shape, output.strides, output.dtype.itemsize
-    )
+def _is_beyond_numpy(home: Device | None, device: Device) -> bool:
+    return home is not None or device.target != "cpu"
 
 
-def _on_host(operand: Any) -> Any:
-    return transfer.to_host(operand) if isinstance(operand, View) else operand
-
-
-def _narrowed(result: Any) -> Any:
-    """What Python made, as an array of the type that all its elements promote to."""
-    if not isinstance(result, np.ndarray) or result.dtype != OBJECT:
-        return result
-    if not all(
-        isinstance(item, int | float | complex | np.number | np.bool) for item in result.flat
-    ):
-        return result
-    samples = {type(item): item for item in result.flat}.values()
-    return result.astype(np.result_type(*samples) if samples else float)
+def _identity_as(identity: Any, dtype: DType) -> Any:
+    """As `astype` converts it, so that -1 has all bits set in an unsigned type too."""
+    value = np.asarray(identity)
+    if dtype.kind in "iu" and np.isinf(value):
+        return dtype.type(np.iinfo(dtype).max if value > 0 else np.iinfo(dtype).min)
+    return value.astype(dtype)[()]
 
 
 def _without_our_frames(function: Callable[..., Any], *args: Any) -> Any:

@@ -167,7 +167,7 @@ def test_ordinary_surroundings_cost_no_copy():
     def step(x, settings, name="held"):
         return double(x) * table["gain"] + getattr(settings, name) + rng.random()
 
-    with mock.patch("gpukern.fusion.memory.snapshot") as snapshot:
+    with mock.patch("gpukern.arrays.memory.snapshot") as snapshot:
         gk.fuse(step)(np.ones(3), Record(1.0))
     snapshot.assert_not_called()
 

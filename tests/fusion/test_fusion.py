@@ -522,7 +522,7 @@ def test_an_attribute_that_the_function_never_names_costs_no_cut():
         return x * 2
 
     x = np.arange(5.0)
-    with mock.patch("gpukern.fusion.memory.snapshot") as snapshot:
+    with mock.patch("gpukern.arrays.memory.snapshot") as snapshot:
         np.testing.assert_array_equal(gk.fuse(step)(Holder(x), x), np.arange(1, 6) * 2)
     snapshot.assert_not_called()
 

@@ -1,14 +1,13 @@
 """`cuda.reduce`."""
 
+import functools
 from typing import Any
 
-from gpukern import language as gk
-from gpukern.compat.dispatcher import jit
-from gpukern.compat.memory import device_array, to_device
+from gpukern.arrays import DeviceArray
+from gpukern.compat.dispatcher import jit, numba_options
+from gpukern.compat.memory import to_device
+from gpukern.compat.outside import passing_device_arrays
 from gpukern.compat.streams import check_stream
-
-_RUN = 32
-"""The elements that one thread combines in one round."""
 
 
 class Reduce:
@@ -21,17 +20,14 @@ class Reduce:
     """
 
     def __init__(self, functor: Any) -> None:
-        combine = jit(functor, device=True)
+        self._combine = jit(functor, device=True)
 
-        def shrink(source: Any, target: Any, init: Any, is_last: Any) -> None:
-            start = gk.grid(1)
-            if start < target.size:
-                total = source[start]
-                for index in range(start + target.size, source.size, target.size):
-                    total = combine(total, source[index])
-                target[start] = combine(total, init) if is_last else total
+    @functools.cached_property
+    def _reducer(self) -> Any:
+        from gpukern.fusion import Reducer
 
-        self._shrink = jit(shrink)
+        function, options = self._combine.frozen, numba_options(None)
+        return Reducer(function, options, cache=True, captured=passing_device_arrays(function)[1])
 
     def __call__(
         self, arr: Any, size: int | None = None, res: Any = None, init: Any = 0, stream: Any = 0
@@ -40,12 +36,8 @@ class Reduce:
         check_stream(stream)
         if arr.ndim != 1:
             raise TypeError("only support 1D array")
-        values, init = to_device(arr[:size]), arr.dtype.type(init)
+        values, init = DeviceArray(to_device(arr[:size])._view), arr.dtype.type(init)
         if not values.size:
             return init
-        while True:
-            count = -(-values.size // _RUN)
-            source, values = values, device_array(count, arr.dtype)
-            self._shrink.forall(count)(source, values, init, count == 1)
-            if count == 1:
-                return values[0] if res is None else res[:1].copy_to_device(values)
+        total = self._reducer.reduce(values, (0,), init, values.device, keepdims=True)
+        return total[0] if res is None else res[:1].copy_to_device(total)

@@ -1,0 +1,63 @@
+"""Makes and views arrays that are either NumPy's or `DeviceArray`s, for fusion and for ufuncs."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpukern.arrays.array import DeviceArray
+from gpukern.jit import foreign, transfer
+from gpukern.jit.ordering import Order, Shape, dense_strides, may_overlap_itself
+from gpukern.runtime.device import Device
+from gpukern.runtime.views import Resident, View, view_of_numpy
+from gpukern.types import DType
+
+Array = Any
+Change = Callable[[NDArray[Any]], NDArray[Any]]
+"""A NumPy function that gives a view, and reads no element."""
+
+
+def view_of(array: Array) -> View:
+    return view_of_numpy(array) if issubclass(type(array), np.ndarray) else array._view
+
+
+def array_of(view: View) -> Array:
+    return DeviceArray(view) if view.device else view.as_numpy()
+
+
+def allocate(device: Device | None, shape: Shape, dtype: DType, order: Order) -> Array:
+    """A dense array on a device, or NumPy's own if there is none."""
+    if device is not None:
+        return DeviceArray(transfer.allocate(device, shape, dtype, order))
+    return np.ndarray(shape, dtype, strides=order and dense_strides(shape, order, dtype.itemsize))
+
+
+def changed(array: Array, change: Change) -> Array:
+    if type(array) is np.ndarray:
+        return change(array)
+    return DeviceArray(transfer.rearranged(array._view, change))
+
+
+def snapshot(array: Array) -> Array:
+    return array.copy("K")
+
+
+def overlaps_itself(array: Array) -> bool:
+    """Threads would race to write such an array, and NumPy writes it in order."""
+    return may_overlap_itself(array.shape, array.strides, array.dtype.itemsize)
+
+
+def is_cupy(value: Any) -> bool:
+    return foreign.is_instance(value, "cupy", "ndarray")
+
+
+def from_cupy(array: Any) -> DeviceArray:
+    return DeviceArray(foreign.view_or_array(array))
+
+
+def as_cupy(value: Any) -> Any:
+    return importlib.import_module("cupy").asarray(value) if isinstance(value, Resident) else value
