@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,12 +31,13 @@ class DeviceArray(Resident, Arithmetic):
     [[-1, -1], [2, 5]]
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_last_read")
 
     def __init__(self, view: View) -> None:
         if not isinstance(view, View):
             raise TypeError("make a DeviceArray with gk.to_device, gk.empty or gk.zeros")
         self._view = view
+        self._last_read: object = None
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.shape} of {self.dtype} on {devices.label(self.device)}>"
@@ -112,11 +114,18 @@ class DeviceArray(Resident, Arithmetic):
         return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
+        self._last_read = access_site(key)
         view, is_element = self._select(key)
         return transfer.to_host(view)[()] if is_element else DeviceArray(view)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         source = None if isinstance(value, np.generic | bytes) else view_of(value)
+        is_own_row = source and source.shape and source.owner is self._view.owner
+        if is_own_row and self._last_read and self._last_read == access_site(key):
+            raise TypeError(
+                "native code, such as NumPy's shuffle, moves the rows of a DeviceArray as it would "
+                "a list's items, which loses some. Shuffle its .numpy(), and assign that to it"
+            )
         target, _ = self._select(key)
         if ordering.may_overlap_itself(target.shape, target.strides, target.dtype.itemsize):
             fusion().evaluate(operator.setitem, (self, key, value), {})  # NumPy writes it, in order
@@ -200,6 +209,18 @@ class DeviceArray(Resident, Arithmetic):
         if not any(part is ... for part in parts):
             parts.append(...)  # so that NumPy gives a view, and reads nothing
         return transfer.rearranged(self._view, operator.itemgetter(tuple(parts))), is_element
+
+
+def access_site(key: Any) -> tuple[int, int, int] | None:
+    """For a `__getitem__` or `__setitem__` to call: its integer key, and its caller's instruction.
+
+    Only native code reads and writes one item within one instruction. NumPy's `shuffle` does, to
+    swap the items of what it takes for a list, and so overwrites a row that it has only viewed.
+    """
+    if type(key) is not int:
+        return None
+    caller = sys._getframe(2)
+    return key, id(caller), caller.f_lasti
 
 
 def _basic(part: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpukern.arrays import DeviceArray
+from gpukern.arrays.array import DeviceArray, access_site
 from gpukern.compat.signatures import dtype_of
 from gpukern.compat.streams import check_stream, in_turn
 from gpukern.jit import devices, transfer
@@ -138,6 +138,7 @@ class DeviceNDArray(DeviceArray):
             self[key] = value
 
     def __getitem__(self, key: Any) -> Any:
+        self._last_read = access_site(key)
         view, is_element = self._select(key)
         is_field = isinstance(key, str) and not view.shape
         # An element with fields stays on the device, so that `a[i]["x"] = 1` changes the array.

@@ -17,7 +17,7 @@ from gpukern.captures import LOOP_METHOD
 from gpukern.fusion import prelude
 from gpukern.fusion.graph import Kind, Node, Operation, Resolution
 from gpukern.fusion.trace import Trace
-from gpukern.jit.ordering import Order, Shape
+from gpukern.jit.ordering import Order, Shape, broadcast_strides
 from gpukern.types import DType, is_number
 
 Operand = Node | bool | int | float | complex | np.generic
@@ -50,7 +50,10 @@ def has_loops(ufunc: Any) -> bool:
     return (type(ufunc) is np.ufunc or is_compiled(ufunc)) and not ufunc.signature
 
 
-def apply_ufunc(trace: Trace, ufunc: Any, operands: Sequence[Operand]) -> list[Node]:
+def apply_ufunc(
+    trace: Trace, ufunc: Any, operands: Sequence[Operand], last_array: Any = None
+) -> list[Node]:
+    """A node for each output. `last_array` is the memory of the last operand, if it has any."""
     if ufunc is np.divmod:
         return [apply_ufunc(trace, part, operands)[0] for part in _PARTS_OF_DIVMOD]
     kinds = [_kind(operand) for operand in operands]
@@ -63,7 +66,11 @@ def apply_ufunc(trace: Trace, ufunc: Any, operands: Sequence[Operand]) -> list[N
     shape = common_shape(nodes)
     if ufunc is np.power and (operation := _constant_power(*nodes)):
         return [trace.node(Kind.MAP, operation, inputs[0], shape, nodes[0])]
-    if ufunc is np.power and inputs[0].char in "fd" and _is_one_element(nodes[1], shape):
+    if (
+        ufunc is np.power
+        and inputs[0].char in "fd"
+        and _is_one_element(nodes[1], last_array, shape)
+    ):
         return [trace.node(Kind.MAP, _POWER_OR_ROOT, inputs[0], shape, *nodes)]
     return [trace.node(Kind.MAP, operation, dtype, shape, *nodes) for operation, dtype in outputs]
 
@@ -210,10 +217,14 @@ class _Spy(np.ndarray):
         return ufunc
 
 
-def _is_one_element(exponent: Node, shape: Shape) -> bool:
-    """Whether it is an array that NumPy's loop would see as one number."""
-    is_stretched = math.prod(exponent.shape) == 1 < math.prod(shape)
-    return exponent.kind is not Kind.SCALAR and (is_stretched or not exponent.shape)
+def _is_one_element(exponent: Node, array: Any, shape: Shape) -> bool:
+    """Whether it is an array that NumPy's loop would see as one number, with a stride of 0."""
+    if math.prod(exponent.shape) == 1:
+        return exponent.kind is not Kind.SCALAR and (math.prod(shape) > 1 or not exponent.shape)
+    if array is None or any(broadcast_strides(array.shape, array.strides, array.ndim)):
+        return False
+    # NumPy casts a short vector beforehand, into a dense one.
+    return bool(array.dtype == exponent.dtype or array.ndim > 1 or array.size > np.getbufsize())
 
 
 def _constant_power(base: Node, exponent: Node) -> Operation | None:

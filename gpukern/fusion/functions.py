@@ -37,7 +37,9 @@ def call_ufunc(origin: Value, ufunc: Any, args: Sequence[Any], kwargs: dict[str,
         return _product_with_vector(origin, *args)
     if len(kwargs) > bool(targets) or len(targets) > 1 or not elementwise.has_loops(ufunc):
         raise UnfusableError
-    nodes = elementwise.apply_ufunc(trace, ufunc, read(trace, args, targets))
+    operands = read(trace, args, targets)
+    last = args[-1]._array() if isinstance(args[-1], Value) else args[-1]
+    nodes = elementwise.apply_ufunc(trace, ufunc, operands, last)
     if not targets:
         return origin._of_node(nodes[0]) if len(nodes) == 1 else tuple(map(origin._of_node, nodes))
     return _into(targets[0], trace, nodes[0])

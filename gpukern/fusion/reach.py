@@ -14,6 +14,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -136,6 +137,8 @@ class Reach:
             self.names |= new
             for owner, namespace in self._owners:
                 self._waiting += _attributes(owner, namespace, new)
+            if new & {"type", "__class__"}:  # An instance then leads to making another.
+                self._add_names(_CONSTRUCTORS)
             if ways := new & _ANY_OBJECT:
                 self.gap = f"it uses {min(ways)}"
             elif "modules" in new and id(sys) in self.objects:
@@ -189,7 +192,7 @@ def _attributes(owner: Any, namespace: Mapping[str, Any], names: set[str]) -> It
 
 
 def _parts(value: Any) -> Iterable[Any]:
-    """What a library's object holds. The garbage collector knows, but for weak and NumPy's ones."""
+    """What a library's object holds. The garbage collector knows, but for a few kinds."""
     kind = type(value)
     if kind is dict:
         return itertools.chain.from_iterable(value.items())
@@ -208,6 +211,8 @@ def _parts(value: Any) -> Iterable[Any]:
     if kind is np.nditer:
         with suppress(ValueError):  # it is closed
             return value.operands  # type: ignore[no-any-return]
+    if kind is ContextVar:
+        return (value.get(None), *_referents(value))
     if issubclass(kind, weakref.ref):
         return (weakref.ref.__call__(value),)
     if kind in weakref.ProxyTypes:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import inspect
 import operator
-import sys
 from collections.abc import Callable, Iterator
-from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gpukern.arrays import DeviceArray
 from gpukern.arrays.arithmetic import ArrayMixin
+from gpukern.arrays.array import access_site
 from gpukern.arrays.nesting import leaves, mapped
 from gpukern.errors import CompileError, Span
 from gpukern.fusion import elementwise, functions, unfused
@@ -133,16 +131,17 @@ class Traced(Value, ArrayMixin):
         return shortcut(self, out=self) if shortcut else super().__ipow__(other)
 
     def __getitem__(self, key: Any) -> Any:
+        self._last_read = access_site(key)
         return self._apply("getitem", operator.getitem, functions.get_item, (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if (
-            self._trace.is_all_exposed
-            and type(key) is int
-            and type(value) is Traced
-            and value.shape
-        ):
-            _refuse_native_swap(sys._getframe(1))
+        is_row = self._trace.is_all_exposed and type(value) is Traced and value.shape
+        if is_row and self._last_read and self._last_read == access_site(key):
+            raise CompileError(  # It may be a `shuffle` that the search did not get to.
+                "native code moves the rows of an array that a fused function only stands in for",
+                _users_line(),
+                "Pass it np.asarray(x).",
+            )
         self._apply("setitem", operator.setitem, _set_item, (self, key, value), {})
 
     def __len__(self) -> int:
@@ -263,18 +262,6 @@ def _across_traces(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
     args, kwargs = mapped(real, (args, kwargs))
     return function(*args, **kwargs)
-
-
-def _refuse_native_swap(caller: FrameType) -> None:
-    """For a `shuffle` that the search of the function did not get to. It would duplicate rows."""
-    code = caller.f_code
-    is_call = "CALL" in dis.opname[code.co_code[caller.f_lasti]]
-    if is_call and not any("setitem" in name for name in code.co_names):
-        raise CompileError(
-            "native code moves the rows of an array that a fused function only stands in for",
-            _users_line(),
-            "Pass it np.asarray(x).",
-        )
 
 
 def _users_line() -> Span | None:

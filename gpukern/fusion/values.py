@@ -26,7 +26,7 @@ _NUMBERS = frozenset({bool, int, float, complex})
 class Value:
     """Storage, seen through the views that were taken of it before it had elements."""
 
-    __slots__ = ("_dtype", "_is_scalar", "_shape", "_storage", "_trace", "_views")
+    __slots__ = ("_dtype", "_is_scalar", "_last_read", "_shape", "_storage", "_trace", "_views")
 
     def __init__(self, trace: Trace, storage: Storage, is_scalar: bool = False) -> None:
         self._trace = trace
@@ -34,6 +34,7 @@ class Value:
         self._views: tuple[tuple[Callable[[Node], Node], Change], ...] = ()
         self._is_scalar = is_scalar
         """Whether NumPy would have a scalar here, and not a 0-d array."""
+        self._last_read: object = None
         source = storage.node or storage.array
         self._shape: Shape = source.shape
         self._dtype: DType = source.dtype

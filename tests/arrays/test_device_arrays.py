@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import operator
 import pickle
 
 import ml_dtypes
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.compat import cuda
 from gpukern.runtime import memory
 from gpukern.runtime.host_device import HostDevice
 
@@ -205,3 +207,24 @@ def test_the_pool_reuses_memory_only_after_waiting_for_the_device(monkeypatch):
     assert device.waits == 1
     assert memory.PooledMemory(device, 1010).buffer in early
     assert memory.PooledMemory(device, 2000).buffer not in early
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState])
+@pytest.mark.parametrize("to_device", [gk.to_device, cuda.to_device])
+def test_a_shuffle_is_right_or_refused(target, generator, to_device):
+    a = np.arange(24, dtype=np.float32).reshape(6, 4)
+    d = to_device(a)
+    with pytest.raises(TypeError, match=r"shuffle.*Shuffle its \.numpy\(\)"):
+        generator(0).shuffle(d)
+    generator(0).shuffle(d[:, 0]), generator(0).shuffle(a[:, 0])
+    d[0], a[0] = d[1], a[1]
+    operator.setitem(d, 2, d[3]), operator.setitem(a, 2, a[3])
+    np.testing.assert_array_equal(d.numpy(), a)
+
+
+def test_a_read_only_view_is_not_written(target):
+    d = gk.zeros(3, np.float32)
+    with pytest.raises(ValueError, match="read-only"):
+        np.broadcast_to(d, (3,))[0] = 1
+    assert d.numpy().tolist() == [0, 0, 0]

@@ -225,3 +225,15 @@ def test_install_reaches_spawned_workers(tmp_path):
     script.write_text(textwrap.dedent(program))
     output = subprocess.check_output([sys.executable, script], text=True, timeout=170)
     assert output.strip() == "('gpukern.compat.cuda', [0.0, 2.0, 4.0])"
+
+
+@pytest.mark.parametrize("size", [1, 17, 5000])
+def test_reduce_takes_any_function_and_counts_init_once(target, size):
+    values = np.random.default_rng(size).permutation(size).astype(np.int32)
+    on_device, result = cuda.to_device(values), cuda.device_array(2, np.int32)
+    add = cuda.reduce(lambda a, b: a + b)
+    assert repr(add(values, init=7)) == repr(values.sum(dtype=np.int32, initial=7))
+    assert add(on_device, size=3, res=result) is None
+    assert result[0] == values[:3].sum()
+    argmax = cuda.reduce(lambda i, j: i if on_device[i] > on_device[j] else j)
+    assert argmax(np.arange(size, dtype=np.int32)) == values.argmax()

@@ -139,3 +139,44 @@ def test_cupy_arrays_give_cupy_arrays(target):
     result = gk.vectorize(blend)(cupy.asarray(x), 1.0)
     assert isinstance(result, cupy.ndarray)
     assert_allclose(result.get(), expected_blend(x, 1.0), rtol=1e-6)
+
+
+def test_a_python_int_must_fit_the_loop(target):
+    negative = gk.vectorize(["int8(int8)"])(lambda x: -x)
+    for _ in range(3):  # A repeated call takes a shorter way.
+        assert repr(negative(100)) == repr(np.subtract(0, 100, dtype=np.int8))
+    with pytest.raises(OverflowError) as expected:
+        np.subtract(0, 300, dtype=np.int8)
+    for out in (None, gk.empty(1, np.int8)):
+        with pytest.raises(OverflowError, match=str(expected.value)):
+            negative(300, out=out)
+    assert repr(gk.vectorize(["uint8(uint8)"])(lambda x: x)(200)) == repr(np.uint8(200))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+@pytest.mark.parametrize("place", [np.array, gk.to_device])
+def test_a_generalised_ufunc_leaves_what_it_does_not_write(target, place, dtype):
+    @gk.guvectorize("(n)->(n),(n)", ["void(int32[:], int32[:], int32[:])"])
+    def odd_places(x, copied, added):
+        for i in range(1, len(x), 2):
+            copied[i] = x[i]
+            added[i] += x[i]
+
+    x = np.arange(12, dtype=np.int32).reshape(2, 6)
+    copied, added = (np.full((2, 6), 77, dtype) for _ in range(2))
+    outputs = place(copied), place(added)
+    odd_places(place(x), out=outputs)
+    for row in zip(x, copied, added, strict=True):
+        odd_places.__wrapped__(*row)
+    assert_array_equal(np.asarray(outputs[0]), copied, strict=True)
+    assert_array_equal(np.asarray(outputs[1]), added, strict=True)
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_a_masked_reduction_never_combines_what_is_masked(device, axis):
+    greatest = gk.vectorize(lambda x, y: x if x > y else y, identity=0)
+    rng = np.random.default_rng(0)
+    a, mask = rng.integers(-999, -1, (20, 300), np.int32), rng.random((20, 300)) < 0.01
+    found = greatest.reduce(gk.to_device(a), axis, where=mask, initial=-2000)
+    expected = np.maximum.reduce(a, axis, where=mask, initial=-2000)
+    assert_array_equal(found.numpy(), expected, strict=True)

@@ -1,6 +1,7 @@
 """A fused function gives NumPy's values when its arrays change in ways that it does not record."""
 
 import array
+import contextvars
 import copy
 import dataclasses
 import functools
@@ -89,6 +90,22 @@ def by_import():
     return found
 
 
+def by_context_variable(x):
+    variable = contextvars.ContextVar("held")
+    variable.set(x)
+    return variable.get
+
+
+class Finder:
+    def __init__(self):
+        self.held = REACHED_BY_NAME
+
+
+def by_new_instance(x):
+    finder = by_global(None, Finder)()
+    return by_global(x, lambda: type(finder)().held)
+
+
 def through(thing):
     return lambda: thing
 
@@ -118,6 +135,8 @@ WAYS = {
     "weak proxy": lambda x: through(weakref.proxy(x)),
     "generator": lambda x: endlessly(x).__next__,
     "mapping proxy": lambda x: functools.partial(types.MappingProxyType({0: x}).get, 0),
+    "context variable": by_context_variable,
+    "new instance": by_new_instance,
     "globals": lambda x: by_global(x, lambda: globals()["REACHED_BY_NAME"]),
     "sys.modules": lambda x: by_global(x, lambda: sys.modules[__name__].REACHED_BY_NAME),
     "import": lambda x: by_global(x, by_import),

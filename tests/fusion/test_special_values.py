@@ -57,3 +57,17 @@ def test_a_half_is_a_root_just_where_it_is_in_numpy(target, dtype):
     x, half = np.array(PARTS, dtype), np.array([0.5], dtype)
     with np.errstate(all="ignore"):
         assert repr(gk.fuse(halves)(x, half)) == repr(halves(x, half))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("shape", [(7,), (3, 7)])
+def test_a_broadcast_half_is_a_root_just_where_it_is_in_numpy(target, shape, dtype):
+    x, half = np.resize(np.float32(PARTS), shape), np.broadcast_to(dtype(0.5), shape)
+
+    other = np.broadcast_to(dtype(0.5), shape)
+
+    def halves(x, given):
+        return [x**given, x**other, x ** given[..., :1], x ** given.copy()]
+
+    with np.errstate(all="ignore"):
+        assert repr(gk.fuse(halves)(x, half)) == repr(halves(x, half))
