@@ -139,7 +139,7 @@ MATHS: dict[str, Row] = {
     **{name: _row("F -> F", getattr(reference, name)) for name in (*_CIRCULAR, *_SPECIAL)},
     "atan2": _row("F F -> F", np.arctan2),
     "hypot": _row("F F -> F", np.hypot),
-    "pow": _row("F F -> F", np.power),
+    "pow": _row("F F -> F", reference.power),
     "fmod": _row("F F -> F", np.fmod),
 }
 """Scalar ops that come from the library where a target has none of its own."""

@@ -108,6 +108,12 @@ def _circular(function: np.ufunc) -> Callable[..., Any]:
 sin, cos, tan = map(_circular, (np.sin, np.cos, np.tan))
 
 
+def power(x: Any, y: Any) -> Any:
+    """C's `pow`. NumPy takes a root for a broadcast 0.5, which differs at -0.0 and -inf."""
+    x, y = np.broadcast_arrays(x, y)
+    return np.power(x.flatten(), y.flatten()).reshape(x.shape)
+
+
 def rsqrt(x: Any) -> Any:
     return np.reciprocal(np.sqrt(x))
 
