@@ -260,3 +260,9 @@ def walk(*regions: Region) -> Iterator[Statement]:
 
 def walk_ops(*regions: Region) -> Iterator[Op]:
     return (statement for statement in walk(*regions) if isinstance(statement, Op))
+
+
+def parameters_of(function: Function) -> list[Parameter]:
+    """The words of the frame that a flattened function reads."""
+    used = dict.fromkeys(value for each in walk(function.body) for value in uses_of(each))
+    return [value for value in used if isinstance(value, Parameter)]

@@ -1,14 +1,30 @@
-"""The kernel IR as text, for people and for tests."""
+"""The kernel IR as text, for people and for tests, whose parser reads it back.
+
+A constant is written bare where its type follows from its place, and otherwise as `int32(5)`.
+"""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gpukern.ir.messages import Message, Site
-from gpukern.ir.nodes import Allocation, Call, Constant, Function, If, Loop, Op, Region, Value, walk
-from gpukern.types import Field
+from gpukern.ir.nodes import (
+    TRUE,
+    Allocation,
+    Call,
+    Constant,
+    Function,
+    If,
+    Loop,
+    Op,
+    Region,
+    Value,
+    parameters_of,
+    walk,
+)
+from gpukern.types import BOOL, Field, Scalar, Type
 
 
 def format_function(function: Function) -> str:
@@ -21,6 +37,12 @@ def format_function(function: Function) -> str:
     return "\n".join(_Printer().function(each) for each in functions)
 
 
+def implied_type(operands: Sequence[Value], results: Sequence[Value]) -> Type | None:
+    """The type of an op's bare constants: that of its last variable number, or of its result."""
+    numbers = [x for x in operands if not isinstance(x, Constant) and isinstance(x.type, Scalar)]
+    return next((x.type for x in (*reversed(numbers), *results) if x.type is not BOOL), None)
+
+
 class _Printer:
     def __init__(self) -> None:
         self.names: dict[Value, str] = {}
@@ -28,7 +50,8 @@ class _Printer:
         self.lines: list[str] = []
 
     def function(self, function: Function) -> str:
-        self.lines.append(f"def {function.name}({self.typed(function.parameters)}):")
+        parameters = dict.fromkeys((*function.parameters, *parameters_of(function)))
+        self.lines.append(f"def {function.name}({self.typed(parameters)}):")
         self.region(function.body, 1, "return")
         return "\n".join(self.lines) + "\n"
 
@@ -44,6 +67,15 @@ class _Printer:
     def listed(self, values: Iterable[Value]) -> str:
         return ", ".join(map(self.name, values))
 
+    def spelled(self, values: Iterable[Value], implied: Type | None = None) -> str:
+        """Lists values, with the type of each constant that is neither bool nor `implied`."""
+        return ", ".join(
+            f"{x.type}({x.value!r})"
+            if isinstance(x, Constant) and x.type not in (BOOL, implied)
+            else self.name(x)
+            for x in values
+        )
+
     def typed(self, values: Iterable[Value]) -> str:
         return ", ".join(f"{self.name(value)}: {value.type}" for value in values)
 
@@ -54,13 +86,15 @@ class _Printer:
         for statement in region.statements:
             target = f"{self.typed(statement.results)} = " if statement.results else ""
             match statement:
-                case Op(name, operands, _, attribute):
+                case Op(name, operands, results, attribute):
                     detail = "" if attribute is None else f"[{_format_attribute(attribute)}]"
-                    self.line(depth, f"{target}{name}{detail} {self.listed(operands)}")
+                    shown = self.spelled(operands, implied_type(operands, results))
+                    self.line(depth, f"{target}{name}{detail} {shown}")
                 case Call(callee, operands):
-                    self.line(depth, f"{target}call {callee.name}({self.listed(operands)})")
+                    self.line(depth, f"{target}call {callee.name}({self.spelled(operands)})")
                 case If(condition, then, otherwise):
-                    self.line(depth, f"{target}if {self.name(condition)}:")
+                    keyword = "if[likely]" if statement.is_likely else "if"
+                    self.line(depth, f"{target}{keyword} {self.name(condition)}:")
                     self.region(then, depth + 1)
                     if otherwise.statements or otherwise.yields:
                         self.line(depth, "else:")
@@ -68,20 +102,27 @@ class _Printer:
                 case Loop():
                     self.loop(statement, depth, target)
         if region.yields:
-            self.line(depth, f"{ending} {self.listed(region.yields)}")
+            show = self.spelled if ending == "return" else self.listed
+            self.line(depth, f"{ending} {show(region.yields)}")
         elif not region.statements:
             self.line(depth, "pass")
 
     def loop(self, loop: Loop, depth: int, target: str) -> None:
-        header = "loop"
-        if counter := loop.counter:
+        counter = loop.counter
+        facts = [] if loop.rounds is None else [f"rounds <= {loop.rounds}"]
+        if counter and counter.direction:
+            facts.append("up" if counter.direction > 0 else "down")
+        header = "for" if counter else "loop"
+        if facts:
+            header += f"[{', '.join(facts)}]"
+        if counter:
             bounds = self.listed((counter.start, counter.stop, counter.step))
-            header = f"for {self.name(counter.index)} in range({bounds})"
+            header += f" {self.typed([counter.index])} in range({bounds})"
         if loop.carried:
             pairs = zip(loop.carried, loop.initial, strict=True)
             header += " with " + ", ".join(f"{self.name(a)} = {self.name(b)}" for a, b in pairs)
         self.line(depth, f"{target}{header}:")
-        if not (counter and isinstance(loop.test.yields[0], Constant)):
+        if not counter or loop.test.statements or loop.test.yields[0] != TRUE:
             self.region(loop.test, depth + 1, "while")
         self.region(loop.body, depth + 1)
 

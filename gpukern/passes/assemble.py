@@ -8,7 +8,8 @@ import re
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import written_origins
 from gpukern.errors import Triple
-from gpukern.ir import Function, Kernel, Parameter, Site, Value, uses_of, walk, walk_ops
+from gpukern.ir import Function, Kernel, Parameter, Site, Value, walk_ops
+from gpukern.ir.nodes import parameters_of
 from gpukern.ir.ops import ATOMICS, COLLECTIVES
 from gpukern.signature import Word
 from gpukern.types import Pointer, Space
@@ -19,11 +20,6 @@ _GLOBAL = Pointer(Space.GLOBAL)
 def entry_name(function: Function) -> str:
     """A name that every assembler takes, and that no C function or keyword has."""
     return "gk_" + re.sub(r"[^A-Za-z0-9]+", "_", function.name).strip("_")[:64]
-
-
-def parameters_of(function: Function) -> list[Parameter]:
-    used = dict.fromkeys(value for each in walk(function.body) for value in uses_of(each))
-    return [value for value in used if isinstance(value, Parameter)]
 
 
 def read_only_pointers(function: Function) -> frozenset[Value]:

@@ -61,7 +61,7 @@ def test_the_printed_form():
     ir.verify(built)
     assert ir.format_function(built) == textwrap.dedent("""\
         def f(%a: global int64[:], %n: int64):
-            %0: int64 = for %i in range(0, %n, 1) with %1 = 0:
+            %0: int64 = for %i: int64 in range(0, %n, 1) with %1 = 0:
                 %2: int64 = load %a, %i
                 %3: int64 = add %1, %2
                 yield %3

@@ -1,0 +1,106 @@
+"""The CPU target's own passes, as IR before and after."""
+
+from gpukern.targets.cpu.axes import choose_axes
+from gpukern.targets.cpu.interchange import interchange_loops
+from gpukern.targets.cpu.kernel import CpuKernel
+from gpukern.targets.cpu.layout import choose_scalar
+from gpukern.targets.cpu.prefetch import add_prefetches
+from tests.passes.rewrites import assert_becomes, assert_unchanged, kernel_of
+
+
+def cpu_kernel_of(text):
+    return CpuKernel(**vars(kernel_of(text)))
+
+
+def test_choose_axes_turns_the_adjacent_axis_to_x_and_merges_its_blocks():
+    before = kernel_of(
+        """
+        def f(%a: global pointer, %stride: int32):
+            %i: int32 = global_id[0] 4
+            %j: int32 = global_id[1] 8
+            %row: int32 = mul[no_wrap] %i, %stride
+            %offset: int32 = add[no_wrap] %row, %j
+            store[4] %a, %offset, %i
+        """,
+        block=(4, 8, 1),
+    )
+    after = """
+        %i: int32 = global_id[1] 4
+        %j: int32 = thread_index[0]
+        %row: int32 = mul[no_wrap] %i, %stride
+        %offset: int32 = add[no_wrap] %row, %j
+        store[4] %a, %offset, %i
+    """
+    turned = choose_axes(before, lanes=16)
+    assert_becomes(turned, after)
+    assert (turned.axes, turned.block, turned.merges_blocks) == ((1, 0, 2), (8, 4, 1), True)
+
+
+def test_interchange_loops_has_the_block_take_each_round_together():
+    before = cpu_kernel_of("""
+        def f(%a: global pointer, %n: int32):
+            %thread: int32 = thread_index[0]
+            %blocks: int32 = grid_dim[0]
+            for[up] %i: int32 in range(%thread, %n, %blocks):
+                store[4] %a, %i, %i
+    """)
+    after = """
+        %blocks: int32 = grid_dim[0]
+        %stop: int64 = cast %n
+        %step: int64 = cast %blocks
+        for[up] %first: int64 in range(0, %stop, %step):
+            barrier
+            %thread: int32 = thread_index[0]
+            %left: int64 = sub %stop, %first
+            %clamped: int64 = minimum %left, 2147483647
+            %count: int32 = cast %clamped
+            %has_work: bool = lt %thread, %count
+            if %has_work:
+                %base: int32 = cast %first
+                %i: int32 = add %base, %thread
+                store[4] %a, %i, %i
+    """
+    assert_becomes(interchange_loops(before), after)
+
+
+def test_interchange_loops_leaves_a_loop_with_short_steps():
+    before = cpu_kernel_of("""
+        def f(%a: global pointer, %n: int32):
+            %thread: int32 = thread_index[0]
+            for[up] %i: int32 in range(%thread, %n, 64):
+                store[4] %a, %i, %i
+    """)
+    assert_unchanged(interchange_loops, before)
+
+
+def test_add_prefetches_asks_for_what_a_later_block_will_read():
+    before = cpu_kernel_of("""
+        def f(%a: global pointer):
+            %block: int32 = block_index[0]
+            %offset: int32 = mul %block, 64
+            %x: float32 = load[4] %a, %offset
+    """)
+    after = """
+        %block: int32 = block_index[0]
+        %offset: int32 = mul %block, 64
+        %later: int32 = add %block, 4
+        %ahead: int32 = mul %later, 64
+        prefetch[4] %a, %ahead
+        %x: float32 = load[4] %a, %offset
+    """
+    assert_becomes(add_prefetches(before), after)
+
+
+def test_choose_scalar_for_threads_that_walk_rows_but_not_columns():
+    walk = """
+        def f(%a: global pointer, %n: int32):
+            %thread: int32 = thread_index[0]
+            for[up] %k: int32 in range(0, %n, 1):
+                %row: int32 = mul[no_wrap] {}, %n
+                %offset: int32 = add[no_wrap] %row, {}
+                %x: float32 = load[4] %a, %offset
+    """
+    rows = cpu_kernel_of(walk.format("%thread", "%k"))
+    assert_unchanged(choose_scalar, rows)
+    assert choose_scalar(rows).is_scalar
+    assert not choose_scalar(cpu_kernel_of(walk.format("%k", "%thread"))).is_scalar
