@@ -128,7 +128,12 @@ def describe(run_blocks: object, properties: Mapping[str, int | str]) -> CpuKern
 
 
 def start_workers(threads: int) -> None:
-    """Starts `threads - 1` workers, once. If the system refuses one, others do its share."""
+    """Starts `threads - 1` workers, unless that has been done. Calls must not overlap.
+
+    If the system refuses a thread, the others do its share.
+    """
+    if _pool.threads:
+        return
     sleepers = cast(Pointer[_Sleeper], libc.calloc(threads, native.size_of(_Sleeper)))
     if not sleepers:
         native.atomic_store(_pool.threads, 1)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpukern.cache import keys, store
-from gpukern.core.subset import Int32, Library, Words
+from gpukern.core.subset import Int32, Library, Words, stack
 from gpukern.drivers.host_code import load_host_code
 from gpukern.host_llvm import compile_for, native_llvm
 
@@ -33,7 +33,7 @@ class python(Library):
     PyGILState_Ensure: Callable[[], Int32]
     PyGILState_Release: Callable[[Int32], None]
     PyLong_AsLongLongAndOverflow: Callable[[Object, Words], int]
-    PyLong_FromVoidPtr: Callable[[object], Object]
+    PyLong_FromLongLong: Callable[[int], Object]
     PyObject_CallNoArgs: Callable[[Object], Object]
     PyObject_GetAttr: Callable[[Object, Object], Object]
     PyObject_RichCompareBool: Callable[[Object, Object, Int32], Int32]
@@ -42,6 +42,18 @@ class python(Library):
     PySet_Contains: Callable[[Object, Object], Int32]
     PyThread_get_thread_ident: Callable[[], int]
     PyType_GetFlags: Callable[[Object], int]
+
+
+def call_python(function: Object, first: int, second: int) -> int:
+    """For native code with the GIL: calls a function on two ints. Gives 0, or -1 if it raises."""
+    arguments = stack(int, 2)
+    arguments[0] = python.PyLong_FromLongLong(first)
+    arguments[1] = python.PyLong_FromLongLong(second)
+    result = arguments[0] and arguments[1] and python.PyObject_Vectorcall(function, arguments, 2, 0)
+    python.Py_DecRef(arguments[0])
+    python.Py_DecRef(arguments[1])
+    python.Py_DecRef(result)
+    return 0 if result else -1
 
 
 def compile_native(*functions: Callable[..., Any]) -> bytes:

@@ -20,7 +20,7 @@ from gpukern.runtime.device import entered
 from gpukern.runtime.tensors import is_being_traced, skipping_launches, untraced
 
 if TYPE_CHECKING:
-    from gpukern.jit.plans import Plan
+    from gpukern.jit.plan_writer import PackedPlan
 
 _PLANS = 32
 
@@ -35,7 +35,7 @@ class Entry:
         self._parameters = parameters
         self._target = target
         self._is_forall = is_forall
-        self._plans: dict[object, tuple[tuple[bool, int], Plan | None]] = {}
+        self._plans: dict[object, tuple[tuple[bool, int], PackedPlan | None]] = {}
         self._table: list[Any] = [self.through_python, ()]
         self._native: Callable[..., None] | None = None
         self.configure: Callable[[object], Callable[..., None]] = self._configure
@@ -98,10 +98,10 @@ class Entry:
         key = version, version.captures, launched.tiling, form, kinds, chosen_in
         if key in self._plans or (launcher := the_launcher()) is None:
             return
+        from gpukern.jit.plan_writer import UnsupportedError
         from gpukern.jit.plans import make_plan
-        from gpukern.jit.steps import UnsupportedError
 
-        plan: Plan | None
+        plan: PackedPlan | None
         try:
             plan = make_plan(
                 launcher, launched, function, self._parameters, configuration, args, kwargs

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from gpukern import config
 from gpukern.artifact import Artifact
-from gpukern.errors import PerformanceWarning
+from gpukern.errors import KernelError, PerformanceWarning
 from gpukern.ir import PRINT_LOG_WORDS
 from gpukern.jit import devices
 from gpukern.jit.arguments import Call
@@ -213,6 +214,19 @@ def run_program(
         program.launch(frame, buffers, queue)
         return
     device.check()
+
+
+def failure_raiser(program: Program) -> Callable[[int, int], None]:
+    """What native code calls to raise for a launch, with its status and its mailbox's address."""
+
+    def fail(status: int, address: int) -> None:
+        mailbox = (ctypes.c_uint64 * program.artifact.mailbox_words).from_address(address)
+        try:
+            program.fail(status, list(mailbox))
+        except KernelError as error:
+            raise error.with_traceback(None) from None
+
+    return fail
 
 
 def _read_log(device: Device, log: Buffer, queue: Queue) -> list[int]:

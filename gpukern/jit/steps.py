@@ -1,130 +1,336 @@
-"""Assembles the steps of a plan, which `launcher.ll` and `launcher_objects.ll` define."""
+"""The native launcher: one built-in function for every kernel, which interprets plans.
+
+A *plan* describes calls that one program accepts. Its steps read the call's objects into registers,
+test them and build the frame. If a step fails the next plan is tried, and after the last the call
+goes to Python. So nothing here reports an error, or needs to know every case.
+
+A register is a word that holds a number or an object. A step takes the addresses of two registers,
+`source` and `result`, and up to four constants, and gives whether the plan may go on.
+
+This file is in the subset of Python that `core/subset.py` defines.
+"""
 
 from __future__ import annotations
 
-import itertools
-import struct
-import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import enum
+from collections.abc import Callable
+from typing import NamedTuple, cast
 
-import numpy as np
-
-from gpukern.artifact import Inequality
-from gpukern.core.subset import LARGEST
-from gpukern.jit.launcher import Launcher, Offset, Register
+from gpukern.core.subset import Int32, Pointer, Words, native, pointer, stack
+from gpukern.core.versions import Limits, Requirements, Term, holds, takes
+from gpukern.drivers.native import Object, call_python, python
+from gpukern.jit.layouts import WRITEABLE, Offset, field
 from gpukern.runtime.device import NativeEntry
+from gpukern.signature import HEADER_WORDS, Word
+
+_RAISED, _FORWARD = 1, 2
+_EQUAL, _TUPLE_SUBCLASS = 2, 1 << 26  # Py_EQ and Py_TPFLAGS_TUPLE_SUBCLASS
 
 
-class UnsupportedError(Exception):
-    """Launches of this kind always go through Python."""
+class Register(enum.IntEnum):
+    """Where each region of the registers begins."""
+
+    FRAME = 0
+    NAMES = 320  # the tuple of the call's keywords
+    QUEUE = 321
+    ARGUMENTS = 322  # then whatever the steps need, in order
+    OWNED = 832  # those that own a reference
+    END = 1024
 
 
-class Steps:
-    """The rows of a plan, its registers, and the objects that it points to."""
-
-    def __init__(self, launcher: Launcher) -> None:
-        self._addresses = launcher.steps
-        self._free = int(Register.ARGUMENTS)
-        self._owned = 0
-        self._rows: list[int] = []
-        self.kept: list[object] = []
-
-    def finish(self, positional: int, count: int, entry: NativeEntry) -> bytes:
-        """The `%Plan`, for a call with so many positional arguments and so many in all."""
-        return _pack([positional, count, self._owned, entry.start, entry.context, *self._rows, 0])
-
-    def add(self, step: str, source: int = 0, result: int = 0, *constants: int) -> None:
-        self._rows += self._addresses[step], source, result, *(*constants, 0, 0, 0, 0)[:4]
-
-    def registers(self, count: int = 1) -> int:
-        first, self._free = self._free, self._free + count
-        if self._free > Register.OWNED:
-            raise UnsupportedError
-        return first
-
-    def pointer(self, value: object) -> int:
-        self.kept.append(value)
-        return id(value)
-
-    def table(self, words: Iterable[int]) -> int:
-        return self.pointer(_pack(words)) + Offset.BYTES_DATA
-
-    def constant(self, value: object) -> int:
-        register = self.registers()
-        self.add("put", 0, register, self.pointer(value))
-        return register
-
-    def attribute(self, owner: int, name: str) -> int:
-        return self._owning("attribute", owner, sys.intern(name))
-
-    def call(self, function: Callable[[], object]) -> int:
-        return self._owning("call", 0, function)
-
-    def apply(self, function: Callable[[Any], object], argument: int) -> int:
-        return self._owning("apply", argument, function)
-
-    def unpack(self, source: int, kind: type, count: int) -> range:
-        first = self.registers(count)
-        self.add("unpack", source, first, self.pointer(kind), count)
-        return range(first, first + count)
-
-    def integer(self, source: int, result: int, kind: type = int) -> None:
-        self.add("integer", source, result, self.pointer(kind))
-
-    def sizes(self, source: int, result: int, fewest: int, bounds: Sequence[Sequence[int]]) -> None:
-        table = self.table(itertools.chain(*bounds))
-        self.add("sizes", source, result, fewest, len(bounds), table, self.pointer(np.int64))
-
-    def inequality(self, terms: Inequality) -> None:
-        if any(abs(coefficient) > LARGEST for coefficient, _ in terms):
-            raise UnsupportedError
-        words = [word for factor, of in terms for word in (factor, len(of), *of)]
-        self.add("inequality", Register.FRAME, 0, self.table(words), len(words))
-
-    def expect_same(self, register: int, value: object) -> None:
-        self.add("between", register, 0, self.pointer(value), id(value))
-
-    def expect(self, register: int, value: Any) -> None:
-        """Tests for a compile-time value, which need not be the same object."""
-        kind = type(value)
-        if isinstance(value, tuple):
-            items = [*tuple.__iter__(value)]  # A subclass may iterate in its own way.
-            for parts in zip(self.unpack(register, kind, len(items)), items, strict=True):
-                self.expect(*parts)
-            self.expect_no_attributes(register, value)
-        elif kind in (int, str, range) or isinstance(value, np.dtype):
-            self.add("has_type", register, 0, self.pointer(kind))
-            self.add("equals", register, 0, self.pointer(value))
-        elif kind in (float, complex) or (
-            isinstance(value, np.number) and value.itemsize <= 8 and value.dtype.kind != "m"
-        ):
-            data, word = np.asarray(value).tobytes(), self.registers()
-            for at in range(0, len(data), 8):
-                piece = data[at : at + 8]
-                bits = int.from_bytes(piece, "little")
-                self.add(
-                    "number", register, word, self.pointer(kind), Offset.NUMBER + at, len(piece)
-                )
-                self.add("between", word, 0, bits, bits)
-        else:
-            self.expect_same(register, value)
-
-    def expect_no_attributes(self, register: int, value: tuple[object, ...]) -> None:
-        """An attribute of a tuple's instance would hide a member of its class."""
-        if type(value).__dictoffset__:
-            if vars(value):
-                raise UnsupportedError
-            self.expect(self.apply(len, self.attribute(register, "__dict__")), 0)
-
-    def _owning(self, step: str, source: int, operand: object) -> int:
-        register = Register.OWNED + self._owned
-        if register == Register.END:
-            raise UnsupportedError
-        self._owned += 1
-        self.add(step, source, register, self.pointer(operand))
-        return register
+class Step(NamedTuple):
+    run: Callable[[Words, Words, int, int, int, int], bool]
+    source: int
+    result: int
+    first: int = 0
+    second: int = 0
+    third: int = 0
+    fourth: int = 0
 
 
-def _pack(words: Iterable[int]) -> bytes:
-    return b"".join(struct.pack("=Q", word % 2**64) for word in words)
+class Plan(NamedTuple):
+    positional: int
+    """The call's positional arguments, a launch's configuration among them."""
+    arguments: int
+    owned: int
+    """The registers that come to own a reference."""
+    steps: tuple[Step, ...]
+    callee: Object
+    """The program's `failure_raiser`. In a plan with no `start`, it takes the call instead."""
+    start: Callable[[int, Words, int], Int32] = pointer(0)
+    """With `context`, the program's `NativeEntry`."""
+    context: int = 0
+    mailbox_words: int = 0
+
+
+class ArrayForm(NamedTuple):
+    """An `ArrayArgument`. It has -1 for no unit axis, and `shift` is the logarithm of its unit."""
+
+    rank: int
+    itemsize: int
+    alignment: int
+    is_aligned: bool
+    unit_axis: int
+    shift: int
+
+
+def launch(table: Object, arguments: Words, positional: int, names: Object) -> Object:
+    """`table` is a list: the function for a call that no plan takes, and a tuple of plans."""
+    entries = cast(Words, field(table, Offset.LIST_ITEMS))
+    # Another thread may replace the plans while this one runs a kernel without the GIL.
+    plans = entries[1]
+    python.Py_IncRef(plans)
+    result = _dispatch(entries[0], plans, arguments, positional, names)
+    python.Py_DecRef(plans)
+    return result
+
+
+def _dispatch(miss: Object, plans: Object, given: Words, positional: int, names: Object) -> Object:
+    registers = stack(int, Register.END)
+    count = positional + field(names, Offset.LENGTH) if names else positional
+    for position in range(field(plans, Offset.LENGTH)):
+        plan = cast(Plan, field(_items(_items(plans)[position])[0], Offset.NUMBER))
+        if plan.positional != positional or plan.arguments != count:
+            continue
+        registers[Register.NAMES] = names
+        _copy(given, native.address_of(registers[Register.ARGUMENTS]), count)
+        outcome = _attempt(plan, registers)
+        if not outcome:
+            python.Py_IncRef(pointer(python._Py_NoneStruct))
+            return cast(Object, python._Py_NoneStruct)
+        if outcome == _FORWARD:
+            return python.PyObject_Vectorcall(plan.callee, given, positional, names)
+        if outcome == _RAISED:
+            return 0
+        # A step may have run Python code that raised. Only the likes of Ctrl-C end the launch.
+        if python.PyErr_Occurred():
+            if not python.PyErr_ExceptionMatches(python.PyExc_Exception[0]):
+                return 0
+            python.PyErr_Clear()
+    return python.PyObject_Vectorcall(miss, given, positional, names)
+
+
+def _attempt(plan: Plan, registers: Words) -> int:
+    """Runs a plan. Gives zero if a kernel was started, or `DECLINED`, `_RAISED` or `_FORWARD`."""
+    for word in range(Word.SHARED_BYTES, HEADER_WORDS):
+        registers[word] = 0
+    registers[Register.QUEUE] = 0
+    for number in range(plan.owned):
+        registers[Register.OWNED + number] = 0
+    outcome = NativeEntry.DECLINED
+    if _passes_steps(plan, registers):
+        outcome = _start(plan, registers) if cast(int, plan.start) else _FORWARD
+    for number in range(plan.owned):
+        python.Py_DecRef(registers[Register.OWNED + number])
+    return outcome
+
+
+def _passes_steps(plan: Plan, registers: Words) -> bool:
+    for step in plan.steps:
+        source = native.address_of(registers[step.source])
+        result = native.address_of(registers[step.result])
+        if not step.run(source, result, step.first, step.second, step.third, step.fourth):
+            return False
+    return True
+
+
+def _start(plan: Plan, registers: Words) -> int:
+    mailbox = stack(int, plan.mailbox_words)
+    mailbox[0] = 0
+    registers[Word.MAILBOX] = pointer(mailbox)
+    status = plan.start(plan.context, registers, registers[Register.QUEUE])
+    if not status or status == NativeEntry.DECLINED:
+        return status
+    return _RAISED if call_python(plan.callee, status, pointer(mailbox)) else 0
+
+
+def _items(sequence: Object) -> Words:
+    return cast(Words, sequence + Offset.TUPLE_ITEMS)
+
+
+def _copy(source: Words, destination: Words, count: int) -> None:
+    for index in range(count):
+        destination[index] = source[index]
+
+
+# Steps on words
+
+
+def put(source: Words, result: Words, value: int) -> bool:
+    result[0] = value
+    return True
+
+
+def between(source: Words, result: Words, least: int, most: int) -> bool:
+    word = source[0]
+    return least <= word <= most
+
+
+def scale(source: Words, result: Words, factor: int) -> bool:
+    result[0] = source[0] * factor
+    return True
+
+
+def narrow(source: Words, result: Words) -> bool:
+    result[0] = native.float32_bits(source[0])
+    return True
+
+
+def inequality(source: Words, result: Words, terms: tuple[Term, ...]) -> bool:
+    return holds(terms, source)
+
+
+def meets(source: Words, result: Words, version: Requirements, limits: Limits) -> bool:
+    """Whether the frame at `source` passes a version's guards. A `forall` gets its grid here."""
+    return takes(version, source, limits)
+
+
+def has_form(source: Words, result: Words, form: ArrayForm) -> bool:
+    """Whether an array has a signature's alignment and unit axis.
+
+    `source` is its address, extents and strides. It turns those strides from bytes into units.
+    """
+    rank = form.rank
+    low_bits = source[0]
+    unit_axis = -1
+    for axis in range(rank):
+        stride = source[1 + rank + axis] if source[1 + axis] > 1 else form.itemsize
+        source[1 + rank + axis] = stride >> form.shift
+        low_bits |= stride
+        if stride == form.itemsize and (not axis or axis == rank - 1):
+            unit_axis = axis
+    is_aligned = low_bits & (form.alignment - 1) == 0
+    return is_aligned == form.is_aligned and unit_axis == form.unit_axis
+
+
+# Steps on objects. Only `attribute`, `call` and `apply` give a new reference.
+
+
+def has_type(source: Words, result: Words, kind: Object) -> bool:
+    return field(source[0], Offset.TYPE) == kind
+
+
+def equals(source: Words, result: Words, expected: Object) -> bool:
+    found = source[0]
+    return found == expected or python.PyObject_RichCompareBool(found, expected, _EQUAL) == 1
+
+
+def item_is(source: Words, result: Words, items: Object, key: Object, expected: Object) -> bool:
+    """Whether a dictionary has this very object under a key or, for null, nothing."""
+    return python.PyDict_GetItemWithError(items, key) == expected
+
+
+def contains(source: Words, result: Words) -> bool:
+    """Whether the set in `source` has the object in `result`."""
+    return python.PySet_Contains(source[0], result[0]) == 1
+
+
+def cell_holds(source: Words, result: Words, cell: Object, expected: Object) -> bool:
+    return field(cell, Offset.CELL_CONTENTS) == expected
+
+
+def context_holds(source: Words, result: Words, variable: Object, expected: Object) -> bool:
+    found = stack(int, 1)
+    found[0] = 0
+    python.PyContextVar_Get(variable, 0, found)
+    python.Py_DecRef(found[0])
+    return found[0] == expected
+
+
+def attribute(source: Words, result: Words, name: Object) -> bool:
+    result[0] = python.PyObject_GetAttr(source[0], name)
+    return result[0] != 0
+
+
+def call(source: Words, result: Words, function: Object) -> bool:
+    result[0] = python.PyObject_CallNoArgs(function)
+    return result[0] != 0
+
+
+def apply(source: Words, result: Words, function: Object) -> bool:
+    result[0] = python.PyObject_Vectorcall(function, source, 1, 0)
+    return result[0] != 0
+
+
+def unpack(source: Words, result: Words, kind: Object, count: int) -> bool:
+    """Reads the items of a tuple of exactly this type and length."""
+    if not has_type(source, result, kind) or field(source[0], Offset.LENGTH) != count:
+        return False
+    _copy(_items(source[0]), result, count)
+    return True
+
+
+def integer(source: Words, result: Words, kind: Object) -> bool:
+    """Reads a Python int, or one of a subclass such as bool, if it fits in 64 bits."""
+    if not has_type(source, result, kind):
+        return False
+    overflow = stack(int, 1)
+    overflow[0] = 0
+    result[0] = python.PyLong_AsLongLongAndOverflow(source[0], overflow)
+    return not overflow[0]
+
+
+def number(source: Words, result: Words, kind: Object, offset: int, spare: int, mask: int) -> bool:
+    """Reads `64 - spare` bits of a number's object, extends their sign, and masks them."""
+    if not has_type(source, result, kind):
+        return False
+    word = field(source[0], offset & -8)
+    result[0] = (word << (spare - 8 * (offset & 7)) >> spare) & mask
+    return True
+
+
+def sizes(source: Words, result: Words, fewest: int, most: int, int64: Object) -> bool:
+    """Reads an integer, or a tuple of `fewest` to `most` of them, and pads with ones to `most`.
+
+    An integer is a Python int or an `np.int64`. A tuple may be of a subclass, as `torch.Size` is.
+    """
+    kind = field(source[0], Offset.TYPE)
+    items = source
+    count = 1
+    if kind != pointer(python.PyLong_Type) and (
+        kind == pointer(python.PyTuple_Type) or python.PyType_GetFlags(kind) & _TUPLE_SUBCLASS
+    ):
+        items = _items(source[0])
+        count = field(source[0], Offset.LENGTH)
+    if not fewest <= count <= most:
+        return False
+    for axis in range(count):
+        item = native.address_of(items[axis])
+        if has_type(item, result, int64):
+            result[axis] = field(items[axis], Offset.NUMBER)
+        elif not integer(item, native.address_of(result[axis]), pointer(python.PyLong_Type)):
+            return False
+    for axis in range(count, most):
+        result[axis] = 1
+    return True
+
+
+def ndarray(
+    source: Words, result: Words, kind: Object, dtype: Object, rank: int, mask: int
+) -> bool:
+    """Reads a NumPy array's address, extents and strides.
+
+    Of the flags in `mask`, `WRITEABLE` must be set and any other clear.
+    """
+    array = source[0]
+    if not (
+        has_type(source, result, kind)
+        and equals(pointer(array + Offset.ARRAY_DTYPE), result, dtype)
+        and cast(Pointer[Int32], array + Offset.ARRAY_RANK)[0] == rank
+        and field(array, Offset.ARRAY_FLAGS) & mask == mask & WRITEABLE
+    ):
+        return False
+    result[0] = field(array, Offset.ARRAY_DATA)
+    shape = cast(Words, field(array, Offset.ARRAY_SHAPE))
+    strides = cast(Words, field(array, Offset.ARRAY_STRIDES))
+    for axis in range(rank):
+        result[1 + axis] = shape[axis]
+        result[1 + rank + axis] = strides[axis]
+    return True
+
+
+STEPS: tuple[Callable[..., bool], ...] = (
+    *(put, between, scale, narrow, inequality, meets, has_form),
+    *(has_type, equals, item_is, contains, cell_holds, context_holds, attribute, call, apply),
+    *(unpack, integer, number, sizes, ndarray),
+)

@@ -107,9 +107,9 @@ class Marker(ABC):
 class NativeEntry:
     """How the native launcher starts a program: `int32 start(context, int64 *frame, queue handle)`.
 
-    It is called with the GIL held, fills in the frame's mailbox word, and may release the GIL
-    itself. It returns zero; or `DECLINED`, having done nothing, so that the launch goes through
-    Python; or any other status, for `Program.fail`.
+    It is called with the GIL held, and may release it. The frame points to an empty mailbox in
+    host memory, unless the entry puts its device's own there. It returns zero; or `DECLINED`,
+    having done nothing, so that the launch goes through Python; or a status for `Program.fail`.
     """
 
     start: int
@@ -155,8 +155,8 @@ class Program(ABC):
         finally:
             queue.synchronize()
 
-    def fail(self, status: int) -> None:
-        """Raises the exception that a status of the native entry stands for."""
+    def fail(self, status: int, mailbox: Sequence[int]) -> None:
+        """Raises the exception that a native entry's status and the mailbox stand for."""
         raise NotImplementedError
 
 

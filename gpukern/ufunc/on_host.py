@@ -1,12 +1,9 @@
-"""A loop as a real NumPy ufunc, whose inner loop is the native function of `inner_loop.ll`."""
+"""A loop as a real NumPy ufunc, whose inner loop is the native function of `inner_loop.py`."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-import platform
-import string
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -15,27 +12,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
-from gpukern.drivers.host_code import load_python_extension, packaged_text
+from gpukern.core.subset import LARGEST, Packed, pointer
+from gpukern.core.versions import Requirements
+from gpukern.drivers.native import load_native, python_callable
 from gpukern.errors import CompileError, KernelError
 from gpukern.jit import devices
 from gpukern.jit.geometry import Geometry
-from gpukern.jit.launch import run_program
+from gpukern.jit.launch import failure_raiser, run_program
 from gpukern.jit.versions import build
 from gpukern.locks import compiler_lock
-from gpukern.runtime.device import NativeEntry, Program, frame_words
-from gpukern.signature import HEADER_WORDS, Word
+from gpukern.runtime.device import Program
+from gpukern.ufunc import inner_loop
 from gpukern.ufunc.definition import Definition
 from gpukern.ufunc.kernels import Kernels
 from gpukern.ufunc.layout import elementwise
-from gpukern.ufunc.numpy_api import Flags, UfuncHead, new_ufunc
+from gpukern.ufunc.numpy_api import Flags, new_ufunc
 from gpukern.ufunc.resolution import OBJECT, TypedLoop
 from gpukern.ufunc.variants import Positions, Variant, choose_variant
 
 _SPECIAL_VARIANTS = 16
 """After so many, a loop gets the code that takes any strides and sizes."""
-_WORK_WITHOUT_POOL = 30_000
-_SCRATCH_BYTES = 4096
-_WHOLE = 2**63 - 1
 
 
 def numpy_ufunc(definition: Definition, kernels: Kernels, loop: TypedLoop) -> np.ufunc:
@@ -55,11 +51,14 @@ class _InnerLoop:
         nin, dtypes = len(loop.inputs), loop.dtypes
         at = self._at = Positions(definition.layout or elementwise(nin, len(loop.outputs)))
         self._programs: dict[Variant, Program] = {}
-        self._published: dict[Variant, list[Any]] = {}
+        self._published: dict[Variant, Callable[[int, int], None]] = {}
+        """The variants that the native loop has, each with the function that raises for it."""
         self._miss = self._run_in_python if loop.in_python else self._run_new_variant
-        counts = nin, len(dtypes), at.size_count, at.step_count
-        self._table = frame_words([0, id(self._miss), *counts, *(x.itemsize for x in dtypes)])
-        self._last_link = self._table.ctypes.data
+        itemsizes = tuple(dtype.itemsize for dtype in dtypes)
+        self._table = inner_loop.Table(id(self._miss), nin, itemsizes, at.size_count, at.step_count)
+        self._packed = [Packed(self._table)]
+        """Every table that there has been, since another thread may still be reading an old one."""
+        self._link = ctypes.c_int64(self._packed[0].address)
         flags = Flags.NO_FLOATING_POINT_ERRORS
         if loop.in_python:
             flags |= Flags.NEEDS_GIL
@@ -71,16 +70,13 @@ class _InnerLoop:
             dtypes,
             nin,
             flags,
-            _native()["loop"],
-            self._table.ctypes.data,
+            _native()[inner_loop.loop],
+            ctypes.addressof(self._link),
             self,
         )
 
-    def _read(self, address: int) -> list[int]:
-        return list((ctypes.c_int64 * (self._at.order + 1)).from_address(address))
-
-    def _run_new_variant(self, address: int) -> None:
-        given = self._read(address)
+    def _run_new_variant(self, address: int, length: int) -> None:
+        given = list((ctypes.c_int64 * length).from_address(address))
         [device] = devices.required_devices("cpu")
         try:
             with compiler_lock:
@@ -119,22 +115,26 @@ class _InnerLoop:
         if variant in self._published or program.artifact.prints:
             return
         assert program.native is not None
-        properties = program.artifact.code.properties
-        short = max(_WORK_WITHOUT_POOL // (int(properties["cost"]) or 1), 1)
-        if int(properties["scratch_bytes"]) > _SCRATCH_BYTES:
-            short = 0
-        tests, sources = (np.array(rows, np.int64) for rows in (variant.tests, variant.sources))
-        fail = _failure_of(program)
-        rows = tests.ctypes.data, len(tests), sources.ctypes.data, len(sources)
-        entry = program.native.start, program.native.context
-        words = frame_words([0, id(fail), *rows, _elements_in_block(variant), short, *entry])
-        self._published[variant] = [words, tests, sources, fail]
-        publish = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(_native()["publish"])
-        publish(self._last_link, words.ctypes.data)
-        self._last_link = words.ctypes.data
+        fail = self._published[variant] = failure_raiser(program)
+        loaded = inner_loop.LoadedVariant(
+            tuple(map(inner_loop.Source._make, variant.sources)),
+            _elements_in_block(variant),
+            pointer(program.native.start),
+            pointer(program.native.context),
+            program.artifact.mailbox_words,
+            id(fail),
+        )
+        self._table = self._table._replace(
+            requirements=(*self._table.requirements, Requirements(variant.tests)),
+            variants=(*self._table.variants, loaded),
+        )
+        self._packed.append(Packed(self._table))
+        publish = python_callable(_native()[inner_loop.publish], 2)
+        publish(ctypes.addressof(self._link), self._packed[-1].address)
 
-    def _run_in_python(self, address: int) -> None:
-        given, loop, function = self._read(address), self._loop, self._definition.function
+    def _run_in_python(self, address: int, length: int) -> None:
+        given = list((ctypes.c_int64 * length).from_address(address))
+        loop, function = self._loop, self._definition.function
         nin = len(loop.inputs)
         arrays = [self._operand(given, operand) for operand in range(len(loop.dtypes))]
         arguments = list(zip(arrays, loop.kinds, strict=True))
@@ -168,41 +168,9 @@ def _item(array: NDArray[Any], kind: Any, index: int) -> Any:
 
 def _elements_in_block(variant: Variant) -> int:
     assert variant.signature.block is not None
-    return _WHOLE if variant.is_ordered else variant.signature.block[0]
-
-
-def _failure_of(program: Program) -> Callable[[int, int], None]:
-    def fail(status: int, mailbox: int) -> None:
-        artifact = program.artifact
-        try:
-            if not mailbox:
-                program.fail(status)
-            elif failure := artifact.failure(
-                list((ctypes.c_uint64 * artifact.mailbox_words).from_address(mailbox))
-            ):
-                raise failure
-        except KernelError as error:
-            raise error.with_traceback(None) from None
-
-    return fail
+    return LARGEST if variant.is_ordered else variant.signature.block[0]
 
 
 @functools.cache
-def _native() -> Mapping[str, int]:
-    text = string.Template(packaged_text(__package__, "inner_loop.ll")).substitute(
-        UFUNC_DATA=UfuncHead.data.offset,
-        ERROR_FLAGS=~_inexact_flag(),
-        HEADER_WORDS=HEADER_WORDS,
-        HEADER_BYTES=8 * HEADER_WORDS,
-        MAILBOX=Word.MAILBOX.value,
-        DECLINED=NativeEntry.DECLINED,
-        SCRATCH_BYTES=_SCRATCH_BYTES,
-    )
-    return load_python_extension(text).symbols
-
-
-def _inexact_flag() -> int:
-    """`FE_INEXACT`, which nearly all arithmetic raises and NumPy ignores. Clearing is slow."""
-    if sys.platform == "win32":
-        return 0x01
-    return {"x86_64": 0x20, "aarch64": 0x10, "arm64": 0x10}.get(platform.machine(), 0)
+def _native() -> Mapping[Callable[..., Any], int]:
+    return load_native(inner_loop.loop, inner_loop.publish)

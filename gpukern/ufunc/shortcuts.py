@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.jit.entry import surroundings
-from gpukern.jit.launcher import Register, is_built, the_launcher
+from gpukern.jit.launcher import is_built, the_launcher
 from gpukern.locks import compiler_lock
-from gpukern.runtime.device import NativeEntry
 from gpukern.ufunc.layout import Layout
 from gpukern.ufunc.operands import LARGE
 from gpukern.ufunc.resolution import TypedLoop
@@ -54,36 +53,37 @@ class Shortcuts:
         self._calls += 1
         if (self._calls == 1 and not is_built()) or (launcher := the_launcher()) is None:
             return
+        from gpukern.jit import steps
+        from gpukern.jit.plan_writer import PlanWriter, UnsupportedError
         from gpukern.jit.plans import test_surroundings
-        from gpukern.jit.steps import Steps, UnsupportedError
 
-        steps = Steps(launcher)
+        plan = PlanWriter(launcher)
         try:
-            first = steps.registers(len(values))
+            first = plan.registers(len(values))
             for register, (value, core) in enumerate(zip(values, cores, strict=True), first):
                 if isinstance(value, np.ndarray):
-                    words = steps.registers(1 + 2 * value.ndim)
-                    kind, dtype = steps.pointer(np.ndarray), steps.pointer(value.dtype)
-                    steps.add("ndarray", register, words, kind, dtype, value.ndim)
+                    words = plan.registers(1 + 2 * value.ndim)
+                    kind, dtype = plan.keep(np.ndarray), plan.keep(value.dtype)
+                    plan.add(steps.ndarray, register, words, kind, dtype, value.ndim)
                     extents = range(words + 1, words + 1 + value.ndim)
                     for axis in range(-len(core), 0):
-                        steps.add("between", extents[axis], 0, *[value.shape[axis]] * 2)
+                        plan.add(steps.between, extents[axis], 0, *[value.shape[axis]] * 2)
                     if is_bounded:
-                        steps.inequality(((LARGE - 1, ()), (-1, tuple(extents))))
+                        plan.inequality(((LARGE - 1, ()), (-1, tuple(extents))))
                 elif type(value) is int:
                     if value.bit_length() > 63:
                         return
-                    steps.integer(register, steps.registers())
+                    plan.integer(register, plan.registers())
                 else:
-                    steps.add("has_type", register, 0, steps.pointer(type(value)))
+                    plan.expect_type(register, type(value))
             if kwargs:
-                steps.expect(Register.NAMES, tuple(kwargs))
-            test_surroundings(steps, loop.captures)
+                plan.expect(steps.Register.NAMES, tuple(kwargs))
+            test_surroundings(plan, loop.captures)
         except UnsupportedError:
             return
         if surroundings() != chosen_in:
             return
-        rows = steps.finish(len(args), len(values), NativeEntry(launcher.steps["forward"], 0))
+        packed = plan.finish(len(args), len(values), ufunc)
         forms = (
             (x.dtype, x.ndim, x.shape[x.ndim - len(core) :])
             if type(x) is np.ndarray
@@ -91,7 +91,7 @@ class Shortcuts:
             for x, core in zip(values, cores, strict=True)
         )
         key = loop, chosen_in, len(args), *forms
-        self._plans = dict([(key, (rows, ufunc, steps.kept)), *self._plans.items()][:_PLANS])
+        self._plans = dict([(key, packed), *self._plans.items()][:_PLANS])
         self._table[1] = tuple(self._plans.values())
         with compiler_lock:
             if self._launch is None:

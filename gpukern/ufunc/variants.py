@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from gpukern.core.versions import Bound
 from gpukern.signature import HEADER_WORDS, ArrayArgument, ConstArgument, Signature, TupleArgument
 from gpukern.types import element_of
 from gpukern.ufunc.layout import Layout
@@ -23,18 +23,9 @@ _SMALL_GAP = 4
 """Up to so many elements, or cores, from one to the next."""
 
 
-class Test(NamedTuple):
-    """Whether `given[position]` is from `least` to `most` must be as `between` says."""
-
-    position: int
-    least: int
-    most: int
-    between: bool = True
-
-
 @dataclass(frozen=True)
 class Variant:
-    tests: tuple[Test, ...]
+    tests: tuple[Bound, ...]
     signature: Signature
     sources: tuple[tuple[int, int], ...]
     """For each word of the frame after the header: a position in `given`, and a right shift."""
@@ -67,16 +58,16 @@ def choose_variant(
     loop: TypedLoop, at: Positions, given: Sequence[int], specialise: bool
 ) -> Variant:
     is_ordered = bool(given[at.order])
-    tests = [Test(at.order, is_ordered, is_ordered)]
+    tests = [Bound(at.order, is_ordered, is_ordered)]
     known: dict[int, int] = {}
 
     def fix_if_within(position: int, least: int, most: int) -> bool:
         value = given[position]
         if specialise and least <= value <= most:
             known[position] = value
-            tests.append(Test(position, value, value))
+            tests.append(Bound(position, value, value))
         elif specialise:
-            tests.append(Test(position, least, most, between=False))
+            tests.append(Bound(position, least, most, between=False))
         return position in known
 
     core_sizes = range(at.count + 1, at.count + at.size_count)

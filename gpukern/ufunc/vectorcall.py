@@ -11,7 +11,9 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_ssize_t, c_void_p, py_object
 from typing import Any, TypeVar
 
-from gpukern.drivers.host_code import load_python_extension
+from gpukern.core.subset import Words
+from gpukern.drivers.native import Object, load_native, python
+from gpukern.jit.layouts import Offset, field
 from gpukern.locks import compiler_lock
 
 Class = TypeVar("Class", bound=type)
@@ -19,16 +21,6 @@ Class = TypeVar("Class", bound=type)
 _Tail = c_void_p * 2
 """What is added to each instance: the vectorcall function or null, and the callee of that."""
 _MEMBERS, _SIZE_MEMBER, _READ_ONLY, _HAS_VECTORCALL = 72, 19, 1, 1 << 11
-
-_TEXT = """
-declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
-define ptr @call(ptr %self, ptr %arguments, i64 %count, ptr %names) {{
-  %callee.at = getelementptr i8, ptr %self, i64 {offset}
-  %callee = load ptr, ptr %callee.at
-  %result = tail call ptr @PyObject_Vectorcall(ptr %callee, ptr %arguments, i64 %count, ptr %names)
-  ret ptr %result
-}}
-"""
 
 
 class Slot(ctypes.Structure):
@@ -69,12 +61,18 @@ def redirect(instance: object, callee: Callable[..., Any]) -> None:
     """Sends every later call of an instance to `callee`. The instance must keep that alive."""
     offset = type(instance).__basicsize__ - ctypes.sizeof(_Tail)
     with compiler_lock:
-        function = _native(offset + ctypes.sizeof(c_void_p))
+        function = _native()
     tail = _Tail.from_address(id(instance) + offset)
     tail[1] = id(callee)
     tail[0] = function
 
 
+def call_callee(instance: Object, arguments: Words, count: int, names: Object) -> Object:
+    """Native: the vectorcall function of a redirected instance, whose last word is its callee."""
+    size = field(field(instance, Offset.TYPE), Offset.INSTANCE_BYTES)
+    return python.PyObject_Vectorcall(field(instance, size - 8), arguments, count, names)
+
+
 @functools.cache
-def _native(offset: int) -> int:
-    return load_python_extension(_TEXT.format(offset=offset)).symbols["call"]
+def _native() -> int:
+    return load_native(call_callee)[call_callee]

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import gpukern as gk
 from gpukern.artifact import Artifact, Code, Guards
 from gpukern.captures import MISSING, AttributeCapture, CellCapture, GlobalCapture
-from gpukern.jit import devices, entry, launcher, versions
+from gpukern.jit import devices, entry, launcher, layouts, versions
 from gpukern.runtime.device import NativeEntry, Program, Queue
 from gpukern.runtime.host_device import HostDevice
 from gpukern.signature import HEADER_WORDS, ArrayArgument, Word
@@ -42,13 +42,15 @@ class Recording(Program):
     def started(self, context, frame, queue):
         if self.device.status == 0:
             words = list((ctypes.c_uint64 * self.words).from_address(frame))
+            assert ctypes.c_int64.from_address(words[Word.MAILBOX]).value == 0
+            words[Word.MAILBOX] = 0
             self.device.log.append(("native", self, words, queue or 0))
         return self.device.status
 
     def launch(self, frame, buffers, queue):
         self.device.log.append(("python", self, [word % 2**64 for word in frame], queue.handle))
 
-    def fail(self, status):
+    def fail(self, status, mailbox):
         raise gk.DeviceError(f"status {status}")
 
 
@@ -513,8 +515,8 @@ def test_too_many_arguments_for_the_registers(recorder):
 
 
 def test_other_object_layouts_leave_launches_to_python(recorder, monkeypatch):
-    wrong = {**launcher.Offset.__members__, "ARRAY_DTYPE": 48}
-    monkeypatch.setattr(launcher, "Offset", types.SimpleNamespace(**wrong))
+    wrong = {**layouts.Offset.__members__, "ARRAY_DTYPE": 48}
+    monkeypatch.setattr(layouts, "Offset", types.SimpleNamespace(**wrong))
     monkeypatch.setattr(entry, "the_launcher", launcher._build.__wrapped__)
     assert ways(recorder, taking(1), (1, 1), np.zeros(3)) == NEVER
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -142,7 +142,7 @@ class CupyProgram(Program):
         while (status := self._start(words.ctypes.data, queue.handle)) == NativeEntry.DECLINED:
             self.device.check()
         if status:
-            self.fail(status)
+            self.fail(status, ())
 
     def run(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
         # Held, so that no other thread collects this launch's failure and leaves us with garbage.
@@ -151,7 +151,7 @@ class CupyProgram(Program):
             queue.synchronize()
             self.device.check()
 
-    def fail(self, status: int) -> None:
+    def fail(self, status: int, mailbox: Sequence[int]) -> None:
         with self.device.active(f"launch {self.artifact.name}"):
             self.device.cuda.driver.check_status(status)
 

@@ -11,7 +11,7 @@ import base64
 import math
 import operator
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -103,7 +103,7 @@ class OpenCLProgram(Program):
                 self._starters.append(start.Starter(self))
         return self._starters[0]
 
-    def fail(self, status: int) -> None:
+    def fail(self, status: int, mailbox: Sequence[int]) -> None:
         raise self._starter.error(status)
 
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:

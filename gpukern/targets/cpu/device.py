@@ -5,14 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import platform
-from collections.abc import Mapping
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Mapping, Sequence
 
 from gpukern import config
 from gpukern.artifact import Artifact
 from gpukern.cache.host_cpu import host_cpu
+from gpukern.core.pool import FAILED, INTERRUPTED, OUT_OF_MEMORY, describe
+from gpukern.core.subset import Packed
 from gpukern.drivers.host_code import load_host_code
 from gpukern.errors import DeviceError
 from gpukern.ir import Mailbox
@@ -26,7 +25,7 @@ from gpukern.runtime.device import (
 )
 from gpukern.runtime.host_device import HostDevice
 from gpukern.signature import Word
-from gpukern.targets.cpu.pool import INTERRUPTED, OUT_OF_MEMORY, the_pool
+from gpukern.targets.cpu.pool import the_pool
 
 _WORK_WITHOUT_POOL = 10_000_000
 """A first launch of fewer vector instructions than this is over before the pool would be built."""
@@ -63,41 +62,33 @@ class CpuProgram(Program):
         self.artifact = artifact
         self._code = load_host_code(artifact.code.binary, [artifact.name])
         self._address = self._code.symbols[artifact.name]
-        self._scratch_bytes = int(artifact.code.properties["scratch_bytes"])
-        self._cost = int(artifact.code.properties["cost"]) or 1
-        long_chunks = int(artifact.code.properties.get("long_chunks", 0))
-        self._context = frame_words(
-            [self._address, self._scratch_bytes, self._cost, artifact.mailbox_words, long_chunks]
-        )
+        self._kernel = describe(self._address, artifact.code.properties)
+        self._packed = Packed(self._kernel)
+        self._mailbox_type = ctypes.c_uint64 * artifact.mailbox_words
         self._has_run = False
 
     @functools.cached_property
     def native(self) -> NativeEntry:  # type: ignore[override]
-        return NativeEntry(the_pool().entry, self._context.ctypes.data, takes_host_arrays=True)
+        return NativeEntry(the_pool().entry, self._packed.address, takes_host_arrays=True)
 
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
-        words = frame_words(frame)
+        words, mailbox = frame_words(frame), self._mailbox_type()
+        words[Word.MAILBOX] = ctypes.addressof(mailbox)
         blocks = frame[Word.GRID] * frame[Word.GRID + 1] * frame[Word.GRID + 2]
-        if not self._has_run and 0 < blocks * self._cost < _WORK_WITHOUT_POOL:
+        if not self._has_run and 0 < blocks * self._kernel.cost < _WORK_WITHOUT_POOL:
             self._has_run = True
-            self._run_here(words, blocks)
-        elif status := the_pool().run(self.native.context, words.ctypes.data):
-            self.fail(status)
+            scratch = self._device.allocate(self._kernel.scratch_bytes + frame[Word.SHARED_BYTES])
+            _Blocks(self._address)(words.ctypes.data, 0, blocks, scratch.address)
+            status = FAILED if mailbox[Mailbox.SITE] else 0
+        else:
+            status = the_pool().run(self._packed.address, words.ctypes.data)
+        if status:
+            self.fail(status, list(mailbox))
 
-    def fail(self, status: int) -> None:
+    def fail(self, status: int, mailbox: Sequence[int]) -> None:
         if status == OUT_OF_MEMORY:
             raise MemoryError(f"no memory for the shared and local arrays of {self.artifact.name}")
-        self._raise(the_pool().last_mailbox())
-
-    def _run_here(self, words: NDArray[np.uint64], blocks: int) -> None:
-        mailbox = np.zeros(self.artifact.mailbox_words, np.uint64)
-        words[Word.MAILBOX] = mailbox.ctypes.data
-        scratch = self._device.allocate(self._scratch_bytes + int(words[Word.SHARED_BYTES]))
-        _Blocks(self._address)(words.ctypes.data, 0, blocks, scratch.address)
-        self._raise(mailbox.tolist())
-
-    def _raise(self, mailbox: list[int]) -> None:
-        if mailbox[Mailbox.SITE] % 2**32 == INTERRUPTED:
+        if mailbox[Mailbox.SITE] % 2**32 == INTERRUPTED % 2**32:
             # The signal is pending in Python too. Taking that one keeps it from coming twice.
             ctypes.pythonapi.PyErr_CheckSignals()
             raise KeyboardInterrupt

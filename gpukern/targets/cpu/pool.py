@@ -1,4 +1,7 @@
-"""Builds the native thread pool of `pool.ll`, starts its workers, and resets it after a fork."""
+"""The core's thread pool as the JIT uses it: it releases the GIL, and Ctrl-C stops a launch.
+
+The functions above `Pool` are native, in the subset of Python that `core/subset.py` defines.
+"""
 
 from __future__ import annotations
 
@@ -6,118 +9,155 @@ import _signal  # type: ignore[import-not-found]
 import ctypes
 import functools
 import os
-import platform
-import string
 import sys
 import threading
-
-import numpy as np
+from collections.abc import Callable
 
 from gpukern import config
-from gpukern.drivers.host_code import load_python_extension, packaged_text
+from gpukern.core import pool
+from gpukern.core.pool import CpuKernel
+from gpukern.core.subset import (
+    Int32,
+    Library,
+    Pointer,
+    Record,
+    Words,
+    native,
+    pointer,
+    stack,
+    static,
+)
+from gpukern.drivers.native import Object, load_native, python, python_callable
 from gpukern.locks import compiler_lock
 from gpukern.runtime.device import NativeEntry
-from gpukern.signature import Word
-from gpukern.targets.cpu.pool_system import system_text
 
-FAILED, OUT_OF_MEMORY = 1, 2
-"""The statuses of a launch."""
-INTERRUPTED = 2**32 - 1
-"""The site that Ctrl-C puts in a mailbox."""
-
-# Work is counted in vector instructions, of which a core runs a few thousand in a microsecond.
-POLICY = {
-    "TINY_WORK": 4_000,  # Up to this, releasing the GIL would be a good part of the launch.
-    "SHARED_WORK": 30_000,  # Above this, a second thread repays its waking.
-    "LONG_WORK": 50_000_000,  # Above this, somebody may have time to press Ctrl-C.
-    "LEAST_CHUNK_WORK": 4_000,
-    "MOST_CHUNK_WORK": 20_000_000,  # A failure or an interrupt is noticed between chunks.
-    "MOST_UNKNOWN_BLOCKS": 1024,
-    "MOST_PARTS": 24,  # They take 128 bytes each, and the job must fit one page of the stack.
-    "SHARES_PER_THREAD": 8,
-    "DEAR_CHUNKS_PER_THREAD": 4,  # For a kernel that loses more to short chunks than to waiting.
-    "SPIN_NANOSECONDS": 100_000,
-}
-_SEAT_WORDS = 16
-
-_address = ctypes.c_void_p
-_Start = ctypes.PYFUNCTYPE(ctypes.c_int32, _address, _address, _address)
-_new_lock = ctypes.PYFUNCTYPE(_address)(("PyThread_allocate_lock", ctypes.pythonapi))
-_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, _address, ctypes.c_int)(
-    ("PyThread_acquire_lock", ctypes.pythonapi)
-)
-_new_thread = ctypes.PYFUNCTYPE(ctypes.c_long, _address, _address)(
-    ("PyThread_start_new_thread", ctypes.pythonapi)
-)
+_IS_WINDOWS = sys.platform == "win32"
+_LONG_MASK = 2**32 - 1 if _IS_WINDOWS else -1
+_ACTION_WORDS = 32
+"""Room for a `struct sigaction`, whose first field is the handler on Linux, macOS and the BSDs."""
 
 
-def pool_text(system: str = sys.platform, machine: str = platform.machine()) -> str:
-    text = packaged_text(__package__, "pool.ll") + system_text(system, machine)
-    return string.Template(text).substitute(
-        POLICY,
-        SHARED_BYTES=Word.SHARED_BYTES.value,
-        MAILBOX=Word.MAILBOX.value,
-        DECLINED=NativeEntry.DECLINED,
-        FAILED=FAILED,
-        OUT_OF_MEMORY=OUT_OF_MEMORY,
-        SIGINT=_signal.SIGINT,
-        long="i32" if system == "win32" else "i64",
-    )
+class libc(Library):
+    sigaction: Callable[[Int32, Words, Words], Int32]
+
+
+class _Interrupts(Record):
+    main_thread: int
+    get_handler: Object
+    """A function that gives Python's handler for SIGINT."""
+    default_handler: Object
+    watched: Pointer[Int32]
+    """The site in the mailbox of the launch that Ctrl-C would stop, or null."""
+    running: int
+    """The signal handlers that may be using `watched`."""
+
+
+_interrupts = static(_Interrupts)
+
+
+def start(kernel: CpuKernel, frame: Words, queue: int) -> Int32:
+    """The `NativeEntry` of every program. It declines the first launch that needs workers."""
+    work = pool.work_of(kernel, frame)
+    saved = stack(int, _ACTION_WORDS)
+    is_watched = False
+    thread = 0
+    if work > pool.TINY_WORK:
+        if pool.lacks_workers(kernel, frame):
+            return NativeEntry.DECLINED
+        is_watched = work > pool.LONG_WORK and _interrupt_would_raise()
+        if is_watched:
+            _watch(frame, saved)
+        thread = python.PyEval_SaveThread()
+    status = pool.run_on_pool(kernel, frame, pointer(0), 0)
+    if is_watched:
+        _unwatch(saved)
+    if thread:
+        python.PyEval_RestoreThread(thread)
+    return status
+
+
+def reset(main_thread: int, get_handler: Object, default_handler: Object) -> None:
+    """Prepares for a first launch, in this process or in a forked child."""
+    pool.forget_workers()
+    _interrupts.main_thread = main_thread
+    _interrupts.get_handler = get_handler
+    _interrupts.default_handler = default_handler
+    _interrupts.watched = pointer(0)
+    _interrupts.running = 0
+
+
+def _interrupt_would_raise() -> bool:
+    """Under another handler, or in another thread, a program would go on with half its results."""
+    if (python.PyThread_get_thread_ident() - _interrupts.main_thread) & _LONG_MASK:
+        return False
+    handler = python.PyObject_CallNoArgs(_interrupts.get_handler)
+    python.PyErr_Clear()
+    python.Py_DecRef(handler)
+    return handler == _interrupts.default_handler
+
+
+def _watch(frame: Words, saved: Words) -> None:
+    """Makes Ctrl-C stop a launch, and keeps the signal's earlier action in `saved`."""
+    native.atomic_store(_interrupts.watched, pool.site_of(frame))
+    if _IS_WINDOWS:
+        saved[0] = python.PyOS_setsig(_signal.SIGINT, _on_interrupt)
+    else:
+        action = stack(int, _ACTION_WORDS)
+        for word in range(_ACTION_WORDS):
+            action[word] = 0
+        action[0] = pointer(_on_interrupt)
+        libc.sigaction(_signal.SIGINT, action, saved)
+
+
+def _unwatch(saved: Words) -> None:
+    if _IS_WINDOWS:
+        python.PyOS_setsig(_signal.SIGINT, saved[0])
+    else:
+        libc.sigaction(_signal.SIGINT, saved, pointer(0))
+    native.atomic_store(_interrupts.watched, pointer(0))
+    while native.atomic_load(_interrupts.running):
+        native.spin_hint()
+
+
+def _on_interrupt(signal: Int32) -> None:
+    native.atomic_add(_interrupts.running, 1)
+    python.PyErr_SetInterruptEx(signal)
+    site = native.atomic_load(_interrupts.watched)
+    if site:
+        native.compare_and_swap(site[0], 0, pool.INTERRUPTED)
+    native.atomic_add(_interrupts.running, -1)
+
+
+EXPORTS: tuple[Callable[..., object], ...] = start, reset, pool.start_workers
 
 
 class Pool:
     """There is one, which `the_pool` gives, and it lasts as long as the process."""
 
     def __init__(self) -> None:
-        self._symbols = load_python_extension(pool_text()).symbols
-        self.entry = self._symbols["start"]
-        self._start = _Start(self.entry)
-        self._failures = threading.local()
-        self._set("failures", id(self._failures))
-        self._set("get_handler", id(_signal.getsignal))
-        self._set("default_handler", id(_signal.default_int_handler))
-        self._set("main_thread", threading.main_thread().ident or 0)
-        # Workers and daemon threads may use the seats while the interpreter shuts down.
+        self._addresses = load_native(*EXPORTS)
+        self.entry = self._addresses[start]
+        self._start = python_callable(self.entry, 3)
+        self._get_handler = functools.partial(_signal.getsignal, _signal.SIGINT)
+        self._reset(threading.main_thread().ident or 0)
+        # Daemon threads may launch while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_workers)
+            os.register_at_fork(after_in_child=lambda: self._reset(threading.get_ident()))
 
-    def run(self, context: int, frame: int) -> int:
-        while (status := self._start(context, frame, None)) == NativeEntry.DECLINED:
-            self._start_workers()
-        return int(status)
+    def run(self, kernel: int, frame: int) -> int:
+        """Runs a launch, given the addresses of a `CpuKernel` and a frame, and gives its status."""
+        while (status := self._start(kernel, frame, 0)) == NativeEntry.DECLINED:
+            with compiler_lock:
+                self.threads = config.thread_count()
+                python_callable(self._addresses[pool.start_workers], 1)(self.threads)
+        return status
 
-    def last_mailbox(self) -> list[int]:
-        """That of the launch which has just failed in this thread."""
-        return list(np.frombuffer(self._failures.mailbox, np.uint64).tolist())
-
-    @property
-    def threads(self) -> int:
+    def _reset(self, main_thread: int) -> None:
+        self.threads = 0
         """The workers and the caller, or zero before a launch has needed them."""
-        return ctypes.c_uint64.from_address(self._symbols["threads"]).value
-
-    def _start_workers(self) -> None:
-        with compiler_lock:
-            if self.threads:
-                return
-            seats = self._seats = np.zeros((config.thread_count(), _SEAT_WORDS), np.uint64)
-            for number, seat in enumerate(seats):
-                lock = _new_lock()
-                _acquire(lock, 1)
-                seat[1:3] = lock, number
-            self._set("seats", seats.ctypes.data)
-            self._set("threads", len(seats))
-            # If the system refuses a thread, its seat stays empty and the others do its share.
-            for seat in seats[1:]:
-                _new_thread(self._symbols["worker"], seat.ctypes.data)
-
-    def _forget_workers(self) -> None:
-        for name in ("threads", "taken", "gate", "watched", "handlers"):
-            self._set(name, 0)
-        self._set("main_thread", threading.get_ident())
-
-    def _set(self, name: str, value: int) -> None:
-        ctypes.c_uint64.from_address(self._symbols[name]).value = value
+        handlers = id(self._get_handler), id(_signal.default_int_handler)
+        python_callable(self._addresses[reset], 3)(main_thread, *handlers)
 
 
 def the_pool() -> Pool:

@@ -6,7 +6,6 @@ import sys
 import threading
 from pathlib import Path
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -17,7 +16,6 @@ from gpukern.errors import Span
 from gpukern.ir import Message, Site
 from gpukern.signature import HEADER_WORDS, Signature, Word
 from gpukern.targets.cpu.device import CpuDevice
-from gpukern.targets.cpu.pool import pool_text
 
 # Each block counts its runs and notes its scratch, whose last byte it touches. One block fails, and
 # those up to `waiting` each wait for a neighbour to start, which takes a second thread.
@@ -164,21 +162,3 @@ def test_launches_from_many_threads_keep_their_own_results_and_failures():
     for thread in threads:
         thread.join()
     assert wrong == []
-
-
-@pytest.mark.parametrize(
-    ("system", "machine", "triple", "expected"),
-    [
-        ("linux", "aarch64", "aarch64-unknown-linux-gnu", "yield"),
-        ("darwin", "arm64", "arm64-apple-darwin", "_sigaction"),
-        ("win32", "AMD64", "x86_64-pc-windows-msvc", "PyOS_setsig"),
-    ],
-)
-def test_the_pool_compiles_for_other_systems(system, machine, triple, expected):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    module = llvm.parse_assembly(pool_text(system, machine), llvm.create_context())
-    module.triple = triple
-    module.verify()
-    target = llvm.Target.from_triple(triple).create_target_machine(opt=0, codemodel="small")
-    assert expected in target.emit_assembly(module)

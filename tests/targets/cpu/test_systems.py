@@ -7,22 +7,25 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.core import pool, posix, windows
+from gpukern.core.translate import translate
 from gpukern.drivers.opencl import start as opencl_start
 from gpukern.host_llvm import compile_for, stack_probes, target_machine
-from gpukern.jit.launcher import launcher_text
+from gpukern.jit import steps
 from gpukern.targets.cpu import codegen
-from gpukern.targets.cpu.pool import pool_text
+from gpukern.targets.cpu import pool as jit_pool
 from gpukern.targets.cpu.processor import Processor
-from gpukern.ufunc import on_host
+from gpukern.ufunc import inner_loop, vectorcall
 
 ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
 SYSTEMS = {
-    "x86_64-unknown-linux-gnu": ("linux", "x86_64", ELF),
-    "aarch64-unknown-linux-gnu": ("linux", "aarch64", ELF),
-    "x86_64-apple-darwin23": ("darwin", "x86_64", MACH_O),
-    "arm64-apple-darwin23": ("darwin", "arm64", MACH_O),
-    "x86_64-pc-windows-msvc": ("win32", "AMD64", ELF),
+    "x86_64-unknown-linux-gnu": (ELF, b"sigaction", "pause"),
+    "aarch64-unknown-linux-gnu": (ELF, b"sigaction", "yield"),
+    "x86_64-apple-darwin23": (MACH_O, b"_sigaction", "pause"),
+    "arm64-apple-darwin23": (MACH_O, b"_sigaction", "yield"),
+    "x86_64-pc-windows-msvc": (ELF, b"PyOS_setsig", "pause"),
 }
+"""The magic number of an object file, how it catches Ctrl-C, and the hint of a spinning thread."""
 
 
 @pytest.fixture(autouse=True)
@@ -32,15 +35,26 @@ def all_back_ends():
 
 
 @pytest.mark.parametrize("triple", SYSTEMS)
-def test_the_runtime_compiles_for_each_system(triple):
-    system, machine, magic = SYSTEMS[triple]
-    texts = [launcher_text(), pool_text(system, machine)]
-    for module, build in ((on_host, on_host._native), (opencl_start, opencl_start._start)):
-        with mock.patch.object(module, "load_python_extension") as load:
-            build.__wrapped__()
-        texts += load.call_args.args
-    for text in texts:
-        assert compile_for(triple, text).startswith(magic)
+def test_the_launchers_compile_for_each_system(triple):
+    functions = steps.launch, *steps.STEPS, inner_loop.loop, vectorcall.call_callee
+    with mock.patch.object(opencl_start, "load_python_extension") as load:
+        opencl_start._start.__wrapped__()
+    for text in (translate(functions, triple), *load.call_args.args):
+        assert compile_for(triple, text).startswith(SYSTEMS[triple][0])
+
+
+@pytest.mark.parametrize("triple", SYSTEMS)
+def test_the_pool_compiles_for_each_system(triple, monkeypatch):
+    magic, catcher, hint = SYSTEMS[triple]
+    is_windows = "windows" in triple
+    monkeypatch.setattr(pool, "system", windows if is_windows else posix)
+    monkeypatch.setattr(jit_pool, "_IS_WINDOWS", is_windows)
+    text = translate(jit_pool.EXPORTS, triple)
+    binary = compile_for(triple, text)
+    assert binary.startswith(magic)
+    assert catcher in binary
+    assert (b"pthread_create" in binary, b"sigaction" in binary) == (not is_windows,) * 2
+    assert hint in target_machine(triple).emit_assembly(llvm.parse_assembly(text))
 
 
 @pytest.mark.parametrize("triple", SYSTEMS)
@@ -51,7 +65,7 @@ def test_a_kernel_compiles_for_each_system(triple, monkeypatch):
 
     monkeypatch.setattr(codegen, "processor", lambda _: Processor(triple, "", ""))
     compiled = wave.compile(np.zeros(64, np.float32), target="cpu", block=64)
-    assert compiled.binary.startswith(SYSTEMS[triple][2])
+    assert compiled.binary.startswith(SYSTEMS[triple][0])
 
 
 @pytest.mark.parametrize("triple", SYSTEMS)
