@@ -3,14 +3,16 @@
 That is so after `exec`, for a compiled syntax tree, and for `python -c`, `python -` and the plain
 prompt. Only the kernel language is covered. The steps are:
 
-    bytecode     reads any supported Python's instructions into one graph
+    bytecode     reads any supported Python's instructions into one graph, with `loops`
     copies       merges the code that Python's compiler duplicated
     conditions   folds `and`, `or` and `x if c else y` into single instructions
     statements   groups the instructions into a graph of statements, with `expressions`
     structure    turns that graph into `if`, `for` and `while`
     layout       puts each statement on the line where it was
 
-None of them is trusted: the text is compiled again, and must give an equivalent graph.
+None of them is trusted: the text is compiled again, and must give an equivalent graph. That
+fixes what one thread does, but not always in which loop it does it, which barriers and warp calls
+observe. Line numbers settle that; where there are none, `Rebuilt.has_guessed_loops` says so.
 """
 
 from __future__ import annotations
@@ -30,6 +32,8 @@ class Rebuilt(NamedTuple):
     filename: str
     """Tells this text from others, since every `exec` calls its own `<string>`."""
     lines: list[str]
+    has_guessed_loops: bool
+    """Whether its loops may be nested otherwise than the original's. One thread cannot tell."""
 
 
 def decompile(function: FunctionType) -> Rebuilt:
@@ -42,7 +46,8 @@ def decompile(function: FunctionType) -> Rebuilt:
     defaults = ["..."] * len(function.__defaults__ or ())
     keywords = dict.fromkeys(function.__kwdefaults__ or (), "...")
     try:
-        made = expressions.function(code, _body(code), defaults, keywords, {})
+        body = _body(code)
+        made = expressions.function(code, body, defaults, keywords, {})
         lines = lay_out(made.definition or [Line(made.text, code.co_firstlineno)])
         is_faithful = bytecode.same_function(_compile(lines, code), code)
     except (SyntaxError, RecursionError, MemoryError) as error:
@@ -52,7 +57,8 @@ def decompile(function: FunctionType) -> Rebuilt:
     if not is_faithful:
         raise DecompileError("the rebuilt text does not compile to the same bytecode")
     checksum = zlib.crc32("".join(lines).encode())
-    return Rebuilt(f"<{code.co_filename.strip('<>')}, rebuilt {checksum:08x}>", lines)
+    filename = f"<{code.co_filename.strip('<>')}, rebuilt {checksum:08x}>"
+    return Rebuilt(filename, lines, any(line.is_guess for line in body))
 
 
 def _body(code: CodeType) -> list[Line]:
@@ -73,7 +79,7 @@ def _structured(code: CodeType, is_retry: bool) -> list[Line]:
         elif instruction.op in ("STORE", "DELETE", "NAME") and instruction.argument[0] != "local":
             declarations.add(" ".join(instruction.argument))
     conditions.fold(entry, across_lines=is_retry, is_lambda=code.co_name == "<lambda>")
-    body = structure.structure(statements.group(entry))
+    body = structure.structure(statements.group(entry), code.co_firstlineno)
     return [Line("; ".join(sorted(declarations))), *body] if declarations else body
 
 

@@ -26,6 +26,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
+from gpukern.decompiler import loops
 from gpukern.decompiler.layout import Line
 
 
@@ -52,6 +53,8 @@ class Instruction:
     """Where a LINK goes if it is false. The text implies it, so it is only compared."""
     body: list[Line] = field(init=False, repr=False)
     """That of a FUNCTION, once it has been rebuilt."""
+    loop: loops.LoopBounds | None = None
+    """Set for the header of a loop."""
 
     def edges(self) -> list[tuple[str, Instruction]]:
         return [(name, getattr(self, name)) for name in ("next", "other") if hasattr(self, name)]
@@ -90,8 +93,8 @@ def read(code: CodeType) -> Instruction:
     for instruction in listing:
         if instruction.op.startswith("JUMP") or instruction.op == "FOR_ITER":
             instruction.other = listing[at_offset[instruction.argument]]
-            instruction.argument = instruction.other.rank
-    _mark_outer_loops(listing)
+            instruction.argument = None
+    loops.mark(listing)
     _simplify(listing)
     _link(listing)
     entry = _skip(listing[0])
@@ -170,20 +173,6 @@ def _refuse_other_syntax(code: CodeType) -> None:
             raise DecompileError(f"it has {what}, which kernels do not support", line)
 
 
-def _mark_outer_loops(listing: list[Instruction]) -> None:
-    """`while True:` leaves a NOP, which is all that parts it from a loop that begins its body."""
-    ends = {each.other: each.rank for each in listing if hasattr(each, "other")}
-    inner_end = 0.0
-    for each in reversed(listing):
-        end = ends.get(each, 0.0)
-        if each.op != "NOP":
-            inner_end = 0.0
-        elif 0 < inner_end < end:
-            each.op = "LOOP"
-        if end > each.rank:
-            inner_end = max(inner_end, end)
-
-
 def _simplify(listing: list[Instruction]) -> None:
     """Rewrites short runs of instructions, turning those that it drops into NOPs."""
     targets = {each.other for each in listing if hasattr(each, "other")}
@@ -245,9 +234,9 @@ def _link(listing: list[Instruction]) -> None:
             each.op, each.next = "NOP", each.other
             del each.other
         elif each.op == "JUMP_IF_TRUE":
-            each.op, each.argument, each.next, each.other = "BRANCH", None, each.other, following
+            each.op, each.next, each.other = "BRANCH", each.other, following
         elif each.op == "JUMP_IF_FALSE":
-            each.op, each.argument, each.next = "BRANCH", None, following
+            each.op, each.next = "BRANCH", following
         elif each.op not in ("RETURN_VALUE", "RAISE_VARARGS"):
             each.next = following
     if listing[-1].op == "JUMP":
@@ -344,7 +333,7 @@ def _successors(a: Instruction, b: Instruction) -> Iterator[tuple[Instruction, I
 def _same_argument(a: Instruction, b: Instruction) -> bool:
     if a.op == "FUNCTION":
         return a.argument[1] == b.argument[1] and same_function(a.argument[0], b.argument[0])
-    return a.op == "FOR_ITER" or _exact(a.argument) == _exact(b.argument)
+    return _exact(a.argument) == _exact(b.argument)
 
 
 def _exact(value: object) -> object:

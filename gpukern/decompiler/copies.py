@@ -6,6 +6,7 @@ A barrier that was written once must not come back twice.
 from __future__ import annotations
 
 from gpukern.decompiler.bytecode import Instruction, equivalent, reachable
+from gpukern.decompiler.loops import LoopBounds
 
 _ENDS_STATEMENT = "STORE", "DELETE", "POP_TOP", "RETURN", "RAISE", "FOR_ITER", "LOOP"
 _LONGEST_COPY = 7
@@ -78,9 +79,10 @@ def _merge_loop_test(bottom: Instruction, start: Instruction) -> None:
     if not replaced:
         return
     _redirect(listing, replaced)
+    around, header.loop = header.loop, LoopBounds(bottom.rank, "test")
     later = (each for each in listing if each.rank > bottom.rank)
     if any(target is header for each in later for _, target in each.edges()):
-        outer = Instruction("LOOP", None, header.place, header.rank - 0.5)
+        outer = Instruction("LOOP", None, header.place, header.rank - 0.5, loop=around)
         outside = [each for each in listing if not header.rank <= each.rank <= bottom.rank]
         _redirect(outside, {header: outer})
         outer.next = header

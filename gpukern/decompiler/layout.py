@@ -11,6 +11,8 @@ class Line(NamedTuple):
     number: int | None = None
     """Unknown for a statement such as `else:` or `break`, which is only a jump."""
     depth: int = 0
+    is_guess: bool = False
+    """Whether it opens a loop that may have been written as two, or have ended elsewhere."""
 
 
 def indented(lines: Sequence[Line]) -> list[Line]:

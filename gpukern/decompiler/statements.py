@@ -11,6 +11,7 @@ from gpukern.decompiler import expressions
 from gpukern.decompiler.bytecode import DecompileError, Instruction
 from gpukern.decompiler.expressions import ASSERTION_ERROR, Expression, Precedence, Underflow, take
 from gpukern.decompiler.layout import Line
+from gpukern.decompiler.loops import LoopBounds
 
 
 @dataclass(eq=False)
@@ -24,8 +25,7 @@ class Statement:
     condition: Expression | None = None
     line: int | None = None
     column: int = 0
-    end: float = 0
-    """The rank at which the body of a `for` ends."""
+    loop: LoopBounds | None = None
     is_trivial: bool = False
     """Whether it only returns a constant, and so may be written any number of times."""
 
@@ -87,6 +87,7 @@ class _Reader:
         """Fills in the statement, and gives the instructions that follow it."""
         statement, instruction = self._statement, start
         statement.line, statement.column = start.place.lineno, start.place.col_offset or 0
+        statement.loop = start.loop
         if start.op == "LOOP":
             return [start.next]
         if start.op == "FOR_ITER":
@@ -100,7 +101,7 @@ class _Reader:
         if start.op != "FOR_ITER":
             return following
         ((target,),) = self._targets.values()
-        statement.kind, statement.end = "for", start.argument
+        statement.kind = "for"
         statement.lines = [Line(f"for {target} in {self._iterables[start]}:", statement.line)]
         return [*following, start.other]
 

@@ -36,12 +36,13 @@ class _Context(NamedTuple):
         return "return" if target is END else None
 
 
-def structure(entry: Statement) -> list[Line]:
-    return _Writer(entry).block(entry, _Context(END))
+def structure(entry: Statement, first_line: int) -> list[Line]:
+    """The body of the function that begins at `first_line`."""
+    return _Writer(entry, first_line).block(entry, _Context(END))
 
 
 class _Writer:
-    def __init__(self, entry: Statement) -> None:
+    def __init__(self, entry: Statement, first_line: int) -> None:
         found, pending = {entry}, [entry]
         while pending:
             new = set(pending.pop().successors) - found
@@ -54,7 +55,11 @@ class _Writer:
             for target in each.successors
             if target.rank <= each.rank
         }
-        self._loop_ends |= {each: each.end - 1 for each in found if each.kind == "for"}
+        self._loop_ends |= {
+            each: each.loop.end
+            for each in found
+            if each.loop and (each in self._loop_ends or each.kind == "for")
+        }
         # A loop that ends with another is left from that one's header, and takes in its body.
         for outer in sorted(self._loop_ends, key=lambda each: -each.rank):
             self._loop_ends[outer] = max(
@@ -63,6 +68,7 @@ class _Writer:
                 if outer.rank <= inner.rank <= self._loop_ends[outer]
             )
         self._written: set[Statement] = set()
+        self._has_lines = _has_true_lines(self._ordered, first_line)
 
     def block(self, start: Statement, context: _Context, is_body: bool = False) -> list[Line]:
         """`is_body` if `start` is the header of the `while True:` that is being written."""
@@ -137,6 +143,9 @@ class _Writer:
             opening = Line(f"while {condition}:", header.line)
         else:
             body, opening = header, Line("while True:")
+        evidence = header.loop and header.loop.evidence
+        is_certain = evidence == "test" or (evidence == "jump" and self._has_lines)
+        opening = opening._replace(is_guess=not is_certain)
         after = self._after_loop(header, end, way_out)
         if way_out:
             self._write_once(header)
@@ -174,6 +183,18 @@ class _Writer:
             targets = {*others, *exits_of(first)}
         going_on = [each for each in targets if each.successors] or targets
         return max(going_on, key=lambda each: each.rank, default=way_out)
+
+
+def _has_true_lines(ordered: list[Statement], first_line: int) -> bool:
+    """Whether each `if` and each loop's test begins a line, as it does in any text."""
+    latest = first_line
+    for each in ordered:
+        line = each.line or 0
+        if each.kind == "test" and line <= latest and not _asserts(each):
+            return False
+        if each.lines or each.kind == "test":
+            latest = max(latest, line)
+    return latest > first_line
 
 
 def _asserts(test: Statement) -> bool:

@@ -5,7 +5,6 @@ What an operator or a function does to terms is one of the `rules`, which know n
 """
 
 from gpukern.frontend.generated import KernelBuilder
-from gpukern.frontend.syntax.source import remember_source
 from gpukern.frontend.translation import Translation, translate, translate_library
 
-__all__ = ["KernelBuilder", "Translation", "remember_source", "translate", "translate_library"]
+__all__ = ["KernelBuilder", "Translation", "translate", "translate_library"]

@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from gpukern.decompiler import DecompileError, bytecode, decompile, expressions
+from tests.decompiler import loop_nests
 from tests.fuzz import control_flow
 
 
@@ -63,6 +64,23 @@ def test_random_functions_are_rebuilt(positions):
         text = control_flow.generate(random.Random(seed))
         lines = decompile(define(text, positions)).lines
         assert bytecode.same_function(define("".join(lines)).__code__, define(text).__code__), text
+
+
+@pytest.mark.parametrize("positions", [True, False])
+def test_each_call_comes_back_in_the_same_iterations_unless_the_loops_are_a_guess(positions):
+    certain = 0
+    for seed in range(200):
+        text = loop_nests.generate(random.Random(seed))
+        try:
+            _, lines, has_guessed_loops = decompile(define(text, positions))
+        except DecompileError:
+            continue
+        if not has_guessed_loops:
+            certain += 1
+            for path in range(8):
+                expected = loop_nests.trace(text, random.Random(path))
+                assert loop_nests.trace("".join(lines), random.Random(path)) == expected, text
+    assert certain > (120 if positions else 40)
 
 
 ORIGINAL = (

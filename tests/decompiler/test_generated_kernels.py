@@ -90,6 +90,41 @@ def test_threads_meet_at_a_barrier_that_python_copied(target):
     assert out.tolist() == [-3, 2, -1, 0]
 
 
+NESTED = """\
+def vote(): return gk.warp.sum(1)
+def k(out):
+    t = left = gk.threadIdx.x
+    while True:
+        while True:
+            left -= 1
+            if left % 2:
+                continue
+            if left < 0:
+                break
+        out[t] += {}
+        if out[t] > 0:
+            break
+"""
+
+
+def test_lanes_meet_after_a_loop_that_begins_another():
+    out = np.zeros(32, np.int32)
+    gk.kernel(define(NESTED.format("vote()")), target="cpu")[1, 32](out)
+    assert out.tolist() == [32] * 32
+
+
+def test_without_line_numbers_such_loops_may_hold_no_warp_call():
+    alone, together = (
+        gk.kernel(define(built_by_hand(NESTED.format(addend))), target="cpu")
+        for addend in ("t + 1", "vote()")
+    )
+    out = np.zeros(32, np.int32)
+    alone[1, 32](out)
+    assert out.tolist() == list(range(1, 33))
+    with pytest.raises(gk.CompileError, match=r"(?s)which `while` loops hold.*in a \.py file"):
+        together[1, 32](out)
+
+
 def test_errors_quote_the_line_of_the_right_text():
     first = gk.kernel(define("def k(a):\n    x = 1\n\n    a[x + 7] = 1"), target="cpu")
     second = gk.kernel(define("def k(a):\n    if a.size: x = 1\n    a[0] = missing"), target="cpu")

@@ -20,7 +20,7 @@ from gpukern.frontend.syntax import classes, own_ufuncs, statements
 from gpukern.frontend.syntax.frames import Callee, Frame
 from gpukern.frontend.syntax.paths import RUNNING, Binding, Paths
 from gpukern.frontend.syntax.scopes import ALWAYS
-from gpukern.frontend.syntax.source import source_of
+from gpukern.frontend.syntax.source import SOURCE_HINT, source_of
 from gpukern.frontend.terms import (
     Closure,
     Conflict,
@@ -47,6 +47,7 @@ from gpukern.types import Array
 
 _LIBRARY_OPTIONS = Options(checks=False, fastmath="strict")
 _LIBRARY_MODULES = ("gpukern.library.", "gpukern.frontend.rules.prelude")
+_COLLECTIVE = ir.Effect.BLOCK, ir.Effect.WARP
 _HOST_PACKAGES = frozenset({"gpukern", "numpy", "random", "scipy", "torch", "cupy"})
 
 
@@ -370,11 +371,14 @@ def run_body(frame: Frame, arguments: Sequence[Term]) -> Term | None:
     if is_generator and frame.scope.name == "__iter__" and all(map(is_numeric, arguments)):
         frame.yielded = []
     emitter.call_term = functools.partial(call, frame)
+    start = len(emitter.statements)
     try:
         frame.at(frame.scope.node)
         for name, argument in zip(frame.scope.parameters, arguments, strict=True):
             frame.write(name, argument)
         statements.run_block(frame, frame.scope.body, ALWAYS)
+        if frame.callee.source.has_guessed_loops:
+            _refuse_collectives(frame, ir.Region(tuple(emitter.statements[start:])))
     except CompileError as error:
         error.span = error.span or emitter.span
         raise
@@ -391,6 +395,20 @@ def run_body(frame: Frame, arguments: Sequence[Term]) -> Term | None:
         frame.at(frame.scope.node)
         raise CompileError(problem, frame.emitter.span, hint)
     return binding.term
+
+
+def _refuse_collectives(frame: Frame, region: ir.Region) -> None:
+    """Which threads meet at a barrier or a warp call depends on the loops around it."""
+    for statement in ir.walk(region):
+        if isinstance(statement, ir.Call):
+            _refuse_collectives(frame, statement.callee.body)
+        elif isinstance(statement, ir.Op) and ir.OPS[statement.name].effect in _COLLECTIVE:
+            frame.at(frame.scope.node)
+            raise CompileError(
+                f"the source of '{frame.scope.name}' is missing or has changed, and its bytecode "
+                "does not show which `while` loops hold its barriers and warp calls",
+                hint=SOURCE_HINT,
+            )
 
 
 def _inline(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Term:

@@ -13,9 +13,11 @@ from gpukern.captures import make_quotable, source_texts
 from gpukern.errors import CompileError, Span
 from gpukern.frontend.syntax.bytecode import compiles_to
 from gpukern.frontend.syntax.scopes import Definition, Scope
-from gpukern.language.functions import remember_source
 
-__all__ = ["Source", "remember_source", "source_of"]
+SOURCE_HINT = (
+    "Put its text in a .py file and import that; ast.unparse() gives the text of a syntax tree. "
+    "If its file was edited, reload the module."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,8 @@ class Source:
     scope: Scope
     filename: str
     lines: Sequence[str]
+    has_guessed_loops: bool = False
+    """Whether it was rebuilt from bytecode that does not show how its loops were nested."""
 
     def span(self, node: ast.AST, function: str) -> Span:
         """Where a node begins, to its end or that of the line."""
@@ -67,20 +71,19 @@ def _rebuild(function: FunctionType) -> Source:
 
     code = function.__code__
     try:
-        filename, lines = decompile(function)
+        filename, lines, has_guessed_loops = decompile(function)
     except DecompileError as error:
         raise CompileError(
             f"the source of '{code.co_name}' is missing or has changed, and cannot be rebuilt "
             f"from its bytecode: {error}",
             Span(code.co_filename, error.line or code.co_firstlineno),
-            "Put its text in a .py file and import that; ast.unparse() gives the text of a syntax "
-            "tree. If its file was edited, reload the module.",
+            SOURCE_HINT,
         ) from None
     make_quotable(filename, lines)
     (statement,) = ast.parse("".join(lines)).body
     node = statement.value if isinstance(statement, ast.Expr) else statement
     assert isinstance(node, Definition)
-    return Source(Scope(node), filename, lines)
+    return Source(Scope(node), filename, lines, has_guessed_loops)
 
 
 def _candidates(lines: Sequence[str], code: CodeType) -> Iterator[Definition]:
