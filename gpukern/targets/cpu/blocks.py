@@ -45,21 +45,26 @@ class BlockRunner:
             return [body.binary("add", base, right)]
 
         emit_loop(body, [first], lambda state: body.compare("ult", state[0], end), row)
-        for tally in self.vectorizer.tallies.values():
-            tally.pass_on()
+        for array in self.vectorizer.privatised.values():
+            array.flush()
         body.jump(EXIT)
         if failures := self.vectorizer.failures:
             body.start("failure")
             words, box = body.merge(failures), self.vectorizer.mailbox
             mailbox.fill(
-                body, MODEL, memory_rules(MODEL), box, words[6:], lambda: self.in_launch(words)
+                body,
+                MODEL,
+                memory_rules(MODEL),
+                box,
+                words[6:],
+                lambda: self.launch_position(words),
             )
             body.jump(EXIT)
         body.start(EXIT)
         body.do("ret void")
 
-    def in_launch(self, position: Sequence[Operand]) -> list[Operand]:
-        """A block's and a thread's indices as the user knows them."""
+    def launch_position(self, position: Sequence[Operand]) -> list[Operand]:
+        """Undoes the turning of axes and merging of blocks, for a failed thread's six indices."""
         body, kernel = self.body, self.vectorizer.kernel
         block, thread = [*position[:3]], [*position[3:6]]
         if kernel.merges_blocks:
@@ -68,6 +73,8 @@ class BlockRunner:
         return [each[axis] for each in (block, thread) for axis in kernel.axes]
 
     def row(self, schedule: Schedule, left: Operand, right: Operand) -> None:
+        """Runs the blocks of one row of the grid, from `left` up to `right`."""
+
         def visit(index: Operand) -> None:
             self.positions["block_index", 0] = index
             self.steps(schedule.steps)
@@ -76,7 +83,7 @@ class BlockRunner:
             self.positions["block_index", 0] = left
             width = self.positions["block_dim", 0]
             first, end = (self.body.binary("mul", edge, width) for edge in (left, right))
-            self.sweeper.span = first, end
+            self.sweeper.x_range = first, end
             self.steps(schedule.steps)
         else:
             emit_range(self.body, left, right, 1, visit)
@@ -97,6 +104,7 @@ class BlockRunner:
                     self.repeat(step)
 
     def decide(self, condition: Value | None) -> Operand:
+        """A step's condition, which `None` takes from the count that the last sweep made."""
         if condition is not None:
             return self.gang.held(condition)
         count = self.sweeper.count()

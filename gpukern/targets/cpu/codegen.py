@@ -27,10 +27,10 @@ from gpukern.targets.cpu.interchange import interchange_loops
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import choose_layout, choose_scalar, widest_gang
 from gpukern.targets.cpu.prefetch import add_prefetches
+from gpukern.targets.cpu.privatisation import PrivatisedArray, usable_elements
 from gpukern.targets.cpu.processor import compile_module, processor
 from gpukern.targets.cpu.schedule import schedule
 from gpukern.targets.cpu.storage import Storage, plan_storage
-from gpukern.targets.cpu.tallies import Tally, affordable
 from gpukern.targets.cpu.vectorize import Vectorizer
 from gpukern.types import FLOAT16, Scalar
 
@@ -103,21 +103,21 @@ def generate(kernel: CpuKernel, arch: str, listings: bool) -> Code:
     if kernel.block:
         sizes[3:] = (literal("i64", size) for size in kernel.block)
     cost = block_cost(kernel.function, layout.gangs)
-    tallies = {
-        addition.operands[0]: Tally(
-            gang, addition, copy, affordable(body, body.binary("sub", _END, _FIRST), cost)
+    privatised = {
+        addition.operands[0]: PrivatisedArray(
+            gang, addition, copy, usable_elements(body, body.binary("sub", _END, _FIRST), cost)
         )
         for addition, copy in storage.copies.items()
     }
-    vectorizer = Vectorizer(gang, kernel, _MAILBOX, storage.arrays, tallies)
+    vectorizer = Vectorizer(gang, kernel, _MAILBOX, storage.arrays, privatised)
     BlockRunner(vectorizer, storage, sizes).emit(steps, _FIRST, _END)
     _define_entry(module, kernel, storage, attributes)
 
     binary, llvm, assembly = compile_module(str(module), cpu, listings)
     properties = {"scratch_bytes": storage.scratch_bytes, "cost": -1 if cost is None else cost}
-    # Each run of blocks passes its tallies on, and each round of it starts a new stream.
+    # Each chunk of blocks flushes its privatised arrays, and starts an interchanged loop afresh.
     properties["long_chunks"] = int(
-        bool(tallies) or (kernel.merges_blocks and not steps.only_sweep)
+        bool(privatised) or (kernel.merges_blocks and not steps.only_sweep)
     )
     return Code(binary, properties, llvm, assembly)
 

@@ -96,6 +96,7 @@ def _terms(offset: Value, ops: Mapping[Value, Op]) -> list[Value]:
 
 
 def _is_within(gap: int, access: Op, patterns: Patterns) -> bool:
+    """Whether neighbouring lanes' addresses are at most `gap` elements apart."""
     step = patterns[access.operands[1]].step
     return step is not None and abs(step) <= gap * element_of(access).itemsize // access.unit
 

@@ -31,10 +31,11 @@ class Gang:
         """The bytes of one thread's private arrays."""
 
     def held(self, value: Value) -> Operand:
+        """A value as it is stored: a vector if it varies, and otherwise lane 0's scalar."""
         return lower_constant(value) if isinstance(value, Constant) else self.values[value]
 
     def has(self, value: Value) -> bool:
-        """Whether a value is at hand: one from an earlier sweep is so only if this one uses it."""
+        """Whether a value is available. One from an earlier sweep is only if this one loaded it."""
         return isinstance(value, Constant) or value in self.values
 
     def vector(self, value: Value) -> Operand:
@@ -47,6 +48,7 @@ class Gang:
         return self.vector(value) if self.patterns[model].step is None else self.held(value)
 
     def spread(self, first: Operand, step: int = 0) -> Operand:
+        """The vector `first + lane * step`. A vector is returned as it is."""
         if first.lanes:
             return first
         body, lanes = self.body, self.lanes
@@ -71,7 +73,7 @@ class Gang:
         instruction = f"shufflevector {vector}, {vector.type} zeroinitializer, {order}"
         return self.body.let(vector.element, instruction, len(sources))
 
-    def twist(self, vector: Operand, by: Operand | None) -> Operand:
+    def swap_lanes(self, vector: Operand, by: Operand | None) -> Operand:
         """Gives each lane `n` what lane `n ^ by` has, by swapping across one bit at a time."""
 
         def swap(vector: Operand, bit: int, by: Operand) -> Operand:
@@ -97,8 +99,9 @@ class Gang:
         yield
         self.mask = outer
 
-    def twisted(self, by: Operand | None) -> AbstractContextManager[None]:
-        return self.masked(self.mask and self.twist(self.mask, by))
+    def mask_xor(self, by: Operand | None) -> AbstractContextManager[None]:
+        """Within the `with`, the mask is reordered as by `swap_lanes`."""
+        return self.masked(self.mask and self.swap_lanes(self.mask, by))
 
     @property
     def active(self) -> Operand:

@@ -63,6 +63,8 @@ def _interchanged(kernel: CpuKernel) -> CpuKernel:
 
 
 class _Finder:
+    """Recognises the grid-stride loops that can be interchanged."""
+
     def __init__(self, kernel: CpuKernel) -> None:
         self.function = kernel.function
         self.dependences = Dependences(kernel.function)

@@ -1,8 +1,8 @@
 """Splits a kernel at its barriers into steps that one OS thread takes for a whole block.
 
-Between barriers comes a `Sweep`, in which each gang runs in turn. A value that a later sweep needs
-is worked out once for the block if all threads share it, worked out again if that is cheap, and
-otherwise kept in a *slot*, which has room for every gang.
+Between barriers comes a `Sweep`, a loop over the block's gangs. A value that a later sweep needs is
+computed once for the block if it is *common* (the same in all threads), rematerialised if that is
+cheap, and otherwise spilled to a *slot*, which has room for every gang.
 """
 
 from __future__ import annotations
@@ -94,8 +94,8 @@ class _Splitter:
         self.effects = effects
         self.patterns = classify(function, whole_block(lambda op: False, merges_vary=True))
         self.common: set[Value] = set()
-        self.recipes: dict[Value, list[Op]] = {}
-        self.homes: dict[Value, Sweep] = {}
+        self.recomputable: dict[Value, list[Op]] = {}
+        self.defining_sweeps: dict[Value, Sweep] = {}
         self.slots: dict[Value, Value] = {}
         self.sweeps: list[Sweep] = []
 
@@ -111,7 +111,10 @@ class _Splitter:
         targets: Iterable[tuple[Value, Value]] = (),
         tested: Sequence[Value] = (),
     ) -> list[Step]:
-        """The steps of a region, the last of which writes each value of `targets` to its slot."""
+        """The steps of a region. The last stores each `(value, slot)` of `targets`.
+
+        `tested` holds the condition of the step that follows, if there is one.
+        """
         steps: list[Step] = []
         sweep = Sweep()
         for statement in region.statements:
@@ -125,6 +128,7 @@ class _Splitter:
         return steps
 
     def place(self, statement: Statement, steps: list[Step], sweep: Sweep) -> None:
+        """Makes a statement without barriers common, recomputable, or part of the sweep."""
         if isinstance(statement, Op) and statement.name in PURE:
             if self.patterns.is_uniform(statement.value) and all(
                 map(self.is_common, statement.operands)
@@ -133,15 +137,16 @@ class _Splitter:
                 steps.append(statement)
                 return
             own = [value for value in statement.operands if not self.is_common(value)]
-            if statement.name not in COSTLY and all(value in self.recipes for value in own):
-                recipe = dict.fromkeys(op for value in own for op in self.recipes[value])
-                if len(recipe) < _MAX_RECOMPUTED:
-                    self.recipes[statement.value] = [*recipe, statement]
+            if statement.name not in COSTLY and all(value in self.recomputable for value in own):
+                chain = dict.fromkeys(op for value in own for op in self.recomputable[value])
+                if len(chain) < _MAX_RECOMPUTED:
+                    self.recomputable[statement.value] = [*chain, statement]
                     return
         sweep.statements.append(statement)
-        self.homes.update(dict.fromkeys(statement.results, sweep))
+        self.defining_sweeps.update(dict.fromkeys(statement.results, sweep))
 
     def cut(self, statement: Statement, steps: list[Step], sweep: Sweep) -> None:
+        """Ends the sweep at a statement that holds a barrier, and adds that statement's steps."""
         match statement:
             case Op():
                 sweep.counted = statement.operands[0] if statement.results else None
@@ -171,7 +176,7 @@ class _Splitter:
                 )
 
     def close(self, sweep: Sweep, steps: list[Step], tested: Sequence[Value] = ()) -> None:
-        """Gives the sweep what it needs from earlier ones. `tested` steers the next step."""
+        """Adds a finished sweep to `steps`, with the loads and recomputation that it needs."""
         for value in tested:
             if not self.is_common(value):  # the threads agree on it, so any count but zero is all
                 sweep.counted = value
@@ -179,12 +184,12 @@ class _Splitter:
         needed += (x for each in walk(Region(tuple(sweep.statements))) for x in uses_of(each))
         recomputed: dict[Op, None] = {}
         for value in dict.fromkeys(needed):
-            home = self.homes.get(value)
-            if value in self.recipes:
-                recomputed.update(dict.fromkeys(self.recipes[value]))
-            elif home is not sweep and (home or value in self.slots):
-                if home and value not in self.slots:
-                    home.stores.append((value, value))
+            source = self.defining_sweeps.get(value)
+            if value in self.recomputable:
+                recomputed.update(dict.fromkeys(self.recomputable[value]))
+            elif source is not sweep and (source or value in self.slots):
+                if source and value not in self.slots:
+                    source.stores.append((value, value))
                     self.slots[value] = value
                 sweep.loads.append((value, self.slots[value]))
         if sweep.statements or sweep.stores or sweep.counted:
@@ -193,6 +198,7 @@ class _Splitter:
             self.sweeps.append(sweep)
 
     def find_bound(self, sweep: Sweep) -> tuple[Value, int] | None:
+        """The `bound` of a sweep whose only effect is under `if threadIdx.x < common value`."""
         if not sweep.statements:
             return None
         *before, last = sweep.statements

@@ -11,8 +11,8 @@ from gpukern.lowering.device_function import define_global
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Body, Operand
 from gpukern.targets.cpu.layout import Layout
+from gpukern.targets.cpu.privatisation import CAPACITY, find_privatisable
 from gpukern.targets.cpu.schedule import Schedule
-from gpukern.targets.cpu.tallies import CAPACITY, find_tallies
 from gpukern.types import Scalar, Space
 
 _MAX_STACK_BYTES = 16 * 1024  # the caller's thread may have a small stack
@@ -38,13 +38,14 @@ class Storage:
     arrays: dict[Allocation, Operand] = field(default_factory=dict)
     slots: dict[Value, Operand] = field(default_factory=dict)
     copies: dict[Op, Operand] = field(default_factory=dict)
-    """The room for each tally, by an addition to it."""
+    """The room for the copy of each privatised array, by one of the additions to it."""
     private_per_gang: bool = False
     """Whether private arrays must last from one sweep to the next."""
     private_stride: int = 0
     private_piece: Operand | None = None
 
     def reserve(self, nbytes: int) -> Operand:
+        """Adds a piece of scratch memory, and gives the parameter that points to it."""
         piece = Operand("ptr", f"%scratch{len(self.pieces)}")
         self.pieces.append((piece, self.scratch_bytes))
         self.scratch_bytes += _padded(nbytes)
@@ -78,7 +79,7 @@ def plan_storage(kernel: Kernel, layout: Layout, schedule: Schedule, patterns: P
         itemsize = slot.type.itemsize if isinstance(slot.type, Scalar) else 8
         lanes = slot_form(slot, patterns, layout.lanes).lanes or 1
         storage.slots[slot] = storage.reserve(itemsize * lanes * layout.gangs)
-    for addition in find_tallies(kernel).values():
+    for addition in find_privatisable(kernel).values():
         storage.copies[addition] = storage.reserve(CAPACITY * addition.unit)
     storage.private_stride = sum(_padded(each.nbytes, 16) for each in of(Space.PRIVATE))
     if gang_bytes := storage.private_stride * layout.lanes:

@@ -22,7 +22,7 @@ class Sweeper:
         self.vectorizer, self.storage, self.block = vectorizer, storage, block
         self.gang, self.body, self.layout = vectorizer.gang, vectorizer.body, vectorizer.gang.layout
         self.positions = vectorizer.positions
-        self.span: tuple[Operand, Operand] | None = None
+        self.x_range: tuple[Operand, Operand] | None = None
         """The range of x, where that runs on across blocks."""
         self._count = self.body.alloca("i32", 4)
 
@@ -38,14 +38,15 @@ class Sweeper:
         if self.layout.in_rows:
             self.by_rows(sweep)
         else:
-            self.by_rank(sweep)
+            self.by_linear_index(sweep)
         gang.values, gang.lanes = outer, self.layout.lanes
 
     def by_rows(self, sweep: Sweep) -> None:
+        """Loops over z, y and x, with each gang lying along x."""
         body, gang, [width, height, depth] = self.body, self.gang, self.block
         sizes = self.layout.block or (None,) * 3
-        reach, known = (self.span[1], None) if self.span else self.reach(sweep)
-        first, end = self.span or (_ZERO, width)
+        reach, known = (self.x_range[1], None) if self.x_range else self.x_limit(sweep)
+        first, end = self.x_range or (_ZERO, width)
         if known is not None and sweep.is_self_contained:
             # A narrow vector needs no mask, and the processor forwards its stores to later loads.
             gang.lanes = min(gang.lanes, 1 << (max(known, 1) - 1).bit_length())
@@ -72,7 +73,7 @@ class Sweeper:
         row = functools.partial(along, 0, reach, known, one_gang)
         along(2, depth, sizes[2], lambda: along(1, height, sizes[1], row))
 
-    def reach(self, sweep: Sweep) -> tuple[Operand, int | None]:
+    def x_limit(self, sweep: Sweep) -> tuple[Operand, int | None]:
         """How far along x the sweep has work, and that as a number if it is constant."""
         body, width = self.body, self.block[0]
         size = self.layout.block[0] if self.layout.block else None
@@ -85,7 +86,8 @@ class Sweeper:
         limit = body.intrinsic("smin", body.resize(self.gang.held(bound), "i64", True), width)
         return body.intrinsic("smin", body.binary("add", limit, limit.like(extra)), width), None
 
-    def by_rank(self, sweep: Sweep) -> None:
+    def by_linear_index(self, sweep: Sweep) -> None:
+        """Loops over the threads' linear index, so that a gang may span several short rows."""
         body, gang, [width, height, depth] = self.body, self.gang, self.block
         threads = body.binary("mul", body.binary("mul", width, height), depth)
         size = math.prod(self.layout.block) if self.layout.block else None
@@ -105,7 +107,10 @@ class Sweeper:
     def run(
         self, sweep: Sweep, number: Operand, first: Operand, end: Operand, size: int | None
     ) -> None:
-        """Runs that gang's lanes from `first` to `end`, a multiple of `size` if that is known."""
+        """Emits the sweep for gang `number`, whose threads are those from `first` and before `end`.
+
+        `size` is the length of a row, if known; when the lanes divide it, no gang needs a mask.
+        """
         body, gang, vectorizer = self.body, self.gang, self.vectorizer
         if self.storage.private_per_gang:
             stride = number.like(gang.private_stride * gang.lanes)
@@ -117,7 +122,7 @@ class Sweeper:
             vectorizer.run(sweep.statements)
             for value, slot in sweep.stores:
                 held = to_memory(body, gang.like(slot, value))
-                body.do(f"store {held}, {self.place(slot, held, number)}, align 1")
+                body.do(f"store {held}, {self.slot_address(slot, held, number)}, align 1")
             if sweep.counted:
                 votes = gang.bits(gang.restrict(gang.vector(sweep.counted)))
                 total = body.binary("add", self.count(), body.intrinsic("ctpop", votes))
@@ -128,17 +133,20 @@ class Sweeper:
             whole()
             return
         left = body.intrinsic("smin", body.binary("sub", end, first), end.like(gang.lanes))
-        vectorizer.for_first_lanes(body.resize(left, "i32"), Region(tuple(sweep.statements)), whole)
+        vectorizer.for_partial_gang(
+            body.resize(left, "i32"), Region(tuple(sweep.statements)), whole
+        )
 
     def load(self, value: Value, slot: Value, number: Operand) -> Operand:
+        """Reads gang `number`'s value from a slot."""
         body, gang = self.body, self.gang
         form = slot_form(slot, gang.patterns, gang.lanes)
-        instruction = f"load {form.type}, {self.place(slot, form, number)}, align 1"
+        instruction = f"load {form.type}, {self.slot_address(slot, form, number)}, align 1"
         held = from_memory(body, body.let(form.element, instruction, form.lanes), value.type)
         if gang.patterns[value].step is None:
             return gang.spread(held, gang.patterns[slot].step or 0)
         return held
 
-    def place(self, slot: Value, form: Operand, number: Operand) -> Operand:
+    def slot_address(self, slot: Value, form: Operand, number: Operand) -> Operand:
         instruction = f"getelementptr {form.type}, {self.storage.slots[slot]}, {number}"
         return self.body.let("ptr", instruction)

@@ -27,18 +27,18 @@ from gpukern.lowering.model import register_type
 from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand, literal
 from gpukern.targets.cpu import access, atomics, warp
+from gpukern.targets.cpu.affine import Affine, AffineAnalysis
 from gpukern.targets.cpu.costs import LONG
 from gpukern.targets.cpu.division import DIVISIONS, divide
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.kernel import CpuKernel
-from gpukern.targets.cpu.runs import Run, Runs
-from gpukern.targets.cpu.tallies import Tally
+from gpukern.targets.cpu.privatisation import PrivatisedArray
 from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
 _MASK_COST = 12  # statements for each access, up to which even cheap masks are worth avoiding
 _ENDLESS = 1 << 32  # rounds, beyond which a loop cannot leave the polling to one around it
-_SLIGHT = 10  # statements
+_MAX_PREDICATED = 10  # statements
 _MEMORY = ACCESSES | {"prefetch"}
 
 _Code = Callable[[], list[Operand]]
@@ -48,25 +48,27 @@ EXIT = "exit"
 
 
 class Vectorizer:
+    """Emits statements for the current gang. `privatised` is keyed by the array's pointer."""
+
     def __init__(
         self,
         gang: Gang,
         kernel: CpuKernel,
         mailbox: Operand,
         arrays: dict[Allocation, Operand],
-        tallies: dict[Value, Tally],
+        privatised: dict[Value, PrivatisedArray],
     ) -> None:
         self.gang, self.body, self.kernel = gang, gang.body, kernel
-        self.mailbox, self.arrays, self.tallies = mailbox, arrays, tallies
+        self.mailbox, self.arrays, self.privatised = mailbox, arrays, privatised
         self.positions: dict[tuple[str, int], Operand] = {}
         self.failures: list[tuple[str, Sequence[Operand]]] = []
-        """The blocks that end in a jump to `failure`, each with a position and a description."""
+        """The blocks that end in a jump to `failure`, each with its words for the mailbox."""
         self._dependences = Dependences(kernel.function)
         self._ops = self._dependences.ops
-        self._ragged: Operand | None = None
+        self._tail_mask: Operand | None = None
         self._is_whole = literal("i1", True)
         self._copied = 0
-        self._depth = 0
+        self._long_loops = 0
 
     def run(self, statements: Iterable[Statement]) -> None:
         for statement in statements:
@@ -108,15 +110,15 @@ class Vectorizer:
             case "allocate":
                 return self.arrays[op.allocation]
             case "load":
-                return access.load(gang, op, self.run_of(op))
+                return access.load(gang, op, self.affine_offset(op))
             case "store":
-                access.store(gang, op, self.run_of(op))
+                access.store(gang, op, self.affine_offset(op))
             case "prefetch":
                 access.prefetch(gang, op)
             case "address":
                 return access.address(gang, op)
-            case "atomic_add" if tally := self.tallies.get(op.operands[0]):
-                atomics.add_to_tally(gang, op, tally)
+            case "atomic_add" if array := self.privatised.get(op.operands[0]):
+                atomics.add_privatised(gang, op, array)
             case name if name in ATOMICS:
                 return atomics.atomic(gang, op, any(map(self._dependences.is_used, op.results)))
             case "fence":
@@ -135,14 +137,14 @@ class Vectorizer:
                 raise InternalError(f"the CPU target has no rule for {name}")
         return None
 
-    def run_of(self, access: Op) -> Run | None:
-        """What an offset mostly is, if its pattern says nothing."""
+    def affine_offset(self, access: Op) -> Affine | None:
+        """The affine form of an access's offset, where its pattern says only that it varies."""
         offset = access.operands[1]
         is_varying = self.gang.patterns[offset].step is None
-        return Runs(self.gang, self._ops).of(offset) if is_varying else None
+        return AffineAnalysis(self.gang, self._ops).form_of(offset) if is_varying else None
 
     def check(self, op: Op) -> None:
-        """A failure ends the whole block at once: no other OS thread waits at its barriers."""
+        """Emits a check. A failure leaves the whole block, as no other OS thread waits for it."""
         gang, body, condition = self.gang, self.body, op.operands[0]
         passed, failed = body.fresh("passed"), body.fresh("failed")
         if gang.patterns.is_uniform(condition):
@@ -173,7 +175,7 @@ class Vectorizer:
 
     def poll(self, loop: Loop) -> None:
         """Leaves a long loop once the launch has failed elsewhere or been interrupted."""
-        if loop.rounds is None or loop.rounds > (_ENDLESS if self._depth else LONG):
+        if loop.rounds is None or loop.rounds > (_ENDLESS if self._long_loops else LONG):
             failed, going = self.has_failed(), self.body.fresh("going")
             self.body.branch(self.body.binary("xor", failed, failed.like(True)), going, EXIT, True)
             self.body.start(going)
@@ -181,6 +183,7 @@ class Vectorizer:
     # Control flow
 
     def branch(self, statement: If) -> list[Operand]:
+        """A real branch if the condition is uniform; otherwise each arm runs under a mask."""
         gang, body, results = self.gang, self.body, statement.results
 
         def then() -> list[Operand]:
@@ -197,30 +200,34 @@ class Vectorizer:
         def divergent() -> list[Operand]:
             condition = gang.vector(statement.condition)
             opposite = body.binary("xor", condition, condition.like(True))
-            where = functools.partial(self.where, unconditional=is_slight)
+            where = functools.partial(self.where, unconditional=is_predicated)
             if not statement.otherwise.statements:
                 return where(condition, then, otherwise())
             if not statement.then.statements:
                 return where(opposite, otherwise, then())
             return where(opposite, otherwise, where(condition, then, self.zeros(results)))
 
-        if is_slight := self.is_slight(statement):
+        if is_predicated := self.is_predicated(statement):
             return divergent()
 
         # After an early return, the work is in the second arm.
         truth = len(statement.then.statements) >= len(statement.otherwise.statements)
         region, run = (statement.then, then) if truth else (statement.otherwise, otherwise)
         everywhere = functools.partial(
-            Runs(gang, self._ops).is_throughout, statement.condition, truth
+            AffineAnalysis(gang, self._ops).in_all_lanes, statement.condition, truth
         )
-        return self.with_unmasked_copy(region, everywhere, run, divergent)
+        return self.versioned(region, everywhere, run, divergent)
 
-    def is_slight(self, branch: If) -> bool:
-        """Whether data decides a branch, and both arms cost less than a wrong guess of its way.
+    def is_predicated(self, branch: If) -> bool:
+        """Whether to run both arms under their masks without testing if any lane takes them.
 
-        They then run even for no lane at all, so they may do nothing that is not under the mask.
+        That pays where data decides the branch and the arms cost less than a misprediction. They
+        must then have no effect when all lanes are masked off.
         """
-        gang, inside = self.gang, list(itertools.islice(walk(*regions_of(branch)), _SLIGHT + 1))
+        gang, inside = (
+            self.gang,
+            list(itertools.islice(walk(*regions_of(branch)), _MAX_PREDICATED + 1)),
+        )
 
         def is_harmless(each: Statement) -> bool:
             if not isinstance(each, Op):
@@ -229,15 +236,18 @@ class Vectorizer:
                 return each.name in PURE and each.name not in COSTLY
             return gang.cpu.has_masks and access.is_adjacent(gang, each)
 
-        is_guard = Runs(gang, self._ops).is_scalar_test(branch.condition)
-        return not is_guard and len(inside) <= _SLIGHT and all(map(is_harmless, inside))
+        is_guard = AffineAnalysis(gang, self._ops).is_scalar_test(branch.condition)
+        return not is_guard and len(inside) <= _MAX_PREDICATED and all(map(is_harmless, inside))
 
-    def with_unmasked_copy(
+    def versioned(
         self, region: Region, everywhere: Callable[[], Operand], unmasked: _Code, masked: _Code
     ) -> list[Operand]:
-        """Gives a region a second copy, for when all lanes take it, if masks would slow it."""
+        """Emits `masked` and, if masks would slow the region, `unmasked` as a second version.
+
+        `everywhere` emits the test that picks the second: that all lanes take the region.
+        """
         gang = self.gang
-        if (gang.mask and gang.mask is not self._ragged) or gang.lanes == 1:
+        if (gang.mask and gang.mask is not self._tail_mask) or gang.lanes == 1:
             return masked()
         inside = list(walk(region))
         accesses = sum(isinstance(each, Op) and each.name in _MEMORY for each in inside)
@@ -255,8 +265,8 @@ class Vectorizer:
 
         return emit_if(self.body, test, without_mask, masked)
 
-    def for_first_lanes(self, count: Operand, region: Region, run: _Code) -> None:
-        """Runs a region's code for a gang that may reach past the last thread."""
+    def for_partial_gang(self, count: Operand, region: Region, run: _Code) -> None:
+        """Calls `run` to emit a region for a gang of which only the first `count` lanes exist."""
         gang, body = self.gang, self.body
         is_whole = body.compare("sge", count, count.like(gang.lanes))
         lanes = body.compare("slt", gang.ramp("i32"), gang.spread(count))
@@ -266,9 +276,9 @@ class Vectorizer:
                 return run()
 
         if any(isinstance(each, Op) and each.name in ACCESSES for each in region.statements):
-            self.with_unmasked_copy(region, lambda: is_whole, run, masked)
+            self.versioned(region, lambda: is_whole, run, masked)
         else:  # its guard will have an unmasked copy, and that one can serve for both
-            self._ragged, self._is_whole = lanes, is_whole
+            self._tail_mask, self._is_whole = lanes, is_whole
             masked()
 
     def where(
@@ -299,18 +309,23 @@ class Vectorizer:
             self.run(loop.test.statements)
             return self.gang.held(loop.test.yields[0])
 
-        return emit_loop(self.body, initial, test, lambda state: self.round(loop))
+        return emit_loop(self.body, initial, test, lambda state: self.iteration(loop))
 
-    def round(self, loop: Loop) -> list[Operand]:
+    def iteration(self, loop: Loop) -> list[Operand]:
+        """Emits a loop's body, and gives the next values of what it carries."""
         self.poll(loop)
         is_long = loop.rounds is None or loop.rounds > LONG
-        self._depth += is_long
+        self._long_loops += is_long
         following = self.region(loop.body, loop.carried)
-        self._depth -= is_long
+        self._long_loops -= is_long
         return following
 
     def divergent_loop(self, loop: Loop, initial: list[Operand]) -> list[Operand]:
-        """Lanes that have left run on with the rest, so only what outlives the loop is blended."""
+        """Emits a loop that runs until its last lane leaves.
+
+        It carries the mask, the loop's own values, and each lane's results. Lanes that have left
+        compute on with the rest, so only the results need a `select`.
+        """
         gang, body, count = self.gang, self.body, len(loop.carried)
         going, kept = gang.active, self.zeros(loop.results)
 
@@ -328,9 +343,9 @@ class Vectorizer:
         def step(state: list[Operand]) -> list[Operand]:
             def run(mask: Operand | None) -> list[Operand]:
                 with gang.masked(mask):
-                    return self.round(loop)
+                    return self.iteration(loop)
 
-            following = self.with_unmasked_copy(
+            following = self.versioned(
                 loop.body, lambda: gang.reduce("and", going), lambda: run(None), lambda: run(going)
             )
             return [self.pack_mask(going), *following, *kept]

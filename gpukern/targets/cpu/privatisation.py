@@ -1,7 +1,7 @@
-"""Gives an OS thread its own copy of an array that the kernel only adds to, such as a histogram.
+"""Privatised reductions: each OS thread gets its own copy of an array that is only added to.
 
-Nothing in the launch can read such an array, so plain additions to the copy will do. One atomic
-addition for each element that has changed passes them on when the run of blocks ends.
+Nothing in the launch reads such an array (a histogram, say), so plain additions to the copy will
+do. When a chunk of blocks ends, each element that has changed is added atomically to the array.
 """
 
 from __future__ import annotations
@@ -25,8 +25,8 @@ _ELEMENTS_PER_STATEMENT = 16  # beyond which clearing and scanning a copy might 
 _CLEARED_TOGETHER = 16
 
 
-def find_tallies(kernel: Kernel) -> dict[Value, Op]:
-    """The pointer parameters of those arrays, each with one of the additions to it."""
+def find_privatisable(kernel: Kernel) -> dict[Value, Op]:
+    """The pointer parameters of the arrays that are only added to, each with one addition."""
     ops = list(walk_ops(kernel.body))
     if kernel.spins or not kernel.disjoint or any(op.name == "fence" for op in ops):
         return {}
@@ -50,7 +50,7 @@ def find_tallies(kernel: Kernel) -> dict[Value, Op]:
     return found
 
 
-def affordable(body: Body, blocks: Operand, cost: int | None) -> Operand:
+def usable_elements(body: Body, blocks: Operand, cost: int | None) -> Operand:
     """How much of a copy to use for so many blocks, each of which runs `cost` statements."""
     if cost is None:
         return literal("i32", CAPACITY)
@@ -60,8 +60,8 @@ def affordable(body: Body, blocks: Operand, cost: int | None) -> Operand:
 
 
 @dataclass
-class Tally:
-    """The copy is cleared as far as the offsets have reached, and no further than `limit`."""
+class PrivatisedArray:
+    """An array's copy, which is zeroed lazily as offsets reach further, up to `limit` elements."""
 
     gang: Gang
     addition: Op
@@ -76,6 +76,7 @@ class Tally:
     def add(
         self, offsets: Operand, to_copy: Callable[[], None], to_array: Callable[[], None]
     ) -> None:
+        """Emits `to_copy` for when all the offsets are within the limit, and else `to_array`."""
         body, gang, cleared = self.body, self.gang, self.cleared()
         offsets = body.select(gang.active, offsets, offsets.like(0))
 
@@ -93,6 +94,7 @@ class Tally:
         return self.body.let("i32", f"load i32, {self._cleared}")
 
     def clear(self, first: Operand, last: Operand) -> None:
+        """Zeroes the copy from `first` to at least `last`, and records how far that went."""
         body, zeros = self.body, literal(self.element, 0, _CLEARED_TOGETHER)
         last = body.binary("or", last, last.like(_CLEARED_TOGETHER - 1))
         end = body.binary("add", last, last.like(1))
@@ -103,7 +105,8 @@ class Tally:
         emit_range(body, first, end, _CLEARED_TOGETHER, write)
         body.do(f"store {end}, {self._cleared}")
 
-    def pass_on(self) -> None:
+    def flush(self) -> None:
+        """Adds the copy's nonzero elements to the array."""
         body, array = self.body, self.gang.held(self.addition.operands[0])
 
         def visit(offset: Operand) -> None:
