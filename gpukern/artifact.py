@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gpukern.core import versions
+from gpukern.core.parameters import POINTER, SHARED_BLOCK, KernelParameter
 from gpukern.core.subset import LARGEST, pointer
 from gpukern.core.versions import IS_DISJOINT, IS_SMALL, ArrayLayout, Bound, Requirements
 from gpukern.errors import Advice, KernelError, Span
 from gpukern.ir import Mailbox, Message, Site
-from gpukern.signature import ArrayArgument, ScalarArgument, Signature
+from gpukern.signature import ArrayArgument, ScalarArgument, Signature, Word
 from gpukern.types import UINT64, Pointer, Scalar
 
 if TYPE_CHECKING:
@@ -46,6 +47,13 @@ class Slot:
 
     word: int | None
     type: Scalar | Pointer
+
+    @property
+    def parameter(self) -> KernelParameter:
+        if self.word is None:
+            return KernelParameter(Word.SHARED_BYTES, SHARED_BLOCK)
+        size = self.type.itemsize if isinstance(self.type, Scalar) else POINTER
+        return KernelParameter(self.word, size)
 
 
 CAPTURED = "captured"
@@ -109,6 +117,15 @@ class Artifact:
             inequalities=tuple(tuple(map(versions.Term._make, x)) for x in guards.inequalities),
             needs=(IS_SMALL if guards.small else 0) | (IS_DISJOINT if guards.disjoint else 0),
         )
+
+    @property
+    def parameters(self) -> tuple[KernelParameter, ...]:
+        """The slots, as a driver's launch reads them."""
+        return tuple(slot.parameter for slot in self.slots)
+
+    @property
+    def can_fail(self) -> bool:
+        return any(slot.word == Word.MAILBOX for slot in self.slots)
 
     @property
     def mailbox_words(self) -> int:

@@ -18,6 +18,7 @@ from gpukern.aot.subclasses import rule_for
 from gpukern.aot.versions import Version
 from gpukern.artifact import CAPTURED, Artifact
 from gpukern.core import pool
+from gpukern.core.opencl import captured_index
 from gpukern.core.subset import lay_out
 from gpukern.ir import PRINT_LOG_WORDS, Mailbox, Message, Site
 from gpukern.signature import (
@@ -32,7 +33,7 @@ from gpukern.signature import (
 )
 from gpukern.targets.cpu.codegen import MAX_SHARED_BYTES
 from gpukern.targets.spir.arch import PRIVATE_BYTES
-from gpukern.types import BFLOAT16, Complex, Element, Record, Scalar
+from gpukern.types import BFLOAT16, Complex, Element, Record
 
 _KINDS = {"b": "BOOL", "i": "SIGNED", "u": "UNSIGNED", "f": "FLOAT"}
 _ESCAPES = [
@@ -261,20 +262,15 @@ class _Writer:
     def gpu_code(self, artifact: Artifact) -> dict[str, str | int]:
         self.definitions.append(f"static void *loaded_{artifact.name}[MOST_DEVICES];")
         captured = base64.b64decode(str(artifact.code.properties.get(CAPTURED, "")))
-        slots = (
-            _struct(
-                word=-1 if slot.word is None else int(slot.word),
-                bytes=slot.type.itemsize if isinstance(slot.type, Scalar) else 0,
-            )
-            for slot in artifact.slots
-        )
         return {
             "entry": _string(artifact.name),
             "text": _string(artifact.code.binary),
             "captured": self.array("char", _string(captured)),
             "captured_bytes": len(captured),
             "private_bytes": artifact.code.properties.get(PRIVATE_BYTES, 0),
-            "slots": self.list("Slot", slots),
+            "captured_index": captured_index(artifact.parameters),
+            "parameters": self.table(artifact.parameters),
+            "can_fail": artifact.can_fail,
             "loaded": f"loaded_{artifact.name}",
         }
 

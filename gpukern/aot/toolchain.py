@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpukern import config
-from gpukern.core import pool, versions
+from gpukern.core import cuda, opencl, pool, versions
 from gpukern.core.c_source import header
 from gpukern.drivers.native import compile_native
 
@@ -27,6 +27,8 @@ _CORE: tuple[Callable[..., Any], ...] = (
     pool.start_workers,
     pool.forget_workers,
     pool.run_on_pool,
+    cuda.launch_cuda,
+    opencl.launch_opencl,
 )
 """The functions that the C calls, each as `gk_` and its name."""
 _FLAGS = ("-std=gnu11", "-O2", "-fwrapv", "-fPIC", "-shared", "-pthread", "-s")

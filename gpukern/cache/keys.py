@@ -75,7 +75,7 @@ def _files(folder: str) -> Iterator[tuple[str, os.stat_result]]:
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                if entry.name.endswith((".py", ".pyc", ".ll")):
+                if entry.name.endswith((".py", ".pyc")):
                     yield entry.path, entry.stat()
                 elif entry.name != "__pycache__" and entry.is_dir():
                     yield from _files(entry.path)

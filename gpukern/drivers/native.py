@@ -89,3 +89,8 @@ def load_native(*functions: Callable[..., Any]) -> dict[Callable[..., Any], int]
 def python_callable(address: int, parameters: int) -> Callable[..., int]:
     """A loaded function of so many words, which is called with the GIL and gives an `Int32`."""
     return ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * parameters)(address)
+
+
+def address_of(function: Any) -> Any:
+    """The address of a `ctypes` function, for a field of a table."""
+    return ctypes.cast(function, ctypes.c_void_p).value

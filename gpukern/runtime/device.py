@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -256,6 +257,9 @@ def host_bytes(address: int, nbytes: int, owner: object = None) -> NDArray[np.ui
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
-def frame_words(frame: Sequence[int]) -> NDArray[np.uint64]:
-    """A frame as the memory that native code reads."""
-    return np.array([word % 2**64 for word in frame], np.uint64)
+def frame_words(frame: Sequence[int]) -> array[int]:
+    """A frame as the memory that native code reads, whose address is `buffer_info()[0]`."""
+    try:
+        return array("q", frame)
+    except OverflowError:  # It holds a large unsigned number.
+        return array("Q", [word % 2**64 for word in frame])

@@ -12,7 +12,8 @@ import pytest
 from gpukern.__main__ import main
 from gpukern.cache import keys, store
 from gpukern.drivers import elf
-from gpukern.drivers.host_code import compile_host_code, load_host_code
+from gpukern.drivers.host_code import load_host_code
+from tests.host_code import compile_host_code
 
 A, B = keys.digest(b"a"), keys.digest(b"b")
 

@@ -24,8 +24,9 @@ from gpukern.core.subset import (
     stack,
     static,
 )
-from gpukern.drivers.host_code import compile_host_code, load_host_code
+from gpukern.drivers.host_code import load_host_code
 from gpukern.host_llvm import native_llvm
+from tests.host_code import compile_host_code
 
 LIMIT = 5
 

@@ -11,8 +11,9 @@ import pytest
 
 from gpukern.cache.host_cpu import host_cpu
 from gpukern.drivers import elf
-from gpukern.drivers.host_code import compile_host_code, load_host_code
+from gpukern.drivers.host_code import load_host_code
 from gpukern.host_llvm import compile_for, stack_probes
+from tests.host_code import compile_host_code
 
 # It has code, constants and variables, which are three sections, and imports a function and data.
 SECTIONS = """

@@ -8,19 +8,19 @@
 // A copy keeps the low bits of its address, so that it is as aligned as its original.
 enum { ALIGNMENT = 64 };
 
-bool note(Trouble *trouble, PyObject *exception, const char *format, ...) {
-    if (trouble->exception) return false;
-    trouble->exception = exception;
+bool note(Error *error, PyObject *exception, const char *format, ...) {
+    if (error->exception) return false;
+    error->exception = exception;
     va_list rest;
     va_start(rest, format);
-    vsnprintf(trouble->text, sizeof trouble->text, format, rest);
+    vsnprintf(error->text, sizeof error->text, format, rest);
     va_end(rest);
     return false;
 }
 
-static bool raise_trouble(const Trouble *trouble) {
-    if (trouble->exception) PyErr_Format(trouble->exception, "%s", trouble->text);
-    return !trouble->exception;
+static bool raise_error(const Error *error) {
+    if (error->exception) PyErr_Format(error->exception, "%s", error->text);
+    return !error->exception;
 }
 
 /// Devices
@@ -58,11 +58,11 @@ static int list_devices(Driver *driver, const char *path) {
     return count;
 }
 
-static Gpu *find_device(Trouble *trouble, Driver *driver, const char *spare, const Call *call,
+static Gpu *find_device(Error *error, Driver *driver, const char *spare, const Call *call,
                         int index) {
     const char *target = target_names[driver->target];
     if (driver->is_forked) {
-        note(trouble, PyExc_RuntimeError, "%s was started before this process was forked, and does "
+        note(error, PyExc_RuntimeError, "%s was started before this process was forked, and does "
              "not work in the child; use multiprocessing's 'spawn' start method", target);
         return NULL;
     }
@@ -73,32 +73,32 @@ static Gpu *find_device(Trouble *trouble, Driver *driver, const char *spare, con
     }
     driver->has_listed = true;
     if (!driver->count) {
-        *trouble = driver->absence;
+        *error = driver->absence;
         return NULL;
     }
     for (const Array *array = call->arrays; array < call->arrays + call->array_count; array++) {
         if (!array->is_on_device || array->low == array->high) continue;
         int home = driver->locate(array->words[0]);
         if (home < 0 || (index >= 0 && home != index)) {
-            note(trouble, PyExc_ValueError, "argument '%s' of %s is not on %s:%d",
+            note(error, PyExc_ValueError, "argument '%s' of %s is not on %s:%d",
                  array->argument->name, call->export->name, target, index < 0 ? 0 : index);
             return NULL;
         }
         index = home;
     }
     if (index >= driver->count) {
-        note(trouble, PyExc_RuntimeError, "there is no %s:%d; the last device is %s:%d", target,
+        note(error, PyExc_RuntimeError, "there is no %s:%d; the last device is %s:%d", target,
              index, target, driver->count - 1);
         return NULL;
     }
     Gpu *gpu = &driver->gpus[index < 0 ? 0 : index];
-    gpu->has_started = gpu->has_started || driver->start(trouble, gpu);
+    gpu->has_started = gpu->has_started || driver->start(error, gpu);
     return gpu->has_started ? gpu : NULL;
 }
 
 Device *open_gpu(Driver *driver, const Call *call, int index) {
-    Trouble trouble;
-    trouble.exception = NULL;
+    Error error;
+    error.exception = NULL;
     PyObject *path = NULL;
     if (driver->finder && !driver->has_listed && !(path = call_embedded(driver->finder, "()")))
         return NULL;
@@ -106,11 +106,11 @@ Device *open_gpu(Driver *driver, const Call *call, int index) {
     Gpu *gpu;
     Py_BEGIN_ALLOW_THREADS
     pthread_mutex_lock(&listing);
-    gpu = find_device(&trouble, driver, spare, call, index);
+    gpu = find_device(&error, driver, spare, call, index);
     pthread_mutex_unlock(&listing);
     Py_END_ALLOW_THREADS
     Py_XDECREF(path);
-    if (!raise_trouble(&trouble)) return NULL;
+    if (!raise_error(&error)) return NULL;
     if (gpu->caveat &&
         PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s %s", gpu->device.name, gpu->caveat) < 0)
         return NULL;
@@ -124,23 +124,23 @@ typedef struct {
     Driver *driver;
     Gpu *gpu;
     Call *call;
-    Trouble trouble;
-    Place places[MOST_WORDS];
+    Error error;
+    DevicePointer pointers[MOST_WORDS];
     int buffer_count;
     uint64_t buffers[MOST_ARRAYS + 1];  // those that last as long as the launch
 } Stage;
 
-static Place *place_of(Stage *stage, const Array *array) {
-    return &stage->places[array->words - stage->call->frame];
+static DevicePointer *pointer_of(Stage *stage, const Array *array) {
+    return &stage->pointers[array->words - stage->call->frame];
 }
 
-static bool upload(Stage *stage, const void *source, size_t bytes, Place *place) {
-    place->offset = (uintptr_t)source % ALIGNMENT;
+static bool upload(Stage *stage, const void *source, size_t bytes, DevicePointer *pointer) {
+    pointer->offset = (uintptr_t)source % ALIGNMENT;
     // An atomic on a 16-bit float works on the whole word that holds it.
-    size_t room = (place->offset + bytes + 3) / 4 * 4;
-    if (!stage->driver->allocate(&stage->trouble, stage->gpu, room, &place->buffer)) return false;
-    stage->buffers[stage->buffer_count++] = place->buffer;
-    return stage->driver->write(&stage->trouble, stage->gpu, *place, source, bytes);
+    size_t room = (pointer->offset + bytes + 3) / 4 * 4;
+    if (!stage->driver->allocate(&stage->error, stage->gpu, room, &pointer->buffer)) return false;
+    stage->buffers[stage->buffer_count++] = pointer->buffer;
+    return stage->driver->write(&stage->error, stage->gpu, *pointer, source, bytes);
 }
 
 static int by_address(const void *left, const void *right) {
@@ -154,19 +154,19 @@ static bool bring_arrays(Stage *stage) {
     Array *absent[MOST_ARRAYS];
     int count = 0;
     for (Array *array = call->arrays; array < call->arrays + call->array_count; array++) {
-        if (array->low == array->high) *place_of(stage, array) = (Place){0, 0};
-        else if (array->is_on_device) *place_of(stage, array) = (Place){array->words[0], 0};
+        if (array->low == array->high) continue;  // Its pointer stays null.
+        if (array->is_on_device) pointer_of(stage, array)->buffer = array->words[0];
         else absent[count++] = array;
     }
     qsort(absent, count, sizeof *absent, by_address);
     for (int first = 0, end = 0; first < count;) {
         int64_t low = absent[first]->low, high = absent[first]->high;
         while (end < count && absent[end]->low < high) high = larger(high, absent[end++]->high);
-        Place start;
+        DevicePointer start;
         if (!upload(stage, (void *)low, high - low, &start)) return false;
         for (; first < end; first++)
-            *place_of(stage, absent[first]) =
-                (Place){start.buffer, start.offset + absent[first]->words[0] - low};
+            *pointer_of(stage, absent[first]) =
+                (DevicePointer){start.buffer, start.offset + absent[first]->words[0] - low};
     }
     return true;
 }
@@ -199,13 +199,13 @@ static void copy_elements(const Array *array, int axis, char *destination, const
 // Only the array's own elements are written: another thread may be using the gaps between them.
 static bool copy_back(Stage *stage, const Array *array) {
     int64_t bytes = array->high - array->low, lead = array->words[0] - array->low;
-    Place start = *place_of(stage, array);
+    DevicePointer start = *pointer_of(stage, array);
     start.offset -= lead;
     if (is_dense(array))
-        return stage->driver->read(&stage->trouble, stage->gpu, start, (void *)array->low, bytes);
+        return stage->driver->read(&stage->error, stage->gpu, start, (void *)array->low, bytes);
     char *span = malloc(bytes);
-    if (!span) return note(&stage->trouble, PyExc_MemoryError, "no memory to copy an array back");
-    bool has_read = stage->driver->read(&stage->trouble, stage->gpu, start, span, bytes);
+    if (!span) return note(&stage->error, PyExc_MemoryError, "no memory to copy an array back");
+    bool has_read = stage->driver->read(&stage->error, stage->gpu, start, span, bytes);
     if (has_read) copy_elements(array, 0, (char *)array->words[0], span + lead);
     free(span);
     return has_read;
@@ -217,25 +217,23 @@ static bool empty_mailbox(Stage *stage) {
     Driver *driver = stage->driver;
     Gpu *gpu = stage->gpu;
     uint64_t words[MAILBOX_WORDS + 1] = {0};
-    if (!gpu->mailbox && !driver->allocate(&stage->trouble, gpu, sizeof words, &gpu->mailbox))
+    if (!gpu->mailbox && !driver->allocate(&stage->error, gpu, sizeof words, &gpu->mailbox))
         return false;
-    Place place = stage->places[WORD_MAILBOX] = (Place){gpu->mailbox, 0};
+    DevicePointer pointer = stage->pointers[WORD_MAILBOX] = (DevicePointer){gpu->mailbox, 0};
     // The mailbox is read after every launch, so its flag can be a spare word that nobody watches.
     if (driver->has_addresses) words[MAILBOX_FLAG] = gpu->mailbox + 8 * MAILBOX_WORDS;
-    return gpu->is_mailbox_empty || driver->write(&stage->trouble, gpu, place, words, sizeof words);
+    return gpu->is_mailbox_empty || driver->write(&stage->error, gpu, pointer, words, sizeof words);
 }
 
-static bool collect(Stage *stage, bool can_fail) {
+static bool collect(Stage *stage) {
     Driver *driver = stage->driver;
     Gpu *gpu = stage->gpu;
     Call *call = stage->call;
-    Trouble *trouble = &stage->trouble;
-    Place log = stage->places[WORD_PRINT_LOG], mailbox = stage->places[WORD_MAILBOX];
-    if (call->log && !(driver->read(trouble, gpu, log, call->log, 8) &&
-                       driver->read(trouble, gpu, log, call->log,
+    Error *error = &stage->error;
+    DevicePointer log = stage->pointers[WORD_PRINT_LOG];
+    if (call->log && !(driver->read(error, gpu, log, call->log, 8) &&
+                       driver->read(error, gpu, log, call->log,
                                     8 * smaller(1 + call->log[0], PRINT_LOG_WORDS))))
-        return false;
-    if (can_fail && !driver->read(trouble, gpu, mailbox, call->mailbox, sizeof call->mailbox))
         return false;
     gpu->is_mailbox_empty = !(uint32_t)call->mailbox[MAILBOX_SITE];
     if (!gpu->is_mailbox_empty) return true;
@@ -251,16 +249,13 @@ static bool run_staged(Stage *stage, const Version *version) {
     Gpu *gpu = stage->gpu;
     Call *call = stage->call;
     void **loaded = &version->loaded[gpu->index];
-    if (!*loaded && !(*loaded = driver->load(&stage->trouble, gpu, version))) return false;
-    if (driver->admit && !driver->admit(&stage->trouble, gpu, call, version)) return false;
+    if (!*loaded && !(*loaded = driver->load(&stage->error, gpu, version))) return false;
+    if (driver->admit && !driver->admit(&stage->error, gpu, call, version)) return false;
     if (!empty_mailbox(stage) || !bring_arrays(stage)) return false;
-    if (call->log && !upload(stage, call->log, 8 * PRINT_LOG_WORDS, &stage->places[WORD_PRINT_LOG]))
-        return false;
-    bool can_fail = false;
-    for EACH(slot, version->slots) can_fail |= slot->word == WORD_MAILBOX;
+    DevicePointer *log = &stage->pointers[WORD_PRINT_LOG];
+    if (call->log && !upload(stage, call->log, 8 * PRINT_LOG_WORDS, log)) return false;
     gpu->is_mailbox_empty = false;
-    return driver->launch(&stage->trouble, gpu, call, version, stage->places) &&
-           collect(stage, can_fail);
+    return driver->launch(&stage->error, gpu, call, version, stage->pointers) && collect(stage);
 }
 
 bool run_on_gpu(Driver *driver, Call *call, const Version *version, Device *device) {
@@ -268,12 +263,12 @@ bool run_on_gpu(Driver *driver, Call *call, const Version *version, Device *devi
     Py_BEGIN_ALLOW_THREADS
     pthread_mutex_lock(&stage.gpu->lock);
     void *previous = NULL;
-    if (!driver->enter || driver->enter(&stage.trouble, stage.gpu, &previous)) {
+    if (!driver->enter || driver->enter(&stage.error, stage.gpu, &previous)) {
         run_staged(&stage, version);
         while (stage.buffer_count) driver->release(stage.buffers[--stage.buffer_count]);
         if (driver->leave) driver->leave(previous);
     }
     pthread_mutex_unlock(&stage.gpu->lock);
     Py_END_ALLOW_THREADS
-    return raise_trouble(&stage.trouble);
+    return raise_error(&stage.error);
 }

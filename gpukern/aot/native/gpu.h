@@ -1,4 +1,4 @@
-// What gpu.c needs of a driver. Nothing here holds the GIL, so a failure is noted in a `Trouble`.
+// What gpu.c needs of a driver. Nothing here holds the GIL, so a failure is kept in an `Error`.
 
 #pragma once
 
@@ -11,17 +11,18 @@
 typedef struct {
     PyObject *exception;
     char text[2048];
-} Trouble;
+} Error;
 
-// Gives false. The first trouble is kept, since later ones follow from it.
+// Gives false. The first error is kept, since later ones follow from it.
 __attribute__((format(printf, 3, 4)))
-bool note(Trouble *, PyObject *exception, const char *format, ...);
+bool note(Error *, PyObject *exception, const char *format, ...);
 
 // A buffer of the driver's, and a number of bytes into it. For CUDA their sum is an address.
+// It is the record of that name in core/opencl.py.
 typedef struct {
     uint64_t buffer;
     int64_t offset;
-} Place;
+} DevicePointer;
 
 typedef struct {
     Device device;
@@ -48,28 +49,29 @@ typedef struct {
     bool has_addresses;
 
     // Fills in the `device` and `hardware` of each, and gives their number.
-    int (*list)(Trouble *, Gpu *gpus);
+    int (*list)(Error *, Gpu *gpus);
     // The index of the device that holds an address, or -1.
     int (*locate)(uint64_t address);
-    bool (*start)(Trouble *, Gpu *);
+    bool (*start)(Error *, Gpu *);
     // `enter` makes the device current in this thread, and gives `leave` what was current before.
-    bool (*enter)(Trouble *, Gpu *, void **previous);
+    bool (*enter)(Error *, Gpu *, void **previous);
     void (*leave)(void *previous);
-    bool (*allocate)(Trouble *, Gpu *, size_t bytes, uint64_t *buffer);
+    bool (*allocate)(Error *, Gpu *, size_t bytes, uint64_t *buffer);
     void (*release)(uint64_t buffer);
-    bool (*write)(Trouble *, Gpu *, Place, const void *source, size_t bytes);
-    bool (*read)(Trouble *, Gpu *, Place, void *destination, size_t bytes);
-    void *(*load)(Trouble *, Gpu *, const Version *);
+    bool (*write)(Error *, Gpu *, DevicePointer, const void *source, size_t bytes);
+    bool (*read)(Error *, Gpu *, DevicePointer, void *destination, size_t bytes);
+    void *(*load)(Error *, Gpu *, const Version *);
     // Whether a loaded kernel takes the call's block. If not, it lowers `most_threads`.
-    bool (*admit)(Trouble *, Gpu *, Call *, const Version *);
-    // `places` has one for each word of the frame that is a pointer. It waits for the kernel.
-    bool (*launch)(Trouble *, Gpu *, const Call *, const Version *, const Place *places);
+    bool (*admit)(Error *, Gpu *, Call *, const Version *);
+    // `pointers` has one for each word of the frame that is a pointer. It waits for the kernel,
+    // and fills the call's mailbox.
+    bool (*launch)(Error *, Gpu *, Call *, const Version *, const DevicePointer *pointers);
 
     // Guarded by a lock in gpu.c.
     _Atomic bool has_listed;
     bool is_forked;
     int count;
-    Trouble absence;
+    Error absence;
     Gpu gpus[MOST_DEVICES];
 } Driver;
 

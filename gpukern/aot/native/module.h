@@ -62,11 +62,6 @@ typedef struct {
 
 typedef enum { CPU, SPIR, PTX, TARGETS } Target;
 
-typedef struct {
-    int word;  // -1 for the dynamic shared block
-    int bytes;  // 0 for a pointer
-} Slot;
-
 enum { MOST_DEVICES = 16 };
 
 typedef struct {
@@ -79,8 +74,9 @@ typedef struct {
 
     // On a GPU.
     const char *entry, *text, *captured;
-    int64_t captured_bytes, private_bytes;
-    LIST(Slot) slots;
+    int64_t captured_bytes, captured_index, private_bytes;
+    const void *parameters;
+    bool can_fail;
     void **loaded;  // for each device, what its driver made of the text
 } Version;
 

@@ -28,26 +28,25 @@ enum {
     X(cuModuleGetFunction, void **, void *, const char *) \
     X(cuFuncGetAttribute, int *, int, void *) \
     X(cuFuncSetAttribute, void *, int, int) \
-    X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
-      unsigned, void *, void **, void **)
+    X(cuLaunchKernel, void)  // The core calls it.
 
 #define DECLARE(name, ...) static int (*name)(__VA_ARGS__);
 #define NAME(name, ...) {#name, &name},
 FUNCTIONS(DECLARE)
 static const Symbol symbols[] = {FUNCTIONS(NAME){0}};
 
-static bool check(Trouble *trouble, const char *function, int status) {
+static bool check(Error *error, const char *function, int status) {
     if (!status) return true;
     const char *reason = NULL;
     cuGetErrorString(status, &reason);
-    return note(trouble, status == OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_RuntimeError,
+    return note(error, status == OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_RuntimeError,
                 "CUDA's %s failed with error %d: %s", function, status,
                 reason ? reason : "unknown");
 }
 
-#define TRY(function, ...) check(trouble, #function, function(__VA_ARGS__))
+#define TRY(function, ...) check(error, #function, function(__VA_ARGS__))
 
-static int list(Trouble *trouble, Gpu *gpus) {
+static int list(Error *error, Gpu *gpus) {
     int count;
     if (!TRY(cuInit, 0) || !TRY(cuDeviceGetCount, &count)) return 0;
     count = smaller(count, MOST_DEVICES);
@@ -78,32 +77,35 @@ static int locate(uint64_t address) {
 }
 
 // The primary context is the one in which CuPy, PyTorch and JAX keep their arrays.
-static bool start(Trouble *trouble, Gpu *gpu) {
+static bool start(Error *error, Gpu *gpu) {
     return TRY(cuDevicePrimaryCtxRetain, &gpu->context, (intptr_t)gpu->hardware);
 }
 
-static bool enter(Trouble *trouble, Gpu *gpu, void **previous) {
+static bool enter(Error *error, Gpu *gpu, void **previous) {
     return TRY(cuCtxGetCurrent, previous) && TRY(cuCtxSetCurrent, gpu->context);
 }
 
 static void leave(void *previous) { cuCtxSetCurrent(previous); }
 
-static bool allocate(Trouble *trouble, Gpu *Py_UNUSED(gpu), size_t bytes, uint64_t *buffer) {
+static bool allocate(Error *error, Gpu *Py_UNUSED(gpu), size_t bytes, uint64_t *buffer) {
     return TRY(cuMemAlloc_v2, buffer, bytes);
 }
 
 static void release(uint64_t buffer) { cuMemFree_v2(buffer); }
 
-static bool copy_in(Trouble *trouble, Gpu *Py_UNUSED(gpu), Place to, const void *from,
+static uint64_t address_of(DevicePointer pointer) { return pointer.buffer + pointer.offset; }
+
+static bool copy_in(Error *error, Gpu *Py_UNUSED(gpu), DevicePointer to, const void *from,
                     size_t bytes) {
-    return TRY(cuMemcpyHtoD_v2, to.buffer + to.offset, from, bytes);
+    return TRY(cuMemcpyHtoD_v2, address_of(to), from, bytes);
 }
 
-static bool copy_out(Trouble *trouble, Gpu *Py_UNUSED(gpu), Place from, void *to, size_t bytes) {
-    return TRY(cuMemcpyDtoH_v2, to, from.buffer + from.offset, bytes);
+static bool copy_out(Error *error, Gpu *Py_UNUSED(gpu), DevicePointer from, void *to,
+                     size_t bytes) {
+    return TRY(cuMemcpyDtoH_v2, to, address_of(from), bytes);
 }
 
-static void *load(Trouble *trouble, Gpu *gpu, const Version *version) {
+static void *load(Error *error, Gpu *gpu, const Version *version) {
     void *module, *function;
     int fixed;
     bool has_loaded = TRY(cuModuleLoadData, &module, version->text) &&
@@ -114,26 +116,26 @@ static void *load(Trouble *trouble, Gpu *gpu, const Version *version) {
     return has_loaded ? function : NULL;
 }
 
-static bool launch_kernel(Trouble *trouble, Gpu *gpu, const Call *call, const Version *version,
-                          const Place *places) {
-    const int64_t *frame = call->frame, *grid = frame + WORD_GRID, *block = frame + WORD_BLOCK;
-    uint64_t values[MOST_WORDS];
-    void *parameters[version->slots.count + 1], **parameter = parameters;
-    for EACH(slot, version->slots) {
-        int word = slot->word;
-        if (word < 0) continue;
-        Place place = places[word];
-        values[word] = slot->bytes ? (uint64_t)frame[word] : place.buffer + place.offset;
-        *parameter++ = &values[word];
-    }
+static bool launch_kernel(Error *error, Gpu *gpu, Call *call, const Version *version,
+                          const DevicePointer *pointers) {
+    int64_t frame[MOST_WORDS];
+    memcpy(frame, call->frame, sizeof frame);
+    frame[WORD_MAILBOX] = address_of(pointers[WORD_MAILBOX]);
+    frame[WORD_PRINT_LOG] = address_of(pointers[WORD_PRINT_LOG]);
     // Not every library says on which stream it is making an array, so all are waited for.
     bool has_device_arrays = false;
-    for (int at = 0; at < call->array_count; at++)
-        has_device_arrays |= call->arrays[at].is_on_device;
+    for (const Array *array = call->arrays; array < call->arrays + call->array_count; array++) {
+        int word = array->words - call->frame;
+        frame[word] = address_of(pointers[word]);
+        has_device_arrays |= array->is_on_device;
+    }
+    gk_CudaKernel kernel = {
+        cuLaunchKernel, (intptr_t)version->loaded[gpu->index], version->parameters};
     return (!has_device_arrays || TRY(cuCtxSynchronize)) &&
-           TRY(cuLaunchKernel, version->loaded[gpu->index], grid[0], grid[1], grid[2], block[0],
-               block[1], block[2], frame[WORD_SHARED_BYTES], NULL, parameters, NULL) &&
-           TRY(cuCtxSynchronize);
+           check(error, "cuLaunchKernel", gk_launch_cuda(&kernel, frame, 0)) &&
+           TRY(cuCtxSynchronize) &&
+           (!version->can_fail ||
+            copy_out(error, gpu, pointers[WORD_MAILBOX], call->mailbox, sizeof call->mailbox));
 }
 
 static Driver driver = {

@@ -35,8 +35,7 @@ enum {
     X(void *, clCreateKernel, void *, const char *, int *) \
     X(int, clGetKernelWorkGroupInfo, void *, void *, unsigned, size_t, void *, size_t *) \
     X(int, clSetKernelArg, void *, unsigned, size_t, const void *) \
-    X(int, clEnqueueNDRangeKernel, void *, void *, unsigned, size_t *, size_t *, size_t *, \
-      unsigned, void *, void *) \
+    X(int, clEnqueueNDRangeKernel, void) /* The core calls it. */ \
     X(int, clFinish, void *)
 
 #define DECLARE(Result, name, ...) static Result (*name)(__VA_ARGS__);
@@ -44,16 +43,16 @@ enum {
 FUNCTIONS(DECLARE)
 static const Symbol symbols[] = {FUNCTIONS(NAME){0}};
 
-static bool check(Trouble *trouble, const char *function, int status) {
+static bool check(Error *error, const char *function, int status) {
     bool lacks_memory = status == ALLOCATION_FAILURE || status == OUT_OF_HOST_MEMORY ||
                         status == INVALID_BUFFER_SIZE;
-    return !status || note(trouble, lacks_memory ? PyExc_MemoryError : PyExc_RuntimeError,
+    return !status || note(error, lacks_memory ? PyExc_MemoryError : PyExc_RuntimeError,
                            "OpenCL's %s failed with error %d", function, status);
 }
 
-#define TRY(function, ...) check(trouble, #function, function(__VA_ARGS__))
+#define TRY(function, ...) check(error, #function, function(__VA_ARGS__))
 #define CREATE(result, function, ...) \
-    (result = function(__VA_ARGS__, &status), check(trouble, #function, status))
+    (result = function(__VA_ARGS__, &status), check(error, #function, status))
 
 /// Devices
 
@@ -108,7 +107,7 @@ static void describe(Gpu *gpu, void *hardware, int index) {
 }
 
 // GPUs come first.
-static int list(Trouble *Py_UNUSED(trouble), Gpu *gpus) {
+static int list(Error *Py_UNUSED(error), Gpu *gpus) {
     void *platforms[MOST_DEVICES], *all[MOST_DEVICES];
     unsigned platform_count = 0;
     if (clGetPlatformIDs(MOST_DEVICES, platforms, &platform_count)) return 0;
@@ -142,11 +141,11 @@ static bool has_linker(void) {
     return false;
 }
 
-static bool start(Trouble *trouble, Gpu *gpu) {
+static bool start(Error *error, Gpu *gpu) {
     // Without it, PoCL aborts or skips the kernel in silence.
     if (gpu->device.most_architecture == OPENCL_POCL &&
         !(ask(gpu->hardware, DEVICE_TYPE) & TYPE_GPU) && !has_linker())
-        return note(trouble, PyExc_RuntimeError,
+        return note(error, PyExc_RuntimeError,
                     "PoCL needs the linker `ld` on PATH; install binutils");
     int status;
     return CREATE(gpu->context, clCreateContext, NULL, 1, &gpu->hardware, NULL, NULL) &&
@@ -155,7 +154,7 @@ static bool start(Trouble *trouble, Gpu *gpu) {
 
 /// Memory
 
-static bool allocate(Trouble *trouble, Gpu *gpu, size_t bytes, uint64_t *buffer) {
+static bool allocate(Error *error, Gpu *gpu, size_t bytes, uint64_t *buffer) {
     int status;
     void *memory;
     if (!CREATE(memory, clCreateBuffer, gpu->context, READ_WRITE, bytes, NULL)) return false;
@@ -165,22 +164,19 @@ static bool allocate(Trouble *trouble, Gpu *gpu, size_t bytes, uint64_t *buffer)
 
 static void release(uint64_t buffer) { clReleaseMemObject((void *)buffer); }
 
-static bool copy_in(Trouble *trouble, Gpu *gpu, Place to, const void *from, size_t bytes) {
+static bool copy_in(Error *error, Gpu *gpu, DevicePointer to, const void *from, size_t bytes) {
     return TRY(clEnqueueWriteBuffer, gpu->queue, (void *)to.buffer, true, to.offset, bytes, from, 0,
                NULL, NULL);
 }
 
-static bool copy_out(Trouble *trouble, Gpu *gpu, Place from, void *to, size_t bytes) {
+static bool copy_out(Error *error, Gpu *gpu, DevicePointer from, void *to, size_t bytes) {
     return TRY(clEnqueueReadBuffer, gpu->queue, (void *)from.buffer, true, from.offset, bytes, to,
                0, NULL, NULL);
 }
 
 /// Kernels
-//
-// After its slots, an entry point takes a byte offset for each that is a global pointer, and then
-// its captured arrays if it has any.
 
-static bool build(Trouble *trouble, Gpu *gpu, void *program) {
+static bool build(Error *error, Gpu *gpu, void *program) {
     bool is_exact = ask(gpu->hardware, SINGLE_FP_CONFIG) & EXACT_DIVISION;
     const char *options = is_exact ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
                                    : "-cl-std=CL1.2 -w";
@@ -190,34 +186,33 @@ static bool build(Trouble *trouble, Gpu *gpu, void *program) {
     clGetProgramBuildInfo(program, gpu->hardware, BUILD_LOG, 0, NULL, &bytes);
     char *log = calloc(bytes + 1, 1);
     if (log) clGetProgramBuildInfo(program, gpu->hardware, BUILD_LOG, bytes, log, NULL);
-    note(trouble, PyExc_RuntimeError, "%s could not build a kernel, with error %d\n%s",
+    note(error, PyExc_RuntimeError, "%s could not build a kernel, with error %d\n%s",
          gpu->device.name, status, log ? log : "");
     free(log);
     return false;
 }
 
-static bool set_captured(Trouble *trouble, Gpu *gpu, const Version *version, void *kernel) {
-    int status, index = version->slots.count;
-    for EACH(slot, version->slots) index += slot->word >= 0 && !slot->bytes;
+static bool set_captured(Error *error, Gpu *gpu, const Version *version, void *kernel) {
+    int status;
     void *memory;
     return CREATE(memory, clCreateBuffer, gpu->context, READ_ONLY | COPY_HOST_POINTER,
                   version->captured_bytes, version->captured) &&
-           TRY(clSetKernelArg, kernel, index, sizeof memory, &memory);
+           TRY(clSetKernelArg, kernel, version->captured_index, sizeof memory, &memory);
 }
 
-static void *load(Trouble *trouble, Gpu *gpu, const Version *version) {
+static void *load(Error *error, Gpu *gpu, const Version *version) {
     int status;
     void *program, *kernel;
     if (!CREATE(program, clCreateProgramWithSource, gpu->context, 1, &version->text, NULL))
         return NULL;
-    bool has_loaded = build(trouble, gpu, program) &&
+    bool has_loaded = build(error, gpu, program) &&
                       CREATE(kernel, clCreateKernel, program, version->entry) &&
-                      (!version->captured_bytes || set_captured(trouble, gpu, version, kernel));
+                      (!version->captured_bytes || set_captured(error, gpu, version, kernel));
     clReleaseProgram(program);
     return has_loaded ? kernel : NULL;
 }
 
-static bool check_block(Trouble *trouble, Gpu *gpu, Call *call, const Version *version) {
+static bool check_block(Error *error, Gpu *gpu, Call *call, const Version *version) {
     size_t limit;
     if (!TRY(clGetKernelWorkGroupInfo, version->loaded[gpu->index], gpu->hardware,
              KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL))
@@ -233,41 +228,19 @@ static bool check_block(Trouble *trouble, Gpu *gpu, Call *call, const Version *v
     size_t threads = block[0] * block[1] * block[2];
     if (threads <= limit) return true;
     call->most_threads = limit;
-    return note(trouble, PyExc_ValueError,
+    return note(error, PyExc_ValueError,
                 "a block has %zu threads, and the limit for %s on %s is %zu", threads,
                 call->export->name, gpu->device.name, limit);
 }
 
-static bool set_arguments(Trouble *trouble, void *kernel, const int64_t *frame,
-                          const Version *version, const Place *places) {
-    int offset_index = version->slots.count;
-    for (int index = 0; index < version->slots.count; index++) {
-        Slot slot = version->slots.items[index];
-        bool is_set;
-        if (slot.word < 0)
-            is_set = TRY(clSetKernelArg, kernel, index, larger(frame[WORD_SHARED_BYTES], 1), NULL);
-        else if (slot.bytes)
-            is_set = TRY(clSetKernelArg, kernel, index, slot.bytes, &frame[slot.word]);
-        else
-            is_set = TRY(clSetKernelArg, kernel, index, 8, &places[slot.word].buffer) &&
-                     TRY(clSetKernelArg, kernel, offset_index++, 8, &places[slot.word].offset);
-        if (!is_set) return false;
-    }
-    return true;
-}
-
-static bool launch_kernel(Trouble *trouble, Gpu *gpu, const Call *call, const Version *version,
-                          const Place *places) {
-    void *kernel = version->loaded[gpu->index];
-    size_t threads[3], block[3];
-    for (int axis = 0; axis < 3; axis++) {
-        block[axis] = call->frame[WORD_BLOCK + axis];
-        threads[axis] = block[axis] * call->frame[WORD_GRID + axis];
-    }
-    return set_arguments(trouble, kernel, call->frame, version, places) &&
-           TRY(clEnqueueNDRangeKernel, gpu->queue, kernel, 3, NULL, threads, block, 0, NULL,
-               NULL) &&
-           TRY(clFinish, gpu->queue);
+static bool launch_kernel(Error *error, Gpu *gpu, Call *call, const Version *version,
+                          const DevicePointer *pointers) {
+    gk_OpenCLKernel kernel = {
+        clSetKernelArg, NULL, clEnqueueNDRangeKernel, clEnqueueReadBuffer,
+        (intptr_t)version->loaded[gpu->index], version->parameters, sizeof call->mailbox};
+    intptr_t mailbox = version->can_fail ? (intptr_t)call->mailbox : 0;
+    int status = gk_launch_opencl(&kernel, call->frame, pointers, (intptr_t)gpu->queue, mailbox, 0);
+    return check(error, "launch", status) && TRY(clFinish, gpu->queue);
 }
 
 static Driver driver = {

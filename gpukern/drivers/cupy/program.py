@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
-from gpukern.drivers.host_code import LoadedCode, compile_host_code, load_host_code
+from gpukern.core.cuda import CudaKernel, launch_cuda
+from gpukern.core.subset import Int32, Packed, Pointer, Words, native, pointer, stack
+from gpukern.drivers.native import address_of, load_native, python, python_callable
 from gpukern.errors import KernelError
 from gpukern.ir import Mailbox
 from gpukern.runtime.device import Buffer, NativeEntry, Program, Queue, frame_words
@@ -121,25 +123,24 @@ class CupyProgram(Program):
     ) -> None:
         self.device = device
         self.artifact = artifact
-        driver = device.driver
-        words = [slot.word for slot in artifact.slots if slot.word is not None]
-        fields = {
-            "launch": _address_of(driver.launch),
-            "get_context": _address_of(driver.get_context),
-            "set_context": _address_of(driver.set_context),
-            "context": context,
-            "function": function,
-            "flag": ctypes.addressof(mailboxes.flag),
-            "mailbox": mailboxes.add(artifact) if Word.MAILBOX in words else 0,
-            "count": len(words),
-        }
-        self._table = frame_words([*(fields[name] for name in _FIELDS), *words])
-        self.native = NativeEntry(_starter().symbols["start"], self._table.ctypes.data)
-        self._start = functools.partial(_Start(self.native.start), self.native.context)
+        driver, parameters = device.driver, artifact.parameters
+        kernel = CudaKernel(address_of(driver.launch), function, parameters)
+        self._table = Packed(
+            _Entry(
+                kernel,
+                address_of(driver.get_context),
+                address_of(driver.set_context),
+                context,
+                mailboxes.add(artifact) if artifact.can_fail else 0,
+                pointer(ctypes.addressof(mailboxes.flag)),
+            )
+        )
+        self.native = NativeEntry(_load_start(), self._table.address)
+        self._start = functools.partial(python_callable(self.native.start, 3), self.native.context)
 
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
         words = frame_words(frame)
-        while (status := self._start(words.ctypes.data, queue.handle)) == NativeEntry.DECLINED:
+        while (status := self._start(words.buffer_info()[0], queue.handle)) == NativeEntry.DECLINED:
             self.device.check()
         if status:
             self.fail(status, ())
@@ -156,93 +157,36 @@ class CupyProgram(Program):
             self.device.cuda.driver.check_status(status)
 
 
-def _address_of(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+class _Entry(NamedTuple):
+    """The context of a program's `NativeEntry`."""
+
+    kernel: CudaKernel
+    get_context: Callable[[Words], Int32]
+    set_context: Callable[[int], Int32]
+    context: int
+    mailbox: int
+    has_failed: Pointer[Int32]
 
 
-_Start = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
-
-_FIELDS = {
-    "launch": "ptr",
-    "get_context": "ptr",
-    "set_context": "ptr",
-    "context": "i64",
-    "function": "ptr",
-    "flag": "ptr",
-    "mailbox": "i64",
-    "count": "i64",
-}
-"""A program's table. The frame word of each of its `count` parameters follows."""
+def start_cuda(entry: _Entry, frame: Words, stream: int) -> Int32:
+    """Native code: launches in the program's context, unless a failure is waiting to be raised."""
+    if native.atomic_load(entry.has_failed[0]):
+        return NativeEntry.DECLINED
+    frame[Word.MAILBOX] = entry.mailbox
+    # A launch blocks while the queue is full, perhaps behind a callback written in Python.
+    thread = python.PyEval_SaveThread()
+    current = stack(int, 1)
+    current[0] = 0  # HIP writes only half of it.
+    entry.get_context(current)
+    if current[0] != entry.context:
+        entry.set_context(entry.context)
+    status = launch_cuda(entry.kernel, frame, stream)
+    if current[0] != entry.context:
+        entry.set_context(current[0])
+    python.PyEval_RestoreThread(thread)
+    return status
 
 
 @functools.cache
-def _starter() -> LoadedCode:
-    """The `NativeEntry` of every program. CUDA's launch and HIP's take the same arguments."""
-
-    def read(name: str, element: str, base: str, word: int) -> str:
-        return (
-            f"%{name}.at = getelementptr i64, ptr %{base}, i64 {word}\n"
-            f"%{name} = load {element}, ptr %{name}.at\n"
-        )
-
-    fields = "".join(read(*field, "table", word) for word, field in enumerate(_FIELDS.items()))
-    sizes = range(Word.GRID, Word.SHARED_BYTES + 1)
-    text = f"""
-        declare ptr @PyEval_SaveThread()
-        declare void @PyEval_RestoreThread(ptr)
-
-        define i32 @start(ptr %table, ptr %frame, ptr %stream) {{
-        entry:
-            {fields}
-            %current.at = alloca i64
-            %flagged = load volatile i32, ptr %flag
-            %clear = icmp eq i32 %flagged, 0
-            br i1 %clear, label %begin, label %decline
-        decline:
-            ret i32 {NativeEntry.DECLINED}
-        begin:
-            %mailbox.word = getelementptr i64, ptr %frame, i64 {Word.MAILBOX:d}
-            store i64 %mailbox, ptr %mailbox.word
-            %words = getelementptr i64, ptr %table, i64 {len(_FIELDS)}
-            %parameters = alloca ptr, i64 %count
-            br label %test
-        test:
-            %position = phi i64 [0, %begin], [%next, %point]
-            %more = icmp ult i64 %position, %count
-            br i1 %more, label %point, label %look
-        point:
-            %word.at = getelementptr i64, ptr %words, i64 %position
-            %word = load i64, ptr %word.at
-            %argument = getelementptr i64, ptr %frame, i64 %word
-            %parameter = getelementptr ptr, ptr %parameters, i64 %position
-            store ptr %argument, ptr %parameter
-            %next = add i64 %position, 1
-            br label %test
-        look:
-            {"".join(read(f"size{word}", "i32", "frame", word) for word in sizes)}
-            ; A launch blocks while the queue is full, perhaps behind a callback written in Python.
-            %thread = call ptr @PyEval_SaveThread()
-            store i64 0, ptr %current.at
-            call i32 %get_context(ptr %current.at)
-            %current = load i64, ptr %current.at
-            %foreign = icmp ne i64 %current, %context
-            br i1 %foreign, label %enter, label %run
-        enter:
-            call i32 %set_context(i64 %context)
-            br label %run
-        run:
-            %status = call i32 %launch(
-                ptr %function, {", ".join(f"i32 %size{word}" for word in sizes)},
-                ptr %stream, ptr %parameters, ptr null)
-            br i1 %foreign, label %leave, label %done
-        leave:
-            call i32 %set_context(i64 %current)
-            br label %done
-        done:
-            call void @PyEval_RestoreThread(ptr %thread)
-            ret i32 %status
-        }}
-    """
-    names = "PyEval_SaveThread", "PyEval_RestoreThread"
-    imports = {name: _address_of(getattr(ctypes.pythonapi, name)) for name in names}
-    return load_host_code(compile_host_code(text), ["start"], imports)
+def _load_start() -> int:
+    return load_native(start_cuda)[start_cuda]

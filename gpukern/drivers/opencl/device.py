@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
 from gpukern.cache import keys, store
-from gpukern.drivers.opencl.library import FORKED, calling, is_pocl, is_svm, pyopencl, query
+from gpukern.drivers.opencl.library import FORKED, calling, is_pocl, pyopencl, query
 from gpukern.drivers.opencl.memory import MemoryHandle, buffer_of
 from gpukern.drivers.opencl.program import OpenCLProgram
 from gpukern.drivers.opencl.queue import Backlog, OpenCLQueue, PendingWork, own_queue
@@ -157,20 +157,17 @@ class OpenCLDevice(Device):
         return buffer_of(memory, nbytes)
 
     def borrow(self, memory: NDArray[np.uint8]) -> Buffer | None:
-        if not (self.takes_host_pointers or self._works_in_place):
-            return None
         address, nbytes = memory.ctypes.data, memory.nbytes
+        if self.takes_host_pointers:
+            return Buffer(address, nbytes, MemoryHandle(None, address, host=memory))
+        if not self._works_in_place:
+            return None
         # PyOpenCL wants a writable array even for memory that the kernel only reads.
         view = memory if memory.flags.writeable else host_bytes(address, nbytes)
         with calling("sharing a host array") as cl:
-            if not nbytes:
-                argument = None
-            elif self.takes_host_pointers:
-                argument = cl.SVM(view)
-            else:
-                flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
-                argument = cl.Buffer(self.context, flags, 0, view)
-        return Buffer(address, nbytes, MemoryHandle(argument, host=memory))
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+            shared = cl.Buffer(self.context, flags, 0, view) if nbytes else None
+        return Buffer(address, nbytes, MemoryHandle(shared, host=memory))
 
     def write(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
         self._copy(buffer.handle, offset, data, own_queue(queue), inwards=True)
@@ -179,19 +176,19 @@ class OpenCLDevice(Device):
         self._copy(buffer.handle, offset, data, own_queue(queue), inwards=False)
 
     def _copy(
-        self, memory: MemoryHandle, offset: int, data: Any, queue: OpenCLQueue, inwards: bool
+        self, handle: MemoryHandle, offset: int, data: Any, queue: OpenCLQueue, inwards: bool
     ) -> None:
         if not data.nbytes:
             return queue.synchronize()
         with calling(f"copying {data.nbytes} bytes") as cl:
-            if memory.host is not None:
+            if handle.host is not None:
                 queue.synchronize()
-                place = memory.host[offset : offset + data.nbytes]
+                place = handle.host[offset : offset + data.nbytes]
                 return np.copyto(place, data) if inwards else np.copyto(data, place)
-            place = memory.argument
-            where = {"dst_offset" if inwards else "src_offset": memory.origin + offset}
-            if is_svm(place):
-                place, where = cl.SVM(host_bytes(place.svm_ptr + offset, data.nbytes)), {}
+            place, start = handle.memory, handle.origin + offset
+            where = {"dst_offset" if inwards else "src_offset": start}
+            if place is None:
+                place, where = cl.SVM(host_bytes(start, data.nbytes)), {}
             ends = (place, data) if inwards else (data, place)
             # Intel's driver may return early, and a dropped event waits without releasing the GIL.
             cl.enqueue_copy(queue.commands, *ends, **where).wait()

@@ -6,10 +6,13 @@ import ctypes
 import functools
 import importlib.metadata
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from gpukern.drivers.native import address_of
 from gpukern.errors import DeviceError
 
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
@@ -29,6 +32,21 @@ def pyopencl() -> Any:
     except ImportError as error:
         raise DeviceError(f"PyOpenCL cannot be imported ({error}); pip install pyopencl") from None
     return pyopencl
+
+
+@functools.cache
+def function_address(name: str) -> Any:
+    """The very function that PyOpenCL calls, or null if its version of OpenCL lacks it."""
+    bindings = Path(pyopencl()._cl.__file__)
+    if sys.platform == "win32":
+        # A DLL does not show what it imports. PyOpenCL's wheel brings a loader of its own.
+        bundled = bindings.parents[1].glob("pyopencl.libs/opencl*.dll")
+        libraries = [ctypes.CDLL(str(next(bundled, "OpenCL.dll")))]
+    else:
+        # A preloaded library, such as Oclgrind, comes first.
+        libraries = [ctypes.CDLL(None), ctypes.CDLL(str(bindings))]
+    found = (address_of(getattr(each, name)) for each in libraries if hasattr(each, name))
+    return next(found, 0)
 
 
 def list_devices() -> list[Any]:
@@ -89,8 +107,12 @@ def require_own_process() -> None:
         )
 
 
-def translate(error: Any, doing: str) -> Exception:
-    """The exception that users see for a `pyopencl.Error`."""
+def status_name(status: int) -> str:
+    return str(pyopencl().status_code.to_string(status, "status %d"))
+
+
+def translate(error: object, doing: str) -> Exception:
+    """The exception that users see for a `pyopencl.Error`, or for the name of a status."""
     if any(status in str(error) for status in _OUT_OF_MEMORY):
         return MemoryError(f"OpenCL ran out of memory while {doing}: {error}")
     return DeviceError(f"OpenCL failed while {doing}: {error}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 import weakref
@@ -31,20 +32,24 @@ _foreign: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary
 _foreign_lock = threading.Lock()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class MemoryHandle:
     """The handle of a buffer."""
 
-    argument: Any
-    """What a kernel is given: a memory object or an SVM pointer."""
+    memory: Any
+    """A memory object, or `None` for shared virtual memory."""
     origin: int = 0
-    """The byte of the argument at which the buffer starts."""
+    """The byte of the memory object at which the buffer starts, or else its address."""
     host: NDArray[np.uint8] | None = None
     """The same bytes, if they are borrowed from the host."""
     array: Any = None
     """The `pyopencl.array.Array` whose list of events must learn of each launch."""
-    parent: Buffer | None = None
-    """Holds the addresses of someone else's memory object for as long as they are in use."""
+    parent: object = None
+    """Holds someone else's memory, and its addresses, for as long as they are in use."""
+
+    @functools.cached_property
+    def cl_mem(self) -> int:
+        return 0 if self.memory is None else int(self.memory.int_ptr)
 
 
 def buffer_of(memory_object: Any, nbytes: int) -> Buffer:
@@ -74,7 +79,8 @@ def buffer_behind(array: Any) -> Buffer:
     if data is None:
         return Buffer(INVENTED, 0, MemoryHandle(None))
     if is_svm(data):
-        return Buffer(data.svm_ptr, data.size, MemoryHandle(data, array=array))
+        handle = MemoryHandle(None, data.svm_ptr, array=array, parent=data)
+        return Buffer(data.svm_ptr, data.size, handle)
     nbytes = data.get_info(cl.mem_info.SIZE)
     if (whole := data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
         data, origin = whole, data.get_info(cl.mem_info.OFFSET)

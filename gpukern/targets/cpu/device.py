@@ -78,10 +78,10 @@ class CpuProgram(Program):
         if not self._has_run and 0 < blocks * self._kernel.cost < _WORK_WITHOUT_POOL:
             self._has_run = True
             scratch = self._device.allocate(self._kernel.scratch_bytes + frame[Word.SHARED_BYTES])
-            _Blocks(self._address)(words.ctypes.data, 0, blocks, scratch.address)
+            _Blocks(self._address)(words.buffer_info()[0], 0, blocks, scratch.address)
             status = FAILED if mailbox[Mailbox.SITE] else 0
         else:
-            status = the_pool().run(self._packed.address, words.ctypes.data)
+            status = the_pool().run(self._packed.address, words.buffer_info()[0])
         if status:
             self.fail(status, list(mailbox))
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.drivers.host_code import compile_host_code, load_host_code
+from gpukern.drivers.host_code import load_host_code
 from gpukern.targets.amdgpu import workarounds
+from tests.host_code import compile_host_code
 
 ARCHITECTURES = ["gfx90a", "gfx950", "gfx1100", "gfx1201"]
 HALF, SINGLE, BRAIN = np.float16, np.float32, ml_dtypes.bfloat16

@@ -11,11 +11,11 @@ import pytest
 
 from gpukern import config
 from gpukern.artifact import Artifact, Code
-from gpukern.drivers.host_code import compile_host_code
 from gpukern.errors import Span
 from gpukern.ir import Message, Site
 from gpukern.signature import HEADER_WORDS, Signature, Word
 from gpukern.targets.cpu.device import CpuDevice
+from tests.host_code import compile_host_code
 
 # Each block counts its runs and notes its scratch, whose last byte it touches. One block fails, and
 # those up to `waiting` each wait for a neighbour to start, which takes a second thread.

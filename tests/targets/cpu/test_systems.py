@@ -1,7 +1,5 @@
 """Code for the host compiles for each operating system and processor, whichever this one is."""
 
-from unittest import mock
-
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
@@ -9,7 +7,8 @@ import pytest
 import gpukern as gk
 from gpukern.core import pool, posix, windows
 from gpukern.core.translate import translate
-from gpukern.drivers.opencl import start as opencl_start
+from gpukern.drivers.cupy.program import start_cuda
+from gpukern.drivers.opencl.entry import start_opencl
 from gpukern.host_llvm import compile_for, stack_probes, target_machine
 from gpukern.jit import steps
 from gpukern.targets.cpu import codegen
@@ -37,10 +36,8 @@ def all_back_ends():
 @pytest.mark.parametrize("triple", SYSTEMS)
 def test_the_launchers_compile_for_each_system(triple):
     functions = steps.launch, *steps.STEPS, inner_loop.loop, vectorcall.call_callee
-    with mock.patch.object(opencl_start, "load_python_extension") as load:
-        opencl_start._start.__wrapped__()
-    for text in (translate(functions, triple), *load.call_args.args):
-        assert compile_for(triple, text).startswith(SYSTEMS[triple][0])
+    functions += start_cuda, start_opencl
+    assert compile_for(triple, translate(functions, triple)).startswith(SYSTEMS[triple][0])
 
 
 @pytest.mark.parametrize("triple", SYSTEMS)

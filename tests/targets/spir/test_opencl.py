@@ -1,6 +1,7 @@
 """OpenCL devices: asynchronous failures, PyOpenCL's own objects, threads, forks and Oclgrind."""
 
 import os
+import platform
 import subprocess
 import sys
 import textwrap
@@ -89,7 +90,7 @@ def test_warm_launches_stay_out_of_python(device, monkeypatch):
         shift[1, 1](source[:4], destination[1:5])
         bump[1, 1](counts[1:], 0)
     with monkeypatch.context() as patch:
-        patch.setattr(OpenCLProgram, "_start", lambda *_: pytest.fail("went through Python"))
+        patch.setattr(OpenCLProgram, "_submit", lambda *_: pytest.fail("went through Python"))
         shift[1, 1](source[5:], destination[4:])
         bump[1, 1](counts[2:], 1)
     assert destination.numpy().tolist() == [0, 0, 1, 2, 5, 6, 7, 8]
@@ -270,6 +271,51 @@ def test_large_local_arrays_limit_the_block(target):
         hoard[1, 1024](out)
     hoard[1, 4](out)
     assert out[:5].tolist() == [7, 8, 9, 10, 7]
+
+
+def test_a_launch_that_the_driver_refuses_names_its_status(device, monkeypatch):
+    @gk.kernel
+    def fill(out):
+        out[0] = 7
+
+    out = gk.zeros(1, np.int32)
+    with monkeypatch.context() as patch:
+        patch.setattr(device.default_queue(), "handle", 0)
+        with pytest.raises(gk.DeviceError, match=r"launching gk_fill: INVALID_COMMAND_QUEUE"):
+            fill[1, 1](out)
+    fill[1, 1](out)
+    assert out.numpy()[0] == 7
+
+
+def test_numbers_of_every_width_arrive_cold_and_warm(target, either_memory):
+    @gk.kernel
+    def spread(out, flag, small, large):
+        out[0], out[1], out[2] = flag, np.uint64(np.int64(small) + 2), large
+
+    for large in range(2**64 - 4, 2**64):
+        out = gk.zeros(3, np.uint64)
+        spread[1, 1](out, large % 2 == 0, np.int8(-1), np.uint64(large))
+        assert out.numpy().tolist() == [large % 2 == 0, 1, large]
+
+
+def test_a_cached_kernel_is_launched_without_llvm(device, tmp_path):
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        pytest.skip("gpukern's own loader is missing: it serves x86-64 Linux")
+    text = """
+        import sys
+
+        @gk.kernel
+        def bump(counts, index):
+            counts[index] += 1
+
+        counts = np.zeros(2, np.int32)
+        for _ in range(3):
+            bump[1, 1](counts, 1)
+        print(counts, "llvmlite.binding" in sys.modules)
+    """
+    settings = {"GPUKERN_TARGET": f"spir:{device.index}", "GPUKERN_CACHE_DIR": str(tmp_path / "c")}
+    assert run_script(tmp_path, text, **settings).stdout == "[0 3] True\n"
+    assert run_script(tmp_path, text, **settings).stdout == "[0 3] False\n"
 
 
 def test_too_much_memory_is_a_memory_error(target):
