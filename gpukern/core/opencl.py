@@ -52,7 +52,8 @@ def launch_opencl(
 
     `pointers` has an item for each word of the frame that is a pointer. If `mailbox` is not null,
     the mailbox is copied there after the kernel. If `event` is not null, it gets a `cl_event` for
-    the end of both.
+    the end of both. OpenCL's errors are negative. That of the copy is given as positive, to say
+    that the kernel is under way and must not be launched again.
     """
     status = _set_arguments(kernel, frame, pointers)
     if status:
@@ -67,7 +68,7 @@ def launch_opencl(
     if status or not mailbox:
         return status
     source = pointers[Word.MAILBOX]
-    return kernel.clEnqueueReadBuffer(
+    return -kernel.clEnqueueReadBuffer(
         queue, source.buffer, False, source.offset, kernel.mailbox_bytes, mailbox, 0, 0, event
     )
 

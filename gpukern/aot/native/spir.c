@@ -240,7 +240,7 @@ static bool launch_kernel(Error *error, Gpu *gpu, Call *call, const Version *ver
         (intptr_t)version->loaded[gpu->index], version->parameters, sizeof call->mailbox};
     intptr_t mailbox = version->can_fail ? (intptr_t)call->mailbox : 0;
     int status = gk_launch_opencl(&kernel, call->frame, pointers, (intptr_t)gpu->queue, mailbox, 0);
-    return check(error, "launch", status) && TRY(clFinish, gpu->queue);
+    return check(error, "launch", -abs(status)) && TRY(clFinish, gpu->queue);
 }
 
 static Driver driver = {

@@ -177,10 +177,11 @@ class OpenCLProgram(Program):
             gc.collect()  # A driver may allocate a buffer only now, when it is first used.
             status, handle = self._enqueue(frame, buffers, queue, mailbox)
         if status:
-            if x * y * z > self._reported_threads and status_name(status) in _NO_ROOM:
+            has_no_room = status < 0 and status_name(status) in _NO_ROOM
+            if has_no_room and x * y * z > self._reported_threads:
                 self.max_threads = self._reported_threads
                 raise self._too_large((x, y, z))
-            raise translate(status_name(status), f"launching {self.artifact.name}")
+            raise translate(status_name(-abs(status)), f"launching {self.artifact.name}")
         event = cl.Event.from_int_ptr(handle, retain=False)
         try:
             commands.flush()

@@ -1,5 +1,6 @@
 """OpenCL devices: asynchronous failures, PyOpenCL's own objects, threads, forks and Oclgrind."""
 
+import ctypes
 import os
 import platform
 import subprocess
@@ -11,6 +12,8 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.drivers.native import address_of
+from gpukern.drivers.opencl.library import function_address
 from gpukern.drivers.opencl.program import OpenCLProgram
 from gpukern.drivers.opencl.queue import DEEPEST
 from tests.needs import need_module, need_program
@@ -285,6 +288,31 @@ def test_a_launch_that_the_driver_refuses_names_its_status(device, monkeypatch):
             fill[1, 1](out)
     fill[1, 1](out)
     assert out.numpy()[0] == 7
+
+
+@pytest.mark.parametrize("name", ["clEnqueueNDRangeKernel", "clEnqueueReadBuffer"])
+def test_a_kernel_runs_once_if_the_driver_lacks_memory_once(target, monkeypatch, name):
+    monkeypatch.setenv("GPUKERN_FORCE_COPIES", "1")
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 9)
+    real, statuses = prototype(function_address(name)), [-4]  # MEM_OBJECT_ALLOCATION_FAILURE
+    flaky = prototype(lambda *arguments: statuses.pop() if statuses else real(*arguments))
+    monkeypatch.setattr(
+        "gpukern.drivers.opencl.program.function_address",
+        lambda wanted: address_of(flaky) if wanted == name else function_address(wanted),
+    )
+
+    @gk.kernel
+    def chase(counts):
+        counts[counts[0]] += 1
+
+    counts = gk.to_device(np.array([1, 0], np.int32))
+    if name == "clEnqueueReadBuffer":
+        with pytest.raises(MemoryError, match="launching gk_chase"):
+            chase[1, 1](counts)
+    else:
+        chase[1, 1](counts)
+    assert not statuses
+    assert counts.numpy().tolist() == [1, 1]
 
 
 def test_numbers_of_every_width_arrive_cold_and_warm(target, either_memory):
