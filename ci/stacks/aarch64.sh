@@ -1,7 +1,7 @@
 # Linux on AArch64, under QEMU, which shows nothing of Arm's weak memory order.
 
 sample=60
-tests+=(tests/runtime/test_host_code.py)
+tests+=(tests/drivers/test_host_code.py)
 
 set_up() {
     from_debian qemu-user

@@ -1,6 +1,6 @@
 # Windows' own Python and wheels, under Wine.
 
-tests+=(tests/runtime/test_host_code.py)
+tests+=(tests/drivers/test_host_code.py)
 
 export WINEPREFIX=$stack/wine WINEDEBUG=-all WINEPATH="Z:$stack/python/Library/bin"
 # No .NET, browser or debugger; and Microsoft's C library, since Wine's lacks what NumPy needs.
