@@ -78,7 +78,7 @@ class Arithmetic(ArrayMixin):
     ) -> Any:
         if not all(map(_is_ours, types)):
             return NotImplemented
-        if fusion().has_rule(function):
+        if function in fusion().RULES:
             return fusion().evaluate(function, args, kwargs)
         return getattr(function, "_implementation", function)(*args, **kwargs)
 

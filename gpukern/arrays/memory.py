@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpukern.arrays.array import DeviceArray
 from gpukern.jit import foreign, transfer
-from gpukern.jit.ordering import Order, Shape, dense_strides, may_overlap_itself
+from gpukern.jit.ordering import Order, Shape, dense_strides, may_overlap_itself, order_of_operands
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View, view_of_numpy
 from gpukern.types import DType
@@ -19,6 +19,20 @@ from gpukern.types import DType
 Array = Any
 Change = Callable[[NDArray[Any]], NDArray[Any]]
 """A NumPy function that gives a view, and reads no element."""
+WEAK = (int, float, complex)
+"""Python's numbers, which adapt to the dtype that they meet."""
+
+
+def type_of(operand: Any) -> DType | type:
+    """What promotion knows of an operand: its dtype, or its class if that is `WEAK`."""
+    if type(operand) in WEAK:
+        return type(operand)
+    dtype: DType = getattr(operand, "dtype", None) or np.asarray(operand).dtype
+    return dtype
+
+
+def order_of(array: Array) -> Order:
+    return order_of_operands(array.shape, (array.shape, array.strides))
 
 
 def view_of(array: Array) -> View:

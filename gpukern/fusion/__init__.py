@@ -7,7 +7,8 @@ kernel of a nest, with IR from `emission`, and `plans` launches it. What has no 
 """
 
 from gpukern.fusion.function import Fused, evaluate, fuse
+from gpukern.fusion.functions import RULES
 from gpukern.fusion.reducer import Reducer
-from gpukern.fusion.traced import Traced, has_rule
+from gpukern.fusion.traced import Traced
 
-__all__ = ["Fused", "Reducer", "Traced", "evaluate", "fuse", "has_rule"]
+__all__ = ["RULES", "Fused", "Reducer", "Traced", "evaluate", "fuse"]

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.arrays.memory import WEAK, type_of
 from gpukern.captures import LOOP_METHOD
 from gpukern.fusion import prelude
 from gpukern.fusion.graph import Kind, Node, Operation, Resolution
@@ -56,14 +57,14 @@ def apply_ufunc(
     """A node for each output. `last_array` is the memory of the last operand, if it has any."""
     if ufunc is np.divmod:
         return [apply_ufunc(trace, part, operands)[0] for part in _PARTS_OF_DIVMOD]
-    kinds = [_kind(operand) for operand in operands]
+    kinds = [*map(type_of, operands)]
     is_numpys = type(ufunc) is np.ufunc
     loop = _numpy_loop(ufunc, *kinds) if is_numpys else _compiled_loop(ufunc, kinds)
     if loop is None:
         raise UnfusableError
     inputs, outputs = loop
     nodes = [cast(trace, each, dtype) for each, dtype in zip(operands, inputs, strict=True)]
-    shape = common_shape(nodes)
+    shape = _broadcast_shapes(*[node.shape for node in nodes])
     if ufunc is np.power and (operation := _constant_power(*nodes)):
         return [trace.node(Kind.MAP, operation, inputs[0], shape, nodes[0])]
     if (
@@ -97,18 +98,12 @@ def broadcast(trace: Trace, node: Node, shape: Shape, order: Order) -> Node:
     return trace.arranged(node, shape, order)
 
 
-def common_shape(nodes: Sequence[Node]) -> Shape:
-    shape: Shape = ()
-    for node in nodes:
-        if node.shape and node.shape != shape:
-            shape = _broadcast_shapes(shape, node.shape) if shape else node.shape
-    return shape
-
-
 def where(trace: Trace, condition: Operand, x: Operand, y: Operand, /) -> Node:
     dtype = _result_type(x, y)
     nodes = cast(trace, condition, BOOL), cast(trace, x, dtype), cast(trace, y, dtype)
-    return trace.node(Kind.MAP, _WHERE, dtype, common_shape(nodes), *nodes)
+    return trace.node(
+        Kind.MAP, _WHERE, dtype, _broadcast_shapes(*[node.shape for node in nodes]), *nodes
+    )
 
 
 def clip(trace: Trace, a: Operand | None, least: Operand | None, greatest: Operand | None) -> Node:
@@ -135,14 +130,6 @@ def part(trace: Trace, name: str, z: Node) -> Node:
     return trace.node(Kind.MAP, operation, np.finfo(z.dtype).dtype, z.shape, z)
 
 
-def _kind(operand: Operand) -> Any:
-    """A dtype, or the class of a Python number, which adapts to the dtype that it meets."""
-    kind = type(operand)
-    if kind is float or kind is int or kind is complex:
-        return kind
-    return BOOL if kind is bool else operand.dtype  # type: ignore[union-attr]
-
-
 def _result_type(*operands: Operand) -> DType:
     try:
         dtype = np.result_type(*(o.dtype if isinstance(o, Node) else o for o in operands))
@@ -154,9 +141,10 @@ def _result_type(*operands: Operand) -> DType:
 
 
 @functools.lru_cache(maxsize=1024)
-def _broadcast_shapes(one: Shape, other: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(one, other)
+def _broadcast_shapes(*shapes: Shape) -> Shape:
+    distinct = {*shapes} - {()}
+    try:  # NumPy's function takes fewer axes than its arrays may have.
+        return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
     except ValueError:
         raise UnfusableError from None
 
@@ -195,7 +183,7 @@ def _compiled_loop(ufunc: Any, kinds: Sequence[Any]) -> Resolution | None:
     if loop.in_python or options.default_float is not None:  # it would hold for the whole kernel
         return None
     # A Python number travels at its full width, and is made a Python number again.
-    casts = tuple(kind if kind in (int, float, complex) else None for kind in loop.kinds)
+    casts = tuple(kind if kind in WEAK else None for kind in loop.kinds)
     operation = Operation(ufunc.__name__, function, casts[: len(kinds)], can_fail=True)
     return loop.inputs, operation.for_outputs(loop.outputs)
 
@@ -208,11 +196,11 @@ def shortcut_for_power(dtype: DType, exponent: object) -> np.ufunc | None:
     is_real = issubclass(type(exponent), int | float | np.integer | np.floating)
     if dtype.char not in "eFD" or not is_real:  # For other floats `np.power` does the same.
         return None
-    ufunc: np.ufunc = np.empty(1, dtype).view(_Spy) ** exponent
+    ufunc: np.ufunc = np.empty(1, dtype).view(_UfuncProbe) ** exponent
     return ufunc if ufunc in (np.square, np.sqrt, np.reciprocal, np.positive) else None
 
 
-class _Spy(np.ndarray):
+class _UfuncProbe(np.ndarray):
     def __array_ufunc__(self, ufunc: np.ufunc, *args: Any, **kwargs: Any) -> np.ufunc:
         return ufunc
 

@@ -81,8 +81,8 @@ class Explanation:
         return f"{count} {self.bytes_moved:,} bytes, against {self.bytes_unfused:,} unfused"
 
 
-class Witness:
-    """Listens to a trace."""
+class Observer:
+    """Collects the graphs that a trace runs, and its reasons for cutting them."""
 
     def __init__(self) -> None:
         self._kernels: list[FusedKernel] = []

@@ -13,7 +13,7 @@ import numpy as np
 from gpukern.arrays import DeviceArray, memory
 from gpukern.arrays.nesting import mapped
 from gpukern.fusion.plans import Planner
-from gpukern.fusion.reach import Reach
+from gpukern.fusion.reach import AliasSearch
 from gpukern.fusion.trace import Storage, Trace
 from gpukern.fusion.traced import Traced
 from gpukern.jit import devices, foreign
@@ -60,7 +60,7 @@ class Fused:
         >>> [kernel.operations for kernel in centre.explain(np.ones((4, 8))).kernels]
         [('sum', 'divide', 'subtract')]
         """
-        from gpukern.fusion.explanation import Witness
+        from gpukern.fusion.explanation import Observer
 
         copies: dict[int, Any] = {}
 
@@ -70,10 +70,10 @@ class Fused:
             return copies.get(id(value), value)
 
         trace = Trace(self._planner, self._target)
-        trace.witness = witness = Witness()
+        trace.observer = observer = Observer()
         kwargs = {name: mapped(copied, value, only_tuples=True) for name, value in kwargs.items()}
         _call(trace, self.__wrapped__, mapped(copied, args, only_tuples=True), kwargs)
-        return witness.explanation()
+        return observer.explanation()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         import cloudpickle  # type: ignore[import-untyped]
@@ -158,14 +158,14 @@ def _call(
     stand_ins = [mapped(enter, value, only_tuples=True) for value in args]
     named = {name: mapped(enter, value, only_tuples=True) for name, value in kwargs.items()}
     others = [value for value in (*stand_ins, *named.values()) if type(value) is not Traced]
-    reach = Reach([function, *others])
-    if reach.gap:
-        trace.expose_all(f"the function may reach its arguments another way, as {reach.gap}")
-    for value in reach.objects.values():
+    search = AliasSearch([function, *others])
+    if search.gap:
+        trace.expose_all(f"the function may reach its arguments another way, as {search.gap}")
+    for value in search.objects.values():
         if view := _memory_of(value):
             trace.expose(Resident(view))
     try:
-        if traced and reach.names & _SHUFFLES and reach.names & _GENERATORS:
+        if traced and search.names & _SHUFFLES and search.names & _GENERATORS:
             anchor = next(iter(traced.values()))
             result = anchor._make_call("a function that shuffles", function, stand_ins, named)
         else:

@@ -234,11 +234,14 @@ def _ravel(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, 
 def _of_shape(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A function that looks at no element."""
 
-    def hollow(value: Any) -> Any:
+    def without_elements(value: Any) -> Any:
         is_traced = isinstance(value, Value)
         return np.broadcast_to(np.empty((), value.dtype), value.shape) if is_traced else value
 
-    return function(*map(hollow, args), **{name: hollow(each) for name, each in kwargs.items()})
+    return function(
+        *map(without_elements, args),
+        **{name: without_elements(each) for name, each in kwargs.items()},
+    )
 
 
 _VIEWS = (

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpukern.jit.ordering import Order, Shape
+from gpukern.jit.ordering import Order, Shape, dense_strides, normalised, order_of_operands
 from gpukern.types import DType
 
 Index = tuple[int | None, ...]
@@ -79,7 +79,7 @@ def _number(node: Node, numbers: dict[Node, int]) -> None:
     numbers[node] = len(numbers)
 
 
-def outline(numbers: dict[Node, int]) -> tuple[object, ...]:
+def structure(numbers: dict[Node, int]) -> tuple[object, ...]:
     """All that a plan depends on: everything but the scalars' values and the arrays' addresses."""
     number = numbers.__getitem__
     return tuple(
@@ -115,3 +115,17 @@ def loop_axes(index: Index) -> set[int]:
 def _broadcast(shape: Shape, index: Index) -> Index:
     last = index[len(index) - len(shape) :]
     return tuple(None if extent == 1 else at for extent, at in zip(shape, last, strict=True))
+
+
+def order_of_result(kind: Kind, detail: Any, shape: Shape, operands: Sequence[Node]) -> Order:
+    """NumPy's. It shows in more than speed: it decides whether `y.reshape(-1)` is a view."""
+    first = operands[0]
+    if kind is Kind.AXES:
+        moved = [detail[axis] for axis in first.order or range(len(detail))]
+        return normalised(shape, [axis for axis in moved if axis is not None])
+    if not any(operand.order for operand in operands):
+        return None
+    if kind is Kind.PARTIAL:
+        return normalised(shape, [0, *(axis + 1 for axis in first.order or ())])
+    dense = [(each.shape, dense_strides(each.shape, each.order, 1)) for each in operands]
+    return order_of_operands(shape, *dense)

@@ -115,7 +115,7 @@ class _Grouper:
             key=lambda group: (group.level, any(not out.place.is_new for out in group.outputs)),
         )
         for root, staged, place in copies:
-            index, extents = _walk_of(root.shape)
+            index, extents = _loops_over(root.shape)
             groups.append(Group(extents, (), False, outputs=[Output(root, index, place)]))
             groups[-1].reads[root, index] = staged
         return Grouping(groups, [place for place in places if place.is_new], self._cuts)
@@ -145,7 +145,7 @@ class _Grouper:
         return group.level
 
     def _nest_for(self, root: Node) -> tuple[Group, Index]:
-        index, extents = _walk_of(root.shape)
+        index, extents = _loops_over(root.shape)
         if root.kind is Kind.PARTIAL:
             return Group(extents, reduced_extents(root), is_partial=True), index
         for reduction, at in self._nearest_reductions(root, index, set()):
@@ -212,7 +212,7 @@ def _nest(group: Group) -> object:
     return group.outer, group.inner, group.is_partial, group.level
 
 
-def _walk_of(shape: Shape) -> tuple[Index, Shape]:
+def _loops_over(shape: Shape) -> tuple[Index, Shape]:
     """The plain way to loop over a shape, and the extents of those loops."""
     loops = itertools.count()
     index = tuple(None if extent == 1 else next(loops) for extent in shape)

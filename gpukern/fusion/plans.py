@@ -13,7 +13,7 @@ import numpy as np
 from gpukern.arrays import DeviceArray, memory
 from gpukern.arrays.memory import Array
 from gpukern.fusion.body import Settings, kernel_of
-from gpukern.fusion.graph import Kind, Node, in_order, outline
+from gpukern.fusion.graph import Kind, Node, in_order, structure
 from gpukern.fusion.grouping import Group, Location, group_graph
 from gpukern.fusion.layout import FORALL_RANK, Access, LoopLayout, lay_out
 from gpukern.fusion.nest import LoopNest, build_nest
@@ -49,7 +49,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
-    """The launches for graphs of one outline. It holds none of their arrays."""
+    """The launches for graphs of one structure. It holds none of their arrays."""
 
     steps: tuple[Step, ...]
     results: tuple[int, ...]
@@ -67,7 +67,7 @@ class Planner:
         """Makes the stores among the roots, and gives a new array for each of the others."""
         numbers = in_order(roots)
         overlaps = find_overlaps(numbers, roots)
-        key = outline(numbers), tuple([numbers[root] for root in roots]), overlaps, device
+        key = structure(numbers), tuple([numbers[root] for root in roots]), overlaps, device
         plan = self._plans.get(key)
         if plan is None:
             if len(self._plans) >= _PLANS:
@@ -119,8 +119,8 @@ def find_overlaps(
     numbers: dict[Node, int], roots: Sequence[Node]
 ) -> tuple[tuple[int, int, bool], ...]:
     """Each store and load that may share memory, and whether they are the very same view."""
-    stores = [_whereabouts(root, numbers) for root in roots if root.kind is Kind.STORE]
-    loads = [_whereabouts(node, numbers) for node in numbers if stores and node.kind is Kind.LOAD]
+    stores = [_memory_of(root, numbers) for root in roots if root.kind is Kind.STORE]
+    loads = [_memory_of(node, numbers) for node in numbers if stores and node.kind is Kind.LOAD]
     return tuple(
         (store, load, written == read)
         for (store, written, one), (load, read, other) in itertools.product(stores, loads)
@@ -128,7 +128,7 @@ def find_overlaps(
     )
 
 
-def _whereabouts(node: Node, numbers: dict[Node, int]) -> tuple[int, object, Extent]:
+def _memory_of(node: Node, numbers: dict[Node, int]) -> tuple[int, object, Extent]:
     view = memory.view_of(node.value)
     return numbers[node], identity_of(view), Extent.of(view)
 

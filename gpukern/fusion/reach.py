@@ -35,7 +35,7 @@ _LIBRARIES = sys.stdlib_module_names | {
 """Their code is not read: it reaches only the arrays that it is given, or that its objects hold."""
 _WITHOUT_STATE = frozenset({"object", "ABC", "Generic", "Protocol"})
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
-_BARREN = frozenset(
+_HOLD_NOTHING = frozenset(
     {type(None), bool, int, float, complex, str, bytes, np.ufunc, CodeType}
     | {kind for kind in np.sctypeDict.values() if kind is not np.void}
 )
@@ -50,7 +50,7 @@ _ANY_OBJECT = frozenset(
 )
 
 
-class Reach:
+class AliasSearch:
     """A search of the objects that some roots lead to. No code of the user's is run.
 
     An attribute of a user's object is followed only if some function on the way could read it, so
@@ -67,7 +67,7 @@ class Reach:
         self._waiting = deque(roots)
         while self._waiting and not self.gap:
             value = self._waiting.popleft()
-            if type(value) not in _BARREN and id(value) not in self.objects:
+            if type(value) not in _HOLD_NOTHING and id(value) not in self.objects:
                 self.objects[id(value)] = value
                 self._visit(value)
                 if len(self.objects) > _MOST_OBJECTS:
@@ -114,7 +114,7 @@ class Reach:
         if _has_library_methods(kind):  # type: ignore[arg-type]
             self._add_names({value.__name__ if kind is BuiltinFunctionType else kind.__name__})
             parts = [*itertools.islice(_parts(value), _MOST_ITEMS + 1)]
-            self._waiting += (part for part in parts if type(part) not in _BARREN)
+            self._waiting += (part for part in parts if type(part) not in _HOLD_NOTHING)
             if len(parts) > _MOST_ITEMS:
                 self.gap = f"it reaches a container of over {_MOST_ITEMS:,} items"
 

@@ -13,7 +13,7 @@ from gpukern.fusion.graph import Kind, Operation
 from gpukern.fusion.plans import Planner
 from gpukern.fusion.trace import Trace
 from gpukern.jit import devices
-from gpukern.jit.ordering import Shape, broadcast_strides, order_of_operands
+from gpukern.jit.ordering import Shape, order_of_operands
 from gpukern.runtime.device import Device
 from gpukern.signature import Options
 
@@ -54,9 +54,8 @@ class Reducer:
         last = Operation("reduce", prelude.fold_in, constants=(self._combine, dtype.type), item=0)
         start = elementwise.cast(trace, initial, dtype)
         total = trace.node(Kind.MAP, last, dtype, total.shape, start, yes, total, mask)
-        operands = [each for each in (array, where) if each is not None]
-        strides = [broadcast_strides(each.shape, each.strides, array.ndim) for each in operands]
-        total = trace.arranged(total, total.shape, order_of_operands(total.shape, strides))
-        result = trace.promise(total if keepdims else reductions.without(trace, total, axes))
+        operands = [(each.shape, each.strides) for each in (array, where) if each is not None]
+        total = trace.arranged(total, total.shape, order_of_operands(total.shape, *operands))
+        result = trace.defer(total if keepdims else reductions.without(trace, total, axes))
         trace.finish()
         return result.array

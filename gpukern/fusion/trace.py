@@ -14,8 +14,7 @@ import numpy as np
 
 from gpukern.arrays import memory
 from gpukern.arrays.memory import Array
-from gpukern.fusion.graph import Kind, Node, Operation
-from gpukern.fusion.ordering import order_of_array, order_of_result
+from gpukern.fusion.graph import Kind, Node, Operation, order_of_result
 from gpukern.fusion.plans import Planner
 from gpukern.jit import devices
 from gpukern.jit.ordering import Extent, Order, Shape, identity_of
@@ -40,17 +39,18 @@ class Trace:
         self.home: Device | None = None
         """The device of the arrays, if any is on one. Results then stay there."""
         self.is_over = False
-        self.witness: Callable[[Sequence[Node] | str], None] | None = None
+        self.observer: Callable[[Sequence[Node] | str], None] | None = None
         """Is told of each graph that runs and each reason for a cut."""
         self._planner, self._target = planner, target
         self._nodes: dict[object, Node] = {}
         self._length = 0
-        self._promises: list[weakref.ref[Storage]] = []
+        self._deferred: list[weakref.ref[Storage]] = []
         self._stores: dict[object, tuple[Extent, Node]] = {}
         self._exposed: set[Extent] = set()
         self.is_all_exposed = False
 
     def admit(self, array: Array) -> None:
+        """Makes an operand's device the `home`, which must then be that of all others."""
         if type(array) is np.ndarray or array.device is self.home:
             return
         if self.home is not None and not devices.override():
@@ -85,9 +85,10 @@ class Trace:
         self._length += 1
         return Node(Kind.MAP, _BROADCAST, node.dtype, shape, (node,), None, order)
 
-    def promise(self, node: Node) -> Storage:
+    def defer(self, node: Node) -> Storage:
+        """Storage for a value, which `settle` computes if anything still refers to it."""
         storage = Storage(node)
-        self._promises.append(weakref.ref(storage))
+        self._deferred.append(weakref.ref(storage))
         return storage
 
     def prepare(self, arrays: Iterable[Array]) -> None:
@@ -145,9 +146,9 @@ class Trace:
         Given `only`, the other values go on waiting, unless an update might change their operands.
         """
         if only is None or self._stores:
-            alive = (reference() for reference in self._promises)
+            alive = (reference() for reference in self._deferred)
             only = [storage for storage in alive if storage]
-            self._promises, self._length = [], 0
+            self._deferred, self._length = [], 0
         self._run(only, reason)
 
     def finish(self) -> None:
@@ -159,14 +160,14 @@ class Trace:
         roots = [*waiting.values(), *(node for _, node in self._stores.values())]
         self._stores, self._nodes = {}, {}
         if roots:
-            if self.witness:
-                self.witness(roots)
+            if self.observer:
+                self.observer(roots)
             device = devices.device(self.home or self._target)
             arrays = self._planner.run(roots, device, keep_there=self.home is not None)
             for storage, array in zip(waiting, arrays, strict=True):
                 storage.node, storage.array = None, array
-        if self.witness and reason:
-            self.witness(reason)
+        if self.observer and reason:
+            self.observer(reason)
 
     def _is_exposed(self, view: View) -> bool:
         if self.is_all_exposed:
@@ -175,5 +176,6 @@ class Trace:
 
 
 def _access(kind: Kind, array: Array, *operands: Node) -> Node:
-    shape, strides = array.shape, array.strides
-    return Node(kind, strides, array.dtype, shape, operands, array, order_of_array(shape, strides))
+    return Node(
+        kind, array.strides, array.dtype, array.shape, operands, array, memory.order_of(array)
+    )

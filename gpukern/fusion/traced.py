@@ -28,11 +28,6 @@ _LIKE_FUNCTIONS = frozenset(
 """Methods that mean the same as NumPy's function of that name."""
 
 
-def has_rule(function: object) -> bool:
-    """Whether a NumPy function of device arrays can leave its result on the device."""
-    return function in functions.RULES
-
-
 class Traced(Value, ArrayMixin):
     __slots__ = ()
 

@@ -14,13 +14,12 @@ from gpukern.arrays.memory import Array, Change
 from gpukern.fusion import elementwise
 from gpukern.fusion.elementwise import Operand, UnfusableError
 from gpukern.fusion.graph import Kind, Node
-from gpukern.fusion.ordering import order_of_array
 from gpukern.fusion.trace import Storage, Trace
 from gpukern.jit.ordering import Order, Shape
 from gpukern.runtime.views import Resident
 from gpukern.types import DType, is_number
 
-_NUMBERS = frozenset({bool, int, float, complex})
+_NUMBERS = frozenset({bool, *memory.WEAK})
 
 
 class Value:
@@ -59,7 +58,7 @@ class Value:
         return type(self)(self._trace, Storage(None, array))
 
     def _of_node(self, node: Node, may_be_scalar: bool = True) -> Self:
-        return type(self)(self._trace, self._trace.promise(node), may_be_scalar and not node.shape)
+        return type(self)(self._trace, self._trace.defer(node), may_be_scalar and not node.shape)
 
     def _array(self) -> Array | None:
         """The memory, if there is any yet. Updates to it may be outstanding."""
@@ -97,7 +96,7 @@ class Value:
 
     def _order(self) -> Order:
         array = self._array()
-        return self._node().order if array is None else order_of_array(array.shape, array.strides)
+        return self._node().order if array is None else memory.order_of(array)
 
     def _viewed(self, change: Change) -> Self:
         """A view. If it only moves axes about, a value that has no elements yet needs none."""

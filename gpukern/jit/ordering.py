@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -67,11 +68,13 @@ def merged_axes(shape: Shape, views: Sequence[View], leader: int = 0) -> tuple[S
     return sizes, list(zip(*columns, strict=True))
 
 
-def order_of_operands(shape: Shape, strides: Sequence[Shape]) -> Order:
+@functools.lru_cache(maxsize=1024)
+def order_of_operands(shape: Shape, *operands: tuple[Shape, Shape]) -> Order:
     """As NumPy's iterator sorts: two axes leave C order if all operands that have both agree.
 
-    Each operand's strides are as `broadcast_strides` gives them.
+    Each operand is its shape, which broadcasts, and its strides.
     """
+    strides = [broadcast_strides(*operand, len(shape)) for operand in operands]
     densest_first: list[int] = []
     for axis in reversed(range(len(shape))):
         place = len(densest_first)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gpukern.arrays import DeviceArray, memory
-from gpukern.arrays.memory import Array, view_of
+from gpukern.arrays.memory import WEAK, Array, type_of, view_of
 from gpukern.jit import ordering
 from gpukern.jit.kernel import Kernel
 from gpukern.jit.ordering import Extent, Shape, broadcast
@@ -18,7 +18,7 @@ from gpukern.runtime.views import View
 from gpukern.types import DType
 from gpukern.ufunc.definition import Definition
 from gpukern.ufunc.layout import elementwise, fit
-from gpukern.ufunc.operands import WEAK, as_mask, can_read, shape_of, type_of
+from gpukern.ufunc.operands import as_mask, can_read, shape_of
 from gpukern.ufunc.resolution import Casting, TypedLoop, can_cast
 from gpukern.ufunc.results import as_seen_by_function
 
@@ -46,8 +46,8 @@ def call(
     cores = (*cores, ())
 
     arrays = zip((*inputs, *outputs, where), cores, strict=True)
-    models = [broadcast(view_of(x), shape + core).strides for x, core in arrays if shape_of(x)]
-    order = ordering.order_of_operands(shape, models)
+    ranks = [(x, x.ndim - len(core)) for x, core in arrays if shape_of(x)]
+    order = ordering.order_of_operands(shape, *((x.shape[:n], x.strides[:n]) for x, n in ranks))
     results = list(outputs)
     for position, dtype in enumerate(loop.outputs):
         if results[position] is None:  # The axes of its core come last in memory.

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpukern.arrays import DeviceArray, memory
+from gpukern.arrays.memory import WEAK, type_of
 from gpukern.jit import devices
 from gpukern.jit.foreign import view_of
 from gpukern.jit.warning import warn
@@ -17,9 +18,7 @@ from gpukern.runtime import tensors
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident
 from gpukern.types import DType
-from gpukern.ufunc.resolution import Operand
 
-WEAK = (int, float, complex)
 LARGE = 1 << 18
 """From so many elements, a launch from Python repays itself by using every core."""
 
@@ -71,13 +70,6 @@ def warn_of_gradients(ufunc: str, inputs: Iterable[Any]) -> None:
         )
 
 
-def type_of(operand: Any) -> Operand:
-    if type(operand) in WEAK:
-        return type(operand)
-    dtype: np.dtype[Any] = getattr(operand, "dtype", None) or np.asarray(operand).dtype
-    return dtype
-
-
 def shape_of(operand: Any) -> tuple[int, ...]:
     return tuple(getattr(operand, "shape", ()))
 
@@ -126,11 +118,11 @@ def numpy_would_split(operands: Sequence[Any], dtypes: Sequence[DType]) -> bool:
     )
 
 
-def read_outputs(ufunc: str, positional: Sequence[object], keywords: Mapping[str, Any]) -> Any:
-    """The outputs as a tuple, which is empty if none is given."""
+def take_outputs(ufunc: str, positional: Sequence[object], keywords: dict[str, Any]) -> Any:
+    """The outputs as a tuple, which is empty if none is given. `out` leaves the keywords."""
     if positional and "out" in keywords:
         raise TypeError(f"{ufunc}() was given out both by position and by keyword")
-    out = tuple(positional) or keywords.get("out")
+    out = tuple(positional) or keywords.pop("out", None)
     outputs = out if isinstance(out, tuple) else (out,)
     return outputs if any(each is not None for each in outputs) else ()
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.arrays import DeviceArray, memory
+from gpukern.arrays.memory import type_of
 from gpukern.arrays.through_host import call_on_host
 from gpukern.errors import CompileError, KernelError
 from gpukern.jit import devices
@@ -33,10 +34,9 @@ from gpukern.ufunc.operands import (
     home_of,
     numpy_would_split,
     overriders,
-    read_outputs,
     read_where,
     shape_of,
-    type_of,
+    take_outputs,
     warn_of_gradients,
 )
 from gpukern.ufunc.resolution import OBJECT, Operand, Resolver, TypedLoop, count_results
@@ -105,7 +105,7 @@ class Ufunc:
         >>> widest.reduce(np.array([[1, -7], [3, 2]]), axis=1).tolist()
         [7, 3]
         """
-        return _without_our_frames(self._fold, "reduce", args, kwargs)
+        return _with_short_traceback(self._fold, "reduce", args, kwargs)
 
     def accumulate(self, /, *args: Any, **kwargs: Any) -> Any:
         """`accumulate(array, axis=0, dtype=None, out=None)`
@@ -114,7 +114,7 @@ class Ufunc:
         >>> gk.vectorize(lambda x, y: 10 * x + y).accumulate([1, 2, 3]).tolist()
         [1, 12, 123]
         """
-        return _without_our_frames(self._fold, "accumulate", args, kwargs)
+        return _with_short_traceback(self._fold, "accumulate", args, kwargs)
 
     def reduceat(self, /, *args: Any, **kwargs: Any) -> Any:
         """`reduceat(array, indices, axis=0, dtype=None, out=None)`
@@ -123,7 +123,7 @@ class Ufunc:
         >>> gk.vectorize(lambda x, y: 10 * x + y).reduceat([1, 2, 3, 4], [0, 3]).tolist()
         [123, 4]
         """
-        return _without_our_frames(self._fold, "reduceat", args, kwargs)
+        return _with_short_traceback(self._fold, "reduceat", args, kwargs)
 
     def outer(self, a: Any, b: Any, /, **kwargs: Any) -> Any:
         """The function of every pair of an element of `a` and one of `b`.
@@ -133,9 +133,9 @@ class Ufunc:
         [[13, 14], [23, 24]]
         """
         self._require("outer", inputs=(2,))
-        if outputs := read_outputs(self.__name__, (), kwargs):
-            kwargs["out"] = outputs
-        if (result := self._offer("outer", (a, b), kwargs)) is not _NOT_TAKEN:
+        keywords = dict(kwargs)
+        given = take_outputs(self.__name__, (), keywords)
+        if (result := self._offer("outer", (a, b), given, keywords)) is not _NOT_TAKEN:
             return result
         a, b = map(_with_shape, (a, b))
         return self(a.reshape(*a.shape, *[1] * b.ndim) if a.ndim else a, b, **kwargs)
@@ -151,11 +151,11 @@ class Ufunc:
         self._require("at", inputs=(1, 2))
         if len(b) != self.nin - 1:
             raise TypeError(f"{self.__name__}.at() takes {self.nin + 1} arguments")
-        if self._offer("at", (a, indices, *b), {}) is not _NOT_TAKEN:
+        if self._offer("at", (a, indices, *b), (), {}) is not _NOT_TAKEN:
             return
         warn_of_gradients(f"{self.__name__}.at", b)
         target, *others = operands = [self._output(a), *map(as_operand, b)]
-        loop = _without_our_frames(self._resolver.resolve, [*map(type_of, operands)])
+        loop = _with_short_traceback(self._resolver.resolve, [*map(type_of, operands)])
 
         def run(array: Any, indices: Any, *others: Any) -> None:
             # NumPy would take a Python number at its full width here, and then wrap it.
@@ -204,10 +204,9 @@ class Ufunc:
                 f"but {len(args)} were given"
             )
         absent = [None] * (self.nargs - len(args)) if len(args) > nin else []
-        given = read_outputs(name, [*args[nin:], *absent], kwargs)
-        keywords = {key: value for key, value in kwargs.items() if key != "out"}
-        offered = keywords | {"out": given} if given else keywords
-        if (result := self._offer("__call__", args[:nin], offered)) is not _NOT_TAKEN:
+        keywords = dict(kwargs)
+        given = take_outputs(name, [*args[nin:], *absent], keywords)
+        if (result := self._offer("__call__", args[:nin], given, keywords)) is not _NOT_TAKEN:
             return result
 
         warn_of_gradients(name, args[:nin])
@@ -267,6 +266,7 @@ class Ufunc:
         return presented(results, given, [*operands, where])
 
     def _fold(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Runs `reduce`, `accumulate` or `reduceat`."""
         self._require(method, inputs=(2,))
         title, parameters = f"{self.__name__}.{method}", _PARAMETERS[method]
         required = parameters[: parameters.index("axis")]
@@ -276,10 +276,8 @@ class Ufunc:
         }:
             raise TypeError(f"{title}() takes the arguments ({', '.join(parameters)})")
         arguments = [keywords.pop(each) for each in required]
-        given = read_outputs(title, (), keywords)
-        keywords.pop("out", None)
-        offered = keywords | {"out": given} if given else keywords
-        if (result := self._offer(method, arguments, offered)) is not _NOT_TAKEN:
+        given = take_outputs(title, (), keywords)
+        if (result := self._offer(method, arguments, given, keywords)) is not _NOT_TAKEN:
             return result
         if len(given) > 1:
             raise ValueError(f"{title}: out must be one array")
@@ -333,15 +331,16 @@ class Ufunc:
             keywords = keywords | {"out": tuple(outputs)}
         return call_on_host(call, inputs, keywords, home)
 
-    def _offer(self, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def _offer(self, method: str, inputs: Sequence[Any], out: Any, keywords: dict[str, Any]) -> Any:
         """The result of the first operand that takes the call over through `__array_ufunc__`."""
-        takers = overriders([*inputs, *keywords.get("out", ()), keywords.get("where")])
+        takers = overriders([*inputs, *out, keywords.get("where")])
+        keywords = keywords | {"out": out} if out else keywords
         for taker in takers:
             by_name = any(
                 each.__module__.partition(".")[0] in ("pandas", "dask")
                 for each in type(taker).__mro__
             )
-            ufunc = self._unmistakable if by_name else self
+            ufunc = self._renamed_copy if by_name else self
             result = type(taker).__array_ufunc__(taker, ufunc, method, *inputs, **keywords)
             if result is not NotImplemented:
                 return result
@@ -354,12 +353,12 @@ class Ufunc:
         return _NOT_TAKEN
 
     @functools.cached_property
-    def _unmistakable(self) -> Ufunc:
+    def _renamed_copy(self) -> Ufunc:
         """pandas and Dask run their own `add` or `power` in place of any ufunc of that name."""
         if not (hasattr(np, self.__name__) or hasattr(operator, f"__{self.__name__}__")):
             return self
         twin = object.__new__(Ufunc)
-        vars(twin).update(vars(self), __name__=f"{self.__name__} (vectorized)", _unmistakable=twin)
+        vars(twin).update(vars(self), __name__=f"{self.__name__} (vectorized)", _renamed_copy=twin)
         return twin
 
     def _require(self, method: str, inputs: Sequence[int]) -> None:
@@ -441,7 +440,7 @@ def _identity_as(identity: Any, dtype: DType) -> Any:
     return value.astype(dtype)[()]
 
 
-def _without_our_frames(function: Callable[..., Any], *args: Any) -> Any:
+def _with_short_traceback(function: Callable[..., Any], *args: Any) -> Any:
     try:
         return function(*args)
     except (CompileError, KernelError) as error:
