@@ -35,6 +35,7 @@ WARP_SIZE = 32
 
 class Effect(enum.Enum):
     PURE = "may be moved, repeated or dropped, and is defined for all operands"
+    PARTIAL = "is defined only for some operands, so it stays behind the code that ensures them"
     READ = "reads memory"
     WRITE = "changes memory, or orders changes"
     CHECK = "may end the thread"
@@ -125,6 +126,20 @@ EXACT: dict[str, Row] = {
     "rsqrt": _row("F -> F", reference.rsqrt),  # the one that is not exact: within 2 ulp
 }
 """Scalar ops that every target has."""
+
+PRIMITIVES: dict[str, Row] = {
+    # These two round towards zero. The divisor is neither zero nor, if it is signed, -1.
+    "truncdiv": _row("I I -> I", Effect.PARTIAL),
+    "truncmod": _row("I I -> I", Effect.PARTIAL),
+    # The count is less than the width, and not negative.
+    "shift_left": _row("I I -> I", Effect.PARTIAL),
+    "shift_right": _row("I I -> I", Effect.PARTIAL),
+    "convert": _row("S -> ?", Effect.PARTIAL),  # never to bool; a float fits an integer type
+    "fabs": _row("F -> F", np.abs),
+    # An idle lane may hold LLVM's poison. This makes it some number, which a guard can test.
+    "freeze": _row("I -> I", np.asarray),
+}
+"""The machine's own ops, in terms of which `lowering/expansions.py` writes some exact ones."""
 
 _CIRCULAR = ("sin", "cos", "tan")
 _EXPONENTIAL = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")
@@ -223,16 +238,18 @@ INTERNAL: dict[str, Row] = {
     # Fills the mailbox as a failed check does, and goes on.
     "report": _row("* ->", Effect.WRITE, attribute=Site),
     "failed": _row("-> b", Effect.WRITE),  # whether the mailbox has been filled
+    "signal_host": _row("@ ->", Effect.WRITE),  # raises the flag that the word there points to
     "prefetch": _row("@ ->", Effect.WRITE),  # a hint, for which the place need not be in range
     "address": _row("@ -> l"),  # only its alignment has a meaning
     "volatile_load": _row("@ -> E", Effect.READ),  # is done just once, and where it stands
     "advance": _row("V -> V", attribute=int),  # a pointer, moved on by so many bytes
     "global_offset": _row("-> I", attribute=int),  # OpenCL's, along an axis; always zero
 }
-"""The ops that only passes make."""
+"""The ops that only passes and lowering make."""
 
 OPS: dict[str, Row] = {
     **EXACT,
+    **PRIMITIVES,
     **MATHS,
     **POSITION,
     **ARRAYS,

@@ -1,8 +1,9 @@
-"""Kernel IR to LLVM IR, through a data model and a table of rules. It names no target."""
+"""Kernel IR to LLVM IR by a table of rules, or to C source by a dialect. It names no target."""
 
 from gpukern.lowering.device_function import DeviceFunction, lower
+from gpukern.lowering.emitter import Rule
 from gpukern.lowering.model import DataModel
-from gpukern.lowering.scalars import SCALAR_RULES, Rule
+from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Body, Module, Operand, literal
 
 __all__ = [

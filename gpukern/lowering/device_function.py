@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gpukern.errors import InternalError
-from gpukern.ir import Allocation, Constant, If, Kernel, Loop, Op, Region, Value
-from gpukern.ir.ops import POSITION
+from gpukern.ir import Allocation, Function, Kernel, Op, Value
 from gpukern.lowering import mailbox
-from gpukern.lowering.control import emit_if, emit_loop
+from gpukern.lowering.emitter import Rule, emit_region
 from gpukern.lowering.memory import memory_rules
-from gpukern.lowering.model import DataModel, lower_constant
-from gpukern.lowering.scalars import SCALAR_RULES, Rule
+from gpukern.lowering.model import DataModel
+from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Body, Module, Operand, byte_string, pointer_type
-from gpukern.signature import Word
 from gpukern.types import Space
 
 
@@ -66,7 +64,7 @@ def lower(kernel: Kernel, model: DataModel, rules: Mapping[str, Rule]) -> Device
         spaces = {**model.spaces, Space.CONSTANT: model.spaces[Space.GLOBAL]}
         model = dataclasses.replace(model, spaces=spaces)
     function = DeviceFunction(Module(), kernel, model)
-    _Emitter(function, {**SCALAR_RULES, **memory_rules(model), **rules}).emit()
+    _KernelEmitter(function, rules).emit()
     return function
 
 
@@ -80,26 +78,37 @@ def define_global(module: Module, name: str, allocation: Allocation, space: int)
     return Operand(pointer_type(space), f"@{name}")
 
 
-class _Emitter:
+class _KernelEmitter:
+    """Adds the rules that need to know the whole kernel: those for its arrays and its failures."""
+
     def __init__(self, function: DeviceFunction, rules: Mapping[str, Rule]) -> None:
         self.module, self.kernel, self.model = function.module, function.kernel, function.model
-        self.rules = rules
-        self.values: dict[Value, Operand] = {
-            parameter: Operand(self.model.register(parameter.type), f"%p{position}")
-            for position, parameter in enumerate(self.kernel.parameters)
+        self.rules: dict[str, Rule] = {
+            **SCALAR_RULES,
+            **memory_rules(self.model),
+            "allocate": lambda body, op: self.arrays[op.allocation],
+            "check": self.check,
+            "report": lambda body, op, *values: self.report(self.describe(op, op.operands, values)),
+            "failed": self.has_failed,
+            **rules,
         }
-        self.body = self.define(function.name, list(self.values.values()))
+        self.body, self.arguments = self.define(function.name, self.kernel.parameters)
         self.arrays = {
             allocation: self.allocate(allocation, number)
             for number, allocation in enumerate(self.kernel.allocations)
         }
         self.failures: list[tuple[str, Sequence[Operand]]] = []
+        self.defined: set[str] = set()
 
-    def define(self, name: str, parameters: Sequence[Operand], attributes: str = "") -> Body:
-        head = f"internal {self.model.convention} void @{name}"
-        return self.module.function(
-            head, [*map(str, parameters)], attributes or self.model.attributes
-        )
+    def define(
+        self, name: str, parameters: Sequence[Value], result: str = "void", attributes: str = ""
+    ) -> tuple[Body, list[Operand]]:
+        """Starts a device function, and gives it with the operands of its parameters."""
+        model = self.model
+        arguments = [Operand(model.register(x.type), f"%p{n}") for n, x in enumerate(parameters)]
+        head = f"internal {model.convention} {result} @{name}"
+        body = self.module.function(head, [*map(str, arguments)], attributes or model.attributes)
+        return body, arguments
 
     def allocate(self, allocation: Allocation, number: int) -> Operand:
         space = self.model.spaces[allocation.space]
@@ -109,8 +118,8 @@ class _Emitter:
         return define_global(self.module, f"{self.kernel.name}.array{number}", allocation, space)
 
     def emit(self) -> None:
-        body = self.body
-        self.region(self.kernel.function.body)
+        body, kernel = self.body, self.kernel
+        emit_region(body, self.rules, kernel.body, kernel.parameters, self.arguments)
         body.jump("end")
         if self.failures:
             body.start("failure")
@@ -119,67 +128,25 @@ class _Emitter:
         body.start("end")
         body.do("ret void")
 
-    def operands(self, values: Sequence[Value]) -> list[Operand]:
-        return [
-            lower_constant(value) if isinstance(value, Constant) else self.values[value]
-            for value in values
-        ]
+    def call(
+        self, body: Body, function: Function, operands: Sequence[Operand], attributes: str
+    ) -> Operand:
+        """Calls a function that has at most one result, and defines it the first time."""
+        name, yields = function.name, function.body.yields
+        result = self.model.register(yields[0].type) if yields else "void"
+        if name not in self.defined:
+            self.defined.add(name)
+            inner, arguments = self.define(name, function.parameters, result, attributes)
+            values = emit_region(inner, self.rules, function.body, function.parameters, arguments)
+            inner.do(f"ret {values[0] if values else 'void'}")
+        return body.call(result, name, *operands, convention=self.model.convention, declare=False)
 
-    def region(self, region: Region) -> list[Operand]:
-        for statement in region.statements:
-            match statement:
-                case Op():
-                    results = self.op(statement, self.operands(statement.operands))
-                case If():
-                    results = self.branch(statement)
-                case Loop():
-                    results = self.loop(statement)
-                case _:
-                    raise InternalError("calls should have been inlined")
-            self.values.update(zip(statement.results, results, strict=True))
-        return self.operands(region.yields)
-
-    def branch(self, statement: If) -> list[Operand]:
-        [condition] = self.operands([statement.condition])
-        then, otherwise = statement.then, statement.otherwise
-        return emit_if(
-            self.body, condition, lambda: self.region(then), lambda: self.region(otherwise)
-        )
-
-    def loop(self, loop: Loop) -> list[Operand]:
-        def test(state: list[Operand]) -> Operand:
-            self.values.update(zip(loop.carried, state, strict=True))
-            return self.region(loop.test)[0]
-
-        initial = self.operands(loop.initial)
-        return emit_loop(self.body, initial, test, lambda state: self.region(loop.body))
-
-    def op(self, op: Op, operands: list[Operand]) -> list[Operand]:
-        match op.name:
-            case "allocate":
-                return [self.arrays[op.allocation]]
-            case "check":
-                self.check(op, *operands)
-                return []
-            case "report":
-                self.report(mailbox.describe(self.body, self.kernel, op, operands))
-                return []
-            case "failed":
-                return [mailbox.has_failed(self.body, self.rules, self.mailbox)]
-        result = self.rules[op.name](self.body, op, *operands)
-        if result is None or not op.results:
-            return []
-        if op.name in POSITION:
-            result = self.body.resize(result, self.model.register(op.value.type))
-        return [result]
-
-    def check(self, op: Op, condition: Operand, *values: Operand) -> None:
-        body = self.body
+    def check(self, body: Body, op: Op, condition: Operand, *values: Operand) -> None:
         passed, failed = body.fresh("passed"), body.fresh("failed")
         body.branch(condition, passed, failed if op.attribute else "end", likely=True)
         if op.attribute:
             body.start(failed)
-            description = mailbox.describe(body, self.kernel, op, values)
+            description = self.describe(op, op.operands[1:], values)
             if self.model.calls_report:
                 self.report(description)
                 body.jump("end")
@@ -188,19 +155,21 @@ class _Emitter:
                 body.jump("failure")
         body.start(passed)
 
-    @property
-    def mailbox(self) -> Operand:
-        parameters = self.kernel.parameters
-        return next(self.values[each] for each in parameters if each.word == Word.MAILBOX)
+    def describe(
+        self, op: Op, values: Sequence[Value], operands: Sequence[Operand]
+    ) -> list[Operand]:
+        region = mailbox.describe(self.kernel, op, values)
+        return emit_region(self.body, self.rules, region, values, operands)
 
     def report(self, description: Sequence[Operand]) -> None:
-        operands, name = [self.mailbox, *description], f"{self.kernel.name}_report"
-        if len(self.module.functions) == 1:
-            box, *words = (Operand(each.element, f"%p{n}") for n, each in enumerate(operands))
-            attributes = "cold noinline nounwind" if self.model.calls_report else ""
-            body, rules = self.define(name, [box, *words], attributes), self.rules
-            mailbox.fill(
-                body, self.model, rules, box, words, lambda: mailbox.own_position(body, rules)
-            )
-            body.do("ret void")
-        self.body.call("void", name, *operands, convention=self.model.convention, declare=False)
+        box = self.arguments[self.kernel.parameters.index(mailbox.parameter(self.kernel))]
+        attributes = "cold noinline nounwind" if self.model.calls_report else ""
+        self.call(self.body, self.reporter, [box, *description], attributes)
+
+    @functools.cached_property
+    def reporter(self) -> Function:
+        return mailbox.report_function(self.kernel, self.model.signals_host)
+
+    def has_failed(self, body: Body, op: Op) -> Operand:
+        region = mailbox.has_failed(self.kernel)
+        return emit_region(body, self.rules, region, self.kernel.parameters, self.arguments)[0]

@@ -1,84 +1,69 @@
-"""The failing path: how a thread's site, position and values get into the mailbox."""
+"""The failing path, as IR for every back end: how a thread's failure gets into the mailbox."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
-from gpukern.errors import NOWHERE, InternalError
-from gpukern.ir import ZERO, Kernel, Mailbox, Op, Value
-from gpukern.lowering.control import emit_if
-from gpukern.lowering.model import DataModel
-from gpukern.lowering.scalars import Rule
-from gpukern.lowering.text import Body, Operand, literal, pointer_type
-from gpukern.types import INT32, INT64, Pointer, Space
+from gpukern.ir import Builder, Constant, Function, Kernel, Mailbox, Op, Parameter, Region, Value
+from gpukern.signature import Word
+from gpukern.types import INT32, INT64, UINT64, UNSIGNED, Pointer, Space
 
-_MAILBOX = Value(Pointer(Space.GLOBAL))
-_SITE = Value(INT32)
-_SITE_OFFSET = literal("i64", Mailbox.SITE)
-
-Position = Callable[[], Sequence[Operand]]
-"""Emits the block's three indices and the thread's three."""
+_WORD_BYTES = 8
+_SITE, _FLAG = Constant(INT64, int(Mailbox.SITE)), Constant(INT64, int(Mailbox.FLAG))
+_NO_SITE = Constant(INT32, 0)
 
 
-def describe(body: Body, kernel: Kernel, op: Op, values: Sequence[Operand]) -> list[Operand]:
-    """A site's number and its values as words, as many for every site of the kernel."""
-    words = []
-    for value in values:
-        bits = {"float": "i32", "double": "i64"}.get(value.element, value.element)
-        words.append(body.resize(body.convert("bitcast", value, bits), "i64"))
-    words += [literal("i64", 0)] * (value_words(kernel) - len(words))
-    return [literal("i32", kernel.sites.index(op.site) + 1), *words]
+def describe(kernel: Kernel, op: Op, values: Sequence[Value]) -> Region:
+    """Yields what `report_function` takes after the mailbox. `values` fill the op's message."""
+    build = Builder(op.span)
+
+    def word(value: Value) -> Value:
+        if value.scalar.is_float or value.scalar.is_integer:
+            value = build.op("bitcast", value, type=UNSIGNED[value.scalar.bits])
+        return build.cast(value, UINT64)
+
+    site = Constant(INT32, kernel.sites.index(op.site) + 1)
+    padding = [Constant(UINT64, 0)] * (_value_words(kernel) - len(values))
+    return build.region(lambda: [site, *map(word, values), *padding])
 
 
-def value_words(kernel: Kernel) -> int:
-    return max((len(site.message.types) for site in kernel.sites), default=0)
+def report_function(kernel: Kernel, signals_host: bool) -> Function:
+    """Claims the mailbox and, if no other thread has, fills it.
+
+    It takes the mailbox, a site's number, and as many words as the kernel's longest message needs.
+    """
+    mailbox, site = Value(Pointer(Space.GLOBAL), "mailbox"), Value(INT32, "site")
+    values = [Value(UINT64, "value") for _ in range(_value_words(kernel))]
+    build = Builder()
+
+    def fill() -> None:
+        names = "block_index", "thread_index"
+        position = [build.op(name, attribute=axis) for name in names for axis in range(3)]
+        for word, value in enumerate([*position, *values], Mailbox.BLOCK):
+            build.effect("store", mailbox, Constant(INT64, word), value, attribute=_WORD_BYTES)
+        if signals_host:
+            build.effect("signal_host", mailbox, _FLAG, attribute=_WORD_BYTES)
+
+    def claim() -> None:
+        operands = mailbox, _SITE, _NO_SITE, site
+        earlier = build.op("atomic_cas", *operands, type=INT32, attribute=_WORD_BYTES)
+        build.branch(build.op("eq", earlier, _NO_SITE), fill)
+
+    parameters = mailbox, site, *values
+    return Function(f"{kernel.name}_report", parameters, build.region(claim), build.span)
 
 
-def fill(
-    body: Body,
-    model: DataModel,
-    rules: Mapping[str, Rule],
-    mailbox: Operand,
-    description: Sequence[Operand],
-    position: Position,
-) -> None:
-    """Claims the mailbox and, if no other thread has, writes what `describe` gave."""
-    site, *values = description
-
-    def word(number: int) -> Operand:
-        return body.let(mailbox.element, f"getelementptr i64, {mailbox}, i64 {number}")
-
-    def write() -> None:
-        for number, value in enumerate([*position(), *values], Mailbox.BLOCK):
-            body.do(f"store {body.resize(value, 'i64')}, {word(number)}, align 8")
-        if model.signals_host:
-            pointer = pointer_type(model.spaces[Space.GLOBAL])
-            flag = body.let(pointer, f"load {pointer}, {word(Mailbox.FLAG)}, align 8")
-            body.do("fence seq_cst")
-            body.do(f"store volatile i32 1, {flag}, align 4")
-
-    claim = Op("atomic_cas", (_MAILBOX, ZERO, _SITE, _SITE), (_SITE,), 8, NOWHERE)
-    earlier = _apply(body, rules, claim, mailbox, _SITE_OFFSET, site.like(0), site)
-    emit_if(body, body.compare("eq", earlier, site.like(0)), write)
+def has_failed(kernel: Kernel) -> Region:
+    """Yields whether any thread has claimed the mailbox."""
+    build = Builder()
+    site = build.op("atomic_load", parameter(kernel), _SITE, type=INT32, attribute=_WORD_BYTES)
+    is_claimed = build.op("ne", site, _NO_SITE)
+    return Region(tuple(build.statements), (is_claimed,))
 
 
-def has_failed(body: Body, rules: Mapping[str, Rule], mailbox: Operand) -> Operand:
-    peek = Op("atomic_load", (_MAILBOX, ZERO), (_SITE,), 8, NOWHERE)
-    site = _apply(body, rules, peek, mailbox, _SITE_OFFSET)
-    return body.compare("ne", site, site.like(0))
+def parameter(kernel: Kernel) -> Parameter:
+    return next(each for each in kernel.parameters if each.word == Word.MAILBOX)
 
 
-def own_position(body: Body, rules: Mapping[str, Rule]) -> list[Operand]:
-    """The position of the running thread, on a target whose rules know it."""
-    return [
-        _apply(body, rules, Op(name, (), (Value(INT64),), axis, NOWHERE))
-        for name in ("block_index", "thread_index")
-        for axis in range(3)
-    ]
-
-
-def _apply(body: Body, rules: Mapping[str, Rule], op: Op, *operands: Operand) -> Operand:
-    result = rules[op.name](body, op, *operands)
-    if result is None:
-        raise InternalError(f"the rule for {op.name} gave no result")
-    return result
+def _value_words(kernel: Kernel) -> int:
+    return max(len(site.message.types) for site in kernel.sites)

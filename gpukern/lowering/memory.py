@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from gpukern.errors import InternalError
 from gpukern.ir import Op
+from gpukern.ir.ops import ATOMICS
+from gpukern.lowering.emitter import Rule
 from gpukern.lowering.model import DataModel, from_memory, memory_type, to_memory
-from gpukern.lowering.scalars import Rule, half_type
-from gpukern.lowering.text import Body, Operand
+from gpukern.lowering.scalars import half_type
+from gpukern.lowering.text import Body, Operand, pointer_type
 from gpukern.types import Pointer, Scalar, Space
 
 
@@ -87,11 +89,20 @@ def memory_rules(model: DataModel) -> dict[str, Rule]:
     def integer_address(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
         return body.convert("ptrtoint", address(body, op, pointer, offset), "i64")
 
-    kinds = ("add", "min", "max", "and", "or", "xor", "exch", "cas", "load", "store")
+    def signal_host(body: Body, op: Op, pointer: Operand, offset: Operand) -> None:
+        type = pointer_type(model.spaces[Space.GLOBAL])
+        flag = body.let(type, f"load {type}, {address(body, op, pointer, offset)}, align 8")
+        body.do("fence seq_cst")
+        body.do(f"store volatile i32 1, {flag}, align 4")
+
+    def fence(body: Body, op: Op) -> None:
+        body.do(f"fence {model.scope(Space.GLOBAL)}seq_cst")
+
     return {
-        **{f"atomic_{kind}": relaxed for kind in kinds},
+        **dict.fromkeys(ATOMICS, relaxed),
         "load": load,
         "store": store,
         "address": integer_address,
-        "fence": lambda body, op: body.do(f"fence {model.scope(Space.GLOBAL)}seq_cst"),
+        "signal_host": signal_host,
+        "fence": fence,
     }

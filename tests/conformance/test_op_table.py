@@ -11,7 +11,7 @@ import pytest
 import gpukern as gk
 from gpukern import frontend, ir
 from gpukern.ir.builder import FIXED_TYPES
-from gpukern.ir.ops import ATOMICS, COLLECTIVES, EXACT, INTERNAL, MATHS
+from gpukern.ir.ops import ATOMICS, COLLECTIVES, EXACT, INTERNAL, MATHS, PRIMITIVES
 from gpukern.ir.verifier import CLASSES
 from gpukern.signature import Options
 from gpukern.types import BOOL, INT32, INT64, SCALARS, UNSIGNED, Array
@@ -226,5 +226,5 @@ def test_no_row_is_left_out():
     scalar = {name for type in SCALARS for name, _ in scalar_cells(type)}
     covered = scalar | set(ATOMICS) | set(COLLECTIVES) | ops_of_positions_and_views() | {"fence"}
     # These have files of their own: printing, failures beside barriers and spins, 16-bit atomics,
-    # and the targets' passes.
-    assert set(ir.OPS) - covered == {"print", "global_id", *INTERNAL}
+    # and the targets' passes. The primitives are reached through the ops that expand into them.
+    assert set(ir.OPS) - covered == {"print", "global_id", *INTERNAL, *PRIMITIVES}

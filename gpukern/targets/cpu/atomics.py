@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpukern.ir import Op
+from gpukern.ir.ops import combiner
 from gpukern.lowering import memory
 from gpukern.lowering.control import emit_loop
 from gpukern.lowering.memory import element_of, space_of
 from gpukern.lowering.model import memory_type
-from gpukern.lowering.scalars import combine
+from gpukern.lowering.scalars import emit_binary
 from gpukern.lowering.text import Body, Operand, literal
 from gpukern.targets.cpu.access import Addresses, hint, locate
 from gpukern.targets.cpu.gang import Gang
@@ -115,7 +116,7 @@ def _update(
         case "atomic_cas":
             new = body.select(body.compare("eq", old, values[0]), values[1], old)
         case _:
-            new = combine(body, op, old, values[0])
+            new = emit_binary(body, combiner(op.name), op, old, values[0])
     body.do(f"store {new}, {where}")
     return old
 

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from gpukern.ir import Op, Value
 from gpukern.lowering import mailbox
 from gpukern.lowering.control import emit_if, emit_loop, emit_range
+from gpukern.lowering.emitter import Rule, emit_region
 from gpukern.lowering.memory import memory_rules
 from gpukern.lowering.model import DataModel
+from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand
 from gpukern.targets.cpu.schedule import Branch, Repeat, Schedule, Step, Sweep
 from gpukern.targets.cpu.storage import Storage
@@ -50,18 +52,23 @@ class BlockRunner:
         body.jump(EXIT)
         if failures := self.vectorizer.failures:
             body.start("failure")
-            words, box = body.merge(failures), self.vectorizer.mailbox
-            mailbox.fill(
-                body,
-                MODEL,
-                memory_rules(MODEL),
-                box,
-                words[6:],
-                lambda: self.launch_position(words),
-            )
+            words = body.merge(failures)
+            self.report(self.launch_position(words[:6]), words[6:])
             body.jump(EXIT)
         body.start(EXIT)
         body.do("ret void")
+
+    def report(self, position: Sequence[Operand], description: Sequence[Operand]) -> None:
+        """Fills the mailbox for the one thread at `position`."""
+        rules: dict[str, Rule] = {
+            **SCALAR_RULES,
+            **memory_rules(MODEL),
+            "block_index": lambda body, op: position[op.axis],
+            "thread_index": lambda body, op: position[3 + op.axis],
+        }
+        function = mailbox.report_function(self.vectorizer.kernel, signals_host=False)
+        operands = [self.vectorizer.mailbox, *description]
+        emit_region(self.body, rules, function.body, function.parameters, operands)
 
     def launch_position(self, position: Sequence[Operand]) -> list[Operand]:
         """Undoes the turning of axes and merging of blocks, for a failed thread's six indices."""

@@ -6,10 +6,8 @@ schedule so many instructions grows with the square of their number.
 
 from __future__ import annotations
 
-import dataclasses
-
 from gpukern.ir import Constant, Op
-from gpukern.lowering.scalars import SCALAR_RULES
+from gpukern.lowering.scalars import SCALAR_RULES, emit_binary
 from gpukern.lowering.text import Body, Operand
 
 DIVISIONS = frozenset({"floordiv", "mod", "udiv", "urem"})
@@ -86,8 +84,7 @@ def _out_of_line(body: Body, op: Op, x: Operand, y: Operand) -> Operand:
     if name not in body.module.globals:
         left, right = x._replace(text="%x"), y._replace(text="%y")
         inner = Body(body.module, f"define internal {x.type} @{name}({left}, {right}) noinline")
-        general = dataclasses.replace(op, operands=(op.value, op.value))
-        inner.do(f"ret {SCALAR_RULES[op.name](inner, general, left, right)}")
+        inner.do(f"ret {emit_binary(inner, op.name, op, left, right)}")
         body.module.globals[name] = str(inner)
     return body.call(x.element, name, x, y, lanes=x.lanes)
 

@@ -23,6 +23,7 @@ from gpukern.ir.nodes import regions_of, walk
 from gpukern.ir.ops import ACCESSES, ATOMICS, COSTLY, PURE, REDUCTIONS
 from gpukern.lowering import mailbox
 from gpukern.lowering.control import emit_if, emit_loop
+from gpukern.lowering.emitter import emit_region
 from gpukern.lowering.model import register_type
 from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand, literal
@@ -163,7 +164,8 @@ class Vectorizer:
                 indices = gang.spread(self.positions["thread_index", axis], pattern.step or 0)
                 position.append(gang.lane(indices, lane))
             values = [gang.lane(gang.vector(value), lane) for value in op.operands[1:]]
-            description = mailbox.describe(body, self.kernel, op, values)
+            region = mailbox.describe(self.kernel, op, op.operands[1:])
+            description = emit_region(body, SCALAR_RULES, region, op.operands[1:], values)
             self.failures.append((failed, [*position, *description]))
             body.jump("failure")
         body.start(passed)

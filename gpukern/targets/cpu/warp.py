@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gpukern.ir import WARP_SIZE, Op
-from gpukern.ir.ops import neutral
-from gpukern.lowering.scalars import combine
+from gpukern.ir.ops import combiner, neutral
+from gpukern.lowering.scalars import emit_binary
 from gpukern.lowering.text import Operand, literal
 from gpukern.targets.cpu.gang import Gang
 
@@ -37,5 +37,5 @@ def reduce(gang: Gang, op: Op) -> Operand:
     values = gang.body.select(gang.active, values, nothing)
     while half := values.lanes // 2:
         low, high = (gang.permute(values, [*range(first, first + half)]) for first in (0, half))
-        values = combine(gang.body, op, low, high)
+        values = emit_binary(gang.body, combiner(op.name), op, low, high)
     return gang.lane(values, literal("i32", 0))

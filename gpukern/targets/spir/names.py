@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from gpukern.types import FLOAT32, FLOAT64, Scalar
 
 POSITIONS = {
@@ -49,8 +47,3 @@ def mangle(name: str, *types: Scalar) -> str:
 
 def mangled(*types: Scalar) -> str:
     return "".join(_MANGLED.get(name, name[0]) for name in map(type_name, types))
-
-
-def identifier(name: str) -> str:
-    """A user's name, as far as C can spell it."""
-    return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")

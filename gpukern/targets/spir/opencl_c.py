@@ -1,20 +1,18 @@
-"""The OpenCL C 1.2 dialect: a kernel's entry point, memory, atomics and mailbox as source text."""
+"""The OpenCL C 1.2 dialect: a kernel's entry point, memory and atomics as source text."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
 
-from gpukern.ir import Allocation, Constant, Mailbox, Op, Parameter, Value
+from gpukern.ir import Allocation, Constant, Op, Parameter, Value
 from gpukern.ir.ops import ATOMICS
-from gpukern.lowering.mailbox import value_words
 from gpukern.lowering.memory import element_of, space_of
-from gpukern.signature import Word
+from gpukern.lowering.source import Printer, report_source
 from gpukern.targets.spir import names, opencl_c_scalars
 from gpukern.targets.spir.arch import Arch
 from gpukern.targets.spir.arguments import EntryPoint
-from gpukern.targets.spir.source import Printer
-from gpukern.types import BOOL, UNSIGNED, Pointer, Scalar, Space, Type
+from gpukern.types import Pointer, Scalar, Space, Type
 
 _SPACES = {
     Space.GLOBAL: "__global",
@@ -36,7 +34,7 @@ _FENCE = f"""\
 
 def write_source(interface: EntryPoint, arch: Arch) -> str:
     kernel, dialect = interface.kernel, _OpenCLC(interface)
-    printer = Printer(dialect)
+    printer = Printer(dialect, kernel)
     for allocation, name in dialect.arrays.items():
         dialect.declare_array(printer, allocation, name)
     arguments = {
@@ -48,9 +46,9 @@ def write_source(interface: EntryPoint, arch: Arch) -> str:
         if offset := interface.offsets.get(parameter):
             initial += f" + {printer.name(arguments[offset])}"
         printer.declare(parameter, f"({dialect.type(parameter.type)}){initial}")
-        if parameter.word == Word.MAILBOX:
-            printer.line(f"__global ulong *mailbox = (__global ulong *){printer.name(parameter)};")
-    printer.body(kernel)
+    printer.region(kernel.body)
+    if kernel.sites:
+        dialect.definitions["report"] = report_source(dialect, kernel)
     head = "__kernel"
     if kernel.block:
         head += f" __attribute__((reqd_work_group_size{kernel.block}))"
@@ -104,7 +102,7 @@ class _OpenCLC:
             data = textwrap.fill(", ".join(map(str, allocation.data or b"\0")), 100)
             self.definitions[name] = f"{declaration} {_ALIGNED} = {{\n{data}\n}};"
 
-    def op(self, op: Op, operands: Sequence[str]) -> str:
+    def op(self, op: Op, operands: Sequence[str]) -> str | None:
         match op.name:
             case "allocate":
                 return self.arrays[op.allocation]
@@ -121,10 +119,6 @@ class _OpenCLC:
             case "fence":
                 self.definitions["fence"] = _FENCE
                 return "fence_device()"
-            case "failed":
-                return "atomic_or((volatile __global uint *)mailbox, 0) != 0"
-            case "report":
-                return self.report(op, operands)
             case name if name in ATOMICS:
                 return self.atomic(op, *operands)
             case name if name in names.POSITIONS:
@@ -156,36 +150,6 @@ class _OpenCLC:
         kind = {"store": "xchg", "exch": "xchg", "cas": "cmpxchg"}.get(kind, kind)
         return f"{'atom' if scalar.bits == 64 else 'atomic'}_{kind}({place}, {', '.join(values)})"
 
-    def report(self, op: Op, operands: Sequence[str]) -> str:
-        count = value_words(self.kernel)
-        self.definitions.setdefault("report", _report_function(count))
-        words = [
-            _bits(value.scalar, name) for value, name in zip(op.operands, operands, strict=True)
-        ]
-        site = self.kernel.sites.index(op.site) + 1
-        return f"report({', '.join(['mailbox', str(site), *words, *'0' * (count - len(words))])})"
-
 
 def _address(op: Op, pointer: str, offset: str) -> str:
     return f"{pointer} + (long){offset} * {op.unit}"
-
-
-def _bits(scalar: Scalar, name: str) -> str:
-    return name if scalar is BOOL else f"as_{names.type_name(UNSIGNED[scalar.bits])}({name})"
-
-
-def _report_function(count: int) -> str:
-    values = [f"value{number}" for number in range(count)]
-    position = [f"get_{name}_id({axis})" for name in ("group", "local") for axis in range(3)]
-    parameters = ["__global ulong *mailbox", "uint site", *(f"ulong {each}" for each in values)]
-    stores = enumerate([*position, *values], Mailbox.BLOCK)
-    return "\n".join(
-        [
-            f"void report({', '.join(parameters)})",
-            "{",
-            "  if (atomic_cmpxchg((volatile __global uint *)mailbox, 0, site) == 0) {",
-            *(f"    mailbox[{word}] = {value};" for word, value in stores),
-            "  }",
-            "}",
-        ]
-    )

@@ -18,6 +18,7 @@ from gpukern.lowering import (
 )
 from gpukern.lowering.memory import address, alignment_of, atomic, element_of, space_of
 from gpukern.lowering.model import from_memory, memory_type
+from gpukern.lowering.source import identifier
 from gpukern.lowering.text import pointer_type
 from gpukern.targets.spir import names
 from gpukern.targets.spir.arch import Arch
@@ -121,7 +122,7 @@ def _describe(function: DeviceFunction, parameters: Sequence[Parameter]) -> dict
         "kernel_arg_type": types,
         "kernel_arg_base_type": types,
         "kernel_arg_type_qual": [f'!"{qualifiers(each)}"' for each in parameters],
-        "kernel_arg_name": [f'!"{names.identifier(each.name)}"' for each in parameters],
+        "kernel_arg_name": [f'!"{identifier(each.name)}"' for each in parameters],
     }
 
 

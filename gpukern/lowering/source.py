@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
 from gpukern.errors import InternalError
 from gpukern.ir import Constant, If, Kernel, Loop, Op, Region, Value
-from gpukern.targets.spir.names import identifier
+from gpukern.lowering import mailbox
+from gpukern.lowering.expansions import expand
 from gpukern.types import Type
 
 
@@ -17,15 +19,31 @@ class Dialect(Protocol):
 
     def literal(self, constant: Constant) -> str: ...
 
-    def op(self, op: Op, operands: Sequence[str]) -> str:
-        """An expression for any op but `check`. Operands are names or literals, and may repeat."""
+    def op(self, op: Op, operands: Sequence[str]) -> str | None:
+        """An expression for an op, or `None` if it is to be expanded into primitives.
+
+        Operands are names or literals, and may repeat. The printer does the ops of the mailbox.
+        """
+
+
+def identifier(name: str) -> str:
+    """A user's name, as far as C can spell it."""
+    return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+
+
+def report_source(dialect: Dialect, kernel: Kernel) -> str:
+    """The definition of the function that the kernel's failing threads call."""
+    printer, function = Printer(dialect, kernel), mailbox.report_function(kernel, False)
+    parameters = ", ".join(map(printer.declaration, function.parameters))
+    printer.region(function.body)
+    return "\n".join([f"void report({parameters})", "{", *printer.lines, "}"])
 
 
 class Printer:
     """Writes the statements of one function, each value as a variable of its own."""
 
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect = dialect
+    def __init__(self, dialect: Dialect, kernel: Kernel) -> None:
+        self.dialect, self.kernel = dialect, kernel
         self.lines: list[str] = []
         self._names: dict[Value, str] = {}
         self._depth = 1
@@ -38,16 +56,16 @@ class Printer:
             self._names[value] = f"v{len(self._names)}_{identifier(value.name)}".rstrip("_")
         return self._names[value]
 
+    def declaration(self, value: Value) -> str:
+        return f"{self.dialect.type(value.type)} {self.name(value)}".replace("* ", "*")
+
     def declare(self, value: Value, initial: str = "") -> None:
-        declaration = f"{self.dialect.type(value.type)} {self.name(value)}".replace("* ", "*")
+        declaration = self.declaration(value)
         self.line(f"{declaration} = {initial};" if initial else f"{declaration};")
 
     def line(self, text: str) -> None:
         # Past some depth, indentation would only make the text grow quadratically.
         self.lines.append("  " * min(self._depth, 20) + text)
-
-    def body(self, kernel: Kernel) -> None:
-        self._region(kernel.function.body)
 
     @contextmanager
     def _block(self, head: str) -> Iterator[None]:
@@ -57,11 +75,16 @@ class Printer:
         self._depth -= 1
         self.line("}")
 
-    def _region(self, region: Region, results: Sequence[Value] = ()) -> None:
+    def region(self, region: Region, results: Sequence[Value] = ()) -> None:
+        """Prints the statements, and assigns what they yield to the variables `results`."""
         for statement in region.statements:
             match statement:
                 case Op("check"):
                     self._check(statement)
+                case Op("report"):
+                    self._report(statement, statement.operands)
+                case Op("failed"):
+                    self._define(statement.value, mailbox.has_failed(self.kernel))
                 case Op():
                     self._op(statement)
                 case If():
@@ -85,33 +108,50 @@ class Printer:
 
     def _op(self, op: Op) -> None:
         expression = self.dialect.op(op, [self.name(operand) for operand in op.operands])
-        if op.results:
+        if expression is None:
+            self._define(op.value, expand(op))
+        elif op.results:
             self.declare(op.value, expression)
         else:
             self.line(expression + ";")
+
+    def _define(self, value: Value, region: Region) -> None:
+        """Prints a region that yields `value`, with no copy if its last statement makes that."""
+        if region.statements and region.statements[-1].results == region.yields:
+            self._names[region.yields[0]] = self.name(value)
+            self.region(region)
+        else:
+            self.region(region)
+            self.declare(value, self.name(region.yields[0]))
+
+    def _report(self, op: Op, values: Sequence[Value]) -> None:
+        description = mailbox.describe(self.kernel, op, values)
+        self.region(description)
+        arguments = mailbox.parameter(self.kernel), *description.yields
+        self.line(f"report({', '.join(map(self.name, arguments))});")
 
     def _check(self, op: Op) -> None:
         condition, *values = op.operands
         with self._block(f"if (!{self.name(condition)})"):
             if op.attribute:
-                self._op(Op("report", tuple(values), (), op.attribute, op.span))
+                self._report(op, values)
             self.line("return;")
 
     def _branch(self, statement: If) -> None:
         for result in statement.results:
             self.declare(result)
         with self._block(f"if ({self.name(statement.condition)})"):
-            self._region(statement.then, statement.results)
+            self.region(statement.then, statement.results)
         if statement.otherwise.statements or statement.results:
             with self._block("else"):
-                self._region(statement.otherwise, statement.results)
+                self.region(statement.otherwise, statement.results)
 
     def _loop(self, loop: Loop) -> None:
         for variable, initial in zip(loop.carried, loop.initial, strict=True):
             self.declare(variable, self.name(initial))
         with self._block("for (;;)"):
-            self._region(loop.test)
+            self.region(loop.test)
             self.line(f"if (!{self.name(loop.test.yields[0])}) break;")
-            self._region(loop.body, loop.carried)
+            self.region(loop.body, loop.carried)
         for result, variable in zip(loop.results, loop.carried, strict=True):
             self.declare(result, self.name(variable))
