@@ -208,18 +208,26 @@ def _legalise(function: Function, machine: _Machine, unchanging: frozenset[Value
     if not names.isdisjoint(ATOMICS):
         function = run_pass(expand_atomics, function, traits.supports)
     # Last, as library code counts on convergence and has been through every pass already.
-    library = functools.partial(_library_function, machine)
-    return run_pass(decompose, function, machine.has, library, is_convergent)
+    return run_pass(decompose, function, machine.has, _Library(machine), is_convergent)
 
 
-def _library_function(machine: _Machine, name: str, types: tuple[Scalar, ...]) -> Function:
-    if name not in COLLECTIVES:
-        machine = dataclasses.replace(machine, block=None)
-    return _compile_library_function(machine, name, types)
+class _Library:
+    """Library functions for one machine. Only the collectives depend on the size of a block."""
+
+    def __init__(self, machine: _Machine) -> None:
+        self._machine, self._any_block = machine, dataclasses.replace(machine, block=None)
+        self.has_calls = machine.traits.has_calls
+
+    def find(self, name: str, types: tuple[Scalar, ...]) -> Function:
+        machine = self._machine if name in COLLECTIVES else self._any_block
+        return _find_library_function(machine, name, types)
+
+    def prepare(self, function: Function) -> Function:
+        return _compile_library_function(self._any_block, function)
 
 
 @functools.lru_cache(maxsize=512)
-def _compile_library_function(machine: _Machine, name: str, types: tuple[Scalar, ...]) -> Function:
+def _find_library_function(machine: _Machine, name: str, types: tuple[Scalar, ...]) -> Function:
     from gpukern.library import MATH, collectives, halves
 
     constants: list[object] = []
@@ -229,6 +237,11 @@ def _compile_library_function(machine: _Machine, name: str, types: tuple[Scalar,
     else:
         source = MATH[name] if name in MATH else getattr(halves, name)
     function = translate_library(source, (*types, *(ConstArgument(x, x) for x in constants)))
+    return _compile_library_function(machine, function)
+
+
+@functools.lru_cache(maxsize=512)
+def _compile_library_function(machine: _Machine, function: Function) -> Function:
     launch = Launch(machine.block)
     function = run_pass(flatten, run_pass(inline, function), None, launch)
     function = run_pass(resolve_positions, function, machine.block, None)

@@ -56,9 +56,10 @@ class Patterns:
         return self._known.get(value, UNIFORM).step == 0
 
 
-def classify(function: Function, group: Group) -> Patterns:
-    """The pattern of every value of a flat function."""
+def classify(function: Function, group: Group, parameters: Pattern = UNIFORM) -> Patterns:
+    """The pattern of every value of a flat function, given that of all its parameters."""
     classifier = _Classifier(group)
+    classifier.known.update(dict.fromkeys(function.parameters, parameters))
     classifier.region(function.body)
     return classifier.patterns
 

@@ -19,7 +19,7 @@ from gpukern.artifact import Code
 from gpukern.cache import artifacts, store
 from gpukern.cache.keys import UnkeyableError, digest, key
 from gpukern.errors import Span
-from gpukern.ir import Allocation, Constant, Kernel, Parameter, Site, Value
+from gpukern.ir import Allocation, Constant, Function, Kernel, Parameter, Site, Value
 from gpukern.types import Pointer, Scalar
 
 
@@ -46,7 +46,7 @@ class _Outline:
 
     def of(self, node: Any) -> object:
         kind: type = type(node)
-        if kind is Value or kind is Parameter or kind is Allocation:
+        if kind is Value or kind is Parameter or kind is Allocation or kind is Function:
             return self._numbers.get(node) or self._introduce(node)
         if kind is tuple:
             return [self.of(item) for item in node]
@@ -70,8 +70,9 @@ class _Outline:
 
     def _introduce(self, node: Any) -> object:
         self._numbers[node] = len(self._numbers) + 1
-        names = _fields(Allocation) if isinstance(node, Allocation) else ("type", "name", "word")
-        return type(node).__name__, [self.of(getattr(node, name, None)) for name in names]
+        kind: type = type(node)
+        names = ("type", "name", "word") if isinstance(node, Value) else _fields(kind)
+        return kind.__name__, [self.of(getattr(node, name, None)) for name in names]
 
 
 @functools.cache

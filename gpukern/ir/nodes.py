@@ -100,7 +100,19 @@ class Arithmetic(enum.Enum):
     NO_WRAP = "no_wrap"
 
 
-Attribute = Arithmetic | Allocation | Field | Message | Site | int | tuple[Any, ...] | None
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A kernel or a helper. It returns what its body yields, and sees no outside values."""
+
+    name: str
+    parameters: tuple[Value, ...]
+    body: Region
+    span: Span
+
+
+Attribute = (
+    Arithmetic | Allocation | Field | Function | Message | Site | int | tuple[Any, ...] | None
+)
 _Kind = TypeVar("_Kind")
 
 
@@ -222,16 +234,6 @@ class Call:
 Statement = Op | If | Loop | Call
 
 
-@dataclass(frozen=True, eq=False)
-class Function:
-    """A kernel or a helper. It returns what its body yields, and sees no outside values."""
-
-    name: str
-    parameters: tuple[Value, ...]
-    body: Region
-    span: Span
-
-
 def regions_of(statement: Statement) -> tuple[Region, ...]:
     if isinstance(statement, If):
         return statement.then, statement.otherwise
@@ -266,3 +268,14 @@ def parameters_of(function: Function) -> list[Parameter]:
     """The words of the frame that a flattened function reads."""
     used = dict.fromkeys(value for each in walk(function.body) for value in uses_of(each))
     return [value for value in used if isinstance(value, Parameter)]
+
+
+def with_callees(function: Function) -> list[Function]:
+    """The function, and then each that it calls or invokes, directly or not."""
+    functions = [function]
+    for caller in functions:
+        for each in walk(caller.body):
+            callee = each.callee if isinstance(each, Call) else getattr(each, "attribute", None)
+            if isinstance(callee, Function) and callee not in functions:
+                functions.append(callee)
+    return functions

@@ -27,7 +27,7 @@ import numpy as np
 from gpukern.errors import InternalError
 from gpukern.ir import reference
 from gpukern.ir.messages import Message, Site
-from gpukern.ir.nodes import Allocation, Arithmetic
+from gpukern.ir.nodes import Allocation, Arithmetic, Function
 from gpukern.types import Field, Scalar
 
 WARP_SIZE = 32
@@ -239,6 +239,8 @@ INTERNAL: dict[str, Row] = {
     "report": _row("* ->", Effect.WRITE, attribute=Site),
     "failed": _row("-> b", Effect.WRITE),  # whether the mailbox has been filled
     "signal_host": _row("@ ->", Effect.WRITE),  # raises the flag that the word there points to
+    # A call of a pure library function that is not inlined. `*` is the function's parameters.
+    "invoke": _row("* -> ?", attribute=Function),
     "prefetch": _row("@ ->", Effect.WRITE),  # a hint, for which the place need not be in range
     "address": _row("@ -> l"),  # only its alignment has a meaning
     "volatile_load": _row("@ -> E", Effect.READ),  # is done just once, and where it stands
@@ -269,8 +271,8 @@ OPS: dict[str, Row] = {
 
 EFFECTS = {name: row.effect for name, row in OPS.items()}
 PURE = frozenset(name for name, effect in EFFECTS.items() if effect is Effect.PURE)
-COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt"})
-"""The exact ops that take many times as long as an addition."""
+COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt", "invoke"})
+"""The ops, maths apart, that take many times as long as an addition."""
 ACCESSES = frozenset({"load", "store", *ATOMICS})
 WRITES = ACCESSES - {"load", "atomic_load"}
 

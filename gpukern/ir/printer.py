@@ -22,19 +22,14 @@ from gpukern.ir.nodes import (
     Region,
     Value,
     parameters_of,
-    walk,
+    with_callees,
 )
 from gpukern.types import BOOL, Field, Scalar, Type
 
 
 def format_function(function: Function) -> str:
     """The function, followed by every helper that it calls."""
-    functions = [function]
-    for caller in functions:
-        for statement in walk(caller.body):
-            if isinstance(statement, Call) and statement.callee not in functions:
-                functions.append(statement.callee)
-    return "\n".join(_Printer().function(each) for each in functions)
+    return "\n".join(_Printer().function(each) for each in with_callees(function))
 
 
 def implied_type(operands: Sequence[Value], results: Sequence[Value]) -> Type | None:
@@ -137,6 +132,8 @@ def _format_attribute(attribute: Any) -> str:
             return repr("".join(part if isinstance(part, str) else "{}" for part in parts))
         case Allocation(_, element, shape):
             return f"{element} {'dynamic' if shape is None else shape}"
+        case Function(name):
+            return name
         case Field(name, _, offset):
             return f"{name} at {offset}"
     return str(attribute)

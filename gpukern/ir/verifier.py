@@ -126,7 +126,10 @@ def _is_well_typed(op: Op) -> bool:
     if rule.endswith("*"):
         message = op.attribute.message if isinstance(op.attribute, Site) else op.attribute
         rule = rule[:-1]
-        if types[len(rule) :] != list(message.types if isinstance(message, Message) else ()):
+        wanted: Sequence[Type] = message.types if isinstance(message, Message) else ()
+        if isinstance(op.attribute, Function):
+            wanted = _types(op.attribute.parameters)
+        if types[len(rule) :] != list(wanted):
             return False
         types = types[: len(rule)]
     letters, types = rule + row.results, types + _types(op.results)

@@ -6,6 +6,9 @@ or all float64, and float32 code never touches float64. The same code runs as SI
 common path is straight-line and a rare case waits behind an `if` that is skipped when no lane
 takes it.
 
+A function of numbers must end soon, and stay within its tables, whatever its operands are: it may
+be called for a thread that does not need the result.
+
 An `fma` whose addend is a constant is a step of a polynomial, and must not count on being fused: on
 a device without an exact `fma` it is a multiplication and an addition.
 """

@@ -87,6 +87,9 @@ class _KernelEmitter:
             **SCALAR_RULES,
             **memory_rules(self.model),
             "allocate": lambda body, op: self.arrays[op.allocation],
+            "invoke": lambda body, op, *operands: self.call(
+                body, op.attribute_as(Function), operands, "noinline nounwind"
+            ),
             "check": self.check,
             "report": lambda body, op, *values: self.report(self.describe(op, op.operands, values)),
             "failed": self.has_failed,
@@ -98,7 +101,7 @@ class _KernelEmitter:
             for number, allocation in enumerate(self.kernel.allocations)
         }
         self.failures: list[tuple[str, Sequence[Operand]]] = []
-        self.defined: set[str] = set()
+        self.symbols: dict[Function, str] = {}
 
     def define(
         self, name: str, parameters: Sequence[Value], result: str = "void", attributes: str = ""
@@ -132,10 +135,11 @@ class _KernelEmitter:
         self, body: Body, function: Function, operands: Sequence[Operand], attributes: str
     ) -> Operand:
         """Calls a function that has at most one result, and defines it the first time."""
-        name, yields = function.name, function.body.yields
+        yields = function.body.yields
         result = self.model.register(yields[0].type) if yields else "void"
-        if name not in self.defined:
-            self.defined.add(name)
+        if (name := self.symbols.get(function)) is None:
+            name = f"{self.kernel.name}_{function.name}{len(self.symbols) or ''}"
+            self.symbols[function] = name
             inner, arguments = self.define(name, function.parameters, result, attributes)
             values = emit_region(inner, self.rules, function.body, function.parameters, arguments)
             inner.do(f"ret {values[0] if values else 'void'}")

@@ -50,7 +50,7 @@ def report_function(kernel: Kernel, signals_host: bool) -> Function:
         build.branch(build.op("eq", earlier, _NO_SITE), fill)
 
     parameters = mailbox, site, *values
-    return Function(f"{kernel.name}_report", parameters, build.region(claim), build.span)
+    return Function("report", parameters, build.region(claim), build.span)
 
 
 def has_failed(kernel: Kernel) -> Region:

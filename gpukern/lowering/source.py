@@ -36,7 +36,7 @@ def report_source(dialect: Dialect, kernel: Kernel) -> str:
     printer, function = Printer(dialect, kernel), mailbox.report_function(kernel, False)
     parameters = ", ".join(map(printer.declaration, function.parameters))
     printer.region(function.body)
-    return "\n".join([f"void report({parameters})", "{", *printer.lines, "}"])
+    return "\n".join([f"void {function.name}({parameters})", "{", *printer.lines, "}"])
 
 
 class Printer:

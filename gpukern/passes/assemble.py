@@ -9,7 +9,7 @@ from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import written_origins
 from gpukern.errors import Triple
 from gpukern.ir import Function, Kernel, Parameter, Site, Value, walk_ops
-from gpukern.ir.nodes import parameters_of
+from gpukern.ir.nodes import parameters_of, with_callees
 from gpukern.ir.ops import ATOMICS, COLLECTIVES
 from gpukern.signature import Word
 from gpukern.types import Pointer, Space
@@ -35,7 +35,7 @@ def assemble(
     spins: bool,
     reassociates: bool,
 ) -> Kernel:
-    ops = list(walk_ops(function.body))
+    ops = list(walk_ops(*(each.body for each in with_callees(function))))
     parameters = parameters_of(function)
     pointers = {each for each in parameters if each.type == _GLOBAL}
     sites = [op.attribute for op in ops if op.name in ("check", "index", "report")]

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from typing import Protocol
 
 from gpukern.ir import Constant, Function, Op, Value
 from gpukern.ir.ops import COLLECTIVES, MATHS, SHUFFLES
+from gpukern.passes.counters import expand_counters
+from gpukern.passes.outlining import InliningBudget
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, UINT64, UNSIGNED, Scalar
 
-Library = Callable[[str, tuple[Scalar, ...]], Function]
-"""Gives the function of a name for operand types, with every pass already applied to it."""
+
+class Library(Protocol):
+    """Both methods give a function with every pass already applied to it."""
+
+    has_calls: bool
+    """Whether the target takes `invoke` ops."""
+
+    def find(self, name: str, types: tuple[Scalar, ...]) -> Function: ...
+
+    def prepare(self, function: Function) -> Function:
+        """For a library function as the front end made it."""
 
 
 def decompose(
@@ -45,15 +58,25 @@ class _Decomposer(Rewriter):
     ) -> None:
         super().__init__()
         self.has, self.library, self.word_shuffles = has, library, word_shuffles
+        self.budget = InliningBudget()
+        self.finish = functools.cache(expand_counters)  # a target's passes do not enter a callee
 
     def call(self, name: str, *operands: Value) -> Value:
-        function = self.library(name, tuple(operand.scalar for operand in operands))
+        function = self.library.find(name, tuple(operand.scalar for operand in operands))
+        return self.use(function, operands, self.budget.should_inline(function))
+
+    def use(self, function: Function, operands: tuple[Value, ...], inline: bool) -> Value:
+        if self.library.has_calls and not inline:
+            type = function.body.yields[0].type
+            return self.op("invoke", *operands, type=type, attribute=self.finish(function))
         copier = Rewriter()
         copier.statements = self.statements
         return copier.splice(function.body, function.parameters, operands)[0]
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         name = op.name
+        if name == "invoke":
+            return self.use(self.library.prepare(op.attribute_as(Function)), operands, inline=False)
         if name == "cast" and (operands[0].scalar.is_half or op.value.scalar.is_half):
             return self.convert(operands[0], op.value.scalar)
         if name == "syncwarp" and not self.has(name, BOOL):

@@ -1,4 +1,4 @@
-"""Replaces every call with the body of its helper."""
+"""Replaces each call with the body of its helper or, past the budget for that, with an `invoke`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from gpukern.errors import NOWHERE, CompileError, Span
 from gpukern.ir import Allocation, Call, Function, Op, Statement, Value, walk
+from gpukern.passes.outlining import InliningBudget, inlined_size
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import Space
 
@@ -16,7 +17,7 @@ MAX_STATEMENTS = 200_000
 def inline(function: Function) -> Function:
     if not any(isinstance(statement, Call) for statement in walk(function.body)):
         return function
-    if (size := _inlined_size(function, {})) > MAX_STATEMENTS:
+    if (size := inlined_size(function, {})) > MAX_STATEMENTS:
         raise CompileError(
             f"with its helpers inlined this kernel has {size:,} operations; "
             f"the limit is {MAX_STATEMENTS:,}",
@@ -26,20 +27,12 @@ def inline(function: Function) -> Function:
     return _Inliner().run(function)
 
 
-def _inlined_size(function: Function, sizes: dict[Function, int]) -> int:
-    if function not in sizes:
-        sizes[function] = sum(
-            _inlined_size(statement.callee, sizes) if isinstance(statement, Call) else 1
-            for statement in walk(function.body)
-        )
-    return sizes[function]
-
-
 class _Inliner(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.copies: dict[Allocation, Allocation] = {}
         self.caller: Span = NOWHERE
+        self.budget = InliningBudget()
 
     def rewrite(self, statement: Statement) -> None:
         if statement.span is NOWHERE:  # library code is blamed on the line that uses it
@@ -47,6 +40,9 @@ class _Inliner(Rewriter):
         super().rewrite(statement)
 
     def visit_call(self, call: Call) -> Sequence[Value]:
+        if not self.budget.should_inline(call.callee):
+            operands, type = self.get_all(call.operands), call.results[0].type
+            return [self.op("invoke", *operands, type=type, attribute=call.callee)]
         outer = self.copies, self.caller
         self.copies, self.caller = {}, call.span
         results = super().visit_call(call)

@@ -50,6 +50,8 @@ class Traits:
     else."""
     spinning_progresses: bool = True
     """Whether a thread that spins lets the others of its warp run."""
+    has_calls: bool = True
+    """Whether it takes `invoke` ops. If not, every use of a library function is inlined."""
     max_shared_bytes: int = 48 * 1024
     """Static shared memory that the architecture can give a block."""
 

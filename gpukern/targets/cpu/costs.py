@@ -42,7 +42,9 @@ def block_cost(function: Function, gangs: int) -> int | None:
         total = 0
         for statement in region.statements:
             inside = sum(map(bound, regions_of(statement)))
-            if isinstance(statement, Loop):
+            if isinstance(statement, Op) and isinstance(statement.attribute, Function):
+                inside = bound(statement.attribute.body)
+            elif isinstance(statement, Loop):
                 is_short = statement.rounds is not None and statement.rounds <= LONG
                 inside *= (statement.rounds or 1) if is_short else _UNBOUNDED
             total += 1 + inside

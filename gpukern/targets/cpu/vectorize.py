@@ -8,10 +8,13 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.uniformity import UNIFORM, VARYING, classify
 from gpukern.errors import InternalError
+from gpukern.host_llvm import stack_probes
 from gpukern.ir import (
     Allocation,
     Arithmetic,
+    Function,
     If,
     Loop,
     Op,
@@ -26,7 +29,7 @@ from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.emitter import emit_region
 from gpukern.lowering.model import register_type
 from gpukern.lowering.scalars import SCALAR_RULES
-from gpukern.lowering.text import Operand, literal
+from gpukern.lowering.text import Operand, literal, vector_type
 from gpukern.targets.cpu import access, atomics, warp
 from gpukern.targets.cpu.affine import Affine, AffineAnalysis
 from gpukern.targets.cpu.costs import LONG
@@ -70,6 +73,8 @@ class Vectorizer:
         self._is_whole = literal("i1", True)
         self._copied = 0
         self._long_loops = 0
+        self._polls = True
+        self._symbols: dict[tuple[Function, int], str] = {}
 
     def run(self, statements: Iterable[Statement]) -> None:
         for statement in statements:
@@ -108,6 +113,8 @@ class Vectorizer:
             case "thread_index" | "block_index" | "block_dim" | "grid_dim":
                 position = self.positions[op.name, op.axis]
                 return self.body.resize(position, register_type(op.value.scalar))
+            case "invoke":
+                return self.invoke(op)
             case "allocate":
                 return self.arrays[op.allocation]
             case "load":
@@ -137,6 +144,36 @@ class Vectorizer:
             case name if name != "syncwarp":
                 raise InternalError(f"the CPU target has no rule for {name}")
         return None
+
+    def invoke(self, op: Op) -> Operand:
+        """Calls a library function for all lanes, or for one if its operands are uniform."""
+        gang, callee = self.gang, op.attribute_as(Function)
+        operands = [gang.like(op.value, value) for value in op.operands]
+        lanes = operands[0].lanes
+        if lanes and gang.mask:  # an idle lane may hold poison, or a number that takes long
+            operands = [self.body.select(gang.mask, x, x.like(1)) for x in operands]
+        if (callee, lanes) not in self._symbols:
+            self._symbols[callee, lanes] = self.define(callee, operands)
+        element, name = register_type(op.value.scalar), self._symbols[callee, lanes]
+        return self.body.call(element, name, *operands, lanes=lanes, declare=False)
+
+    def define(self, callee: Function, like: Sequence[Operand]) -> str:
+        """Writes a function whose parameters have the types of these operands. Gives its name."""
+        module, layout, lanes = self.body.module, self.gang.layout, like[0].lanes
+        name, [result] = f"{callee.name}.{len(module.functions)}", callee.body.yields
+        arguments = [x._replace(text=f"%p{n}") for n, x in enumerate(like)]
+        head = f"internal {vector_type(register_type(result.scalar), lanes)} @{name}"
+        attributes = f"noinline nounwind {stack_probes(self.gang.cpu.triple)}"
+        body = module.function(head, [*map(str, arguments)], attributes)
+        patterns = classify(callee, layout.group, VARYING if lanes else UNIFORM)
+        gang = Gang(body, self.gang.cpu, layout, patterns)
+        kernel = dataclasses.replace(self.kernel, function=callee)
+        inner = Vectorizer(gang, kernel, self.mailbox, self.arrays, {})
+        inner._polls = False  # every loop of the library is short
+        inner.bind(callee.parameters, arguments)
+        inner.run(callee.body.statements)
+        body.do(f"ret {gang.vector(result) if lanes else gang.held(result)}")
+        return name
 
     def affine_offset(self, access: Op) -> Affine | None:
         """The affine form of an access's offset, where its pattern says only that it varies."""
@@ -177,7 +214,8 @@ class Vectorizer:
 
     def poll(self, loop: Loop) -> None:
         """Leaves a long loop once the launch has failed elsewhere or been interrupted."""
-        if loop.rounds is None or loop.rounds > (_ENDLESS if self._long_loops else LONG):
+        is_long = loop.rounds is None or loop.rounds > (_ENDLESS if self._long_loops else LONG)
+        if is_long and self._polls:
             failed, going = self.has_failed(), self.body.fresh("going")
             self.body.branch(self.body.binary("xor", failed, failed.like(True)), going, EXIT, True)
             self.body.start(going)

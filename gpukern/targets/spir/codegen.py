@@ -51,6 +51,7 @@ def traits(arch: str) -> Traits:
         unfused=device.unfused,
         threads_may_end=False,
         spinning_progresses=False,
+        has_calls=False,  # the workarounds for drivers must see all the code
         max_shared_bytes=device.local_bytes,
     )
 
