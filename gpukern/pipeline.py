@@ -208,10 +208,10 @@ def _legalise(function: Function, machine: _Machine, unchanging: frozenset[Value
     if not names.isdisjoint(ATOMICS):
         function = run_pass(expand_atomics, function, traits.supports)
     # Last, as library code counts on convergence and has been through every pass already.
-    return run_pass(decompose, function, machine.has, _Library(machine), is_convergent)
+    return run_pass(decompose, function, machine.has, _MachineLibrary(machine), is_convergent)
 
 
-class _Library:
+class _MachineLibrary:
     """Library functions for one machine. Only the collectives depend on the size of a block."""
 
     def __init__(self, machine: _Machine) -> None:

@@ -27,10 +27,12 @@ def emit_region(
     The operands may all be vectors if the region has no control flow.
     """
     lanes = operands[0].lanes if operands else 0
-    return _Emitter(body, rules, dict(zip(inputs, operands, strict=True)), lanes).region(region)
+    return _RegionEmitter(body, rules, dict(zip(inputs, operands, strict=True)), lanes).region(
+        region
+    )
 
 
-class _Emitter:
+class _RegionEmitter:
     def __init__(
         self, body: Body, rules: Mapping[str, Rule], values: dict[Value, Operand], lanes: int
     ) -> None:

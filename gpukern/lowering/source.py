@@ -14,7 +14,7 @@ from gpukern.lowering.expansions import expand
 from gpukern.types import Type
 
 
-class Dialect(Protocol):
+class SourceDialect(Protocol):
     def type(self, type: Type) -> str: ...
 
     def literal(self, constant: Constant) -> str: ...
@@ -31,18 +31,18 @@ def identifier(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
 
 
-def report_source(dialect: Dialect, kernel: Kernel) -> str:
+def report_source(dialect: SourceDialect, kernel: Kernel) -> str:
     """The definition of the function that the kernel's failing threads call."""
-    printer, function = Printer(dialect, kernel), mailbox.report_function(kernel, False)
+    printer, function = SourcePrinter(dialect, kernel), mailbox.report_function(kernel, False)
     parameters = ", ".join(map(printer.declaration, function.parameters))
     printer.region(function.body)
     return "\n".join([f"void {function.name}({parameters})", "{", *printer.lines, "}"])
 
 
-class Printer:
+class SourcePrinter:
     """Writes the statements of one function, each value as a variable of its own."""
 
-    def __init__(self, dialect: Dialect, kernel: Kernel) -> None:
+    def __init__(self, dialect: SourceDialect, kernel: Kernel) -> None:
         self.dialect, self.kernel = dialect, kernel
         self.lines: list[str] = []
         self._names: dict[Value, str] = {}

@@ -14,7 +14,7 @@ from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, UINT64, UNSIGNED, Scalar
 
 
-class Library(Protocol):
+class LibraryCompiler(Protocol):
     """Both methods give a function with every pass already applied to it."""
 
     has_calls: bool
@@ -27,7 +27,10 @@ class Library(Protocol):
 
 
 def decompose(
-    function: Function, has: Callable[[str, Scalar], bool], library: Library, word_shuffles: bool
+    function: Function,
+    has: Callable[[str, Scalar], bool],
+    library: LibraryCompiler,
+    word_shuffles: bool,
 ) -> Function:
     """`has` is asked of maths, `fma`, collectives and casts of 16-bit floats.
 
@@ -54,7 +57,7 @@ class _Unfuser(Rewriter):
 
 class _Decomposer(Rewriter):
     def __init__(
-        self, has: Callable[[str, Scalar], bool], library: Library, word_shuffles: bool
+        self, has: Callable[[str, Scalar], bool], library: LibraryCompiler, word_shuffles: bool
     ) -> None:
         super().__init__()
         self.has, self.library, self.word_shuffles = has, library, word_shuffles

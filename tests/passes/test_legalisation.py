@@ -1,5 +1,7 @@
 """The passes that leave only what a target has, as IR before and after."""
 
+from types import SimpleNamespace
+
 from gpukern.ir import Effect
 from gpukern.passes.atomics import expand_atomics
 from gpukern.passes.converge import Convergence, converge
@@ -17,7 +19,7 @@ def converged(function, threads_may_end=True):
     return remove_dead_code(converge(function, Convergence(BLOCK, Effect.BLOCK, threads_may_end)))
 
 
-def library(name, types):
+def find(name, types):
     assert (name, types) == ("exp", (FLOAT32,))
     return function_of("""
         def exp(%x: float32):
@@ -159,6 +161,7 @@ def test_decompose_inlines_what_the_target_lacks_and_shuffles_words():
         %y: float32 = bitcast %moved
         return %y
     """
+    library = SimpleNamespace(find=find, has_calls=True)
     assert_becomes(decompose(before, lambda name, type: name != "exp", library, True), after)
 
 

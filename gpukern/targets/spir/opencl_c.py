@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gpukern.ir import Allocation, Constant, Op, Parameter, Value
 from gpukern.ir.ops import ATOMICS
 from gpukern.lowering.memory import element_of, space_of
-from gpukern.lowering.source import Printer, report_source
+from gpukern.lowering.source import SourcePrinter, report_source
 from gpukern.targets.spir import names, opencl_c_scalars
 from gpukern.targets.spir.arch import Arch
 from gpukern.targets.spir.arguments import EntryPoint
@@ -34,7 +34,7 @@ _FENCE = f"""\
 
 def write_source(interface: EntryPoint, arch: Arch) -> str:
     kernel, dialect = interface.kernel, _OpenCLC(interface)
-    printer = Printer(dialect, kernel)
+    printer = SourcePrinter(dialect, kernel)
     for allocation, name in dialect.arrays.items():
         dialect.declare_array(printer, allocation, name)
     arguments = {
@@ -92,7 +92,7 @@ class _OpenCLC:
         restrict = "restrict " * (parameter in self.kernel.exclusive)
         return f"{constant}{self.type(parameter.type)}{restrict}{name}"
 
-    def declare_array(self, printer: Printer, allocation: Allocation, name: str) -> None:
+    def declare_array(self, printer: SourcePrinter, allocation: Allocation, name: str) -> None:
         # An atomic on a 16-bit float works on the whole word that holds it.
         size = max(-(-allocation.nbytes // 4) * 4, 4)
         declaration = f"{_SPACES[allocation.space]} uchar {name}[{size}]"
