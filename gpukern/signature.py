@@ -60,13 +60,9 @@ class Options:
     """Asks a dialect for the checks that it otherwise leaves out."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of release 0.1 hold the name of the dialect."""
+        """Pickles of release 0.1 name their dialect. Whoever defines another one replaces it."""
         if state["dialect"] == "python":
             state["dialect"] = None
-        elif state["dialect"] == "numba":
-            import pkgutil
-
-            state["dialect"] = pkgutil.resolve_name("gpukern.compat.dispatcher:NumbaDialect")()
         vars(self).update(state)
 
 

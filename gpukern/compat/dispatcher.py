@@ -6,7 +6,7 @@ import enum
 import functools
 import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -312,7 +312,9 @@ def restore_dispatcher(*pickled: Any) -> Dispatcher:
     """Pickles name this function, so it must keep its name and its module."""
     from gpukern.jit.pickling import checked_payload
 
-    return Dispatcher(*pickle.loads(checked_payload(*pickled)))
+    function, prototypes, options, is_device = pickle.loads(checked_payload(*pickled))
+    # Release 0.1 pickled the name of the dialect.
+    return Dispatcher(function, prototypes, replace(options, dialect=NumbaDialect()), is_device)
 
 
 def _argument(value: Any) -> Any:

@@ -56,6 +56,11 @@ def test_a_numba_kernel_with_its_device_function():
     assert a.tolist() == [4, 9]
 
 
+@holds_bytecode
+def test_a_numba_ufunc_keeps_numbas_typing():
+    assert load("numba_ufunc")(np.uint8([2, 200]), np.uint8(100)).tolist() == [200, 20000]
+
+
 @pytest.mark.parametrize(
     ("name", "kind"),
     [("array", gk.DeviceArray), ("numba_array", cuda.devicearray.DeviceNDArray)],

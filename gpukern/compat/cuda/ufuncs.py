@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpukern.arrays import DeviceArray
-from gpukern.compat.dispatcher import numba_options
+from gpukern.compat.dispatcher import NumbaDialect, numba_options
 from gpukern.compat.memory import DeviceNDArray, as_cuda_array, is_cuda_array
 from gpukern.compat.signatures import Prototype, read_signatures
 from gpukern.compat.streams import check_stream, in_turn
@@ -24,6 +25,14 @@ class DeviceUfunc:
     def __init__(self, ufunc: Any) -> None:
         self._ufunc = ufunc
         self.__name__, self.__doc__ = ufunc.__name__, ufunc.__doc__
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1 pickled the name of the dialect."""
+        vars(self).update(state)
+        definition = self._ufunc._definition
+        if isinstance(definition.options.dialect, str):
+            options = replace(definition.options, dialect=NumbaDialect())
+            self._ufunc = type(self._ufunc)(replace(definition, options=options))
 
     def __call__(self, *args: Any, out: Any = None, stream: Any = 0) -> Any:
         check_stream(stream)

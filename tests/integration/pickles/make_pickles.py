@@ -51,9 +51,15 @@ def numba_kernel(a):
     a[cuda.grid(1)] = square(a[cuda.grid(1)])
 
 
+@cuda.vectorize(["int64(uint8, uint8)"])
+def numba_ufunc(x, y):
+    return x * y
+
+
 if __name__ == "__main__":
     table = np.arange(6, dtype=np.int16).reshape(2, 3)
-    objects = {each.__name__: each for each in (kernel, ufunc, gufunc, fused, numba_kernel)}
+    functions = kernel, ufunc, gufunc, fused, numba_kernel, numba_ufunc
+    objects = {each.__name__: each for each in functions}
     objects |= {"array": gk.to_device(table, "cpu"), "numba_array": cuda.to_device(table)}
     for name, value in objects.items():
         Path(f"{name}.pickle").write_bytes(pickle.dumps(value))
