@@ -1,7 +1,7 @@
 """What a kernel and its helpers read from outside.
 
-The front end makes every such read through a `Reader`. That leaves captures, by which a launch
-notices a rebinding, and a record, by which the disk cache makes the same reads in another process.
+The front end makes every such read through a `Reader`. Each gives a *capture*, by which a
+launch notices a rebinding, and a `Read`, which the disk cache repeats in another process.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ import numpy as np
 
 MISSING: Final = object()
 """The value of a global that is not set, so that its name means a builtin."""
-SETTLED_PACKAGES = frozenset({"gpukern", "numpy", "math", "cmath", "builtins", "ml_dtypes"})
+STABLE_PACKAGES = frozenset({"gpukern", "numpy", "math", "cmath", "builtins", "ml_dtypes"})
 """Nobody rebinds the names in these, so launches do not watch them."""
 SOURCE_ATTRIBUTE = "__gpukern_source__"
 PASSED_ATTRIBUTE = "__gpukern_passed__"
@@ -121,7 +121,7 @@ class Reader:
     def attribute(self, owner: object, name: str) -> Any:
         value = getattr(owner, name)
         if isinstance(owner, ModuleType):
-            if not _is_settled(owner.__name__):
+            if not _is_stable(owner.__name__):
                 self._global(vars(owner), name)
         elif not (is_value(owner) or isinstance(owner, enum.Enum | enum.EnumType)):
             self.captures[id(owner), name] = AttributeCapture(owner, name, value)
@@ -130,7 +130,7 @@ class Reader:
     def part(self, function: FunctionType, name: str) -> Any:
         """A helper's code or defaults, which a reloader such as IPython's replaces in place."""
         value = getattr(function, name)
-        if not _is_settled(function.__globals__.get("__name__", "")):
+        if not _is_stable(function.__globals__.get("__name__", "")):
             self.captures[id(function), name] = AttributeCapture(function, name, value)
         return self._record("part", function, name, value)
 
@@ -153,7 +153,7 @@ class Reader:
         return next((member for member in found if member is not MISSING), MISSING)
 
     def own_member(self, cls: type, name: str) -> Any:
-        if _is_settled(cls.__module__):
+        if _is_stable(cls.__module__):
             return vars(cls).get(name, MISSING)
         # A launch looks into the dict behind the class's read-only proxy, as it does for a global.
         (namespace,) = gc.get_referents(vars(cls))
@@ -190,7 +190,7 @@ def is_value(owner: object) -> bool:
     if isinstance(owner, np.dtype | np.finfo | np.iinfo | str):
         return True
     module = owner.__module__ if isinstance(owner, type) else type(owner).__module__
-    return isinstance(owner, type | np.ufunc) and _is_settled(module)
+    return isinstance(owner, type | np.ufunc) and _is_stable(module)
 
 
 def has_attributes(value: object) -> bool:
@@ -220,8 +220,8 @@ def make_quotable(filename: str, lines: Sequence[str]) -> None:
         linecache.cache[filename] = (0, None, list(lines), filename)
 
 
-def _is_settled(module: str) -> bool:
-    return module.partition(".")[0] in SETTLED_PACKAGES
+def _is_stable(module: str) -> bool:
+    return module.partition(".")[0] in STABLE_PACKAGES
 
 
 def _same(new: Any, old: Any) -> bool:

@@ -34,12 +34,16 @@ def encode(artifact: Artifact, objects: Objects) -> dict[str, Any]:
         "written": sorted(map(int, artifact.written)),
         "shared_bytes": artifact.shared_bytes,
         "sites": [
-            (_name_class(site.exception, objects), _encode_message(site.message), _place(site.span))
+            (
+                _name_class(site.exception, objects),
+                _encode_message(site.message),
+                _encode_span(site.span),
+            )
             for site in artifact.sites
         ],
         "prints": [_encode_message(message) for message in artifact.prints],
         "advice": [
-            (_name_class(each.category, objects), each.message, _place(each.span))
+            (_name_class(each.category, objects), each.message, _encode_span(each.span))
             for each in artifact.advice
         ],
         "code": keep_code(artifact.code),
@@ -60,13 +64,13 @@ def decode(fields: dict[str, Any], signature: Signature, objects: Objects) -> Ar
         written=frozenset(fields["written"]),
         shared_bytes=fields["shared_bytes"],
         sites=tuple(
-            Site(_find_class(exception, objects), _decode_message(message), Span(*place))
-            for exception, message, place in fields["sites"]
+            Site(_find_class(exception, objects), _decode_message(message), Span(*span))
+            for exception, message, span in fields["sites"]
         ),
         prints=tuple(map(_decode_message, fields["prints"])),
         advice=tuple(
-            Advice(_find_class(category, objects), message, Span(*place))
-            for category, message, place in fields["advice"]
+            Advice(_find_class(category, objects), message, Span(*span))
+            for category, message, span in fields["advice"]
         ),
         cache=True,
     )
@@ -107,7 +111,7 @@ def _find_class(name: str | int, objects: Objects) -> Any:
     return getattr(errors, name, None) or getattr(builtins, name, None)
 
 
-def _place(span: Span) -> tuple[object, ...]:
+def _encode_span(span: Span) -> tuple[object, ...]:
     return span.filename, span.line, span.column, span.end_column, span.function
 
 

@@ -26,7 +26,7 @@ from gpukern.types import Pointer, Scalar
 def cached_code(kernel: Kernel, settings: object, generate: Callable[[], Code]) -> Code:
     """`settings` is all else that decides the code, as parts of a key."""
     try:
-        name = key("code", settings, _Outline(kernel).of(kernel))
+        name = key("code", settings, _KeyOfIR(kernel).of(kernel))
     except (UnkeyableError, RecursionError):
         return generate()
     known = store.read(name)
@@ -37,7 +37,7 @@ def cached_code(kernel: Kernel, settings: object, generate: Callable[[], Code]) 
     return code
 
 
-class _Outline:
+class _KeyOfIR:
     """Walks every field of every node, so that one added later is in the key from the start."""
 
     def __init__(self, kernel: Kernel) -> None:

@@ -60,12 +60,12 @@ def processor() -> tuple[object, ...]:
 def _software() -> str:
     import llvmlite  # only its version: LLVM is in a subpackage
 
-    files, is_settled = [], True
+    files, is_unchanged = [], True
     for path, status in _files(_PACKAGE):
         files.append((path, status.st_size, status.st_mtime_ns))
-        is_settled &= not _IMPORTED < status.st_ctime_ns <= time.time_ns()
-    # After an upgrade under its feet, a process runs a mixture that no other may take for its own.
-    mixture = None if is_settled else os.urandom(16)
+        is_unchanged &= not _IMPORTED < status.st_ctime_ns <= time.time_ns()
+    # After an upgrade while it runs, a process holds a mix of versions: its keys are unique.
+    mixture = None if is_unchanged else os.urandom(16)
     machine = os.uname().machine if hasattr(os, "uname") else ""
     versions = llvmlite.__version__, np.__version__, sys.version, sys.platform, machine
     return digest(repr((sorted(files), mixture, versions)).encode())

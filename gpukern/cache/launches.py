@@ -1,7 +1,7 @@
 """The first level: from a kernel's body and a signature to an artifact, without the compiler.
 
 What a kernel depends on is known only once it has been translated, so there are two steps. Under
-the key of the request lie its *trails*: for each earlier translation, the reads that it made from
+the key of the request lie its *traces*: for each earlier translation, the reads that it made from
 outside. Making those reads again, on the live objects, gives a second key, and the captures. If an
 entry has that key, the front end would see just what it saw then. It lists the variants that were
 compiled, with their guards.
@@ -29,10 +29,10 @@ from gpukern.signature import (
     Word,
 )
 
-_TRAILS = 8
-_VARIANTS = 16
+_MOST_TRACES = 8
+_MOST_VARIANTS = 16
 
-_Trail = list[list[Any]]
+_Trace = list[list[Any]]
 """For each read, the method of `Reader`, the number of the object that it reads, and a name."""
 
 
@@ -49,21 +49,21 @@ class Request:
 
     def load(self) -> tuple[Artifact, tuple[Capture, ...]] | None:
         try:
-            trails = _read_list(self._first_key(Objects()))
+            traces = _read_list(self._first_key(Objects()))
         except (UnkeyableError, RecursionError):
             return None
-        for trail in trails:
+        for trace in traces:
             objects, reader = Objects(), Reader()
-            # The trail may be that of other objects than these, on which a read can do anything.
+            # The trace may be that of other objects than these, on which a read can do anything.
             try:
                 first = self._first_key(objects)
                 seen = [
                     _describe(objects, how, getattr(reader, how)(objects.numbered[owner], name))
-                    for how, owner, name in trail
+                    for how, owner, name in trace
                 ]
             except Exception:
                 continue
-            for variant in _read_list(key(first, trail, seen)):
+            for variant in _read_list(key(first, trace, seen)):
                 artifact = artifacts.decode(variant, self._signature, objects)
                 if self._suits(artifact, variant["sizes"]) and (
                     whole := artifacts.with_code(artifact, variant)
@@ -75,21 +75,21 @@ class Request:
     def save(self, artifact: Artifact, reads: Sequence[Read], copies: Mapping[int, Any]) -> None:
         """`copies` are the contents of the captured arrays as the front end took them."""
         objects = Objects(copies)
-        trail: _Trail = []
+        trace: _Trace = []
         seen = []
         try:
             first = self._first_key(objects)
             for how, owner, name, value in reads:
                 if (number := objects.number(owner)) is not None:
-                    trail.append([how, number, name])
+                    trace.append([how, number, name])
                     seen.append(_describe(objects, how, value))
                 elif not is_value(owner):
                     return
             variant = artifacts.encode(artifact, objects) | {"sizes": self._sizes()}
         except (UnkeyableError, RecursionError):
             return
-        _add(key(first, trail, seen), variant, _VARIANTS)
-        _add(first, trail, _TRAILS)
+        _add(key(first, trace, seen), variant, _MOST_VARIANTS)
+        _add(first, trace, _MOST_TRACES)
 
     def _first_key(self, objects: Objects) -> str:
         signature = self._signature
@@ -105,8 +105,8 @@ class Request:
     def _suits(self, artifact: Artifact, sizes: list[int]) -> bool:
         """Whether the code is right for the launch, and as fast as compiling now would make it.
 
-        One odd launch must not leave slow code for every later process. So checks are taken over
-        only from a launch of the same sizes, as others might have proved them away.
+        One odd launch must not leave slow code for every later process. So code with checks serves
+        only a launch of the same sizes: for other sizes the checks might be proved needless.
         """
         frame, guards = self._frame, artifact.guards
         return frame is None or (

@@ -1,4 +1,4 @@
-"""Describes Python objects for a key, so that the front end cannot tell two alike ones apart.
+"""Describes Python objects for a key. Objects with equal descriptions translate alike.
 
 Only kinds that are listed here have a description. An instance of a user's class has none: the
 front end may compare, test or print it, and its methods could then read anything.
@@ -18,7 +18,7 @@ import numpy as np
 
 from gpukern.cache.code_objects import dump_code
 from gpukern.cache.keys import UnkeyableError, digest
-from gpukern.captures import MISSING, SETTLED_PACKAGES, TUPLE_FIELD
+from gpukern.captures import MISSING, STABLE_PACKAGES, TUPLE_FIELD
 from gpukern.types import is_torch_dtype
 
 _PLAIN = frozenset({type(None), type(...), type(NotImplemented), bool, str, bytes})
@@ -62,14 +62,14 @@ class Objects:
             return kind.__name__, _dtype(value.dtype)
         if isinstance(value, np.ndarray | np.generic):
             contents = self._copies.get(id(value), value).tobytes()
-            return _settled_name(kind, True), _dtype(value.dtype), value.shape, digest(contents)
+            return _stable_name(kind, True), _dtype(value.dtype), value.shape, digest(contents)
         if isinstance(value, CodeType):
             return "code", digest(dump_code(value))
         if id(value) in self._numbers:
             return "again", self._numbers[id(value)]
         self._numbers[id(value)] = len(self.numbered)
         self.numbered.append(value)
-        return _settled_name(value) or self._describe_own(value)
+        return _stable_name(value) or self._describe_own(value)
 
     def _describe_own(self, value: Any) -> object:
         kind = type(value)
@@ -125,20 +125,20 @@ def _class_contents(cls: Any) -> object:
     return None
 
 
-def _settled_name(value: object, required: bool = False) -> str | None:
+def _stable_name(value: object, required: bool = False) -> str | None:
     """The name of a function or class of a package whose version is in every key."""
     module = name = None
     # A module or an instance of the user's class is not asked: its `__getattr__` may raise.
-    has_settled_type = type(value).__module__.partition(".")[0] in (*SETTLED_PACKAGES, "enum")
-    if has_settled_type and not isinstance(value, ModuleType):
+    has_stable_type = type(value).__module__.partition(".")[0] in (*STABLE_PACKAGES, "enum")
+    if has_stable_type and not isinstance(value, ModuleType):
         module = "numpy" if isinstance(value, np.ufunc) else getattr(value, "__module__", None)
         name = getattr(value, "__name__", None)
     if isinstance(module, str) and isinstance(name, str):
-        is_settled = module == "enum" or module.partition(".")[0] in SETTLED_PACKAGES
+        is_stable = module == "enum" or module.partition(".")[0] in STABLE_PACKAGES
         is_helper = isinstance(value, FunctionType) and not module.startswith(
             ("gpukern.language.", "numpy", "enum")
         )
-        if is_settled and not is_helper and getattr(sys.modules.get(module), name, None) is value:
+        if is_stable and not is_helper and getattr(sys.modules.get(module), name, None) is value:
             return f"{module}.{name}"
     if required:
         raise UnkeyableError

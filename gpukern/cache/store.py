@@ -22,7 +22,7 @@ _BLOCK = 4096
 """Sizes are rounded up to this, as a file system does."""
 _SLACK = 8
 """The folder is trimmed whenever one part in so many of its limit has been written."""
-_TALLY = "tally"
+_WRITE_LOG = "tally"
 """A file with a byte for each block that has been written since the last trim."""
 _ENTRY_NAME = r"[0-9a-f]{64}(\.[0-9a-f]{16})?"
 _USER = os.getuid() if hasattr(os, "getuid") else None
@@ -36,9 +36,9 @@ def folder() -> str | None:
 
 
 def read(key: str) -> bytes | None:
-    if (place := folder()) is None:
+    if (directory := folder()) is None:
         return None
-    path = os.path.join(place, key)
+    path = os.path.join(directory, key)
     try:
         with open(path, "rb", opener=_open) as file:
             status = os.fstat(file.fileno())
@@ -56,19 +56,19 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, contents: bytes) -> None:
-    place, allowance = folder(), config.cache_bytes() // _SLACK
+    directory, allowance = folder(), config.cache_bytes() // _SLACK
     size = _rounded(len(contents) + _CHECKSUM_BYTES)
-    if place is None or size > allowance:
+    if directory is None or size > allowance:
         return
-    path = os.path.join(place, key)
+    path = os.path.join(directory, key)
     draft = f"{path}.{os.urandom(8).hex()}"
     try:
-        os.makedirs(place, 0o700, exist_ok=True)
-        if not is_private(os.stat(place)):
+        os.makedirs(directory, 0o700, exist_ok=True)
+        if not is_private(os.stat(directory)):
             return
-        if _count(place, size) > allowance:
-            _trim(place, config.cache_bytes() - allowance)
-            _count(place, size)
+        if _count(directory, size) > allowance:
+            _trim(directory, config.cache_bytes() - allowance)
+            _count(directory, size)
         with open(draft, "xb", opener=_open) as file:
             file.write(contents + _checksum(key, contents))
         os.replace(draft, path)
@@ -126,27 +126,27 @@ def _rounded(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
 
 
-def _count(place: str, size: int) -> int:
+def _count(directory: str, size: int) -> int:
     """Adds to the bytes written since the last trim, and gives their sum. Appending is atomic."""
-    with open(os.path.join(place, _TALLY), "ab", buffering=0, opener=_open) as tally:
-        tally.write(bytes(size // _BLOCK))
-        return tally.tell() * _BLOCK
+    with open(os.path.join(directory, _WRITE_LOG), "ab", buffering=0, opener=_open) as log:
+        log.write(bytes(size // _BLOCK))
+        return log.tell() * _BLOCK
 
 
-def _trim(place: str, room: int) -> None:
-    _remove(os.path.join(place, _TALLY))
-    for _, size, path in sorted(_entries(place), reverse=True):
+def _trim(directory: str, room: int) -> None:
+    _remove(os.path.join(directory, _WRITE_LOG))
+    for _, size, path in sorted(_entries(directory), reverse=True):
         room -= size
         if room < 0:
             _remove(path)
 
 
-def _entries(place: str | None) -> list[tuple[int, int, str]]:
+def _entries(directory: str | None) -> list[tuple[int, int, str]]:
     """The last use, size and path of each entry, and of each draft that a dead process left."""
     entries = []
     with contextlib.suppress(OSError):
-        for name in os.listdir(place) if place else ():
-            path = os.path.join(place or "", name)
+        for name in os.listdir(directory) if directory else ():
+            path = os.path.join(directory or "", name)
             with contextlib.suppress(OSError):
                 status = os.lstat(path)
                 if re.fullmatch(_ENTRY_NAME, name) and not stat.S_ISDIR(status.st_mode):

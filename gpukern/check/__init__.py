@@ -23,7 +23,7 @@ from gpukern.jit import devices
 _PACKAGES = re.compile(r"numpy|llvmlite|ml.dtypes|pyopencl|intel.opencl.rt|(amd.)?cupy.*")
 
 
-class Line(NamedTuple):
+class Finding(NamedTuple):
     text: str
     is_right: bool = True
 
@@ -66,7 +66,7 @@ def _find_all(seconds: float) -> tuple[list[str], bool]:
     for target in targets.NAMES:
         try:
             for found in isolated(_list_target, target, seconds):
-                if isinstance(found, Line):
+                if isinstance(found, Finding):
                     print(found.text)
                     all_right &= found.is_right
                 else:
@@ -77,46 +77,46 @@ def _find_all(seconds: float) -> tuple[list[str], bool]:
     return names, all_right
 
 
-def _list_target(target: str) -> Iterator[str | Line]:
+def _list_target(target: str) -> Iterator[str | Finding]:
     try:
         yield from (f"{target}:{device.index}" for device in targets.find_devices(target))
     except gk.DeviceError as error:
-        yield Line(f"No {target} device: {error}")
+        yield Finding(f"No {target} device: {error}")
     if target == "spir":
-        yield from (Line(f"Left out: {reason}", is_right=False) for reason in BROKEN)
+        yield from (Finding(f"Left out: {reason}", is_right=False) for reason in BROKEN)
 
 
-def _check_device(name: str) -> Iterator[Line]:
+def _check_device(name: str) -> Iterator[Finding]:
     # No other device may stand in for this one.
     os.environ.pop("GPUKERN_TARGET", None)
     os.environ["GPUKERN_FALLBACK"] = "error"
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
     with gk.device(name) as device:
-        yield Line(f"device: {devices.label(device)}")
+        yield Finding(f"device: {devices.label(device)}")
         if isinstance(device, OpenCLDevice):
             hardware = device.hardware
             versions = f"{hardware.version.strip()}, driver {hardware.driver_version}"
-            yield Line(f"platform: {hardware.platform.name}, {versions}")
+            yield Finding(f"platform: {hardware.platform.name}, {versions}")
         device.default_queue()
-        yield Line(f"arch: {device.arch}")
-        yield from (Line(f"known limit: it {shortfall}") for shortfall in device.shortfalls)
+        yield Finding(f"arch: {device.arch}")
+        yield from (Finding(f"known limit: it {shortfall}") for shortfall in device.shortfalls)
         for title in TRIALS:
             if title == "float64" and "no-float64" in device.arch.split(","):
-                yield Line("float64: the device has none")
+                yield Finding("float64: the device has none")
             else:
                 yield from _try(title)
 
 
-def _try(title: str) -> Iterator[Line]:
+def _try(title: str) -> Iterator[Finding]:
     try:
         comparisons = list(TRIALS[title]())
     except Exception as error:  # whatever it is belongs in the report
-        yield Line(f"{title}: FAILED with {type(error).__name__}: {error}", is_right=False)
+        yield Finding(f"{title}: FAILED with {type(error).__name__}: {error}", is_right=False)
         return
     faults = list(filter(None, map(_describe_fault, comparisons)))
-    yield Line(f"{title}: {len(comparisons) - len(faults)} of {len(comparisons)} right")
-    yield from (Line(f"  WRONG {fault}", is_right=False) for fault in faults)
+    yield Finding(f"{title}: {len(comparisons) - len(faults)} of {len(comparisons)} right")
+    yield from (Finding(f"  WRONG {fault}", is_right=False) for fault in faults)
 
 
 def _describe_fault(comparison: Comparison) -> str | None:

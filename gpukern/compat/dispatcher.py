@@ -15,7 +15,13 @@ import numpy as np
 from gpukern.compat.memory import ArgumentHint, as_host_array
 from gpukern.compat.outside import freeze, passing_device_arrays
 from gpukern.compat.refusals import UnsupportedError
-from gpukern.compat.signatures import Parameter, Prototype, is_signature, is_type, read_signatures
+from gpukern.compat.signatures import (
+    DeclaredType,
+    Prototype,
+    is_signature,
+    is_type,
+    read_signatures,
+)
 from gpukern.compat.streams import Stream, check_stream
 from gpukern.jit import devices
 from gpukern.jit.foreign import view_of
@@ -119,7 +125,7 @@ class Dispatcher:
         self._options = options
         self._is_device = is_device
         self._frozen: Any = freeze(function) if prototypes else None
-        self._kernels: dict[tuple[Parameter, ...], tuple[Kernel, tuple[object, ...]]] = {}
+        self._kernels: dict[tuple[DeclaredType, ...], tuple[Kernel, tuple[object, ...]]] = {}
 
     def __repr__(self) -> str:
         return f"<gpukern.compat function {self.__qualname__}>"
@@ -131,11 +137,11 @@ class Dispatcher:
         return self._frozen
 
     @property
-    def overloads(self) -> Mapping[tuple[Parameter, ...], Overload]:
-        return _Overloads({types: Overload(self, types) for types in self.signatures})
+    def overloads(self) -> Mapping[tuple[DeclaredType, ...], Overload]:
+        return _OverloadsByTypes({types: Overload(self, types) for types in self.signatures})
 
     @property
-    def signatures(self) -> list[tuple[Parameter, ...]]:
+    def signatures(self) -> list[tuple[DeclaredType, ...]]:
         """The types of the arguments that were declared, or else that it has been launched with."""
         return [each.parameters for each in self._prototypes] or list(self._kernels)
 
@@ -216,7 +222,7 @@ class Dispatcher:
         configuration = launch.griddim, launch.blockdim, stream, launch.sharedmem
         kernel[configuration](*((tuple(values), arrays) if arrays else values))
 
-    def _choose(self, given: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
+    def _choose(self, given: tuple[DeclaredType, ...]) -> tuple[DeclaredType, ...]:
         if any(each.parameters == given for each in self._prototypes):
             return given
         fitting = [each.parameters for each in self._prototypes if _fits(given, each.parameters)]
@@ -258,7 +264,7 @@ class Overload:
     """A jitted function, for one list of types."""
 
     dispatcher: Dispatcher
-    argument_types: tuple[Parameter, ...]
+    argument_types: tuple[DeclaredType, ...]
 
     @property
     def py_func(self) -> FunctionType:
@@ -271,7 +277,7 @@ class Overload:
         )
 
 
-class _Overloads(dict[Any, Overload]):
+class _OverloadsByTypes(dict[Any, Overload]):
     """An integer picks one of the keys, as from a list of them."""
 
     def __missing__(self, key: object) -> Any:
@@ -329,34 +335,34 @@ def _argument(value: Any) -> Any:
     return value
 
 
-def _type_of(value: Any) -> Parameter:
+def _type_of(value: Any) -> DeclaredType:
     if isinstance(value, _NUMBERS):
-        return Parameter(np.result_type(type(value)))
+        return DeclaredType(np.result_type(type(value)))
     array = value if isinstance(getattr(value, "dtype", None), np.dtype) else None
     if array is None and not isinstance(value, tuple):
         array = view_of(value)
     if array is None:
-        return Parameter(None)
-    return Parameter(
+        return DeclaredType(None)
+    return DeclaredType(
         array.dtype, None if array.dtype.names and not array.shape else len(array.shape)
     )
 
 
-def _number_type(parameter: Parameter | None) -> Any:
+def _number_type(parameter: DeclaredType | None) -> Any:
     if parameter is None or parameter.dtype is None or parameter.ndim is not None:
         return None
     element = element_of(parameter.dtype)
     return None if isinstance(element, Record) else element
 
 
-def _unsigned(parameter: Parameter) -> Parameter:
+def _unsigned(parameter: DeclaredType) -> DeclaredType:
     dtype = parameter.dtype
     is_signed = dtype is not None and dtype.kind == "i"
     return parameter._replace(dtype=np.dtype(f"u{dtype}")) if is_signed else parameter
 
 
-def _fits(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> bool:
-    def converts(a: Parameter, b: Parameter) -> bool:
+def _fits(given: Sequence[DeclaredType], wanted: Sequence[DeclaredType]) -> bool:
+    def converts(a: DeclaredType, b: DeclaredType) -> bool:
         source, target = _number_type(a), _number_type(b)
         drops_a_part = isinstance(source, Complex) and not isinstance(target, Complex)
         return a == b or bool(source and target and not drops_a_part)
@@ -364,14 +370,14 @@ def _fits(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> bool:
     return len(given) == len(wanted) and all(map(converts, given, wanted))
 
 
-def _cost(given: Sequence[Parameter], wanted: Sequence[Parameter]) -> list[Any]:
+def _cost(given: Sequence[DeclaredType], wanted: Sequence[DeclaredType]) -> list[Any]:
     from gpukern.compat.dialect.overloads import distance
 
     sources, targets = ([*filter(None, map(_number_type, each))] for each in (given, wanted))
     return distance(sources, targets)
 
 
-def _convert(value: Any, parameter: Parameter) -> Any:
+def _convert(value: Any, parameter: DeclaredType) -> Any:
     if parameter.ndim is not None and _type_of(value) != parameter:
         return value.view(parameter.dtype)
     if parameter.dtype is None or not isinstance(value, _NUMBERS):

@@ -9,7 +9,7 @@ import numpy as np
 from gpukern.compat import types
 
 
-class Parameter(NamedTuple):
+class DeclaredType(NamedTuple):
     """A number, a record or, if it has a rank, an array. Any other value has no `dtype`."""
 
     dtype: np.dtype[Any] | None
@@ -20,10 +20,14 @@ class Parameter(NamedTuple):
         return f"{'any' if self.dtype is None else self.dtype}{axes}"
 
 
+Parameter = DeclaredType
+"""Its name in the pickles of release 0.1."""
+
+
 class Prototype(NamedTuple):
-    result: Parameter | None
+    result: DeclaredType | None
     """`None` if it is void or was not given."""
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[DeclaredType, ...]
 
     def __str__(self) -> str:
         return f"{self.result or 'void'}({', '.join(map(str, self.parameters))})"
@@ -60,13 +64,13 @@ def _read(signature: Any) -> Prototype:
     return Prototype(None if is_void else _parameter(result), (*map(_parameter, signature.args),))
 
 
-def _parameter(declared: Any) -> Parameter:
+def _parameter(declared: Any) -> DeclaredType:
     match type(declared).__name__:
         case "Array":
-            return Parameter(dtype_of(declared.dtype), declared.ndim)
+            return DeclaredType(dtype_of(declared.dtype), declared.ndim)
         case "Tuple" | "UniTuple" | "NamedTuple" | "NamedUniTuple" | "NoneType" | "Omitted":
-            return Parameter(None)
-    return Parameter(dtype_of(declared))
+            return DeclaredType(None)
+    return DeclaredType(dtype_of(declared))
 
 
 def dtype_of(declared: Any) -> np.dtype[Any]:

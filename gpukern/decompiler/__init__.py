@@ -71,7 +71,7 @@ def _body(code: CodeType) -> list[Line]:
 
 
 def _structured(code: CodeType, is_retry: bool) -> list[Line]:
-    entry = copies.merge(bytecode.read(code), by_likeness=not is_retry)
+    entry = copies.merge(bytecode.read(code), by_equality=not is_retry)
     declarations = set()
     for instruction in bytecode.reachable(entry):
         if instruction.op == "FUNCTION":

@@ -77,7 +77,7 @@ _OPPOSITES = {"is not": "is", "not in": "in"}
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _DEFAULTS_AND_ANNOTATIONS = 7
 
-_Step = tuple[str, Any]
+_Spelling = tuple[str, Any]
 
 
 def read(code: CodeType) -> Instruction:
@@ -103,7 +103,7 @@ def read(code: CodeType) -> Instruction:
     return entry
 
 
-def _steps(raw: dis.Instruction, code: CodeType) -> list[_Step]:
+def _steps(raw: dis.Instruction, code: CodeType) -> list[_Spelling]:
     """One instruction, as one or more of ours."""
     name, value = raw.opname, raw.argval
     if accesses := _VARIABLE.findall(name):

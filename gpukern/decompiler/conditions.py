@@ -17,7 +17,7 @@ from gpukern.decompiler.expressions import Expression, Precedence, Underflow, bo
 _BRANCHES = "BRANCH", "AND", "OR"
 
 
-class _Arm(NamedTuple):
+class _Run(NamedTuple):
     """The values that straight code computes, up to a join, a branch or a statement."""
 
     values: list[Expression]
@@ -47,32 +47,32 @@ class _Folder:
         if branch.op != "BRANCH":
             self._value_of_either(branch)
             return None
-        true, false = self._arm(branch.next), self._arm(branch.other)
+        true, false = self._run(branch.next), self._run(branch.other)
         return (
             self._short_circuit(branch, true, branch.other, is_true=True)
             or self._short_circuit(branch, false, branch.next, is_true=False)
             or self._choice(branch, true, false)
         )
 
-    def _arm(self, instruction: Instruction) -> _Arm:
+    def _run(self, instruction: Instruction) -> _Run:
         values: list[Expression] = []
         single = None
         while self._entries[instruction] == 1:
             if len(values) == 1:
-                single = _Arm(values, instruction, is_operand=True)
+                single = _Run(values, instruction, is_operand=True)
             trial = values.copy()
             try:
                 if not expressions.run(instruction, trial):
                     if len(values) >= _operands(instruction):
-                        return _Arm(values, instruction)
+                        return _Run(values, instruction)
                     break
             except Underflow:
                 break
             values, instruction = trial, instruction.next
         # Further values come from what follows the expression, which Python copied to each arm.
-        return single if single and len(values) > 1 else _Arm(values, instruction, is_operand=True)
+        return single if single and len(values) > 1 else _Run(values, instruction, is_operand=True)
 
-    def _is_test(self, branch: Instruction, arm: _Arm) -> bool:
+    def _is_test(self, branch: Instruction, arm: _Run) -> bool:
         """Whether an arm is no more than a further test of the same condition."""
         if len(arm.values) != 1 or arm.end.op not in _BRANCHES or self._entries[arm.end] > 1:
             return False
@@ -80,7 +80,7 @@ class _Folder:
 
     def _value_of_either(self, branch: Instruction) -> None:
         """`a and b` or `a or b`, whose value is used."""
-        arm = self._arm(branch.next)
+        arm = self._run(branch.next)
         # In `(a and b) and c`, a false `a` may jump past the test of `b`.
         goes_on = arm.end.op == branch.op and arm.end.other is branch.other
         if len(arm.values) != 1 or not (goes_on or equivalent(arm.end, branch.other)):
@@ -91,7 +91,7 @@ class _Folder:
         _apply(branch, lambda first: both(word, _closed(first), arm.values[0]), arm.end)
 
     def _short_circuit(
-        self, branch: Instruction, arm: _Arm, shared: Instruction, is_true: bool
+        self, branch: Instruction, arm: _Run, shared: Instruction, is_true: bool
     ) -> Instruction | None:
         """Two tests in a row, which have one outcome in common."""
         second = arm.end
@@ -110,7 +110,7 @@ class _Folder:
         is_negated = is_true != (word == "and")
         return _apply(branch, lambda c: both(word, negate(c) if is_negated else c, value), second)
 
-    def _choice(self, branch: Instruction, true: _Arm, false: _Arm) -> Instruction | None:
+    def _choice(self, branch: Instruction, true: _Run, false: _Run) -> Instruction | None:
         """`a if c else b`."""
         if len(true.values) != 1 or len(false.values) != 1:
             return None
@@ -123,7 +123,7 @@ class _Folder:
         _apply(branch, _chooser(branch, true.values[0], false.values[0]), true.end)
         return None
 
-    def _tested_choice(self, branch: Instruction, true: _Arm, false: _Arm) -> Instruction | None:
+    def _tested_choice(self, branch: Instruction, true: _Run, false: _Run) -> Instruction | None:
         """`if (a if c else b):`, which tests `a` and `b` apart."""
         first, second = true.end, false.end
         (yes,), (no,) = true.values, false.values

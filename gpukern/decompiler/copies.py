@@ -13,28 +13,28 @@ _LONGEST_COPY = 7
 """Python copies four instructions at most, some of which are two of ours."""
 
 
-def merge(entry: Instruction, by_likeness: bool) -> Instruction:
+def merge(entry: Instruction, by_equality: bool) -> Instruction:
     """Gives the new first instruction.
 
     Copies keep their place in the source. A tree that was built by hand has no places, and there
-    equal statements are taken for copies if `by_likeness`.
+    equal statements are taken for copies if `by_equality`.
     """
     start = Instruction("NOP", None, entry.place, -1)
     start.next = entry
-    _merge_exits(reachable(start), by_likeness)
+    _merge_exits(reachable(start), by_equality)
     for instruction in reversed(reachable(start)):
         if instruction.op == "BRANCH":
             _merge_loop_test(instruction, start)
     return start.next
 
 
-def _merge_exits(listing: list[Instruction], by_likeness: bool) -> None:
+def _merge_exits(listing: list[Instruction], by_equality: bool) -> None:
     """The few instructions before a return are copied over each jump to them."""
     starts = {
         target
         for each in listing
         for _, target in each.edges()
-        if by_likeness and (each.op == "BRANCH" or _ends_statement(each))
+        if by_equality and (each.op == "BRANCH" or _ends_statement(each))
     }
     kept: dict[object, list[Instruction]] = {}
     replaced: dict[Instruction, Instruction] = {}

@@ -335,8 +335,8 @@ def function(
 ) -> Expression:
     """A lambda, or a `def`."""
     every = parameters(code)
-    optional = [each.name for each in every[: code.co_argcount]][::-1]
-    values = {**dict(zip(optional, defaults[::-1], strict=False)), **keyword_defaults}
+    positional = [each.name for each in every[: code.co_argcount]]
+    values = dict(zip(reversed(positional), reversed(defaults), strict=False), **keyword_defaults)
     written = []
     for at, each in enumerate(every):
         previous = every[at - 1].kind if at else each.POSITIONAL_OR_KEYWORD

@@ -15,12 +15,12 @@ from gpukern.decompiler.loops import LoopBounds
 
 
 @dataclass(eq=False)
-class Statement:
+class StatementNode:
     rank: float
     kind: Literal["simple", "test", "for", "exit", "failed assert"] = "simple"
     lines: Sequence[Line] = ()
     """What it writes. A failed assert has its message here, with the comma."""
-    successors: list[Statement] = field(default_factory=list, repr=False)
+    successors: list[StatementNode] = field(default_factory=list, repr=False)
     """Of a test, where it goes if true and if false; of a `for`, its body and its way out."""
     condition: Expression | None = None
     line: int | None = None
@@ -30,58 +30,58 @@ class Statement:
     """Whether it only returns a constant, and so may be written any number of times."""
 
 
-END = Statement(math.inf, "exit", [Line("return")], is_trivial=True)
+END = StatementNode(math.inf, "exit", [Line("return")], is_trivial=True)
 """Both `return None` and the end of the function."""
 
 
-def group(entry: Instruction) -> Statement:
-    statements: dict[Instruction, Statement] = {}
+def group(entry: Instruction) -> StatementNode:
+    statements: dict[Instruction, StatementNode] = {}
     pending: list[Instruction] = []
     iterables: dict[Instruction, Expression] = {}
 
-    def starting_at(instruction: Instruction) -> Statement:
+    def starting_at(instruction: Instruction) -> StatementNode:
         while instruction.op == "POP_TOP":  # the iterator of a loop that is being left
             instruction = instruction.next
         returns_constant = instruction.op == "CONSTANT" and instruction.next.op == "RETURN_VALUE"
         if returns_constant and instruction.argument is None:
             return END
         if instruction not in statements:
-            statements[instruction] = Statement(instruction.rank, is_trivial=returns_constant)
+            statements[instruction] = StatementNode(instruction.rank, is_trivial=returns_constant)
             pending.append(instruction)
         return statements[instruction]
 
     first = starting_at(entry)
     while pending:
         start = pending.pop()
-        reader = _Reader(statements[start], iterables)
+        reader = _StatementReader(statements[start], iterables)
         statements[start].successors = [*map(starting_at, reader.read(start))]
     return first
 
 
 @dataclass(eq=False)
-class _Pattern:
+class _Unpacking:
     """The target of an assignment that unpacks. Its items are filled in as they are stored."""
 
     items: list[object]
     starred: int | None = None
 
     def __str__(self) -> str:
-        texts = [f"({each})" if isinstance(each, _Pattern) else str(each) for each in self.items]
+        texts = [f"({each})" if isinstance(each, _Unpacking) else str(each) for each in self.items]
         if self.starred is not None:
             texts[self.starred] = f"*{texts[self.starred]}"
         return ", ".join(texts) + ("," if len(texts) == 1 else "") or "()"
 
 
-class _Reader:
+class _StatementReader:
     """Reads one statement."""
 
-    def __init__(self, statement: Statement, iterables: dict[Instruction, Expression]) -> None:
+    def __init__(self, statement: StatementNode, iterables: dict[Instruction, Expression]) -> None:
         self._statement = statement
         self._iterables = iterables
         """By FOR_ITER, what the statement before it left to iterate over."""
         self._stack: list[Expression] = []
         self._targets: dict[Expression, list[object]] = {}
-        self._slots: dict[Expression, tuple[_Pattern, int]] = {}
+        self._slots: dict[Expression, tuple[_Unpacking, int]] = {}
 
     def read(self, start: Instruction) -> list[Instruction]:
         """Fills in the statement, and gives the instructions that follow it."""
@@ -142,10 +142,10 @@ class _Reader:
             case "POP_TOP":  # Python drops the first of two stores to one name, as in `_, _ = x`
                 self._assign(self._overwritten(instruction))
             case "UNPACK_SEQUENCE":
-                self._unpack(_Pattern([None] * instruction.argument))
+                self._unpack(_Unpacking([None] * instruction.argument))
             case "UNPACK_EX":
                 after, before = divmod(instruction.argument, 256)
-                self._unpack(_Pattern([None] * (before + 1 + after), starred=before))
+                self._unpack(_Unpacking([None] * (before + 1 + after), starred=before))
             case _ if not expressions.run(instruction, stack):
                 raise _unknown(instruction)
         if stack:
@@ -182,7 +182,7 @@ class _Reader:
         else:
             self._targets.setdefault(value, []).append(target)
 
-    def _unpack(self, pattern: _Pattern) -> None:
+    def _unpack(self, pattern: _Unpacking) -> None:
         self._assign(pattern)
         for at in reversed(range(len(pattern.items))):
             self._stack.append(Expression("an item"))
@@ -198,7 +198,7 @@ class _Reader:
         elif len(values) == 1:
             self._end("simple", " = ".join(map(str, [*self._targets[first], first])))
         else:
-            targets = _Pattern([self._targets[each][0] for each in values])
+            targets = _Unpacking([self._targets[each][0] for each in values])
             self._end("simple", f"{targets} = {', '.join(map(str, values))}")
 
 

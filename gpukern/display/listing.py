@@ -14,7 +14,7 @@ from types import FunctionType
 from gpukern.artifact import Artifact
 from gpukern.display.markup import FAINT, RULE, Html, caption, element, format_bytes
 from gpukern.errors import NOWHERE, CompileError
-from gpukern.frontend.syntax.source import source_of
+from gpukern.frontend.syntax.source import first_line, source_of
 
 _REMARKS = {
     "float64": ("#8b5cf6", "This line has float64 values, which are slow on most GPUs."),
@@ -101,7 +101,7 @@ def _source(function: FunctionType, marks: Mapping[str, _Marks]) -> Html:
     except CompileError as error:
         return element("span", error.message, style=FAINT)
     filename, node = source.filename, source.scope.node
-    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    first = first_line(node)
     own = list(enumerate(source.lines[first - 1 : node.end_lineno], first))
     rows = [_line(number, text, marks.get(filename, {}).get(number, ())) for number, text in own]
     shown = {(filename, number) for number, _ in own}

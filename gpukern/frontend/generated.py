@@ -10,12 +10,10 @@ from gpukern import ir
 from gpukern.errors import CompileError, Span
 from gpukern.frontend.rules import arrays
 from gpukern.frontend.syntax import calls
-from gpukern.frontend.syntax.frames import Frame
-from gpukern.frontend.syntax.paths import Paths
 from gpukern.frontend.terms import Literal, Term, Tuple, leaves, python
 from gpukern.frontend.terms.emitter import Unreachable
 from gpukern.frontend.terms.merging import fill
-from gpukern.frontend.translation import Translation, deep_stack, once_a_line, parameter_term
+from gpukern.frontend.translation import Translation, begin_kernel, deep_stack, finish_kernel
 from gpukern.signature import Options, Signature
 from gpukern.types import INT64
 
@@ -26,17 +24,15 @@ class KernelBuilder:
     """Its numbers and arrays are terms. Indices are plain IR values, which `emitter` computes."""
 
     def __init__(self, signature: Signature, options: Options, span: Span) -> None:
-        self._session = calls.Session(options)
-        self.emitter = emitter = self._session.emitter()
-        self._span = emitter.span = span
         callee = calls.callee_of(cast(FunctionType, _no_variables))
-        self._caller = Frame(self._session, Paths(emitter), callee)
-        named = zip(signature.names, signature.arguments, strict=True)
-        self.arguments: Terms = [parameter_term(self._session, emitter, *each) for each in named]
+        self._caller, arguments = begin_kernel(calls.Session(options), callee, signature)
+        self.arguments: list[Any] = arguments
+        self.emitter = self._caller.emitter
+        self._span = self.emitter.span = span
 
     def call(self, function: Any, *arguments: Any, item: int | None = None) -> Any:
         """What a kernel's call gives, or one `item` of that. An argument may be a constant."""
-        lift = self._session.outside.lift
+        lift = self._caller.session.outside.lift
         terms = [each if isinstance(each, Term) else lift(each, "") for each in arguments]
         try:
             with deep_stack():
@@ -50,7 +46,7 @@ class KernelBuilder:
 
     def pass_captured(self, captured: Sequence[object], parameters: Terms) -> None:
         """Has the functions that are called read these parameters for objects from outside."""
-        self._session.outside.passed = dict(zip(map(id, captured), parameters, strict=True))
+        self._caller.session.outside.passed = dict(zip(map(id, captured), parameters, strict=True))
 
     def load(self, array: Any, indices: Sequence[ir.Value]) -> Term:
         return arrays.read(self.emitter, self._element(array, indices))
@@ -83,16 +79,9 @@ class KernelBuilder:
         return _filled(state, results)
 
     def finish(self, name: str) -> Translation:
-        outside, body = self._session.outside, ir.Region(tuple(self.emitter.statements))
-        return Translation(
-            ir.Function(name, tuple(_leaves(self.arguments)), body, self._span),
-            tuple(outside.reader.captures.values()),
-            once_a_line(self.emitter.advice),
-            tuple(outside.reader.reads.values()),
-            outside.copies(),
-        )
+        return finish_kernel(self._caller, name, self.arguments, self._span)
 
-    def _element(self, array: Any, indices: Sequence[ir.Value]) -> arrays.Place:
+    def _element(self, array: Any, indices: Sequence[ir.Value]) -> arrays.LValue:
         key = Tuple(tuple(map(python, indices)))
         return arrays.locate(self.emitter, array, key, array.value.name)
 

@@ -9,7 +9,7 @@ CALL_DEPTH = 32
 NESTING = 100
 """Branches and loops inside one another. A long chain of `elif`s takes only a few levels."""
 
-PYTHON_FRAMES = 4000
+EXTRA_RECURSION = 4000
 """What a translation adds to Python's recursion limit, by which Python's own compiler goes."""
 
 EXPRESSIONS = 200_000

@@ -13,7 +13,7 @@ from gpukern.captures import Capture
 from gpukern.errors import CompileError, Span
 from gpukern.frontend.syntax.calls import Session, specialise
 from gpukern.frontend.terms import Number, Tuple, describe, is_none
-from gpukern.frontend.translation import deep_stack, parameter_term
+from gpukern.frontend.translation import parameter_term, translating
 from gpukern.ir.ops import POSITION
 from gpukern.passes.inline import inline
 from gpukern.signature import Argument, ArrayArgument, Options
@@ -35,20 +35,13 @@ def results_of(function: FunctionType, arguments: Sequence[Argument], options: O
     """Raises `CompileError` unless the result is `None`, a number or a tuple of numbers."""
     code, session = function.__code__, Session(options)
     emitter = session.emitter()
-    place = Span(code.co_filename, code.co_firstlineno, function=function.__name__)
+    span = Span(code.co_filename, code.co_firstlineno, function=function.__name__)
     session.outside.reader.part(function, "__code__")
-    try:
+    with translating(span, "function"):
         terms = [parameter_term(session, emitter, "", argument) for argument in arguments]
-        with deep_stack():
-            translated = specialise(session, session.read_function(function), terms)
-            inlined = inline(translated.function)
+        translated = specialise(session, session.read_function(function), terms)
+        inlined = inline(translated.function)
         _refuse_cooperation(inlined)
-    except CompileError as error:
-        error.span = error.span or place
-        error.__context__ = None
-        raise
-    except RecursionError:
-        raise CompileError("the function is nested too deeply for Python's stack", place) from None
     written = _written(inlined, arguments)
     result, captures = translated.result, tuple(session.outside.reader.captures.values())
     if result is None or is_none(result):
@@ -57,7 +50,7 @@ def results_of(function: FunctionType, arguments: Sequence[Argument], options: O
     for item in result.items if isinstance(result, Tuple) else (result,):
         if not isinstance(item, Number):
             problem = f"'{function.__name__}' returns {describe(item)}"
-            raise CompileError(problem, place, "Return a number, or a tuple of numbers.")
+            raise CompileError(problem, span, "Return a number, or a tuple of numbers.")
         types.append(emitter.promotion.kind(item).type)
     return Results(tuple(types), written, captures, inlined)
 

@@ -14,12 +14,13 @@ from gpukern import ir
 from gpukern.captures import PASSED_ATTRIBUTE, Capture, Read
 from gpukern.errors import NOWHERE, Advice, CompileError, Span
 from gpukern.frontend import limits
+from gpukern.frontend.syntax.activations import Activation, Callee
 from gpukern.frontend.syntax.calls import Session, callee_of, run_body
-from gpukern.frontend.syntax.frames import Frame
 from gpukern.frontend.syntax.paths import Paths
 from gpukern.frontend.terms import (
+    ArrayView,
     Fields,
-    Flags,
+    IntFlags,
     Matrix,
     Number,
     Pair,
@@ -27,9 +28,8 @@ from gpukern.frontend.terms import (
     RecordView,
     Term,
     Tuple,
-    View,
-    leaves,
     parts,
+    run_time_leaves,
 )
 from gpukern.frontend.terms.conversions import convert_all
 from gpukern.frontend.terms.emitter import Emitter
@@ -63,65 +63,74 @@ def deep_stack() -> Iterator[None]:
     """Makes room for any syntax tree that Python compiles: a sum is as deep as it is long."""
     with compiler_lock:  # The limit is the whole process's.
         limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + limits.PYTHON_FRAMES)
+        sys.setrecursionlimit(limit + limits.EXTRA_RECURSION)
         try:
             yield
         finally:
             sys.setrecursionlimit(limit)
 
 
+@contextmanager
+def translating(span: Span, what: str) -> Iterator[None]:
+    """Errors with no place of their own get `span`. `what` is "kernel" or "function"."""
+    try:
+        with deep_stack():
+            yield
+    except CompileError as error:
+        error.span = error.span or span
+        error.__context__ = None
+        raise
+    except RecursionError:
+        problem = f"the {what} is nested too deeply for Python's stack"
+        hint = "Split long expressions into statements, and deep branches into a table."
+        raise CompileError(problem, span, hint) from None
+
+
 def translate(function: Callable[..., Any], signature: Signature, options: Options) -> Translation:
     """The IR of a kernel. Its parameters are `signature.leaves()`, with two for a complex one."""
     if not isinstance(function, FunctionType):
         raise CompileError(f"a kernel must be a Python function, not {type(function).__name__}")
-    place = Span(function.__code__.co_filename, function.__code__.co_firstlineno)
+    span = Span(function.__code__.co_filename, function.__code__.co_firstlineno)
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise CompileError("a kernel cannot be `async`", place, "Define it with a plain `def`.")
-    try:
-        with deep_stack():
-            return _translate(function, signature, options)
-    except CompileError as error:
-        error.span = error.span or place
-        error.__context__ = None
-        raise
-    except RecursionError:
-        pass
-    hint = "Split long expressions into statements, and deep branches into a table."
-    raise CompileError("the kernel is nested too deeply for Python's stack", place, hint)
+        raise CompileError("a kernel cannot be `async`", span, "Define it with a plain `def`.")
+    with translating(span, "kernel"):
+        session = Session(options)
+        session.outside.reader.part(function, "__code__")
+        callee = session.read_function(function)
+        kernel, arguments = begin_kernel(session, callee, signature)
+        if len(arguments) != len(callee.scope.parameters):
+            names = ", ".join(callee.scope.parameters)
+            raise CompileError(f"the kernel's parameters ({names}) do not match its arguments")
+        if passed := getattr(function, PASSED_ATTRIBUTE, ()):
+            assert isinstance(arguments[-1], Tuple)
+            session.outside.passed = dict(zip(map(id, passed), arguments[-1].items, strict=True))
+        run_body(kernel, arguments)
+        kernel.at(callee.scope.node)
+        return finish_kernel(kernel, function.__name__, arguments, kernel.emitter.span)
 
 
-def _translate(function: FunctionType, signature: Signature, options: Options) -> Translation:
-    session = Session(options)
-    session.outside.reader.part(function, "__code__")
-    callee, emitter = session.read_function(function), session.emitter()
-    frame = Frame(session, Paths(emitter), callee)
-    frame.is_kernel = True
+def begin_kernel(
+    session: Session, callee: Callee, signature: Signature
+) -> tuple[Activation, list[Term]]:
+    """The activation of a kernel, and the terms of its arguments."""
+    kernel = Activation(session, Paths(session.emitter()), callee)
+    kernel.is_kernel = True
     named = zip(signature.names, signature.arguments, strict=True)
-    arguments = [parameter_term(session, emitter, name, argument) for name, argument in named]
-    if len(arguments) != len(callee.scope.parameters):
-        names = ", ".join(callee.scope.parameters)
-        raise CompileError(f"the kernel's parameters ({names}) do not match its arguments")
-    parameters = [v for v in leaves(Tuple(tuple(arguments))) if not isinstance(v, ir.Constant)]
-    if passed := getattr(function, PASSED_ATTRIBUTE, ()):
-        assert isinstance(arguments[-1], Tuple)
-        session.outside.passed = dict(zip(map(id, passed), arguments[-1].items, strict=True))
-    run_body(frame, arguments)
-    frame.at(callee.scope.node)
-    body = ir.Region(tuple(emitter.statements))
+    return kernel, [parameter_term(session, kernel.emitter, *each) for each in named]
+
+
+def finish_kernel(kernel: Activation, name: str, arguments: list[Term], span: Span) -> Translation:
+    outside, body = kernel.session.outside, ir.Region(tuple(kernel.emitter.statements))
+    once_a_line: dict[tuple[str, int], Advice] = {}
+    for each in kernel.emitter.advice:
+        once_a_line.setdefault((each.span.filename, each.span.line), each)
     return Translation(
-        ir.Function(function.__name__, tuple(parameters), body, emitter.span),
-        tuple(session.outside.reader.captures.values()),
-        once_a_line(emitter.advice),
-        tuple(session.outside.reader.reads.values()),
-        session.outside.copies(),
+        ir.Function(name, run_time_leaves(*arguments), body, span),
+        tuple(outside.reader.captures.values()),
+        tuple(once_a_line.values()),
+        tuple(outside.reader.reads.values()),
+        outside.copies(),
     )
-
-
-def once_a_line(advice: Sequence[Advice]) -> tuple[Advice, ...]:
-    first: dict[tuple[str, int], Advice] = {}
-    for each in advice:
-        first.setdefault((each.span.filename, each.span.line), each)
-    return tuple(first.values())
 
 
 def parameter_term(session: Session, emitter: Emitter, name: str, argument: Argument) -> Term:
@@ -130,14 +139,14 @@ def parameter_term(session: Session, emitter: Emitter, name: str, argument: Argu
             array = ir.Value(Array(element, ndim), name)
             if emitter.dialect.unwraps_single_records and isinstance(element, Record) and not ndim:
                 return RecordView(array, (), (array,))
-            return (Matrix if argument.is_matrix else View)(array, (None,) * ndim, (array,))
+            return (Matrix if argument.is_matrix else ArrayView)(array, (None,) * ndim, (array,))
         case ScalarArgument(type, weak):
             part = type.part if isinstance(type, Complex) else type
             if weak and part.is_float:
                 part = emitter.promotion.default_float
             if isinstance(type, Complex):
                 return Pair(ir.Value(part, f"{name}.real"), ir.Value(part, f"{name}.imag"), weak)
-            return (Flags if argument.is_flags else Real)(ir.Value(part, name), weak)
+            return (IntFlags if argument.is_flags else Real)(ir.Value(part, name), weak)
         case TupleArgument(items, fields, owner, hidden):
             terms = (
                 parameter_term(session, emitter, f"{name}[{n}]", a) for n, a in enumerate(items)
@@ -166,11 +175,10 @@ def translate_library(
             else session.outside.lift(each.value, "")
             for each in arguments
         ]
-        parameters = [v for v in leaves(Tuple(tuple(terms))) if not isinstance(v, ir.Constant)]
         assert isinstance(function, FunctionType)
-        result = run_body(Frame(session, Paths(emitter), callee_of(function)), terms)
+        result = run_body(Activation(session, Paths(emitter), callee_of(function)), terms)
         numbers = [part for part in parts(result or Tuple(())) if isinstance(part, Number)]
         yields = [v for n in numbers for v in convert_all(emitter, n, emitter.promotion.kind(n))]
         body = ir.Region(tuple(emitter.statements), tuple(yields))
-        _translated[key] = ir.Function(function.__name__, tuple(parameters), body, NOWHERE)
+        _translated[key] = ir.Function(function.__name__, run_time_leaves(*terms), body, NOWHERE)
     return _translated[key]

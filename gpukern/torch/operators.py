@@ -16,7 +16,7 @@ from gpukern.torch.gradients import Gradient
 from gpukern.torch.registration import FlatOperator, as_row, tensors_in
 from gpukern.torch.results import NOTHING, annotations_of, nesting_of
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Gradient = TypeVar("_Gradient", bound=Callable[..., Any])
 
 
 class Operator(FlatOperator):
@@ -70,7 +70,7 @@ class Operator(FlatOperator):
                     )
         return self._result.build(as_row(self._overload(*args, **kwargs)))
 
-    def backward(self, function: _Function) -> _Function:
+    def backward(self, function: _Gradient) -> _Gradient:
         """Registers the gradient, which may launch kernels as the operator does.
 
         Its first parameter gets the gradient of the result. Each further one has the name of one of

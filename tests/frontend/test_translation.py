@@ -147,8 +147,8 @@ def test_nested_loops_are_not_retyped_exponentially(monkeypatch):
             s0 += s1
         a[0] = s0
 
-    trials, attempt = [], loops._try
-    monkeypatch.setattr(loops, "_try", lambda *given: trials.append(1) or attempt(*given))
+    trials, attempt = [], loops._attempt
+    monkeypatch.setattr(loops, "_attempt", lambda *given: trials.append(1) or attempt(*given))
     translated(kernel, FLOATS)
     assert len(trials) <= sum(range(2, 8))
 

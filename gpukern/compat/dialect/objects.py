@@ -14,24 +14,24 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.compat.dialect.overloads import Conversion, NumberType, distance
+from gpukern.compat.cuda.intrinsics import literal_unroll
+from gpukern.compat.dialect.overloads import Conversion, Numeric, distance
 from gpukern.errors import CompileError
-from gpukern.frontend.syntax.calls import match_arguments
+from gpukern.frontend.syntax.arguments import match_arguments
 from gpukern.frontend.terms import Number, Static, Term, describe
 from gpukern.frontend.terms.conversions import cast
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.promotion import Kind
-from gpukern.language.functions import func
 
 _PACKAGES = ("numba.", "gpukern.compat.")
 _EXTENSIONS = ("_Intrinsic", "ExternFunction")
 
-Declaration = tuple[NumberType | None, tuple[NumberType | None, ...]]
+Declaration = tuple[Numeric | None, tuple[Numeric | None, ...]]
 """The types of a result and of the parameters; `None` for one that is not a number."""
 
 
 @dataclass(frozen=True)
-class DeviceFunction:
+class DeclaredFunction:
     """A device function with signatures, to which its arguments and its result are converted."""
 
     function: FunctionType
@@ -61,13 +61,8 @@ class DeviceFunction:
         return best
 
 
-def _as_declared(emitter: Emitter, term: Term, type: NumberType | None) -> Term:
+def _as_declared(emitter: Emitter, term: Term, type: Numeric | None) -> Term:
     return cast(emitter, term, Kind(type)) if type and isinstance(term, Number) else term
-
-
-@func
-def _unrolled(container: Any) -> Any:
-    return container
 
 
 def stand_in(value: Any) -> Any:
@@ -79,11 +74,11 @@ def stand_in(value: Any) -> Any:
         return value
     name = owner.__name__
     if owner is value:
-        return {"prange": range, "literal_unroll": _unrolled}.get(name, value)
+        return {"prange": range, "literal_unroll": literal_unroll}.get(name, value)
     if name in _EXTENSIONS:
         raise CompileError("Numba's extension API is not supported, as it is not portable")
     if declarations := getattr(value, "declarations", None):
-        return DeviceFunction(value.frozen, declarations)
+        return DeclaredFunction(value.frozen, declarations)
     if function := getattr(value, "frozen", None) or getattr(value, "py_func", None):
         return function
     if name == "Record":

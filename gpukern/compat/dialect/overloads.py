@@ -25,8 +25,8 @@ from gpukern.types import (
     Scalar,
 )
 
-NumberType = Scalar | Complex
-Overloads = tuple[tuple[NumberType, ...], ...]
+Numeric = Scalar | Complex
+Overloads = tuple[tuple[Numeric, ...], ...]
 """For each overload, the types of its parameters. Of two that are as near, the first is taken."""
 
 
@@ -48,7 +48,7 @@ class Conversion(enum.IntEnum):
     IMPOSSIBLE = 4
 
 
-def conversion(source: NumberType, target: NumberType) -> Conversion:
+def conversion(source: Numeric, target: Numeric) -> Conversion:
     if source == target:
         return Conversion.EXACT
     if isinstance(target, Complex):
@@ -70,21 +70,21 @@ def conversion(source: NumberType, target: NumberType) -> Conversion:
     return Conversion.SAFE if is_safe else Conversion.UNSAFE
 
 
-def distance(given: Sequence[NumberType], wanted: Sequence[NumberType]) -> list[Conversion]:
+def distance(given: Sequence[Numeric], wanted: Sequence[Numeric]) -> list[Conversion]:
     """The conversions, worst first, so that one bad one outweighs any number of better ones."""
     return sorted(map(conversion, given, wanted), reverse=True)
 
 
 @functools.cache
 def nearest(
-    overloads: Overloads, given: tuple[NumberType, ...], worst: Conversion = Conversion.UNSAFE
-) -> tuple[NumberType, ...] | None:
+    overloads: Overloads, given: tuple[Numeric, ...], worst: Conversion = Conversion.UNSAFE
+) -> tuple[Numeric, ...] | None:
     fitting = [each for each in overloads if len(each) == len(given)]
     best = min(fitting, key=functools.partial(distance, given), default=None)
     return best if best and distance(given, best)[0] <= worst else None
 
 
-def alike(count: int, *types: NumberType) -> Overloads:
+def alike(count: int, *types: Numeric) -> Overloads:
     """For each type, an overload with `count` parameters of it."""
     return tuple((type,) * count for type in types)
 

@@ -7,7 +7,7 @@ import math
 from functools import partial
 
 from gpukern.compat.dialect import overloads
-from gpukern.compat.dialect.objects import DeviceFunction
+from gpukern.compat.dialect.objects import DeclaredFunction
 from gpukern.compat.dialect.overloads import COMPLEXES, FLOATS, WORDS, Conversion, Overloads, alike
 from gpukern.compat.dialect.ufuncs import UFUNCS
 from gpukern.errors import CompileError
@@ -137,7 +137,7 @@ def _math_pow(emitter: Emitter, x: Term, y: Term, /) -> Term:
     return MATH_MODULES[math.pow](emitter, base, cast(emitter, exponent, Kind(_type(base))))
 
 
-def _type(number: Number) -> overloads.NumberType:
+def _type(number: Number) -> overloads.Numeric:
     assert not isinstance(number, Literal)
     return number.type
 
@@ -282,6 +282,6 @@ _BY_IDENTITY = {id(function): rule for function, rule in _RULES.items()}
 
 
 def rule_for(function: object) -> Rule | None:
-    if isinstance(function, DeviceFunction):
+    if isinstance(function, DeclaredFunction):
         return function
     return _BY_IDENTITY.get(id(function)) or table.rule_for(function)

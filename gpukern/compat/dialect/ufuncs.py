@@ -13,7 +13,7 @@ from gpukern.frontend.rules import arrays
 from gpukern.frontend.rules.comparisons import compare
 from gpukern.frontend.rules.maths import classify
 from gpukern.frontend.rules.ufuncs import NUMPY_FUNCTIONS
-from gpukern.frontend.terms import Pair, Real, Table, Term, Tuple, View, describe
+from gpukern.frontend.terms import ArrayView, Pair, Real, Term, Tuple, describe
 from gpukern.frontend.terms.conversions import as_number, as_view, cast, load, subarray, truth
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.merging import select
@@ -72,17 +72,20 @@ def _on_numbers(ufunc: np.ufunc, emitter: Emitter, terms: Sequence[Term]) -> Ter
 
 
 def _fill(
-    emitter: Emitter, out: View, inputs: Sequence[Term], compute: Callable[[Sequence[Term]], Term]
+    emitter: Emitter,
+    out: ArrayView,
+    inputs: Sequence[Term],
+    compute: Callable[[Sequence[Term]], Term],
 ) -> None:
     """`out[...] = compute(inputs)`, element by element, with the inputs broadcast."""
     if not out.shape:
-        values = [load(emitter, x, ()) if isinstance(x, View) else x for x in inputs]
+        values = [load(emitter, x, ()) if isinstance(x, ArrayView) else x for x in inputs]
         arrays.write(emitter, (out, ()), compute(values))
         return
     length = arrays.extent(emitter, out, 0)
 
     def row(term: Term, index: ir.Value) -> Term:
-        if not isinstance(term, View) or len(term.shape) < len(out.shape):
+        if not isinstance(term, ArrayView) or len(term.shape) < len(out.shape):
             return term
         size = arrays.extent(emitter, term, 0)
         repeats = emitter.against("eq", size, 1)
@@ -99,10 +102,10 @@ def _fill(
 def _apply(ufunc: np.ufunc, emitter: Emitter, /, *terms: Term) -> Term:
     if len(terms) == ufunc.nin:
         return _on_numbers(ufunc, emitter, terms)
-    if len(terms) != ufunc.nin + 1 or not isinstance(out := terms[-1], View):
+    if len(terms) != ufunc.nin + 1 or not isinstance(out := terms[-1], ArrayView):
         raise CompileError(f"np.{ufunc.__name__}() takes {ufunc.nin} inputs, then perhaps an array")
-    inputs = [as_view(emitter, x) if isinstance(x, Table) else x for x in terms[:-1]]
-    if any(isinstance(x, View) and len(x.shape) > len(out.shape) for x in inputs):
+    inputs = [as_view(emitter, x) for x in terms[:-1]]
+    if any(isinstance(x, ArrayView) and len(x.shape) > len(out.shape) for x in inputs):
         raise CompileError(f"an input of np.{ufunc.__name__}() has more axes than its output")
     _fill(emitter, out, inputs, partial(_on_numbers, ufunc, emitter))
     return out

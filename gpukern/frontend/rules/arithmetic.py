@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
-from typing import Any
 
 from gpukern import ir, library
 from gpukern.errors import CompileError
 from gpukern.frontend import limits
 from gpukern.frontend.rules import prelude
 from gpukern.frontend.terms import (
-    Flags,
+    IntFlags,
     Literal,
     Number,
     Pair,
@@ -22,6 +19,7 @@ from gpukern.frontend.terms import (
     is_flags,
     known,
     pair,
+    protocols,
     real,
 )
 from gpukern.frontend.terms.conversions import as_number, cast_real, convert, holds, split
@@ -30,20 +28,6 @@ from gpukern.frontend.terms.promotion import PYTHON_INT, Kind
 from gpukern.library import complexes
 from gpukern.types import BOOL, FLOAT64, INT8, INT64
 
-_IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "**": operator.pow,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-}
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 _LOGIC = {"&": "and", "|": "or", "^": "xor"}
 _SHIFTS = {"<<": "shl", ">>": "shr"}
@@ -86,7 +70,7 @@ def _fold(symbol: str, left: Literal, right: Literal) -> Literal | None:
                 hint="Integers have at most 64 bits at run time.",
             )
     try:
-        result = _IN_PYTHON[symbol](a, b)
+        result = protocols.IN_PYTHON[symbol](a, b)
     except (ArithmeticError, TypeError, ValueError):
         return None
     if isinstance(result, complex) and not isinstance(a, complex) and not isinstance(b, complex):
@@ -112,11 +96,11 @@ def _on_bools(symbol: str, emitter: Emitter, left: Number, right: Number) -> Num
     return real(emitter.op("or" if symbol == "+" else "and", *operands))
 
 
-def _on_flags(symbol: str, emitter: Emitter, left: Number, right: Number) -> Flags:
+def _on_flags(symbol: str, emitter: Emitter, left: Number, right: Number) -> IntFlags:
     bits = _on_integers(symbol, emitter, left, right, PYTHON_INT)
     problem = "a negative IntFlag depends on its class; convert the operands with int()"
     emitter.require_non_negative(bits, problem)
-    return Flags(bits, weak=True)
+    return IntFlags(bits, weak=True)
 
 
 def _divide_python_ints(emitter: Emitter, left: Number, right: Number) -> ir.Value:
@@ -212,8 +196,8 @@ def _on_floats(symbol: str, emitter: Emitter, left: Number, right: Number, kind:
     if symbol == "**":
         return float_power(emitter, a, b)
     if symbol in ("//", "%"):
-        results = emitter.call(library.MATH["float_divmod"], a, b)
-        return emitter.cast(results[symbol == "%"], type)
+        quotient, remainder = emitter.call(library.MATH["float_divmod"], a, b)
+        return emitter.cast(quotient if symbol == "//" else remainder, type)
     return emitter.compute(_ARITHMETIC[symbol], a, b)
 
 
@@ -242,10 +226,8 @@ def float_power(emitter: Emitter, base: ir.Value, exponent: ir.Value) -> ir.Valu
     elif power == 0.5:
         result = emitter.op("sqrt", x)
         if not is_fast:  # `pow` differs from `sqrt` at -0.0 and at minus infinity
-            infinite, infinity = (
-                emitter.against("eq", x, -math.inf),
-                ir.constant(x.scalar, math.inf),
-            )
+            infinite = emitter.against("eq", x, -math.inf)
+            infinity = ir.constant(x.scalar, math.inf)
             result = emitter.op("select", infinite, infinity, emitter.op("abs", result))
     else:
         return emitter.compute("pow", base, exponent)
@@ -271,7 +253,11 @@ def _on_complex(symbol: str, emitter: Emitter, left: Number, right: Number, kind
 def quotient_and_remainder(emitter: Emitter, x: Term, y: Term, /) -> Tuple:
     a, b = as_number(emitter, x, "divmod()"), as_number(emitter, y, "divmod()")
     kind = emitter.promotion.common(a, b)
-    if kind.category != 2 or (isinstance(a, Literal) and isinstance(b, Literal)):
+    if (
+        not kind.part.is_float
+        or kind.is_complex
+        or (isinstance(a, Literal) and isinstance(b, Literal))
+    ):
         return Tuple((binary("//", emitter, a, b), binary("%", emitter, a, b)))
     operands = convert(emitter, a, kind.part), convert(emitter, b, kind.part)
     results = emitter.call(library.MATH["float_divmod"], *operands)

@@ -8,19 +8,19 @@ from typing import Any
 from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
+    ArrayView,
     Literal,
     Matrix,
     Memory,
     Number,
-    Real,
     RecordView,
     Slice,
     Static,
     Table,
     Term,
     Tuple,
-    View,
     describe,
+    has_items,
     is_none,
     known,
     leaves,
@@ -31,6 +31,7 @@ from gpukern.frontend.terms.conversions import (
     as_number,
     as_view,
     cast_real,
+    clamped,
     complex_parts,
     field_of,
     holds,
@@ -46,7 +47,7 @@ from gpukern.frontend.terms.outside import scalar_constant
 from gpukern.frontend.terms.promotion import Kind
 from gpukern.types import BOOL, FLOAT64, INT64, UINT64, Array, Complex, Record, Space
 
-Place = tuple[Memory, tuple[ir.Value, ...] | None]
+LValue = tuple[Memory, tuple[ir.Value, ...] | None]
 """An array and the indices of one element in it, or a view and `None`."""
 
 
@@ -58,11 +59,9 @@ def extent(emitter: Emitter, array: Memory, axis: int) -> ir.Value:
 
 
 def get_item(emitter: Emitter, array: Memory | Table, key: Term, name: str) -> Term:
-    if isinstance(array, Table):
-        if constant := _look_up(array, key):
-            return constant
-        array = as_view(emitter, array)
-    return read(emitter, locate(emitter, array, key, name))
+    if isinstance(array, Table) and (constant := _look_up(array, key)):
+        return constant
+    return read(emitter, locate(emitter, as_view(emitter, array), key, name))
 
 
 def _look_up(table: Table, key: Term) -> Number | None:
@@ -80,13 +79,13 @@ def _look_up(table: Table, key: Term) -> Number | None:
     return None
 
 
-def read(emitter: Emitter, place: Place) -> Term:
-    array, indices = place
+def read(emitter: Emitter, lvalue: LValue) -> Term:
+    array, indices = lvalue
     return array if indices is None else load(emitter, array, indices)
 
 
-def write(emitter: Emitter, place: Place, value: Term) -> None:
-    array, indices = place
+def write(emitter: Emitter, lvalue: LValue, value: Term) -> None:
+    array, indices = lvalue
     require_writable(array)
     if indices is None:
         _assign(emitter, array, value)
@@ -94,7 +93,7 @@ def write(emitter: Emitter, place: Place, value: Term) -> None:
         _store(emitter, array, indices, value)
 
 
-def locate(emitter: Emitter, array: Memory, key: Term, name: str) -> Place:
+def locate(emitter: Emitter, array: Memory, key: Term, name: str) -> LValue:
     """What `array[key]` refers to. `name` is the array as the source spells it."""
     if isinstance(array, RecordView) or (isinstance(key, Static) and isinstance(key.value, str)):
         require_plain(array)
@@ -131,14 +130,15 @@ def locate(emitter: Emitter, array: Memory, key: Term, name: str) -> Place:
 def _too_many_indices(name: str, rank: int, used: int) -> CompileError:
     if used <= rank:
         return CompileError("a subscript can have only one '...'")
+    dimensions = "1 dimension" if rank == 1 else f"{rank} dimensions"
     hint = "Pass an array of the right shape, or compute a flat index."
     return CompileError(
-        f"too many indices: '{name}' has {rank} dimension{'s' * (rank != 1)}, but got {used}",
+        f"too many indices: '{name}' has {dimensions}, but got {used}",
         hint=hint if rank else f"Write {name}[()] for the element of a 0-d array.",
     )
 
 
-def locate_field(emitter: Emitter, array: Memory, key: Term) -> Place:
+def locate_field(emitter: Emitter, array: Memory, key: Term) -> LValue:
     element = array.type.element
     if not isinstance(element, Record):
         raise CompileError(f"{describe(array)} has no fields", hint="Index it with integers.")
@@ -160,13 +160,14 @@ def locate_field(emitter: Emitter, array: Memory, key: Term) -> Place:
 def _index(
     emitter: Emitter, array: Memory, axis: int, key: Term, name: str, original: int
 ) -> ir.Value:
+    """`original` is the number that the axis had before earlier keys added or removed axes."""
     length = extent(emitter, array, axis)
     return checked_index(emitter, key, length, f"axis {original} of '{name}'")
 
 
 def checked_index(emitter: Emitter, key: Term, length: ir.Value, what: str) -> ir.Value:
     """An index in `range(length)`, from one that may count from the end or be out of range."""
-    if isinstance(key, View | Table | Tuple) and getattr(key, "shape", True):
+    if has_items(key):
         hint = "Kernels have no fancy indexing or masks. Index one element at a time."
         raise CompileError(f"an index must be an integer, not {describe(key)}", hint=hint)
     number = as_integer(emitter, key, "an index")
@@ -188,11 +189,11 @@ def checked_index(emitter: Emitter, key: Term, length: ir.Value, what: str) -> i
     return emitter.define("index", (index, length), ir.Value(INT64), site)
 
 
-def permute(emitter: Emitter, array: Memory, axes: Sequence[int | None]) -> View:
+def permute(emitter: Emitter, array: Memory, axes: Sequence[int | None]) -> ArrayView:
     shape = tuple(1 if axis is None else array.shape[axis] for axis in axes)
     type = Array(array.type.element, len(shape), array.type.space)
     value = emitter.op("permute", array.value, type=type, attribute=tuple(axes))
-    return (Matrix if isinstance(array, Matrix) else View)(value, shape, array.roots)
+    return (Matrix if isinstance(array, Matrix) else ArrayView)(value, shape, array.roots)
 
 
 def _slice(emitter: Emitter, array: Memory, axis: int, bounds: Slice) -> Memory:
@@ -211,12 +212,12 @@ def _slice(emitter: Emitter, array: Memory, axis: int, bounds: Slice) -> Memory:
     def clamp(bound: ir.Value | None, forwards: ir.Value, reverse: ir.Value) -> ir.Value:
         if bound is None:
             return op("select", backwards, reverse, forwards)
-        (clamped,) = emitter.branch(
+        (inside,) = emitter.branch(
             emitter.against("lt", bound, 0),
             lambda: [op("maximum", op("add", bound, size), lowest)],
             lambda: [op("minimum", bound, highest)],
         )
-        return clamped
+        return inside
 
     start, stop = clamp(first, lowest, highest), clamp(last, highest, lowest)
     length = range_length(emitter, start, stop, step)
@@ -224,19 +225,14 @@ def _slice(emitter: Emitter, array: Memory, axis: int, bounds: Slice) -> Memory:
         start = op("maximum", start, ir.ZERO)
     value = op("slice", array.value, start, length, step, attribute=axis)
     fixed = length.value if isinstance(length, ir.Constant) else None
-    return View(value, (*array.shape[:axis], fixed, *array.shape[axis + 1 :]), array.roots)
+    return ArrayView(value, (*array.shape[:axis], fixed, *array.shape[axis + 1 :]), array.roots)
 
 
 def _bound(emitter: Emitter, term: Term) -> ir.Value | None:
     if is_none(term):
         return None
     number = as_integer(emitter, term, "a slice")
-    greatest = INT64.limits[1]
-    if isinstance(number, Literal):
-        return ir.constant(INT64, min(max(number.value, -greatest), greatest))
-    if isinstance(number, Real) and number.type is UINT64:
-        number = Real(emitter.against("minimum", number.value, greatest))
-    return cast_real(emitter, number, INT64)
+    return clamped(emitter, number, INT64.limits[1])
 
 
 def range_length(emitter: Emitter, start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
@@ -274,12 +270,11 @@ def _store(emitter: Emitter, array: Memory, indices: tuple[ir.Value, ...], value
 def _store_record(emitter: Emitter, record: RecordView, element: Record, value: Term) -> None:
     """Field by field in order, as NumPy assigns them."""
     count = len(element.fields)
-    if isinstance(value, Table):
-        value = as_view(emitter, value)
+    value = as_view(emitter, value)
     if isinstance(value, Memory) and not value.shape and isinstance(value.type.element, Record):
         source = RecordView(value.value, (), value.roots)
-        places = range(len(value.type.element.fields))
-        value = Tuple(tuple(get_item(emitter, source, Literal(at), "") for at in places))
+        positions = range(len(value.type.element.fields))
+        value = Tuple(tuple(get_item(emitter, source, Literal(at), "") for at in positions))
         copy: Callable[[Emitter, Memory, Any], None] = _assign_disjoint
     else:
         copy = _assign
@@ -293,14 +288,14 @@ def _store_record(emitter: Emitter, record: RecordView, element: Record, value: 
 
 def _assign(emitter: Emitter, target: Memory, value: Term) -> None:
     """`target[...] = value`."""
-    if isinstance(value, View) and not value.shape:
+    if isinstance(value, ArrayView) and not value.shape:
         value = load(emitter, value, ())
-    if isinstance(value, View) and _may_overlap(target, value):
+    if isinstance(value, ArrayView) and _may_overlap(target, value):
         value = _buffered(emitter, target, value)
     _assign_disjoint(emitter, target, value)
 
 
-def _buffered(emitter: Emitter, target: Memory, value: View) -> View:
+def _buffered(emitter: Emitter, target: Memory, value: ArrayView) -> ArrayView:
     """A private copy of the source of an assignment, where the dialect allows one of its size."""
     shape = tuple(length for length in target.shape if length is not None)
     room = ir.Allocation(Space.PRIVATE, target.type.element, shape, "copy")
@@ -327,8 +322,7 @@ def _may_overlap(left: Memory, right: Memory) -> bool:
 
 
 def _assign_disjoint(emitter: Emitter, target: Memory, value: Term) -> None:
-    if isinstance(value, Table):
-        value = as_view(emitter, value)
+    value = as_view(emitter, value)
     if not target.shape:
         _store(emitter, target, (), value)
         return

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import enum
 import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 from gpukern import ir
@@ -39,18 +37,10 @@ from gpukern.frontend.terms.conversions import (
 )
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.merging import select
-from gpukern.frontend.terms.promotion import PYTHON_INT
+from gpukern.frontend.terms.promotion import PYTHON_BOOL, PYTHON_INT
+from gpukern.frontend.terms.protocols import COMPARISONS, IN_PYTHON
 from gpukern.types import BOOL, INT64, UINT64, as_dtype, is_torch_dtype
 
-_IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-_OPS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le"}
 _MIRRORED = {">": "<", ">=": "<="}
 
 
@@ -70,18 +60,15 @@ def compare(symbol: str, emitter: Emitter, left: Term, right: Term) -> Number:
     check = as_number if symbol in ("==", "!=") else as_real
     a, b = check(emitter, left, what), check(emitter, right, what)
     if isinstance(a, Literal) and isinstance(b, Literal):
-        return Literal(_IN_PYTHON[symbol](a.value, b.value))
+        return Literal(IN_PYTHON[symbol](a.value, b.value))
     kind = emitter.promotion.common(a, b)
-    name = _OPS[symbol]
+    kinds, name = {emitter.promotion.kind(a), emitter.promotion.kind(b)}, COMPARISONS[symbol]
     if kind.is_complex:
         both = zip(split(emitter, a, kind.part), split(emitter, b, kind.part), strict=True)
         result = emitter.op("and" if name == "eq" else "or", *(emitter.op(name, *p) for p in both))
-    elif {emitter.promotion.kind(each) for each in (a, b)} == {
-        PYTHON_INT,
-        emitter.promotion.python_float,
-    }:
+    elif kinds == {PYTHON_INT, emitter.promotion.python_float}:
         result = _compare_int_with_float(symbol, emitter, a, b)
-    elif any(emitter.promotion.kind(each).part.is_float for each in (a, b)):
+    elif any(each.part.is_float for each in kinds):
         result = emitter.compute(name, *(cast_real(emitter, each, kind.part) for each in (a, b)))
     else:
         result = _compare_integers(symbol, emitter, a, b)
@@ -117,7 +104,7 @@ def _compare_integers(symbol: str, emitter: Emitter, left: Number, right: Number
         type = INT64 if types[0] is BOOL and type is not BOOL else types[0]
         a, b = (each.value if isinstance(each, Literal) else 0 for each in (left, right))
         if not (holds(type, a) and holds(type, b)):
-            return ir.constant(BOOL, _IN_PYTHON[symbol](a, b))
+            return ir.constant(BOOL, IN_PYTHON[symbol](a, b))
     elif UINT64 in types and any(each.kind == "i" for each in types):
         assert isinstance(left, Real)
         assert isinstance(right, Real)
@@ -125,42 +112,46 @@ def _compare_integers(symbol: str, emitter: Emitter, left: Number, right: Number
     elif INT64 in types:
         type = INT64
     operands = cast_real(emitter, left, type), cast_real(emitter, right, type)
-    return emitter.op(_OPS[symbol], *operands)
+    return emitter.op(COMPARISONS[symbol], *operands)
 
 
 def _compare_int_with_float(symbol: str, emitter: Emitter, left: Number, right: Number) -> ir.Value:
     """Python compares its own ints and floats exactly, where NumPy would round the int."""
     is_int_first = emitter.promotion.kind(left) == PYTHON_INT
     whole, inexact = (left, right) if is_int_first else (right, left)
-    order = 1 if is_int_first else -1
+
+    def in_order(for_int: Any, for_float: Any) -> tuple[Any, Any]:
+        return (for_int, for_float) if is_int_first else (for_float, for_int)
+
+    def outcome(for_int: float, for_float: float) -> ir.Value:
+        return ir.constant(BOOL, IN_PYTHON[symbol](*in_order(for_int, for_float)))
+
     if isinstance(inexact, Literal):
         bound = inexact.value
         if not math.isfinite(bound) or (symbol in ("==", "!=") and bound % 1):
-            return ir.constant(BOOL, _IN_PYTHON[symbol](*(0, bound)[::order]))
+            return outcome(0, bound)
         nearest = math.ceil(bound) if (symbol == "<") == is_int_first else math.floor(bound)
-        return _compare_integers(symbol, emitter, *(whole, Literal(nearest))[::order])
-    type, name = emitter.promotion.default_float, _OPS[symbol]
+        return _compare_integers(symbol, emitter, *in_order(whole, Literal(nearest)))
+    type, name = emitter.promotion.default_float, COMPARISONS[symbol]
     rounded, x = cast_real(emitter, whole, type), cast_real(emitter, inexact, type)
-    result = emitter.op(name, *(rounded, x)[::order])
+    result = emitter.op(name, *in_order(rounded, x))
     if isinstance(whole, Literal) and isinstance(rounded, ir.Constant):
         if rounded.value == whole.value:
             return result
-        tie: ir.Value = ir.constant(
-            BOOL, _IN_PYTHON[symbol](*(whole.value, rounded.value)[::order])
-        )
+        tie = outcome(whole.value, rounded.value)
     else:
         # Only a float that equals the rounded int is in doubt. It is whole, and at most 2**63.
-        tie = emitter.op(name, *(cast_real(emitter, whole, INT64), emitter.cast(x, INT64))[::order])
-        below = ir.constant(BOOL, _IN_PYTHON[symbol](*(0, 1)[::order]))
-        tie = emitter.op("select", emitter.against("eq", x, 2.0**63), below, tie)
+        tie = emitter.op(name, *in_order(cast_real(emitter, whole, INT64), emitter.cast(x, INT64)))
+        tie = emitter.op("select", emitter.against("eq", x, 2.0**63), outcome(0, 1), tie)
     return emitter.op("select", emitter.op("eq", rounded, x), tie, result)
 
 
 def _compare_with_uint64(symbol: str, emitter: Emitter, left: Real, right: Real) -> ir.Value:
     signed = right if left.type is UINT64 else left
     operands = emitter.cast(left.value, UINT64), emitter.cast(right.value, UINT64)
-    unsigned = emitter.op(_OPS[symbol], *operands)
-    if _IN_PYTHON[symbol](*((-1, 0) if signed is left else (0, -1))):
+    unsigned = emitter.op(COMPARISONS[symbol], *operands)
+    holds_if_negative = IN_PYTHON[symbol](-1, 0) if signed is left else IN_PYTHON[symbol](0, -1)
+    if holds_if_negative:
         return emitter.op("or", emitter.against("lt", signed.value, 0), unsigned)
     non_negative = emitter.op("le", ir.constant(signed.type, 0), signed.value)
     return emitter.op("and", non_negative, unsigned)
@@ -168,7 +159,7 @@ def _compare_with_uint64(symbol: str, emitter: Emitter, left: Real, right: Real)
 
 def _compare_tuples(symbol: str, emitter: Emitter, left: Tuple, right: Tuple) -> ir.Value:
     """The first items that differ decide, or else the lengths."""
-    result: ir.Value = ir.constant(BOOL, _IN_PYTHON[symbol](len(left.items), len(right.items)))
+    result: ir.Value = ir.constant(BOOL, IN_PYTHON[symbol](len(left.items), len(right.items)))
     for a, b in reversed(list(zip(left.items, right.items, strict=False))):
         same = truth(emitter, relate("==", emitter, a, b))
         if symbol == "==":
@@ -188,7 +179,7 @@ def identical(emitter: Emitter, left: Term, right: Term) -> ir.Value:
     if isinstance(left, Static) or isinstance(right, Static):
         return ir.FALSE
     kinds = [emitter.promotion.kind(each) for each in (left, right) if isinstance(each, Number)]
-    if kinds == [emitter.promotion.kind(Literal(True))] * 2:
+    if kinds == [PYTHON_BOOL, PYTHON_BOOL]:
         return truth(emitter, compare("==", emitter, left, right))
     match left, right:
         case Literal(enum.Enum() as member), Literal(other):

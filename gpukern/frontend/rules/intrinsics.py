@@ -16,6 +16,7 @@ from gpukern.frontend import limits
 from gpukern.frontend.rules import arrays
 from gpukern.frontend.terms import (
     NONE,
+    ArrayView,
     Literal,
     Number,
     Real,
@@ -23,7 +24,6 @@ from gpukern.frontend.terms import (
     Table,
     Term,
     Tuple,
-    View,
     describe,
     is_numeric,
     map_leaves,
@@ -155,12 +155,12 @@ def _reduce(name: str, emitter: Emitter, value: Term) -> Term:
     return cast(emitter, total, kind)
 
 
-def _atomic_place(
+def _atomic_address(
     name: str, emitter: Emitter, array: Term, index: Term
 ) -> tuple[Scalar, tuple[ir.Value, ...]]:
     """The type of the element that an atomic works on, and the operands that locate it."""
     what = f"gk.atomic.{name}()"
-    if not isinstance(array, View | Table):
+    if not isinstance(array, ArrayView | Table):
         hint = "Pass the array and the index apart: gk.atomic.add(a, i, value)."
         raise CompileError(f"{what} needs an array, not {describe(array)}", hint=hint)
     view = as_view(emitter, array)
@@ -189,24 +189,24 @@ def _atomic_operand(name: str, emitter: Emitter, value: Term, element: Scalar) -
 
 
 def _atomic(name: str, emitter: Emitter, array: Term, index: Term, value: Term) -> Term:
-    element, place = _atomic_place(name, emitter, array, index)
+    element, address = _atomic_address(name, emitter, array, index)
     operand = _atomic_operand(name, emitter, value, element)
     if name == "store":
-        emitter.effect("atomic_store", *place, operand)
+        emitter.effect("atomic_store", *address, operand)
         return NONE
     if name == "sub":
         name, operand = "add", emitter.compute("neg", operand)
-    return Real(emitter.op(f"atomic_{name.rstrip('_')}", *place, operand))
+    return Real(emitter.op(f"atomic_{name.rstrip('_')}", *address, operand))
 
 
 def _atomic_cas(emitter: Emitter, array: Term, index: Term, old: Term, new: Term) -> Term:
-    element, place = _atomic_place("cas", emitter, array, index)
+    element, address = _atomic_address("cas", emitter, array, index)
     operands = (_atomic_operand("cas", emitter, each, element) for each in (old, new))
-    return Real(emitter.op("atomic_cas", *place, *operands))
+    return Real(emitter.op("atomic_cas", *address, *operands))
 
 
 def _atomic_load(emitter: Emitter, array: Term, index: Term) -> Term:
-    return Real(emitter.op("atomic_load", *_atomic_place("load", emitter, array, index)[1]))
+    return Real(emitter.op("atomic_load", *_atomic_address("load", emitter, array, index)[1]))
 
 
 def _on_floats(name: str, emitter: Emitter, *operands: Term) -> Term:

@@ -15,13 +15,13 @@ from gpukern.frontend.rules.python_builtins import accumulate
 from gpukern.frontend.rules.sequences import items_of, listed
 from gpukern.frontend.terms import (
     NONE,
+    ArrayView,
     Literal,
     Number,
     Real,
     Table,
     Term,
     Tuple,
-    View,
     is_none,
     leaves,
     pair,
@@ -114,7 +114,7 @@ def _sumprod(emitter: Emitter, p: Term, q: Term, /) -> Term:
 
 def _fsum(emitter: Emitter, values: Term, /) -> Term:
     what = "math.fsum()"
-    if isinstance(values, View | Table):
+    if isinstance(values, ArrayView | Table):
         values = as_view(emitter, values)
         with emitter.nested():
             kind = _float_kind(

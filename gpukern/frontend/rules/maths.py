@@ -16,6 +16,7 @@ from gpukern.frontend.terms import (
     Term,
     describe,
     leaves,
+    number_of,
     pair,
     python,
     real,
@@ -25,6 +26,7 @@ from gpukern.frontend.terms.conversions import (
     as_number,
     as_real,
     cast_real,
+    clamped,
     convert,
     saturated,
     split,
@@ -32,7 +34,7 @@ from gpukern.frontend.terms.conversions import (
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.promotion import PYTHON_INT
 from gpukern.library import complexes
-from gpukern.types import BOOL, INT64, SIGNED, UINT64
+from gpukern.types import BOOL, INT64, SIGNED
 
 _SCALES = {"degrees": 180 / math.pi, "radians": math.pi / 180}
 
@@ -92,12 +94,8 @@ def to_python_int(rounding: str | None, emitter: Emitter, number: Number) -> Num
 
 def scale(emitter: Emitter, x: ir.Value, exponent: Term) -> ir.Value:
     """`ldexp`."""
-    number = as_integer(emitter, exponent, "ldexp()")
-    if isinstance(number, Literal):
-        number = Literal(max(min(number.value, 2**31), -(2**31)))
-    elif isinstance(number, Real) and number.type is UINT64:
-        number = Real(emitter.against("minimum", number.value, 2**31))
-    (result,) = emitter.call(library.MATH["ldexp"], x, cast_real(emitter, number, INT64))
+    power = clamped(emitter, as_integer(emitter, exponent, "ldexp()"), 2**31)
+    (result,) = emitter.call(library.MATH["ldexp"], x, power)
     return emitter.cast(result, x.scalar)
 
 
@@ -121,11 +119,10 @@ def round_to_digits(emitter: Emitter, number: Number, digits: Term) -> Number:
         kind = PYTHON_INT._replace(weak=kind.weak)
     count = convert(emitter, as_integer(emitter, digits, "round()"), INT64)
     function = library.MATH["round_digits" if kind.part.is_float else "round_int_digits"]
-    values = split(emitter, number, kind.part)[: 1 + kind.is_complex]
+    re, im = split(emitter, number, kind.part)
+    values = (re, im) if kind.is_complex else (re,)
     results = [emitter.cast(emitter.call(function, each, count)[0], kind.part) for each in values]
-    return (
-        pair(results[0], results[1], kind.weak) if kind.is_complex else real(results[0], kind.weak)
-    )
+    return number_of(results, kind.weak)
 
 
 def part_of(name: str, emitter: Emitter, x: Term, /) -> Number:

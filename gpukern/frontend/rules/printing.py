@@ -13,12 +13,11 @@ from gpukern.frontend.terms import (
     Pair,
     Real,
     Static,
-    Table,
     Term,
     Text,
     Tuple,
-    View,
     describe,
+    has_items,
     is_none,
     leaves,
     protocols,
@@ -46,7 +45,7 @@ def formatted(emitter: Emitter, term: Term, conversion: str, spec: Term = _EMPTY
         return _pieces(term)
     if isinstance(term, Tuple) and not spec.value:
         return _tuple_pieces(emitter, term)
-    if isinstance(term, View | Table) and getattr(term, "shape", True):
+    if has_items(term) and not isinstance(term, Tuple):
         hint = "Print its elements in a loop, or print the array after the launch."
         raise CompileError(f"a kernel cannot print {describe(term)}", hint=hint)
     if not isinstance(term, Static):

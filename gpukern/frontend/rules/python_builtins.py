@@ -14,17 +14,18 @@ from gpukern.errors import CompileError
 from gpukern.frontend.rules import maths, prelude, printing
 from gpukern.frontend.rules.arithmetic import absolute, binary, quotient_and_remainder
 from gpukern.frontend.rules.comparisons import extreme
-from gpukern.frontend.rules.operator_module import apply_binary
+from gpukern.frontend.rules.operators import apply_binary
 from gpukern.frontend.rules.sequences import (
     items_of,
     iterated,
     listed,
-    most_items,
     require_unrollable,
+    static_length_bound,
     tuple_item,
 )
 from gpukern.frontend.terms import (
     NONE,
+    ArrayView,
     Lazy,
     Literal,
     Matrix,
@@ -37,8 +38,8 @@ from gpukern.frontend.terms import (
     Table,
     Term,
     Tuple,
-    View,
     describe,
+    has_items,
     is_none,
     pair,
     protocols,
@@ -55,7 +56,7 @@ from gpukern.frontend.terms.conversions import (
     truth,
 )
 from gpukern.frontend.terms.emitter import Emitter, Rule, Unreachable
-from gpukern.frontend.terms.merging import common_template, conform, fill, loosen
+from gpukern.frontend.terms.merging import common_template, conform, fill, generalise
 from gpukern.frontend.terms.promotion import Kind
 
 _ZERO, _FALSE, _EMPTY = Literal(0), Literal(False), Tuple(())
@@ -71,7 +72,7 @@ def _range(emitter: Emitter, start: Term, stop: Term = NONE, step: Term = NONE, 
     if is_none(stop):
         start, stop = _ZERO, start
     stop = protocols.invoke(emitter, stop, "__index__") or stop
-    if isinstance(stop, View | Table | Tuple) and getattr(stop, "shape", True):
+    if has_items(stop):
         hint = "Give one number, such as len(a), a.size or a.shape[0]."
         raise CompileError(f"range() needs an integer, not {describe(stop)}", hint=hint)
     bounds = [as_int64(emitter, each, "range()") for each in (start, stop)]
@@ -138,7 +139,7 @@ def fold(
 ) -> Term:
     """Folds the items into `start`, or into the first of them."""
     iterable = iterated(emitter, iterable)
-    if most_items(iterable) is not None:
+    if static_length_bound(iterable) is not None:
         terms = ([start] if start else []) + list(listed(emitter, iterable, what))
         if not terms:
             raise CompileError(f"{what} of an empty tuple has no value")
@@ -149,7 +150,7 @@ def fold(
         start, first = items.at(ir.ZERO), ir.ONE
     counter = ir.Counter(ir.Value(ir.ZERO.type), first, items.length, ir.ONE)
     with emitter.nested():
-        loose = loosen(emitter, start)
+        loose = generalise(emitter, start)
         try:
             combined = combine(loose, items.at(counter.index))
         except Unreachable:
@@ -216,9 +217,9 @@ def make_complex(emitter: Emitter, kind: Kind, real: Term = _ZERO, imag: Term = 
     re, im = split(emitter, given[0], kind.part)
     if len(given) == 2:
         is_complex = [emitter.promotion.kind(each).is_complex for each in given]
-        turned, minus = split(emitter, given[1], kind.part)
-        re = emitter.op("sub", re, minus) if is_complex[1] else re
-        im = emitter.op("add", im, turned) if is_complex[0] else turned
+        imag_re, imag_im = split(emitter, given[1], kind.part)
+        re = emitter.op("sub", re, imag_im) if is_complex[1] else re
+        im = emitter.op("add", im, imag_re) if is_complex[0] else imag_re
     return pair(re, im, kind.weak)
 
 
@@ -230,7 +231,7 @@ def _class_of(emitter: Emitter, term: Term) -> type:
     match term:
         case Static(value) | Literal(value):
             return type(value)
-        case View() | Table():
+        case ArrayView() | Table():
             view = term.view if isinstance(term, Table) else type(term)
             return np.matrix if view is Matrix else np.ndarray
         case RecordView():

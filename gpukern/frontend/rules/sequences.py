@@ -15,6 +15,7 @@ from gpukern.frontend.rules.arithmetic import binary
 from gpukern.frontend.rules.arrays import checked_index, extent, get_item, item_at, range_length
 from gpukern.frontend.rules.comparisons import compare, relate
 from gpukern.frontend.terms import (
+    ArrayView,
     Lazy,
     Literal,
     Number,
@@ -25,7 +26,6 @@ from gpukern.frontend.terms import (
     Table,
     Term,
     Tuple,
-    View,
     describe,
     is_none,
     protocols,
@@ -43,7 +43,7 @@ from gpukern.frontend.terms.conversions import (
 )
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.merging import blank, common_template, conform, fill, select
-from gpukern.types import INT64, Record, Space
+from gpukern.types import BOOL, INT64, Record, Space
 
 _LONGEST_CHAIN = 8  # of selects; a longer tuple of constants becomes a table
 
@@ -79,7 +79,7 @@ def as_sequence(emitter: Emitter, term: Term) -> Term:
 
 
 def items_of(emitter: Emitter, term: Term) -> Items:
-    """Of a term that has been through `iterated`, as everything inside a `Lazy` has."""
+    """The items of a term that `iterated` gave. Everything inside a `Lazy` is such a term."""
     match term:
         case Tuple(items):
             return Items(ir.constant(INT64, len(items)), lambda at: items[_position(at)], True)
@@ -87,11 +87,11 @@ def items_of(emitter: Emitter, term: Term) -> Items:
             start, stop, step = bounds_of(emitter, term)
             return Items(
                 range_length(emitter, start, stop, step),
-                lambda at: counted(
+                lambda at: range_number(
                     emitter, term, emitter.op("add", start, emitter.op("mul", at, step))
                 ),
             )
-        case View(shape=(_, *_)) | Table(contents=np.ndarray(shape=(_, *_))):
+        case ArrayView(shape=(_, *_)) | Table(contents=np.ndarray(shape=(_, *_))):
             array = as_view(emitter, term)
             return Items(extent(emitter, array, 0), functools.partial(_row, emitter, array))
         case RecordView(type=ir_type) if isinstance(ir_type.element, Record):
@@ -99,15 +99,13 @@ def items_of(emitter: Emitter, term: Term) -> Items:
             return Items(count, lambda at: get_item(emitter, term, python(at), ""), True)
         case Lazy():
             return _lazy_items(emitter, term)
-    hint = "To count, write range(n)." if isinstance(term, Number) else ""
-    raise CompileError(
-        f"{describe(term)} has no items to loop over or unpack",
-        hint=hint
-        or "Kernels loop over ranges, arrays and tuples, and enumerate, zip or reverse them.",
-    )
+    hint = "Kernels loop over ranges, arrays and tuples, and enumerate, zip or reverse them."
+    if isinstance(term, Number):
+        hint = "To count, write range(n)."
+    raise CompileError(f"{describe(term)} has no items to loop over or unpack", hint=hint)
 
 
-def _row(emitter: Emitter, array: View, at: ir.Value) -> Term:
+def _row(emitter: Emitter, array: ArrayView, at: ir.Value) -> Term:
     require_plain(array)
     return item_at(emitter, array, at)
 
@@ -117,7 +115,7 @@ def _position(at: ir.Value) -> int:
     return int(at.value)
 
 
-def counted(emitter: Emitter, term: Range, number: ir.Value) -> Term:
+def range_number(emitter: Emitter, term: Range, number: ir.Value) -> Term:
     """One of the numbers of a range."""
     return Real(emitter.cast(number, term.label)) if term.label else python(number)
 
@@ -148,7 +146,7 @@ def _zipped(emitter: Emitter, sources: list[Items]) -> Items:
     return Items(length, lambda at: Tuple(tuple(each.at(at) for each in sources)), is_unrolled)
 
 
-def most_items(term: Term) -> int | None:
+def static_length_bound(term: Term) -> int | None:
     """The length of the shortest tuple or record that an iteration goes through."""
     match term:
         case Tuple(items):
@@ -156,7 +154,7 @@ def most_items(term: Term) -> int | None:
         case RecordView(type=ir_type) if isinstance(ir_type.element, Record):
             return len(ir_type.element.fields)
         case Lazy(items):
-            return min((n for n in map(most_items, items) if n is not None), default=None)
+            return min((n for n in map(static_length_bound, items) if n is not None), default=None)
     return None
 
 
@@ -191,7 +189,7 @@ def unpack(emitter: Emitter, term: Term, count: int) -> tuple[Term, ...]:
     if isinstance(items.length, ir.Constant) and items.length.value != count:
         problem = f"cannot unpack {items.length.value} values into {count}"
         raise CompileError(problem, hint="A shape has one item for each dimension of its array.")
-    if (most := most_items(term)) is not None and most < count:
+    if (most := static_length_bound(term)) is not None and most < count:
         raise CompileError(f"cannot unpack at most {most} values into {count}")
     matches = emitter.against("eq", items.length, count)
     emitter.require(matches, ValueError, "cannot unpack ", items.length, f" values into {count}")
@@ -207,7 +205,7 @@ def tuple_item(emitter: Emitter, term: Tuple, key: Term, name: str) -> Term:
             raise CompileError("slice step cannot be zero")
         return Tuple(items[start:stop:step])
     number = as_integer(emitter, key, "an index")
-    if emitter.promotion.kind(number).category == 0:
+    if emitter.promotion.kind(number).type is BOOL:
         number = python(cast_real(emitter, number, INT64))
     if not items or (isinstance(number, Literal) and not -len(items) <= number.value < len(items)):
         hint = "A shape has one item for each dimension of its array." if "shape" in name else ""
@@ -235,8 +233,8 @@ def _choose(emitter: Emitter, items: tuple[Term, ...], position: ir.Value, name:
         first = conform(emitter, items[0], template)
     is_plain = not conversions
     chosen = fill(template, first if is_plain else blank(emitter, template))
-    for at, item in list(enumerate(items))[is_plain:]:
-        chosen = select(emitter, emitter.against("eq", position, at), item, chosen, what)
+    for at in range(1 if is_plain else 0, len(items)):
+        chosen = select(emitter, emitter.against("eq", position, at), items[at], chosen, what)
     return chosen
 
 

@@ -14,7 +14,7 @@ from gpukern.frontend.rules.arithmetic import binary, unary
 from gpukern.frontend.rules.comparisons import compare
 from gpukern.frontend.rules.intrinsics import INTRINSICS
 from gpukern.frontend.rules.math_modules import MATH_MODULES
-from gpukern.frontend.rules.operator_module import OPERATOR_MODULE
+from gpukern.frontend.rules.operators import OPERATOR_MODULE
 from gpukern.frontend.rules.python_builtins import BUILTINS, make_complex
 from gpukern.frontend.rules.tuple_methods import TUPLE_METHODS
 from gpukern.frontend.rules.ufuncs import NUMPY_FUNCTIONS

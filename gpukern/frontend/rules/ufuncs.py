@@ -24,6 +24,7 @@ from gpukern.frontend.terms import (
     is_none,
     known,
     leaves,
+    number_of,
 )
 from gpukern.frontend.terms.conversions import (
     as_number,
@@ -50,8 +51,7 @@ def _strong(emitter: Emitter, name: str, *terms: Term) -> list[Number]:
     kind = emitter.promotion.common(*numbers)
     if not kind.weak:
         return numbers
-    values = [convert_all(emitter, number, kind) for number in numbers]
-    return [Pair(each[0], each[1]) if kind.is_complex else Real(each[0]) for each in values]
+    return [number_of(convert_all(emitter, number, kind)) for number in numbers]
 
 
 def _ufunc(name: str, rule: Rule) -> Rule:
@@ -218,7 +218,7 @@ def _clip(emitter: Emitter, a: Term, a_min: Term = NONE, a_max: Term = NONE) -> 
         kind = emitter.promotion.kind(number)
         if kind.weak and kind.part.is_integer and type.is_integer:
             # A Python int beyond the type's own range on its side limits nothing.
-            limit = type.limits[name == "minimum"]
+            limit = max(type.limits) if name == "minimum" else min(type.limits)
             inside = compare("<" if name == "minimum" else ">", emitter, number, Literal(limit))
             edge = Real(ir.constant(type, limit))
             number = as_number(

@@ -10,9 +10,10 @@ from gpukern.errors import CompileError
 from gpukern.frontend.rules import arrays, maths
 from gpukern.frontend.rules.intrinsics import position
 from gpukern.frontend.syntax import classes
-from gpukern.frontend.syntax.frames import Frame
+from gpukern.frontend.syntax.activations import Activation
 from gpukern.frontend.terms import (
     NONE,
+    ArrayView,
     Literal,
     Memory,
     Method,
@@ -27,7 +28,6 @@ from gpukern.frontend.terms import (
     Table,
     Term,
     Tuple,
-    View,
     describe,
     python,
 )
@@ -57,8 +57,8 @@ _AXES = {"x": 0, "y": 1, "z": 2}
 _BOUNDS = ("start", "stop", "step")
 
 
-def attribute(frame: Frame, owner: Term, name: str) -> Term:
-    emitter = frame.emitter
+def attribute(activation: Activation, owner: Term, name: str) -> Term:
+    emitter = activation.emitter
     match owner:
         case Static(Dim3() as dimensions) if name in _AXES:
             return _position(emitter, _POSITIONS[dimensions.name], _AXES[name])
@@ -67,15 +67,15 @@ def attribute(frame: Frame, owner: Term, name: str) -> Term:
                 f"{describe(owner)} has no '{name}'", hint="Its axes are x, y and z."
             )
         case Static(value) | Literal(value) if _is_object(owner, name):
-            return resolve(emitter, frame.session.outside.attribute(value, name))
-        case View() | Table() | RecordView():
+            return resolve(emitter, activation.session.outside.attribute(value, name))
+        case ArrayView() | Table() | RecordView():
             return _of_array(emitter, owner, name)
         case Literal() | Real() | Pair():
             return _of_number(emitter, owner, name)
         case Tuple():
-            return classes.tuple_attribute(frame, owner, name)
+            return classes.tuple_attribute(activation, owner, name)
         case Super():
-            return classes.super_attribute(frame, owner, name)
+            return classes.super_attribute(activation, owner, name)
         case Range(bounds) | Slice(bounds) if name in _BOUNDS:
             return bounds[_BOUNDS.index(name)]
     raise no_attribute(owner, name, ())
@@ -177,7 +177,7 @@ def _of_array(emitter: Emitter, owner: Memory | Table, name: str) -> Term:
     if name == "dtype":
         element = owner.allocation.element if isinstance(owner, Table) else owner.type.element
         return Static(element.dtype)
-    array = as_view(emitter, owner) if isinstance(owner, Table) else owner
+    array = as_view(emitter, owner)
     element = array.type.element
     fields = [field.name for field in element.fields] if isinstance(element, Record) else []
     if name in fields and (isinstance(array, RecordView) or name not in _ARRAY_ATTRIBUTES):
@@ -219,7 +219,7 @@ def _part(which: int, emitter: Emitter, array: Memory) -> Term:
 def _transpose(emitter: Emitter, array: Memory, /, *axes: Term) -> Term:
     rank = len(array.shape)
     given = axes[0].items if len(axes) == 1 and isinstance(axes[0], Tuple) else axes
-    order = [as_known_int(axis, "an axis") for axis in given] or list(range(rank))[::-1]
+    order = [as_known_int(axis, "an axis") for axis in given] or list(reversed(range(rank)))
     order = [axis + rank if axis < 0 else axis for axis in order]
     if sorted(order) != list(range(rank)):
         raise CompileError(f"transpose() needs each of the array's {rank} axes once")
@@ -233,7 +233,7 @@ def _view_array(emitter: Emitter, array: Memory, /, dtype: Term) -> Term:
     if old.itemsize != new.itemsize:
         shape = (*shape[:-1], _rescale(emitter, array, new))
     type = Array(new, len(shape), array.type.space)
-    return View(emitter.op("reinterpret", array.value, type=type), shape, array.roots)
+    return ArrayView(emitter.op("reinterpret", array.value, type=type), shape, array.roots)
 
 
 def _rescale(emitter: Emitter, array: Memory, new: Element) -> int | None:

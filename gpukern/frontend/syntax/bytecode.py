@@ -8,10 +8,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 
-from gpukern.frontend.syntax.scopes import Definition
+from gpukern.frontend.syntax.scopes import FunctionNode
 
 
-def compiles_to(node: Definition, function: FunctionType, lines: Sequence[str]) -> bool:
+def compiles_to(node: FunctionNode, function: FunctionType, lines: Sequence[str]) -> bool:
     """`lines` are those of the file in which `node` was found."""
     code = function.__code__
     try:
@@ -41,7 +41,7 @@ def _guess_imports(function: FunctionType, lines: Sequence[str]) -> Iterator[Ite
     yield names
 
 
-def _compile(node: Definition, code: CodeType, imports: Iterable[str]) -> CodeType:
+def _compile(node: FunctionNode, code: CodeType, imports: Iterable[str]) -> CodeType:
     """The code of a definition, among the same closure variables and in the same class."""
     scopes = code.co_qualname.split(".")
     classes = [a for a, b in itertools.pairwise(scopes) if "<locals>" not in (a, b)]
@@ -93,7 +93,7 @@ def _is_rewritten(code: CodeType) -> bool:
     return "@pytest_ar" in code.co_names or any(map(_is_rewritten, _nested(code)))
 
 
-def _agrees_outside_asserts(node: Definition, fresh: CodeType, code: CodeType) -> bool:
+def _agrees_outside_asserts(node: FunctionNode, fresh: CodeType, code: CodeType) -> bool:
     """pytest compiles the `assert` statements of a test file its own way."""
     skipped = {
         line - fresh.co_firstlineno

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from types import FunctionType, MethodType
@@ -17,14 +17,14 @@ from gpukern.frontend import limits
 from gpukern.frontend.rules.intrinsics import note_allocation
 from gpukern.frontend.rules.table import PYTHON
 from gpukern.frontend.syntax import classes, own_ufuncs, statements
-from gpukern.frontend.syntax.frames import Callee, Frame
+from gpukern.frontend.syntax.activations import Activation, Callee
+from gpukern.frontend.syntax.arguments import bind, match_arguments
 from gpukern.frontend.syntax.paths import RUNNING, Binding, Paths
 from gpukern.frontend.syntax.scopes import ALWAYS
 from gpukern.frontend.syntax.source import SOURCE_HINT, source_of
 from gpukern.frontend.terms import (
     Closure,
     Conflict,
-    Keywords,
     Memory,
     Method,
     Root,
@@ -38,6 +38,7 @@ from gpukern.frontend.terms import (
     map_leaves,
     parts,
     protocols,
+    run_time_leaves,
 )
 from gpukern.frontend.terms.emitter import Dialect, Emitter, Rule, Unreachable
 from gpukern.frontend.terms.mistakes import uncallable
@@ -75,20 +76,20 @@ class Session:
         self.dialect: Dialect = self.options.dialect.load() if self.options.dialect else PYTHON
         self.outside = Outside(self.dialect.stand_in)
         self.specialisations = _library if self.is_library else {}
-        self.settled: dict[Hashable, dict[str, Binding]] = {}
+        self.loop_types: dict[Hashable, dict[str, Binding]] = {}
         """For each loop, the types that its variables had when it was last translated."""
         self.active: list[tuple[Hashable, str]] = []
-        self._relatives: dict[Options, Session] = {}
+        self._by_options: dict[Options, Session] = {}
 
     def emitter(self) -> Emitter:
         return Emitter(self.options, self.dialect, call_library, self.outside.reader)
 
     def with_options(self, options: Options) -> Session:
         """A session for a function that has options of its own, with the same reads and calls."""
-        if options not in self._relatives:
-            self._relatives[options] = other = Session(options)
+        if options not in self._by_options:
+            self._by_options[options] = other = Session(options)
             other.outside.reader, other.active = self.outside.reader, self.active
-        return self._relatives[options]
+        return self._by_options[options]
 
     def read_function(self, function: FunctionType) -> Callee:
         callee = callee_of(function)
@@ -101,7 +102,7 @@ def callee_of(function: FunctionType) -> Callee:
     return Callee(source.scope, source, function)
 
 
-def require_callable(frame: Frame, function: Term, name: str) -> None:
+def require_callable(activation: Activation, function: Term, name: str) -> None:
     if isinstance(function, Closure | Method):
         return
     if any("__call__" in vars(each) for each in (protocols.own_class(function) or tuple).__mro__):
@@ -112,9 +113,9 @@ def require_callable(frame: Frame, function: Term, name: str) -> None:
     value = function.value
     if _is_partial(value) or isinstance(value, MethodType):
         inner = value.func if _is_partial(value) else value.__func__
-        require_callable(frame, Static(inner), name)
+        require_callable(activation, Static(inner), name)
     elif not (
-        frame.emitter.dialect.rule_for(value)
+        activation.emitter.dialect.rule_for(value)
         or value is super
         or classes.is_tuple_class(value)
         or own_ufuncs.is_ufunc(value)
@@ -146,49 +147,55 @@ def _is_library(function: FunctionType) -> bool:
 
 
 def call(
-    frame: Frame, function: Term, arguments: list[Term], keywords: dict[str, Term], name: str
+    activation: Activation,
+    function: Term,
+    arguments: list[Term],
+    keywords: dict[str, Term],
+    name: str,
 ) -> Term:
     """Calls a term that `require_callable` accepts. `name` is as the source spells it."""
-    lift = frame.session.outside.lift
+    lift = activation.session.outside.lift
     if isinstance(function, Closure):
         callee: Callee = function.label
         optional = [p.name for p in callee.scope.signature.parameters.values() if p.default is None]
         defaults = dict(zip(map(callee.mangled, optional), function.items, strict=True))
-        return _inline(frame, callee, _bind(callee, arguments, keywords, defaults.get))
+        return _inline(activation, callee, bind(callee, arguments, keywords, defaults.get))
     if isinstance(function, Method):
         if isinstance(function.label, Static):
-            return call(frame, function.label, [*function.items, *arguments], keywords, name)
-        return _apply(function.label, frame.emitter, [*function.items, *arguments], keywords, name)
-    if own := protocols.method(frame.emitter, function, "__call__"):
-        return call(frame, own, arguments, keywords, name)
+            return call(activation, function.label, [*function.items, *arguments], keywords, name)
+        return _apply(
+            function.label, activation.emitter, [*function.items, *arguments], keywords, name
+        )
+    if own := protocols.method(activation.emitter, function, "__call__"):
+        return call(activation, own, arguments, keywords, name)
     if not isinstance(function, Static):
         raise CompileError(f"'{name}' is {describe(function)}, which cannot be called")
-    value, reader = function.value, frame.emitter.reader
-    if rule := frame.emitter.dialect.rule_for(value):
-        return _apply(rule, frame.emitter, arguments, keywords, name)
+    value, reader = function.value, activation.emitter.reader
+    if rule := activation.emitter.dialect.rule_for(value):
+        return _apply(rule, activation.emitter, arguments, keywords, name)
     if _is_partial(value):
         arguments = [*(lift(each, name) for each in value.args), *arguments]
         fixed = reader.keywords(value, "keywords")
         keywords = {key: lift(each, key) for key, each in fixed.items()} | keywords
-        return call(frame, Static(value.func), arguments, keywords, name)
+        return call(activation, Static(value.func), arguments, keywords, name)
     if isinstance(value, MethodType):
         arguments = [lift(value.__self__, name), *arguments]
-        return call(frame, Static(value.__func__), arguments, keywords, name)
+        return call(activation, Static(value.__func__), arguments, keywords, name)
     if value is super:
-        return classes.make_super(frame, arguments)
+        return classes.make_super(activation, arguments)
     if classes.is_tuple_class(value):
-        return classes.construct(frame, value, arguments, keywords)
+        return classes.construct(activation, value, arguments, keywords)
     if classes.is_generated_constructor(value) and arguments:
-        return classes.run_generated_constructor(frame, value, arguments, keywords, name)
+        return classes.run_generated_constructor(activation, value, arguments, keywords, name)
     if own_ufuncs.is_ufunc(value):
-        return own_ufuncs.call_ufunc(frame, value, arguments, keywords, name)
+        return own_ufuncs.call_ufunc(activation, value, arguments, keywords, name)
     helper = _python_function(value)
     if helper is None:
         raise uncallable(value, name)
     if helper is not value:
         reader.member(type(value).__mro__, "__call__")
         arguments = [function, *arguments]
-    return call_helper(frame, helper, arguments, keywords)
+    return call_helper(activation, helper, arguments, keywords)
 
 
 def _apply(
@@ -202,77 +209,19 @@ def _apply(
         raise
 
 
-def match_arguments(
-    signature: inspect.Signature,
-    arguments: Sequence[Term],
-    keywords: dict[str, Term],
-    name: str,
-    partly: bool = False,
-) -> dict[str, Any]:
-    """The arguments by the names of their parameters. If `partly`, any may be left out."""
-    try:
-        bind = signature.bind_partial if partly else signature.bind
-        return bind(*arguments, **keywords).arguments
-    except TypeError as error:
-        raise _misfit(signature, name, str(error)) from None
-
-
-def _misfit(signature: inspect.Signature, name: str, problem: str) -> CompileError:
-    stars: dict[object, str] = {
-        inspect.Parameter.VAR_POSITIONAL: "*",
-        inspect.Parameter.VAR_KEYWORD: "**",
-    }
-    names = [stars.get(each.kind, "") + each.name for each in signature.parameters.values()]
-    hint = f"In a kernel it is called as {name}({', '.join(names)})."
-    return CompileError(f"{name}(): {problem}", hint=hint)
-
-
-def _bind(
-    callee: Callee,
-    arguments: list[Term],
-    keywords: dict[str, Term],
-    default: Callable[[str], Term | None],
-) -> list[Term]:
-    """A term for each parameter, in order."""
-    scope = callee.scope
-    declared = scope.node.args
-    is_plain = not (keywords or declared.vararg or declared.kwonlyargs or declared.kwarg)
-    if is_plain and len(arguments) == len(scope.parameters):
-        return arguments
-    parameters = [
-        p.replace(name=callee.mangled(p.name)) for p in scope.signature.parameters.values()
-    ]
-    given = match_arguments(
-        inspect.Signature(parameters), arguments, keywords, scope.name, partly=True
-    )
-    bound: list[Term] = []
-    for parameter in parameters:
-        name = parameter.name
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            bound.append(Tuple(given.get(name, ())))
-        elif parameter.kind is parameter.VAR_KEYWORD:
-            extra = given.get(name, {})
-            bound.append(Keywords(tuple(extra.values()), tuple(extra)))
-        elif term := given.get(name) or default(name):
-            bound.append(term)
-        else:
-            raise _misfit(scope.signature, scope.name, f"missing a required argument: '{name}'")
-    return bound
-
-
 def call_helper(
-    frame: Frame,
+    activation: Activation,
     function: FunctionType,
     arguments: list[Term],
     keywords: dict[str, Term],
     options: Options | None = None,
 ) -> Term:
-    """Under the caller's options, unless the function has its own."""
-    session, emitter = frame.session, frame.emitter
+    """Calls a Python function, which is translated with `options` or else with the caller's."""
+    session, emitter = activation.session, activation.emitter
     session.outside.reader.part(function, "__code__")
     with _called_from(emitter):
         callee = session.read_function(function)
-    bound = _bind(callee, arguments, keywords, functools.partial(session.outside.default, function))
+    bound = bind(callee, arguments, keywords, functools.partial(session.outside.default, function))
     # A closure works on its maker's variables, so it cannot leave the IR function that has them.
     has_closure = callee.scope.nested or any(
         isinstance(p, Closure) for x in bound for p in parts(x)
@@ -281,18 +230,18 @@ def call_helper(
     if options:
         session = session.with_options(options)
     elif has_closure or may_read_parameters:
-        return _inline(frame, callee, bound)
+        return _inline(activation, callee, bound)
     if _is_library(function) and not session.is_library:
         specialisation = _specialise_library(function, bound)
     else:
-        with _entering(frame, callee, bound):
+        with _entering(activation, callee, bound):
             specialisation = specialise(session, callee, bound)
         emitter.advice += specialisation.advice
         emitter.expressions += specialisation.expressions
         if emitter.expressions > limits.EXPRESSIONS:
             raise too_large()
     given = Tuple(tuple(bound))
-    return _emit_call(emitter, specialisation, given, _run_time(leaves(given)))
+    return _emit_call(emitter, specialisation, given, run_time_leaves(given))
 
 
 def call_library(emitter: Emitter, function: Any, *arguments: Term) -> Term:
@@ -332,8 +281,9 @@ def _called_from(emitter: Emitter) -> Iterator[None]:
 
 
 @contextmanager
-def _entering(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Iterator[None]:
-    active, name = frame.session.active, callee.scope.name
+def _entering(activation: Activation, callee: Callee, arguments: Sequence[Term]) -> Iterator[None]:
+    """Puts a callee on the stack of active calls, refusing recursion."""
+    active, name = activation.session.active, callee.scope.name
     # A function that is passed another one, or a class's methods, may come again without recursing.
     passed = [p for each in arguments for p in parts(each) if isinstance(p, Static | Closure)]
     owners = [protocols.own_class(p) for each in arguments for p in parts(each)]
@@ -357,33 +307,37 @@ def _entering(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Iterat
         )
     active.append((identity, name))
     try:
-        with _called_from(frame.emitter):
+        with _called_from(activation.emitter):
             yield
     finally:
         active.pop()
 
 
-def run_body(frame: Frame, arguments: Sequence[Term]) -> Term | None:
+def run_body(activation: Activation, arguments: Sequence[Term]) -> Term | None:
     """Translates a function into the current path. Gives its result, if it can return."""
-    paths, emitter = frame.paths, frame.emitter
-    is_generator = inspect.isgeneratorfunction(frame.callee.function) and not frame.callee.parent
+    paths, emitter = activation.paths, activation.emitter
+    is_generator = (
+        inspect.isgeneratorfunction(activation.callee.function) and not activation.callee.parent
+    )
     # Running it all at once is the same as step by step, as long as it can reach no memory.
-    if is_generator and frame.scope.name == "__iter__" and all(map(is_numeric, arguments)):
-        frame.yielded = []
-    emitter.call_term = functools.partial(call, frame)
+    if is_generator and activation.scope.name == "__iter__" and all(map(is_numeric, arguments)):
+        activation.yielded = []
+    emitter.call_term = functools.partial(call, activation)
     start = len(emitter.statements)
     try:
-        frame.at(frame.scope.node)
-        for name, argument in zip(frame.scope.parameters, arguments, strict=True):
-            frame.write(name, argument)
-        statements.run_block(frame, frame.scope.body, ALWAYS)
-        if frame.callee.source.has_guessed_loops:
-            _refuse_collectives(frame, ir.Region(tuple(emitter.statements[start:])))
+        activation.at(activation.scope.node)
+        for name, argument in zip(activation.scope.parameters, arguments, strict=True):
+            activation.write(name, argument)
+        statements.run_block(activation, activation.scope.body, ALWAYS)
+        if activation.callee.source.has_guessed_loops:
+            _refuse_collectives(activation, ir.Region(tuple(emitter.statements[start:])))
     except CompileError as error:
         error.span = error.span or emitter.span
         raise
-    binding, can_return = frame.result.binding, bool(paths.flow.exits)
-    paths.forget(each for each in (frame.result, *frame.variables.values()) if each.bit != ALWAYS)
+    binding, can_return = activation.result.binding, bool(paths.flow.exits)
+    paths.forget(
+        each for each in (activation.result, *activation.variables.values()) if each.bit != ALWAYS
+    )
     paths.flow = RUNNING
     if binding is None or not can_return:
         return None
@@ -391,38 +345,36 @@ def run_body(frame: Frame, arguments: Sequence[Term]) -> Term | None:
         hint = binding.term.hint
         if "None" in binding.term.problem:
             hint = "Every path must end in a `return` of a value."
-        problem = f"the result of '{frame.scope.name}' {binding.term.problem}"
-        frame.at(frame.scope.node)
-        raise CompileError(problem, frame.emitter.span, hint)
+        problem = f"the result of '{activation.scope.name}' {binding.term.problem}"
+        activation.at(activation.scope.node)
+        raise CompileError(problem, activation.emitter.span, hint)
     return binding.term
 
 
-def _refuse_collectives(frame: Frame, region: ir.Region) -> None:
+def _refuse_collectives(activation: Activation, region: ir.Region) -> None:
     """Which threads meet at a barrier or a warp call depends on the loops around it."""
     for statement in ir.walk(region):
         if isinstance(statement, ir.Call):
-            _refuse_collectives(frame, statement.callee.body)
+            _refuse_collectives(activation, statement.callee.body)
         elif isinstance(statement, ir.Op) and ir.OPS[statement.name].effect in _COLLECTIVE:
-            frame.at(frame.scope.node)
+            activation.at(activation.scope.node)
             raise CompileError(
-                f"the source of '{frame.scope.name}' is missing or has changed, and its bytecode "
-                "does not show which `while` loops hold its barriers and warp calls",
+                f"the source of '{activation.scope.name}' is missing or has changed, and its "
+                "bytecode does not show which `while` loops hold its barriers and warp calls",
                 hint=SOURCE_HINT,
             )
 
 
-def _inline(frame: Frame, callee: Callee, arguments: Sequence[Term]) -> Term:
-    inner = Frame(frame.session, frame.paths, callee, (*frame.place, frame.emitter.span))
-    with _entering(frame, callee, arguments):
+def _inline(activation: Activation, callee: Callee, arguments: Sequence[Term]) -> Term:
+    inner = Activation(
+        activation.session, activation.paths, callee, (*activation.context, activation.emitter.span)
+    )
+    with _entering(activation, callee, arguments):
         result = run_body(inner, arguments)
-    frame.emitter.call_term = functools.partial(call, frame)
+    activation.emitter.call_term = functools.partial(call, activation)
     if result is None:
         raise Unreachable
     return result
-
-
-def _run_time(values: Sequence[ir.Value]) -> tuple[ir.Value, ...]:
-    return tuple(value for value in values if not isinstance(value, ir.Constant))
 
 
 def specialise(session: Session, callee: Callee, arguments: Sequence[Term]) -> Specialisation:
@@ -436,14 +388,14 @@ def specialise(session: Session, callee: Callee, arguments: Sequence[Term]) -> S
 
     inner = [map_leaves(each, parameter, lambda _, value: (value,)) for each in arguments]
     for name, term in zip(callee.scope.parameters, inner, strict=True):
-        for leaf in _run_time(leaves(term)):
+        for leaf in run_time_leaves(term):
             leaf.name = name
     emitter = session.emitter()
-    frame = Frame(session, Paths(emitter), callee)
-    result = run_body(frame, inner)
-    frame.at(callee.scope.node)
-    body = ir.Region(tuple(emitter.statements), _run_time(leaves(result)) if result else ())
-    parameters = _run_time(leaves(Tuple(tuple(inner))))
+    activation = Activation(session, Paths(emitter), callee)
+    result = run_body(activation, inner)
+    activation.at(callee.scope.node)
+    body = ir.Region(tuple(emitter.statements), run_time_leaves(result) if result else ())
+    parameters = run_time_leaves(*inner)
     function = ir.Function(callee.scope.name, parameters, body, emitter.span)
     advice = () if session.is_library else tuple(dict.fromkeys(emitter.advice))
     specialisation = Specialisation(

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from gpukern import ir
 from gpukern.frontend.syntax import expressions
-from gpukern.frontend.syntax.frames import Frame
+from gpukern.frontend.syntax.activations import Activation
 from gpukern.frontend.terms import Term, python
 from gpukern.frontend.terms.conversions import as_int64
 from gpukern.types import INT64
@@ -46,28 +46,28 @@ class Cases(NamedTuple):
     chosen: ir.Value
     numbers: Sequence[int]
 
-    def halves(self, frame: Frame) -> tuple[ir.Value, tuple[Cases, Cases]]:
+    def halves(self, activation: Activation) -> tuple[ir.Value, tuple[Cases, Cases]]:
         """Whether a thread's case is in the first half; and the two halves."""
         middle = len(self.numbers) // 2
-        is_first = frame.emitter.against("lt", self.chosen, self.numbers[middle])
+        is_first = activation.emitter.against("lt", self.chosen, self.numbers[middle])
         first, second = self.numbers[:middle], self.numbers[middle:]
         return is_first, (Cases(self.chosen, first), Cases(self.chosen, second))
 
 
-def find_cases(frame: Frame, links: Sequence[ast.If | ast.IfExp]) -> Cases:
-    emitter, last = frame.emitter, ir.constant(INT64, len(links))
+def find_cases(activation: Activation, links: Sequence[ast.If | ast.IfExp]) -> Cases:
+    emitter, last = activation.emitter, ir.constant(INT64, len(links))
     chosen: ir.Value = last
     numbers: list[int] = []
     outcome: list[ir.Value] = []
 
     def try_link(number: int) -> Term:
-        outcome.append(expressions.test(frame, links[number].test))
+        outcome.append(expressions.test(activation, links[number].test))
         return python(emitter.op("select", outcome[0], ir.constant(INT64, number), last))
 
     for number, link in enumerate(links):
         outcome.clear()
         is_open, test = emitter.op("eq", chosen, last), partial(try_link, number)
-        term = expressions.choose(frame, link.test, is_open, test, partial(python, chosen))
+        term = expressions.choose(activation, link.test, is_open, test, partial(python, chosen))
         chosen = as_int64(emitter, term, "a case")
         if outcome and outcome[0] != ir.FALSE:
             numbers.append(number)

@@ -12,8 +12,8 @@ from gpukern.captures import MISSING, TUPLE_FIELD
 from gpukern.errors import CompileError
 from gpukern.frontend.rules.sequences import listed
 from gpukern.frontend.rules.tuple_methods import instance_of
-from gpukern.frontend.syntax import calls
-from gpukern.frontend.syntax.frames import Frame
+from gpukern.frontend.syntax.activations import Activation
+from gpukern.frontend.syntax.arguments import match_arguments
 from gpukern.frontend.terms import Fields, Method, Static, Super, Term, Tuple, describe, protocols
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.mistakes import no_attribute
@@ -29,9 +29,11 @@ def is_generated_constructor(value: object) -> bool:
     return isinstance(value, FunctionType) and "_tuple_new" in value.__globals__
 
 
-def construct(frame: Frame, cls: type, arguments: list[Term], keywords: dict[str, Term]) -> Term:
+def construct(
+    activation: Activation, cls: type, arguments: list[Term], keywords: dict[str, Term]
+) -> Term:
     """`cls(*arguments, **keywords)`."""
-    emitter, name = frame.emitter, cls.__name__
+    emitter, name = activation.emitter, cls.__name__
     if any("__call__" in vars(each) for each in inspect.getmro(type(cls)) if each is not type):
         raise CompileError(f"kernels cannot run the metaclass of '{name}'")
     new = emitter.reader.member(cls.__mro__, "__new__")
@@ -44,19 +46,23 @@ def construct(frame: Frame, cls: type, arguments: list[Term], keywords: dict[str
 
 
 def run_generated_constructor(
-    frame: Frame, new: FunctionType, arguments: list[Term], keywords: dict[str, Term], name: str
+    activation: Activation,
+    new: FunctionType,
+    arguments: list[Term],
+    keywords: dict[str, Term],
+    name: str,
 ) -> Term:
-    outside = frame.session.outside
+    outside = activation.session.outside
     _, *fields = inspect.signature(new).parameters.values()
-    given = calls.match_arguments(inspect.Signature(fields), arguments[1:], keywords, name)
+    given = match_arguments(inspect.Signature(fields), arguments[1:], keywords, name)
     items = [given.get(each.name) or outside.default(new, each.name) for each in fields]
-    return instance_of(frame.emitter, arguments[0], Tuple(tuple(filter(None, items))))
+    return instance_of(activation.emitter, arguments[0], Tuple(tuple(filter(None, items))))
 
 
-def make_super(frame: Frame, arguments: Sequence[Term]) -> Super:
-    if not arguments and frame.scope.parameters and frame.callee.parent is None:
-        first = frame.variables[frame.scope.parameters[0]].binding
-        cls = frame.emitter.reader.variable(frame.callee.function, "__class__")
+def make_super(activation: Activation, arguments: Sequence[Term]) -> Super:
+    if not arguments and activation.scope.parameters and activation.callee.parent is None:
+        first = activation.variables[activation.scope.parameters[0]].binding
+        cls = activation.emitter.reader.variable(activation.callee.function, "__class__")
         arguments = (Static(cls), first.term) if first else ()
     match arguments:
         case Static(type() as cls), receiver if cls in _class_behind(receiver).__mro__:
@@ -73,17 +79,19 @@ def _class_behind(receiver: Term) -> type:
     return protocols.own_class(receiver) or tuple
 
 
-def super_attribute(frame: Frame, proxy: Super, name: str) -> Term:
+def super_attribute(activation: Activation, proxy: Super, name: str) -> Term:
     (receiver,) = proxy.items
     cls = _class_behind(receiver)
-    member = frame.emitter.reader.member(cls.__mro__[cls.__mro__.index(proxy.label) + 1 :], name)
+    member = activation.emitter.reader.member(
+        cls.__mro__[cls.__mro__.index(proxy.label) + 1 :], name
+    )
     if member is MISSING:
         raise no_attribute(proxy, name, ())
-    return _get(frame, member, receiver, cls, name)
+    return _get(activation, member, receiver, cls, name)
 
 
-def tuple_attribute(frame: Frame, owner: Tuple, name: str) -> Term:
-    emitter = frame.emitter
+def tuple_attribute(activation: Activation, owner: Tuple, name: str) -> Term:
+    emitter = activation.emitter
     names, cls, hidden = owner.label or Fields(())
     if cls is None and name in names:
         return owner.items[names.index(name)]
@@ -105,7 +113,7 @@ def tuple_attribute(frame: Frame, owner: Tuple, name: str) -> Term:
                 hint="Make it a field.",
             )
         if member is not MISSING:
-            return _get(frame, member, owner, cls, name)
+            return _get(activation, member, owner, cls, name)
         if result := protocols.invoke(emitter, owner, "__getattr__", Static(name)):
             return result
     error = no_attribute(owner, name, names)
@@ -113,7 +121,7 @@ def tuple_attribute(frame: Frame, owner: Tuple, name: str) -> Term:
     raise error
 
 
-def _get(frame: Frame, member: Any, receiver: Term, cls: type, name: str) -> Term:
+def _get(activation: Activation, member: Any, receiver: Term, cls: type, name: str) -> Term:
     """What Python's descriptor protocol makes of a member of the receiver's class."""
     if isinstance(receiver, Tuple):
         if isinstance(member, TUPLE_FIELD):
@@ -125,11 +133,11 @@ def _get(frame: Frame, member: Any, receiver: Term, cls: type, name: str) -> Ter
         return bound
     if type(member) in (property, functools.cached_property):
         getter = member.fget if isinstance(member, property) else member.func
-        return frame.emitter.call_term(Static(getter), [receiver], {}, name)
+        return activation.emitter.call_term(Static(getter), [receiver], {}, name)
     if hasattr(type(member), "__get__"):
         problem = f"'{name}' of '{cls.__name__}' is {describe(Static(member))}"
         raise CompileError(f"{problem}, which kernels cannot run", hint="Make it a property.")
-    return frame.session.outside.lift(member, name)
+    return activation.session.outside.lift(member, name)
 
 
 def _replace(emitter: Emitter, owner: Tuple, /, **changes: Term) -> Term:

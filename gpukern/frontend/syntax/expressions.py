@@ -12,11 +12,11 @@ from gpukern.errors import CompileError
 from gpukern.frontend import limits
 from gpukern.frontend.rules import arrays, printing, sequences
 from gpukern.frontend.rules.comparisons import identical
-from gpukern.frontend.rules.operator_module import apply_binary, apply_comparison, apply_unary
+from gpukern.frontend.rules.operators import apply_binary, apply_comparison, apply_unary
 from gpukern.frontend.syntax import attributes, calls, chains
-from gpukern.frontend.syntax.frames import Callee, Frame
+from gpukern.frontend.syntax.activations import Activation, Callee
 from gpukern.frontend.syntax.paths import Binding, Variable
-from gpukern.frontend.syntax.scopes import ALWAYS, EVERYTHING, Definition
+from gpukern.frontend.syntax.scopes import ALWAYS, EVERYTHING, FunctionNode
 from gpukern.frontend.terms import (
     NONE,
     Closure,
@@ -48,7 +48,7 @@ from gpukern.frontend.terms.mistakes import (
 from gpukern.language import func
 from gpukern.types import BOOL
 
-_SYMBOLS: dict[type[ast.AST], str] = {
+SYMBOLS: dict[type[ast.AST], str] = {
     ast.Add: "+",
     ast.Sub: "-",
     ast.Mult: "*",
@@ -74,85 +74,89 @@ _SYMBOLS: dict[type[ast.AST], str] = {
 }
 
 
-def evaluate(frame: Frame, node: ast.expr) -> Term:
-    emitter = frame.emitter
+def evaluate(activation: Activation, node: ast.expr) -> Term:
+    emitter = activation.emitter
     emitter.expressions += 1
     if emitter.expressions > limits.EXPRESSIONS:
-        frame.at(node)
+        activation.at(node)
         raise calls.too_large()
     match node:
         case ast.Name():
-            term = frame.read(node)
+            term = activation.read(node)
             return attributes.resolve(emitter, term) if isinstance(term, Static) else term
         case ast.Constant(value):
             return Literal(value) if isinstance(value, int | float | complex) else Static(value)
         case ast.BinOp():
-            return _binary(frame, node)
+            return _binary(activation, node)
         case ast.Subscript():
-            return _subscript(frame, node)
+            return _subscript(activation, node)
         case ast.Attribute(value, name):
-            owner = evaluate(frame, value)
-            frame.at(node)
-            return attributes.attribute(frame, owner, frame.callee.mangled(name))
+            owner = evaluate(activation, value)
+            activation.at(node)
+            return attributes.attribute(activation, owner, activation.callee.mangled(name))
         case ast.Call():
-            return _call(frame, node)
+            return _call(activation, node)
         case ast.Tuple(items):
-            return Tuple(tuple(_spread(frame, items)))
+            return Tuple(tuple(_spread(activation, items)))
         case ast.Compare():
-            return _comparison(frame, node)
+            return _comparison(activation, node)
         case ast.UnaryOp(ast.Not()):
-            return python(test(frame, node))
+            return python(test(activation, node))
         case ast.UnaryOp(operator, operand):
-            term = evaluate(frame, operand)
-            frame.at(node)
-            return apply_unary(_SYMBOLS[type(operator)], emitter, term)
+            term = evaluate(activation, operand)
+            activation.at(node)
+            return apply_unary(SYMBOLS[type(operator)], emitter, term)
         case ast.BoolOp():
-            return _short_circuit(frame, node, evaluate)
+            return _short_circuit(activation, node, evaluate)
         case ast.IfExp() if links := chains.long_chain(node):
-            return _one_case(frame, links, chains.find_cases(frame, links))
+            return _one_case(activation, links, chains.find_cases(activation, links))
         case ast.IfExp(condition, yes, no):
-            chosen = test(frame, condition)
+            chosen = test(activation, condition)
             return choose(
-                frame, node, chosen, lambda: evaluate(frame, yes), lambda: evaluate(frame, no)
+                activation,
+                node,
+                chosen,
+                lambda: evaluate(activation, yes),
+                lambda: evaluate(activation, no),
             )
         case ast.Slice(start, stop, step):
             bounds = start, stop, step
-            return Slice(tuple(evaluate(frame, each) if each else NONE for each in bounds))
+            return Slice(tuple(evaluate(activation, each) if each else NONE for each in bounds))
         case ast.NamedExpr(target, value):
-            term = evaluate(frame, value)
-            frame.at(target)
-            frame.write(target.id, term)
+            term = evaluate(activation, value)
+            activation.at(target)
+            activation.write(target.id, term)
             return term
         case ast.Lambda():
-            return define_function(frame, node)
+            return define_function(activation, node)
         case ast.JoinedStr():
-            return _f_string(frame, node)
-        case ast.Yield() | ast.YieldFrom() if frame.yielded is not None:
-            frame.yielded += _yielded(frame, node)
+            return _f_string(activation, node)
+        case ast.Yield() | ast.YieldFrom() if activation.yielded is not None:
+            activation.yielded += _yielded(activation, node)
             return NONE
-    frame.at(node)
+    activation.at(node)
     raise unsupported_syntax(node)
 
 
-def test(frame: Frame, node: ast.expr) -> ir.Value:
+def test(activation: Activation, node: ast.expr) -> ir.Value:
     """The truth of an expression. The operands of `and` and `or` here need no common type."""
     match node:
         case ast.BoolOp():
-            term = _short_circuit(frame, node, lambda _, each: python(test(frame, each)))
+            term = _short_circuit(activation, node, lambda _, each: python(test(activation, each)))
         case ast.UnaryOp(ast.Not(), operand):
-            value = test(frame, operand)
-            return frame.emitter.op("not", value)
+            value = test(activation, operand)
+            return activation.emitter.op("not", value)
         case _:
-            term = evaluate(frame, node)
-    frame.at(node)
+            term = evaluate(activation, node)
+    activation.at(node)
     if isinstance(term, Static) and type(term.value).__module__.startswith("gpukern"):
         problem = f"a condition needs a number, not {describe(term)}"
         raise CompileError(problem, hint=hint_for_operand(term))
-    return truth(frame.emitter, term)
+    return truth(activation.emitter, term)
 
 
 def choose(
-    frame: Frame,
+    activation: Activation,
     node: ast.expr,
     condition: ir.Value,
     yes: Callable[[], Term],
@@ -161,12 +165,12 @@ def choose(
     """Evaluates just one of two expressions in each thread."""
     if isinstance(condition, ir.Constant):
         return yes() if condition.value else no()
-    paths, result = frame.paths, Variable("", ALWAYS)
-    frame.at(node)
-    span = frame.emitter.span
+    paths, result = activation.paths, Variable("", ALWAYS)
+    activation.at(node)
+    span = activation.emitter.span
     then = paths.arm(lambda: paths.bind(result, Binding(yes(), span)))
     otherwise = paths.arm(lambda: paths.bind(result, Binding(no(), span)))
-    frame.emitter.span = span
+    activation.emitter.span = span
     paths.merge(condition, then, otherwise, lambda _: EVERYTHING)
     paths.forget([result])
     if result.binding is None:
@@ -177,55 +181,56 @@ def choose(
     return term
 
 
-def _one_case(frame: Frame, links: list[ast.IfExp], cases: chains.Cases) -> Term:
+def _one_case(activation: Activation, links: list[ast.IfExp], cases: chains.Cases) -> Term:
     if len(cases.numbers) == 1:
         (number,) = cases.numbers
-        return evaluate(frame, links[number].body if number < len(links) else links[-1].orelse)
-    is_first, halves = cases.halves(frame)
-    first, second = (functools.partial(_one_case, frame, links, half) for half in halves)
-    return choose(frame, links[0], is_first, first, second)
+        return evaluate(activation, links[number].body if number < len(links) else links[-1].orelse)
+    is_first, halves = cases.halves(activation)
+    first, second = (functools.partial(_one_case, activation, links, half) for half in halves)
+    return choose(activation, links[0], is_first, first, second)
 
 
 def _short_circuit(
-    frame: Frame, node: ast.BoolOp, operand: Callable[[Frame, ast.expr], Term]
+    activation: Activation, node: ast.BoolOp, operand: Callable[[Activation, ast.expr], Term]
 ) -> Term:
     is_and = isinstance(node.op, ast.And)
     values = list(node.values)
     while isinstance(last := values[-1], ast.BoolOp) and type(last.op) is type(node.op):
         values[-1:] = last.values  # `a or (b or c)` need not nest
-    result = operand(frame, values[0])
+    result = operand(activation, values[0])
     for following in values[1:]:
-        result = _unless_decided(frame, node, result, is_and, lambda: operand(frame, following))  # noqa: B023
+        second = functools.partial(operand, activation, following)
+        result = _unless_decided(activation, node, result, is_and, second)
     return result
 
 
 def _unless_decided(
-    frame: Frame, node: ast.expr, first: Term, is_and: bool, second: Callable[[], Term]
+    activation: Activation, node: ast.expr, first: Term, is_and: bool, second: Callable[[], Term]
 ) -> Term:
     """`first and second()`, or `first or second()`."""
-    frame.at(node)
-    condition = truth(frame.emitter, first)
+    activation.at(node)
+    condition = truth(activation.emitter, first)
     if isinstance(first, Real) and first.type is BOOL:
         first = real(ir.constant(BOOL, not is_and), first.weak)
     if is_and:
-        return choose(frame, node, condition, second, lambda: first)
-    return choose(frame, node, condition, lambda: first, second)
+        return choose(activation, node, condition, second, lambda: first)
+    return choose(activation, node, condition, lambda: first, second)
 
 
-def _comparison(frame: Frame, node: ast.Compare) -> Term:
+def _comparison(activation: Activation, node: ast.Compare) -> Term:
     def link(left: Term, position: int) -> Term:
-        right = evaluate(frame, node.comparators[position])
-        frame.at(node)
-        result = _relate(frame, node.ops[position], left, right)
+        right = evaluate(activation, node.comparators[position])
+        activation.at(node)
+        result = _relate(activation, node.ops[position], left, right)
         if position + 1 == len(node.ops):
             return result
-        return _unless_decided(frame, node, result, True, lambda: link(right, position + 1))
+        return _unless_decided(activation, node, result, True, lambda: link(right, position + 1))
 
-    return link(evaluate(frame, node.left), 0)
+    return link(evaluate(activation, node.left), 0)
 
 
-def _relate(frame: Frame, operator: ast.cmpop, left: Term, right: Term) -> Term:
-    emitter = frame.emitter
+def _relate(activation: Activation, operator: ast.cmpop, left: Term, right: Term) -> Term:
+    emitter = activation.emitter
     match operator, left, right:
         case ast.Is() | ast.IsNot(), _, _:
             holds = identical(emitter, left, right)
@@ -234,37 +239,31 @@ def _relate(frame: Frame, operator: ast.cmpop, left: Term, right: Term) -> Term:
         case ast.In() | ast.NotIn(), _, _:
             holds = sequences.contains(emitter, right, left)
         case _:
-            return apply_comparison(_SYMBOLS[type(operator)], emitter, left, right)
+            return apply_comparison(SYMBOLS[type(operator)], emitter, left, right)
     return python(holds if isinstance(operator, ast.Is | ast.In) else emitter.op("not", holds))
 
 
-def _binary(frame: Frame, node: ast.BinOp) -> Term:
+def _binary(activation: Activation, node: ast.BinOp) -> Term:
     """A long sum leans to the left, so that side is walked without recursion."""
     chain = [node]
     while isinstance(chain[-1].left, ast.BinOp):
         chain.append(chain[-1].left)
-    result = evaluate(frame, chain[-1].left)
+    result = evaluate(activation, chain[-1].left)
     for link in reversed(chain):
-        right = evaluate(frame, link.right)
-        frame.at(link)
-        result = operate(frame, link.op, result, right)
+        right = evaluate(activation, link.right)
+        activation.at(link)
+        result = apply_binary(SYMBOLS[type(link.op)], activation.emitter, result, right)
     return result
 
 
-def operate(
-    frame: Frame, operator: ast.operator, left: Term, right: Term, in_place: bool = False
-) -> Term:
-    return apply_binary(_SYMBOLS[type(operator)], frame.emitter, left, right, in_place)
+def _subscript(activation: Activation, node: ast.Subscript) -> Term:
+    owner, key = evaluate(activation, node.value), evaluate(activation, node.slice)
+    activation.at(node)
+    return get_item(activation, owner, key, activation.text(node.value))
 
 
-def _subscript(frame: Frame, node: ast.Subscript) -> Term:
-    owner, key = evaluate(frame, node.value), evaluate(frame, node.slice)
-    frame.at(node)
-    return get_item(frame, owner, key, frame.text(node.value))
-
-
-def get_item(frame: Frame, owner: Term, key: Term, name: str) -> Term:
-    emitter = frame.emitter
+def get_item(activation: Activation, owner: Term, key: Term, name: str) -> Term:
+    emitter = activation.emitter
     if own := protocols.invoke(emitter, owner, "__getitem__", key):
         return own
     match owner:
@@ -276,7 +275,7 @@ def get_item(frame: Frame, owner: Term, key: Term, name: str) -> Term:
             return sequences.range_item(emitter, owner, key, name)
         case Static(enum.EnumType() as members) if isinstance(getattr(key, "value", 0), str):
             assert isinstance(key, Static)
-            return frame.session.outside.attribute(members, key.value)
+            return activation.session.outside.attribute(members, key.value)
         case Static(value) if is_kernel(value):
             raise uncallable(value)
     hint = hint_for_operand(owner)
@@ -285,28 +284,29 @@ def get_item(frame: Frame, owner: Term, key: Term, name: str) -> Term:
     raise CompileError(f"'{name}' is {describe(owner)}, which cannot be indexed", hint=hint)
 
 
-def _spread(frame: Frame, nodes: list[ast.expr]) -> list[Term]:
+def _spread(activation: Activation, nodes: list[ast.expr]) -> list[Term]:
     terms: list[Term] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
-            term = evaluate(frame, node.value)
-            frame.at(node)
-            terms += sequences.listed(frame.emitter, term, "unpacking with *")
+            term = evaluate(activation, node.value)
+            activation.at(node)
+            terms += sequences.listed(activation.emitter, term, "unpacking with *")
         else:
-            terms.append(evaluate(frame, node))
+            terms.append(evaluate(activation, node))
     return terms
 
 
-def _call(frame: Frame, node: ast.Call) -> Term:
-    function = evaluate(frame, node.func)
-    frame.at(node)
-    name = frame.text(node.func)
-    calls.require_callable(frame, function, name)  # first, or an argument's error would hide it
-    arguments = _spread(frame, node.args)
+def _call(activation: Activation, node: ast.Call) -> Term:
+    function = evaluate(activation, node.func)
+    activation.at(node)
+    name = activation.text(node.func)
+    # This comes first, or an argument's error would hide it.
+    calls.require_callable(activation, function, name)
+    arguments = _spread(activation, node.args)
     keywords: dict[str, Term] = {}
     for keyword in node.keywords:
-        term = evaluate(frame, keyword.value)
-        frame.at(keyword)
+        term = evaluate(activation, keyword.value)
+        activation.at(keyword)
         if keyword.arg is None and not isinstance(term, Keywords):
             raise CompileError(f"** needs a function's own **kwargs, not {describe(term)}")
         given = Keywords((term,), (keyword.arg,)) if keyword.arg else term
@@ -314,48 +314,52 @@ def _call(frame: Frame, node: ast.Call) -> Term:
         if repeated := keywords.keys() & given.label:
             raise CompileError(f"{name}() got the argument '{min(repeated)}' twice")
         keywords.update(zip(given.label, given.items, strict=True))
-    frame.at(node)
-    return calls.call(frame, function, arguments, keywords, name)
+    activation.at(node)
+    return calls.call(activation, function, arguments, keywords, name)
 
 
-def define_function(frame: Frame, node: Definition) -> Term:
-    decorators = [evaluate(frame, each) for each in getattr(node, "decorator_list", ())]
+def define_function(activation: Activation, node: FunctionNode) -> Term:
+    decorators = [evaluate(activation, each) for each in getattr(node, "decorator_list", ())]
     defaults = (*node.args.defaults, *filter(None, node.args.kw_defaults))
-    values = tuple(evaluate(frame, each) for each in defaults)
-    frame.at(node)
-    outer = frame.callee
+    values = tuple(evaluate(activation, each) for each in defaults)
+    activation.at(node)
+    outer = activation.callee
     function: Term = Closure(
-        values, Callee(frame.scope.nested[node], outer.source, outer.function, frame)
+        values, Callee(activation.scope.nested[node], outer.source, outer.function, activation)
     )
     for decorator in reversed(decorators):
         if not (isinstance(decorator, Static) and decorator.value is func):
-            calls.require_callable(frame, decorator, "the decorator")
-            function = calls.call(frame, decorator, [function], {}, "the decorator")
+            calls.require_callable(activation, decorator, "the decorator")
+            function = calls.call(activation, decorator, [function], {}, "the decorator")
     return function
 
 
-def _yielded(frame: Frame, node: ast.Yield | ast.YieldFrom) -> tuple[Term, ...]:
-    term = evaluate(frame, node.value) if node.value else NONE
-    frame.at(node)
-    if frame.paths.depth != frame.depth:
+def _yielded(activation: Activation, node: ast.Yield | ast.YieldFrom) -> tuple[Term, ...]:
+    term = evaluate(activation, node.value) if node.value else NONE
+    activation.at(node)
+    if activation.paths.depth != activation.depth:
         raise CompileError(
             "what __iter__ yields must not depend on a branch or a loop at run time",
             hint="Yield each item unconditionally, or return iter(...) of a tuple or a range.",
         )
     return (
-        (term,) if isinstance(node, ast.Yield) else sequences.listed(frame.emitter, term, "yield")
+        (term,)
+        if isinstance(node, ast.Yield)
+        else sequences.listed(activation.emitter, term, "yield")
     )
 
 
-def _f_string(frame: Frame, node: ast.JoinedStr) -> Term:
+def _f_string(activation: Activation, node: ast.JoinedStr) -> Term:
     pieces = []
     for part in node.values:
         if isinstance(part, ast.FormattedValue):
-            term = evaluate(frame, part.value)
-            spec = evaluate(frame, part.format_spec) if part.format_spec else Static("")
-            frame.at(node)
+            term = evaluate(activation, part.value)
+            spec = evaluate(activation, part.format_spec) if part.format_spec else Static("")
+            activation.at(node)
             conversion = chr(part.conversion) if part.conversion >= 0 else ""
-            pieces += printing.formatted(frame.emitter, term, conversion, spec)
+            pieces += printing.formatted(activation.emitter, term, conversion, spec)
         else:
-            pieces += printing.formatted(frame.emitter, evaluate(frame, part), "s", Static(""))
+            pieces += printing.formatted(
+                activation.emitter, evaluate(activation, part), "s", Static("")
+            )
     return printing.text_of(pieces)

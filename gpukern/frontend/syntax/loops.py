@@ -1,4 +1,4 @@
-"""`for` and `while`. A body is translated again until the types of what it carries settle."""
+"""`for` and `while`. A body is translated again until its variables' types reach a fixed point."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.rules import sequences
 from gpukern.frontend.syntax import expressions, statements
-from gpukern.frontend.syntax.frames import Frame, Round
+from gpukern.frontend.syntax.activations import Activation, EnclosingLoop
 from gpukern.frontend.syntax.paths import (
     BREAK,
     CONTINUE,
@@ -28,16 +28,16 @@ from gpukern.frontend.syntax.paths import (
     flow_of,
     join_bindings,
 )
-from gpukern.frontend.syntax.scopes import Loop
+from gpukern.frontend.syntax.scopes import LoopNode
 from gpukern.frontend.terms import Conflict, Memory, Range, Real, Term, form, is_numeric, parts
 from gpukern.frontend.terms.emitter import Emitter, Unreachable
-from gpukern.frontend.terms.merging import loosen
+from gpukern.frontend.terms.merging import generalise
 from gpukern.types import BOOL, INT64
 
 Templates = dict[Variable, Binding | None]
 
 
-class _Trial(NamedTuple):
+class _Attempt(NamedTuple):
     """One translation of a loop, for some guess at the types of its variables."""
 
     heads: Templates
@@ -45,144 +45,158 @@ class _Trial(NamedTuple):
     body: Arm
 
 
-class _Ending(NamedTuple):
+class _LoopExit(NamedTuple):
     """How threads may have come out of a loop. The flags are as in a `Flow`."""
 
     can_finish: bool
     exits: int
     looping: ir.Value
-    staying: ir.Value
+    not_returned: ir.Value
 
 
-def run_for(frame: Frame, node: ast.For) -> None:
-    emitter = frame.emitter
-    iterable = expressions.evaluate(frame, node.iter)
-    frame.at(node.iter)
+def run_for(activation: Activation, node: ast.For) -> None:
+    emitter = activation.emitter
+    iterable = expressions.evaluate(activation, node.iter)
+    activation.at(node.iter)
     iterable = sequences.iterated(emitter, iterable)
     at: Callable[[ir.Value], Term]
     if isinstance(iterable, Range):
         start, stop, step = sequences.bounds_of(emitter, iterable)
-        at = partial(sequences.counted, emitter, iterable)
+        at = partial(sequences.range_number, emitter, iterable)
     else:
         items = sequences.items_of(emitter, iterable)
         if items.is_unrolled:
-            _finish(frame, node, _unroll(frame, node, items, sequences.most_items(iterable) or 0))
+            _finish(
+                activation,
+                node,
+                _unroll(activation, node, items, sequences.static_length_bound(iterable) or 0),
+            )
             return
         start, stop, step, at = ir.ZERO, items.length, ir.ONE, items.at
     counter = ir.Counter(ir.Value(INT64), start, stop, step)
 
     def begin() -> None:
-        frame.at(node.iter)
-        statements.assign(frame, node.target, at(counter.index))
+        activation.at(node.iter)
+        statements.assign(activation, node.target, at(counter.index))
 
-    _finish(frame, node, _loop(frame, node, counter, begin))
-
-
-def run_while(frame: Frame, node: ast.While) -> None:
-    _finish(frame, node, _loop(frame, node, None, lambda: None))
+    _finish(activation, node, _loop(activation, node, counter, begin))
 
 
-def _unroll(frame: Frame, node: ast.For, items: sequences.Items, count: int) -> _Ending:
-    paths, emitter = frame.paths, frame.emitter
+def run_while(activation: Activation, node: ast.While) -> None:
+    _finish(activation, node, _loop(activation, node, None, lambda: None))
+
+
+def _unroll(activation: Activation, node: ast.For, items: sequences.Items, count: int) -> _LoopExit:
+    paths, emitter = activation.paths, activation.emitter
     if isinstance(items.length, ir.Constant):
         count = items.length.value
     sequences.require_unrollable(count)
-    outer, place = frame.round, frame.place
-    head = frame.scope.live_at_head[node]
-    frame.round = Round(outer.loop, frame.scope.live_after[node], head)
+    outer, context = activation.loop, activation.context
+    head = activation.scope.live_at_head[node]
+    activation.loop = EnclosingLoop(outer.node, activation.scope.live_after[node], head)
 
-    def run_round(position: ir.Value) -> None:
-        frame.at(node.iter)
-        _run_round(frame, node, lambda: statements.assign(frame, node.target, items.at(position)))
+    def run_iteration(position: ir.Value) -> None:
+        activation.at(node.iter)
+        _run_iteration(
+            activation, node, lambda: statements.assign(activation, node.target, items.at(position))
+        )
         if paths.flow.exits & CONTINUE:
-            exits, _, looping, staying = paths.flow
-            paths.flow = flow_of(exits & ~CONTINUE | NEXT, looping, looping, staying)
+            exits, _, looping, not_returned = paths.flow
+            paths.flow = flow_of(exits & ~CONTINUE | NEXT, looping, looping, not_returned)
 
-    block = statements.Block(frame)
+    block = statements.Block(activation)
     for number in range(count):
         if not block.proceed(head):
             break
-        frame.place = (*place, node, number)
+        activation.context = (*context, node, number)
         position = ir.constant(INT64, number)
         exists = emitter.op("lt", position, items.length)
         if exists == ir.TRUE:
-            run_round(position)
+            run_iteration(position)
         else:  # a tuple zipped with something that may be shorter
-            arm = paths.arm(lambda: run_round(position))  # noqa: B023
+            arm = paths.arm(partial(run_iteration, position))
             block.branch(exists, arm, Arm(), head)
     block.close(head)
-    frame.round, frame.place = outer, place
-    exits, _, looping, staying = paths.flow
-    return _Ending(bool(exits & NEXT), exits, looping, staying)
+    activation.loop, activation.context = outer, context
+    exits, _, looping, not_returned = paths.flow
+    return _LoopExit(bool(exits & NEXT), exits, looping, not_returned)
 
 
 def _loop(
-    frame: Frame, node: Loop, counter: ir.Counter | None, begin: Callable[[], None]
-) -> _Ending:
-    scope, emitter = frame.scope, frame.emitter
+    activation: Activation, node: LoopNode, counter: ir.Counter | None, begin: Callable[[], None]
+) -> _LoopExit:
+    scope, emitter = activation.scope, activation.emitter
     names = scope.names(scope.assigned_in[node])
-    assigned = dict.fromkeys([*filter(None, map(frame.variable, names)), *frame.paths.volatile])
-    outer = frame.round
-    frame.round = Round(node, scope.live_after[node], scope.live_at_head[node])
-    carried = [variable for variable in assigned if variable.bit & frame.round.head]
-    trial = _settle(frame, node, carried, begin)
-    needed = frame.liveness(frame.round.head)(trial.body.flow.exits)
-    frame.round = outer
+    assigned = dict.fromkeys(
+        [*filter(None, map(activation.variable, names)), *activation.paths.nonlocally_assigned]
+    )
+    outer = activation.loop
+    activation.loop = EnclosingLoop(node, scope.live_after[node], scope.live_at_head[node])
+    carried = [variable for variable in assigned if variable.bit & activation.loop.head]
+    attempt = _find_types(activation, node, carried, begin)
+    needed = activation.liveness(activation.loop.head)(attempt.body.flow.exits)
+    activation.loop = outer
 
-    frame.at(node.iter if isinstance(node, ast.For) else node.test)
-    builder = _LoopBuilder(emitter, trial.body)
+    activation.at(node.iter if isinstance(node, ast.For) else node.test)
+    builder = _LoopBuilder(emitter, attempt.body)
     results: Templates = {}
-    for variable, head in trial.heads.items():
+    for variable, head in attempt.heads.items():
         results[variable] = head and builder.carry(variable, head, bool(variable.bit & needed))
-    for variable in (*assigned, frame.result):
-        if variable not in trial.heads and variable.bit & needed:
-            last = trial.body.binding(variable)
-            results[variable] = last and builder.take_out(last)
-    ending = builder.emit(counter, trial.test)
+    for variable in (*assigned, activation.result):
+        if variable not in attempt.heads and variable.bit & needed:
+            last = attempt.body.binding(variable)
+            results[variable] = last and builder.carry_out(last)
+    ending = builder.emit(counter, attempt.test)
     for variable, binding in results.items():
-        frame.paths.bind(variable, binding)
+        activation.paths.bind(variable, binding)
     return ending
 
 
-def _settle(frame: Frame, node: Loop, carried: list[Variable], begin: Callable[[], None]) -> _Trial:
-    emitter, paths = frame.emitter, frame.paths
-    # Starting from what an outer loop's last trial found keeps nested loops from multiplying.
-    found = frame.session.settled.setdefault((paths, frame.place, node), {})
+def _find_types(
+    activation: Activation, node: LoopNode, carried: list[Variable], begin: Callable[[], None]
+) -> _Attempt:
+    """Translates the loop, widening the types of the `carried` variables until they hold."""
+    emitter, paths = activation.emitter, activation.paths
+    # Starting from what an outer loop's last attempt found keeps nested loops from multiplying.
+    found = activation.session.loop_types.setdefault((paths, activation.context, node), {})
     templates: Templates = {}
     for variable in carried:
         template = variable.binding and variable.binding._replace(
-            term=loosen(emitter, variable.binding.term)
+            term=generalise(emitter, variable.binding.term)
         )
-        earlier = found.get(variable.name) if frame.variable(variable.name) is variable else None
+        earlier = found.get(variable.name) if activation.sees(variable) else None
         templates[variable] = join_bindings(emitter, template, earlier) if earlier else template
-    doubtful = [v for v in carried if v.binding is None and v.early_reads is None]
-    marks = len(emitter.advice), len(emitter.allocations), len(paths.volatile), emitter.expressions
+    unassigned = [v for v in carried if v.binding is None and v.early_reads is None]
+    # A failed attempt leaves nothing behind.
+    advice, allocations = len(emitter.advice), len(emitter.allocations)
+    nonlocals, expression_count = len(paths.nonlocally_assigned), emitter.expressions
     while True:
         early_reads: list[CompileError] = []
-        for variable in doubtful:
+        for variable in unassigned:
             variable.early_reads = early_reads
-        trial = _try(frame, node, templates, begin)
-        needed = frame.liveness(frame.round.head)(trial.body.flow.exits)
-        made = set(emitter.allocations[marks[1] :])
+        attempt = _attempt(activation, node, templates, begin)
+        needed = activation.liveness(activation.loop.head)(attempt.body.flow.exits)
+        made = set(emitter.allocations[allocations:])
         widened = {
-            variable: _widen(emitter, template, trial.body.binding(variable), made)
-            if variable.bit & needed and trial.body.flow.exits
+            variable: _widen(emitter, template, attempt.body.binding(variable), made)
+            if variable.bit & needed and attempt.body.flow.exits
             else template
             for variable, template in templates.items()
         }
         if all(_form(widened[each]) == _form(templates[each]) for each in carried):
             break
         templates = widened
-        del emitter.advice[marks[0] :], emitter.allocations[marks[1] :], paths.volatile[marks[2] :]
-        emitter.expressions = marks[3]
-    for variable in doubtful:
+        del emitter.advice[advice:], emitter.allocations[allocations:]
+        del paths.nonlocally_assigned[nonlocals:]
+        emitter.expressions = expression_count
+    for variable in unassigned:
         variable.early_reads = None
     if early_reads:
         raise early_reads[-1]
     for variable, template in templates.items():
-        if template and is_numeric(template.term) and frame.variable(variable.name) is variable:
+        if template and is_numeric(template.term) and activation.sees(variable):
             found[variable.name] = template._replace(assigned=ir.TRUE)
-    return trial
+    return attempt
 
 
 def _widen(
@@ -204,42 +218,42 @@ def _form(template: Binding | None) -> Hashable:
     return form(template.term), roots, template.assigned is ir.TRUE
 
 
-def _try(frame: Frame, node: Loop, templates: Templates, begin: Callable[[], None]) -> _Trial:
-    paths = frame.paths
+def _attempt(
+    activation: Activation, node: LoopNode, templates: Templates, begin: Callable[[], None]
+) -> _Attempt:
+    paths = activation.paths
     heads: Templates = {}
     for variable, template in templates.items():
         leaves = binding_leaves(template) if template else []
         fresh = [ir.Value(leaf.type, variable.name) for leaf in leaves]
         heads[variable] = template and fill_binding(template, fresh)
     paths.enter(Arm(changes=heads))
-    test = _test(frame, node) if isinstance(node, ast.While) else ir.Region((), (ir.TRUE,))
+    test = _test(activation, node) if isinstance(node, ast.While) else ir.Region((), (ir.TRUE,))
     if test.yields[0] == ir.FALSE:
         paths.flow = DEAD
     else:
-        _run_round(frame, node, begin)
-    return _Trial(heads, test, paths.leave())
+        _run_iteration(activation, node, begin)
+    return _Attempt(heads, test, paths.leave())
 
 
-def _run_round(frame: Frame, node: Loop, begin: Callable[[], None]) -> None:
+def _run_iteration(activation: Activation, node: LoopNode, begin: Callable[[], None]) -> None:
     try:
         begin()
     except Unreachable:
-        frame.paths.flow = DEAD
-    statements.run_block(frame, node.body, frame.round.head)
+        activation.paths.flow = DEAD
+    statements.run_block(activation, node.body, activation.loop.head)
 
 
-def _test(frame: Frame, node: ast.While) -> ir.Region:
+def _test(activation: Activation, node: ast.While) -> ir.Region:
     outcome: list[ir.Value] = []
-    arm = frame.paths.arm(lambda: outcome.append(expressions.test(frame, node.test)))
-    visible = (variable for variable in arm.changes if frame.variable(variable.name) is variable)
-    if changed := next(visible, None) or next(
-        iter(arm.changes.keys() & frame.paths.volatile), None
-    ):
-        frame.at(node.test)
-        raise CompileError(
-            f"this loop's condition assigns '{changed.name}'",
-            hint="Write `while True:`, and test the condition with `if` and `break`.",
-        )
+    arm = activation.paths.arm(lambda: outcome.append(expressions.test(activation, node.test)))
+    for changed in arm.changes:
+        if activation.sees(changed) or changed in activation.paths.nonlocally_assigned:
+            activation.at(node.test)
+            raise CompileError(
+                f"this loop's condition assigns '{changed.name}'",
+                hint="Write `while True:`, and test the condition with `if` and `break`.",
+            )
     return ir.Region(tuple(arm.statements), (outcome[0] if outcome else ir.FALSE,))
 
 
@@ -250,6 +264,7 @@ class _LoopBuilder:
         self.emitter = emitter
         self.body = body
         self.rows: list[tuple[ir.Value, ir.Value, ir.Value, ir.Value]] = []
+        """For each value: as it begins, within an iteration, at the end of one, and afterwards."""
 
     def add(
         self, initial: ir.Value, following: ir.Value, carried: ir.Value | None = None
@@ -259,86 +274,88 @@ class _LoopBuilder:
         return self.rows[-1][-1]
 
     def carry(self, variable: Variable, head: Binding, is_needed: bool) -> Binding:
-        """A variable that one round hands to the next."""
+        """A variable that one iteration hands to the next."""
         emitter = self.emitter
         initial = conform_binding(emitter, variable.binding, head)
         following = carried = binding_leaves(head)
         if is_needed and self.body.flow.exits:
-            with emitter.nested() as conversions:
-                following = conform_binding(emitter, self.body.binding(variable), head)
-            self.body.statements += conversions
+            following = self.body.conform(emitter, self.body.binding(variable), head)
         return fill_binding(head, list(map(self.add, initial, following, carried)))
 
-    def take_out(self, last: Binding) -> Binding:
-        """A variable that matters only in the round that leaves the loop."""
-        both = zip(conform_binding(self.emitter, None, last), binding_leaves(last), strict=True)
-        results = [b if isinstance(b, ir.Constant) else self.add(a, b) for a, b in both]
+    def carry_out(self, last: Binding) -> Binding:
+        """A variable that matters only in the iteration that leaves the loop."""
+        pairs = zip(conform_binding(self.emitter, None, last), binding_leaves(last), strict=True)
+        results = [
+            end if isinstance(end, ir.Constant) else self.add(zero, end) for zero, end in pairs
+        ]
         return fill_binding(last, results)
 
-    def emit(self, counter: ir.Counter | None, test: ir.Region) -> _Ending:
+    def emit(self, counter: ir.Counter | None, test: ir.Region) -> _LoopExit:
         flow, span = self.body.flow, self.emitter.span
         can_finish = counter is not None or test.yields[0] != ir.TRUE
         looping: ir.Value = ir.TRUE
-        staying: ir.Value = ir.TRUE
+        not_returned: ir.Value = ir.TRUE
         if flow.exits & (BREAK | RETURN):
-            going = ir.Value(BOOL, "looping")
-            looping = self.add(ir.TRUE, flow.looping, going)
+            goes_on = ir.Value(BOOL, "looping")
+            looping = self.add(ir.TRUE, flow.looping, goes_on)
             if test.yields[0] == ir.TRUE and not test.statements:
-                test = ir.Region((), (going,))
+                test = ir.Region((), (goes_on,))
             else:
-                both = ir.If(going, test, ir.Region((), (ir.FALSE,)), (ir.Value(BOOL),), span)
+                both = ir.If(goes_on, test, ir.Region((), (ir.FALSE,)), (ir.Value(BOOL),), span)
                 test = ir.Region((both,), both.results)
         if flow.exits & RETURN:
-            staying = self.add(ir.TRUE, flow.staying) if flow.exits & BREAK else looping
-        initial, carried, following, results = (
-            zip(*self.rows, strict=True) if self.rows else [()] * 4
-        )
+            not_returned = self.add(ir.TRUE, flow.not_returned) if flow.exits & BREAK else looping
+        initial, carried, following, results = (tuple(r[n] for r in self.rows) for n in range(4))
         body = ir.Region(tuple(self.body.statements), following)
         self.emitter.statements.append(
             ir.Loop(counter, initial, carried, test, body, results, span)
         )
-        return _Ending(can_finish, flow.exits, looping, staying)
+        return _LoopExit(can_finish, flow.exits, looping, not_returned)
 
 
-def _finish(frame: Frame, node: Loop, ending: _Ending) -> None:
+def _finish(activation: Activation, node: LoopNode, ending: _LoopExit) -> None:
     """Goes on after a loop: through its `else`, for the threads that ran it to the end."""
-    paths, live = frame.paths, frame.scope.live_after[node]
-    can_finish, exits, looping, staying = ending
+    paths, live = activation.paths, activation.scope.live_after[node]
+    can_finish, exits, looping, not_returned = ending
     early = (NEXT if exits & BREAK else 0) | exits & RETURN
     if not (node.orelse and can_finish):
-        paths.flow = flow_of(early | (NEXT if can_finish else 0), staying, staying, staying)
+        paths.flow = flow_of(
+            early | (NEXT if can_finish else 0), not_returned, not_returned, not_returned
+        )
         if not paths.flow.exits:
             raise Unreachable
         return
     paths.flow = RUNNING
     if not early:
-        statements.run_block(frame, node.orelse, live)
+        statements.run_block(activation, node.orelse, live)
         return
-    finished = statements.run_arm(frame, node.orelse, live)
-    frame.at(node)
-    left = Arm(flow=flow_of(early, staying, staying, staying))
-    paths.merge(looping, finished, left, frame.liveness(live))
+    finished = statements.run_arm(activation, node.orelse, live)
+    activation.at(node)
+    left = Arm(flow=flow_of(early, not_returned, not_returned, not_returned))
+    paths.merge(looping, finished, left, activation.liveness(live))
 
 
-def notice_sum(frame: Frame, target: ast.expr, value: ast.BinOp, total: Term) -> None:
-    """Warns if `target = value` adds to the same 16-bit float in every round of a loop."""
-    loop = frame.round.loop
+def warn_of_half_precision_sum(
+    activation: Activation, target: ast.expr, value: ast.BinOp, total: Term
+) -> None:
+    """Warns if `target = value` adds to the same 16-bit float in every iteration."""
+    loop = activation.loop.node
     if not (loop and isinstance(total, Real) and total.type.is_half):
         return
-    name = frame.text(target)
+    name = activation.text(target)
     if not isinstance(value.op, ast.Add | ast.Sub):
         return
-    if name not in (frame.text(value.left), frame.text(value.right)):
+    if name not in (activation.text(value.left), activation.text(value.right)):
         return
     if isinstance(target, ast.Name):
-        variable = frame.variable(name)
-        accumulates = bool(variable and variable.bit & frame.scope.live_at_head[loop])
+        variable = activation.variable(name)
+        accumulates = bool(variable and variable.bit & activation.scope.live_at_head[loop])
     else:
         used = {node.id for node in ast.walk(target) if isinstance(node, ast.Name)}
-        accumulates = used.isdisjoint(frame.scope.names(frame.scope.assigned_in[loop]))
+        accumulates = used.isdisjoint(activation.scope.names(activation.scope.assigned_in[loop]))
     if accumulates:
-        frame.at(value)
-        frame.emitter.advise(
+        activation.at(value)
+        activation.emitter.advise(
             f"this loop accumulates '{name}' in {total.type}, which rounds small terms away. "
             "Sum in a variable that starts as np.float32(0), and convert once at the end."
         )

@@ -7,8 +7,8 @@ from typing import Any
 from gpukern.captures import LOOP_METHOD
 from gpukern.errors import CompileError
 from gpukern.frontend.syntax import calls
-from gpukern.frontend.syntax.frames import Frame
-from gpukern.frontend.terms import Number, Static, Term, Tuple, pair, real
+from gpukern.frontend.syntax.activations import Activation
+from gpukern.frontend.terms import Number, Static, Term, Tuple, number_of
 from gpukern.frontend.terms.conversions import as_element, as_number, cast, convert_all
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.promotion import Kind
@@ -24,9 +24,9 @@ def is_ufunc(value: object) -> bool:
 
 
 def call_ufunc(
-    frame: Frame, ufunc: Any, arguments: list[Term], keywords: dict[str, Term], name: str
+    activation: Activation, ufunc: Any, arguments: list[Term], keywords: dict[str, Term], name: str
 ) -> Term:
-    emitter = frame.emitter
+    emitter = activation.emitter
     if keywords:
         raise CompileError(f"in a kernel, the ufunc {name}() takes no keywords")
     kinds = [emitter.promotion.kind(each) for each in arguments if isinstance(each, Number)]
@@ -42,7 +42,7 @@ def call_ufunc(
         _as_input(emitter, *each, options.default_float)
         for each in zip(arguments, classes, strict=False)
     ]
-    result = calls.call_helper(frame, function, inputs, {}, options)
+    result = calls.call_helper(activation, function, inputs, {}, options)
     results = result.items if isinstance(result, Tuple) else (result,)
     outputs = [
         cast(emitter, as_number(emitter, each, f"the result of {name}()"), _kind(emitter, cls))
@@ -78,5 +78,4 @@ def _as_input(emitter: Emitter, term: Term, cls: type, default_float: Scalar | N
     part = default_float or FLOAT64
     weak: dict[type, Scalar | Complex] = {int: INT64, float: part, complex: Complex(part)}
     kind = Kind(weak[cls], weak=True) if cls in weak else _kind(emitter, cls)
-    values = convert_all(emitter, as_number(emitter, term, "a ufunc"), kind)
-    return pair(values[0], values[1], kind.weak) if kind.is_complex else real(values[0], kind.weak)
+    return number_of(convert_all(emitter, as_number(emitter, term, "a ufunc"), kind), kind.weak)

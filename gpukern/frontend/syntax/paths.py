@@ -21,8 +21,8 @@ from gpukern.frontend.terms.merging import (
     conform,
     disagreement,
     fill,
+    generalise,
     join,
-    loosen,
 )
 from gpukern.types import BOOL
 
@@ -34,23 +34,27 @@ class Flow(NamedTuple):
     """The ways in which threads may have got here, and flags that tell them apart."""
 
     exits: int
-    going: ir.Value
+    running: ir.Value
     """Whether the thread runs the next statement."""
     looping: ir.Value
-    """Whether it runs the next round of the innermost loop."""
-    staying: ir.Value
-    """Whether it has not returned."""
+    """Whether it runs the next iteration of the innermost loop."""
+    not_returned: ir.Value
 
 
 def flow_of(
-    exits: int, going: ir.Value = ir.TRUE, looping: ir.Value = ir.TRUE, staying: ir.Value = ir.TRUE
+    exits: int,
+    running: ir.Value = ir.TRUE,
+    looping: ir.Value = ir.TRUE,
+    not_returned: ir.Value = ir.TRUE,
 ) -> Flow:
     """A flow in which each flag that `exits` alone decides is a constant."""
 
     def flag(ways: int, value: ir.Value) -> ir.Value:
         return ir.FALSE if not exits & ways else value if exits & ~ways else ir.TRUE
 
-    return Flow(exits, flag(NEXT, going), flag(NEXT | CONTINUE, looping), flag(~RETURN, staying))
+    return Flow(
+        exits, flag(NEXT, running), flag(NEXT | CONTINUE, looping), flag(~RETURN, not_returned)
+    )
 
 
 RUNNING, DEAD = flow_of(NEXT), flow_of(0)
@@ -79,12 +83,21 @@ class Variable:
 
 @dataclass(slots=True, eq=False)
 class Arm:
+    """One side of a branch: its code, the variables that it changed, and how threads leave it."""
+
     statements: list[ir.Statement] = field(default_factory=list)
     changes: dict[Variable, Binding | None] = field(default_factory=dict)
     flow: Flow = RUNNING
 
     def binding(self, variable: Variable) -> Binding | None:
         return self.changes.get(variable, variable.binding)
+
+    def conform(self, emitter: Emitter, binding: Binding | None, to: Binding) -> list[ir.Value]:
+        """`conform_binding`, with the conversions at the end of this arm."""
+        with emitter.nested() as conversions:
+            values = conform_binding(emitter, binding, to)
+        self.statements += conversions
+        return values
 
 
 Liveness = Callable[[int], int]
@@ -97,7 +110,7 @@ class Paths:
     def __init__(self, emitter: Emitter) -> None:
         self.emitter = emitter
         self.flow = RUNNING
-        self.volatile: list[Variable] = []
+        self.nonlocally_assigned: list[Variable] = []
         """The variables that a call of a nested function may assign."""
         self._journal: dict[Variable, Binding | None] = {}
         self._outer: list[Arm] = []
@@ -154,7 +167,7 @@ class Paths:
         if not then.flow.exits or not otherwise.flow.exits:
             self._merge_with_dead_end(condition, then, otherwise)
             return
-        branch = _Branch(self.emitter, condition, then, otherwise)
+        branch = _IfBuilder(self.emitter, condition, then, otherwise)
         needs = live(then.flow.exits), live(otherwise.flow.exits)
         for variable in then.changes | otherwise.changes:
             is_needed = bool(variable.bit & needs[0]), bool(variable.bit & needs[1])
@@ -173,14 +186,14 @@ class Paths:
                 passes = condition if alive is then else emitter.op("not", condition)
                 emitter.statements.append(ir.Op("check", (passes, *values), (), site, span))
             case _:
-                regions = ir.Region(tuple(dead.statements)), ir.Region()
-                first, second = regions if dead is then else regions[::-1]
+                failing, empty = ir.Region(tuple(dead.statements)), ir.Region()
+                first, second = (failing, empty) if dead is then else (empty, failing)
                 emitter.statements.append(ir.If(condition, first, second, (), emitter.span))
         emitter.statements += alive.statements
         self._apply(alive)
 
 
-class _Branch:
+class _IfBuilder:
     """An `If` whose results are being collected."""
 
     def __init__(self, emitter: Emitter, condition: ir.Value, *arms: Arm) -> None:
@@ -203,12 +216,8 @@ class _Branch:
         template = first if first is second else join_bindings(self.emitter, first, second)
         if first is second or template is None:
             return template
-        with self.emitter.nested() as statements:
-            yes = conform_binding(self.emitter, first, template)
-        self.arms[0].statements += statements
-        with self.emitter.nested() as statements:
-            no = conform_binding(self.emitter, second, template)
-        self.arms[1].statements += statements
+        yes = self.arms[0].conform(self.emitter, first, template)
+        no = self.arms[1].conform(self.emitter, second, template)
         chosen = [self.choose(*each, variable.name) for each in zip(yes, no, strict=True)]
         return fill_binding(template, chosen)
 
@@ -217,17 +226,15 @@ class _Branch:
         binding, unused = self.arms[side].binding(variable), self.arms[1 - side].binding(variable)
         if binding is None or binding is variable.binding:
             return binding
-        with self.emitter.nested() as statements:
-            fillers = conform_binding(self.emitter, None, binding)
-        self.arms[1 - side].statements += statements
+        fillers = self.arms[1 - side].conform(self.emitter, None, binding)
         match binding.term, unused:
             case Real(value), Binding(Real(unchanged)) if value.type is unchanged.type:
-                fillers[0] = unchanged  # which keeps plain what a loop does to its variable
+                fillers[0] = unchanged  # so that a loop's `if c: x += 1` stays a conditional update
+        values = binding_leaves(binding)
+        sides = (fillers, values) if side else (values, fillers)
         chosen = [
-            value
-            if isinstance(value, ir.Constant)
-            else self.choose(*((filler, value) if side else (value, filler)), variable.name)
-            for value, filler in zip(binding_leaves(binding), fillers, strict=True)
+            value if isinstance(value, ir.Constant) else self.choose(yes, no, variable.name)
+            for value, yes, no in zip(values, *sides, strict=True)
         ]
         return fill_binding(binding, chosen)
 
@@ -252,7 +259,7 @@ def join_bindings(emitter: Emitter, left: Binding | None, right: Binding | None)
     """The template of a variable that is bound in either way. `None` is for an unassigned one."""
     if left is None or right is None:
         only = left or right
-        return only and Binding(loosen(emitter, only.term), only.span, ir.Value(BOOL))
+        return only and Binding(generalise(emitter, only.term), only.span, ir.Value(BOOL))
     for binding in (left, right):
         if isinstance(binding.term, Conflict):
             return Binding(binding.term, binding.span)
@@ -270,13 +277,16 @@ def binding_leaves(binding: Binding) -> list[ir.Value]:
 
 
 def conform_binding(emitter: Emitter, binding: Binding | None, template: Binding) -> list[ir.Value]:
-    has_flag = template.assigned is not ir.TRUE
+    """A value for each of the template's `binding_leaves`."""
     if binding is None:
-        return blank(emitter, template.term) + [ir.FALSE] * has_flag
-    span, emitter.span = emitter.span, binding.span
-    values = conform(emitter, binding.term, template.term)
-    emitter.span = span
-    return values + [binding.assigned] * has_flag
+        values = blank(emitter, template.term)
+    else:
+        span, emitter.span = emitter.span, binding.span
+        values = conform(emitter, binding.term, template.term)
+        emitter.span = span
+    if template.assigned is not ir.TRUE:
+        values.append(binding.assigned if binding else ir.FALSE)
+    return values
 
 
 def fill_binding(template: Binding, values: list[ir.Value]) -> Binding:

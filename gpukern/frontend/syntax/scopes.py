@@ -18,14 +18,14 @@ RESULT = 2
 """The bit of the value that the function returns."""
 EVERYTHING = -1
 
-Definition = ast.FunctionDef | ast.Lambda
-Loop = ast.For | ast.While
+FunctionNode = ast.FunctionDef | ast.Lambda
+LoopNode = ast.For | ast.While
 
 
 class Scope:
     """What can be said about a function before the types of its arguments are known."""
 
-    def __init__(self, node: Definition) -> None:
+    def __init__(self, node: FunctionNode) -> None:
         self.node = node
         self.name = node.name if isinstance(node, ast.FunctionDef) else "<lambda>"
         self.nested: dict[ast.AST, Scope] = {}
@@ -34,10 +34,9 @@ class Scope:
         self.assigned_in: dict[ast.AST, int] = {}
         """For each loop, the variables that it assigns."""
         self.live_before: dict[ast.AST, int] = {}
-
         self.live_after: dict[ast.AST, int] = {}
         self.live_at_head: dict[ast.AST, int] = {}
-        """For each loop, the variables that are live as a round begins."""
+        """For each loop, the variables that are live as an iteration begins."""
         self._bits: dict[str, int] = {}
         self._effects: dict[ast.AST, tuple[int, int]] = {}
 
@@ -46,7 +45,7 @@ class Scope:
         listed += *arguments.kwonlyargs, arguments.kwarg
         self.parameters = [each.arg for each in listed if each]
         self.body = _body_of(node)
-        assigned = self._mask(self.parameters) | self._survey(self.body)
+        assigned = self._mask(self.parameters) | self._record_block(self.body)
 
         outer = self.nonlocals | self.globals
         names = [name for name, bit in self._bits.items() if bit & assigned and name not in outer]
@@ -56,26 +55,17 @@ class Scope:
         self.free: set[str] = (self._bits.keys() | captured) - self.locals.keys()
         self.rebinds: set[str] = (self.nonlocals | rebound) - self.locals.keys()
         """Variables of enclosing functions that this one, or one inside it, assigns."""
-        self.volatile = [name for name in self.locals if name in rebound]
+        self.nonlocally_assigned = [name for name in self.locals if name in rebound]
         """Its own variables that a nested function assigns."""
 
         while True:
             heads = dict(self.live_at_head)
-            self._trace(self.body, ALWAYS, ALWAYS, ALWAYS)
+            self._liveness(self.body, ALWAYS, ALWAYS, ALWAYS)
             if heads == self.live_at_head:
                 break
 
     def names(self, mask: int) -> list[str]:
-        ordered, found = self._ordered, []
-        while mask:
-            lowest = mask & -mask
-            found.append(ordered[lowest.bit_length() - 3])
-            mask ^= lowest
-        return found
-
-    @functools.cached_property
-    def _ordered(self) -> list[str]:
-        return list(self._bits)
+        return [name for name, bit in self._bits.items() if bit & mask]
 
     @functools.cached_property
     def signature(self) -> Signature:
@@ -104,7 +94,7 @@ class Scope:
             mask |= self._bits.setdefault(name, 4 << len(self._bits))
         return mask
 
-    def _survey(self, statements: list[ast.stmt]) -> int:
+    def _record_block(self, statements: list[ast.stmt]) -> int:
         """Notes what each statement reads and overwrites, and gives all that they may assign."""
         everything = 0
         for statement in statements:
@@ -112,21 +102,22 @@ class Scope:
                 case ast.If() | ast.While():
                     if isinstance(statement, ast.While):
                         _move_assignments_out_of_test(statement)
-                    assigned = self._note(statement, statement.test)
+                    assigned = self._record_uses(statement, statement.test)
                 case ast.For():
-                    assigned = self._note(statement, statement.iter)
-                    assigned |= self._note(statement.target, statement.target)
+                    assigned = self._record_uses(statement, statement.iter)
+                    assigned |= self._record_uses(statement.target, statement.target)
                 case _:
-                    everything |= self._note(statement, statement)
+                    everything |= self._record_uses(statement, statement)
                     continue
-            self.assigned_in[statement] = assigned = assigned | self._survey(statement.body)
-            everything |= assigned | self._survey(statement.orelse)
+            self.assigned_in[statement] = assigned = assigned | self._record_block(statement.body)
+            everything |= assigned | self._record_block(statement.orelse)
         return everything
 
-    def _note(self, key: ast.AST, root: ast.AST) -> int:
+    def _record_uses(self, key: ast.AST, root: ast.AST) -> int:
+        """Files under `key` what `root` reads and overwrites, and gives all that it may assign."""
         read: list[str] = []
         overwritten: list[str] = []
-        perhaps: list[str] = []
+        maybe_assigned: list[str] = []
         pending = [root]
         while pending:
             match node := pending.pop():
@@ -140,7 +131,7 @@ class Scope:
                     read.append(name)
                     pending += node.target, node.value
                 case ast.NamedExpr(ast.Name(name)):
-                    perhaps.append(name)
+                    maybe_assigned.append(name)
                     pending.append(node.value)
                 case ast.AnnAssign(target=target, value=value):
                     pending += (target, value) if value else ()
@@ -157,19 +148,19 @@ class Scope:
                 case _:
                     pending += ast.iter_child_nodes(node)
         self._effects[key] = self._mask(read), self._mask(overwritten)
-        return self._effects[key][1] | self._mask(perhaps)
+        return self._effects[key][1] | self._mask(maybe_assigned)
 
-    def _trace(self, statements: Sequence[ast.stmt], live: int, broken: int, head: int) -> int:
-        """What is live before the statements, from what is after them, a `break` and a round."""
+    def _liveness(self, statements: Sequence[ast.stmt], live: int, broken: int, head: int) -> int:
+        """What is live before the statements, given what is after them, `break` and `continue`."""
         for statement in reversed(statements):
             after = self.live_after[statement] = live
             read, overwritten = self._effects[statement]
             match statement:
                 case ast.If():
-                    live = self._trace(statement.body, after, broken, head)
-                    live |= self._trace(statement.orelse, after, broken, head)
+                    live = self._liveness(statement.body, after, broken, head)
+                    live |= self._liveness(statement.orelse, after, broken, head)
                 case ast.For() | ast.While():
-                    live = self._trace_loop(statement, broken, head)
+                    live = self._loop_liveness(statement, broken, head)
                 case ast.Break():
                     live = broken
                 case ast.Continue():
@@ -179,11 +170,11 @@ class Scope:
             live = self.live_before[statement] = live & ~overwritten | read
         return live
 
-    def _trace_loop(self, loop: Loop, broken: int, head: int) -> int:
+    def _loop_liveness(self, loop: LoopNode, broken: int, head: int) -> int:
         after = self.live_after[loop]
         so_far = self.live_at_head.get(loop, ALWAYS)
-        ended = self._trace(loop.orelse, after, broken, head)
-        live = self._trace(loop.body, so_far, after, so_far)
+        ended = self._liveness(loop.orelse, after, broken, head)
+        live = self._liveness(loop.body, so_far, after, so_far)
         if isinstance(loop, ast.For):
             read, overwritten = self._effects[loop.target]
             live = live & ~overwritten | read | ended
@@ -193,7 +184,7 @@ class Scope:
         return live
 
 
-def _body_of(node: Definition) -> list[ast.stmt]:
+def _body_of(node: FunctionNode) -> list[ast.stmt]:
     """The statements, ending in a `return`."""
     if isinstance(node, ast.Lambda):
         return [ast.copy_location(ast.Return(node.body), node.body)]

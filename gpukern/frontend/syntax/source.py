@@ -12,7 +12,7 @@ from types import CodeType, FunctionType
 from gpukern.captures import make_quotable, source_texts
 from gpukern.errors import CompileError, Span
 from gpukern.frontend.syntax.bytecode import compiles_to
-from gpukern.frontend.syntax.scopes import Definition, Scope
+from gpukern.frontend.syntax.scopes import FunctionNode, Scope
 
 SOURCE_HINT = (
     "Put its text in a .py file and import that; ast.unparse() gives the text of a syntax tree. "
@@ -82,16 +82,16 @@ def _rebuild(function: FunctionType) -> Source:
     make_quotable(filename, lines)
     (statement,) = ast.parse("".join(lines)).body
     node = statement.value if isinstance(statement, ast.Expr) else statement
-    assert isinstance(node, Definition)
+    assert isinstance(node, FunctionNode)
     return Source(Scope(node), filename, lines, has_guessed_loops)
 
 
-def _candidates(lines: Sequence[str], code: CodeType) -> Iterator[Definition]:
+def _candidates(lines: Sequence[str], code: CodeType) -> Iterator[FunctionNode]:
     """The definitions with the function's name, the likeliest first."""
     if code.co_name != "<lambda>":
         yield from _definitions(_block(lines, code.co_firstlineno), code.co_name, deep=False)
     found = _definitions("".join(lines), code.co_name, deep=True)
-    yield from sorted(found, key=lambda node: abs(_first_line(node) - code.co_firstlineno))
+    yield from sorted(found, key=lambda node: abs(first_line(node) - code.co_firstlineno))
 
 
 def _block(lines: Sequence[str], first: int) -> str:
@@ -111,7 +111,7 @@ def _block(lines: Sequence[str], first: int) -> str:
     return padding + "".join(lines[first - 1 : last])
 
 
-def _definitions(text: str, name: str, deep: bool) -> list[Definition]:
+def _definitions(text: str, name: str, deep: bool) -> list[FunctionNode]:
     try:
         module = ast.parse(text.removeprefix("\ufeff"))
     except (SyntaxError, ValueError):
@@ -120,9 +120,9 @@ def _definitions(text: str, name: str, deep: bool) -> list[Definition]:
     return [
         node
         for node in (ast.walk(module) if deep else outermost)
-        if isinstance(node, Definition) and getattr(node, "name", "<lambda>") == name
+        if isinstance(node, FunctionNode) and getattr(node, "name", "<lambda>") == name
     ]
 
 
-def _first_line(node: Definition) -> int:
+def first_line(node: FunctionNode) -> int:
     return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))

@@ -7,7 +7,7 @@ number of IR values (its *leaves*) and of what is known about it at compile time
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple, cast
@@ -44,7 +44,7 @@ class Real:
         return self.value.scalar
 
 
-class Flags(Real):
+class IntFlags(Real):
     """A Python int that may be an `enum.IntFlag`, whose `~` depends on its class."""
 
 
@@ -77,11 +77,11 @@ class Memory:
         return cast(Array, self.value.type)
 
 
-class View(Memory):
+class ArrayView(Memory):
     """An array."""
 
 
-class Matrix(View):
+class Matrix(ArrayView):
     """An `np.matrix`. Its elements are an array's, but its rows and columns keep two axes."""
 
 
@@ -95,7 +95,7 @@ class Table:
 
     allocation: ir.Allocation
     contents: np.ndarray[Any, Any]
-    view: type[View] = View
+    view: type[ArrayView] = ArrayView
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -192,12 +192,19 @@ def pair(re: ir.Value, im: ir.Value, weak: bool = False) -> Literal | Pair:
     return Pair(re, im, weak)
 
 
+def number_of(values: Sequence[ir.Value], weak: bool = False) -> Number:
+    """A real number from one value, or a complex one from two."""
+    return real(values[0], weak) if len(values) == 1 else pair(values[0], values[1], weak)
+
+
 def is_none(term: Term) -> bool:
     return isinstance(term, Static) and term.value is None
 
 
 def is_flags(term: Term) -> bool:
-    return isinstance(term.value, enum.Flag) if isinstance(term, Literal) else type(term) is Flags
+    return (
+        isinstance(term.value, enum.Flag) if isinstance(term, Literal) else type(term) is IntFlags
+    )
 
 
 def known(term: Term) -> Any:
@@ -232,6 +239,15 @@ def leaves(term: Term) -> list[ir.Value]:
     return []
 
 
+def run_time_leaves(*terms: Term) -> tuple[ir.Value, ...]:
+    return tuple(leaf for leaf in leaves(Tuple(terms)) if not isinstance(leaf, ir.Constant))
+
+
+def has_items(term: Term) -> bool:
+    """Whether a term is a tuple, a captured array or an array with axes."""
+    return isinstance(term, Tuple | Table) or (isinstance(term, ArrayView) and bool(term.shape))
+
+
 def map_leaves(
     term: Term,
     change: Callable[[ir.Value], ir.Value],
@@ -239,8 +255,8 @@ def map_leaves(
 ) -> Term:
     """The same term over other IR values. `change` sees the leaves in order."""
     match term:
-        case Flags(value):
-            return Flags(change(value), weak=True)
+        case IntFlags(value):
+            return IntFlags(change(value), weak=True)
         case Real(value, weak):
             return real(change(value), weak)
         case Pair(re, im, weak):
@@ -313,7 +329,7 @@ def describe(term: Term) -> str:
         case Tuple(label=Fields(owner=type() as cls)):
             return _with_article(cls.__name__)
         case Tuple(items):
-            return f"a tuple of {len(items)} item{'s' * (len(items) != 1)}"
+            return "a tuple of 1 item" if len(items) == 1 else f"a tuple of {len(items)} items"
         case Static(value):
             return _describe_object(value)
         case Lazy(label=label):

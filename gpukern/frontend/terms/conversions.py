@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
+    ArrayView,
     Closure,
     Literal,
     Matrix,
@@ -20,7 +21,6 @@ from gpukern.frontend.terms import (
     Table,
     Term,
     Tuple,
-    View,
     describe,
     known,
     pair,
@@ -45,12 +45,14 @@ from gpukern.types import (
     element_of,
 )
 
+_Other = TypeVar("_Other", bound=Term)
+
 
 def as_number(emitter: Emitter, term: Term, what: str) -> Number:
     """`what` names the operation that needs the number. A 0-d array serves as one."""
     if isinstance(term, Number):
         return term
-    if isinstance(term, View | Table):
+    if isinstance(term, ArrayView | Table):
         view = as_view(emitter, term)
         if not view.shape and isinstance(element := load(emitter, view, ()), Number):
             return element
@@ -93,6 +95,15 @@ def saturated(emitter: Emitter, value: ir.Value) -> ir.Value:
     return emitter.cast(value, INT64)
 
 
+def clamped(emitter: Emitter, number: Number, bound: int) -> ir.Value:
+    """An integer as an int64. One whose type could overflow that is first kept within `bound`."""
+    if isinstance(number, Literal):
+        return ir.constant(INT64, min(max(number.value, -bound), bound))
+    if isinstance(number, Real) and number.type is UINT64:
+        number = Real(emitter.against("minimum", number.value, bound))
+    return cast_real(emitter, number, INT64)
+
+
 def as_known_int(term: Term, what: str, hint: str = "") -> int:
     value = known(term)
     if isinstance(value, int):
@@ -118,18 +129,19 @@ def as_element(emitter: Emitter, term: Term, what: str) -> Element:
     raise CompileError(f"{what} needs a dtype, not {describe(term)}", hint=hint)
 
 
-def as_view(emitter: Emitter, array: View | Table) -> View:
+def as_view(emitter: Emitter, array: Table | _Other) -> ArrayView | _Other:
+    """A captured array as an array in the IR, and any other term as it is."""
     if not isinstance(array, Table):
         return array
     view = allocate(emitter, array.allocation)
     return array.view(view.value, view.shape, view.roots)
 
 
-def allocate(emitter: Emitter, allocation: ir.Allocation) -> View:
+def allocate(emitter: Emitter, allocation: ir.Allocation) -> ArrayView:
     shape = (None,) if allocation.shape is None else allocation.shape
     type = Array(allocation.element, len(shape), allocation.space)
     value = emitter.define("allocate", (), ir.Value(type, allocation.name), allocation)
-    return View(value, shape, (allocation,))
+    return ArrayView(value, shape, (allocation,))
 
 
 def require_plain(array: Memory) -> None:
@@ -141,22 +153,24 @@ def require_plain(array: Memory) -> None:
         )
 
 
-def field_of(emitter: Emitter, array: Memory, field: Field) -> View:
+def field_of(emitter: Emitter, array: Memory, field: Field) -> ArrayView:
     shape = (*array.shape, *field.shape)
     type = Array(field.element, len(shape), array.type.space)
-    return View(emitter.op("field", array.value, type=type, attribute=field), shape, array.roots)
+    return ArrayView(
+        emitter.op("field", array.value, type=type, attribute=field), shape, array.roots
+    )
 
 
-def complex_parts(emitter: Emitter, array: Memory, element: Complex) -> list[View]:
+def complex_parts(emitter: Emitter, array: Memory, element: Complex) -> list[ArrayView]:
     fields = Field("real", element.part, 0), Field("imag", element.part, element.part.itemsize)
     return [field_of(emitter, array, field) for field in fields]
 
 
-def subarray(emitter: Emitter, array: Memory, axis: int, index: ir.Value) -> View:
+def subarray(emitter: Emitter, array: Memory, axis: int, index: ir.Value) -> ArrayView:
     shape = array.shape[:axis] + array.shape[axis + 1 :]
     type = Array(array.type.element, len(shape), array.type.space)
     value = emitter.op("subarray", array.value, index, type=type, attribute=axis)
-    return View(value, shape, array.roots)
+    return ArrayView(value, shape, array.roots)
 
 
 def load(emitter: Emitter, array: Memory, indices: tuple[ir.Value, ...]) -> Number | RecordView:

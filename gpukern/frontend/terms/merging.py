@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterable
 from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
+    ArrayView,
     Compound,
     Conflict,
     Fields,
-    Flags,
+    IntFlags,
     Literal,
     Memory,
     Number,
@@ -23,7 +24,6 @@ from gpukern.frontend.terms import (
     Table,
     Term,
     Tuple,
-    View,
     describe,
     form,
     is_flags,
@@ -96,18 +96,18 @@ def _as_memory(term: Term) -> Term:
 
 def _number(kind: Kind, may_be_flags: bool) -> Number:
     if may_be_flags and kind == PYTHON_INT:
-        return Flags(ir.Value(kind.part), weak=True)
+        return IntFlags(ir.Value(kind.part), weak=True)
     if kind.is_complex:
         return Pair(ir.Value(kind.part), ir.Value(kind.part), kind.weak)
     return Real(ir.Value(kind.part), kind.weak)
 
 
-def loosen(emitter: Emitter, term: Term) -> Term:
+def generalise(emitter: Emitter, term: Term) -> Term:
     """The template of a term whose numbers may change at run time."""
     if isinstance(term, Number):
         return _number(emitter.promotion.kind(term), is_flags(term))
     if isinstance(term, Compound):
-        return type(term)(tuple(loosen(emitter, item) for item in term.items), term.label)
+        return type(term)(tuple(generalise(emitter, item) for item in term.items), term.label)
     return term
 
 
@@ -143,7 +143,7 @@ def _blank_array(emitter: Emitter, template: Memory) -> ir.Value:
         array = allocate(emitter, root)
     else:
         assert isinstance(root.type, Array)
-        array = View(root, (None,) * root.type.ndim, (root,))
+        array = ArrayView(root, (None,) * root.type.ndim, (root,))
     wanted = template.type
     while len(array.shape) > wanted.ndim:
         array = subarray(emitter, array, 0, ir.ZERO)

@@ -13,6 +13,7 @@ import numpy as np
 from gpukern import language
 from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
+    ArrayView,
     Closure,
     Lazy,
     Method,
@@ -22,7 +23,6 @@ from gpukern.frontend.terms import (
     Term,
     Text,
     Tuple,
-    View,
     describe,
     is_none,
     name_of,
@@ -92,7 +92,7 @@ def unsupported_syntax(node: ast.AST) -> CompileError:
 def hint_for_operand(term: Term) -> str:
     """The way out when something other than a number stands where one is needed."""
     match term:
-        case View() | Table():
+        case ArrayView() | Table():
             return (
                 "Kernels have no whole-array operations. Index one element, as in a[i] with "
                 "i = gk.grid(1), or write a `for` loop over the elements."
@@ -149,7 +149,7 @@ def undefined(name: str, candidates: Iterable[str]) -> CompileError:
 
 def no_attribute(owner: Term, name: str, candidates: Iterable[str]) -> CompileError:
     hint = _suggest(name, candidates)
-    if isinstance(owner, View | Table) and name in _METHODS:
+    if isinstance(owner, ArrayView | Table) and name in _METHODS:
         return CompileError(f"arrays in a kernel have no '{name}'", hint=_METHODS[name])
     if isinstance(owner, Tuple) and name in ("append", "extend"):
         hint = "A tuple cannot grow. Use gk.local.array(n, dtype) and a count."

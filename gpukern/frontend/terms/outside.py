@@ -13,6 +13,7 @@ from gpukern.captures import MISSING, Reader
 from gpukern.errors import CompileError
 from gpukern.frontend import limits
 from gpukern.frontend.terms import (
+    ArrayView,
     Literal,
     Matrix,
     Pair,
@@ -23,7 +24,6 @@ from gpukern.frontend.terms import (
     Table,
     Term,
     Tuple,
-    View,
     fields_of,
 )
 from gpukern.frontend.terms.mistakes import no_attribute, refuse_captured, undefined
@@ -117,7 +117,7 @@ class Outside:
             )
         data = np.asarray(value).tobytes()
         allocation = ir.Allocation(Space.CONSTANT, element, value.shape, name, data)
-        view = Matrix if isinstance(value, np.matrix) else View
+        view = Matrix if isinstance(value, np.matrix) else ArrayView
         return Table(allocation, np.ndarray(value.shape, value.dtype, data), view)
 
 

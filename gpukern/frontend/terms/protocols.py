@@ -35,6 +35,9 @@ BINARY = {
 }
 UNARY = {"-": "neg", "+": "pos", "~": "invert"}
 COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+IN_PYTHON = {
+    sign: getattr(operator, f"__{name}__") for sign, name in (BINARY | COMPARISONS).items()
+}
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
@@ -109,8 +112,8 @@ def binary(
     attempts = [(left, forward, right)]
     if classes[0] is not classes[1] and defines(emitter, right, reflected):
         _refuse_numpy_first(symbol, emitter, left, right)
-        members = (_member(emitter, each, reflected) for each in (left, right))
-        if _is_subclass(right, left) and next(members) is not next(members):
+        inherited, own = (_member(emitter, each, reflected) for each in (left, right))
+        if _is_subclass(right, left) and own is not inherited:
             attempts.insert(0, (right, reflected, left))
         elif not _concatenates_first(symbol, emitter, left, right):
             attempts.append((right, reflected, left))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -26,33 +25,34 @@ from gpukern.ir import (
     Value,
     ops,
 )
+from gpukern.runtime.views import c_strides
 from gpukern.targets.sanitizer.instructions import (
-    Access,
-    Branch,
-    Code,
+    Collective,
     Compute,
-    Instruction,
+    CountChanges,
+    FlatCode,
+    FlatInstruction,
+    Intrinsic,
     Jump,
-    Meet,
+    JumpUnless,
+    MemoryAccess,
     Move,
-    Observe,
-    Perform,
-    Watch,
+    SpinCheck,
 )
 from gpukern.types import INT64, Array, Field
 
 Registers = tuple[int, ...]
 
 _PLACEHOLDER = Jump(-1)
-_PATIENCE = 1024
+_SPIN_CHECK_INTERVAL = 1024
 
 
-def assemble(function: Function) -> Code:
+def assemble(function: Function) -> FlatCode:
     arrays = sum(isinstance(parameter.type, Array) for parameter in function.parameters)
     assembler = _Assembler(arrays)
     parameters = tuple(assembler.define(parameter) for parameter in function.parameters)
     assembler.region(function.body)
-    return Code(
+    return FlatCode(
         tuple(assembler.code),
         tuple(assembler.registers),
         parameters,
@@ -65,11 +65,11 @@ def assemble(function: Function) -> Code:
 class _Assembler:
     def __init__(self, array_arguments: int) -> None:
         self.array_arguments = array_arguments
-        self.code: list[Instruction] = []
+        self.code: list[FlatInstruction] = []
         self.registers: list[Any] = []
         self.allocations: list[Allocation] = []
         self.ops: set[str] = set()
-        self.homes: dict[Value, Registers] = {}
+        self.locations: dict[Value, Registers] = {}
         self.numbers: dict[Allocation, int] = {}
         self.loops: tuple[tuple[int, int], ...] = ()
         self.calls: tuple[Span, ...] = ()
@@ -81,17 +81,17 @@ class _Assembler:
 
     def define(self, value: Value) -> Registers:
         count = 2 + 2 * value.type.ndim if isinstance(value.type, Array) else 1
-        self.homes[value] = tuple(self.register() for _ in range(count))
-        return self.homes[value]
+        self.locations[value] = tuple(self.register() for _ in range(count))
+        return self.locations[value]
 
     def define_all(self, values: Iterable[Value]) -> Registers:
         return tuple(register for value in values for register in self.define(value))
 
     def find(self, *values: Value) -> Registers:
         for value in values:
-            if isinstance(value, Constant) and value not in self.homes:
-                self.homes[value] = (self.register(value.scalar.dtype.type(value.value)),)
-        return tuple(register for value in values for register in self.homes[value])
+            if isinstance(value, Constant) and value not in self.locations:
+                self.locations[value] = (self.register(value.scalar.dtype.type(value.value)),)
+        return tuple(register for value in values for register in self.locations[value])
 
     def integer(self, number: int) -> int:
         return self.find(Constant(INT64, number))[0]
@@ -130,84 +130,86 @@ class _Assembler:
         for arm in (branch.then, branch.otherwise):
             self.code.append(Move(results, self.region(arm)))
             exits.append(self.reserve())
-        self.code[fork] = Branch(condition, exits[0] + 1)
+        self.code[fork] = JumpUnless(condition, exits[0] + 1)
         self.code[exits[0]] = self.code[exits[1]] = Jump(len(self.code))
 
     def loop(self, loop: Loop) -> None:
-        rounds = self.register()
-        carried = (rounds, *self.define_all(loop.carried))
+        iterations = self.register()
+        carried = (iterations, *self.define_all(loop.carried))
         self.code.append(Move(carried, (self.integer(0), *self.find(*loop.initial))))
         if loop.counter:
             start, stop, step = self.find(loop.counter.start, loop.counter.stop, loop.counter.step)
             length = self.compute(_range_length, start, stop, step)
         head = len(self.code)
-        outer, self.loops = self.loops, (*self.loops, (head, rounds))
+        outer, self.loops = self.loops, (*self.loops, (head, iterations))
         may_wait = not loop.counter or loop.test.yields != (TRUE,)
         exits = {}
         if may_wait:
             observed = self.register()
-            self.code.append(Observe(observed))
+            self.code.append(CountChanges(observed))
         if loop.counter:
-            remains = self.compute(np.less, rounds, length)
+            remains = self.compute(np.less, iterations, length)
             exits[self.reserve()] = remains
         if may_wait:
             (goes_on,) = self.region(loop.test)
             exits[self.reserve()] = goes_on
         if loop.counter:
-            self.homes[loop.counter.index] = (self.advance(start, rounds, step),)
+            self.locations[loop.counter.index] = (self.advance(start, iterations, step),)
         yields = self.region(loop.body)
-        following = (self.compute(np.add, rounds, self.integer(1)), *yields)
+        following = (self.compute(np.add, iterations, self.integer(1)), *yields)
         last = len(self.code)
         for address, condition in exits.items():
-            self.code[address] = Branch(condition, last + may_wait + 2)
+            self.code[address] = JumpUnless(condition, last + may_wait + 2)
         if may_wait:
             pairs = dict(zip(carried, following, strict=True))
-            self.code.append(_watch(self.code[head:], observed, pairs, loop.span))
+            self.code.append(_spin_check(self.code[head:], observed, pairs, loop.span))
         self.code += Move(carried, following), Jump(head)
         self.loops = outer
         for result, value in zip(loop.results, loop.carried, strict=True):
-            self.homes[result] = self.homes[value]
+            self.locations[result] = self.locations[value]
 
     def call(self, call: Call) -> None:
         for parameter, operand in zip(call.callee.parameters, call.operands, strict=True):
-            self.homes[parameter] = self.find(operand)
+            self.locations[parameter] = self.find(operand)
         outer = self.numbers, self.calls
         self.numbers, self.calls = {}, (*self.calls, call.span)
         self.region(call.callee.body)
         self.numbers, self.calls = outer
         for result, value in zip(call.results, call.callee.body.yields, strict=True):
-            self.homes[result] = self.find(value)
+            self.locations[result] = self.find(value)
 
     def op(self, op: Op) -> None:
         self.ops.add(op.name)
         row, operands = OPS[op.name], self.find(*op.operands)
         if op.name == "allocate":
-            self.homes[op.value] = self.allocate(op.allocation)
+            self.locations[op.value] = self.allocate(op.allocation)
         elif op.name in ops.ARRAYS:
-            self.homes[op.value] = self.view(op)
+            self.locations[op.value] = self.view(op)
         elif op.name == "select":
             condition, *choices = (self.find(operand) for operand in op.operands)
             pairs = zip(*choices, strict=True)
-            self.homes[op.value] = tuple(self.compute(np.where, *condition, *two) for two in pairs)
+            self.locations[op.value] = tuple(
+                self.compute(np.where, *condition, *two) for two in pairs
+            )
         elif op.name in ("cast", "bitcast") and row.reference:
             convert = functools.partial(row.reference, to=op.value.scalar)
-            self.homes[op.value] = (self.compute(convert, *operands),)
+            self.locations[op.value] = (self.compute(convert, *operands),)
         elif row.reference:
-            self.homes[op.value] = (self.compute(row.reference, *operands),)
+            self.locations[op.value] = (self.compute(row.reference, *operands),)
         else:
             result = self.define(op.value)[0] if op.results else self.register()
             if op.name in ops.ACCESSES:
-                self.code.append(Access(op, self.place(op), result))
+                self.code.append(MemoryAccess(op, self.address(op), result))
             elif row.effect in (Effect.WARP, Effect.BLOCK):
-                self.code.append(Meet(op, operands, result, self.loops, self.calls))
+                self.code.append(Collective(op, operands, result, self.loops, self.calls))
             else:
-                self.code.append(Perform(op, operands, result))
+                self.code.append(Intrinsic(op, operands, result))
 
     def unpack(self, array: Value) -> tuple[int, int, list[int], list[int]]:
         number, offset, *axes = self.find(array)
         return number, offset, axes[: len(axes) // 2], axes[len(axes) // 2 :]
 
-    def place(self, op: Op) -> Registers:
+    def address(self, op: Op) -> Registers:
         number, offset, _, strides = self.unpack(op.operands[0])
         rest = self.find(*op.operands[1:])
         for index, stride in zip(rest, strides, strict=False):
@@ -259,10 +261,6 @@ class _Assembler:
         return number, offset, *extents, *strides
 
 
-def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 def _itemsize(array: Value) -> int:
     assert isinstance(array.type, Array)
     return array.type.element.itemsize
@@ -275,10 +273,13 @@ def _range_length(start: Any, stop: Any, step: Any) -> Any:
     return np.where(low < high, distance // np.abs(step).astype(np.uint64) + 1, 0)
 
 
-def _watch(
-    body: Sequence[Instruction], observed: int, carried: dict[int, int], span: Span
-) -> Watch:
-    """The state of a loop is what decides its path and its effects: not a mere count of tries."""
+def _spin_check(
+    body: Sequence[FlatInstruction], observed: int, carried: dict[int, int], span: Span
+) -> SpinCheck:
+    """The check for a loop. Its state is the carried registers that reach a branch or an effect.
+
+    A mere count of attempts is thus left out, and does not hide that the loop is stuck.
+    """
     inputs = defaultdict(list, {target: [source] for target, source in carried.items()})
     pending: list[int] = []
     accesses = set()
@@ -289,9 +290,9 @@ def _watch(
             case Move(targets, sources):
                 for target, source in zip(targets, sources, strict=True):
                     inputs[target].append(source)
-            case Branch(condition):
+            case JumpUnless(condition):
                 pending.append(condition)
-            case Perform() | Meet() | Access():
+            case Intrinsic() | Collective() | MemoryAccess():
                 pending += instruction.operands
                 accesses.add(instruction.op.name)
     matters = set()
@@ -301,5 +302,5 @@ def _watch(
             pending += inputs[register]
     state = tuple(pair for pair in carried.items() if pair[0] in matters)
     has_atomics = not accesses.isdisjoint(ops.ATOMICS)
-    patience = 1 if has_atomics else _PATIENCE
-    return Watch(observed, state, patience, has_atomics or "load" in accesses, span)
+    interval = 1 if has_atomics else _SPIN_CHECK_INTERVAL
+    return SpinCheck(observed, state, interval, has_atomics or "load" in accesses, span)

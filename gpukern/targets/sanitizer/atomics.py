@@ -22,7 +22,7 @@ _UPDATES: dict[str, Callable[..., Any]] = {
 }
 
 
-def take_turns(
+def apply_in_order(
     name: str, offsets: NDArray[np.int64], current: NDArray[Any], *operands: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """What each thread finds at its offset, and what is left there after all of them."""
@@ -32,11 +32,11 @@ def take_turns(
         operands = tuple(bits)
         if not (current == operands[0]).any():
             return current.view(dtype), current.view(dtype)
-    update, places = _UPDATES[name], offsets.tolist()
-    cells = dict(zip(places, current, strict=True))
+    update, addresses = _UPDATES[name], offsets.tolist()
+    cells = dict(zip(addresses, current, strict=True))
     found = []
-    for place, *arguments in zip(places, *operands, strict=True):
-        found.append(old := cells[place])
-        cells[place] = update(old, *arguments)
-    left = [cells[place] for place in places]
+    for address, *arguments in zip(addresses, *operands, strict=True):
+        found.append(old := cells[address])
+        cells[address] = update(old, *arguments)
+    left = [cells[address] for address in addresses]
     return np.array(found, current.dtype).view(dtype), np.array(left, current.dtype).view(dtype)

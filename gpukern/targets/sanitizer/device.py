@@ -11,16 +11,16 @@ from gpukern.ir import ops
 from gpukern.runtime.device import Buffer, Device, Program, Queue
 from gpukern.runtime.host_device import HostDevice
 from gpukern.targets.sanitizer.assembler import assemble
-from gpukern.targets.sanitizer.instructions import Watch
-from gpukern.targets.sanitizer.machine import Machine
+from gpukern.targets.sanitizer.instructions import SpinCheck
+from gpukern.targets.sanitizer.machine import VirtualMachine
 from gpukern.targets.sanitizer.scheduler import Scheduler
 from gpukern.types import Space
 
 _BATCH_BYTES = 1 << 27
 _BATCH_THREADS = 1 << 14
-# Each turn at a lock costs a round of every thread that waits for it.
+# Each turn at a lock costs an iteration of every thread that waits for it.
 _CONTENDING_THREADS = 1 << 11
-# Four kinds of access, two witnesses of each and two words a witness, for cells of four bytes.
+# Four kinds of access, two remembered of each, and two words for one, for cells of four bytes.
 _SHADOW_FACTOR = 32
 
 
@@ -51,17 +51,17 @@ class InterpretedProgram(Program):
         self.artifact = artifact
         self.code = assemble(artifact.function)
         self.may_contend = not self.code.ops.isdisjoint(ops.ATOMICS) and any(
-            isinstance(instruction, Watch) for instruction in self.code.instructions
+            isinstance(instruction, SpinCheck) for instruction in self.code.instructions
         )
 
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
-        machine = Machine(self.artifact, self.code, frame)
+        machine = VirtualMachine(self.artifact, self.code, frame)
         with np.errstate(all="ignore"):
             for batch in machine.geometry.batches(self._batch_threads(machine)):
                 machine.begin(batch)
                 Scheduler(machine).run()
 
-    def _batch_threads(self, machine: Machine) -> int:
+    def _batch_threads(self, machine: VirtualMachine) -> int:
         """Enough threads to hide the cost of Python, in a bounded amount of memory."""
         private, shared = (
             sum(each.nbytes for each in self.code.allocations if each.space is space)

@@ -1,6 +1,6 @@
 """The flat code that the interpreter runs, in which any thread can be paused at any point.
 
-Operands are register numbers. Code is laid out in source order, so running the threads with the
+Operands are register numbers. FlatCode is laid out in source order, so running the threads with the
 lowest address first brings them together again after every branch and loop.
 """
 
@@ -30,7 +30,7 @@ class Move:
 
 
 @dataclass(frozen=True, slots=True)
-class Perform:
+class Intrinsic:
     """An op that needs more than its operands: a position, a check or a `print`."""
 
     op: Op
@@ -39,7 +39,7 @@ class Perform:
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class MemoryAccess:
     """A load, a store or an atomic. The operands are the array's number, an offset, then values."""
 
     op: Op
@@ -48,8 +48,8 @@ class Access:
 
 
 @dataclass(frozen=True, slots=True)
-class Meet:
-    """A barrier or a warp op, with the head and the round counter of each loop around it."""
+class Collective:
+    """A barrier or a warp op, with the head and the iteration count of each loop around it."""
 
     op: Op
     operands: tuple[int, ...]
@@ -59,7 +59,7 @@ class Meet:
 
 
 @dataclass(frozen=True, slots=True)
-class Branch:
+class JumpUnless:
     """Threads go on where the condition holds, else to `otherwise`."""
 
     condition: int
@@ -72,38 +72,49 @@ class Jump:
 
 
 @dataclass(frozen=True, slots=True)
-class Observe:
+class CountChanges:
     """Notes how often memory has changed so far."""
 
     result: int
 
 
 @dataclass(frozen=True, slots=True)
-class Watch:
-    """Pauses a loop that may be waiting for another thread, once every `patience` rounds.
+class SpinCheck:
+    """Pauses a loop that may be waiting for another thread, once every `interval` iterations.
 
-    The loop is stuck if memory is as it was `observed` and each pair in `state` is equal.
+    The loop is stuck if the count of changes is still the `observed` one, and the two registers of
+    each pair in `state` are equal. `polls` says whether it reads memory.
     """
 
     observed: int
     state: tuple[tuple[int, int], ...]
-    patience: int
+    interval: int
     polls: bool
     span: Span
 
 
-Instruction = Compute | Move | Perform | Access | Meet | Branch | Jump | Observe | Watch
+FlatInstruction = (
+    Compute
+    | Move
+    | Intrinsic
+    | MemoryAccess
+    | Collective
+    | JumpUnless
+    | Jump
+    | CountChanges
+    | SpinCheck
+)
 
 
 @dataclass(frozen=True)
-class Code:
+class FlatCode:
     """A kernel with its helpers inlined.
 
     An array takes several registers: its number, the offset of its first element in bytes, its
     extents and its strides. Arguments are numbered from zero, and `allocations` follow them.
     """
 
-    instructions: tuple[Instruction, ...]
+    instructions: tuple[FlatInstruction, ...]
     registers: tuple[Any, ...]
     """The value of each constant, and `None` for every other register."""
     parameters: tuple[tuple[int, ...], ...]
@@ -115,5 +126,5 @@ class Code:
 
     def span(self, address: int) -> Span:
         instruction = self.instructions[address]
-        assert isinstance(instruction, Perform | Access | Meet | Watch)
-        return instruction.span if isinstance(instruction, Watch) else instruction.op.span
+        assert isinstance(instruction, Intrinsic | MemoryAccess | Collective | SpinCheck)
+        return instruction.span if isinstance(instruction, SpinCheck) else instruction.op.span

@@ -15,27 +15,27 @@ from gpukern.errors import KernelError, Span, kernel_error
 from gpukern.ir import Effect, Message, Op, Site, ops
 from gpukern.signature import HEADER_WORDS, ScalarArgument, Word
 from gpukern.targets.sanitizer import atomics, collectives, memory, reports
-from gpukern.targets.sanitizer.instructions import Access, Code, Meet, Perform
+from gpukern.targets.sanitizer.instructions import Collective, FlatCode, Intrinsic, MemoryAccess
 from gpukern.targets.sanitizer.memory import NamedArray, at_every_byte
 from gpukern.targets.sanitizer.ordering import Ordering
-from gpukern.targets.sanitizer.reports import Party
-from gpukern.targets.sanitizer.shadow import Kind
-from gpukern.targets.sanitizer.threads import Batch, Geometry, RegisterFile, Threads
+from gpukern.targets.sanitizer.reports import Participant
+from gpukern.targets.sanitizer.shadow import AccessKind
+from gpukern.targets.sanitizer.threads import Batch, RegisterFile, Threads, ThreadSpace
 from gpukern.types import BOOL, FLOAT32, Array, Complex, Scalar, Space
 
-_KINDS = {"load": Kind.LOAD, "store": Kind.STORE, "atomic_load": Kind.ATOMIC_LOAD}
+_KINDS = {"load": AccessKind.LOAD, "store": AccessKind.STORE, "atomic_load": AccessKind.ATOMIC_LOAD}
 _OVERWRITES = frozenset({"store", "atomic_store", "atomic_exch"})
 
 
-class Machine:
+class VirtualMachine:
     """The state of one launch. Registers and allocations are those of the current batch."""
 
-    def __init__(self, artifact: Artifact, code: Code, frame: Sequence[int]) -> None:
+    def __init__(self, artifact: Artifact, code: FlatCode, frame: Sequence[int]) -> None:
         gx, gy, gz, bx, by, bz = frame[Word.GRID : Word.BLOCK + 3]
         rank = artifact.signature.forall
         forall = None if rank is None else tuple(frame[HEADER_WORDS : HEADER_WORDS + rank])
         self.code = code
-        self.geometry = Geometry((gx, gy, gz), (bx, by, bz), forall)
+        self.geometry = ThreadSpace((gx, gy, gz), (bx, by, bz), forall)
         self.ordering = Ordering(self.geometry, code.ops)
         self.shared_bytes = frame[Word.SHARED_BYTES]
         leaves = artifact.signature.leaves()
@@ -62,10 +62,10 @@ class Machine:
         self.ticks += 1
         return self.ticks * len(self.code.instructions) + address
 
-    def party(self, thread: Any, action: str, *spans: Span) -> Party:
-        return Party(self.batch.first + int(thread), action, spans)
+    def participant(self, thread: Any, action: str, *spans: Span) -> Participant:
+        return Participant(self.batch.first + int(thread), action, spans)
 
-    def perform(self, instruction: Perform, address: int, threads: Threads) -> Threads:
+    def run_intrinsic(self, instruction: Intrinsic, address: int, threads: Threads) -> Threads:
         """Gives the threads that go on."""
         op, registers = instruction.op, self.registers
         if op.name == "index":
@@ -100,7 +100,7 @@ class Machine:
             raise self._index_error(text, op.span, threads[at])
         raise op.site.error([index, extent], *self._locate(threads[at]))
 
-    def _check(self, instruction: Perform, threads: Threads) -> Threads:
+    def _check(self, instruction: Intrinsic, threads: Threads) -> Threads:
         condition, *operands = instruction.operands
         holds, site = self.registers.read_each(condition, threads), instruction.op.attribute
         if holds.all():
@@ -117,7 +117,7 @@ class Machine:
     def _index_error(self, text: str, span: Span, thread: Any) -> KernelError:
         return kernel_error(IndexError, text, span, *self._locate(thread))
 
-    def meet(self, instruction: Meet, address: int, threads: Threads) -> None:
+    def run_collective(self, instruction: Collective, address: int, threads: Threads) -> None:
         """Completes a barrier or a warp op, given all the threads that take part."""
         name = instruction.op.name
         if ops.EFFECTS[name] is Effect.BLOCK:
@@ -129,7 +129,7 @@ class Machine:
             result = collectives.combine(name, self.batch, threads, *operands)
             self.registers.write(instruction.result, threads, result)
 
-    def access(self, instruction: Access, address: int, threads: Threads) -> None:
+    def access(self, instruction: MemoryAccess, address: int, threads: Threads) -> None:
         now = self.tick(address)
         numbers = self.registers.read(instruction.operands[0], threads)
         if not numbers.ndim:
@@ -138,42 +138,44 @@ class Machine:
         for number in np.unique(numbers):
             self._access(instruction, self.arrays[number], threads[numbers == number], now)
 
-    def _access(self, instruction: Access, array: NamedArray, threads: Threads, now: int) -> None:
+    def _access(
+        self, instruction: MemoryAccess, array: NamedArray, threads: Threads, now: int
+    ) -> None:
         op, storage = instruction.op, array.storage
         scalar = _element(op)
         offsets, *values = (
             self.registers.read_each(operand, threads) for operand in instruction.operands[1:]
         )
-        places = self._places(op, array, threads, offsets)
+        addresses = self._addresses(op, array, threads, offsets)
         cells = at_every_byte(storage.data, scalar.itemsize)
-        before = cells[places]
+        before = cells[addresses]
         if storage.written is not None:
             written = at_every_byte(storage.written, scalar.itemsize)
             all_written = np.iinfo(written.dtype).max
             if op.name in _OVERWRITES:
-                written[places] = all_written
-            elif (blank := written[places] != all_written).any():
+                written[addresses] = all_written
+            elif (blank := written[addresses] != all_written).any():
                 at = int(blank.argmax())
                 raise self._uninitialized(array, int(offsets[at]), threads[at], op.span)
         stored = values[0].view(before.dtype) if op.name == "store" else None
-        kind = _KINDS.get(op.name, Kind.ATOMIC)
+        kind = _KINDS.get(op.name, AccessKind.ATOMIC)
         if storage.shadow and (
-            conflict := storage.shadow.access(kind, threads, places, before, stored, now)
+            race := storage.shadow.access(kind, threads, addresses, before, stored, now)
         ):
-            span = self.code.span(conflict.time % len(self.code.instructions))
+            span = self.code.span(race.time % len(self.code.instructions))
             raise reports.race(
                 self.geometry,
-                array.element_at(int(offsets[conflict.position])),
+                array.element_at(int(offsets[race.position])),
                 array.space,
-                Party(conflict.other, conflict.kind.value, (span,)),
-                self.party(threads[conflict.position], kind.value, op.span),
+                Participant(race.other, race.kind.value, (span,)),
+                self.participant(threads[race.position], kind.value, op.span),
             )
         found = before != 0 if scalar is BOOL else before.view(scalar.dtype)
-        if kind is Kind.ATOMIC:
-            found, left = atomics.take_turns(op.name, places, found, *values)
+        if kind is AccessKind.ATOMIC:
+            found, left = atomics.apply_in_order(op.name, addresses, found, *values)
             stored = left.view(before.dtype)
         if stored is not None and (stored != before).any():
-            cells[places] = stored
+            cells[addresses] = stored
             self.changes += 1
         if op.results:
             self.registers.write(instruction.result, threads, found)
@@ -181,25 +183,25 @@ class Machine:
     def _uninitialized(
         self, array: NamedArray, offset: int, thread: Any, span: Span
     ) -> KernelError:
-        reader = self.party(thread, "reads it", span)
+        reader = self.participant(thread, "reads it", span)
         # The front end marks the read of an unassigned variable by loading a cell of its name.
         if array.space is Space.PRIVATE and not array.shape:
             return reports.uninitialized_variable(self.geometry, array.name, reader)
         element = array.element_at(offset)
         return reports.uninitialized_element(self.geometry, element, array.space, reader)
 
-    def _places(
+    def _addresses(
         self, op: Op, array: NamedArray, threads: Threads, offsets: NDArray[np.int64]
     ) -> NDArray[np.int64]:
         """Offsets in the storage. Indices are checked already, but views need not have been."""
-        storage, places = array.storage, array.start + offsets
-        outside = (places < 0) | (places > storage.nbytes - _element(op).itemsize)
+        storage, addresses = array.storage, array.start + offsets
+        outside = (addresses < 0) | (addresses > storage.nbytes - _element(op).itemsize)
         if outside.any():
             text = f"an access through a view of {array.name} is out of bounds"
             raise self._index_error(text, op.span, threads[outside.argmax()])
         if storage.sharers:
-            places += threads // storage.sharers * storage.nbytes
-        return places
+            addresses += threads // storage.sharers * storage.nbytes
+        return addresses
 
 
 def _element(op: Op) -> Scalar:
@@ -220,7 +222,9 @@ def _parameter_values(
             parts = 2 if isinstance(argument.type, Complex) else 1
             for word in range(leaf.word, leaf.word + argument.words, argument.words // parts):
                 scalar = next(parameters).scalar
-                bits = frame[word + (argument.weak and scalar is FLOAT32)] % 2**64
+                # A Python float comes as a float64 and then as a float32.
+                is_second = argument.weak and scalar is FLOAT32
+                bits = frame[word + 1 if is_second else word] % 2**64
                 values.append(np.frombuffer(bits.to_bytes(8, "little"), scalar.dtype)[0])
         else:
             next(parameters)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from gpukern.ir import Allocation
 from gpukern.runtime.device import host_bytes
+from gpukern.runtime.views import c_strides
 from gpukern.signature import ArrayArgument, Leaf
-from gpukern.targets.sanitizer.assembler import c_strides
 from gpukern.targets.sanitizer.ordering import Ordering
 from gpukern.targets.sanitizer.shadow import Shadow, SharedShadow
 from gpukern.targets.sanitizer.threads import Batch
@@ -20,7 +20,7 @@ from gpukern.types import Space
 
 
 @dataclass(eq=False)
-class Storage:
+class MemoryBlock:
     """Copies of `nbytes` each: one for the launch, or one for every `sharers` threads of a batch.
 
     It has a `shadow` if threads can race in it, and `written` flags if it starts uninitialised.
@@ -44,7 +44,7 @@ class NamedArray:
 
     name: str
     space: Space
-    storage: Storage
+    storage: MemoryBlock
     start: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -85,24 +85,26 @@ def argument_arrays(
             if all(shape):
                 end = address + _reach(shape, strides, max) + argument.element.itemsize
                 spans.append((address + _reach(shape, strides, min), end, [leaf.word]))
-    homes = dict.fromkeys(layouts, (0, Storage(np.empty(0, np.uint8), 0)))
+    locations = dict.fromkeys(layouts, (0, MemoryBlock(np.empty(0, np.uint8), 0)))
     for start, end, words in _merge(spans):
-        storage = Storage(host_bytes(start, end - start), end - start)
+        storage = MemoryBlock(host_bytes(start, end - start), end - start)
         if any(word in written for word in words):
             storage.shadow = Shadow(storage.nbytes, ordering)
-        homes.update(dict.fromkeys(words, (start, storage)))
+        locations.update(dict.fromkeys(words, (start, storage)))
     return [
-        NamedArray(name, Space.GLOBAL, homes[word][1], address - homes[word][0], shape, strides)
+        NamedArray(
+            name, Space.GLOBAL, locations[word][1], address - locations[word][0], shape, strides
+        )
         for word, (name, address, shape, strides) in layouts.items()
     ]
 
 
-_Span = tuple[int, int, list[int]]
+_AddressRange = tuple[int, int, list[int]]
 """A range of addresses, and the first frame word of each argument that lies in it."""
 
 
-def _merge(spans: list[_Span]) -> list[_Span]:
-    merged: list[_Span] = []
+def _merge(spans: list[_AddressRange]) -> list[_AddressRange]:
+    merged: list[_AddressRange] = []
     for start, end, words in sorted(spans):
         if merged and start < merged[-1][1]:
             first, last, others = merged[-1]
@@ -115,11 +117,11 @@ def _merge(spans: list[_Span]) -> list[_Span]:
 def allocated_arrays(
     allocations: Sequence[Allocation], shared_bytes: int, batch: Batch, ordering: Ordering
 ) -> list[NamedArray]:
-    def fresh(space: Space, nbytes: int) -> Storage:
+    def fresh(space: Space, nbytes: int) -> MemoryBlock:
         sharers = batch.block_size if space is Space.SHARED else 1
         data, written = np.zeros((2, batch.size // sharers * nbytes), np.uint8)
         shadow = SharedShadow(len(data), ordering) if space is Space.SHARED else None
-        return Storage(data, nbytes, sharers, shadow, written)
+        return MemoryBlock(data, nbytes, sharers, shadow, written)
 
     dynamic = fresh(Space.SHARED, shared_bytes)
     arrays = []
@@ -130,7 +132,7 @@ def allocated_arrays(
         elif allocation.data is None:
             storage = fresh(space, allocation.nbytes)
         else:
-            storage = Storage(np.frombuffer(allocation.data, np.uint8), allocation.nbytes)
+            storage = MemoryBlock(np.frombuffer(allocation.data, np.uint8), allocation.nbytes)
         name = allocation.name or "array"
         arrays.append(NamedArray(name, space, storage, 0, shape, c_strides(shape, itemsize)))
     return arrays

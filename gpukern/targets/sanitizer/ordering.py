@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gpukern.ir import WARP_SIZE
 from gpukern.targets.sanitizer.collectives import reduce_groups
-from gpukern.targets.sanitizer.threads import Batch, Geometry, Threads
+from gpukern.targets.sanitizer.threads import Batch, Threads, ThreadSpace
 
 Times = NDArray[np.int64]
 
@@ -22,7 +22,7 @@ Times = NDArray[np.int64]
 class Ordering:
     """Time zero stands for the start of the launch, which comes before everything."""
 
-    def __init__(self, geometry: Geometry, ops: Container[str]) -> None:
+    def __init__(self, geometry: ThreadSpace, ops: Container[str]) -> None:
         self.has_fences = "fence" in ops
         self.has_syncwarp = "syncwarp" in ops
         blocks = geometry.blocks if self.has_fences else 0
@@ -33,9 +33,9 @@ class Ordering:
     def begin(self, batch: Batch) -> None:
         self.batch = batch
         self.last_barrier = np.zeros(batch.blocks, np.int64)
-        # For each thread: when it last met each lane of its warp, its last fence, and the time of
-        # the latest release that it has heard of.
-        self.met = np.zeros((batch.size if self.has_syncwarp else 0, WARP_SIZE), np.int64)
+        # For each thread: its last `syncwarp` with each lane of its warp, its last fence, and the
+        # latest release that it has acquired.
+        self.last_syncwarp = np.zeros((batch.size if self.has_syncwarp else 0, WARP_SIZE), np.int64)
         self.fenced = np.zeros(batch.size if self.has_fences else 0, np.int64)
         self.acquired = np.zeros_like(self.fenced)
 
@@ -46,8 +46,8 @@ class Ordering:
 
     def syncwarp(self, threads: Threads, now: int) -> None:
         warps = self.batch.warp_of(threads)
-        self.met[threads, threads - warps] = now
-        self.met[threads] = reduce_groups(np.maximum, self.met[threads], warps)
+        self.last_syncwarp[threads, threads - warps] = now
+        self.last_syncwarp[threads] = reduce_groups(np.maximum, self.last_syncwarp[threads], warps)
         self._share_fences(threads, warps)
 
     def _share_fences(self, threads: Threads, groups: Threads) -> None:
@@ -59,7 +59,7 @@ class Ordering:
         self.fenced[threads] = now
 
     def release(self, threads: Threads, signals: Times, cells: Times, now: int) -> None:
-        """An atomic write hands on what came before the thread's last fence."""
+        """An atomic write releases what came before the thread's last fence."""
         has_fenced = self.fenced[threads] > 0
         threads = threads[has_fenced]
         signals[cells[has_fenced]] = now
@@ -69,10 +69,10 @@ class Ordering:
         before_barrier = np.minimum(fenced, self.last_barrier[blocks])
         np.maximum.at(self.block_released, batch.first // batch.block_size + blocks, before_barrier)
         if self.has_syncwarp:
-            before_meeting = np.minimum(fenced[:, None], self.met[threads])
-            rows, lanes = np.nonzero(before_meeting)
+            before_syncwarp = np.minimum(fenced[:, None], self.last_syncwarp[threads])
+            rows, lanes = np.nonzero(before_syncwarp)
             others = batch.first + batch.warp_of(threads)[rows] + lanes
-            np.maximum.at(self.released, others, before_meeting[rows, lanes])
+            np.maximum.at(self.released, others, before_syncwarp[rows, lanes])
 
     def acquire(self, threads: Threads, signals: Times) -> None:
         np.maximum.at(self.acquired, threads, signals)
@@ -82,19 +82,19 @@ class Ordering:
     ) -> NDArray[np.bool_]:
         """Which accesses, made by `others` (numbered in the launch), may overlap `threads` now."""
         batch = self.batch
-        places = others - batch.first
+        in_batch = others - batch.first
         blocks = threads // batch.block_size
-        ordered = (times == 0) | (places == threads)
+        ordered = (times == 0) | (in_batch == threads)
         if ordered.all():
             return ~ordered  # type: ignore[no-any-return]
-        ordered |= (places // batch.block_size == blocks) & (times < self.last_barrier[blocks])
+        ordered |= (in_batch // batch.block_size == blocks) & (times < self.last_barrier[blocks])
         if self.has_syncwarp:
-            met = self.met[threads, batch.lane_of(places)]
-            ordered |= (batch.warp_of(places) == batch.warp_of(threads)) & (times < met)
+            synced = self.last_syncwarp[threads, batch.lane_of(in_batch)]
+            ordered |= (batch.warp_of(in_batch) == batch.warp_of(threads)) & (times < synced)
         if self.has_fences:
             by_block = self.block_released[others // batch.block_size]
             released = np.maximum(self.released[others], by_block)
             # The atomic that does the releasing comes after the fence, yet is ordered too.
-            handed_on = released > 0 if atomic else times < released
-            ordered |= handed_on & (times <= self.acquired[threads])
+            is_released = released > 0 if atomic else times < released
+            ordered |= is_released & (times <= self.acquired[threads])
         return ~ordered  # type: ignore[no-any-return]

@@ -13,7 +13,7 @@ from gpukern.targets.sanitizer.ordering import Ordering, Times
 from gpukern.targets.sanitizer.threads import Threads
 
 
-class Kind(enum.Enum):
+class AccessKind(enum.Enum):
     LOAD = "reads it"
     STORE = "writes it"
     ATOMIC_LOAD = "reads it atomically"
@@ -21,30 +21,30 @@ class Kind(enum.Enum):
 
     @property
     def is_atomic(self) -> bool:
-        return self in (Kind.ATOMIC_LOAD, Kind.ATOMIC)
+        return self in (AccessKind.ATOMIC_LOAD, AccessKind.ATOMIC)
 
 
 _CONFLICTS = {
-    Kind.LOAD: (Kind.STORE, Kind.ATOMIC),
-    Kind.STORE: tuple(Kind),
-    Kind.ATOMIC_LOAD: (Kind.STORE,),
-    Kind.ATOMIC: (Kind.STORE, Kind.LOAD),
+    AccessKind.LOAD: (AccessKind.STORE, AccessKind.ATOMIC),
+    AccessKind.STORE: tuple(AccessKind),
+    AccessKind.ATOMIC_LOAD: (AccessKind.STORE,),
+    AccessKind.ATOMIC: (AccessKind.STORE, AccessKind.LOAD),
 }
 _MOST_DEFERRED = 64
 
 
 @dataclass(frozen=True)
-class Conflict:
+class Race:
     """The access in `position` of a vector races with one by thread number `other`."""
 
     position: int
     other: int
-    kind: Kind
+    kind: AccessKind
     time: int
 
 
 @dataclass(frozen=True)
-class _Witnesses:
+class _LastAccesses:
     """For each cell, a thread that has touched it, by its number in the launch, and when."""
 
     threads: Threads
@@ -55,26 +55,26 @@ class Shadow:
     """The history of a memory, in cells as wide as its narrowest access.
 
     Of the unordered accesses of one kind to a cell it keeps two: the lowest thread's and the
-    highest's. If any two are by different threads, warps or blocks, then so are those, and whoever
-    comes next conflicts with at least one.
+    highest's. If any two are by different threads, warps or blocks, then so are these, and the
+    next access races with one of them if it races with any.
     """
 
     def __init__(self, nbytes: int, ordering: Ordering) -> None:
         self.nbytes = nbytes
         self.ordering = ordering
         self.width = 8
-        self.history: dict[Kind, tuple[_Witnesses, _Witnesses]] = {}
+        self.history: dict[AccessKind, tuple[_LastAccesses, _LastAccesses]] = {}
         self.signals: Times | None = None
 
     def access(
         self,
-        kind: Kind,
+        kind: AccessKind,
         threads: Threads,
         offsets: NDArray[np.int64],
         before: NDArray[Any],
         stored: NDArray[Any] | None,
         now: int,
-    ) -> Conflict | None:
+    ) -> Race | None:
         """Records an access to the bits `before`, and gives the first race that it is part of."""
         multiples = before.itemsize | int(np.bitwise_or.reduce(offsets))
         if (alignment := multiples & -multiples) < self.width:
@@ -85,18 +85,18 @@ class Shadow:
         if kind.is_atomic and self.ordering.has_fences:
             self._signal(kind, threads, cells, now)
         for earlier in _CONFLICTS[kind]:
-            for witnesses in self.history.get(earlier, ()):
-                others, times = witnesses.threads[cells], witnesses.times[cells]
+            for accesses in self.history.get(earlier, ()):
+                others, times = accesses.threads[cells], accesses.times[cells]
                 races = self.ordering.unordered(others, times, threads, earlier.is_atomic)
-                if earlier is Kind.STORE and stored is not None:
+                if earlier is AccessKind.STORE and stored is not None:
                     races &= self._split(before) != self._split(stored)
                 if races.any():
                     at = int(races.argmax())
-                    return Conflict(at // count, int(others[at]), earlier, int(times[at]))
+                    return Race(at // count, int(others[at]), earlier, int(times[at]))
         self._record(kind, threads, cells, now)
         if stored is not None and (pair := _disagreement(cells, self._split(stored))):
             other = self.ordering.batch.first + int(threads[pair[0]])
-            return Conflict(pair[1] // count, other, kind, now)
+            return Race(pair[1] // count, other, kind, now)
         return None
 
     def _split(self, bits: NDArray[Any]) -> NDArray[Any]:
@@ -108,32 +108,34 @@ class Shadow:
     def _narrow(self, factor: int) -> None:
         self.width //= factor
         for kind, pair in self.history.items():
-            low, high = (_Witnesses(w.threads.repeat(factor), w.times.repeat(factor)) for w in pair)
+            low, high = (
+                _LastAccesses(w.threads.repeat(factor), w.times.repeat(factor)) for w in pair
+            )
             self.history[kind] = low, high
         if self.signals is not None:
             self.signals = self.signals.repeat(factor)
 
-    def _signal(self, kind: Kind, threads: Threads, cells: Times, now: int) -> None:
+    def _signal(self, kind: AccessKind, threads: Threads, cells: Times, now: int) -> None:
         if self.signals is None:
             self.signals = self._blank()
-        if kind is Kind.ATOMIC:
+        if kind is AccessKind.ATOMIC:
             self.ordering.release(threads, self.signals, cells, now)
         self.ordering.acquire(threads, self.signals[cells])
 
-    def _record(self, kind: Kind, threads: Threads, cells: Times, now: int) -> None:
+    def _record(self, kind: AccessKind, threads: Threads, cells: Times, now: int) -> None:
         if kind not in self.history:
-            low, high = (_Witnesses(self._blank(), self._blank()) for _ in range(2))
+            low, high = (_LastAccesses(self._blank(), self._blank()) for _ in range(2))
             self.history[kind] = low, high
         numbers = self.ordering.batch.first + threads
         # Of several assignments to one cell the last stays, so the lowest thread needs the reverse.
-        for witnesses, beats, step in zip(
+        for accesses, beats, step in zip(
             self.history[kind], (np.less, np.greater), (-1, 1), strict=True
         ):
-            others, times = witnesses.threads[cells], witnesses.times[cells]
+            others, times = accesses.threads[cells], accesses.times[cells]
             unordered = self.ordering.unordered(others, times, threads, kind.is_atomic)
             chosen = np.flatnonzero(~unordered | beats(numbers, others))[::step]
-            witnesses.threads[cells[chosen]] = numbers[chosen]
-            witnesses.times[cells[chosen]] = now
+            accesses.threads[cells[chosen]] = numbers[chosen]
+            accesses.times[cells[chosen]] = now
 
 
 class SharedShadow(Shadow):
@@ -149,18 +151,18 @@ class SharedShadow(Shadow):
 
     def access(
         self,
-        kind: Kind,
+        kind: AccessKind,
         threads: Threads,
         offsets: NDArray[np.int64],
         before: NDArray[Any],
         stored: NDArray[Any] | None,
         now: int,
-    ) -> Conflict | None:
+    ) -> Race | None:
         if self.latest < self.ordering.last_barrier.min():
             self.history.clear()
             self.loads.clear()
         self.latest = now
-        if kind is not Kind.LOAD or len(self.loads) == _MOST_DEFERRED:
+        if kind is not AccessKind.LOAD or len(self.loads) == _MOST_DEFERRED:
             self._catch_up()
         return super().access(kind, threads, offsets, before, stored, now)
 
@@ -168,16 +170,16 @@ class SharedShadow(Shadow):
         self._catch_up()
         super()._narrow(factor)
 
-    def _record(self, kind: Kind, threads: Threads, cells: Times, now: int) -> None:
-        # Which witness gives way depends on the order as it is now. Only barriers keep that.
-        if kind is Kind.LOAD and not (self.ordering.has_fences or self.ordering.has_syncwarp):
+    def _record(self, kind: AccessKind, threads: Threads, cells: Times, now: int) -> None:
+        # Recording depends on the ordering, which fences and `syncwarp` change between barriers.
+        if kind is AccessKind.LOAD and not (self.ordering.has_fences or self.ordering.has_syncwarp):
             self.loads.append((threads, cells, now))
         else:
             super()._record(kind, threads, cells, now)
 
     def _catch_up(self) -> None:
         for load in self.loads:
-            super()._record(Kind.LOAD, *load)
+            super()._record(AccessKind.LOAD, *load)
         self.loads.clear()
 
 

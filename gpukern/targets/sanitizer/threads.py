@@ -18,7 +18,7 @@ Threads = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Geometry:
+class ThreadSpace:
     """Threads are numbered block after block or, in a `forall`, in the C order of its shape."""
 
     grid: Triple

@@ -1,4 +1,4 @@
-"""One run of a function's body: its variables, and what its other names mean."""
+"""An activation: one translation of a function's body, with its variables and its other names."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from gpukern.frontend.syntax.paths import (
     Paths,
     Variable,
 )
-from gpukern.frontend.syntax.scopes import ALWAYS, RESULT, Scope
+from gpukern.frontend.syntax.scopes import ALWAYS, RESULT, LoopNode, Scope
 from gpukern.frontend.syntax.source import Source
 from gpukern.frontend.terms import (
     Conflict,
@@ -44,13 +44,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Callee:
-    """A function to translate. One defined in a kernel has the `parent` frame that defined it."""
+    """A function to translate. A nested one has the `parent` that defined it."""
 
     scope: Scope
     source: Source
     function: FunctionType
     """The outermost Python function, whose globals and closure the code sees."""
-    parent: Frame | None = None
+    parent: Activation | None = None
 
     def mangled(self, name: str) -> str:
         """A name as Python reads it here: inside a class `C`, `__gain` is `_C__gain`."""
@@ -63,33 +63,35 @@ class Callee:
         return name
 
 
-class Round(NamedTuple):
+class EnclosingLoop(NamedTuple):
     """The innermost loop, and the variables that are live after a `break` and a `continue`."""
 
-    loop: ast.For | ast.While | None = None
+    node: LoopNode | None = None
     after: int = 0
     head: int = 0
 
 
-class Frame:
+class Activation:
     def __init__(
-        self, session: Session, paths: Paths, callee: Callee, place: tuple[Hashable, ...] = ()
+        self, session: Session, paths: Paths, callee: Callee, context: tuple[Hashable, ...] = ()
     ) -> None:
         self.session = session
         self.paths = paths
         self.emitter = paths.emitter
         self.callee = callee
         self.scope = callee.scope
-        self.place = place
-        """The inlined calls and unrolled rounds that lead here within the IR function."""
-        self.round = Round()
+        self.context = context
+        """The inlined calls and unrolled iterations that lead here within the IR function."""
+        self.loop = EnclosingLoop()
         self.is_kernel = False
         self.variables = {name: Variable(name, bit) for name, bit in self.scope.locals.items()}
         self.result = Variable("result", RESULT)
         self.depth = paths.depth
         self.yielded: list[Term] | None = None
         """What an `__iter__` that is a generator has yielded so far."""
-        paths.volatile += [self.variables[name] for name in self.scope.volatile]
+        paths.nonlocally_assigned += [
+            self.variables[name] for name in self.scope.nonlocally_assigned
+        ]
 
     def at(self, node: ast.AST) -> None:
         """Makes `node` the place of what is emitted next, and of any error."""
@@ -104,8 +106,8 @@ class Frame:
         return node.id if isinstance(node, ast.Name) else ast.unparse(node)
 
     def liveness(self, following: int) -> Liveness:
-        """What is live for each way out of a statement, given what is for going on."""
-        live = {NEXT: following, BREAK: self.round.after, CONTINUE: self.round.head, RETURN: RESULT}
+        """What is live after each way out of a statement. `following` is live if it just ends."""
+        live = {NEXT: following, BREAK: self.loop.after, CONTINUE: self.loop.head, RETURN: RESULT}
 
         def needed(exits: int) -> int:
             mask = ALWAYS
@@ -117,12 +119,15 @@ class Frame:
         return needed
 
     def variable(self, name: str) -> Variable | None:
-        frame: Frame | None = self
-        while frame is not None and name not in frame.scope.globals:
-            if name in frame.variables:
-                return frame.variables[name]
-            frame = frame.callee.parent
+        activation: Activation | None = self
+        while activation is not None and name not in activation.scope.globals:
+            if name in activation.variables:
+                return activation.variables[name]
+            activation = activation.callee.parent
         return None
+
+    def sees(self, variable: Variable) -> bool:
+        return self.variable(variable.name) is variable
 
     def read(self, node: ast.Name) -> Term:
         variable = self.variable(node.id)
@@ -152,7 +157,7 @@ class Frame:
         return Unreachable()
 
     def _guard_read(self, name: str, binding: Binding) -> None:
-        """Deals with the threads that have not assigned a variable that others have."""
+        """Emits the check for a read of a variable that only some paths have assigned."""
         emitter = self.emitter
         if not is_numeric(binding.term):
             problem = f"'{name}' is read before it is assigned"
