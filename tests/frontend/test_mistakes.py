@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern import frontend
 
 WEIGHTS = [0.25, 0.5, 0.25]
 TABLE = np.arange(4.0)
@@ -445,7 +446,7 @@ def test_mistake(function, phrases):
     assert line.endswith("# here\n")
     assert line.strip() in str(error)
     shown = "".join(traceback.format_exception(error))
-    assert "frontend" not in shown
+    assert frontend.__path__[0] not in shown
     assert "During handling" not in shown
 
 
