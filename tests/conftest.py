@@ -173,6 +173,13 @@ def target(request):
 
 
 @pytest.fixture
+def on_cpu():
+    """Make the CPU current, for a test that needs no other device."""
+    with find_device("cpu"):
+        yield
+
+
+@pytest.fixture
 def device(target):
     """The device that `target` has made current."""
     import gpukern as gk

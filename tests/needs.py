@@ -4,9 +4,12 @@ import importlib
 import os
 import platform
 import shutil
+import sys
 import sysconfig
 
 import pytest
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="fork and POSIX signals are missing")
 
 
 def missing(what):

@@ -5,7 +5,6 @@ import math
 import random
 import time
 import traceback
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -480,54 +479,3 @@ def test_the_chain_of_calls_is_shown_outermost_first():
 def test_intrinsics_refuse_to_run_in_plain_python(use):
     with pytest.raises(RuntimeError, match=r"only inside a running kernel.*kern\[grid, block\]"):
         use()
-
-
-def precision_warnings(function, dtype):
-    kernel = gk.kernel(target="sanitizer")(function)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for _ in range(2):
-            kernel[1, 1](np.ones(4, dtype), np.zeros(4, dtype))
-    found = [each for each in caught if each.category is gk.PrecisionWarning]
-    for each in found:
-        assert linecache.getline(each.filename, each.lineno).endswith("# here\n")
-    return [str(each.message) for each in found]
-
-
-def test_narrow_integer_arithmetic_warns_once():
-    def grey(a, out):
-        out[0] = (a[0] + a[1] + a[2]) // 3  # here
-        out[1] = (np.int32(a[0]) + a[1] + a[2]) // 3
-        out[2] = a[0] >> 1 & a[1] // 2
-
-    (message,) = precision_warnings(grey, np.uint8)
-    assert "'+' on uint8" in message
-    assert "np.int32(x)" in message
-    assert precision_warnings(grey, np.int32) == []
-
-
-def test_adding_numpy_bools_warns():
-    def count(a, out):
-        out[0] = (a[0] > 0) + (a[1] > 0)  # here
-        out[1] = (gk.grid(1) > 0) + (a.size > 0)
-
-    (message,) = precision_warnings(count, np.float32)
-    assert "int(a) + int(b)" in message
-
-
-def test_accumulating_in_a_half_warns():
-    def sums(a, out):
-        total, wide = 0, np.float32(0)
-        for k in range(a.size):
-            total += a[k]  # here
-            out[0] = out[0] + a[k]  # here
-            wide += a[k]
-            out[k] += a[k]
-            fresh = a[k]
-            fresh += a[0]
-        out[1] = total + wide
-
-    messages = precision_warnings(sums, np.float16)
-    assert len(messages) == 2
-    assert "'total' in float16" in messages[0]
-    assert precision_warnings(sums, np.float32) == []

@@ -10,7 +10,6 @@ import pytest
 import gpukern as gk
 from gpukern import ir
 from gpukern.frontend import translate, translate_library
-from gpukern.frontend.syntax import loops
 from gpukern.frontend.terms.promotion import Kind, Promotion
 from gpukern.library import MATH
 from gpukern.signature import ArrayArgument, Options, ScalarArgument, Signature, TupleArgument
@@ -125,7 +124,17 @@ def test_a_helper_is_translated_once_for_each_signature():
     assert first is not third
 
 
-def test_nested_loops_are_not_retyped_exponentially(monkeypatch):
+def test_nested_loops_are_not_retyped_exponentially():
+    reads = []
+
+    class Counting:
+        @property
+        def one(self):
+            reads.append(1)
+            return 1
+
+    counting = Counting()
+
     def kernel(a):
         s0 = 0
         for _ in a:
@@ -139,7 +148,7 @@ def test_nested_loops_are_not_retyped_exponentially(monkeypatch):
                         for _ in a:
                             s5 = 0
                             for x in a:
-                                s5 += x
+                                s5 += x * counting.one
                             s4 += s5
                         s3 += s4
                     s2 += s3
@@ -147,10 +156,8 @@ def test_nested_loops_are_not_retyped_exponentially(monkeypatch):
             s0 += s1
         a[0] = s0
 
-    trials, attempt = [], loops._attempt
-    monkeypatch.setattr(loops, "_attempt", lambda *given: trials.append(1) or attempt(*given))
     translated(kernel, FLOATS)
-    assert len(trials) <= sum(range(2, 8))
+    assert 0 < len(reads) <= 7  # where each loop doubled the work, it would be 64
 
 
 def test_library_code_has_no_lines_and_no_checks():

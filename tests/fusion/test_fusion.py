@@ -1,14 +1,8 @@
 """A fused function gives what the undecorated one gives, in the kernels that it should take."""
 
-import copy
-import gc
 import math
 import pickle
-import re
 import tracemalloc
-import weakref
-from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 from xml.etree import ElementTree as ET
 
 import ml_dtypes
@@ -16,25 +10,14 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.jit import versions
 from tests.fusing import agree, assert_same, normal
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
 
 UFUNCS = sorted(
     {each for each in vars(np).values() if isinstance(each, np.ufunc) and not each.signature},
     key=lambda ufunc: ufunc.__name__,
 )
-
-
-@pytest.fixture(autouse=True)
-def on_cpu():
-    with gk.device("cpu"):
-        yield
-
-
-@pytest.fixture
-def compiles():
-    with mock.patch.object(versions, "build", wraps=versions.build) as build:
-        yield build
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int32, np.float16, np.float64, np.complex64])
@@ -143,186 +126,6 @@ def test_sums_are_accurate_and_repeatable(shape, axis):
     assert all(np.array_equal(total(x), total(x)) for _ in range(3))
 
 
-def adam(weights, gradient, mean, square, step, rate=0.01):
-    mean *= 0.9
-    mean += 0.1 * gradient
-    square[...] = 0.999 * square + 0.001 * gradient**2
-    weights -= rate * (mean / (1 - 0.9**step)) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
-    return weights
-
-
-def swap(a, b):
-    old = a.copy()
-    a[:] = b
-    b[:] = old
-
-
-def read_before_update(a, b):
-    first, doubled = a[0, 0], a * 2
-    a += b
-    b[1:] = a[:-1]
-    return first, doubled, a.sum()
-
-
-def update_through_views(a, b):
-    c = a + b
-    alias, turned = c, c.T
-    c *= 2
-    seen = turned + 1
-    turned[0] = 5
-    return alias, turned, seen
-
-
-def update_with_own_transpose(a, b):
-    a += (a * b).T
-    b -= b.mean(axis=1, keepdims=True)
-
-
-def fill_in(a, b):
-    out = np.zeros_like(a)
-    out[1:-1, 1:-1] = a[2:, 2:] - b[:-2, :-2]
-    out[out < 0] = -1
-    np.clip(b, 0, 1, out=b)
-    return out
-
-
-def scalars_are_immutable(a, b):
-    total = before = a.sum()
-    total += b.sum()
-    return total, before
-
-
-def hold_real_arrays(a, b):
-    scale, total = np.ones(4, np.float32), np.zeros((4, 4))
-    first = a * scale
-    scale[:] = 3
-    total += first + a * scale
-    real, product = np.asarray(b), b * 2
-    real[0] = 7
-    b += 1
-    return total, product, real.sum()
-
-
-def flatten_as_view_or_copy(a, b):
-    in_c_order, turned = a.T.copy(), a.T + 1
-    for flat in in_c_order.reshape(-1), turned.reshape(-1), b[:, 0].ravel(), a.ravel():
-        flat[1] = 9
-    return in_c_order, turned
-
-
-def mutate_in_numpy(a, b):
-    doubled = a * 2
-    a.sort()
-    np.copyto(b, doubled, where=a > 0)
-    return doubled + a
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        swap,
-        read_before_update,
-        update_through_views,
-        update_with_own_transpose,
-        fill_in,
-        scalars_are_immutable,
-        hold_real_arrays,
-        flatten_as_view_or_copy,
-        mutate_in_numpy,
-    ],
-)
-def test_updates(function):
-    agree(function, normal(4, 4), normal(16).reshape(4, 4))
-
-
-@pytest.mark.parametrize("second", [np.s_[:-1], np.s_[1:], np.s_[:0:-1]])
-def test_arguments_that_overlap(second):
-    def function(a, b):
-        a += b
-        b *= 2
-        return a - b
-
-    ours, theirs = normal(3000), normal(3000)
-    fused = gk.fuse(function)
-    fused(normal(2999), normal(2999))
-    assert_same(fused(ours[:-1], ours[second]), function(theirs[:-1], theirs[second]))
-    assert_same(ours, theirs)
-
-
-def test_an_argument_that_is_also_captured():
-    state = np.ones(4)
-
-    @gk.fuse
-    def function(x):
-        before = x * 2
-        state[:] = 5
-        x += 1
-        return before, state.sum()
-
-    assert_same(function(state), (np.full(4, 2.0), np.float64(24)))
-
-
-def test_an_adam_step_is_one_kernel_in_place():
-    arrays = normal(99), normal(9, 11).ravel(), normal(11, 9).ravel(), abs(normal(99))
-    assert agree(adam, *arrays, 3, rate=0.1) == 1
-    assert gk.fuse(adam)(*arrays, 1) is arrays[0]
-
-
-def test_nothing_goes_stale():
-    settings = {"axis": 0, "weights": np.ones(3)}
-
-    def function(x, p):
-        assert isinstance(x, np.ndarray)
-        x = x * settings["weights"]
-        return (x * math.sqrt(p) if p > 0 else -x).sum(axis=settings["axis"])
-
-    fused, x = gk.fuse(function), normal(3, 3)
-    for p, axis in (2.0, 0), (-1.0, 0), (3.0, 1):
-        settings["axis"] = axis
-        settings["weights"] += 1
-        assert_same(fused(x, p), function(x, p))
-
-
-def test_new_sizes_and_values_do_not_compile(compiles):
-    fused = gk.fuse(lambda x, y, a: (a * x + 2.0, (y * a).sum(1)))
-    fused(normal(100), normal(50, 60), 1.5)
-    assert compiles.call_count == 2
-    for size, a in (1000, 2.0), (100_001, -1), (37, 0.0):
-        fused(normal(size), normal(size % 97 + 9, 77), a)
-    assert compiles.call_count == 2
-
-
-def test_threads_share_one_compilation(compiles):
-    fused = gk.fuse(target="cpu")(lambda x, a: x * a - 7)
-    x = normal(5000)
-    with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(lambda a: fused(x, a), range(32)))
-    assert_same(results, [x * a - 7 for a in range(32)])
-    assert compiles.call_count == 1
-
-
-def test_devices_that_match_share_one_compilation(compiles):
-    fused, x = gk.fuse(lambda x: x * x - 11), normal(10)
-    for device in gk.device("cpu"), copy.copy(gk.device("cpu")):
-        with device:
-            assert_same(fused(x), x * x - 11)
-    assert compiles.call_count == 1
-
-
-def test_programs_and_arrays_are_released():
-    fused, x = gk.fuse(lambda x: x * 3 + 1), normal(10)
-    for _ in range(4):
-        fused(x)
-    [kernel] = fused._planner._kernels.values()
-    [[version]] = kernel._versions._versions.values()
-    program, array = weakref.ref(version.program), weakref.ref(x)
-    del kernel, version, x
-    assert array() is None
-    del fused
-    gc.collect()
-    assert program() is None
-
-
 def test_no_temporary_arrays():
     fused, x = gk.fuse(lambda x: np.exp(x - x.max(1, keepdims=True)) * x + 1), normal(999, 1001)
     kept = [fused(x) for _ in range(4)]
@@ -406,64 +209,6 @@ def test_explanation():
     assert (explanation.bytes_moved, explanation.bytes_unfused) == (2 * x.nbytes, 6 * x.nbytes)
 
 
-def test_control_flow_on_values_names_the_line():
-    @gk.fuse
-    def function(x):
-        if x.sum() > 0:
-            return x
-
-    with pytest.raises(gk.CompileError, match="control flow cannot depend") as caught:
-        function(normal(3))
-    assert "if x.sum() > 0:" in str(caught.value)
-    assert "np.where" in str(caught.value)
-    assert caught.value.filename == __file__
-
-
-def add_in_place(x, y):
-    x += y
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: x + x[1:],
-        lambda x: x + 300,
-        lambda x: x.sum(axis=1),
-        lambda x: x[9],
-        lambda x: x[:0].max(),
-        lambda x: (x > 0) - (x > 1),
-        lambda x: x.reshape(2, 2),
-        lambda x: add_in_place(x, 0.5),
-        lambda x: add_in_place(x, x[:, None]),
-        lambda x: add_in_place(np.broadcast_to(x, (2, 3)), 1),
-    ],
-)
-def test_mistakes_raise_what_numpy_raises(function):
-    x = np.arange(3, dtype=np.uint8)
-    with pytest.raises((TypeError, ValueError, IndexError, OverflowError)) as expected:
-        function(x)
-    with pytest.raises(expected.type, match=re.escape(str(expected.value))):
-        gk.fuse(function)(x)
-
-
-@pytest.mark.parametrize(("name", "value"), [("shape", (2, 2)), ("dtype", np.int32)])
-def test_setting_the_shape_or_the_dtype_is_refused(name, value):
-    with pytest.raises(AttributeError, match=f"cannot set an array's {name}; write"):
-        gk.fuse(lambda x: setattr(x, name, value))(normal(4))
-
-
-def test_a_negative_integer_power_raises():
-    with pytest.raises(ValueError, match="negative integer powers"):
-        gk.fuse(lambda x: x**x)(np.array([2, -1]))
-
-
-def test_bad_decorations_and_mixed_devices():
-    with pytest.raises(TypeError, match=r"write @fuse\(target='cpu'\)"):
-        gk.fuse("cpu")
-    with pytest.raises(ValueError, match=r"one is on cpu.* another on sanitizer"):
-        gk.zeros(3, device="cpu") + gk.zeros(3, device="sanitizer")
-
-
 def test_device_array_arithmetic():
     def function(a, b):
         c = -a * b + 1
@@ -474,57 +219,6 @@ def test_device_array_arithmetic():
     results = function(gk.to_device(a), b)
     assert all(type(result) is gk.DeviceArray for result in results)
     assert_same([result.numpy()[()] for result in results], list(function(a, b)))
-
-
-class Holder:
-    __slots__ = ("__dict__", "slot")
-
-    def __init__(self, x):
-        self.x = self.slot = x
-        self.table = {"views": [x[::-1]]}
-
-    @property
-    def hidden(self):
-        return self.x
-
-
-@pytest.mark.parametrize(
-    "way",
-    [lambda h: h.x, lambda h: h.slot, lambda h: h.hidden, lambda h: h.table["views"][0]],
-    ids=["attribute", "slot", "property", "containers"],
-)
-def test_an_argument_may_also_be_reached_through_an_object(way):
-    def step(holder, x):
-        before = x * 2
-        way(holder)[0] = 100
-        x += 1
-        return before, way(holder) * 3
-
-    ours, theirs = np.arange(5.0), np.arange(5.0)
-    np.testing.assert_array_equal(gk.fuse(step)(Holder(ours), ours), step(Holder(theirs), theirs))
-    np.testing.assert_array_equal(ours, theirs)
-
-
-@pytest.mark.parametrize("subclass", [np.recarray, np.ma.MaskedArray])
-def test_an_argument_may_share_memory_with_an_array_of_a_subclass(subclass):
-    @gk.fuse
-    def step(x, alias):
-        x += 1
-        return alias * 2
-
-    x = np.zeros(3)
-    assert step(x, x.view(subclass)).tolist() == [2, 2, 2]
-
-
-def test_an_attribute_that_the_function_never_names_costs_no_cut():
-    def step(holder, x):
-        x += 1
-        return x * 2
-
-    x = np.arange(5.0)
-    with mock.patch("gpukern.arrays.memory.snapshot") as snapshot:
-        np.testing.assert_array_equal(gk.fuse(step)(Holder(x), x), np.arange(1, 6) * 2)
-    snapshot.assert_not_called()
 
 
 def test_the_conj_method_of_a_real_array_is_that_array():

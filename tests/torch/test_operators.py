@@ -204,7 +204,8 @@ def test_derivatives_that_were_not_given_raise():
     with pytest.raises(NotImplementedError, match="wave has no forward-mode derivative"):
         torch.func.jvp(wave, (x, y), (x, y))
     with pytest.raises(NotImplementedError, match="wave has no forward-mode derivative"):
-        torch.func.jvp(wave._overload, (x, y), (x, y))  # as an exported program calls it
+        # As an exported program calls it.
+        torch.func.jvp(torch.ops.gpukern_tests.wave.default, (x, y), (x, y))
     (first,) = torch.autograd.grad(wave(x, y).sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match=r"wave_backward.* no autograd formula"):
         first.sum().backward()
@@ -213,7 +214,7 @@ def test_derivatives_that_were_not_given_raise():
 def test_a_kernels_error_comes_through():
     with pytest.raises(IndexError, match="out of bounds") as caught:
         wave(torch.ones(3, 4, **FLOAT64), torch.ones(2, 4, **FLOAT64))
-    assert caught.value.filename.endswith("torch_operators.py")
+    assert caught.value.filename == scale_kernel.__wrapped__.__code__.co_filename
 
 
 def test_a_postponed_annotation_may_name_a_local_class():

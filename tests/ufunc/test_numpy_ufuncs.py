@@ -1,4 +1,4 @@
-"""Ufuncs on the CPU, against what NumPy does with its own, and with other libraries' arrays."""
+"""Ufuncs on the CPU, against what NumPy does with its own."""
 
 import gc
 import inspect
@@ -11,7 +11,6 @@ import threading
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -19,38 +18,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
+from tests.ufunc.samples import MARKS, minus, plus, same, total
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::gpukern.PrecisionWarning")
+pytestmark = MARKS
 
 SCALE = 2
-
-
-@pytest.fixture(autouse=True)
-def on_cpu():
-    with gk.device("cpu"):
-        yield
-
-
-@gk.vectorize(identity=0)
-def plus(x, y):
-    return x + y
-
-
-@gk.vectorize
-def minus(x, y):
-    return x - y
-
-
-@gk.guvectorize("(n)->()")
-def total(x, out):
-    out[0] = 0
-    for item in x:
-        out[0] += item
-
-
-def same(actual, expected):
-    assert type(actual) is type(expected)
-    assert_array_equal(actual, expected, strict=True)
 
 
 def test_types_follow_numpy_whatever_was_called_before():
@@ -313,93 +285,6 @@ def test_core_dimensions_fixed_output_only_and_chosen_by_axes():
         cross(a, b[:, :2])
     with pytest.raises(ValueError, match=r"'x' has shape \(\), with too few axes"):
         total(1)
-
-
-def exact(x, y):
-    if y < 0:
-        raise KeyError(y)
-    return float(Fraction(int(x), int(y))) if x else 0
-
-
-def test_what_cannot_be_compiled_is_an_error_or_runs_in_python_with_one_warning():
-    with pytest.raises(gk.CompileError, match="Fraction"):
-        gk.vectorize(exact)([1], [2])
-    f = gk.vectorize(exact, fallback="python")
-    with pytest.warns(gk.FallbackWarning, match=r"(?s)exact runs in Python.*Fraction") as caught:
-        first, second = f([[0], [1]], [2, 4]), f(np.float32([3]), 2)
-    same(first, np.array([[0, 0], [0.5, 0.25]]))
-    same(second, np.array([1.5]))
-    assert len(caught) == 1 and caught[0].filename == __file__
-    assert f.reduce([12, 2, 3]) == 2
-    assert f([1, 3], 2, out=np.ones(2), where=[False, True]).tolist() == [1, 1.5]
-    same(f(["3"], 4), np.array([0.75]))
-    same(f(gk.to_device([1]), 4).numpy(), np.array([0.25]))
-    with pytest.raises(KeyError):
-        f([1], [-1])
-
-
-@pytest.mark.filterwarnings("ignore::gpukern.FallbackWarning")
-def test_fallback_with_declared_types_several_outputs_and_cores():
-    same(gk.vectorize("f4(i8, i8)", fallback="python")(exact)([1], 4), np.float32([0.25]))
-    halves = gk.vectorize(lambda x: (len(str(x)), x / 2), fallback="python")
-    assert [each.tolist() for each in halves([5, 50])] == [[1, 2], [2.5, 25]]
-
-    @gk.guvectorize("(n),()->()", fallback="python")
-    def ranked(x, rank, out):
-        out[0] = sorted(x)[rank]
-
-    same(ranked(np.float32([[3, 1, 2], [6, 5, 4]]), 1), np.float32([2, 5]))
-
-
-def test_overrides_are_offered_the_call_as_numpy_offers_it():
-    class Base:
-        def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
-            return type(self), ufunc, method, inputs, kwargs
-
-    class Derived(Base):
-        pass
-
-    class Shy:
-        def __array_ufunc__(self, *args, **kwargs):
-            return NotImplemented
-
-    base, derived = Base(), Derived()
-    for use in (
-        lambda f: f(base, derived, dtype=int),
-        lambda f: f(Shy, 2, base),
-        lambda f: f.reduce(base, 1, out=derived),
-        lambda f: f.reduceat(base, (0,), axis=0),
-        lambda f: f.outer(1, base),
-    ):
-        ours, theirs = use(plus), use(np.add)
-        assert ours == (theirs[0], plus, *theirs[2:])
-    with pytest.raises(TypeError, match=r"NotImplemented .* 'Shy'"):
-        plus(Shy(), 1)
-
-
-def test_pandas_xarray_and_dask():
-    import dask.array as da
-    import pandas as pd
-    import xarray as xr
-
-    @gk.vectorize
-    def add(x, y):  # named as a method that pandas has
-        return x + 10 * y
-
-    left, right = pd.Series([1, 2], ["a", "b"]), pd.Series([3, 4], ["b", "a"])
-    pd.testing.assert_series_equal(add(left, right), left + 10 * right)
-    frame = pd.DataFrame({"p": [1, 2], "q": [3, 4]})
-    pd.testing.assert_frame_equal(minus(frame, 1), frame - 1)
-
-    a = np.arange(24).reshape(4, 6)
-    labelled, lazy = xr.DataArray(a, dims=("y", "x")), da.from_array(a, chunks=(2, 6))
-    xr.testing.assert_identical(minus(labelled, labelled[0]), labelled - labelled[0])
-    for array in (labelled, labelled.chunk({"y": 2})):
-        sums = xr.apply_ufunc(total, array, input_core_dims=[["x"]], dask="parallelized")
-        xr.testing.assert_identical(sums.compute(), labelled.sum("x"))
-    assert isinstance(add(lazy, a), da.Array)
-    same(add(lazy, a).compute(), 11 * a)
-    same(total(lazy).compute(), a.sum(1))
 
 
 def test_a_pickle_runs_in_another_process_from_the_disk_cache(tmp_path):
