@@ -32,10 +32,10 @@ def stack_probes(triple: str) -> str:
     return "" if "windows" in triple else '"probe-stack"="inline-asm"'
 
 
-def compile_for(triple: str, text: str) -> bytes:
+def compile_for(triple: str, text: str, level: int = 1) -> bytes:
     """An object file. It is optimised only lightly, since a first launch may be waiting for it."""
     llvm = native_llvm()
-    machine = target_machine(triple)
+    machine = target_machine(triple, level=level)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()

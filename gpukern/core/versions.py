@@ -147,14 +147,16 @@ def survey(version: Requirements, frame: Words) -> int:
             facts &= ~IS_SMALL
     arrays = version.arrays
     spans = stack(int, 2 * len(arrays))
-    for index in range(len(arrays)):
-        if measure(arrays[index], frame, spans, 2 * index) > SMALL:
+    at = 0
+    for array in arrays:
+        if measure(array, frame, spans, at) > SMALL:
             facts &= ~IS_SMALL
-        for other in range(index):
-            is_apart = spans[2 * index + 1] <= spans[2 * other]
-            is_apart = is_apart or spans[2 * other + 1] <= spans[2 * index]
-            if not is_apart and (arrays[index].is_written or arrays[other].is_written):
+        for other in range(at // 2):
+            if not (array.is_written or arrays[other].is_written):
+                continue
+            if spans[at] < spans[2 * other + 1] and spans[2 * other] < spans[at + 1]:
                 facts &= ~IS_DISJOINT
+        at += 2
     return facts
 
 
@@ -167,19 +169,20 @@ def measure(array: ArrayLayout, frame: Words, spans: Words, at: int) -> int:
     below = 0
     above = 0
     longest = 0
-    is_empty = False
-    for axis in range(array.rank):
-        extent = frame[array.word + 1 + axis]
-        stride = frame[array.word + 1 + array.rank + axis]
+    shortest = 1
+    for word in range(array.word + 1, array.word + 1 + array.rank):
+        extent = frame[word]
         longest = max(longest, extent)
-        is_empty = is_empty or not extent
-        if stride < 0:
-            below -= (extent - 1) * stride
-        else:
-            above += (extent - 1) * stride
-    start = frame[array.word]
-    spans[at] = 0 if is_empty else start - below * array.unit
-    spans[at + 1] = 0 if is_empty else start + above * array.unit + array.itemsize
+        shortest = min(shortest, extent)
+        distance = max(extent - 1, 0) * frame[word + array.rank]
+        below -= min(distance, 0)
+        above += max(distance, 0)
+    if shortest:
+        spans[at] = frame[array.word] - below * array.unit
+        spans[at + 1] = frame[array.word] + above * array.unit + array.itemsize
+    else:
+        spans[at] = 0
+        spans[at + 1] = 0
     return max(longest, below + above)
 
 

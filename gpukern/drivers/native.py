@@ -56,22 +56,25 @@ def call_python(function: Object, first: int, second: int) -> int:
     return 0 if result else -1
 
 
-def compile_native(*functions: Callable[..., Any]) -> bytes:
-    """An object file for this machine, with functions of this package and all that they use."""
+def compile_native(*functions: Callable[..., Any], level: int = 1) -> bytes:
+    """An object file for this machine, with functions of this package and all that they use.
+
+    `level` is that of LLVM's code generator. Zero compiles five times as fast, to slower code.
+    """
 
     def make() -> bytes:
         from gpukern.core.translate import translate
 
         triple = native_llvm().get_process_triple()
-        return compile_for(triple, translate(functions, triple))
+        return compile_for(triple, translate(functions, triple), level)
 
     # Every key covers the package's files, so names are enough, and a hit translates nothing.
     names = [(function.__module__, function.__name__) for function in functions]
-    return store.fetch(keys.key("native code", names), make)
+    return store.fetch(keys.key("native code", names, level), make)
 
 
-def load_native(*functions: Callable[..., Any]) -> dict[Callable[..., Any], int]:
-    """Compiles and loads functions, and gives the address of each.
+def load_native(*functions: Callable[..., Any], level: int = 1) -> dict[Callable[..., Any], int]:
+    """Loads what `compile_native` makes of functions, and gives the address of each.
 
     The code stays for good, because threads and Python objects may use it until the process ends.
     """
@@ -81,7 +84,7 @@ def load_native(*functions: Callable[..., Any]) -> dict[Callable[..., Any], int]
         for name in python.__annotations__
     }
     symbols = {function: f"gk_{function.__name__}" for function in functions}
-    code = load_host_code(compile_native(*functions), symbols.values(), imports)
+    code = load_host_code(compile_native(*functions, level=level), symbols.values(), imports)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     return {function: code.symbols[symbol] for function, symbol in symbols.items()}
 

@@ -7,6 +7,7 @@ or give another frame, device or queue.
 from __future__ import annotations
 
 import ctypes
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from types import FunctionType
@@ -50,6 +51,9 @@ from gpukern.signature import (
 )
 from gpukern.types import Complex
 
+_Stream = tuple[int, object]
+"""The register of a launch's stream, and the example's value there."""
+
 
 def make_plan(
     launcher: Launcher,
@@ -68,6 +72,12 @@ def make_plan(
         plan.expect(Register.NAMES, tuple(kwargs))
 
     planner = _Planner(plan, launched)
+    # Plans for one kernel often differ only in their geometry, so that is the first test.
+    stream = None
+    if launched.tiling is None:
+        stream = planner.read_configuration(first, configuration)
+    else:
+        planner.read_shape(first, launched.tiling)
     # Binding register numbers in the place of values shows where each parameter is in the call.
     registers = [_ArgumentRegister(first + 1 + position) for position in range(count - 1)]
     sources = parameters.bind(
@@ -79,10 +89,7 @@ def make_plan(
         planner.read_argument(register, value, argument)
     if not all(isinstance(source, _ArgumentRegister) for source in sources):
         _test_defaults(plan, function)
-    if launched.tiling is None:
-        planner.read_configuration(first, configuration)
-    else:
-        planner.read_shape(first, launched.tiling)
+    planner.read_queue(stream)
     planner.test_guards()
     test_surroundings(plan, launched.version.captures)
     planner.test_permits()
@@ -135,44 +142,55 @@ class _Planner:
                 else:
                     self._read_scalar(register, word, value, argument)
 
-    def read_configuration(self, register: int, configuration: tuple[Any, ...]) -> None:
-        """Reads the grid, block, stream and shared bytes of `kern[...]`."""
+    def read_configuration(self, register: int, configuration: tuple[Any, ...]) -> _Stream | None:
+        """Reads the grid, block and shared bytes of `kern[...]`, and gives any stream in it."""
         plan, device, block = self.plan, self.device, self.signature.block
         parts = plan.unpack(register, type(configuration), len(configuration))
-        plan.sizes(parts[0], Word.GRID, 1, 3)
         plan.sizes(parts[1], Word.BLOCK, 1, 3)
+        if block:
+            plan.add(steps.between, Word.BLOCK, 0, block[0], block[0])
+            self._bounds += (Bound(Word.BLOCK + axis, block[axis], block[axis]) for axis in (1, 2))
+        else:
+            self._limit(range(Word.BLOCK, Word.BLOCK + 3), device.max_threads_per_block)
+            for axis, most in enumerate(device.max_block):
+                self._bounds.append(Bound(Word.BLOCK + axis, 1, most))
+                self._limit((Word.GRID + axis, Word.BLOCK + axis), device.max_threads_per_axis)
+        plan.sizes(parts[0], Word.GRID, 1, 3)
         for axis, most in enumerate(largest_grid(device, block or (1, 1, 1))):
             self._bounds.append(Bound(Word.GRID + axis, 1, most))
-            if block:
-                self._bounds.append(Bound(Word.BLOCK + axis, block[axis], block[axis]))
-            else:
-                self._bounds.append(Bound(Word.BLOCK + axis, 1, device.max_block[axis]))
-                self._limit((Word.GRID + axis, Word.BLOCK + axis), device.max_threads_per_axis)
-        if block is None:
-            self._limit(range(Word.BLOCK, Word.BLOCK + 3), device.max_threads_per_block)
-        self._limit(range(Word.GRID, Word.BLOCK + 3), LARGEST)
+        threads = math.prod(block) if block else device.max_threads_per_block
+        self._limit(range(Word.GRID, Word.GRID + 3), LARGEST // threads)
         if len(parts) > 3:
             room = device.max_shared_bytes - self.artifact.shared_bytes
             plan.integer(parts[3], Word.SHARED_BYTES)
             self._bounds.append(Bound(Word.SHARED_BYTES, 0, room))
-        if len(parts) > 2 and not is_default(configuration[2]):
-            self._read_stream(parts[2], configuration[2])
-            return
-        if len(parts) > 2:
-            plan.expect_same(parts[2], configuration[2])
-        self._read_default_queue()
+        return (parts[2], configuration[2]) if len(parts) > 2 else None
 
     def read_shape(self, register: int, tiling: Tiling) -> None:
         """Reads the shape of a `forall`. One that is empty, or whose tiles do not fit in a row of
         the grid, is left to Python.
         """
         rank = self.signature.forall or 0
-        self.plan.sizes(register, HEADER_WORDS, rank, rank)
         *outer, last = range(HEADER_WORDS, HEADER_WORDS + rank)
+        self.plan.sizes(register, HEADER_WORDS, rank, rank)
+        self.plan.add(steps.between, last, 0, max(tiling.least, 1), tiling.most)
         self._bounds += (Bound(word, 1, LARGEST) for word in outer)
-        self._bounds.append(Bound(last, max(tiling.least, 1), tiling.most))
         self._bounds.append(Bound(Word.GRID, 1, largest_grid(self.device, tiling.block)[0]))
-        self._read_default_queue()
+
+    def read_queue(self, stream: _Stream | None) -> None:
+        """Finds the handle of the launch's queue. The arguments must have been read."""
+        if stream and not is_default(stream[1]):
+            self._read_stream(*stream)
+            return
+        if stream:
+            self.plan.expect_same(*stream)
+        if self._gpu_tensors:
+            if self._gpu_tensors < len(self.artifact.requirements.arrays):
+                raise UnsupportedError  # Python orders the streams of two libraries.
+            self._use_queue(self.plan.call(tensors.stream_reader(self.device.ordinal)))
+        elif not self.device.is_host:
+            queue = self.plan.call(self.device.default_queue)
+            self._use_queue(self.plan.attribute(queue, "handle"))
 
     def test_guards(self) -> None:
         guards = self.artifact.requirements
@@ -196,15 +214,6 @@ class _Planner:
     def _limit(self, words: Sequence[int], most: int) -> None:
         """Bounds the product of some words of the frame."""
         self._inequalities.append((Term(most, ()), Term(-1, tuple(words))))
-
-    def _read_default_queue(self) -> None:
-        if self._gpu_tensors:
-            if self._gpu_tensors < len(self.artifact.requirements.arrays):
-                raise UnsupportedError  # Python orders the streams of two libraries.
-            self._use_queue(self.plan.call(tensors.stream_reader(self.device.ordinal)))
-        elif not self.device.is_host:
-            queue = self.plan.call(self.device.default_queue)
-            self._use_queue(self.plan.attribute(queue, "handle"))
 
     def _use_queue(self, handle: int) -> None:
         self._handle = handle

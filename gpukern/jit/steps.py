@@ -21,7 +21,7 @@ from gpukern.core.versions import Limits, Requirements, Term, holds, takes
 from gpukern.drivers.native import Object, call_python, python
 from gpukern.jit.layouts import WRITEABLE, Offset, field
 from gpukern.runtime.device import NativeEntry
-from gpukern.signature import HEADER_WORDS, Word
+from gpukern.signature import Word
 
 _RAISED, _FORWARD = 1, 2
 _EQUAL, _TUPLE_SUBCLASS = 2, 1 << 26  # Py_EQ and Py_TPFLAGS_TUPLE_SUBCLASS
@@ -112,8 +112,8 @@ def _dispatch(miss: Object, plans: Object, given: Words, positional: int, names:
 
 def _attempt(plan: Plan, registers: Words) -> int:
     """Runs a plan. Gives zero if a kernel was started, or `DECLINED`, `_RAISED` or `_FORWARD`."""
-    for word in range(Word.SHARED_BYTES, HEADER_WORDS):
-        registers[word] = 0
+    registers[Word.SHARED_BYTES] = 0
+    registers[Word.PRINT_LOG] = 0
     registers[Register.QUEUE] = 0
     for number in range(plan.owned):
         registers[Register.OWNED + number] = 0

@@ -135,7 +135,8 @@ class Pool:
     """There is one, which `the_pool` gives, and it lasts as long as the process."""
 
     def __init__(self) -> None:
-        self._addresses = load_native(*EXPORTS)
+        # A first result may be waiting for this, and little of a launch's time is spent in it.
+        self._addresses = load_native(*EXPORTS, level=0)
         self.entry = self._addresses[start]
         self._start = python_callable(self.entry, 3)
         self._get_handler = functools.partial(_signal.getsignal, _signal.SIGINT)
