@@ -159,12 +159,16 @@ class Artifact:
 
 def is_small(signature: Signature, frame: Sequence[int]) -> bool:
     """Whether 32 bits hold every index of a launch."""
-    return bool(versions.survey(_layout(signature, frozenset()), pointer(frame)) & IS_SMALL)
+    return bool(
+        versions.size_and_overlap(_layout(signature, frozenset()), pointer(frame)) & IS_SMALL
+    )
 
 
 def is_disjoint(signature: Signature, written: frozenset[int], frame: Sequence[int]) -> bool:
     """Whether each written array of a launch is clear of every other array."""
-    return bool(versions.survey(_layout(signature, written), pointer(frame)) & IS_DISJOINT)
+    return bool(
+        versions.size_and_overlap(_layout(signature, written), pointer(frame)) & IS_DISJOINT
+    )
 
 
 def _layout(signature: Signature, written: frozenset[int]) -> Requirements:

@@ -29,7 +29,7 @@ _LEVELS = {
 
 
 @dataclass(frozen=True)
-class Architecture:
+class BuildArch:
     """A cpu or ptx device runs code up to its own `number`, and a spir device that of its own."""
 
     target: str
@@ -43,7 +43,7 @@ class Architecture:
 
 def choose_architectures(
     targets: Sequence[str], wishes: Mapping[str, Sequence[str]]
-) -> dict[str, list[Architecture]]:
+) -> dict[str, list[BuildArch]]:
     """Those of each target, the newest first."""
     if isinstance(targets, str):
         raise TypeError(f"targets must be a sequence of names, such as ({targets!r},)")
@@ -58,10 +58,10 @@ def choose_architectures(
     return {target: _choose(target, wishes.get(target)) for target in targets}
 
 
-def _choose(target: str, names: Sequence[str] | None) -> list[Architecture]:
+def _choose(target: str, names: Sequence[str] | None) -> list[BuildArch]:
     if target == "spir":
         dialects = enumerate(OPENCL_DIALECTS.values())
-        return [Architecture(target, f"{name},{_ANY_LOCAL_MEMORY}", n) for n, name in dialects]
+        return [BuildArch(target, f"{name},{_ANY_LOCAL_MEMORY}", n) for n, name in dialects]
     known = CAPABILITIES if target == "ptx" else _LEVELS.get(platform.machine())
     if known is None:
         raise ValueError(f"the cpu target cannot build for {platform.machine()}")
@@ -73,4 +73,4 @@ def _choose(target: str, names: Sequence[str] | None) -> list[Architecture]:
             f"the architectures of {target} must be a sequence of one or more of "
             f"{', '.join(known)}, not {names!r}"
         )
-    return [Architecture(target, name, known[name]) for name in reversed(known) if name in names]
+    return [BuildArch(target, name, known[name]) for name in reversed(known) if name in names]

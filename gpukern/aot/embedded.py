@@ -172,6 +172,7 @@ def refuse_call(name: str, failures: list[tuple[str, BaseException]]) -> NoRetur
 
 
 def raise_failure(messages: str, mailbox: bytes) -> NoReturn:
+    """Raises the error in a mailbox. `messages` is JSON from `tables._messages`."""
     table, words = json.loads(messages), _words(mailbox)
     site = table["sites"][int.from_bytes(words[0][:4], "little") - 1]
     position = [int.from_bytes(word, "little") for word in words[table["position"] :]]
@@ -187,6 +188,7 @@ def raise_failure(messages: str, mailbox: bytes) -> NoReturn:
 
 
 def write_log(messages: str, log: bytes) -> None:
+    """Prints the messages in a print log."""
     table, (used, *entries) = json.loads(messages), _words(log)
     lines, words, is_whole = [], iter(entries), int.from_bytes(used, "little") == len(entries)
     for word in words:

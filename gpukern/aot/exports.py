@@ -13,11 +13,11 @@ import numpy as np
 
 from gpukern import targets
 from gpukern.aot.subclasses import understood_classes
-from gpukern.errors import CompileError, Triple
+from gpukern.errors import CompileError
 from gpukern.frontend import translate
 from gpukern.ir import Function, walk_ops
-from gpukern.jit.arguments import Call
-from gpukern.jit.geometry import read_block
+from gpukern.jit.arguments import BoundCall
+from gpukern.jit.geometry import read_portable_block
 from gpukern.jit.kernel import Kernel
 from gpukern.passes.inline import inline
 from gpukern.passes.positions import check_forall
@@ -36,11 +36,9 @@ from gpukern.types import FLOAT32, Record
 OPTIONS = ("grid", "block", "forall", "shared_bytes", "target")
 """The keywords that describe a launch, in the order in which `module.h` numbers them."""
 
-_MAX_THREADS = 1024
-
 
 @dataclass(frozen=True)
-class Parameter:
+class ExportParameter:
     name: str
     argument: Argument
     default: str | None
@@ -54,7 +52,7 @@ class Overload:
 
     name: str
     doc: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[ExportParameter, ...]
     """Those that a caller gives: all but the constants that cannot be written down."""
     signature: Signature
     options: Options
@@ -75,9 +73,11 @@ class Overload:
 
 
 def describe(name: str, kernel: Kernel, examples: Sequence[object], block: object) -> Overload:
+    """Translates a kernel for the types of some example arguments, and a default block."""
     source, options = kernel.__wrapped__, kernel._versions.options
     call = kernel._parameters.call(examples, {})
-    signature = Signature(call.names, call.arguments, None if block is None else _block(block))
+    fixed = None if block is None else read_portable_block(block)
+    signature = Signature(call.names, call.arguments, fixed)
     translation = translate(source, signature, options)
     kernel._versions.advise(translation.advice)
     function = translation.function
@@ -115,13 +115,6 @@ def literal(value: object) -> str | None:
     return repr(value) if value is None or type(value) in (bool, int, float, str) else None
 
 
-def _block(value: object) -> Triple:
-    block = read_block(value)
-    if (threads := math.prod(block)) > _MAX_THREADS:
-        raise ValueError(f"block {value} has {threads} threads, and the limit is {_MAX_THREADS}")
-    return block
-
-
 def _forall_rank(function: Function) -> tuple[int | None, str]:
     """The rank of the `forall` that the kernel can be, or else the reason why it can be none."""
     ops = list(walk_ops(inline(function).body))
@@ -135,7 +128,10 @@ def _forall_rank(function: Function) -> tuple[int | None, str]:
     return rank, ""
 
 
-def _parameters(name: str, declared: inspect.Signature, call: Call) -> Iterator[Parameter]:
+def _parameters(
+    name: str, declared: inspect.Signature, call: BoundCall
+) -> Iterator[ExportParameter]:
+    """The parameters that a caller can give, with their defaults as source."""
     for each, argument in zip(declared.parameters.values(), call.arguments, strict=True):
         if isinstance(argument, ConstArgument) and literal(argument.value) is None:
             continue
@@ -146,10 +142,11 @@ def _parameters(name: str, declared: inspect.Signature, call: Call) -> Iterator[
                 "since that keyword describes its launch; rename the parameter"
             )
         default = literal(_plain(each.default))
-        yield Parameter(each.name, argument, default, is_keyword_only)
+        yield ExportParameter(each.name, argument, default, is_keyword_only)
 
 
 def _plain(value: object) -> object:
+    """A default value with Python's numbers in the place of NumPy's."""
     if isinstance(value, tuple):
         return tuple(map(_plain, value))
     return value.item() if isinstance(value, np.generic) else value

@@ -55,6 +55,7 @@ def native_docstring(overloads: Sequence[Overload]) -> str:
 
 
 def stub(doc: str, exports: Mapping[str, Sequence[Overload]], has_cpu: bool) -> str:
+    """The text of a module's `.pyi` file."""
     lines = [f"{_quoted(doc)}\n"] if doc else []
     lines.append(_STUB_HEAD + "__instruction_set__: builtins.str | None\n" * has_cpu)
     for name, overloads in exports.items():
@@ -82,6 +83,8 @@ def _launch_sentence(overload: Overload) -> str:
 
 
 def _parameter_list(overload: Overload, annotated: bool) -> str:
+    """The parameters and the launch's keywords, for a stub or else for `inspect`."""
+
     def entry(name: str, annotation: str, default: str | None) -> str:
         if annotated:
             return f"{name}: {annotation}{' = ...' * (default is not None)}"

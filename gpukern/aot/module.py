@@ -11,8 +11,8 @@ from pathlib import Path
 from gpukern.aot import interface, toolchain
 from gpukern.aot.architectures import choose_architectures
 from gpukern.aot.exports import Overload, describe
-from gpukern.aot.tables import Compiled, write_tables
-from gpukern.aot.versions import Compiler
+from gpukern.aot.tables import CompiledOverload, write_tables
+from gpukern.aot.versions import VersionCompiler
 from gpukern.errors import CompileError
 from gpukern.jit.kernel import Kernel
 from gpukern.locks import compiler_lock
@@ -85,14 +85,14 @@ class Module:
         A call that names no target runs on the first of `targets` that has a device.
         `architectures`, such as `{"ptx": ["sm_75", "sm_90"]}`, replaces a target's usual ones.
         """
-        c_compiler, compiler = toolchain.find_compiler(), Compiler()
+        c_compiler, compiler = toolchain.find_compiler(), VersionCompiler()
         chosen = choose_architectures(targets, architectures or {})
         if not self._exports:
             raise ValueError(f"the module {self.name} exports nothing")
 
-        def compile_overload(overload: Overload) -> Compiled:
+        def compile_overload(overload: Overload) -> CompiledOverload:
             versions = [x for each in chosen.values() for x in compiler.versions(overload, each)]
-            return Compiled(overload, versions)
+            return CompiledOverload(overload, versions)
 
         try:
             with compiler_lock:

@@ -23,7 +23,10 @@ _UNDERSTOOD = "numpy.memmap numpy.recarray numpy.rec.recarray ml_dtypes torch.Te
 
 
 def understood_classes(function: Any, signature: Signature, options: Options) -> str:
-    """A matrix or a flag passes for its base class unless the kernel does what tells them apart."""
+    """Names the subclasses and modules whose special methods make no difference to a kernel.
+
+    A matrix or a flag is among them unless the kernel does what tells it from its base class.
+    """
     understood = _UNDERSTOOD
     for name in ("numpy.matrix", "enum"):
         arguments = tuple(_as_subclass(each, name) for each in signature.arguments)

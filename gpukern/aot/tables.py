@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from gpukern.aot import embedded, interface
-from gpukern.aot.architectures import OPENCL_DIALECTS, Architecture
+from gpukern.aot.architectures import OPENCL_DIALECTS, BuildArch
 from gpukern.aot.exports import OPTIONS, Overload, literal
 from gpukern.aot.subclasses import rule_for
-from gpukern.aot.versions import Version
+from gpukern.aot.versions import BuiltVersion
 from gpukern.artifact import CAPTURED, Artifact
 from gpukern.core import pool
 from gpukern.core.opencl import captured_index
@@ -44,16 +44,16 @@ _LEAST_RANK_LIMIT = 8
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompiledOverload:
     overload: Overload
-    versions: Sequence[Version]
+    versions: Sequence[BuiltVersion]
 
 
 def write_tables(
     name: str,
     doc: str,
-    exports: Mapping[str, Sequence[Compiled]],
-    architectures: Mapping[str, Sequence[Architecture]],
+    exports: Mapping[str, Sequence[CompiledOverload]],
+    architectures: Mapping[str, Sequence[BuildArch]],
 ) -> dict[str, str]:
     """The text of `layout.h` and of `tables.c`."""
     writer = _Writer(tuple(architectures))
@@ -86,12 +86,14 @@ def write_tables(
 
 
 def _initialiser(name: str) -> str:
+    """The symbol by which Python starts a module."""
     if name.isascii():
         return f"PyInit_{name}"
     return f"PyInitU_{name.encode('punycode').decode().replace('-', '_')}"
 
 
-def _layout(everything: Sequence[Compiled], objects: int, has_cpu: bool) -> str:
+def _layout(everything: Sequence[CompiledOverload], objects: int, has_cpu: bool) -> str:
+    """The text of `layout.h`: the core's constants, and the largest sizes in this module."""
     signatures = [each.overload.signature for each in everything]
     leaves = [each.leaves() for each in signatures]
     rank = max(_LEAST_RANK_LIMIT, *(each.forall or 0 for each in signatures))
@@ -128,6 +130,7 @@ class _Writer:
         self._names: dict[tuple[str, str], str] = {}
 
     def array(self, type: str, initialiser: str) -> str:
+        """The name of a constant C array. Equal ones are defined once."""
         if (type, initialiser) not in self._names:
             name = self._names[type, initialiser] = f"table{len(self._names)}"
             self.definitions.append(f"static const {type} {name}[] = {initialiser};")
@@ -147,13 +150,15 @@ class _Writer:
         return lay_out(table, store)
 
     def object(self, source: str | None) -> int:
+        """The index in `objects` of a Python expression's value, or -1 for none."""
         if source is None:
             return -1
         if source not in self.objects:
             self.objects.append(source)
         return self.objects.index(source)
 
-    def export(self, name: str, compiled: Sequence[Compiled]) -> str:
+    def export(self, name: str, compiled: Sequence[CompiledOverload]) -> str:
+        """The `PyMethodDef` of one function."""
         overloads = [each.overload for each in compiled]
         loose = [each.key(numbers=False) for each in overloads]
         entries = (
@@ -174,7 +179,7 @@ class _Writer:
             ml_doc=_string(interface.native_docstring(overloads)),
         )
 
-    def overload(self, compiled: Compiled, has_rival: bool) -> str:
+    def overload(self, compiled: CompiledOverload, prefers_exact_types: bool) -> str:
         overload = compiled.overload
         leaves = iter(overload.signature.leaves())
         parameters = (
@@ -186,7 +191,7 @@ class _Writer:
             for each in overload.parameters
         )
 
-        groups: dict[str, builtins.list[Version]] = {
+        groups: dict[str, builtins.list[BuiltVersion]] = {
             f"[{target.upper()}][{is_forall}][{is_aligned}]": []
             for target, is_forall, is_aligned in itertools.product(self.targets, (0, 1), (0, 1))
         }
@@ -197,7 +202,7 @@ class _Writer:
             summary=_string(interface.summary(overload)),
             parameters=self.list("Parameter", parameters),
             positional=sum(not each.is_keyword_only for each in overload.parameters),
-            has_rival=has_rival,
+            prefers_exact_types=prefers_exact_types,
             block=_braces(overload.signature.block or [0]),
             forall=overload.signature.forall or 0,
             forall_refusal=_string(overload.forall_refusal),
@@ -239,13 +244,13 @@ class _Writer:
             **_element(argument.element),
         )
 
-    def versions(self, overload: Overload, versions: Sequence[Version]) -> str:
+    def versions(self, overload: Overload, versions: Sequence[BuiltVersion]) -> str:
         return _struct(
             requirements=self.table(tuple(each.requirements() for each in versions)),
             code=self.list("Version", (self.version(overload, each) for each in versions)),
         )
 
-    def version(self, overload: Overload, version: Version) -> str:
+    def version(self, overload: Overload, version: BuiltVersion) -> str:
         artifact = version.artifact
         return _struct(
             architecture=version.architecture.number,
@@ -276,6 +281,7 @@ class _Writer:
 
 
 def _element(element: Element) -> dict[str, str | int]:
+    """The fields of an `Argument` that describe its element type."""
     name, kind = str(element), "NAMED"
     if isinstance(element, Record):
         name = str(element.dtype.descr)
@@ -301,6 +307,7 @@ def _messages(name: str, artifact: Artifact) -> str:
 
 
 def _site(site: Site) -> dict[str, object]:
+    """What `embedded.raise_failure` needs of a place where a kernel can raise."""
     built_in = next(x for x in site.exception.__mro__ if getattr(builtins, x.__name__, None) is x)
     # The folder in which a package was built means nothing to its users.
     path, here = Path(site.span.filename), Path.cwd()

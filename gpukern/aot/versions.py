@@ -18,7 +18,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gpukern.aot.architectures import Architecture
+from gpukern.aot.architectures import BuildArch
 from gpukern.aot.exports import Overload
 from gpukern.artifact import Artifact, is_small
 from gpukern.core.subset import LARGEST
@@ -34,9 +34,9 @@ _NARROW_THREADS = 32
 
 
 @dataclass(frozen=True)
-class Version:
+class BuiltVersion:
     artifact: Artifact
-    architecture: Architecture
+    architecture: BuildArch
     is_aligned: bool
     widths: tuple[int, int] = (0, LARGEST)
     """The least and the greatest last extent of a `forall` that it is for."""
@@ -57,37 +57,40 @@ class Version:
         return guards._replace(bounds=tuple(bounds), architecture=self.architecture.number)
 
 
-class Compiler:
+class VersionCompiler:
     """Gives each version a symbol of its own, since all are linked together."""
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
 
-    def versions(self, overload: Overload, architectures: Sequence[Architecture]) -> list[Version]:
+    def versions(
+        self, overload: Overload, architectures: Sequence[BuildArch]
+    ) -> list[BuiltVersion]:
         """Those over a grid and over a shape, for the architectures of one target, best first."""
         rank = overload.signature.forall
         ranks = [None] if rank is None else [rank] if rank > 3 else [None, rank]
-        versions: list[Version] = []
+        versions: list[BuiltVersion] = []
         for architecture, forall in itertools.product(architectures, ranks):
             # Unaligned arrays are rare, so the oldest architecture's code serves the newer too.
             takes_unaligned = architecture.target == "spir" or architecture is architectures[-1]
             try:
-                versions += [*self._ladder(overload, architecture, forall, takes_unaligned)]
+                versions += [*self._compile_each(overload, architecture, forall, takes_unaligned)]
             except CompileError:
                 if architecture.has_float64:
                     raise
         return versions
 
-    def _ladder(
-        self, overload: Overload, architecture: Architecture, rank: int | None, unaligned: bool
-    ) -> Iterator[Version]:
+    def _compile_each(
+        self, overload: Overload, architecture: BuildArch, rank: int | None, unaligned: bool
+    ) -> Iterator[BuiltVersion]:
+        """The rows of the table above, over a shape of some `rank` or else over a grid."""
         function = (
             overload.function if architecture.has_float64 else overload.function_without_float64
         )
 
         def version(
             block: Triple | None, *, unit: bool, speculate: bool = False, aligned: bool = True
-        ) -> Version:
+        ) -> BuiltVersion:
             arguments = tuple(_laid_out(x, unit, aligned) for x in overload.signature.arguments)
             signature = Signature(overload.signature.names, arguments, block, rank)
             artifact = compile_kernel(
@@ -99,7 +102,7 @@ class Compiler:
                 _example_frame(signature, overload.shapes, apart=speculate) if unit else None,
                 speculate=speculate,
             )
-            return Version(artifact, architecture, aligned)
+            return BuiltVersion(artifact, architecture, aligned)
 
         block = overload.signature.block
         if rank is None:
@@ -125,6 +128,7 @@ class Compiler:
 
 
 def _tilings(rank: int, is_host: bool) -> Iterator[Tiling]:
+    """Each block that a `forall` of a rank may get, with the widths that get it."""
     width = LARGEST
     while width >= 0:
         tiling = choose_tiling((width,) * rank, is_host)
@@ -137,6 +141,7 @@ def _arrays(signature: Signature) -> list[ArrayArgument]:
 
 
 def _laid_out(argument: Argument, unit: bool, aligned: bool) -> Argument:
+    """An argument whose arrays have, or lack, a unit last stride and alignment."""
     match argument:
         case ArrayArgument(element, ndim):
             axis = ndim - 1 if unit and ndim else None
@@ -164,6 +169,7 @@ def _example_frame(
 
 
 def _frame(signature: Signature, shapes: Sequence[tuple[int, ...]], apart: bool) -> list[int]:
+    """A launch of one block on dense arrays, which all overlap unless `apart`."""
     geometry = Geometry(_ONE, signature.block or _ONE, 0, (1,) * (signature.forall or 0))
     frame, address, remaining = geometry.header(), 0, iter(shapes)
     for leaf in signature.leaves():

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpukern.core.parameters import POINTER, SHARED_BLOCK, KernelParameter
-from gpukern.core.subset import Int32, Pointer, Record, Words, native, stack
+from gpukern.core.subset import Int32, Ptr, Struct, Words, native, stack
 from gpukern.signature import Word
 
 
@@ -26,7 +26,7 @@ class OpenCLKernel(NamedTuple):
     mailbox_bytes: int
 
 
-class DevicePointer(Record):
+class DevicePointer(Struct):
     """A `cl_mem`, and a number of bytes into it. With no buffer, the offset is an address in shared
     virtual memory, or null.
     """
@@ -43,7 +43,7 @@ def captured_index(parameters: tuple[KernelParameter, ...]) -> int:
 def launch_opencl(
     kernel: OpenCLKernel,
     frame: Words,
-    pointers: Pointer[DevicePointer],
+    pointers: Ptr[DevicePointer],
     queue: int,
     mailbox: int,
     event: int,
@@ -73,7 +73,7 @@ def launch_opencl(
     )
 
 
-def _set_arguments(kernel: OpenCLKernel, frame: Words, pointers: Pointer[DevicePointer]) -> int:
+def _set_arguments(kernel: OpenCLKernel, frame: Words, pointers: Ptr[DevicePointer]) -> int:
     set_argument = kernel.clSetKernelArg
     offset_index = len(kernel.parameters)
     for index in range(len(kernel.parameters)):

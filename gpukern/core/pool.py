@@ -18,8 +18,8 @@ from gpukern.core.subset import (
     Int32,
     Library,
     Padded,
-    Pointer,
-    Record,
+    Ptr,
+    Struct,
     Words,
     native,
     overflows,
@@ -58,7 +58,7 @@ _OPEN, _WORKER, _SERIAL = 1, 2, 1 << 32
 Poll = Callable[[object], int]
 
 
-class CpuKernel(NamedTuple):
+class HostKernel(NamedTuple):
     run_blocks: Callable[[Words, int, int, int], None]
     """Takes a frame, the first block and the one past the last, and 64-aligned scratch memory."""
     scratch_bytes: int
@@ -69,10 +69,10 @@ class CpuKernel(NamedTuple):
     """Whether it loses more by starting a chunk than by an uneven load."""
 
 
-class _Pool(Record):
+class _PoolState(Struct):
     threads: int
     """The workers and the caller, or zero until the workers are started."""
-    sleepers: Pointer[_Sleeper]
+    members: Ptr[_Thread]
     """One for each thread. The first is for whichever caller has the pool."""
     spare_scratch: Padded
     is_taken: int
@@ -81,15 +81,17 @@ class _Pool(Record):
     gate: Padded
 
 
-_pool = static(_Pool)
+_pool = static(_PoolState)
 
 
-class _Sleeper(Monitor):
+class _Thread(Monitor):
+    """Where a thread of the pool sleeps."""
+
     number: int
     is_asleep: Padded
 
 
-class _Part(Record):
+class _Part(Struct):
     """A range of blocks. A thread starts on the same part in every launch, where it finds its data
     in its own cache, and then helps with the others. `first` is the first that nobody has claimed.
     """
@@ -98,17 +100,19 @@ class _Part(Record):
     first: Padded
 
 
-class _Job(Record):
-    kernel: CpuKernel
+class _Job(Struct):
+    """A launch that is being shared out. It lies on its caller's stack."""
+
+    kernel: HostKernel
     frame: Words
-    parts: Pointer[_Part]
+    parts: Ptr[_Part]
     part_count: int
     least_chunk: int
     most_chunk: int
     chunks_per_part: int
 
 
-class _Cursor(Record):
+class _Cursor(Struct):
     """Where one thread is in a job: its own number, and how many parts it has found empty."""
 
     home: int
@@ -121,10 +125,10 @@ class libc(Library):
     free: Callable[[int], None]
 
 
-def describe(run_blocks: object, properties: Mapping[str, int | str]) -> CpuKernel:
+def describe(run_blocks: object, properties: Mapping[str, int | str]) -> HostKernel:
     """For Python: a kernel's table, from its address and the properties of its artifact's code."""
     scratch_bytes, cost = int(properties["scratch_bytes"]), int(properties["cost"]) or 1
-    return CpuKernel(pointer(run_blocks), scratch_bytes, cost, bool(properties.get("long_chunks")))
+    return HostKernel(pointer(run_blocks), scratch_bytes, cost, bool(properties.get("long_chunks")))
 
 
 def start_workers(threads: int) -> None:
@@ -134,17 +138,17 @@ def start_workers(threads: int) -> None:
     """
     if _pool.threads:
         return
-    sleepers = cast(Pointer[_Sleeper], libc.calloc(threads, native.size_of(_Sleeper)))
-    if not sleepers:
+    members = cast(Ptr[_Thread], libc.calloc(threads, native.size_of(_Thread)))
+    if not members:
         native.atomic_store(_pool.threads, 1)
         return
     for number in range(threads):
-        sleepers[number].number = number
-        system.initialise(sleepers[number])
-    _pool.sleepers = sleepers
+        members[number].number = number
+        system.initialise(members[number])
+    _pool.members = members
     native.atomic_store(_pool.threads, threads)
     for number in range(1, threads):
-        system.start_thread(_serve, sleepers[number])
+        system.start_thread(_run_worker, members[number])
 
 
 def forget_workers() -> None:
@@ -154,23 +158,23 @@ def forget_workers() -> None:
     _pool.gate = 0
 
 
-def work_of(kernel: CpuKernel, frame: Words) -> int:
+def work_of(kernel: HostKernel, frame: Words) -> int:
     """The work in a launch. If that is not known, it is taken to be the most there can be."""
     blocks = _blocks_of(frame)
     return LARGEST if kernel.cost < 0 or overflows(blocks * kernel.cost) else blocks * kernel.cost
 
 
-def lacks_workers(kernel: CpuKernel, frame: Words) -> bool:
+def lacks_workers(kernel: HostKernel, frame: Words) -> bool:
     """Whether `start_workers` has yet to be called, and this launch would gain by it."""
     return not _pool.threads and wants_help(kernel, frame)
 
 
-def wants_help(kernel: CpuKernel, frame: Words) -> bool:
+def wants_help(kernel: HostKernel, frame: Words) -> bool:
     """Whether a launch would finish sooner on several threads."""
     return work_of(kernel, frame) > SHARED_WORK and _blocks_of(frame) > 1
 
 
-def run_alone(kernel: CpuKernel, frame: Words) -> bool:
+def run_alone(kernel: HostKernel, frame: Words) -> bool:
     """Runs a launch on this thread and gives true, if its scratch memory fits on the stack."""
     if _scratch_bytes(kernel, frame) > _STACK_SCRATCH_BYTES:
         return False
@@ -179,7 +183,7 @@ def run_alone(kernel: CpuKernel, frame: Words) -> bool:
     return True
 
 
-def run_on_pool(kernel: CpuKernel, frame: Words, poll: Poll, context: object) -> int:
+def run_on_pool(kernel: HostKernel, frame: Words, poll: Poll, context: object) -> int:
     """Runs a launch to its end or its first failure, and gives its status.
 
     The frame must point to a mailbox whose site is zero. Another thread may stop the launch by
@@ -192,14 +196,14 @@ def run_on_pool(kernel: CpuKernel, frame: Words, poll: Poll, context: object) ->
             return OUT_OF_MEMORY
         job = _Job(kernel, frame, stack(_Part, _MOST_PARTS), 0, 0, 0, 0)
         _divide(job, max(native.atomic_load(_pool.threads), 1))
-        _lead(job, _scratch_in(memory), poll, context)
+        _run_as_caller(job, _scratch_in(memory), poll, context)
         libc.free(native.atomic_swap(_pool.spare_scratch, memory))
     return FAILED if site_of(frame)[0] else 0
 
 
-def site_of(frame: Words) -> Pointer[Int32]:
+def site_of(frame: Words) -> Ptr[Int32]:
     """The address of the number of the check that failed, in a launch's mailbox. Zero is none."""
-    return cast(Pointer[Int32], frame[Word.MAILBOX])
+    return cast(Ptr[Int32], frame[Word.MAILBOX])
 
 
 def _blocks_of(frame: Words) -> int:
@@ -225,7 +229,7 @@ def _divide(job: _Job, threads: int) -> None:
     job.chunks_per_part = (threads // _MOST_PARTS + 1) * _CHUNKS_PER_PART
 
 
-def _lead(job: _Job, scratch: int, poll: Poll, context: object) -> None:
+def _run_as_caller(job: _Job, scratch: int, poll: Poll, context: object) -> None:
     """The caller's share of a job: runs chunks, and opens the job to the pool when that is free."""
     cursor = _Cursor(0, 0)
     has_pool = False
@@ -235,7 +239,7 @@ def _lead(job: _Job, scratch: int, poll: Poll, context: object) -> None:
             has_pool = True
             _pool.job = job
             native.atomic_add(_pool.gate, _SERIAL + _OPEN)
-            _wake_children(_pool.sleepers[0])
+            _wake_children(_pool.members[0])
         if cast(int, poll) and abs(system.nanoseconds() - polled) > _POLL_NANOSECONDS:
             if poll(context):
                 native.atomic_store(site_of(job.frame)[0], INTERRUPTED)
@@ -244,27 +248,27 @@ def _lead(job: _Job, scratch: int, poll: Poll, context: object) -> None:
             break
     if has_pool:
         native.atomic_add(_pool.gate, -_OPEN)
-        _await(_pool.sleepers[0], _is_empty, 0)
+        _await(_pool.members[0], _is_empty, 0)
         native.atomic_store(_pool.is_taken, 0)
 
 
-def _serve(sleeper: _Sleeper) -> None:
+def _run_worker(thread: _Thread) -> None:
     """The life of a worker: waits for a new job, enters it, runs chunks, and leaves."""
     serial = 0
     memory = 0
     while True:
-        gate = _await(sleeper, _has_new_job, serial)
+        gate = _await(thread, _has_new_job, serial)
         if not native.compare_and_swap(_pool.gate, gate, gate + _WORKER):
             continue
         serial = gate & -_SERIAL
         job = _pool.job
-        _wake_children(sleeper)
+        _wake_children(thread)
         memory = _reserve(memory, _scratch_bytes(job.kernel, job.frame))
-        cursor = _Cursor(sleeper.number, 0)
+        cursor = _Cursor(thread.number, 0)
         while memory and _run_chunk(job, _scratch_in(memory), cursor):
             pass
         if _is_empty(native.atomic_add(_pool.gate, -_WORKER) - _WORKER, 0):
-            _wake(_pool.sleepers[0])
+            _wake(_pool.members[0])
 
 
 def _run_chunk(job: _Job, scratch: int, cursor: _Cursor) -> bool:
@@ -298,7 +302,7 @@ def _is_empty(gate: int, unused: int) -> bool:
     return gate & (_SERIAL - 1) == 0
 
 
-def _await(sleeper: _Sleeper, is_ready: Callable[[int, int], bool], argument: int) -> int:
+def _await(thread: _Thread, is_ready: Callable[[int, int], bool], argument: int) -> int:
     """Spins, then sleeps, until `is_ready(gate, argument)`. Gives that value of the gate."""
     began = 0
     while True:
@@ -309,30 +313,30 @@ def _await(sleeper: _Sleeper, is_ready: Callable[[int, int], bool], argument: in
         now = system.nanoseconds()
         began = began or now
         if abs(now - began) > _SPIN_NANOSECONDS:
-            system.lock(sleeper)
-            native.atomic_store(sleeper.is_asleep, 1)
+            system.lock(thread)
+            native.atomic_store(thread.is_asleep, 1)
             if not is_ready(native.atomic_load(_pool.gate), argument):
-                system.wait(sleeper)
-            native.atomic_store(sleeper.is_asleep, 0)
-            system.unlock(sleeper)
+                system.wait(thread)
+            native.atomic_store(thread.is_asleep, 0)
+            system.unlock(thread)
             began = 0
 
 
-def _wake(sleeper: _Sleeper) -> None:
-    """Call it after changing the gate. Taking the lock waits until the sleeper can hear."""
-    if native.atomic_load(sleeper.is_asleep) and native.atomic_swap(sleeper.is_asleep, 0):
-        system.lock(sleeper)
-        system.unlock(sleeper)
-        system.notify(sleeper)
+def _wake(thread: _Thread) -> None:
+    """Call it after changing the gate. Taking the lock waits until the thread can hear."""
+    if native.atomic_load(thread.is_asleep) and native.atomic_swap(thread.is_asleep, 0):
+        system.lock(thread)
+        system.unlock(thread)
+        system.notify(thread)
 
 
-def _wake_children(parent: _Sleeper) -> None:
+def _wake_children(parent: _Thread) -> None:
     first = parent.number * _WAKES_PER_THREAD + 1
     for number in range(first, min(first + _WAKES_PER_THREAD, _pool.threads)):
-        _wake(_pool.sleepers[number])
+        _wake(_pool.members[number])
 
 
-def _scratch_bytes(kernel: CpuKernel, frame: Words) -> int:
+def _scratch_bytes(kernel: HostKernel, frame: Words) -> int:
     return kernel.scratch_bytes + frame[Word.SHARED_BYTES]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpukern.core.subset import Int32, Library, Padded, Record, Words, native, stack
+from gpukern.core.subset import Int32, Library, Padded, Struct, Words, native, stack
 
 _STACK_BYTES = 8 << 20  # The default is 512 KiB on macOS, and less with musl.
 
@@ -22,7 +22,7 @@ class libc(Library):
     pthread_cond_signal: Callable[[Words], Int32]
 
 
-class Monitor(Record):
+class Monitor(Struct):
     """A mutex and a condition variable."""
 
     mutex: Padded

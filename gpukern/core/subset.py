@@ -6,8 +6,8 @@ It has C's semantics. Every value is one 64-bit word, and its annotation says ho
 |---|---|
 | `int`, `bool` | a signed integer that wraps. `//` and `%` take no negative operand. |
 | `Int32` | the same, stored or passed as a C `int` |
-| `Pointer[T]` | the address of consecutive items; 0 is null |
-| a `NamedTuple` or a `Record` | the address of its fields, a word each |
+| `Ptr[T]` | the address of consecutive items; 0 is null |
+| a `NamedTuple` or a `Struct` | the address of its fields, a word each |
 | `tuple[T, ...]` | the address of a count, which the items follow |
 | `Callable[[...], T]` | the address of a C function |
 
@@ -34,16 +34,16 @@ Padded = Annotated[int, "padded"]
 PADDED_BYTES = 128
 
 
-class Pointer(Protocol[T]):
+class Ptr(Protocol[T]):
     def __getitem__(self, index: int, /) -> T: ...
     def __setitem__(self, index: int, value: T, /) -> None: ...
 
 
-Words = Pointer[int]
+Words = Ptr[int]
 
 
 @dataclass_transform()
-class Record:
+class Struct:
     """The base of a structure that native code makes and changes."""
 
 
@@ -59,7 +59,7 @@ def static(kind: type[T]) -> T:
     return object.__new__(kind)
 
 
-def stack(kind: type[T], count: int) -> Pointer[T]:
+def stack(kind: type[T], count: int) -> Ptr[T]:
     """Uninitialised room for `count` items, which lasts until the function returns."""
     items: list[Any] = [0] * count
     return items

@@ -17,7 +17,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, get_args, get_origin
 
 from gpukern.core import subset
-from gpukern.core.subset import PADDED_BYTES, Int32, Library, Padded, Pointer, Record, native
+from gpukern.core.subset import PADDED_BYTES, Int32, Library, Padded, Ptr, Struct, native
 
 _ARITHMETIC = {
     ast.Add: "add",
@@ -45,7 +45,7 @@ _SPIN_HINTS = {
 }
 
 
-class _Value(NamedTuple):
+class _Word(NamedTuple):
     """An `i64` operand, and the annotation that says how to read it."""
 
     text: str
@@ -61,13 +61,13 @@ class _LValue(NamedTuple):
 
 def translate(exports: Iterable[Callable[..., Any]], triple: str) -> str:
     """A module with these functions, each named `gk_` and its own name, and all that they use."""
-    module = _Module(exports, triple)
+    module = _ModuleWriter(exports, triple)
     for function in module.functions:  # The list grows as calls are found.
-        module.lines += _Function(module, function).define()
+        module.lines += _FunctionWriter(module, function).define()
     return "\n".join([*module.declarations.values(), *module.lines])
 
 
-class _Module:
+class _ModuleWriter:
     def __init__(self, exports: Iterable[Any], triple: str) -> None:
         self.functions: list[FunctionType] = [*exports]
         self.exports = frozenset(self.functions)
@@ -87,10 +87,10 @@ class _Module:
         return f"@{name}"
 
 
-class _Function:
+class _FunctionWriter:
     """Writes one function. Methods named after syntax emit its code at the end of `_body`."""
 
-    def __init__(self, module: _Module, function: FunctionType) -> None:
+    def __init__(self, module: _ModuleWriter, function: FunctionType) -> None:
         self._module, self._function = module, function
         self._numbers = itertools.count()
         self._slots: list[str] = []
@@ -100,6 +100,7 @@ class _Function:
         """The labels for `continue` and `break`, innermost last."""
 
     def define(self) -> list[str]:
+        """The lines of the function's definition."""
         function = self._function
         *parameters, (_, self._result) = _annotations(function).items()
         for name, kind in parameters:
@@ -139,12 +140,12 @@ class _Function:
                 case _:
                     raise self._unsupported(node)
 
-    def _assign(self, target: ast.expr, value: _Value) -> None:
+    def _assign(self, target: ast.expr, value: _Word) -> None:
         if isinstance(target, ast.Name) and target.id not in self._variables:
             self._variables[target.id] = self._slot(value.type)
         self._store(self._lvalue(target), value)
 
-    def _branch(self, test: _Value, *arms: Sequence[ast.stmt]) -> None:
+    def _branch(self, test: _Word, *arms: Sequence[ast.stmt]) -> None:
         """Runs the first of two arms if `test` is not zero, or else the second."""
         *labels, end = self._name(), self._name(), self._name()
         self._jump_if(test, *labels)
@@ -154,7 +155,7 @@ class _Function:
             self._body.append(f"br label %{end}")
         self._body.append(f"{end}:")
 
-    def _loop(self, test: Callable[[], _Value], body: Sequence[ast.stmt]) -> None:
+    def _loop(self, test: Callable[[], _Word], body: Sequence[ast.stmt]) -> None:
         """`test` emits the code that begins each round, and gives whether to run it."""
         top, inside, end = self._name(), self._name(), self._name()
         self._body += f"br label %{top}", f"{top}:"
@@ -170,7 +171,7 @@ class _Function:
         kind: Any = int
         match items:
             case ast.Call(ast.Name("range"), [_] | [_, _] as bounds):
-                start, stop = [_Value("0"), *map(self._value, bounds)][-2:]
+                start, stop = [_Word("0"), *map(self._value, bounds)][-2:]
                 step = 1
             case _:
                 whole = self._value(items)
@@ -182,10 +183,10 @@ class _Function:
         counter, current = self._slot(int), ast.Name(self._name())
         self._store(counter, start)
 
-        def advance() -> _Value:
+        def advance() -> _Word:
             position = self._load(counter)
             self._store(counter, self._compute(f"add i64 {position.text}, {step}"))
-            self._assign(current, _Value(position.text, kind))
+            self._assign(current, _Word(position.text, kind))
             return self._compare("slt", position, stop)
 
         item = current if kind is int else ast.Subscript(current, ast.Constant(0))
@@ -193,14 +194,15 @@ class _Function:
 
     # Expressions
 
-    def _value(self, node: ast.expr) -> _Value:
+    def _value(self, node: ast.expr) -> _Word:
+        """Emits an expression, and gives its result."""
         match node, self._global(node):
             case (ast.Constant(int() as number), _) | (_, int() as number):
-                return _Value(str(int(number)))
+                return _Word(str(int(number)))
             case _, FunctionType() as function:
                 text = f"ptrtoint (ptr {self._module.symbol(function)} to i64)"
-                return _Value(text, _type_of(function))
-            case _, Record() as record:
+                return _Word(text, _type_of(function))
+            case _, Struct() as record:
                 kind = type(record)
                 definition = f"internal global [{_size_of(kind)} x i8] zeroinitializer, align 128"
                 symbol = self._module.declare(f"{kind.__module__}.{kind.__name__}", definition)
@@ -218,7 +220,7 @@ class _Function:
                 operands = f"{self._value(left).text}, {self._value(right).text}"
                 return self._compute(f"{_ARITHMETIC[type(operator)]} i64 {operands}")
             case ast.UnaryOp(ast.Not(), operand):
-                return self._compare("eq", self._value(operand), _Value("0"))
+                return self._compare("eq", self._value(operand), _Word("0"))
             case ast.UnaryOp(ast.USub(), operand):
                 return self._compute(f"sub i64 0, {self._value(operand).text}")
             case ast.UnaryOp(ast.Invert(), operand):
@@ -246,6 +248,7 @@ class _Function:
         raise self._unsupported(node)
 
     def _lvalue(self, node: ast.expr) -> _LValue:
+        """Emits the address of a variable, a field or an item."""
         match node:
             case ast.Name(name) if name in self._variables:
                 return self._variables[name]
@@ -260,7 +263,7 @@ class _Function:
                 return self._at(items, offset.text, kind)
         raise self._unsupported(node)
 
-    def _call(self, node: ast.Call) -> _Value:
+    def _call(self, node: ast.Call) -> _Word:
         if node.keywords:
             raise self._unsupported(node)
         callee = self._global(node.func)
@@ -285,7 +288,7 @@ class _Function:
         function = self._value(node.func)
         return self._call_function(self._at(function, "0", int).text, function.type, node.args)
 
-    def _call_function(self, callee: str, kind: Any, arguments: Sequence[ast.expr]) -> _Value:
+    def _call_function(self, callee: str, kind: Any, arguments: Sequence[ast.expr]) -> _Word:
         parameters, result = get_args(kind)
         pairs = zip(map(self._value, arguments), parameters, strict=True)
         operands = ", ".join(itertools.starmap(self._narrow, pairs))
@@ -294,14 +297,14 @@ class _Function:
             return self._effect(call)
         return self._widen(self._compute(call).text, result)
 
-    def _primitive(self, name: str, node: ast.Call) -> _Value:
+    def _primitive(self, name: str, node: ast.Call) -> _Word:
         match name, node.args:
             case "cast", [annotation, value]:
-                return _Value(self._value(value).text, self._type(annotation))
+                return _Word(self._value(value).text, self._type(annotation))
             case "pointer", [value]:
-                return _Value(self._value(value).text)
+                return _Word(self._value(value).text)
             case "size_of", [annotation]:
-                return _Value(str(_size_of(self._type(annotation))))
+                return _Word(str(_size_of(self._type(annotation))))
             case "stack", [annotation, count]:
                 kind, items = self._type(annotation), self._value(count).text
                 if items.isdigit():
@@ -332,7 +335,7 @@ class _Function:
                 return self._atomic(name, self._lvalue(place), [*map(self._value, values)])
         raise self._unsupported(node)
 
-    def _atomic(self, name: str, place: _LValue, values: Sequence[_Value]) -> _Value:
+    def _atomic(self, name: str, place: _LValue, values: Sequence[_Word]) -> _Word:
         word = _c_type(place.type)
         operands = ", ".join(self._narrow(value, place.type) for value in values)
         ordering = f"seq_cst, align {4 if word == 'i32' else 8}"
@@ -368,68 +371,71 @@ class _Function:
     def _name(self) -> str:
         return f".{next(self._numbers)}"
 
-    def _compute(self, instruction: str) -> _Value:
+    def _compute(self, instruction: str) -> _Word:
+        """Emits an instruction, and gives its result."""
         name = f"%{self._name()}"
         self._body.append(f"{name} = {instruction}")
-        return _Value(name)
+        return _Word(name)
 
-    def _effect(self, instruction: str) -> _Value:
+    def _effect(self, instruction: str) -> _Word:
         self._body.append(instruction)
-        return _Value("poison", None)
+        return _Word("poison", None)
 
     def _leave(self, terminator: str) -> None:
         self._body += terminator, f"{self._name()}:"
 
-    def _jump_if(self, test: _Value, yes: str, no: str) -> None:
+    def _jump_if(self, test: _Word, yes: str, no: str) -> None:
         bit = self._compute(f"icmp ne i64 {test.text}, 0")
         self._body.append(f"br i1 {bit.text}, label %{yes}, label %{no}")
 
-    def _compare(self, predicate: str, left: _Value, right: _Value) -> _Value:
+    def _compare(self, predicate: str, left: _Word, right: _Word) -> _Word:
         bit = self._compute(f"icmp {predicate} i64 {left.text}, {right.text}")
         return self._compute(f"zext i1 {bit.text} to i64")
 
-    def _flag(self, instruction: str, word: str) -> _Value:
+    def _flag(self, instruction: str, word: str) -> _Word:
         """The second result of an instruction that gives a word and a bit."""
         bit = self._compute(f"extractvalue {{{word}, i1}} {self._compute(instruction).text}, 1")
         return self._compute(f"zext i1 {bit.text} to i64")
 
     def _slot(self, kind: Any, size: int = 8) -> _LValue:
+        """Adds room on the stack, at the function's entry."""
         name = f"%{self._name()}"
         self._slots.append(f"{name} = alloca [{size} x i8], align 16")
         return _LValue(name, kind)
 
-    def _at(self, base: _Value, offset: str, kind: Any) -> _LValue:
+    def _at(self, base: _Word, offset: str, kind: Any) -> _LValue:
+        """The place at a number of bytes from an address."""
         start = self._compute(f"inttoptr i64 {base.text} to ptr")
         address = self._compute(f"getelementptr i8, ptr {start.text}, i64 {offset}")
         return _LValue(address.text, kind)
 
-    def _field(self, record: _Value, name: str) -> _LValue:
+    def _field(self, record: _Word, name: str) -> _LValue:
         fields = _annotations(record.type)
         earlier = [*fields.values()][: [*fields].index(name)]
         return self._at(record, str(_size_of_fields(earlier)), fields[name])
 
-    def _length(self, items: _Value) -> _Value:
+    def _length(self, items: _Word) -> _Word:
         return self._load(self._at(items, "0", int))
 
-    def _address(self, place: _LValue, kind: Any = None) -> _Value:
+    def _address(self, place: _LValue, kind: Any = None) -> _Word:
         """The address of a place, as a pointer to its type unless `kind` is given."""
         word = self._compute(f"ptrtoint ptr {place.text} to i64")
-        return _Value(word.text, kind or _pointer_to(place.type))
+        return _Word(word.text, kind or _pointer_to(place.type))
 
-    def _load(self, place: _LValue) -> _Value:
+    def _load(self, place: _LValue) -> _Word:
         word = self._compute(f"load {_c_type(place.type)}, ptr {place.text}")
         return self._widen(word.text, place.type)
 
-    def _store(self, place: _LValue, value: _Value) -> None:
+    def _store(self, place: _LValue, value: _Word) -> None:
         self._body.append(f"store {self._narrow(value, place.type)}, ptr {place.text}")
 
-    def _widen(self, operand: str, kind: Any) -> _Value:
+    def _widen(self, operand: str, kind: Any) -> _Word:
         """The value of an operand that has the C type of `kind`."""
         if kind == Int32:
             return self._compute(f"sext i32 {operand} to i64")
-        return _Value(operand, kind)
+        return _Word(operand, kind)
 
-    def _narrow(self, value: _Value, kind: Any) -> str:
+    def _narrow(self, value: _Word, kind: Any) -> str:
         """A value as an operand with the C type of `kind`, that type first."""
         if kind == Int32:
             value = self._compute(f"trunc i64 {value.text} to i32")
@@ -441,11 +447,11 @@ def _c_type(kind: Any) -> str:
 
 
 def _pointer_to(kind: Any) -> Any:
-    return Pointer[kind]
+    return Ptr[kind]
 
 
 def _is_record(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Record | tuple)
+    return isinstance(kind, type) and issubclass(kind, Struct | tuple)
 
 
 def _is_library(kind: Any) -> bool:
@@ -485,6 +491,7 @@ def _definition(function: FunctionType) -> ast.FunctionDef:
 
 @functools.cache
 def _parse(module: str) -> ast.Module | None:
+    """The syntax tree of a module, if it has its source."""
     loader: Any = sys.modules[module].__loader__
     source = loader.get_source(module) if hasattr(loader, "get_source") else None
     return ast.parse(source) if source else None

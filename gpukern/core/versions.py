@@ -117,7 +117,7 @@ def passes_guards(version: Requirements, frame: Words) -> bool:
     for terms in version.inequalities:
         if not holds(terms, frame):
             return False
-    return not version.needs or survey(version, frame) & version.needs == version.needs
+    return not version.needs or size_and_overlap(version, frame) & version.needs == version.needs
 
 
 def holds(terms: tuple[Term, ...], words: Words) -> bool:
@@ -135,7 +135,7 @@ def holds(terms: tuple[Term, ...], words: Words) -> bool:
     return total >= 0
 
 
-def survey(version: Requirements, frame: Words) -> int:
+def size_and_overlap(version: Requirements, frame: Words) -> int:
     """Which of `IS_SMALL` and `IS_DISJOINT` hold for a launch."""
     facts = IS_SMALL | IS_DISJOINT
     for axis in range(3):

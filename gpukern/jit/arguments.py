@@ -52,6 +52,7 @@ class Parameters:
         self._read_function()
 
     def _read_function(self) -> None:
+        """Reads the parameters again, since a function's code and defaults can be replaced."""
         function: Any = self._function
         reader = Reader()
         reader.part(function, "__defaults__")
@@ -68,7 +69,8 @@ class Parameters:
         self._all_positional = all(item.kind <= item.POSITIONAL_OR_KEYWORD for item in parameters)
         self._defaults = tuple(reader.captures.values())
 
-    def call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
+    def call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> BoundCall:
+        """Binds and reads the values of one launch."""
         uses_defaults = len(args) + len(kwargs) < len(self.names)
         if self._function.__code__ is not self._code or (
             uses_defaults and not all(capture.holds() for capture in self._defaults)
@@ -79,7 +81,7 @@ class Parameters:
             raise CompileError(
                 "a kernel cannot have *args or **kwargs", place, "Take a tuple instead."
             )
-        return Call(self._kernel, self, self.bind(args, kwargs))
+        return BoundCall(self._kernel, self, self.bind(args, kwargs))
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Sequence[object]:
         """A value for each parameter, in order."""
@@ -97,7 +99,7 @@ class Parameters:
         return tuple(bound.arguments.values())
 
 
-class Call:
+class BoundCall:
     """The values of one launch. Until its frame is made, an array may move to another device."""
 
     def __init__(self, kernel: str, parameters: Parameters, values: Sequence[object]) -> None:
@@ -130,6 +132,7 @@ class Call:
         return f"argument '{name}' of {self.kernel}"
 
     def _read(self, name: str, value: Any, is_const: bool = False) -> Argument:
+        """Gives a value's type, having collected its words and its arrays."""
         self.kinds.append(type(value))
         if isinstance(value, tuple) and not is_const:
             owner, given = type(value), enumerate(tuple.__iter__(value))
@@ -149,6 +152,7 @@ class Call:
             raise kind(f"{self.describe(name)}: {error}") from error.__cause__
 
     def _leaf(self, name: str, value: Any) -> Argument:
+        """As `_read`, for a number or an array."""
         view = None if isinstance(value, _Number) else _view_if_any(value)
         if problem := departure(value):
             raise TypeError(f"{problem}; pass {way_out(value, 'x')}")
@@ -214,6 +218,7 @@ def constant_key(value: Any) -> object:
 
 
 def _scalar(value: Any) -> tuple[ScalarArgument, list[int]]:
+    """The type of a number, and its words in the frame."""
     # np.float64 and np.complex128 are also Python numbers, but are not weak.
     if isinstance(value, np.generic):
         element = element_of(value.dtype)
@@ -239,6 +244,7 @@ def _bits(value: np.generic) -> int:
 
 
 def _weak_words(value: float) -> list[int]:
+    """The bits of a Python float as a float64, and as a float32."""
     # ctypes rounds a float that is too large to infinity, as NumPy does, where struct would raise.
     return list(struct.unpack("<QI", struct.pack("<d", value) + bytes(ctypes.c_float(value))))
 
@@ -256,6 +262,7 @@ def _remedy(value: object) -> str:
 
 
 def _is_const(annotation: object, function: Callable[..., Any]) -> bool:
+    """Whether an annotation, evaluated or not, is `gk.Const`."""
     if not isinstance(annotation, str):
         return annotation is Const or getattr(annotation, "__origin__", None) is Const
     # A postponed annotation may name what is local to a function, or imported only for type checks.

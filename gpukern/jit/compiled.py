@@ -8,12 +8,12 @@ from types import FunctionType
 from gpukern import config, targets
 from gpukern.artifact import Artifact
 from gpukern.jit import devices
-from gpukern.jit.arguments import Call
+from gpukern.jit.arguments import BoundCall
 from gpukern.jit.geometry import (
     Geometry,
     choose_tiling,
     cover,
-    read_block,
+    read_portable_block,
     read_shape,
     read_triple,
 )
@@ -22,7 +22,6 @@ from gpukern.jit.versions import Versions, build
 from gpukern.locks import compiler_lock
 from gpukern.signature import Signature
 
-_MAX_THREADS = 1024
 _MAX_GRID = 2**31 - 1
 
 
@@ -70,7 +69,9 @@ class Compiled:
         return self.artifact.code.binary
 
 
-def choose_target(call: Call, own: str, target: str | None, arch: str | None) -> tuple[str, str]:
+def choose_target(
+    call: BoundCall, own: str, target: str | None, arch: str | None
+) -> tuple[str, str]:
     """The target and architecture: those named, or else those that a launch would use."""
     if target is None and config.target() is None and all(v.device is None for v in call.views):
         target = own
@@ -85,7 +86,7 @@ def choose_target(call: Call, own: str, target: str | None, arch: str | None) ->
 
 def compile_example(
     versions: Versions,
-    call: Call,
+    call: BoundCall,
     target: str,
     arch: str,
     *,
@@ -93,6 +94,7 @@ def compile_example(
     block: object,
     forall: object,
 ) -> Compiled:
+    """Compiles for example arguments, and for as much of a launch's geometry as was given."""
     if forall is not None:
         if grid is not None or block is not None:
             raise TypeError("give either forall, or grid and block")
@@ -103,11 +105,8 @@ def compile_example(
     else:
         geometry = Geometry(
             read_triple("grid", 1 if grid is None else grid),
-            read_block(1 if block is None else block),
+            read_portable_block(1 if block is None else block),
         )
-    x, y, z = geometry.block
-    if x * y * z > _MAX_THREADS:
-        raise ValueError(f"block {block} has {x * y * z} threads, and the limit is {_MAX_THREADS}")
     frame = geometry.header()
     call.extend_frame(frame)
     fixed = None if block is None and forall is None else geometry.block

@@ -22,7 +22,7 @@ _found: dict[str, list[Device] | str] = {}
 """The devices of each target that has been looked at, or the reason why it has none."""
 _used: dict[Device, None] = {}
 _warned: set[str] = set()
-_told: set[tuple[str, int]] = set()
+_warned_of_shortfalls: set[tuple[str, int]] = set()
 
 if hasattr(os, "register_at_fork"):
     # A child has none of its parent's work to wait for, and a driver may hang if it is asked.
@@ -70,13 +70,13 @@ def device(name: str | Device | None = None) -> Device:
     if isinstance(name, Device):
         return name
     if name is None or name == AUTO:
-        return _chosen() or _best()
+        return _current() or _best()
     return _named(name)
 
 
 def device_for_host_tensors() -> Device:
-    """PyTorch's users move their own tensors, so one on the CPU is not sent to a GPU unasked."""
-    return _chosen() or _named("cpu")
+    """The current device or else the CPU: PyTorch's users move their own tensors to a GPU."""
+    return _current() or _named("cpu")
 
 
 def use(name: str | Device | None) -> None:
@@ -127,7 +127,7 @@ def devices_of(target: str) -> list[Device]:
 
 
 def required_devices(target: str) -> list[Device]:
-    """The devices of a target that nothing can stand in for."""
+    """The devices of a target. Raises if it has none, with no fallback to the CPU."""
     found = _look_for(target)
     if isinstance(found, str):
         raise DeviceError(f"target {target!r} has no device: {found}")
@@ -147,27 +147,30 @@ def label(device: Device) -> str:
     return f"{device.target}:{device.index} ({device.name})"
 
 
-def tell_shortfalls(device: Device) -> None:
+def warn_of_shortfalls(device: Device) -> None:
     """Warns, once for each device, if its arithmetic is not all that the manual promises."""
-    if device.shortfalls and (device.target, device.index) not in _told:
+    if device.shortfalls and (device.target, device.index) not in _warned_of_shortfalls:
         warn(
             f"{label(device)} {', and '.join(device.shortfalls)}, so some results will differ "
             "from NumPy's; target='cpu' has no such limit",
             PrecisionWarning,
         )
-        _told.add((device.target, device.index))
+        _warned_of_shortfalls.add((device.target, device.index))
 
 
 def has_fallen_back() -> bool:
+    """Whether the CPU has stood in for a target that has no device."""
     return bool(_warned)
 
 
-def _chosen() -> Device | None:
+def _current() -> Device | None:
+    """The device of the innermost `with`, or else that of `use`, if there is either."""
     chosen: Device | None = entered.get() or process_default.cell_contents
     return chosen
 
 
 def _look_for(target: str) -> list[Device] | str:
+    """The devices of a target, or the reason why it has none. Each target is asked once."""
     if target not in _found:
         with compiler_lock:
             if target not in _found:
@@ -179,6 +182,7 @@ def _look_for(target: str) -> list[Device] | str:
 
 
 def _named(name: str) -> Device:
+    """The device for `target` or `target:index`. A target that has none falls back to the CPU."""
     target, index = parse_name(name)
     if not devices_of(target) and target != "cpu" and not config.fallback_is_error():
         if target not in _warned:
@@ -189,7 +193,7 @@ def _named(name: str) -> Device:
     found = required_devices(target)
     if index is None:
         # The current device settles which of a target's is meant; otherwise a GPU comes first.
-        current = _chosen()
+        current = _current()
         if current is not None and current.target == target:
             return current
         ranked = sorted(found, key=lambda device: not device.is_gpu)
@@ -202,7 +206,7 @@ def _named(name: str) -> Device:
 
 @functools.cache
 def _starts(device: Device) -> bool:
-    """A device may be listed and yet be of no use, as when its driver has been half upgraded."""
+    """Whether a listed device works. It may not, as when its driver has been half upgraded."""
     try:
         device.default_queue()
     except (DeviceError, MemoryError) as error:
@@ -213,6 +217,7 @@ def _starts(device: Device) -> bool:
 
 @functools.cache
 def _best() -> Device:
+    """The first GPU that starts, or else the CPU."""
     for target, nodes in _NODES.items():
         # Loading a driver takes up to a second, which a machine with no GPU should not pay.
         if target in _found or sys.platform != "linux" or any(map(os.path.exists, nodes)):

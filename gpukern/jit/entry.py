@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gpukern import config
 from gpukern.errors import CompileError, KernelError
 from gpukern.jit import devices
-from gpukern.jit.arguments import Call, Parameters
+from gpukern.jit.arguments import BoundCall, Parameters
 from gpukern.jit.geometry import Geometry, read_configuration, read_shape
 from gpukern.jit.launch import Launched, launch
 from gpukern.jit.launcher import is_built, the_launcher
@@ -25,8 +25,11 @@ if TYPE_CHECKING:
 _PLANS = 32
 
 
-class Entry:
-    """One way to launch one kernel. `configure` gives the launch for a configuration."""
+class LaunchEntry:
+    """The launches of one kernel over a grid, or over a shape.
+
+    `configure` takes what was in the brackets, and gives the function for the arguments.
+    """
 
     def __init__(
         self, versions: Versions, parameters: Parameters, target: str, is_forall: bool
@@ -44,7 +47,7 @@ class Entry:
         return functools.partial(self._begin, configuration)
 
     def configure_for_python(self, configuration: object) -> Callable[..., None]:
-        """For torch.compile, which cannot read the native launcher."""
+        """As `configure`, for torch.compile, which cannot read the native launcher."""
         return functools.partial(self.through_python, configuration)
 
     def _begin(self, /, *args: object, **kwargs: object) -> None:
@@ -55,6 +58,7 @@ class Entry:
             raise error.with_traceback(None) from None
 
     def through_python(self, configuration: object, /, *args: object, **kwargs: object) -> None:
+        """Launches with no native help, and makes a plan for the next call like this one."""
         if is_being_traced():
             untraced(self._begin)(configuration, *args, **kwargs)
             return
@@ -67,7 +71,7 @@ class Entry:
             else:
                 geometry, stream = read_configuration(configuration)
             call = self._parameters.call(args, kwargs)
-            chosen_in = surroundings()
+            settings_before = device_settings()
             launched = launch(self._versions, self._target, call, geometry, stream)
         except (CompileError, KernelError) as error:
             raise error.with_traceback(None) from None
@@ -77,28 +81,32 @@ class Entry:
         if launched and (is_built() or launched.version.launches > 1):
             length = 0 if self._is_forall else len(configuration)  # type: ignore[arg-type]
             form = length, type(stream), len(args), *kwargs
-            self._plan(launched, call, form, chosen_in, configuration, args, kwargs)
+            self._plan(launched, call, form, settings_before, configuration, args, kwargs)
 
     def _plan(
         self,
         launched: Launched,
-        call: Call,
+        call: BoundCall,
         form: object,
-        chosen_in: object,
+        settings_before: object,
         configuration: object,
         args: Sequence[object],
         kwargs: Mapping[str, object],
     ) -> None:
+        """Adds a plan for a launch that has run, unless there is one or there can be none.
+
+        `form` tells apart ways of writing the call, such as by position and by keyword.
+        """
         version = launched.version
         if launched.has_copied or version.program.artifact.prints or not version.program.native:
             return
         function = self._versions.function
         owners = (type(view.owner) for view in call.views)
         kinds = *call.kinds, *owners, *_identities_of_defaults(function)
-        key = version, version.captures, launched.tiling, form, kinds, chosen_in
+        key = version, version.captures, launched.tiling, form, kinds, settings_before
         if key in self._plans or (launcher := the_launcher()) is None:
             return
-        from gpukern.jit.plan_writer import UnsupportedError
+        from gpukern.jit.plan_writer import NoPlanError
         from gpukern.jit.plans import make_plan
 
         plan: PackedPlan | None
@@ -106,10 +114,10 @@ class Entry:
             plan = make_plan(
                 launcher, launched, function, self._parameters, configuration, args, kwargs
             )
-        except UnsupportedError:
+        except NoPlanError:
             plan = None
-        # The plan must watch the surroundings in which the device was chosen, not later ones.
-        if surroundings() != chosen_in:
+        # The plan must watch the settings under which the device was chosen, not later ones.
+        if device_settings() != settings_before:
             return
         # Specialised code goes before code that would take its launches too.
         generality = version.program.artifact.signature.block is None, version.generality
@@ -125,8 +133,11 @@ def _identities_of_defaults(function: FunctionType) -> list[int]:
     return [id(each) for each in (function.__defaults__, keywords, *(keywords or {}).values())]
 
 
-def surroundings() -> object:
-    """What a plan tests by identity, captures aside. The ids are of objects that are kept too."""
+def device_settings() -> object:
+    """A value that changes when the current device or the environment's choice of one does.
+
+    Plans test these by identity. The ids are of objects that the value keeps alive.
+    """
     environment, keys = config.launch_settings(devices.has_fallen_back())
     settings = tuple(map(environment.get, keys))
     default = devices.process_default.cell_contents

@@ -94,6 +94,7 @@ def exported_stream(view: View) -> int | None:
 
 
 def _queue(device: Device, stream: int) -> Queue:
+    """The queue for the raw handle of a CUDA or HIP stream."""
     queue = device.adopt_queue(RawStream(stream))
     assert queue is not None
     return queue
@@ -126,7 +127,7 @@ class _Exporter(Producer):
 
 
 def _from_cupy(array: Any) -> View:
-    """CuPy's arrays follow its own rule: they are ready on its current stream, our default one."""
+    """A CuPy array is ready on CuPy's current stream, which is our default one."""
     device = _gpu(_cupy_target(), array.data.device_id)
     view = View(device, array.data.ptr, array.shape, array.strides, array.dtype, True, array)
     return _on_gpu(view, device, None)
@@ -151,7 +152,7 @@ def _from_pyopencl(array: Any) -> View:
 
 
 def _from_jax(array: Any) -> View:
-    """JAX's arrays are immutable, though its DLPack capsules do not say so."""
+    """A read-only view: JAX's arrays are immutable, though its capsules do not say so."""
     if is_instance(array, "jax.core", "Tracer"):
         raise TypeError(
             "a JAX tracer has no memory; under jax.jit, jax.grad or jax.vmap, launch from a "
@@ -162,7 +163,7 @@ def _from_jax(array: Any) -> View:
 
 
 def _from_dlpack(exporter: Any, stream: int | None = _NO_STREAM) -> View:
-    """No stream has to wait as yet: that on which the array is used will ask for itself."""
+    """Imports without waiting: the queue on which the array is used will wait for itself."""
     from gpukern.runtime.dlpack import DeviceType, import_view
 
     try:
@@ -195,12 +196,14 @@ def _from_cuda_interface(owner: object, interface: dict[str, Any]) -> View:
 
 
 def _on_gpu(view: View, device: Device, producer: Producer | None) -> View:
+    """Completes a view of another library's GPU memory. `producer` last worked on it."""
     start, end = view.span()
     buffer = Buffer(start, end - start, view.owner)
     return view._replace(device=device, buffer=buffer, producer=producer)
 
 
 def _cupy_target() -> str:
+    """Whether CuPy's memory, and any other CUDA array's, is on `ptx` or on `amdgpu`."""
     cupy = sys.modules.get("cupy")
     if cupy is None:
         return "amdgpu" if not devices.devices_of("ptx") and devices.devices_of("amdgpu") else "ptx"
@@ -215,6 +218,7 @@ def _gpu(target: str, ordinal: int) -> Device:
 
 
 def _gpu_holding(address: int) -> Device:
+    """The device to which a raw GPU address belongs."""
     target = _cupy_target()
     found = devices.required_devices(target)
     runtime = sys.modules["cupy"].cuda.runtime

@@ -14,6 +14,8 @@ from gpukern.jit.devices import label
 from gpukern.runtime.device import BlockLimitError, Device
 from gpukern.signature import Word
 
+_MAX_THREADS = 1024
+
 # The blocks of a `forall`: the least last extent that takes each, and its x and y. Few shapes mean
 # few compiles. The CPU has small blocks for small shapes, so that every core gets some.
 _GPU_LINES = ((0, 256, 1),)
@@ -63,7 +65,16 @@ def read_block(value: object) -> Triple:
     return block
 
 
+def read_portable_block(value: object) -> Triple:
+    """A block for code that is compiled with no device, whose limit would otherwise apply."""
+    block = read_block(value)
+    if (threads := math.prod(block)) > _MAX_THREADS:
+        raise ValueError(f"block {value} has {threads} threads, and the limit is {_MAX_THREADS}")
+    return block
+
+
 def read_triple(name: str, value: object) -> Triple:
+    """One to three sizes, padded with ones."""
     sizes = read_shape(name, value)
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"{name} must have one to three dimensions, not {len(sizes)}: {value!r}")
@@ -77,6 +88,7 @@ def read_shape(name: str, value: object) -> tuple[int, ...]:
 
 
 def check_limits(geometry: Geometry, device: Device) -> None:
+    """Raises `ValueError` if the grid or the block is too large for a device."""
     block, grid = geometry.block, geometry.grid
     if (threads := math.prod(block)) > device.max_threads_per_block:
         raise ValueError(
@@ -102,7 +114,7 @@ def largest_grid(device: Device, block: Triple) -> Triple:
 
 
 def lay_out_forall(
-    shape: tuple[int, ...], device: Device, threads: int = 1024
+    shape: tuple[int, ...], device: Device, threads: int = _MAX_THREADS
 ) -> tuple[Geometry, Tiling]:
     """The grid and block of a `forall`, for a kernel that allows a block so many threads."""
     threads = min(threads, device.max_threads_per_block, *device.max_block[:2])
@@ -127,7 +139,7 @@ def launch_within_limit(launch: Callable[[int], object], threads: int) -> int:
             return threads
 
 
-def choose_tiling(shape: tuple[int, ...], is_host: bool, threads: int = 1024) -> Tiling:
+def choose_tiling(shape: tuple[int, ...], is_host: bool, threads: int = _MAX_THREADS) -> Tiling:
     """The block for a shape, on a device that allows a block so many threads."""
     if not shape:
         raise ValueError("the shape of a forall must have at least one dimension")
@@ -149,6 +161,7 @@ def cover(shape: tuple[int, ...], block: Triple, widest_grid: int) -> Geometry:
 
 
 def _count(name: str, value: Any) -> int:
+    """A user's value as an integer from 0 to `LARGEST`. `name` is for the error."""
     try:
         count = operator.index(value)
     except TypeError:

@@ -15,7 +15,7 @@ from gpukern.jit import devices
 from gpukern.jit.arguments import Parameters
 from gpukern.jit.bodies import Body, PythonBody
 from gpukern.jit.compiled import Compiled, choose_target, compile_example
-from gpukern.jit.entry import Entry
+from gpukern.jit.entry import LaunchEntry
 from gpukern.jit.versions import Versions
 from gpukern.language.functions import remember_source
 from gpukern.runtime.tensors import traced_as
@@ -46,8 +46,8 @@ class Kernel:
         self._target = target
         self._parameters = Parameters(function)
         self._versions = Versions(function, body or PythonBody(function), options, cache)
-        self._grid = Entry(self._versions, self._parameters, target, is_forall=False)
-        self._forall = Entry(self._versions, self._parameters, target, is_forall=True)
+        self._grid = LaunchEntry(self._versions, self._parameters, target, is_forall=False)
+        self._forall = LaunchEntry(self._versions, self._parameters, target, is_forall=True)
 
     def __repr__(self) -> str:
         return f"<gpukern kernel {self.__qualname__}{inspect.signature(self.__wrapped__)}>"

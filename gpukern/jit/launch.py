@@ -17,7 +17,7 @@ from gpukern.artifact import Artifact
 from gpukern.errors import KernelError, PerformanceWarning
 from gpukern.ir import PRINT_LOG_WORDS
 from gpukern.jit import devices
-from gpukern.jit.arguments import Call
+from gpukern.jit.arguments import BoundCall
 from gpukern.jit.geometry import Geometry, Tiling, check_limits, lay_out_forall
 from gpukern.jit.streams import Stream, is_default, queue_of
 from gpukern.jit.versions import Version, Versions
@@ -44,7 +44,8 @@ class Launched:
     has_copied: bool
 
 
-def choose_device(call: Call, target: str, stream: object = None) -> Device:
+def choose_device(call: BoundCall, target: str, stream: object = None) -> Device:
+    """The device that the environment forces, or else the arrays', the stream's or `target`'s."""
     if forced := devices.override():
         return forced
     chosen, chooser = None, ""
@@ -75,7 +76,7 @@ def choose_device(call: Call, target: str, stream: object = None) -> Device:
 def launch(
     versions: Versions,
     target: str,
-    call: Call,
+    call: BoundCall,
     geometry: Geometry | tuple[int, ...],
     stream: object,
 ) -> Launched | None:
@@ -91,7 +92,7 @@ def launch(
     if 0 in geometry.grid:
         return None
 
-    staged = _bring_arrays(call, device, queue)
+    staged = _stage_arrays(call, device, queue)
     frame = geometry.header()
     words = call.extend_frame(frame)
     rank = None if geometry.shape is None else len(geometry.shape)
@@ -106,7 +107,7 @@ def launch(
         check_limits(geometry, device)
         frame[: Word.SHARED_BYTES] = *geometry.grid, *geometry.block
     artifact = version.program.artifact
-    _check_against_code(artifact, call, words, geometry, device)
+    _check_artifact_needs(artifact, call, words, geometry, device)
     _announce_writes(artifact, call, words)
 
     buffers = {
@@ -119,8 +120,10 @@ def launch(
         for position, (word, view) in enumerate(zip(words, call.views, strict=True))
         if position not in staged
     )
-    turn: AbstractContextManager[None] = _AT_ONCE if device.is_host else ordered(queue, accesses)
-    with turn, profiling.timed(profiling.KERNEL, call.kernel, device, queue):
+    ordering: AbstractContextManager[None] = (
+        _AT_ONCE if device.is_host else ordered(queue, accesses)
+    )
+    with ordering, profiling.timed(profiling.KERNEL, call.kernel, device, queue):
         run_program(version.program, device, frame, buffers, queue, wait=bool(staged))
     for position, item in staged.items():
         if item.is_copy and words[position] in artifact.written:
@@ -129,8 +132,8 @@ def launch(
     return Launched(device, version, tiling, any(item.is_copy for item in staged.values()))
 
 
-def _choose_queue(call: Call, device: Device, stream: object) -> Queue:
-    """A launch on a GPU's tensors that names no stream goes on PyTorch's current one."""
+def _choose_queue(call: BoundCall, device: Device, stream: object) -> Queue:
+    """The stream's queue. Without one, a launch on a GPU's tensors takes PyTorch's."""
     queue = queue_of(stream, device)
     for position in call.tensors if is_default(stream) else ():
         tensor = call.views[position]
@@ -144,11 +147,12 @@ def _choose_queue(call: Call, device: Device, stream: object) -> Queue:
 
 
 def _is_ready_on_default_queue(view: View) -> bool:
-    """CuPy works there without telling us, on its own arrays and on those that it was given."""
+    """Whether CuPy may have worked on an array there unseen, having made it or been given it."""
     return view.producer is None and (not isinstance(view.owner, Usage) or view.owner.is_exported)
 
 
-def _announce_writes(artifact: Artifact, call: Call, words: Sequence[int]) -> None:
+def _announce_writes(artifact: Artifact, call: BoundCall, words: Sequence[int]) -> None:
+    """Tells autograd of each tensor that the kernel writes, once it has allowed them all."""
     written = [position for position in call.tensors if words[position] in artifact.written]
     for position in written:
         tensors.check_write(call.views[position].owner, call.describe(call.view_names[position]))
@@ -156,7 +160,7 @@ def _announce_writes(artifact: Artifact, call: Call, words: Sequence[int]) -> No
         tensors.announce_write(call.views[position].owner, call.describe(call.view_names[position]))
 
 
-def _bring_arrays(call: Call, device: Device, queue: Queue) -> dict[int, Staged]:
+def _stage_arrays(call: BoundCall, device: Device, queue: Queue) -> dict[int, Staged]:
     """Replaces each view of the call that is elsewhere with one that the device reaches."""
     borrow = not config.force_copies()
     absent = [
@@ -175,9 +179,10 @@ def _bring_arrays(call: Call, device: Device, queue: Queue) -> dict[int, Staged]
     return staged
 
 
-def _check_against_code(
-    artifact: Artifact, call: Call, words: Sequence[int], geometry: Geometry, device: Device
+def _check_artifact_needs(
+    artifact: Artifact, call: BoundCall, words: Sequence[int], geometry: Geometry, device: Device
 ) -> None:
+    """Raises if the kernel writes to a read-only array, or needs too much shared memory."""
     for name, view, word in zip(call.view_names, call.views, words, strict=True):
         if not view.writable and word in artifact.written:
             raise ValueError(
@@ -200,6 +205,7 @@ def run_program(
     queue: Queue,
     wait: bool,
 ) -> None:
+    """Launches a loaded program. It waits for the end if asked to, or if the kernel prints."""
     if program.artifact.prints:
         log = buffers[Word.PRINT_LOG] = staging.allocate(device, 8 * PRINT_LOG_WORDS, queue)
         device.write(log, 0, np.zeros(log.nbytes, np.uint8), queue)
@@ -230,6 +236,7 @@ def failure_raiser(program: Program) -> Callable[[int, int], None]:
 
 
 def _read_log(device: Device, log: Buffer, queue: Queue) -> list[int]:
+    """The words that a kernel has written to its print log, their count first."""
     used = np.empty(1, np.uint64)
     device.read(log, 0, used.view(np.uint8), queue)
     words = np.empty(min(1 + int(used[0]), PRINT_LOG_WORDS), np.uint64)

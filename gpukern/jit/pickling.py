@@ -55,6 +55,7 @@ def restore_kernel(*pickled: Any) -> Kernel:
 
 
 def is_importable(original: Any) -> bool:
+    """Whether another process could find this object by its module and its name."""
     module = original.__module__
     found: object = sys.modules.get(module)
     for name in original.__qualname__.split("."):
@@ -72,6 +73,7 @@ def with_source(contents: object) -> tuple[Any, ...]:
 
 
 def checked_payload(version: int, *contents: Any) -> bytes:
+    """The pickle that `with_source` wrapped. Raises if its format or its Python is another."""
     if version != _FORMAT:
         raise pickle.UnpicklingError(
             f"this kernel was pickled in format {version}, and this gpukern reads format "

@@ -15,14 +15,14 @@ from gpukern.jit import steps
 from gpukern.jit.launch import failure_raiser
 from gpukern.jit.launcher import Launcher
 from gpukern.jit.layouts import Offset
-from gpukern.jit.steps import Plan, Register, Step
+from gpukern.jit.steps import LaunchPlan, PlanStep, Register
 from gpukern.runtime.device import Program
 
 PackedPlan = tuple[np.int64, list[object]]
-"""The address of a `Plan`, and the objects that must live as long as it is used."""
+"""The address of a `LaunchPlan`, and the objects that must live as long as it is used."""
 
 
-class UnsupportedError(Exception):
+class NoPlanError(Exception):
     """Launches of this kind always go through Python."""
 
 
@@ -33,7 +33,7 @@ class PlanWriter:
         self._addresses = launcher.addresses
         self._free = int(Register.ARGUMENTS)
         self._owned = 0
-        self._steps: list[Step] = []
+        self._steps: list[PlanStep] = []
         self._kept: list[object] = []
 
     def finish(self, positional: int, count: int, goal: Program | np.ufunc) -> PackedPlan:
@@ -41,7 +41,7 @@ class PlanWriter:
 
         If the steps pass, it starts a program on the frame, or hands the call to a ufunc.
         """
-        plan = Plan(positional, count, self._owned, tuple(self._steps), self.keep(goal))
+        plan = LaunchPlan(positional, count, self._owned, tuple(self._steps), self.keep(goal))
         if isinstance(goal, Program) and (entry := goal.native):
             plan = plan._replace(
                 callee=self.keep(failure_raiser(goal)),
@@ -53,13 +53,13 @@ class PlanWriter:
         return np.int64(packed.address), [packed, *self._kept]
 
     def add(self, step: Callable[..., bool], source: int, result: int, *constants: Any) -> None:
-        self._steps.append(Step(pointer(self._addresses[step]), source, result, *constants))
+        self._steps.append(PlanStep(pointer(self._addresses[step]), source, result, *constants))
 
     def registers(self, count: int = 1) -> int:
         """Reserves consecutive registers, and gives the first."""
         first, self._free = self._free, self._free + count
         if self._free > Register.OWNED:
-            raise UnsupportedError
+            raise NoPlanError
         return first
 
     def keep(self, value: object) -> int:
@@ -68,6 +68,7 @@ class PlanWriter:
         return id(value)
 
     def constant(self, value: object) -> int:
+        """A register that holds this object."""
         register = self.registers()
         self.add(steps.put, 0, register, self.keep(value))
         return register
@@ -82,6 +83,7 @@ class PlanWriter:
         return self._owning(steps.apply, argument, function)
 
     def unpack(self, source: int, kind: type, count: int) -> range:
+        """The registers of the items of a tuple, which must have this type and length."""
         first = self.registers(count)
         self.add(steps.unpack, source, first, self.keep(kind), count)
         return range(first, first + count)
@@ -106,6 +108,7 @@ class PlanWriter:
         self.add(steps.has_type, register, 0, self.keep(kind))
 
     def expect_same(self, register: int, value: object) -> None:
+        """Tests that a register holds this very object."""
         self.add(steps.between, register, 0, self.keep(value), id(value))
 
     def expect(self, register: int, value: Any) -> None:
@@ -132,17 +135,17 @@ class PlanWriter:
             self.expect_same(register, value)
 
     def expect_no_attributes(self, register: int, value: tuple[object, ...]) -> None:
-        """An attribute of a tuple's instance would hide a member of its class."""
+        """Tests that a tuple has no attribute of its own, which would hide one of its class."""
         if type(value).__dictoffset__:
             if vars(value):
-                raise UnsupportedError
+                raise NoPlanError
             self.expect(self.apply(len, self.attribute(register, "__dict__")), 0)
 
     def _owning(self, step: Callable[..., bool], source: int, operand: object) -> int:
         """Adds a step that gives a new reference, in a register that the launcher will release."""
         register = Register.OWNED + self._owned
         if register == Register.END:
-            raise UnsupportedError
+            raise NoPlanError
         self._owned += 1
         self.add(step, source, register, self.keep(operand))
         return register

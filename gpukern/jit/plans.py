@@ -33,7 +33,7 @@ from gpukern.jit.geometry import Tiling, largest_grid
 from gpukern.jit.launch import Launched
 from gpukern.jit.launcher import Launcher
 from gpukern.jit.layouts import WARN_ON_WRITE, WRITEABLE, Offset
-from gpukern.jit.plan_writer import PackedPlan, PlanWriter, UnsupportedError
+from gpukern.jit.plan_writer import NoPlanError, PackedPlan, PlanWriter
 from gpukern.jit.steps import ArrayForm, Register
 from gpukern.jit.streams import Stream, is_default
 from gpukern.runtime import profiling, tensors
@@ -71,7 +71,7 @@ def make_plan(
     if kwargs:
         plan.expect(Register.NAMES, tuple(kwargs))
 
-    planner = _Planner(plan, launched)
+    planner = _LaunchPlanner(plan, launched)
     # Plans for one kernel often differ only in their geometry, so that is the first test.
     stream = None
     if launched.tiling is None:
@@ -91,8 +91,8 @@ def make_plan(
         _test_defaults(plan, function)
     planner.read_queue(stream)
     planner.test_guards()
-    test_surroundings(plan, launched.version.captures)
-    planner.test_permits()
+    test_ambient_state(plan, launched.version.captures)
+    planner.test_queue_access()
     planner.announce_writes()
 
     return plan.finish(1 + len(args), count, launched.version.program)
@@ -102,7 +102,7 @@ class _ArgumentRegister(int):
     """The register of an argument of the call."""
 
 
-class _Planner:
+class _LaunchPlanner:
     """Writes the steps that test a call and build its frame."""
 
     def __init__(self, plan: PlanWriter, launched: Launched) -> None:
@@ -136,7 +136,7 @@ class _Planner:
             case ScalarArgument() | ArrayArgument():
                 word, self._word = self._word, self._word + argument.words
                 if self._word > Register.NAMES:
-                    raise UnsupportedError
+                    raise NoPlanError
                 if isinstance(argument, ArrayArgument):
                     self._read_array(register, word, value, argument)
                 else:
@@ -186,13 +186,14 @@ class _Planner:
             self.plan.expect_same(*stream)
         if self._gpu_tensors:
             if self._gpu_tensors < len(self.artifact.requirements.arrays):
-                raise UnsupportedError  # Python orders the streams of two libraries.
+                raise NoPlanError  # Python orders the streams of two libraries.
             self._use_queue(self.plan.call(tensors.stream_reader(self.device.ordinal)))
         elif not self.device.is_host:
             queue = self.plan.call(self.device.default_queue)
             self._use_queue(self.plan.attribute(queue, "handle"))
 
     def test_guards(self) -> None:
+        """Tests the finished frame against the device's limits and the version's guards."""
         guards = self.artifact.requirements
         requirements = guards._replace(
             bounds=(*self._bounds, *guards.bounds),
@@ -200,14 +201,14 @@ class _Planner:
         )
         self.plan.add(steps.meets, Register.FRAME, 0, requirements, Limits())
 
-    def test_permits(self) -> None:
-        """Where an array's work on another queue must be waited for, Python sees to it."""
+    def test_queue_access(self) -> None:
+        """Tests that no array has work on another queue to wait for, which Python would see to."""
         for usage, is_written in self._usages:
             permit = self.plan.attribute(usage, "may_write" if is_written else "may_read")
             self.plan.add(steps.contains, permit, self._handle)
 
     def announce_writes(self) -> None:
-        """These steps have an effect, so they come after all that can fail."""
+        """Tells autograd of written tensors. That is an effect, so no test may follow it."""
         for register in self._written_tensors:
             self.plan.apply(tensors.version_mover(), register)
 
@@ -216,30 +217,32 @@ class _Planner:
         self._inequalities.append((Term(most, ()), Term(-1, tuple(words))))
 
     def _use_queue(self, handle: int) -> None:
+        """Launches on the queue whose handle is the Python int in a register."""
         self._handle = handle
         self.plan.integer(handle, Register.QUEUE)
 
     def _read_stream(self, register: int, stream: Any) -> None:
+        """Reads the handle of a stream of ours, CuPy's or PyTorch's, on the same device."""
         if self._gpu_tensors:
-            raise UnsupportedError
+            raise NoPlanError
         plan = self.plan
         plan.expect_type(register, type(stream))
         if isinstance(stream, Stream):
             plan.expect_same(plan.attribute(register, "_device"), self.device)
             self._use_queue(plan.attribute(register, "_handle"))
         elif self.device.ordinal < 0:
-            raise UnsupportedError
+            raise NoPlanError
         elif is_instance(stream, "cupy.cuda", "Stream"):
             self._read_foreign_stream(register, stream, "device_id", "ptr")
         elif is_instance(stream, "torch.cuda", "Stream"):
             self._read_foreign_stream(register, stream, "device_index", "cuda_stream")
         else:
-            raise UnsupportedError
+            raise NoPlanError
 
     def _read_foreign_stream(self, register: int, stream: Any, ordinal: str, handle: str) -> None:
-        """`ordinal` and `handle` name the stream's attributes."""
+        """Reads another library's stream, whose attributes `ordinal` and `handle` name."""
         if getattr(stream, ordinal) not in (self.device.ordinal, -1):
-            raise UnsupportedError
+            raise NoPlanError
         self.plan.expect(self.plan.attribute(register, ordinal), getattr(stream, ordinal))
         self._use_queue(self.plan.attribute(register, handle))
 
@@ -253,7 +256,7 @@ class _Planner:
         if not scalar.weak and (
             ctypes.string_at(id(value) + Offset.NUMBER, value.itemsize) != value.tobytes()
         ):
-            raise UnsupportedError
+            raise NoPlanError
         for at in range(0, scalar.type.itemsize, part.itemsize):
             piece = range(at, at + part.itemsize)
             plan.number(register, word, type(value), piece, is_signed=part.kind == "i")
@@ -262,6 +265,7 @@ class _Planner:
             word += 2 if scalar.weak else 1
 
     def _read_array(self, register: int, word: int, value: Any, array: ArrayArgument) -> None:
+        """Reads an array's address, extents and strides into the frame, from `word` on."""
         plan, native = self.plan, self.version.program.native
         is_written = word in self.artifact.written
         # Not `isinstance`, which a proxy can satisfy without having an array's layout.
@@ -288,7 +292,7 @@ class _Planner:
         plan.add(steps.has_form, word, 0, ArrayForm(*sizes, array.aligned, unit_axis, shift))
 
     def _read_tensor(self, register: int, word: int, value: Any, array: ArrayArgument) -> None:
-        """A tensor that is sparse, nested or without memory raises at one of these steps."""
+        """Reads a tensor's layout. One that is sparse, nested or without memory fails a step."""
         plan, kind, rank = self.plan, type(value), array.ndim
         plan.expect_type(register, kind)
         plan.expect_same(plan.attribute(register, "dtype"), value.dtype)
@@ -300,7 +304,7 @@ class _Planner:
         elif native and native.takes_host_arrays:
             plan.expect_same(plan.attribute(register, "is_cpu"), True)
         else:
-            raise UnsupportedError
+            raise NoPlanError
         plan.expect_same(plan.apply(kind.is_neg, register), False)
         if isinstance(array.element, Complex):
             plan.expect_same(plan.apply(kind.is_conj, register), False)
@@ -339,11 +343,11 @@ class _Planner:
                 plan.attribute(register, name) for name in ("shape", "strides", "dtype")
             )
             return [plan.attribute(data, "ptr"), *fields_of_array]
-        raise UnsupportedError
+        raise NoPlanError
 
 
 def _test_field_names(plan: PlanWriter, dtype: np.dtype[Any]) -> None:
-    """The fields of a dtype can be renamed in place, and then it is still equal to itself."""
+    """Tests a record's field names: after renaming in place, a dtype still equals itself."""
     if dtype.names is not None:
         plan.expect_same(plan.attribute(plan.constant(dtype), "names"), dtype.names)
         for name in dtype.names:
@@ -351,7 +355,7 @@ def _test_field_names(plan: PlanWriter, dtype: np.dtype[Any]) -> None:
 
 
 def _test_defaults(plan: PlanWriter, function: FunctionType) -> None:
-    """A function's default values can be replaced after it is made."""
+    """Tests that a function's default values have not been replaced."""
     register = plan.constant(function)
     for name in ("__defaults__", "__kwdefaults__"):
         plan.expect_same(plan.attribute(register, name), getattr(function, name))
@@ -360,7 +364,7 @@ def _test_defaults(plan: PlanWriter, function: FunctionType) -> None:
             _expect_item(plan, keywords, name, value)
 
 
-def test_surroundings(plan: PlanWriter, captures: Sequence[Capture]) -> None:
+def test_ambient_state(plan: PlanWriter, captures: Sequence[Capture]) -> None:
     """Tests all outside the call on which the choice of device and of code depends."""
     plan.add(steps.context_holds, 0, 0, plan.keep(entered), plan.keep(entered.get()))
     plan.add(steps.context_holds, 0, 0, plan.keep(tensors.skipping_launches), id(False))

@@ -16,7 +16,7 @@ import enum
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
-from gpukern.core.subset import Int32, Pointer, Words, native, pointer, stack
+from gpukern.core.subset import Int32, Ptr, Words, native, pointer, stack
 from gpukern.core.versions import Limits, Requirements, Term, holds, takes
 from gpukern.drivers.native import Object, call_python, python
 from gpukern.jit.layouts import WRITEABLE, Offset, field
@@ -38,7 +38,7 @@ class Register(enum.IntEnum):
     END = 1024
 
 
-class Step(NamedTuple):
+class PlanStep(NamedTuple):
     run: Callable[[Words, Words, int, int, int, int], bool]
     source: int
     result: int
@@ -48,13 +48,13 @@ class Step(NamedTuple):
     fourth: int = 0
 
 
-class Plan(NamedTuple):
+class LaunchPlan(NamedTuple):
     positional: int
     """The call's positional arguments, a launch's configuration among them."""
     arguments: int
     owned: int
     """The registers that come to own a reference."""
-    steps: tuple[Step, ...]
+    steps: tuple[PlanStep, ...]
     callee: Object
     """The program's `failure_raiser`. In a plan with no `start`, it takes the call instead."""
     start: Callable[[int, Words, int], Int32] = pointer(0)
@@ -75,7 +75,7 @@ class ArrayForm(NamedTuple):
 
 
 def launch(table: Object, arguments: Words, positional: int, names: Object) -> Object:
-    """`table` is a list: the function for a call that no plan takes, and a tuple of plans."""
+    """A vectorcall function, bound to the list `[function for other calls, tuple of plans]`."""
     entries = cast(Words, field(table, Offset.LIST_ITEMS))
     # Another thread may replace the plans while this one runs a kernel without the GIL.
     plans = entries[1]
@@ -86,10 +86,11 @@ def launch(table: Object, arguments: Words, positional: int, names: Object) -> O
 
 
 def _dispatch(miss: Object, plans: Object, given: Words, positional: int, names: Object) -> Object:
+    """Gives the result of the first plan that takes a call, or else that of `miss`."""
     registers = stack(int, Register.END)
     count = positional + field(names, Offset.LENGTH) if names else positional
     for position in range(field(plans, Offset.LENGTH)):
-        plan = cast(Plan, field(_items(_items(plans)[position])[0], Offset.NUMBER))
+        plan = cast(LaunchPlan, field(_items(_items(plans)[position])[0], Offset.NUMBER))
         if plan.positional != positional or plan.arguments != count:
             continue
         registers[Register.NAMES] = names
@@ -110,7 +111,7 @@ def _dispatch(miss: Object, plans: Object, given: Words, positional: int, names:
     return python.PyObject_Vectorcall(miss, given, positional, names)
 
 
-def _attempt(plan: Plan, registers: Words) -> int:
+def _attempt(plan: LaunchPlan, registers: Words) -> int:
     """Runs a plan. Gives zero if a kernel was started, or `DECLINED`, `_RAISED` or `_FORWARD`."""
     registers[Word.SHARED_BYTES] = 0
     registers[Word.PRINT_LOG] = 0
@@ -125,7 +126,7 @@ def _attempt(plan: Plan, registers: Words) -> int:
     return outcome
 
 
-def _passes_steps(plan: Plan, registers: Words) -> bool:
+def _passes_steps(plan: LaunchPlan, registers: Words) -> bool:
     for step in plan.steps:
         source = native.address_of(registers[step.source])
         result = native.address_of(registers[step.result])
@@ -134,7 +135,8 @@ def _passes_steps(plan: Plan, registers: Words) -> bool:
     return True
 
 
-def _start(plan: Plan, registers: Words) -> int:
+def _start(plan: LaunchPlan, registers: Words) -> int:
+    """Starts a plan's program on the frame. Gives zero, `DECLINED` or `_RAISED`."""
     mailbox = stack(int, plan.mailbox_words)
     mailbox[0] = 0
     registers[Word.MAILBOX] = pointer(mailbox)
@@ -172,11 +174,13 @@ def scale(source: Words, result: Words, factor: int) -> bool:
 
 
 def narrow(source: Words, result: Words) -> bool:
+    """Rounds a float64 to a float32."""
     result[0] = native.float32_bits(source[0])
     return True
 
 
 def inequality(source: Words, result: Words, terms: tuple[Term, ...]) -> bool:
+    """Whether terms whose words are counted from `source` sum to at least zero."""
     return holds(terms, source)
 
 
@@ -226,10 +230,12 @@ def contains(source: Words, result: Words) -> bool:
 
 
 def cell_holds(source: Words, result: Words, cell: Object, expected: Object) -> bool:
+    """Whether a closure's cell has this very object."""
     return field(cell, Offset.CELL_CONTENTS) == expected
 
 
 def context_holds(source: Words, result: Words, variable: Object, expected: Object) -> bool:
+    """Whether a context variable has this very object."""
     found = stack(int, 1)
     found[0] = 0
     python.PyContextVar_Get(variable, 0, found)
@@ -316,7 +322,7 @@ def ndarray(
     if not (
         has_type(source, result, kind)
         and equals(pointer(array + Offset.ARRAY_DTYPE), result, dtype)
-        and cast(Pointer[Int32], array + Offset.ARRAY_RANK)[0] == rank
+        and cast(Ptr[Int32], array + Offset.ARRAY_RANK)[0] == rank
         and field(array, Offset.ARRAY_FLAGS) & mask == mask & WRITEABLE
     ):
         return False

@@ -17,7 +17,7 @@ from gpukern.captures import MISSING, Capture, CellCapture, GlobalCapture
 from gpukern.errors import Advice, PerformanceWarning, Triple
 from gpukern.jit.arguments import constant_key
 from gpukern.jit.bodies import Body
-from gpukern.jit.devices import tell_shortfalls
+from gpukern.jit.devices import warn_of_shortfalls
 from gpukern.jit.warning import warn
 from gpukern.locks import compiler_lock
 from gpukern.runtime import profiling
@@ -93,6 +93,8 @@ def build(
 
 @dataclass(eq=False)
 class Version:
+    """One compilation of a kernel for a signature, loaded on a device."""
+
     program: Program
     captures: tuple[Capture, ...]
     generality: int
@@ -105,7 +107,7 @@ class Version:
     _accepted: set[tuple[int, ...]] = field(default_factory=set)
 
     def accepts(self, frame: Sequence[int]) -> bool:
-        """Loops repeat a few frames, and remembering those is much quicker than the guards."""
+        """Whether a frame passes the guards. Loops repeat a few frames, so those are remembered."""
         words = tuple(frame)
         if words not in self._accepted:
             if not self.program.artifact.accepts(words):
@@ -116,6 +118,7 @@ class Version:
         return True
 
     def is_current(self) -> bool:
+        """Whether all that the kernel read from outside still has the same value."""
         return all(capture.holds() for capture in self.captures)
 
 
@@ -160,6 +163,7 @@ class Versions:
             ).artifact
 
     def advise(self, advice: Sequence[Advice]) -> None:
+        """Gives each of the compiler's warnings once."""
         for item in advice:
             if item not in self._advised:
                 item.warn()
@@ -168,20 +172,21 @@ class Versions:
     def _find_or_compile(
         self, device: Device, signature: Signature, frame: Sequence[int]
     ) -> Version:
+        """Looks again, now that the lock is held, and else adds a more general version."""
         known = self._versions.get((device, signature), [])
         for version in known:
-            version.captures = tuple(map(_renewed, version.captures))
+            version.captures = tuple(map(_rebound, version.captures))
         if fit := _first_fit(known, frame):
             return fit
         guarded = sum(version.is_current() for version in known)
         if known and not guarded:
             self._note_recompile(known[-1])
         with profiling.timed(profiling.COMPILATION, self.function.__name__, device):
-            built = self._of_a_like_device(device, signature, frame) or self._build(
+            built = self._reuse_from_same_arch(device, signature, frame) or self._build(
                 signature, device.target, device.arch, frame, guarded
             )
             self.advise(built.artifact.advice)
-            tell_shortfalls(device)
+            warn_of_shortfalls(device)
             version = Version(device.load(built.artifact), built.captures, guarded, tuple(frame))
         self._keep(device, signature, [*known, version])
         self._newest = version
@@ -196,6 +201,7 @@ class Versions:
         generality: int,
         listings: bool = False,
     ) -> Build:
+        """Compiles a version. The more there have been (`generality`), the less it assumes."""
         return build(
             self.body,
             signature,
@@ -208,9 +214,10 @@ class Versions:
             cache=self.cache,
         )
 
-    def _of_a_like_device(
+    def _reuse_from_same_arch(
         self, device: Device, signature: Signature, frame: Sequence[int]
     ) -> Build | None:
+        """Code that was compiled for another device of the same target and architecture."""
         for (other, known), versions in self._versions.items():
             is_alike = (other.target, other.arch) == (device.target, device.arch)
             if is_alike and known == signature and (fit := _first_fit(versions, frame)):
@@ -218,6 +225,7 @@ class Versions:
         return None
 
     def _keep(self, device: Device, signature: Signature, versions: list[Version]) -> None:
+        """Stores a signature's versions, and drops the oldest beyond the limits."""
         # The list is replaced whole, because other threads read it without the lock.
         self._versions[device, signature] = versions[-_CAPTURED_STATES * (_GUARDED_VERSIONS + 1) :]
         if signature.block and signature.forall is None:
@@ -234,6 +242,7 @@ class Versions:
             )
 
     def _note_recompile(self, stale: Version) -> None:
+        """Counts a change of captured values, and warns of one that keeps changing."""
         for name in {capture.name for capture in stale.captures if not capture.holds()}:
             self._recompiles[name] = count = self._recompiles.get(name, 0) + 1
             if count >= _RECOMPILES_BEFORE_WARNING:
@@ -249,13 +258,14 @@ class Versions:
 
 
 def _first_fit(versions: Sequence[Version], frame: Sequence[int]) -> Version | None:
+    """The first version whose captured values and guards hold for a launch."""
     for version in versions:
         if version.is_current() and version.accepts(frame):
             return version
     return None
 
 
-def _renewed(capture: Capture) -> Capture:
+def _rebound(capture: Capture) -> Capture:
     """The capture of the object that is there now, if that is another with the same value."""
     try:
         match capture:

@@ -9,7 +9,7 @@ from types import FrameType
 
 def warn(message: str, category: type[Warning]) -> None:
     level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("gpukern."):
-        level, frame = level + 1, frame.f_back
+    caller: FrameType | None = sys._getframe()
+    while caller and caller.f_globals.get("__name__", "").startswith("gpukern."):
+        level, caller = level + 1, caller.f_back
     warnings.warn(message, category, stacklevel=level)

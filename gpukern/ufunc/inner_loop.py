@@ -34,7 +34,7 @@ class libm(Library):
     feclearexcept: Callable[[Int32], Int32]
 
 
-class Source(NamedTuple):
+class FrameWord(NamedTuple):
     """A word of the frame is `given[position] >> shift`."""
 
     position: int
@@ -42,18 +42,18 @@ class Source(NamedTuple):
 
 
 class LoadedVariant(NamedTuple):
-    sources: tuple[Source, ...]
+    sources: tuple[FrameWord, ...]
     """One for each word after the header."""
     block_elements: int
-    start: Callable[[pool.CpuKernel, Words, int], Int32]
+    start: Callable[[pool.HostKernel, Words, int], Int32]
     """With `kernel`, the program's `NativeEntry`."""
-    kernel: pool.CpuKernel
+    kernel: pool.HostKernel
     mailbox_words: int
     fail: Object
     """The program's `failure_raiser`."""
 
 
-class Table(NamedTuple):
+class LoopTable(NamedTuple):
     """What the loop knows of a ufunc, whose `data` points to the address of this."""
 
     miss: Object
@@ -77,7 +77,7 @@ def loop(context: Words, pointers: Words, sizes: Words, steps: Words, unused: in
     """
     if not sizes[0]:
         return 0
-    table = cast(Table, native.atomic_load(cast(Words, field(context[0], _UFUNC_DATA))[0]))
+    table = cast(LoopTable, native.atomic_load(cast(Words, field(context[0], _UFUNC_DATA))[0]))
     before = libm.fetestexcept(-1)
     status = _dispatch(table, pointers, sizes, steps)
     raised = libm.fetestexcept(-1) & ~before & ~_INEXACT
@@ -91,7 +91,7 @@ def publish(link: Words, table: int) -> None:
     native.atomic_store(link[0], table)
 
 
-def _dispatch(table: Table, pointers: Words, sizes: Words, steps: Words) -> int:
+def _dispatch(table: LoopTable, pointers: Words, sizes: Words, steps: Words) -> int:
     operands = len(table.itemsizes)
     length = operands + table.sizes + table.steps + 1
     given = stack(int, length)
@@ -111,7 +111,7 @@ def _dispatch(table: Table, pointers: Words, sizes: Words, steps: Words) -> int:
     return status
 
 
-def _must_go_in_order(table: Table, pointers: Words, steps: Words, count: int) -> bool:
+def _must_go_in_order(table: LoopTable, pointers: Words, steps: Words, count: int) -> bool:
     """Whether an output overlaps itself, or another operand other than element for element.
 
     NumPy asks that of a loop in `reduce` and `accumulate`, and for a shifted `out`.

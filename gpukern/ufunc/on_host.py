@@ -55,7 +55,9 @@ class _InnerLoop:
         """The variants that the native loop has, each with the function that raises for it."""
         self._miss = self._run_in_python if loop.in_python else self._run_new_variant
         itemsizes = tuple(dtype.itemsize for dtype in dtypes)
-        self._table = inner_loop.Table(id(self._miss), nin, itemsizes, at.size_count, at.step_count)
+        self._table = inner_loop.LoopTable(
+            id(self._miss), nin, itemsizes, at.size_count, at.step_count
+        )
         self._packed = [Packed(self._table)]
         """Every table that there has been, since another thread may still be reading an old one."""
         self._link = ctypes.c_int64(self._packed[0].address)
@@ -117,7 +119,7 @@ class _InnerLoop:
         assert program.native is not None
         fail = self._published[variant] = failure_raiser(program)
         loaded = inner_loop.LoadedVariant(
-            tuple(map(inner_loop.Source._make, variant.sources)),
+            tuple(map(inner_loop.FrameWord._make, variant.sources)),
             _elements_in_block(variant),
             pointer(program.native.start),
             pointer(program.native.context),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.jit.entry import surroundings
+from gpukern.jit.entry import device_settings
 from gpukern.jit.launcher import is_built, the_launcher
 from gpukern.locks import compiler_lock
 from gpukern.ufunc.layout import Layout
@@ -35,9 +35,9 @@ class Shortcuts:
         ufunc: np.ufunc,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        chosen_in: object,
+        settings_before: object,
     ) -> None:
-        """`chosen_in` is the `surroundings()` in which the call was found to belong on the CPU."""
+        """`settings_before` is the `device_settings()` under which the CPU was chosen."""
         values = [*args, *kwargs.values()]
         if set(kwargs) - {"out"} or not _KINDS.issuperset(map(type, values)):
             return
@@ -54,8 +54,8 @@ class Shortcuts:
         if (self._calls == 1 and not is_built()) or (launcher := the_launcher()) is None:
             return
         from gpukern.jit import steps
-        from gpukern.jit.plan_writer import PlanWriter, UnsupportedError
-        from gpukern.jit.plans import test_surroundings
+        from gpukern.jit.plan_writer import NoPlanError, PlanWriter
+        from gpukern.jit.plans import test_ambient_state
 
         plan = PlanWriter(launcher)
         try:
@@ -78,10 +78,10 @@ class Shortcuts:
                     plan.expect_type(register, type(value))
             if kwargs:
                 plan.expect(steps.Register.NAMES, tuple(kwargs))
-            test_surroundings(plan, loop.captures)
-        except UnsupportedError:
+            test_ambient_state(plan, loop.captures)
+        except NoPlanError:
             return
-        if surroundings() != chosen_in:
+        if device_settings() != settings_before:
             return
         packed = plan.finish(len(args), len(values), ufunc)
         forms = (
@@ -90,7 +90,7 @@ class Shortcuts:
             else (type(x),)
             for x, core in zip(values, cores, strict=True)
         )
-        key = loop, chosen_in, len(args), *forms
+        key = loop, settings_before, len(args), *forms
         self._plans = dict([(key, packed), *self._plans.items()][:_PLANS])
         self._table[1] = tuple(self._plans.values())
         with compiler_lock:

@@ -17,7 +17,7 @@ from gpukern.arrays.memory import type_of
 from gpukern.arrays.through_host import call_on_host
 from gpukern.errors import CompileError, KernelError
 from gpukern.jit import devices
-from gpukern.jit.entry import surroundings
+from gpukern.jit.entry import device_settings
 from gpukern.jit.foreign import view_of
 from gpukern.language.functions import remember_source
 from gpukern.runtime import tensors
@@ -210,7 +210,7 @@ class Ufunc:
             return result
 
         warn_of_gradients(name, args[:nin])
-        chosen_in = surroundings()
+        settings_before = device_settings()
         inputs, outputs = [*map(as_operand, args[:nin])], [*map(self._output, given)]
         casting = keywords.get("casting", "same_kind")
         wanted = self._wanted(keywords.pop("dtype", None), keywords.pop("signature", None))
@@ -262,7 +262,7 @@ class Ufunc:
         run = functools.partial(call_generalised, ufunc, loop) if layout else ufunc
         results = self._run_on_host(run, home, inputs, outputs, keywords)
         if home is None and not loop.in_python and not is_narrowed:
-            self._shortcuts.add(loop, ufunc, args, kwargs, chosen_in)
+            self._shortcuts.add(loop, ufunc, args, kwargs, settings_before)
         return presented(results, given, [*operands, where])
 
     def _fold(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -17,7 +17,7 @@ import gpukern as gk
 from gpukern.__main__ import main
 from gpukern.aot.architectures import choose_architectures
 from gpukern.aot.exports import describe
-from gpukern.aot.versions import Compiler
+from gpukern.aot.versions import VersionCompiler
 from tests.aot.building import OLDEST_CPU
 from tests.needs import need_module, need_program
 
@@ -80,7 +80,9 @@ def test_bad_builds(module, tmp_path, monkeypatch):
 
 def test_an_ordinary_launch_gets_code_with_no_checks():
     overload = describe("copy", copy, (np.empty(0), np.empty(0)), 64)
-    versions = Compiler().versions(overload, choose_architectures(["cpu"], OLDEST_CPU)["cpu"])
+    versions = VersionCompiler().versions(
+        overload, choose_architectures(["cpu"], OLDEST_CPU)["cpu"]
+    )
     fastest, *_, general, _ = (x.artifact for x in versions if not x.artifact.signature.forall)
     assert not fastest.sites
     assert fastest.accepts([2, 1, 1, 64, 1, 1, 0, 0, 0, 0, 100, 1, 800, 100, 1])

@@ -17,7 +17,7 @@ from gpukern.core.subset import (
     Library,
     Packed,
     Padded,
-    Record,
+    Struct,
     Words,
     native,
     overflows,
@@ -139,7 +139,7 @@ def test_overflow_is_that_of_int64():
         assert function(a, b) == 2 * product + total
 
 
-class Counter(Record):
+class Counter(Struct):
     gap: Padded
     count: int
     narrow: Int32

@@ -10,7 +10,7 @@ import pytest
 import gpukern as gk
 from gpukern.aot.architectures import choose_architectures
 from gpukern.aot.exports import describe
-from gpukern.aot.versions import Compiler
+from gpukern.aot.versions import VersionCompiler
 from gpukern.core import pool, versions
 from gpukern.core.c_source import header
 from gpukern.core.subset import lay_out
@@ -60,7 +60,7 @@ def program(tmp_path_factory):
     folder, example = tmp_path_factory.mktemp("program"), np.zeros(0, np.int64)
     oldest = {"cpu": [platform.machine().replace("_", "-")]}
     overload = describe("square", square, (example, example), 64)
-    compiled = Compiler().versions(overload, choose_architectures(["cpu"], oldest)["cpu"])
+    compiled = VersionCompiler().versions(overload, choose_architectures(["cpu"], oldest)["cpu"])
     compiled = [x for x in compiled if x.is_aligned and not x.artifact.signature.forall]
     artifacts = [each.artifact for each in compiled]
     lines = [f"void {each.name}();" for each in artifacts]

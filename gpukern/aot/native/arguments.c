@@ -314,7 +314,7 @@ bool bind_arguments(Call *call, const Given *given) {
     for (int pass = 0; pass < 2; pass++) {
         call->is_exact = pass == 0;
         for EACH(overload, call->export->overloads) {
-            if (call->is_exact && !overload->has_rival) continue;
+            if (call->is_exact && !overload->prefers_exact_types) continue;
             if (bind_to(call, overload, given)) return true;
             if (PyErr_Occurred()) return false;
         }

@@ -89,7 +89,7 @@ typedef struct {
     const char *summary;
     LIST(Parameter) parameters;
     int positional;
-    bool has_rival;  // whether another overload differs from it only in the types of numbers
+    bool prefers_exact_types;  // whether another overload differs from it only in the types of numbers
     int64_t block[3];  // the default, or zeros
     int forall;  // the rank, or zero
     const char *forall_refusal;

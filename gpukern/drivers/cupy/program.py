@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
 from gpukern.core.cuda import CudaKernel, launch_cuda
-from gpukern.core.subset import Int32, Packed, Pointer, Words, native, pointer, stack
+from gpukern.core.subset import Int32, Packed, Ptr, Words, native, pointer, stack
 from gpukern.drivers.native import address_of, load_native, python, python_callable
 from gpukern.errors import KernelError
 from gpukern.ir import Mailbox
@@ -165,7 +165,7 @@ class _Entry(NamedTuple):
     set_context: Callable[[int], Int32]
     context: int
     mailbox: int
-    has_failed: Pointer[Int32]
+    has_failed: Ptr[Int32]
 
 
 def start_cuda(entry: _Entry, frame: Words, stream: int) -> Int32:

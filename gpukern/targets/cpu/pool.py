@@ -1,6 +1,6 @@
 """The core's thread pool as the JIT uses it: it releases the GIL, and Ctrl-C stops a launch.
 
-The functions above `Pool` are native, in the subset of Python that `core/subset.py` defines.
+The functions above `ThreadPool` are native, in the subset of Python that `core/subset.py` defines.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from collections.abc import Callable
 
 from gpukern import config
 from gpukern.core import pool
-from gpukern.core.pool import CpuKernel
+from gpukern.core.pool import HostKernel
 from gpukern.core.subset import (
     Int32,
     Library,
-    Pointer,
-    Record,
+    Ptr,
+    Struct,
     Words,
     native,
     pointer,
@@ -41,12 +41,12 @@ class libc(Library):
     sigaction: Callable[[Int32, Words, Words], Int32]
 
 
-class _Interrupts(Record):
+class _Interrupts(Struct):
     main_thread: int
     get_handler: Object
     """A function that gives Python's handler for SIGINT."""
     default_handler: Object
-    watched: Pointer[Int32]
+    watched: Ptr[Int32]
     """The site in the mailbox of the launch that Ctrl-C would stop, or null."""
     running: int
     """The signal handlers that may be using `watched`."""
@@ -55,7 +55,7 @@ class _Interrupts(Record):
 _interrupts = static(_Interrupts)
 
 
-def start(kernel: CpuKernel, frame: Words, queue: int) -> Int32:
+def start(kernel: HostKernel, frame: Words, queue: int) -> Int32:
     """The `NativeEntry` of every program. It declines the first launch that needs workers."""
     work = pool.work_of(kernel, frame)
     saved = stack(int, _ACTION_WORDS)
@@ -131,7 +131,7 @@ def _on_interrupt(signal: Int32) -> None:
 EXPORTS: tuple[Callable[..., object], ...] = start, reset, pool.start_workers
 
 
-class Pool:
+class ThreadPool:
     """There is one, which `the_pool` gives, and it lasts as long as the process."""
 
     def __init__(self) -> None:
@@ -147,7 +147,7 @@ class Pool:
             os.register_at_fork(after_in_child=lambda: self._reset(threading.get_ident()))
 
     def run(self, kernel: int, frame: int) -> int:
-        """Runs a launch, given the addresses of a `CpuKernel` and a frame, and gives its status."""
+        """Runs a launch, given the addresses of a `HostKernel` and a frame. Gives its status."""
         while (status := self._start(kernel, frame, 0)) == NativeEntry.DECLINED:
             with compiler_lock:
                 self.threads = config.thread_count()
@@ -161,11 +161,11 @@ class Pool:
         python_callable(self._addresses[reset], 3)(main_thread, *handlers)
 
 
-def the_pool() -> Pool:
+def the_pool() -> ThreadPool:
     if not _pool.cache_info().currsize:
         with compiler_lock:
             return _pool()
     return _pool()
 
 
-_pool = functools.cache(Pool)
+_pool = functools.cache(ThreadPool)
