@@ -26,7 +26,7 @@ SOURCE_ATTRIBUTE = "__gpukern_source__"
 PASSED_ATTRIBUTE = "__gpukern_passed__"
 """On a kernel, the arrays from outside that each launch passes in a tuple, its last argument."""
 LOOP_METHOD = "__gpukern_loop__"
-"""Of a ufunc: from the types of its inputs to its function, its options and its typed loop."""
+"""A ufunc's method: given input types, it gives the function, its options and the loop's types."""
 TUPLE_FIELD: Any = type(vars(collections.namedtuple("Named", "field"))["field"])
 """The class of the descriptors by which a named tuple has its fields."""
 

@@ -137,8 +137,8 @@ class Dispatcher:
         return self._frozen
 
     @property
-    def overloads(self) -> Mapping[tuple[DeclaredType, ...], Overload]:
-        return _OverloadsByTypes({types: Overload(self, types) for types in self.signatures})
+    def overloads(self) -> Mapping[tuple[DeclaredType, ...], TypedFunction]:
+        return _OverloadsByTypes({types: TypedFunction(self, types) for types in self.signatures})
 
     @property
     def signatures(self) -> list[tuple[DeclaredType, ...]]:
@@ -260,7 +260,7 @@ class Configured:
 
 
 @dataclass(frozen=True)
-class Overload:
+class TypedFunction:
     """A jitted function, for one list of types."""
 
     dispatcher: Dispatcher
@@ -277,7 +277,7 @@ class Overload:
         )
 
 
-class _OverloadsByTypes(dict[Any, Overload]):
+class _OverloadsByTypes(dict[Any, TypedFunction]):
     """An integer picks one of the keys, as from a list of them."""
 
     def __missing__(self, key: object) -> Any:

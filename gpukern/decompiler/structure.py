@@ -86,10 +86,7 @@ class _BlockWriter:
             if statement.kind == "test":
                 statement = self._if(statement, context, lines)
             elif statement.kind == "failed assert":
-                return [
-                    *lines,
-                    Line(f"assert False{statement.lines[0].text}", statement.line),
-                ]
+                return [*lines, Line(f"assert False{statement.lines[0].text}", statement.line)]
             else:
                 lines += statement.lines
                 statement = statement.successors[0] if statement.successors else None

@@ -66,11 +66,8 @@ def run_for(activation: Activation, node: ast.For) -> None:
     else:
         items = sequences.items_of(emitter, iterable)
         if items.is_unrolled:
-            _finish(
-                activation,
-                node,
-                _unroll(activation, node, items, sequences.static_length_bound(iterable) or 0),
-            )
+            count = sequences.static_length_bound(iterable) or 0
+            _finish(activation, node, _unroll(activation, node, items, count))
             return
         start, stop, step, at = ir.ZERO, items.length, ir.ONE, items.at
     counter = ir.Counter(ir.Value(INT64), start, stop, step)
@@ -87,6 +84,7 @@ def run_while(activation: Activation, node: ast.While) -> None:
 
 
 def _unroll(activation: Activation, node: ast.For, items: sequences.Items, count: int) -> _LoopExit:
+    """Translates the body once for each item, of which there are at most `count`."""
     paths, emitter = activation.paths, activation.emitter
     if isinstance(items.length, ir.Constant):
         count = items.length.value
@@ -125,6 +123,7 @@ def _unroll(activation: Activation, node: ast.For, items: sequences.Items, count
 def _loop(
     activation: Activation, node: LoopNode, counter: ir.Counter | None, begin: Callable[[], None]
 ) -> _LoopExit:
+    """Emits an IR loop. `begin` starts each iteration, by assigning the target of a `for`."""
     scope, emitter = activation.scope, activation.emitter
     names = scope.names(scope.assigned_in[node])
     assigned = dict.fromkeys(
@@ -161,9 +160,8 @@ def _find_types(
     found = activation.session.loop_types.setdefault((paths, activation.context, node), {})
     templates: Templates = {}
     for variable in carried:
-        template = variable.binding and variable.binding._replace(
-            term=generalise(emitter, variable.binding.term)
-        )
+        before = variable.binding
+        template = before and before._replace(term=generalise(emitter, before.term))
         earlier = found.get(variable.name) if activation.sees(variable) else None
         templates[variable] = join_bindings(emitter, template, earlier) if earlier else template
     unassigned = [v for v in carried if v.binding is None and v.early_reads is None]
@@ -212,6 +210,7 @@ def _widen(
 
 
 def _form(template: Binding | None) -> Hashable:
+    """What must stay the same from one attempt to the next, for the types to be final."""
     if template is None:
         return None
     roots = tuple(part.roots for part in parts(template.term) if isinstance(part, Memory))
