@@ -13,15 +13,15 @@ from gpukern.lowering.emitter import Rule, emit_region
 from gpukern.lowering.memory import memory_rules
 from gpukern.lowering.model import DataModel
 from gpukern.lowering.scalars import SCALAR_RULES
-from gpukern.lowering.text import Body, Module, Operand, byte_string, pointer_type
+from gpukern.lowering.text import Body, ModuleText, Operand, byte_string, pointer_type
 from gpukern.types import Space
 
 
 @dataclass(frozen=True)
-class DeviceFunction:
+class LoweredKernel:
     """A module that holds a kernel's body, and what an entry point needs in order to call it."""
 
-    module: Module
+    module: ModuleText
     kernel: Kernel
     model: DataModel
 
@@ -53,7 +53,7 @@ class DeviceFunction:
         entry.do("ret void")
 
 
-def lower(kernel: Kernel, model: DataModel, rules: Mapping[str, Rule]) -> DeviceFunction:
+def lower(kernel: Kernel, model: DataModel, rules: Mapping[str, Rule]) -> LoweredKernel:
     """`rules` adds to the portable ones, or replaces them.
 
     It must cover `thread_index`, `block_index`, `block_dim` and `grid_dim` (as i32 or i64),
@@ -63,12 +63,12 @@ def lower(kernel: Kernel, model: DataModel, rules: Mapping[str, Rule]) -> Device
     if captured > model.constant_bytes:
         spaces = {**model.spaces, Space.CONSTANT: model.spaces[Space.GLOBAL]}
         model = dataclasses.replace(model, spaces=spaces)
-    function = DeviceFunction(Module(), kernel, model)
+    function = LoweredKernel(ModuleText(), kernel, model)
     _KernelEmitter(function, rules).emit()
     return function
 
 
-def define_global(module: Module, name: str, allocation: Allocation, space: int) -> Operand:
+def define_global(module: ModuleText, name: str, allocation: Allocation, space: int) -> Operand:
     """A shared or a captured array. An empty one gets a byte, as some back ends insist."""
     if allocation.data is None:
         contents = f"global [{max(allocation.nbytes, 1)} x i8] undef"
@@ -81,7 +81,7 @@ def define_global(module: Module, name: str, allocation: Allocation, space: int)
 class _KernelEmitter:
     """Adds the rules that need to know the whole kernel: those for its arrays and its failures."""
 
-    def __init__(self, function: DeviceFunction, rules: Mapping[str, Rule]) -> None:
+    def __init__(self, function: LoweredKernel, rules: Mapping[str, Rule]) -> None:
         self.module, self.kernel, self.model = function.module, function.kernel, function.model
         self.rules: dict[str, Rule] = {
             **SCALAR_RULES,

@@ -62,7 +62,7 @@ def byte_string(data: bytes) -> str:
 
 
 @dataclass
-class Module:
+class ModuleText:
     """A module without a triple or data layout: the target sets those once it is parsed."""
 
     globals: dict[str, str] = field(default_factory=dict)
@@ -99,7 +99,7 @@ class Phi:
 class Body:
     """A function being written. Instructions go to the end of the block `label`."""
 
-    def __init__(self, module: Module, header: str) -> None:
+    def __init__(self, module: ModuleText, header: str) -> None:
         self.module = module
         self.label = "entry"
         self._head = [header + " {", "entry:"]

@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 
 from gpukern.errors import CompileError
 from gpukern.ir import Kernel, Op
-from gpukern.lowering import Body, DeviceFunction, Operand, Rule
+from gpukern.lowering import Body, LoweredKernel, Operand, Rule
 from gpukern.lowering.text import pointer_type
 from gpukern.targets.llvm_driver import optimise, parsed, run_passes
 from gpukern.types import Space
@@ -29,9 +29,7 @@ def target_machine(triple: str, processor: str) -> Any:
 
 
 @contextmanager
-def optimised(
-    function: DeviceFunction, machine: Any, library: MathsLibrary | None
-) -> Iterator[Any]:
+def optimised(function: LoweredKernel, machine: Any, library: MathsLibrary | None) -> Iterator[Any]:
     """A kernel's module, with the library's functions that it calls, ready for the back end."""
     pieces = [library.bitcode(name, machine) for name in function.module.globals] if library else []
     with parsed(str(function.module), machine, [*filter(None, pieces)]) as module:
@@ -61,7 +59,7 @@ def check_memory(kernel: Kernel, space: Space, limit: int, arch: str) -> None:
         )
 
 
-def dynamic_shared(function: DeviceFunction) -> Operand:
+def dynamic_shared(function: LoweredKernel) -> Operand:
     """The shared memory whose size a launch gives."""
     name, space = f"{function.kernel.name}_dynamic_shared", function.model.spaces[Space.SHARED]
     function.module.globals[name] = (

@@ -10,7 +10,7 @@ from typing import Any
 from gpukern.artifact import Code
 from gpukern.ir import Kernel
 from gpukern.ir.ops import MATHS
-from gpukern.lowering import DeviceFunction, Operand, lower
+from gpukern.lowering import LoweredKernel, Operand, lower
 from gpukern.passes.counters import expand_counters
 from gpukern.passes.global_ids import expand_global_ids
 from gpukern.passes.indices import expand_indices
@@ -86,7 +86,7 @@ def _machine(architecture: Architecture) -> Any:
     return gpu_backend.target_machine("amdgcn-amd-amdhsa", architecture.processor)
 
 
-def _add_entry_point(function: DeviceFunction, architecture: Architecture) -> None:
+def _add_entry_point(function: LoweredKernel, architecture: Architecture) -> None:
     """For OpenCL the parameters are those that `drivers.opencl.program` describes."""
     kernel, module = function.kernel, function.module
     arguments, declarations, offsets = function.arguments(), [], {}
@@ -112,7 +112,7 @@ def _add_entry_point(function: DeviceFunction, architecture: Architecture) -> No
     function.call(entry, arguments)
 
 
-def _attributes(function: DeviceFunction) -> str:
+def _attributes(function: LoweredKernel) -> str:
     common = 'convergent nounwind "uniform-work-group-size"="true" "amdgpu-flat-work-group-size"='
     if function.kernel.block is None:
         return f'{common}"1,{LARGEST_BLOCK}"'

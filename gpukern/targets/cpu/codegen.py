@@ -13,7 +13,7 @@ from gpukern.artifact import Code
 from gpukern.host_llvm import stack_probes
 from gpukern.ir import Kernel, Parameter
 from gpukern.lowering.model import from_memory
-from gpukern.lowering.text import Body, Module, Operand, literal
+from gpukern.lowering.text import Body, ModuleText, Operand, literal
 from gpukern.passes import indices
 from gpukern.passes.counters import expand_counters
 from gpukern.passes.global_ids import expand_global_ids
@@ -78,7 +78,7 @@ def generate(kernel: CpuKernel, arch: str, listings: bool) -> Code:
     patterns = classify(kernel.function, layout.group)
     storage = plan_storage(kernel, layout, steps, patterns)
 
-    module = Module()
+    module = ModuleText()
     arguments = {
         parameter: Operand(MODEL.register(parameter.type), f"%p{position}")
         for position, parameter in enumerate(kernel.parameters)
@@ -127,7 +127,7 @@ def _read(body: Body, element: str, word: int) -> Operand:
     return body.let(element, f"load {element}, {place}")
 
 
-def _define_entry(module: Module, kernel: Kernel, storage: Storage, attributes: str) -> None:
+def _define_entry(module: ModuleText, kernel: Kernel, storage: Storage, attributes: str) -> None:
     parameters = [*map(str, (_FRAME, _FIRST, _END)), "ptr align 64 %scratch"]
     entry = module.function(f"void @{kernel.name}", parameters, attributes)
 

@@ -11,7 +11,7 @@ from gpukern.artifact import Code
 from gpukern.errors import CompileError, DeviceError
 from gpukern.ir import Kernel, walk_ops
 from gpukern.ir.ops import MATHS
-from gpukern.lowering import DeviceFunction, lower
+from gpukern.lowering import LoweredKernel, lower
 from gpukern.passes.counters import expand_counters
 from gpukern.passes.global_ids import expand_global_ids
 from gpukern.passes.indices import expand_indices
@@ -83,7 +83,7 @@ def _check_limits(kernel: Kernel, arch: str) -> None:
         )
 
 
-def _add_entry_point(function: DeviceFunction) -> None:
+def _add_entry_point(function: LoweredKernel) -> None:
     kernel, module = function.kernel, function.module
     arguments, declarations = function.arguments(), []
     for position, parameter in enumerate(kernel.parameters):

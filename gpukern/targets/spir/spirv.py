@@ -10,7 +10,7 @@ from gpukern.lowering import (
     SCALAR_RULES,
     Body,
     DataModel,
-    DeviceFunction,
+    LoweredKernel,
     Operand,
     Rule,
     literal,
@@ -76,7 +76,7 @@ def write_module(interface: EntryPoint, arch: Arch) -> str:
     )
 
 
-def _write_entry(function: DeviceFunction, interface: EntryPoint) -> None:
+def _write_entry(function: LoweredKernel, interface: EntryPoint) -> None:
     kernel, module = function.kernel, function.module
     arguments = dict(zip(kernel.parameters, function.arguments(), strict=True))
     offsets, parameters = interface.offsets, interface.parameters
@@ -104,7 +104,7 @@ def _write_entry(function: DeviceFunction, interface: EntryPoint) -> None:
     function.call(entry, list(arguments.values()))
 
 
-def _describe(function: DeviceFunction, parameters: Sequence[Parameter]) -> dict[str, list[str]]:
+def _describe(function: LoweredKernel, parameters: Sequence[Parameter]) -> dict[str, list[str]]:
     """The `kernel_arg_*` metadata, from which a driver answers `clGetKernelArgInfo`."""
     kernel, spaces = function.kernel, function.model.spaces
 
