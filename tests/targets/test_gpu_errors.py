@@ -126,6 +126,7 @@ def test_amds_opencl_serves_where_hip_is_missing(pretend, monkeypatch):
 
     def card(platform):
         hardware = mock.MagicMock(vendor_id=0x1002, type=4, max_work_group_size=256)
+        hardware.max_work_group_size_amd = 1024
         hardware.name, hardware.platform.name = "gfx90a:sramecc+:xnack-", platform
         hardware.max_work_item_sizes = [1024] * 3
         return hardware
