@@ -7,6 +7,7 @@ import pytest
 from gpukern import ir
 from gpukern.errors import NOWHERE, InternalError
 from gpukern.types import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, UINT32, Array
+from tests.ir.parser import parse
 
 
 def function(parameters, build):
@@ -98,3 +99,17 @@ def escaping(builder):
 def test_the_verifier_refuses(build, fault):
     with pytest.raises(InternalError, match=fault):
         ir.verify(function([X, Y, FLAG, GRID], build))
+
+
+def test_an_invoked_function_is_read_back_with_its_caller():
+    text = textwrap.dedent("""\
+        def f(%x: float32):
+            %y: float32 = invoke[twice] %x
+            return %y
+
+        def twice(%v: float32):
+            %w: float32 = mul %v, 2.0
+            return %w
+    """)
+    ir.verify(function := parse(text))
+    assert ir.format_function(function) == text
