@@ -151,7 +151,8 @@ def queue_of(stream: object, device: Device) -> Queue:
 
 
 @atexit.register
-def _report_uncollected_failures() -> None:
+def _finish_launches() -> None:
+    """Reports what has failed unseen. A CPU driver's threads must also not outlive their memory."""
     for device in devices.used_devices():
         try:
             device.synchronize()

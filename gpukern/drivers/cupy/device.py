@@ -76,16 +76,13 @@ class CupyDevice(Device):
         self._functions: dict[bytes, Any] = {}
         self._latest = CupyQueue(self, 0, None)
 
+    @functools.cached_property
     @abstractmethod
     def context(self) -> int:
         """Starts the device, and gives what `Driver.set_context` takes to make it current."""
 
     def prepare(self, function: int) -> None:
         """Sets up a kernel that has just been loaded."""
-
-    @functools.cached_property
-    def _context(self) -> int:
-        return self.context()
 
     @contextmanager
     def active(self, doing: str) -> Iterator[Any]:
@@ -95,7 +92,7 @@ class CupyDevice(Device):
         """
         runtime, previous = self.cuda.runtime, ctypes.c_uint64()
         try:
-            context = self._context
+            context = self.context
             self.driver.get_context(ctypes.byref(previous))
             if previous.value == context:
                 yield runtime
@@ -140,9 +137,7 @@ class CupyDevice(Device):
                 function = module.get_function(artifact.name)
                 self.prepare(function.ptr)
                 self._functions[binary] = function
-            return CupyProgram(
-                self, artifact, self._context, self._functions[binary].ptr, self._mailboxes
-            )
+            return CupyProgram(self, artifact, self._functions[binary].ptr, self._mailboxes)
 
     def check(self) -> None:
         mailboxes = self._mailboxes

@@ -114,12 +114,7 @@ class Mailboxes:
 
 class CupyProgram(Program):
     def __init__(
-        self,
-        device: CupyDevice,
-        artifact: Artifact,
-        context: int,
-        function: int,
-        mailboxes: Mailboxes,
+        self, device: CupyDevice, artifact: Artifact, function: int, mailboxes: Mailboxes
     ) -> None:
         self.device = device
         self.artifact = artifact
@@ -130,7 +125,7 @@ class CupyProgram(Program):
                 kernel,
                 address_of(driver.get_context),
                 address_of(driver.set_context),
-                context,
+                device.context,
                 mailboxes.add(artifact) if artifact.can_fail else 0,
                 pointer(ctypes.addressof(mailboxes.flag)),
             )

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import copy
-import sys
 import threading
-import traceback
 import weakref
 from abc import abstractmethod
 from typing import Any
@@ -20,7 +17,7 @@ from gpukern.cache import keys, store
 from gpukern.drivers.opencl.library import FORKED, calling, is_pocl, pyopencl, query
 from gpukern.drivers.opencl.memory import MemoryHandle, buffer_of
 from gpukern.drivers.opencl.program import OpenCLProgram
-from gpukern.drivers.opencl.queue import Backlog, OpenCLQueue, PendingWork, own_queue
+from gpukern.drivers.opencl.queue import Backlog, OpenCLQueue, PendingWork
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Buffer, Device, Program, Queue, host_bytes
 
@@ -29,8 +26,6 @@ MAX_THREADS = 1024
 
 _FINE_GRAIN_SYSTEM = 1 << 2  # which PyOpenCL has no name for on macOS
 _AMD = 0x1002
-
-_started: weakref.WeakSet[OpenCLDevice] = weakref.WeakSet()
 
 
 class OpenCLDevice(Device):
@@ -170,14 +165,15 @@ class OpenCLDevice(Device):
         return Buffer(address, nbytes, MemoryHandle(shared, host=memory))
 
     def write(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
-        self._copy(buffer.handle, offset, data, own_queue(queue), inwards=True)
+        self._copy(buffer.handle, offset, data, queue, inwards=True)
 
     def read(self, buffer: Buffer, offset: int, data: NDArray[np.uint8], queue: Queue) -> None:
-        self._copy(buffer.handle, offset, data, own_queue(queue), inwards=False)
+        self._copy(buffer.handle, offset, data, queue, inwards=False)
 
     def _copy(
-        self, handle: MemoryHandle, offset: int, data: Any, queue: OpenCLQueue, inwards: bool
+        self, handle: MemoryHandle, offset: int, data: Any, queue: Queue, inwards: bool
     ) -> None:
+        assert isinstance(queue, OpenCLQueue)
         if not data.nbytes:
             return queue.synchronize()
         with calling(f"copying {data.nbytes} bytes") as cl:
@@ -220,7 +216,6 @@ class OpenCLDevice(Device):
         queue = OpenCLQueue(commands)
         with self._lock:
             self._queues.add(queue)
-            _started.add(self)
             self._mark_abandoned()
         weakref.finalize(queue, self._abandoned.append, commands).atexit = False
         return queue
@@ -230,7 +225,7 @@ class OpenCLDevice(Device):
         while self._abandoned:
             commands = self._abandoned.pop()
             end = pyopencl().enqueue_marker(commands)
-            self.backlog.add(commands, PendingWork(end, lambda: None))
+            self.backlog.add(commands.int_ptr, PendingWork(end, lambda: None))
 
     def synchronize(self) -> None:
         with calling(f"waiting for {self.name}"):
@@ -244,13 +239,3 @@ class OpenCLDevice(Device):
     def check(self) -> None:
         if self.backlog.is_busy and not FORKED and (failure := self.backlog.take_failure()):
             raise failure
-
-
-@atexit.register
-def _finish_launches() -> None:
-    """A CPU driver's threads must not outlive the memory that they work on."""
-    for device in [] if FORKED else list(_started):
-        device.synchronize()
-        if failure := device.backlog.take_failure():
-            print(f"gpukern: a launch on {device.name} failed unnoticed:", file=sys.stderr)
-            traceback.print_exception(failure)

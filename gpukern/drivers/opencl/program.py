@@ -31,7 +31,7 @@ from gpukern.drivers.opencl.library import (
     translate,
 )
 from gpukern.drivers.opencl.memory import MemoryHandle
-from gpukern.drivers.opencl.queue import PendingWork, own_queue
+from gpukern.drivers.opencl.queue import OpenCLQueue, PendingWork
 from gpukern.errors import KernelError, Triple
 from gpukern.runtime.device import BlockLimitError, Buffer, NativeEntry, Program, Queue, frame_words
 from gpukern.signature import Word
@@ -147,7 +147,7 @@ class OpenCLProgram(Program):
             self._wait_for(launch)
         # The driver keeps a memory object alive, but not a PyOpenCL pool from lending it again.
         elif mailbox or any(buffer.handle.array is not None for buffer in buffers.values()):
-            self.device.backlog.add(own_queue(queue).commands, launch)
+            self.device.backlog.add(queue.handle, launch)
 
     def run(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
         self._wait_for(self._submit(frame, buffers, queue, self._take_mailbox()))
@@ -171,11 +171,13 @@ class OpenCLProgram(Program):
         x, y, z = frame[Word.BLOCK : Word.SHARED_BYTES]
         if x * y * z > self.max_threads:
             raise self._too_large((x, y, z))
-        cl, commands, held = pyopencl(), own_queue(queue).commands, list(buffers.values())
-        status, handle = self._enqueue(frame, buffers, queue, mailbox)
+        assert isinstance(queue, OpenCLQueue)
+        cl, held = pyopencl(), list(buffers.values())
+        arguments = frame, buffers, queue.handle, mailbox
+        status, handle = self._enqueue(*arguments)
         if status and status == cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE:
             gc.collect()  # A driver may allocate a buffer only now, when it is first used.
-            status, handle = self._enqueue(frame, buffers, queue, mailbox)
+            status, handle = self._enqueue(*arguments)
         if status:
             has_no_room = status < 0 and status_name(status) in _NO_ROOM
             if has_no_room and x * y * z > self._reported_threads:
@@ -184,7 +186,7 @@ class OpenCLProgram(Program):
             raise translate(status_name(-abs(status)), f"launching {self.artifact.name}")
         event = cl.Event.from_int_ptr(handle, retain=False)
         try:
-            commands.flush()
+            queue.commands.flush()
             for buffer in held:
                 if buffer.handle.array is not None:
                     buffer.handle.array.add_event(event)
@@ -203,11 +205,7 @@ class OpenCLProgram(Program):
         return PendingWork(event, finish)
 
     def _enqueue(
-        self,
-        frame: list[int],
-        buffers: Mapping[int, Buffer],
-        queue: Queue,
-        mailbox: _Mailbox | None,
+        self, frame: list[int], buffers: Mapping[int, Buffer], queue: int, mailbox: _Mailbox | None
     ) -> tuple[int, int]:
         """Calls `launch_opencl`, and gives its status and its event."""
         # A `DevicePointer`, which is two words, for each word of the frame.
@@ -223,7 +221,7 @@ class OpenCLProgram(Program):
         words, event = frame_words(frame), array("q", [0])
         addresses = self._table.address, words.buffer_info()[0], pointers.buffer_info()[0]
         with self._lock:
-            status = self._launch(*addresses, queue.handle, copy, event.buffer_info()[0])
+            status = self._launch(*addresses, queue, copy, event.buffer_info()[0])
         if mailbox and not status:
             self._busy_mailboxes.add(mailbox)
         return status, event[0]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gpukern.drivers.opencl.library import calling
-from gpukern.errors import DeviceError, InternalError
+from gpukern.errors import DeviceError
 from gpukern.runtime.device import Marker, Queue
 
 COMPLETE = 0
@@ -39,11 +39,11 @@ class OpenCLMarker(Marker):
             return bool(self.event.command_execution_status <= COMPLETE)
 
     def seconds_since(self, earlier: Marker) -> float:
+        assert isinstance(earlier, OpenCLMarker)
         with calling("timing two events, whose queues must have profiling enabled"):
-            first = _event_of(earlier)
-            first.wait()
+            earlier.event.wait()
             self.event.wait()
-            return float(self.event.profile.end - first.profile.end) * 1e-9
+            return float(self.event.profile.end - earlier.event.profile.end) * 1e-9
 
 
 class OpenCLQueue(Queue):
@@ -64,8 +64,9 @@ class OpenCLQueue(Queue):
         return OpenCLMarker(event)
 
     def wait(self, marker: Marker) -> None:
+        assert isinstance(marker, OpenCLMarker)
         with calling("making a queue wait") as cl:
-            cl.enqueue_barrier(self.commands, wait_for=[_event_of(marker)])
+            cl.enqueue_barrier(self.commands, wait_for=[marker.event])
 
 
 class Backlog:
@@ -79,9 +80,9 @@ class Backlog:
         # Reentrant, since a garbage collection may run a finaliser that synchronises.
         self._lock = threading.RLock()
 
-    def add(self, commands: Any, launch: PendingWork) -> None:
+    def add(self, handle: int, launch: PendingWork) -> None:
         with self._lock:
-            launches = self.running.setdefault(commands.int_ptr, deque())
+            launches = self.running.setdefault(handle, deque())
             launches.append(launch)
             self.is_busy.value = 1
             oldest = launches[0] if len(launches) > DEEPEST else None
@@ -115,15 +116,3 @@ class Backlog:
             failure = self.failures.popleft() if self.failures else None
             self.is_busy.value = bool(self.running)
             return failure
-
-
-def own_queue(queue: Queue) -> OpenCLQueue:
-    if not isinstance(queue, OpenCLQueue):
-        raise InternalError("an OpenCL device was given another device's queue")
-    return queue
-
-
-def _event_of(marker: Marker) -> Any:
-    if not isinstance(marker, OpenCLMarker):
-        raise InternalError("an OpenCL device was given another device's marker")
-    return marker.event

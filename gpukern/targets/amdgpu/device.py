@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -41,6 +42,7 @@ class HipDevice(CupyDevice):
         super().__init__(cuda, driver, ordinal, index, arch)
         self.can_capture = not sys.modules["cupy"].__version__.startswith("13.")
 
+    @functools.cached_property
     def context(self) -> int:
         return self.ordinal
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -39,6 +40,7 @@ class CudaDevice(CupyDevice):
         super().__init__(cuda, driver, ordinal, index, arch)
         self.max_shared_bytes = self.properties["sharedMemPerBlockOptin"]
 
+    @functools.cached_property
     def context(self) -> int:
         """The primary context, which CuPy and PyTorch use too."""
         library, check = ctypes.CDLL(_LIBRARY), self.cuda.driver.check_status

@@ -383,7 +383,7 @@ def test_a_forked_child_is_refused_and_an_unnoticed_failure_is_printed(device, t
     """
     result = run_script(tmp_path, text, GPUKERN_TARGET=f"spir:{device.index}")
     assert result.stdout == "True\nTrue\nTrue\n03022307\n[4 1] 03022307\n", result.stderr
-    assert result.stderr.count("failed unnoticed") == 1
+    assert result.stderr.count("a kernel failed, and nothing waited for it") == 1
     assert "555" in result.stderr
 
 
