@@ -5,36 +5,17 @@ from __future__ import annotations
 import hashlib
 import linecache
 import weakref
-from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any
 
 from gpukern.captures import make_quotable
 from gpukern.errors import Span
 from gpukern.fusion import prelude
 from gpukern.fusion.listing import listing
 from gpukern.fusion.nest import LoopNest
-from gpukern.jit import devices
-from gpukern.jit.kernel import Kernel
 from gpukern.signature import Options, Signature
 
 if TYPE_CHECKING:
     from gpukern.frontend import Translation
-
-
-class Settings(NamedTuple):
-    options: Options | None = None
-    """If not fusion's own, which round as NumPy does."""
-    cache: bool = True
-    captured: tuple[object, ...] = ()
-    """Device arrays that a user's function reads from outside. They follow a launch's arrays."""
-
-
-def kernel_of(nest: LoopNest, checks: bool, settings: Settings) -> Kernel:
-    # A fused multiply-add would round one expression differently in two places: `y == y.max()`
-    # could then be false everywhere, and `sqrt(a * a - b * b)` NaN where `a == b`.
-    options = settings.options or Options(checks, fastmath="strict")
-    body = FusedBody(nest, settings.captured)
-    return Kernel(cast(FunctionType, fused), devices.AUTO, options, settings.cache, body)
 
 
 def fused(sizes: Any, scalars: Any, arrays: Any) -> None:

@@ -12,7 +12,6 @@ from gpukern import ir
 from gpukern.errors import Span
 from gpukern.frontend import KernelBuilder, Translation
 from gpukern.fusion import prelude
-from gpukern.fusion.layout import FORALL_RANK
 from gpukern.fusion.nest import Apply, Load, LoopNest, Reduction, Statement, Store
 from gpukern.language import warp
 from gpukern.signature import Options, Signature
@@ -55,8 +54,7 @@ class _NestEmitter:
         """Finds the thread's row. A `forall` has only threads with one; other grids may not."""
         op, outer = self._op, self._nest.outer
         if len(outer) > 1 and not self._nest.has_warps:
-            rank = min(len(outer), FORALL_RANK)
-            self._row([op("global_index", attribute=(axis, rank)) for axis in range(rank)])
+            self._row([op("global_index", attribute=(axis, len(outer))) for axis in outer])
             return
         if self._nest.has_warps:
             first = op("mul", op("block_index", attribute=0), op("block_dim", attribute=1))
@@ -64,18 +62,21 @@ class _NestEmitter:
         else:
             row = op("global_index", attribute=(0, 1))
         rows = functools.reduce(functools.partial(op, "mul"), self._sizes[: len(outer)] or [ir.ONE])
-        self._kernel.emitter.branch(op("lt", row, rows), lambda: self._row([row]))
+        self._kernel.emitter.branch(op("lt", row, rows), lambda: self._row(self._unravel(row)))
+
+    def _unravel(self, row: ir.Value) -> list[ir.Value]:
+        """The index of each outer loop, for a grid that only numbers the rows."""
+        rest: list[ir.Value] = []
+        for size in reversed(self._sizes[1 : len(self._nest.outer)]):
+            row, index = self._op("floordiv", row, size), self._op("mod", row, size)
+            rest.insert(0, index)
+        return [row, *rest]
 
     def _row(self, position: list[ir.Value]) -> None:
-        """The outer loops that the grid has no axes for are unravelled from its first."""
         op, nest, emitter = self._op, self._nest, self._kernel.emitter
-        first, *rest = position
-        for size in reversed(self._sizes[1 : len(nest.outer) - len(rest)]):
-            first, index = op("floordiv", first, size), op("mod", first, size)
-            rest.insert(0, index)
-        self._indices = dict(enumerate([first, *rest]))
+        self._indices = dict(enumerate(position))
         if nest.chunked is not None:
-            chunk, size = self._sizes[-1], self._sizes[nest.chunked]
+            first, chunk, size = position[0], self._sizes[-1], self._sizes[nest.chunked]
             start, stop = op("mul", first, chunk), op("mul", op("add", first, ir.ONE), chunk)
             self._bounds[nest.chunked] = start, op("minimum", stop, size)
 

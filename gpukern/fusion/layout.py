@@ -11,9 +11,6 @@ from gpukern.fusion.grouping import Group, Location
 from gpukern.ir import WARP_SIZE
 from gpukern.jit.ordering import Shape
 
-FORALL_RANK = 3
-"""The outer loops that may each have an axis of the grid."""
-
 
 class Access(NamedTuple):
     """An array as a kernel takes it: transposed to `order`, then reshaped to one axis a loop."""

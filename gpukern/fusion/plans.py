@@ -6,23 +6,26 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import FunctionType
+from typing import Any, cast
 
 import numpy as np
 
 from gpukern.arrays import DeviceArray, memory
 from gpukern.arrays.memory import Array
-from gpukern.fusion.body import Settings, kernel_of
+from gpukern.fusion.body import FusedBody, fused
 from gpukern.fusion.graph import Kind, Node, in_order, structure
 from gpukern.fusion.grouping import Group, Location, group_graph
-from gpukern.fusion.layout import FORALL_RANK, Access, LoopLayout, lay_out
+from gpukern.fusion.layout import Access, LoopLayout, lay_out
 from gpukern.fusion.nest import LoopNest, build_nest
 from gpukern.ir import WARP_SIZE
 from gpukern.jit import devices
+from gpukern.jit.geometry import launch_within_limit
 from gpukern.jit.kernel import Kernel
 from gpukern.jit.ordering import Extent, identity_of
-from gpukern.runtime.device import BlockLimitError, Device, host_bytes
+from gpukern.runtime.device import Device, host_bytes
 from gpukern.runtime.memory import PooledMemory
+from gpukern.signature import Options
 
 _WARPS = 4
 """In a block whose rows get a warp each."""
@@ -35,12 +38,9 @@ _POOLED_BYTES = 1 << 20
 @dataclass(frozen=True)
 class Step:
     kernel: Kernel
-    sizes: tuple[int, ...]
+    layout: LoopLayout
     scalars: tuple[int, ...]
     """Their slots."""
-    arrays: tuple[Access, ...]
-    configuration: Any
-    is_forall: bool
     allocations: tuple[Location, ...]
     """The arrays that it is the first to need."""
     releases: tuple[int, ...]
@@ -58,8 +58,14 @@ class Plan:
 class Planner:
     """The plans and kernels of one function. Threads may race to make a plan, which is harmless."""
 
-    def __init__(self, settings: Settings | None = None) -> None:
-        self._settings = settings or Settings()
+    def __init__(
+        self, options: Options | None = None, cache: bool = True, captured: tuple[object, ...] = ()
+    ) -> None:
+        """`options` are for kernels that need not round as NumPy does.
+
+        `captured` has the device arrays that a user's function reads from outside.
+        """
+        self._options, self._cache, self._captured = options, cache, captured
         self._plans: dict[object, Plan] = {}
         self._kernels: dict[LoopNest, Kernel] = {}
 
@@ -80,7 +86,7 @@ class Planner:
                 for new in step.allocations:
                     there = device if keep_there or new.slot not in plan.results else None
                     values[new.slot] = _allocate(there, new)
-                _launch(step, values, self._settings.captured)
+                _launch(step, values, self._captured, device)
                 for slot in step.releases:
                     del values[slot]
         return [values[slot] for slot in plan.results]
@@ -94,17 +100,10 @@ class Planner:
         for group in groups:
             layout = lay_out(group)
             nest, scalars = build_nest(group, layout)
-            steps.append(
-                Step(
-                    self._kernel(nest, _can_fail(group)),
-                    layout.sizes,
-                    scalars,
-                    tuple(layout.accesses.values()),
-                    *_geometry(layout, device),
-                    tuple(output.place for output in group.outputs if output.place.is_new),
-                    tuple(slot for slot, reader in last_reader.items() if reader is group),
-                )
-            )
+            kernel = self._kernel(nest, _can_fail(group))
+            allocations = tuple(output.place for output in group.outputs if output.place.is_new)
+            releases = tuple(slot for slot, reader in last_reader.items() if reader is group)
+            steps.append(Step(kernel, layout, scalars, allocations, releases))
         return Plan(tuple(steps), tuple(place.slot for place in results))
 
     def _kernel(self, nest: LoopNest, checks: bool) -> Kernel:
@@ -112,7 +111,12 @@ class Planner:
             return found
         if len(self._kernels) >= _KERNELS:
             self._kernels = {}
-        return self._kernels.setdefault(nest, kernel_of(nest, checks, self._settings))
+        # A fused multiply-add would round one expression differently in two places: `y == y.max()`
+        # could then be false everywhere, and `sqrt(a * a - b * b)` NaN where `a == b`.
+        options = self._options or Options(checks, fastmath="strict")
+        body = FusedBody(nest, self._captured)
+        kernel = Kernel(cast(FunctionType, fused), devices.AUTO, options, self._cache, body)
+        return self._kernels.setdefault(nest, kernel)
 
 
 def find_overlaps(
@@ -138,19 +142,6 @@ def _can_fail(group: Group) -> bool:
     return any(node.kind is Kind.MAP and node.detail.can_fail for node, _ in group.computed)
 
 
-def _geometry(layout: LoopLayout, device: Device) -> tuple[object, bool]:
-    outer = layout.extents[: layout.outer]
-    rows = math.prod(outer)
-    if layout.has_warps:
-        return (-(-rows // _WARPS), (WARP_SIZE, _WARPS)), False
-    if len(outer) > 1:
-        return (math.prod(outer[: 1 - FORALL_RANK] or outer[:1]), *outer[1:][-2:]), True
-    # A `forall` would choose its block by the size, and compile again for each.
-    is_light = device.target == "cpu" and layout.outer == len(layout.extents)
-    threads = min(_HOST_THREADS if is_light else _THREADS, device.max_threads_per_block)
-    return (-(-rows // threads), threads), False
-
-
 def _allocate(device: Device | None, new: Location) -> Array:
     """Without a device it is a NumPy array, whose memory comes from the pool if it is large."""
     nbytes = math.prod(new.shape) * new.dtype.itemsize
@@ -161,25 +152,26 @@ def _allocate(device: Device | None, new: Location) -> Array:
     return np.ndarray(new.shape, new.dtype, buffer, 0, new.strides)
 
 
-def _launch(step: Step, values: dict[int, Any], captured: tuple[object, ...]) -> None:
-    configuration = step.configuration
+def _launch(step: Step, values: dict[int, Any], captured: Sequence[object], device: Device) -> None:
+    """Gives each row a thread, or a warp."""
+    layout, outer = step.layout, step.layout.extents[: step.layout.outer]
     scalars = tuple([values[slot] for slot in step.scalars])
-    arrays = tuple([_arranged(values[access.slot], access) for access in step.arrays]) + captured
-    start = step.kernel.forall(configuration) if step.is_forall else step.kernel[configuration]
-    try:
-        start(step.sizes, scalars, arrays)
-    except BlockLimitError as error:  # nothing has run
-        if step.is_forall:
-            raise
-        step.kernel[_within(configuration, error.limit)](step.sizes, scalars, arrays)
+    arrays = [_arranged(values[access.slot], access) for access in layout.accesses.values()]
+    arguments = layout.sizes, scalars, (*arrays, *captured)
 
+    def in_blocks(threads: int) -> None:
+        rows = max(threads // WARP_SIZE, 1) if layout.has_warps else threads
+        block = (WARP_SIZE, rows) if layout.has_warps else rows
+        step.kernel[-(-math.prod(outer) // rows), block](*arguments)
 
-def _within(configuration: Any, limit: int) -> tuple[int, tuple[int, ...]]:
-    """The same rows in blocks of at most `limit` threads, for a kernel that its driver limits."""
-    grid, block = configuration
-    *lanes, rows = block if isinstance(block, tuple) else (block,)
-    fewer = max(limit // math.prod(lanes), 1)
-    return -(-grid * rows // fewer), (*lanes, fewer)
+    if layout.has_warps:
+        launch_within_limit(in_blocks, _WARPS * WARP_SIZE)
+    elif len(outer) > 1:
+        step.kernel.forall(outer)(*arguments)
+    else:  # A `forall` would choose its block by the size, and compile again for each.
+        is_light = device.target == "cpu" and layout.outer == len(layout.extents)
+        threads = _HOST_THREADS if is_light else _THREADS
+        launch_within_limit(in_blocks, min(threads, device.max_threads_per_block))
 
 
 def _arranged(array: Array, access: Access) -> Array:

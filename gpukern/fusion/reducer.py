@@ -8,7 +8,6 @@ import numpy as np
 
 from gpukern.arrays.memory import Array
 from gpukern.fusion import elementwise, prelude, reductions
-from gpukern.fusion.body import Settings
 from gpukern.fusion.graph import Kind, Operation
 from gpukern.fusion.plans import Planner
 from gpukern.fusion.trace import Trace
@@ -25,7 +24,7 @@ class Reducer:
         self, combine: Any, options: Options, cache: bool, captured: tuple[object, ...] = ()
     ) -> None:
         self._combine = combine
-        self._planner = Planner(Settings(options, cache, captured))
+        self._planner = Planner(options, cache, captured)
 
     def reduce(
         self,

@@ -188,13 +188,9 @@ def _launch_copy(target: View, source: View) -> None:
         warn("casting complex values to real discards the imaginary part", ComplexWarning)
         source = source._replace(dtype=np.dtype(f"f{source.dtype.itemsize // 2}"))
     shape, strides = ordering.merged_axes(target.shape, [target, source])
-    for index in np.ndindex(*shape[:-3]):  # A grid has three axes.
-        parts = []
-        for view, steps in zip((target, source), strides, strict=True):
-            address = view.address + sum(map(operator.mul, index, steps))
-            part = view._replace(address=address, shape=shape[-3:], strides=steps[-3:])
-            parts.append(Resident(part))
-        _copy_elements.forall(shape[-3:])(*parts)
+    pairs = zip((target, source), strides, strict=True)
+    arrays = (Resident(view._replace(shape=shape, strides=steps)) for view, steps in pairs)
+    _copy_elements.forall(shape)(*arrays)
 
 
 def _as_bits(view: View) -> View:

@@ -72,3 +72,12 @@ def test_the_cache_notices_what_a_fused_ufunc_reads(run):
     assert run("2") == ["320", "True", "True"]
     assert run("3") == ["480", "True", "True"]
     assert run("2") == ["320", "True", "False"]
+
+
+def test_six_axes_that_do_not_merge_take_one_kernel(target):
+    x = np.arange(3**6, dtype=np.float32).reshape((3,) * 6)
+    function = gk.fuse(lambda x, y: x + y.T)
+    on_device = gk.to_device(x)
+    np.testing.assert_array_equal(function(on_device, on_device).numpy(), x + x.T)
+    np.testing.assert_array_equal(on_device.T.copy().numpy(), x.T)
+    assert len(function.explain(x, x).kernels) == 1
