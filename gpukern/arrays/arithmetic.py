@@ -59,6 +59,11 @@ class ArrayMixin(NDArrayOperatorsMixin):
     def nbytes(self) -> int:
         return self.size * self.itemsize
 
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return int(self.shape[0])
+
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
 

@@ -105,11 +105,6 @@ class DeviceArray(Resident, Arithmetic):
         except ValueError:
             return self.copy().reshape(extents)
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a 0-d array has no length")
-        return self.shape[0]
-
     def __iter__(self) -> Iterator[Any]:
         return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
 
@@ -127,7 +122,7 @@ class DeviceArray(Resident, Arithmetic):
                 "a list's items, which loses some. Shuffle its .numpy(), and assign that to it"
             )
         target, _ = self._select(key)
-        if ordering.may_overlap_itself(target.shape, target.strides, target.dtype.itemsize):
+        if ordering.may_overlap_itself(target):
             fusion().evaluate(operator.setitem, (self, key, value), {})  # NumPy writes it, in order
             return
         transfer.assign(target, source or view_of_numpy(np.asarray(value, target.dtype)))

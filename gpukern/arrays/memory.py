@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpukern.arrays.array import DeviceArray
 from gpukern.jit import foreign, transfer
-from gpukern.jit.ordering import Order, Shape, dense_strides, may_overlap_itself, order_of_operands
+from gpukern.jit.ordering import Order, Shape, dense_strides, order_of_operands
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View, view_of_numpy
 from gpukern.types import DType
@@ -58,11 +58,6 @@ def changed(array: Array, change: Change) -> Array:
 
 def snapshot(array: Array) -> Array:
     return array.copy("K")
-
-
-def overlaps_itself(array: Array) -> bool:
-    """Threads would race to write such an array, and NumPy writes it in order."""
-    return may_overlap_itself(array.shape, array.strides, array.dtype.itemsize)
 
 
 def is_cupy(value: Any) -> bool:

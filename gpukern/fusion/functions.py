@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpukern.arrays import memory
+from gpukern.arrays.nesting import mapped
 from gpukern.fusion import elementwise, reductions
 from gpukern.fusion.elementwise import UnfusableError
 from gpukern.fusion.graph import Node
 from gpukern.fusion.trace import Trace
 from gpukern.fusion.values import Value, read, write
-from gpukern.runtime.views import Resident, View
+from gpukern.runtime.views import Resident
 from gpukern.types import as_dtype, is_number
 
-Rule = Callable[[Value, Any, Sequence[Any], dict[str, Any]], Any]
-"""Takes any one traced operand, the function that was called, and the call's arguments."""
+Rule = Callable[..., Any]
+"""Takes any one traced operand, and then the arguments of the call. NumPy gets a call whose
+arguments do not fit the rule's parameters."""
 
 _REDUCING_UFUNCS: dict[object, str] = {
     np.add: "sum",
@@ -31,18 +33,17 @@ _REDUCING_UFUNCS: dict[object, str] = {
 }
 
 
-def call_ufunc(origin: Value, ufunc: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    trace, targets = origin._trace, kwargs.get("out", ())
-    if ufunc is np.matmul and not kwargs:
-        return _product_with_vector(origin, *args)
-    if len(kwargs) > bool(targets) or len(targets) > 1 or not elementwise.has_loops(ufunc):
+def call_ufunc(ufunc: Any, origin: Value, /, *inputs: Any, out: tuple[Any, ...] = ()) -> Any:
+    if ufunc is np.matmul and not out:
+        return _product_with_vector(origin, *inputs)
+    if len(out) > 1 or not elementwise.has_loops(ufunc):
         raise UnfusableError
-    operands = read(trace, args, targets)
-    last = args[-1]._array() if isinstance(args[-1], Value) else args[-1]
-    nodes = elementwise.apply_ufunc(trace, ufunc, operands, last)
-    if not targets:
+    operands = read(origin._trace, inputs, out)
+    last = inputs[-1]._array() if isinstance(inputs[-1], Value) else inputs[-1]
+    nodes = elementwise.apply_ufunc(origin._trace, ufunc, operands, last)
+    if not out:
         return origin._of_node(nodes[0]) if len(nodes) == 1 else tuple(map(origin._of_node, nodes))
-    return _into(targets[0], trace, nodes[0])
+    return _into(out[0], origin._trace, nodes[0])
 
 
 def _into(out: Any, trace: Trace, node: Node) -> Any:
@@ -73,11 +74,11 @@ def _product_with_vector(origin: Any, a: Any, b: Any) -> Any:
     return total.astype(dtype)
 
 
-def reduce_ufunc(origin: Value, method: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    name = _REDUCING_UFUNCS.get(method.__self__)
-    if name is None or (kwargs.get("dtype") is not None and name not in ("sum", "prod")):
+def reduce_ufunc(ufunc: Any, origin: Value, /, array: Any, axis: Any = 0, **options: Any) -> Any:
+    name = _REDUCING_UFUNCS.get(ufunc)
+    if name is None or (options.get("dtype") is not None and name not in ("sum", "prod")):
         raise UnfusableError
-    return _reduce(name, origin, method, args, {"axis": 0, **kwargs})
+    return _reduce(name, origin, array, axis, **options)
 
 
 def indexed(array: Value, key: Any) -> Value:
@@ -90,31 +91,17 @@ def indexed(array: Value, key: Any) -> Value:
     return array._viewed(operator.itemgetter(parts if ... in parts else (*parts, ...)))
 
 
-def get_item(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    array, key = args
+def get_item(origin: Value, array: Value, key: Any) -> Any:
     view = indexed(array, key)
     if view.shape or type(key) is str or key is ... or (type(key) is tuple and ... in key):
         return view
     return origin._of_node(_node(view))
 
 
-def view_for_launch(value: Value) -> View:
-    value._released("an array is passed to a kernel")
-    return memory.view_of(value._array())
-
-
 def _is_basic(part: Any) -> bool:
     if type(part) is slice:
         return not any(isinstance(each, Value) for each in (part.start, part.stop, part.step))
     return part is None or part is ... or type(part) is int or issubclass(type(part), np.integer)
-
-
-def _named(args: Sequence[Any], kwargs: dict[str, Any], *names: str) -> list[Any]:
-    """The arguments with these names, `None` where missing. There must be no others."""
-    given = dict(zip(names, args, strict=False)) | kwargs
-    if len(given) != len(args) + len(kwargs) or not given.keys() <= {*names}:
-        raise UnfusableError
-    return [given.get(name) for name in names]
 
 
 def _node(value: Any) -> Node:
@@ -125,7 +112,7 @@ def _node(value: Any) -> Node:
     return node
 
 
-def _reduce(name: str, origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _reduce(name: str, origin: Value, /, *args: Any, **kwargs: Any) -> Any:
     options = dict(zip(("a", *reductions.PARAMETERS[name]), args, strict=False)) | kwargs
     if len(options) != len(args) + len(kwargs):
         raise UnfusableError
@@ -133,15 +120,19 @@ def _reduce(name: str, origin: Value, _: Any, args: Sequence[Any], kwargs: dict[
     return origin._of_node(reductions.reduce(origin._trace, name, operand, **options))
 
 
-def _where(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    trace = origin._trace
-    operands = read(trace, _named(args, kwargs, "condition", "x", "y"))
-    return origin._of_node(elementwise.where(trace, *operands), may_be_scalar=False)
+def _where(origin: Value, /, condition: Any, x: Any, y: Any) -> Any:
+    operands = read(origin._trace, [condition, x, y])
+    return origin._of_node(elementwise.where(origin._trace, *operands), may_be_scalar=False)
 
 
-def _clip(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    renamed = {name.removeprefix("a_"): value for name, value in kwargs.items()}
-    *given, out = _named(args, renamed, "a", "min", "max", "out")
+def _clip(origin: Value, /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy's function calls the bounds `a_min` and `a_max` as well as `min` and `max`."""
+    names = "a", "min", "max", "out"
+    named = dict(zip(names, args, strict=False))
+    named |= {name.removeprefix("a_"): value for name, value in kwargs.items()}
+    if len(named) != len(args) + len(kwargs) or not named.keys() <= {*names}:
+        raise UnfusableError
+    *given, out = map(named.get, names)
     trace, targets = origin._trace, [] if out is None else [out]
     operands = iter(read(trace, [each for each in given if each is not None], targets))
     a, least, greatest = (None if each is None else next(operands) for each in given)
@@ -149,69 +140,66 @@ def _clip(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     return origin._of_node(node) if out is None else _into(out, trace, node)
 
 
-def _round(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    a, decimals = _named(args, kwargs, "a", "decimals")
-    return origin._of_node(elementwise.rounded(origin._trace, _node(a), decimals or 0))
+def _round(origin: Value, /, a: Any, decimals: Any = 0) -> Any:
+    return origin._of_node(elementwise.rounded(origin._trace, _node(a), decimals))
 
 
-def _astype(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    a, dtype = _named(args, {name: kwargs[name] for name in kwargs.keys() - {"copy"}}, "a", "dtype")
-    if as_dtype(dtype) == a.dtype and not kwargs.get("copy", True):
+def _astype(origin: Value, /, a: Any, dtype: Any, *, copy: bool = True) -> Any:
+    if as_dtype(dtype) == a.dtype and not copy:
         return a
     return origin._of_node(elementwise.cast(origin._trace, _node(a), as_dtype(dtype)), a._is_scalar)
 
 
-def _copy(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    [a] = _named(args, kwargs, "a")
-    if function is np.copy:  # which keeps the order, and makes an array of a scalar
-        return origin._of_node(_node(a), may_be_scalar=False)
+def _copy(origin: Value, /, a: Any) -> Any:
+    """`np.copy` keeps the order, and makes an array of a scalar. The method does neither."""
+    return origin._of_node(_node(a), may_be_scalar=False)
+
+
+def _copy_method(origin: Value, a: Value, /) -> Any:
     return origin._of_node(origin._trace.arranged(_node(a), a.shape, None), a._is_scalar)
 
 
-def _like(fill: Any, origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if fill is None:
-        model, fill, dtype = _named(args, kwargs, "a", "fill_value", "dtype")
-    else:
-        model, dtype = _named(args, kwargs, "a", "dtype")
-    trace, dtype = origin._trace, as_dtype(model.dtype if dtype is None else dtype)
-    if model is not origin or 0 in model.shape or not is_number(dtype):
+def _full_like(origin: Value, /, a: Any, fill_value: Any, dtype: Any = None) -> Any:
+    trace, dtype = origin._trace, as_dtype(a.dtype if dtype is None else dtype)
+    if a is not origin or 0 in a.shape or not is_number(dtype):
         raise UnfusableError
-    node = elementwise.cast(trace, read(trace, [fill])[0], dtype)
-    node = elementwise.broadcast(trace, node, model.shape, origin._order())
+    node = elementwise.cast(trace, read(trace, [fill_value])[0], dtype)
+    node = elementwise.broadcast(trace, node, a.shape, origin._order())
     return origin._of_node(node, may_be_scalar=False)
 
 
-def _fill(origin: Value, _: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    a, value = _named(args, kwargs, "a", "value")
+def _like(fill_value: int, origin: Value, /, a: Any, dtype: Any = None) -> Any:
+    return _full_like(origin, a, fill_value, dtype)
+
+
+def _fill(origin: Value, a: Any, /, value: Any) -> None:
     if np.ndim(value) or a._is_scalar:
         raise UnfusableError
     a[...] = value
 
 
-def _part(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    [z] = _named(args, kwargs, "val")
-    if z.dtype.kind != "c":
-        return z if function is np.real else np.zeros_like(z)[() if z._is_scalar else ...]
-    view = functools.partial(elementwise.part, z._trace, function.__name__)
-    if z._is_scalar:
-        return origin._of_node(view(_node(z)))
-    if z._storage.node:
-        return z._lazily_viewed(view, function, z.shape, np.finfo(z.dtype).dtype)
-    return z._viewed(function)
+def _part(function: Any, origin: Value, /, val: Any) -> Any:
+    if val.dtype.kind != "c":
+        return val if function is np.real else np.zeros_like(val)[() if val._is_scalar else ...]
+    view = functools.partial(elementwise.part, val._trace, function.__name__)
+    if val._is_scalar:
+        return origin._of_node(view(_node(val)))
+    if val._storage.node:
+        return val._lazily_viewed(view, function, val.shape, np.finfo(val.dtype).dtype)
+    return val._viewed(function)
 
 
-def _view(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if not args or args[0] is not origin or not origin.shape:
+def _view(function: Any, origin: Value, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if a is not origin or not origin.shape:
         raise UnfusableError
-    rest = args[1:]
-    return origin._viewed(lambda array: function(array, *rest, **kwargs))
+    return origin._viewed(lambda array: function(array, *args, **kwargs))
 
 
-def _reshape(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if kwargs or args[0] is not origin or origin._is_scalar or 0 in origin.shape:
+def _reshape(function: Any, origin: Value, a: Any, /, *args: Any) -> Any:
+    if a is not origin or origin._is_scalar or 0 in origin.shape:
         raise UnfusableError
-    shape = function(np.empty(origin.shape, np.dtype([])), *args[1:]).shape
-    if any(isinstance(each, str) for each in args[1:]):  # an order
+    shape = function(np.empty(origin.shape, np.dtype([])), *args).shape
+    if any(isinstance(each, str) for each in args):  # an order
         raise UnfusableError
     if [n for n in shape if n != 1] != [n for n in origin.shape if n != 1]:
         origin._computed("a computed array is reshaped")
@@ -221,27 +209,25 @@ def _reshape(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str
         raise UnfusableError from None
 
 
-def _ravel(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _ravel(origin: Value, a: Any, /) -> Any:
     """It copies what is not contiguous, even where `reshape` would find a view."""
     array = origin._array()
     if origin._order() or (
         array is not None and not memory.view_of(array).as_numpy().flags.c_contiguous
     ):
         raise UnfusableError
-    return _reshape(origin, function, args, kwargs)
+    return _reshape(np.ravel, origin, a)
 
 
-def _of_shape(origin: Value, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _of_shape(function: Any, origin: Value, /, *args: Any, **kwargs: Any) -> Any:
     """A function that looks at no element."""
 
     def without_elements(value: Any) -> Any:
         is_traced = isinstance(value, Value)
         return np.broadcast_to(np.empty((), value.dtype), value.shape) if is_traced else value
 
-    return function(
-        *map(without_elements, args),
-        **{name: without_elements(each) for name, each in kwargs.items()},
-    )
+    args, kwargs = mapped(without_elements, (args, kwargs))
+    return function(*args, **kwargs)
 
 
 _VIEWS = (
@@ -254,6 +240,7 @@ _VIEWS = (
     np.broadcast_to,
     np.lib.stride_tricks.sliding_window_view,
 )
+_OF_SHAPE = np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj
 
 RULES: dict[object, Rule] = {
     **{getattr(np, name): functools.partial(_reduce, name) for name in reductions.PARAMETERS},
@@ -265,23 +252,23 @@ RULES: dict[object, Rule] = {
     np.around: _round,
     np.astype: _astype,
     np.copy: _copy,
-    np.real: _part,
-    np.imag: _part,
+    np.real: functools.partial(_part, np.real),
+    np.imag: functools.partial(_part, np.imag),
     np.empty_like: functools.partial(_like, 0),
     np.zeros_like: functools.partial(_like, 0),
     np.ones_like: functools.partial(_like, 1),
-    np.full_like: functools.partial(_like, None),
-    np.reshape: _reshape,
+    np.full_like: _full_like,
+    np.reshape: functools.partial(_reshape, np.reshape),
     np.ravel: _ravel,
-    **dict.fromkeys(_VIEWS, _view),
-    **dict.fromkeys((np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj), _of_shape),
+    **{function: functools.partial(_view, function) for function in _VIEWS},
+    **{function: functools.partial(_of_shape, function) for function in _OF_SHAPE},
 }
 METHODS: dict[str, Rule] = {
     "astype": _astype,
     "clip": _clip,
-    "copy": _copy,
+    "copy": _copy_method,
     "fill": _fill,
     "ravel": _ravel,
-    "reshape": _reshape,
-    "transpose": _view,
+    "reshape": functools.partial(_reshape, np.ndarray.reshape),
+    "transpose": functools.partial(_view, np.ndarray.transpose),
 }

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gpukern.arrays import DeviceArray
+from gpukern.arrays import DeviceArray, memory
 from gpukern.arrays.arithmetic import ArrayMixin
 from gpukern.arrays.array import access_site
 from gpukern.arrays.nesting import leaves, mapped
@@ -35,11 +35,11 @@ class Traced(Value, ArrayMixin):
         if self._is_scalar and kwargs.get("out", (None,))[0] is inputs[0] is self:
             del kwargs["out"]  # `total += x` makes a new scalar
         if method == "__call__":
-            return self._apply(ufunc.__name__, ufunc, functions.call_ufunc, inputs, kwargs)
-        rule = functions.reduce_ufunc if method == "reduce" else None
-        return self._apply(
-            f"{ufunc.__name__}.{method}", getattr(ufunc, method), rule, inputs, kwargs
-        )
+            call = functools.partial(functions.call_ufunc, ufunc)
+            return self._apply(ufunc.__name__, ufunc, call, inputs, kwargs)
+        name = f"{ufunc.__name__}.{method}"
+        rule = functools.partial(functions.reduce_ufunc, ufunc) if method == "reduce" else None
+        return self._apply(name, getattr(ufunc, method), rule, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return self._apply(function.__name__, function, functions.RULES.get(function), args, kwargs)
@@ -54,9 +54,12 @@ class Traced(Value, ArrayMixin):
             return _across_traces(function, args, kwargs)
         if rule is not None:
             try:
-                return rule(self, function, args, kwargs)
+                return rule(self, *args, **kwargs)
             except UnfusableError:
                 pass
+            except TypeError as error:
+                if error.__traceback__ and error.__traceback__.tb_next:  # the rule did start
+                    raise
         return self._make_call(name, function, args, kwargs)
 
     def _make_call(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
@@ -139,11 +142,6 @@ class Traced(Value, ArrayMixin):
             )
         self._apply("setitem", operator.setitem, _set_item, (self, key, value), {})
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("len() of unsized object")
-        return self.shape[0]
-
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
@@ -157,7 +155,8 @@ class Traced(Value, ArrayMixin):
     @property
     def _view(self) -> View:
         """What a kernel launch asks of a `DeviceArray`."""
-        return functions.view_for_launch(self)
+        self._released("an array is passed to a kernel")
+        return memory.view_of(self._array())
 
     @property
     def T(self) -> Any:
@@ -229,8 +228,7 @@ def _outputs(kwargs: dict[str, Any]) -> tuple[Any, ...]:
     return out if type(out) is tuple else ()
 
 
-def _set_item(origin: Value, _: Any, args: Any, kwargs: Any) -> None:
-    array, key, value = args
+def _set_item(origin: Value, array: Traced, key: Any, value: Any) -> None:
     if array._is_scalar:
         raise UnfusableError
     trace = origin._trace

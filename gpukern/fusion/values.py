@@ -15,7 +15,7 @@ from gpukern.fusion import elementwise
 from gpukern.fusion.elementwise import Operand, UnfusableError
 from gpukern.fusion.graph import Kind, Node
 from gpukern.fusion.trace import Storage, Trace
-from gpukern.jit.ordering import Order, Shape
+from gpukern.jit.ordering import Order, Shape, may_overlap_itself
 from gpukern.runtime.views import Resident
 from gpukern.types import DType, is_number
 
@@ -155,7 +155,7 @@ def write(trace: Trace, target: Any, operand: Operand) -> None:
     array = target._array() if isinstance(target, Value) else target
     if isinstance(array, np.generic | int | float | complex):
         raise UnfusableError
-    if array is not None and (not memory.view_of(array).writable or memory.overlaps_itself(array)):
+    if array is not None and (not memory.view_of(array).writable or may_overlap_itself(array)):
         raise UnfusableError
     node = elementwise.cast(trace, operand, target.dtype)
     order = target._order() if isinstance(target, Value) else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View
@@ -95,12 +95,15 @@ def normalised(shape: Shape, axes: Sequence[int]) -> Order:
     return (*long, *(axis for axis, extent in enumerate(shape) if extent == 1))
 
 
-def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
-    """Whether two indices might reach one byte, as in a sliding window."""
-    reach = itemsize
-    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
+def may_overlap_itself(array: Any) -> bool:
+    """Whether two indices of an array or a view might reach one byte, as in a sliding window.
+
+    Threads would race to write such an array, and NumPy writes it in order.
+    """
+    reach = array.dtype.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if extent > 1 and stride < reach:
-            return 0 not in shape
+            return 0 not in array.shape
         reach += stride * (extent - 1)
     return False
 

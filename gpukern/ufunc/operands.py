@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -60,8 +59,7 @@ def as_mask(where: Any) -> Any:
 
 
 def warn_of_gradients(ufunc: str, inputs: Iterable[Any]) -> None:
-    is_recorded = any(tensors.is_tensor(each) and each.requires_grad for each in inputs)
-    if is_recorded and sys.modules["torch"].is_grad_enabled():
+    if any(tensors.is_tensor(each) and tensors.is_recorded(each) for each in inputs):
         warn(
             f"{ufunc} was given a tensor that requires grad, and the gradient stops here: autograd "
             "does not record a ufunc. If that is meant, pass x.detach() or call it under "

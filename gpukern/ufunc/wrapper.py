@@ -19,6 +19,7 @@ from gpukern.errors import CompileError, KernelError
 from gpukern.jit import devices
 from gpukern.jit.entry import device_settings
 from gpukern.jit.foreign import view_of
+from gpukern.jit.ordering import may_overlap_itself
 from gpukern.language.functions import remember_source
 from gpukern.runtime import tensors
 from gpukern.runtime.device import Device
@@ -238,7 +239,7 @@ class Ufunc:
         if (
             keywords.keys() <= _DEVICE_KEYWORDS
             and _can_launch(loop, operands)
-            and not any(memory.overlaps_itself(out) for out in outputs if out is not None)
+            and not any(may_overlap_itself(out) for out in outputs if out is not None)
             and (
                 _is_beyond_numpy(home, device)
                 or (not layout and numpy_would_split(operands, loop.dtypes))
