@@ -129,7 +129,7 @@ def test_the_probe_finds_a_planted_shortfall(device, monkeypatch, spoiler, flag,
             return super()._compile(code, options)
 
     monkeypatch.setenv("GPUKERN_CACHE_MB", "0")
-    monkeypatch.setattr(devices, "_told", set())
+    monkeypatch.setattr(devices, "_warned_of_shortfalls", set())
     spoiled = Spoiled(device.hardware, device.index)
     spoiled._is_trusted = False
     with spoiled, warnings.catch_warnings(record=True) as given:
