@@ -15,6 +15,7 @@ from gpukern.ir import Kernel, Parameter
 from gpukern.lowering.model import from_memory
 from gpukern.lowering.text import Body, ModuleText, Operand, literal
 from gpukern.passes import indices
+from gpukern.passes.blends import hide_blends
 from gpukern.passes.counters import expand_counters
 from gpukern.passes.global_ids import expand_global_ids
 from gpukern.signature import Word
@@ -62,6 +63,7 @@ def passes(arch: str) -> Sequence[Pass]:
         interchange_loops,
         add_prefetches,
         choose_scalar,
+        *([hide_blends] if processor(arch).has("avx512f") else []),
         expand_indices,
         expand_counters,
     )

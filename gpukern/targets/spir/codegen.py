@@ -11,6 +11,7 @@ from gpukern.errors import CompileError
 from gpukern.ir import Kernel, walk_ops
 from gpukern.ir.ops import ATOMICS
 from gpukern.lowering.memory import element_of
+from gpukern.passes.blends import hide_blends
 from gpukern.passes.counters import expand_counters
 from gpukern.passes.indices import expand_indices
 from gpukern.targets.base import Pass, Traits, Warps
@@ -58,7 +59,10 @@ def traits(arch: str) -> Traits:
 
 def passes(arch: str) -> Sequence[Pass]:
     device = parse_arch(arch)
-    steps: list[Pass] = [expand_indices, expand_counters]
+    steps: list[Pass] = []
+    if "cpu" in device or "mesa" in device:  # Mesa's software device may pose as a GPU
+        steps.append(hide_blends)
+    steps += expand_indices, expand_counters
     if "mesa" in device:
         steps += mesa.split_misaligned_accesses, mesa.hide_zeros
     steps += locate_arrays, cut_recurrences

@@ -10,8 +10,6 @@ from gpukern.lowering.memory import alignment_of, element_of, space_of
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import FLOAT32, FLOAT64, INT64, UNSIGNED, Space
 
-_LOGIC = ("and", "or", "xor")
-
 
 def split_misaligned_accesses(kernel: Kernel) -> Kernel:
     return dataclasses.replace(kernel, function=_AccessSplitter().run(kernel.function))
@@ -51,14 +49,12 @@ class _Hider(Rewriter):
     Mesa takes `0 * x` for 0, `0 + x` for `x` and -0.0 for 0.0, and undoes a narrowing cast. So it
     is shown no float from which it could work out a zero, and no result of a cast.
 
-    On AVX-512, the LLVM under llvmpipe merges a chain of bitwise ops and a select into a
-    `vpternlog` with the wrong truth table. So the end of each such chain is hidden too.
+    llvmpipe holds floats as integers, so there `copysign` is a blend (see `passes/blends.py`).
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.zero = Value(INT64)
-        self.bitwise: set[Value] = set()
 
     def run(self, function: Function) -> Function:
         def body() -> None:
@@ -84,16 +80,9 @@ class _Hider(Rewriter):
             for x in op.operands
         ]
         if isinstance(result := self.copy(op, operands), Value):
-            hides = _may_be_known(op) or self.ends_chain(op)
+            hides = _may_be_known(op) or op.name == "copysign"
             self.values[op.value] = self.hide(result) if hides else result
-            if not hides and op.name in (*_LOGIC, "not", "abs", "neg", "bitcast"):
-                self.bitwise.add(op.value)
         return None
-
-    def ends_chain(self, op: Op) -> bool:
-        if op.name in _LOGIC and op.value.scalar.bits >= 32:
-            return not self.bitwise.isdisjoint(op.operands)
-        return op.name == "copysign"
 
     def hide(self, value: Value) -> Value:
         bits = UNSIGNED[value.scalar.bits]

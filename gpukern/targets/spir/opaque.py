@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gpukern.ir import Builder, Kernel, Op, Statement, Value, walk_ops
+from gpukern.passes.blends import past_the_grid
 from gpukern.passes.editing import edit
 from gpukern.types import Scalar
 
@@ -15,12 +16,6 @@ _LARGEST_TREE = 1000
 def unknown_zero(builder: Builder, type: Scalar) -> Value:
     """The launch's global offset. It is always zero, but of the drivers only PoCL knows that."""
     return builder.define("global_offset", (), Value(type), 0)
-
-
-def _past_the_grid(builder: Builder, type: Scalar) -> Value:
-    """A zero that not even PoCL knows, though any compiler can tell that it is less than two."""
-    count, index = (builder.op(name, attribute=0) for name in ("grid_dim", "block_index"))
-    return builder.cast(builder.op("le", count, index), type)
 
 
 def opaque(builder: Builder, integer: Value) -> Value:
@@ -54,6 +49,6 @@ def cut_recurrences(kernel: Kernel) -> Kernel:
                 sizes[op.value] = size
 
     def replace(op: Statement) -> list[Statement] | None:
-        return with_opaque_result(op, _past_the_grid) if isinstance(op, Op) and op in cuts else None
+        return with_opaque_result(op, past_the_grid) if isinstance(op, Op) and op in cuts else None
 
     return edit(kernel, replace)

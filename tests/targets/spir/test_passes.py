@@ -67,8 +67,8 @@ def test_cut_recurrences_hides_the_first_sum_whose_tree_is_too_large():
     doublings = [f"%x{n + 1}: int64 = add %x{n}, %x{n}" for n in range(10)]
     before = kernel_of("\n    ".join(["def f(%x0: int64):", *doublings]))
     hiding = [
-        "%blocks: int64 = grid_dim[0]",
-        "%block: int64 = block_index[0]",
+        "%blocks: int64 = grid_dim[2]",
+        "%block: int64 = block_index[2]",
         "%is_past: bool = le %blocks, %block",
         "%zero: int64 = cast %is_past",
         "%hidden: int64 = xor %x10, %zero",
