@@ -16,6 +16,12 @@ def section(title):
     return PAGE.partition(f"## {title}\n")[2].partition("\n## ")[0]
 
 
+def first_column(title):
+    """The names in the first column of a section's table."""
+    cells = re.findall(r"(?m)^\| (.*?) \|", section(title))
+    return set(re.findall(r"`(\w+)`", " ".join(cells)))
+
+
 def test_the_walk_shows_what_the_compiler_prints(tmp_path, monkeypatch, capsys):
     source, *listings = re.findall(
         r"(?s)```\w*\n(.*?)```", section("One kernel from source to launch")
@@ -39,7 +45,7 @@ def test_the_walk_shows_what_the_compiler_prints(tmp_path, monkeypatch, capsys):
 
 def test_the_page_lists_the_passes_that_the_pipeline_runs():
     run = set(re.findall(r"run_pass\(\s*(\w+),", Path(pipeline.__file__).read_text()))
-    listed = set(re.findall(r"`(\w+)`(?=, `| \|)", section("Passes")))
+    listed = first_column("Passes")
     only_for_library_code, only_in_targets = (
         {"unfuse_polynomials"},
         {"expand_global_ids", "expand_counters"},
@@ -51,4 +57,4 @@ def test_the_page_names_every_part_of_the_package():
     package = Path(gk.__file__).parent
     parts = {path.stem for path in package.glob("*.py")} - {"__init__"}
     parts |= {path.parent.name for path in package.glob("*/__init__.py")}
-    assert parts == set(re.findall(r"`(\w+)`(?=, `| \|)", section("Layers")))
+    assert parts == first_column("Layers")
