@@ -54,9 +54,13 @@ def recognise_global_ids(function: Function, block: Triple | None) -> Function:
     return remove_dead_code(edit(function, replace))
 
 
-def expand_global_ids(subject: Subject) -> Subject:
+def expand_global_ids(subject: Subject, only_wide: bool = False) -> Subject:
+    """With `only_wide`, those that have been narrowed to 32 bits stay."""
+
     def replace(op: Statement) -> list[Statement] | None:
         if not isinstance(op, Op) or op.name != "global_id":
+            return None
+        if only_wide and op.value.type is not INT64:
             return None
         builder, [size], type = Builder(op.span), op.operands, op.value.scalar
         if size == Constant(type, 1):

@@ -30,6 +30,19 @@ def test_thread_indices_never_turn_negative():
 
 
 @pytest.mark.slow
+def test_the_index_in_the_grid_equals_its_parts_beyond_31_bits():
+    @gk.kernel
+    def compare(out, zero):
+        spelled_out = (gk.blockIdx.x * gk.blockDim.x ^ zero) + gk.threadIdx.x
+        if gk.grid(1) != spelled_out:
+            out[0] = gk.grid(1), spelled_out
+
+    out = np.zeros((1, 2), np.int64)
+    compare[BEYOND // 256, 256](out, 0)
+    assert out.tolist() == [[0, 0]]
+
+
+@pytest.mark.slow
 def test_forall_over_more_than_31_bits():
     out = np.zeros(2, np.int64)
     census.forall(BEYOND + 1)(BEYOND, out)

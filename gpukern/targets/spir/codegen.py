@@ -13,6 +13,7 @@ from gpukern.ir.ops import ATOMICS
 from gpukern.lowering.memory import element_of
 from gpukern.passes.blends import hide_blends
 from gpukern.passes.counters import expand_counters
+from gpukern.passes.global_ids import expand_global_ids
 from gpukern.passes.indices import expand_indices
 from gpukern.targets.base import Pass, Traits, Warps
 from gpukern.targets.spir import intel, mesa, names, opencl_c, pocl, spirv
@@ -59,7 +60,8 @@ def traits(arch: str) -> Traits:
 
 def passes(arch: str) -> Sequence[Pass]:
     device = parse_arch(arch)
-    steps: list[Pass] = []
+    # Intel's compiler takes `get_global_id` to fit in 32 bits, and so may others.
+    steps: list[Pass] = [functools.partial(expand_global_ids, only_wide=True)]
     if "cpu" in device or "mesa" in device:  # Mesa's software device may pose as a GPU
         steps.append(hide_blends)
     steps += expand_indices, expand_counters
