@@ -29,52 +29,19 @@ from gpukern.library import (
 )
 
 MATH: Mapping[str, Callable[..., Any]] = {
-    function.__name__: function
-    for function in (
-        exponentials.exp,
-        exponentials.exp2,
-        exponentials.expm1,
-        exponentials.sinh,
-        exponentials.cosh,
-        exponentials.tanh,
-        logarithms.log,
-        logarithms.log2,
-        logarithms.log10,
-        logarithms.log1p,
-        logarithms.asinh,
-        logarithms.acosh,
-        logarithms.atanh,
-        logarithms.logaddexp,
-        logarithms.logaddexp2,
-        trigonometry.sin,
-        trigonometry.cos,
-        trigonometry.tan,
-        trigonometry.asin,
-        trigonometry.acos,
-        trigonometry.atan,
-        trigonometry.atan2,
-        special.erf,
-        special.erfc,
-        special.gamma,
-        special.lgamma,
-        powers.pow,
-        powers.cbrt,
-        powers.hypot,
-        multiply_add.fma,
-        remainders.fmod,
-        remainders.float_divmod,
-        remainders.remainder,
-        floats.ldexp,
-        floats.frexp,
-        floats.modf,
-        floats.nextafter,
-        floats.ulp,
-        floats.heaviside,
-        floats.round_digits,
-        integers.int_pow,
-        integers.gcd,
-        integers.lcm,
-        integers.isqrt,
-        integers.round_int_digits,
+    name: function
+    for module in (
+        exponentials,
+        floats,
+        integers,
+        logarithms,
+        multiply_add,
+        powers,
+        remainders,
+        special,
+        trigonometry,
     )
+    for name, function in vars(module).items()
+    if getattr(function, "__module__", None) == module.__name__
 }
+"""Every function that these modules define. One that stands in for an op has the op's name."""
