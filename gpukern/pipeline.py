@@ -66,6 +66,14 @@ class _Machine:
             return self.warps is not Warps.EMULATED
         return self.traits.supports(name, type)
 
+    def find(self, name: str, types: tuple[Scalar, ...]) -> Function:
+        """Only the collectives depend on the size of a block."""
+        machine = self if name in COLLECTIVES else dataclasses.replace(self, block=None)
+        return _find_library_function(machine, name, types)
+
+    def prepare(self, function: Function) -> Function:
+        return _compile_library_function(dataclasses.replace(self, block=None), function)
+
 
 def compile_kernel(
     function: Function,
@@ -208,22 +216,7 @@ def _legalise(function: Function, machine: _Machine, unchanging: frozenset[Value
     if not names.isdisjoint(ATOMICS):
         function = run_pass(expand_atomics, function, traits.supports)
     # Last, as library code counts on convergence and has been through every pass already.
-    return run_pass(decompose, function, machine.has, _MachineLibrary(machine), is_convergent)
-
-
-class _MachineLibrary:
-    """Library functions for one machine. Only the collectives depend on the size of a block."""
-
-    def __init__(self, machine: _Machine) -> None:
-        self._machine, self._any_block = machine, dataclasses.replace(machine, block=None)
-        self.has_calls = machine.traits.has_calls
-
-    def find(self, name: str, types: tuple[Scalar, ...]) -> Function:
-        machine = self._machine if name in COLLECTIVES else self._any_block
-        return _find_library_function(machine, name, types)
-
-    def prepare(self, function: Function) -> Function:
-        return _compile_library_function(self._any_block, function)
+    return run_pass(decompose, function, machine, traits.has_calls, is_convergent)
 
 
 @functools.lru_cache(maxsize=512)

@@ -46,6 +46,12 @@ def fit_of(low: int, high: int) -> Fit:
     return Fit(low >= _LEAST and high <= _GREATEST)
 
 
+def fit_in(fits: Mapping[Value, Fit], value: Value) -> Fit:
+    if isinstance(value, Constant) and value.scalar.is_integer:
+        return fit_of(value.value, value.value)
+    return fits.get(value, Fit.NOT)
+
+
 class Counting(NamedTuple):
     """What is known of a loop's counter."""
 

@@ -49,10 +49,6 @@ class Builder:
             return
         self.statements.append(Op(name, operands, (), attribute, self.span))
 
-    def alias(self, result: Value, value: Value) -> None:
-        """Defines `result` as equal to `value`, for a pass that keeps the identity of values."""
-        self.define("cast", (value,), result, None)
-
     def cast(self, value: Value, type: Scalar) -> Value:
         return self.op("cast", value, type=type)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gpukern.errors import Triple
 from gpukern.ir.messages import Site
@@ -43,7 +43,6 @@ class Kernel:
     """
 
     function: Function
-    parameters: tuple[Parameter, ...]
     block: Triple | None
     sites: tuple[Site, ...] = ()
     allocations: tuple[Allocation, ...] = ()
@@ -61,6 +60,10 @@ class Kernel:
     @property
     def name(self) -> str:
         return self.function.name
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return cast("tuple[Parameter, ...]", self.function.parameters)
 
     @property
     def body(self) -> Region:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gpukern.errors import InternalError
-from gpukern.ir import Constant, If, Loop, Op, Region, Value
+from gpukern.ir import Constant, If, Loop, Op, Region, Statement, Value
 from gpukern.ir.ops import POSITION
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.model import lower_constant, register_type
@@ -27,56 +27,32 @@ def emit_region(
     The operands may all be vectors if the region has no control flow.
     """
     lanes = operands[0].lanes if operands else 0
-    return _RegionEmitter(body, rules, dict(zip(inputs, operands, strict=True)), lanes).region(
-        region
-    )
+    known = dict(zip(inputs, operands, strict=True))
 
+    def get(value: Value) -> Operand:
+        return lower_constant(value, lanes) if isinstance(value, Constant) else known[value]
 
-class _RegionEmitter:
-    def __init__(
-        self, body: Body, rules: Mapping[str, Rule], values: dict[Value, Operand], lanes: int
-    ) -> None:
-        self.body, self.rules, self.values, self.lanes = body, rules, values, lanes
-
-    def operands(self, values: Sequence[Value]) -> list[Operand]:
-        return [
-            lower_constant(value, self.lanes) if isinstance(value, Constant) else self.values[value]
-            for value in values
-        ]
-
-    def region(self, region: Region) -> list[Operand]:
+    def emit(region: Region) -> list[Operand]:
         for statement in region.statements:
-            match statement:
-                case Op():
-                    results = self.op(statement)
-                case If():
-                    results = self.branch(statement)
-                case Loop():
-                    results = self.loop(statement)
-                case _:
-                    raise InternalError("calls should have been inlined")
-            self.values.update(zip(statement.results, results, strict=True))
-        return self.operands(region.yields)
+            known.update(zip(statement.results, results_of(statement), strict=True))
+        return list(map(get, region.yields))
 
-    def op(self, op: Op) -> list[Operand]:
-        result = self.rules[op.name](self.body, op, *self.operands(op.operands))
-        if result is None or not op.results:
-            return []
-        if op.name in POSITION:
-            result = self.body.resize(result, register_type(op.value.scalar))
-        return [result]
+    def test(loop: Loop, state: list[Operand]) -> Operand:
+        known.update(zip(loop.carried, state, strict=True))
+        return emit(loop.test)[0]
 
-    def branch(self, statement: If) -> list[Operand]:
-        [condition] = self.operands([statement.condition])
-        then, otherwise = statement.then, statement.otherwise
-        return emit_if(
-            self.body, condition, lambda: self.region(then), lambda: self.region(otherwise)
-        )
+    def results_of(statement: Statement) -> list[Operand]:
+        match statement:
+            case Op(name, arguments, results):
+                result = rules[name](body, statement, *map(get, arguments))
+                if result is not None and name in POSITION:
+                    result = body.resize(result, register_type(statement.value.scalar))
+                return [result] if result is not None and results else []
+            case If(condition, then, otherwise):
+                return emit_if(body, get(condition), lambda: emit(then), lambda: emit(otherwise))
+            case Loop() as loop:
+                initial = list(map(get, loop.initial))
+                return emit_loop(body, initial, lambda x: test(loop, x), lambda _: emit(loop.body))
+        raise InternalError("calls should have been inlined")
 
-    def loop(self, loop: Loop) -> list[Operand]:
-        def test(state: list[Operand]) -> Operand:
-            self.values.update(zip(loop.carried, state, strict=True))
-            return self.region(loop.test)[0]
-
-        initial = self.operands(loop.initial)
-        return emit_loop(self.body, initial, test, lambda state: self.region(loop.body))
+    return emit(region)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 
 from gpukern.analysis.dependence import Dependences
@@ -48,10 +47,7 @@ def assemble(
     )
     exclusive = pointers & read_only if communicates else pointers
     return Kernel(
-        function=dataclasses.replace(
-            function, name=entry_name(function), parameters=tuple(parameters)
-        ),
-        parameters=tuple(parameters),
+        function=Function(entry_name(function), tuple(parameters), function.body, function.span),
         block=block,
         sites=tuple(dict.fromkeys(site for site in sites if isinstance(site, Site))),
         allocations=tuple(dict.fromkeys(op.allocation for op in ops if op.name == "allocate")),

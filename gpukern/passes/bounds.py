@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
-from gpukern.analysis.ranges import Fit, Ranges, fit_of
+from gpukern.analysis.ranges import Fit, Ranges, fit_in
 from gpukern.ir import ZERO, Constant, Function, Loop, Op, Statement, Value, constant
 from gpukern.passes.indices import is_in_range, wrap_index
 from gpukern.passes.rewriter import Built, Rewriter
@@ -21,7 +22,7 @@ class _Bounds(Rewriter):
     def __init__(self, ranges: Ranges) -> None:
         super().__init__()
         self.ranges = ranges
-        self.fits = ranges.fits
+        self.fits, self.fit = ranges.fits, functools.partial(fit_in, ranges.fits)
 
     def rewrite(self, statement: Statement) -> None:
         before = len(self.statements)
@@ -33,11 +34,6 @@ class _Bounds(Rewriter):
 
     def inherit(self, values: Sequence[Value]) -> None:
         self.fits.update((self.get(value), self.fit(value)) for value in values)
-
-    def fit(self, value: Value) -> Fit:
-        if isinstance(value, Constant) and value.scalar.is_integer:
-            return fit_of(value.value, value.value)
-        return self.fits.get(value, Fit.NOT)
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         ranges = self.ranges

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Protocol
 
 from gpukern.ir import Constant, Function, Op, Value
 from gpukern.ir.ops import COLLECTIVES, MATHS, SHUFFLES
 from gpukern.passes.counters import expand_counters
 from gpukern.passes.outlining import InliningBudget
-from gpukern.passes.rewriter import Built, Rewriter
+from gpukern.passes.rewriter import Built, Rewriter, rewrite_ops
 from gpukern.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, UINT64, UNSIGNED, Scalar
 
 
-class LibraryCompiler(Protocol):
-    """Both methods give a function with every pass already applied to it."""
+class Machine(Protocol):
+    """What the code is for. It gives library functions with every pass already applied."""
 
-    has_calls: bool
-    """Whether the target takes `invoke` ops."""
+    def has(self, name: str, type: Scalar) -> bool:
+        """Asked of maths, `fma`, collectives and casts of 16-bit floats."""
 
     def find(self, name: str, types: tuple[Scalar, ...]) -> Function: ...
 
@@ -26,50 +25,38 @@ class LibraryCompiler(Protocol):
         """For a library function as the front end made it."""
 
 
-def decompose(
-    function: Function,
-    has: Callable[[str, Scalar], bool],
-    library: LibraryCompiler,
-    word_shuffles: bool,
-) -> Function:
-    """`has` is asked of maths, `fma`, collectives and casts of 16-bit floats.
+def decompose(function: Function, machine: Machine, invokes: bool, word_shuffles: bool) -> Function:
+    """With `invokes` the target takes `invoke` ops.
 
-    With `word_shuffles` the target moves nothing but uint32s between lanes.
+    With `word_shuffles` it moves nothing but uint32s between lanes.
     """
-    return _Decomposer(has, library, word_shuffles).run(function)
+    return _Decomposer(machine, invokes, word_shuffles).run(function)
 
 
 def unfuse_polynomials(function: Function, unfused: frozenset[Scalar]) -> Function:
     """Splits each `fma` of library code that need not be exact, since an exact one is so long."""
-    return _Unfuser(unfused).run(function)
 
+    def unfuse(rewriter: Rewriter, op: Op, x: Value, y: Value, addend: Value) -> Built:
+        if op.value.type in unfused and isinstance(addend, Constant):
+            return rewriter.op("add", rewriter.op("mul", x, y), addend)
+        return rewriter.copy(op, (x, y, addend))
 
-class _Unfuser(Rewriter):
-    def __init__(self, unfused: frozenset[Scalar]) -> None:
-        super().__init__()
-        self.unfused = unfused
-
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
-        if op.name == "fma" and op.value.type in self.unfused and isinstance(operands[2], Constant):
-            return self.op("add", self.op("mul", *operands[:2]), operands[2])
-        return self.copy(op, operands)
+    return rewrite_ops(function, {"fma"}, unfuse)
 
 
 class _Decomposer(Rewriter):
-    def __init__(
-        self, has: Callable[[str, Scalar], bool], library: LibraryCompiler, word_shuffles: bool
-    ) -> None:
+    def __init__(self, machine: Machine, invokes: bool, word_shuffles: bool) -> None:
         super().__init__()
-        self.has, self.library, self.word_shuffles = has, library, word_shuffles
+        self.machine, self.invokes, self.word_shuffles = machine, invokes, word_shuffles
         self.budget = InliningBudget()
         self.finish = functools.cache(expand_counters)  # a target's passes do not enter a callee
 
     def call(self, name: str, *operands: Value) -> Value:
-        function = self.library.find(name, tuple(operand.scalar for operand in operands))
+        function = self.machine.find(name, tuple(operand.scalar for operand in operands))
         return self.use(function, operands, self.budget.should_inline(function))
 
     def use(self, function: Function, operands: tuple[Value, ...], inline: bool) -> Value:
-        if self.library.has_calls and not inline:
+        if self.invokes and not inline:
             type = function.body.yields[0].type
             return self.op("invoke", *operands, type=type, attribute=self.finish(function))
         copier = Rewriter()
@@ -79,14 +66,14 @@ class _Decomposer(Rewriter):
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         name = op.name
         if name == "invoke":
-            return self.use(self.library.prepare(op.attribute_as(Function)), operands, inline=False)
+            return self.use(self.machine.prepare(op.attribute_as(Function)), operands, inline=False)
         if name == "cast" and (operands[0].scalar.is_half or op.value.scalar.is_half):
             return self.convert(operands[0], op.value.scalar)
-        if name == "syncwarp" and not self.has(name, BOOL):
+        if name == "syncwarp" and not self.machine.has(name, BOOL):
             self.effect("barrier")
             return None
         if name in MATHS or name == "fma" or (name in COLLECTIVES and operands):
-            if not self.has(name, operands[0].scalar):
+            if not self.machine.has(name, operands[0].scalar):
                 return self.call(name, *operands)
             if name in SHUFFLES and self.word_shuffles:
                 return self.shuffle(name, *operands)
@@ -97,13 +84,13 @@ class _Decomposer(Rewriter):
         source = value.scalar
         if source is to or isinstance(value, Constant):
             return self.cast(value, to)
-        if source.is_half and not self.has("cast", source):
+        if source.is_half and not self.machine.has("cast", source):
             value = self.call(f"{source}_to_float32", self.op("bitcast", value, type=UINT16))
         elif source is FLOAT64 and to is FLOAT16:
             value = self.call("float64_to_float32_odd", value)
         else:
             value = self.cast(value, FLOAT32)
-        if to.is_half and not self.has("cast", to):
+        if to.is_half and not self.machine.has("cast", to):
             return self.op("bitcast", self.call(f"float32_to_{to}", value), type=to)
         return self.cast(value, to)
 

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import TypeVar
 
-from gpukern.ir import Function, If, Kernel, Loop, Region, Statement, regions_of
+from gpukern.ir import (
+    Attribute,
+    Builder,
+    Function,
+    If,
+    Kernel,
+    Loop,
+    Op,
+    Region,
+    Statement,
+    Value,
+    regions_of,
+)
 
 Subject = TypeVar("Subject", bound=Function | Kernel)
 Replace = Callable[[Statement], Iterable[Statement] | None]
@@ -18,6 +30,26 @@ def edit(subject: Subject, replace: Replace) -> Subject:
     if isinstance(subject, Kernel):
         return dataclasses.replace(subject, function=edit(subject.function, replace))
     return dataclasses.replace(subject, body=_edit_region(subject.body, replace))
+
+
+def edit_ops(
+    subject: Subject, names: Container[str], replace: Callable[[Builder, Op], Statement | None]
+) -> Subject:
+    """`replace` gives what takes a named op's place, if anything. What it builds goes before."""
+
+    def replace_named(op: Statement) -> list[Statement] | None:
+        if not isinstance(op, Op) or op.name not in names:
+            return None
+        builder = Builder(op.span)
+        last = replace(builder, op) or op
+        return [*builder.statements, last]
+
+    return edit(subject, replace_named)
+
+
+def redefined(op: Op, name: str, *operands: Value, attribute: Attribute = None) -> Op:
+    """Another op that defines the same results."""
+    return Op(name, operands, op.results, attribute, op.span)
 
 
 def _edit_region(region: Region, replace: Replace) -> Region:

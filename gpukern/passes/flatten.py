@@ -16,7 +16,6 @@ from gpukern.ir import (
     Arithmetic,
     Constant,
     Function,
-    If,
     Loop,
     Op,
     Parameter,
@@ -134,9 +133,10 @@ class _Flattener(Rewriter):
                 parts.append(self.get(value))
         return parts
 
-    def gather(self, values: Iterable[Value], parts: Iterable[Value]) -> None:
-        rest = iter(parts)
-        for value in values:
+    def bind(self, old: Iterable[Value], new: Iterable[Value]) -> None:
+        """`new` holds each array in parts, as `spread` gives it."""
+        rest = iter(new)
+        for value in old:
             if isinstance(array := value.type, Array):
                 pointer, offset, *axes = (next(rest) for _ in range(2 + 2 * array.ndim))
                 shape, strides = tuple(axes[: array.ndim]), tuple(axes[array.ndim :])
@@ -144,29 +144,12 @@ class _Flattener(Rewriter):
             else:
                 self.values[value] = next(rest)
 
-    def spliced(self, region: Region) -> list[Value]:
+    def yielded(self, region: Region, receivers: Sequence[Value]) -> Sequence[Value]:
         self.splice(region)
         return self.spread(region.yields)
 
-    def visit_if(self, statement: If) -> Sequence[Value]:
-        parts = self.branch(
-            self.get(statement.condition),
-            lambda: self.spliced(statement.then),
-            lambda: self.spliced(statement.otherwise),
-        )
-        self.gather(statement.results, parts)
-        return self.get_all(statement.results)
-
-    def visit_loop(self, loop: Loop) -> Sequence[Value]:
-        def test(carried: Sequence[Value]) -> Value:
-            self.gather(loop.carried, carried)
-            return self.splice(loop.test)[0]
-
-        initial, counter = self.spread(loop.initial), self.copy_counter(loop)
-        self.gather(
-            loop.results, self.loop(initial, test, lambda _: self.spliced(loop.body), counter)
-        )
-        return self.get_all(loop.results)
+    def entering(self, loop: Loop) -> Sequence[Value]:
+        return self.spread(loop.initial)
 
     # Ops
 
@@ -177,7 +160,7 @@ class _Flattener(Rewriter):
             return self.single[operands[0]]
         if op.name == "select" and isinstance(op.value.type, Array):
             pairs = zip(self.spread(op.operands[1:2]), self.spread(op.operands[2:]), strict=True)
-            self.gather(op.results, [self.op("select", operands[0], *pair) for pair in pairs])
+            self.bind(op.results, [self.op("select", operands[0], *pair) for pair in pairs])
             return None
         if op.name not in ARRAYS:
             return self.copy(op, operands)

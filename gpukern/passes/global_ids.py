@@ -10,9 +10,9 @@ from itertools import permutations
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import op_names
 from gpukern.errors import Triple
-from gpukern.ir import Arithmetic, Builder, Constant, Function, Op, Statement, Value
+from gpukern.ir import Arithmetic, Builder, Constant, Function, Op, Value
 from gpukern.passes.dead_code import remove_dead_code
-from gpukern.passes.editing import Subject, edit
+from gpukern.passes.editing import Subject, edit_ops, redefined
 from gpukern.types import INT64
 
 
@@ -31,45 +31,40 @@ def recognise_global_ids(function: Function, block: Triple | None) -> Function:
             return block is not None and value.value == block[axis]
         return is_position(value, "block_dim", axis)
 
-    def as_global_id(op: Op, thread: Op | None, first: Op | None) -> list[Op] | None:
-        """The replacement of `thread + first`, if `first` is the index of the block's first."""
-        if thread and first:
-            for index, size in permutations(first.operands):
-                if is_position(index, "block_index", thread.axis) and is_size(size, thread.axis):
-                    return [Op("global_id", (size,), op.results, thread.axis, op.span)]
+    def replace(builder: Builder, op: Op) -> Op | None:
+        if op.name == "block_index" and block and block[op.axis] == 1:
+            return redefined(op, "global_id", Constant(op.value.scalar, 1), attribute=op.axis)
+        if op.name == "add" and (op.value.type is INT64 or op.attribute is Arithmetic.NO_WRAP):
+            for left, right in permutations(op.operands):
+                thread = dependences.defined_by(left, "thread_index")
+                first = dependences.defined_by(right, "mul")
+                if thread and first and (size := block_size(first, thread.axis)):
+                    return redefined(op, "global_id", size, attribute=thread.axis)
         return None
 
-    def replace(op: Statement) -> list[Op] | None:
-        match op:
-            case Op("block_index") if block and block[op.axis] == 1:
-                one = Constant(op.value.scalar, 1)
-                return [Op("global_id", (one,), op.results, op.axis, op.span)]
-            case Op("add") if op.value.type is INT64 or op.attribute is Arithmetic.NO_WRAP:
-                for left, right in permutations(op.operands):
-                    thread = dependences.defined_by(left, "thread_index")
-                    if found := as_global_id(op, thread, dependences.defined_by(right, "mul")):
-                        return found
+    def block_size(product: Op, axis: int) -> Value | None:
+        """The factor that is the block's size, if the other is the block's index."""
+        for index, size in permutations(product.operands):
+            if is_position(index, "block_index", axis) and is_size(size, axis):
+                return size
         return None
 
-    return remove_dead_code(edit(function, replace))
+    return remove_dead_code(edit_ops(function, {"block_index", "add"}, replace))
 
 
 def expand_global_ids(subject: Subject, only_wide: bool = False) -> Subject:
     """With `only_wide`, those that have been narrowed to 32 bits stay."""
 
-    def replace(op: Statement) -> list[Statement] | None:
-        if not isinstance(op, Op) or op.name != "global_id":
+    def replace(builder: Builder, op: Op) -> Op | None:
+        [size], type = op.operands, op.value.scalar
+        if only_wide and type is not INT64:
             return None
-        if only_wide and op.value.type is not INT64:
-            return None
-        builder, [size], type = Builder(op.span), op.operands, op.value.scalar
         if size == Constant(type, 1):
-            return [Op("block_index", (), op.results, op.axis, op.span)]
+            return redefined(op, "block_index", attribute=op.axis)
         exact = None if type is INT64 else Arithmetic.NO_WRAP
         block = builder.op("block_index", type=type, attribute=op.axis)
         first = builder.op("mul", block, size, attribute=exact)
         thread = builder.op("thread_index", type=type, attribute=op.axis)
-        builder.define("add", (first, thread), op.value, exact)
-        return builder.statements
+        return redefined(op, "add", first, thread, attribute=exact)
 
-    return edit(subject, replace)
+    return edit_ops(subject, {"global_id"}, replace)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpukern.ir import Builder, Constant, If, Op, Region, Statement, Value
-from gpukern.passes.editing import Subject, edit
+from gpukern.passes.editing import Subject, edit_ops, redefined
 from gpukern.types import UNSIGNED, Scalar
 
 
@@ -26,10 +26,8 @@ def expand_indices(subject: Subject, branching: bool = False) -> Subject:
     That suits scalar code, where the branch is predicted and the wrap would delay the access.
     """
 
-    def replace(op: Statement) -> list[Statement] | None:
-        if not isinstance(op, Op) or op.name != "index":
-            return None
-        builder, (written, extent) = Builder(op.span), op.operands
+    def replace(builder: Builder, op: Op) -> Statement:
+        written, extent = op.operands
 
         def wrap_and_check() -> list[Value]:
             index = wrap_index(builder, written, extent)
@@ -39,12 +37,11 @@ def expand_indices(subject: Subject, branching: bool = False) -> Subject:
             return [index]
 
         if not branching:
-            builder.alias(op.value, *wrap_and_check())
-            return builder.statements
+            return redefined(op, "cast", *wrap_and_check())
         plain = builder.cast(written, extent.scalar)
         limit = builder.op("maximum", extent, Constant(extent.scalar, 0))  # so LLVM knows the sign
         is_plain = is_in_range(builder, plain, limit, extent.scalar)
         arms = Region((), (plain,)), builder.region(wrap_and_check)
-        return [*builder.statements, If(is_plain, *arms, op.results, op.span, is_likely=True)]
+        return If(is_plain, *arms, op.results, op.span, is_likely=True)
 
-    return edit(subject, replace)
+    return edit_ops(subject, {"index"}, replace)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from gpukern.analysis.ranges import Fit, fit_of
+from gpukern.analysis.ranges import Fit, fit_in
 from gpukern.ir import Arithmetic, Constant, Counter, Function, If, Loop, Op, Region, Value, walk
 from gpukern.ir.ops import POSITION
 from gpukern.passes.rewriter import Built, Rewriter
@@ -28,7 +28,7 @@ def _is_modular(op: Op) -> bool:
         return isinstance(count := op.operands[1], Constant) and 0 <= count.value < 32
     if op.name == "cast":
         return not op.operands[0].scalar.is_float and (type is INT64 or type.bits <= 32)
-    return op.name in _MODULAR or op.name == "widen"
+    return op.name in _MODULAR
 
 
 class _Narrower(Rewriter):
@@ -40,11 +40,7 @@ class _Narrower(Rewriter):
         self.needed_whole = self.find_needed_whole(function)
 
     def fits(self, value: Value) -> bool:
-        if value.type is not INT64:
-            return False
-        if isinstance(value, Constant):
-            return bool(fit_of(value.value, value.value))
-        return bool(self.fitting.get(value))
+        return value.type is INT64 and bool(fit_in(self.fitting, value))
 
     def find_needed_whole(self, function: Function) -> set[Value]:
         sources: dict[Value, Sequence[Value]] = {}
@@ -93,12 +89,9 @@ class _Narrower(Rewriter):
             self.short(old) if self.is_short(model) else self.whole(old) for model, old in pairs
         ]
 
-    def run(self, function: Function) -> Function:
-        def body() -> list[Value]:
-            self.splice(function.body)
-            return [self.whole(value) for value in function.body.yields]
-
-        return Function(function.name, function.parameters, self.region(body), function.span)
+    def visit_function(self, function: Function) -> Sequence[Value]:
+        self.splice(function.body)
+        return [self.whole(value) for value in function.body.yields]
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         result = op.value if len(op.results) == 1 else None
@@ -113,7 +106,7 @@ class _Narrower(Rewriter):
         fit = all(map(self.fits, op.operands))
         if _is_modular(op) and (result.type is not INT64 or self.is_short(result)):
             type = INT32 if result.type is INT64 else result.type
-            if op.name in ("cast", "widen"):
+            if op.name == "cast":
                 return self.op("cast", operands[0], type=type)
             exact = fit and self.fits(result) and op.name in ("add", "sub", "mul")
             attribute = Arithmetic.NO_WRAP if exact else None
@@ -125,16 +118,12 @@ class _Narrower(Rewriter):
             return self.op(op.name, *map(self.short, op.operands), type=type)
         return self.copy(op, list(map(self.whole, op.operands)))
 
-    def yielded(self, region: Region, models: Sequence[Value]) -> list[Value]:
+    def yielded(self, region: Region, receivers: Sequence[Value]) -> Sequence[Value]:
         self.splice(region)
-        return self.shaped_like(models, region.yields)
+        return self.shaped_like(receivers, region.yields)
 
-    def visit_if(self, statement: If) -> Sequence[Value]:
-        return self.branch(
-            self.get(statement.condition),
-            lambda: self.yielded(statement.then, statement.results),
-            lambda: self.yielded(statement.otherwise, statement.results),
-        )
+    def entering(self, loop: Loop) -> Sequence[Value]:
+        return self.shaped_like(loop.carried, loop.initial)
 
     def copy_counter(self, loop: Loop) -> Counter | None:
         if (old := loop.counter) is None:
@@ -143,12 +132,3 @@ class _Narrower(Rewriter):
         start, stop, step = map(convert, (old.start, old.stop, old.step))
         index = self.values[old.index] = Value(start.type, old.index.name)
         return Counter(index, start, stop, step, old.direction)
-
-    def visit_loop(self, loop: Loop) -> Sequence[Value]:
-        return self.loop(
-            self.shaped_like(loop.carried, loop.initial),
-            lambda carried: self.splice(loop.test, loop.carried, carried)[0],
-            lambda carried: self.yielded(loop.body, loop.carried),
-            self.copy_counter(loop),
-            loop.rounds,
-        )

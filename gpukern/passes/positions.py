@@ -19,7 +19,7 @@ from gpukern.ir import (
     Value,
 )
 from gpukern.ir.ops import POSITION
-from gpukern.passes.rewriter import Built, Rewriter
+from gpukern.passes.rewriter import Built, Rewriter, rewrite_ops
 from gpukern.signature import HEADER_WORDS
 from gpukern.types import INT64, Scalar, Space
 
@@ -44,9 +44,22 @@ def lane(builder: Builder, block: Triple | None, type: Scalar = INT64) -> Value:
 
 def resolve_positions(function: Function, block: Triple | None, forall: int | None) -> Function:
     """For a `forall` of that rank, the body also gets a test that the index is in the shape."""
-    if forall is None or block is None:
-        return _Positions(block).run(function)
-    return _Forall(block, forall).run(function)
+    if forall is not None and block is not None:
+        return _Forall(block, forall).run(function)
+
+    def resolve(builder: Builder, op: Op) -> Value:
+        match op.name, op.attribute:
+            case "lane", _:
+                return lane(builder, block)
+            case "global_index", (int(axis), _):
+                size = position(builder, "block_dim", axis, block)
+                return builder.op("global_id", size, attribute=axis)
+            case "global_size", (int(axis), _):
+                sizes = (position(builder, name, axis, block) for name in ("grid_dim", "block_dim"))
+                return builder.op("mul", *sizes)
+        return position(builder, op.name, op.axis, block)
+
+    return rewrite_ops(function, POSITION, resolve)
 
 
 def check_forall(op: Op, rank: int) -> None:
@@ -77,44 +90,22 @@ def check_forall(op: Op, rank: int) -> None:
     )
 
 
-class _Positions(Rewriter):
-    def __init__(self, block: Triple | None) -> None:
+class _Forall(Rewriter):
+    def __init__(self, block: Triple, rank: int) -> None:
         super().__init__()
         self.block = block
-
-    def hardware(self, name: str, axis: int) -> Value:
-        return position(self, name, axis, self.block)
-
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
-        if op.name not in POSITION:
-            return self.copy(op, operands)
-        match op.name, op.attribute:
-            case "lane", _:
-                return lane(self, self.block)
-            case "global_index", (int(axis), _):
-                return self.op("global_id", self.hardware("block_dim", axis), attribute=axis)
-            case "global_size", (int(axis), _):
-                sizes = self.hardware("grid_dim", axis), self.hardware("block_dim", axis)
-                return self.op("mul", *sizes)
-        return self.hardware(op.name, op.axis)
-
-
-class _Forall(_Positions):
-    def __init__(self, block: Triple, rank: int) -> None:
-        super().__init__(block)
         self.extents = [Parameter(INT64, f"shape{n}", HEADER_WORDS + n) for n in range(rank)]
         self.indices: list[Value] = []
 
-    def run(self, function: Function) -> Function:
-        def body() -> None:
-            extents: Sequence[Value] = self.extents or [ONE]
-            self.indices = self.decompose(extents)
-            tests = [self.op("lt", *pair) for pair in zip(self.indices, extents, strict=True)]
-            inside = functools.reduce(lambda a, b: self.op("and", a, b), tests)
-            self.branch(inside, lambda: self.splice(function.body))
+    def visit_function(self, function: Function) -> Sequence[Value]:
+        extents: Sequence[Value] = self.extents or [ONE]
+        self.indices = self.decompose(extents)
+        tests = [self.op("lt", *pair) for pair in zip(self.indices, extents, strict=True)]
+        inside = functools.reduce(lambda a, b: self.op("and", a, b), tests)
+        return self.branch(inside, lambda: self.splice(function.body))
 
-        self.span = function.span
-        return Function(function.name, function.parameters, self.region(body), function.span)
+    def hardware(self, name: str, axis: int) -> Value:
+        return position(self, name, axis, self.block)
 
     def within(self, tile: Value, axis: int) -> Value:
         first = self.op("mul", tile, self.hardware("block_dim", axis))

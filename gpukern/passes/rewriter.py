@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Callable, Container, Iterable, Sequence
 
-from gpukern.ir import Builder, Call, Counter, Function, If, Loop, Op, Region, Statement, Value
+from gpukern.ir import (
+    Builder,
+    Call,
+    Counter,
+    Function,
+    If,
+    Kernel,
+    Loop,
+    Op,
+    Region,
+    Statement,
+    Value,
+)
+from gpukern.passes.editing import Subject
 
 Built = Value | tuple[Value, ...] | None
 """What stands for an op's one result, for its several, or for none."""
@@ -17,10 +31,14 @@ class Rewriter(Builder):
         super().__init__()
         self.values: dict[Value, Value] = {}
 
-    def run(self, function: Function) -> Function:
-        self.span = function.span
-        body = self.region(lambda: self.splice(function.body))
-        return Function(function.name, function.parameters, body, function.span)
+    def run(self, subject: Subject) -> Subject:
+        if isinstance(subject, Kernel):
+            return dataclasses.replace(subject, function=self.run(subject.function))
+        self.span = subject.span
+        return dataclasses.replace(subject, body=self.region(lambda: self.visit_function(subject)))
+
+    def visit_function(self, function: Function) -> Sequence[Value]:
+        return self.splice(function.body)
 
     def get(self, value: Value) -> Value:
         return self.values.get(value, value)
@@ -73,18 +91,26 @@ class Rewriter(Builder):
     def visit_if(self, statement: If) -> Sequence[Value]:
         return self.branch(
             self.get(statement.condition),
-            lambda: self.splice(statement.then),
-            lambda: self.splice(statement.otherwise),
+            lambda: self.yielded(statement.then, statement.results),
+            lambda: self.yielded(statement.otherwise, statement.results),
         )
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:
         return self.loop(
-            self.get_all(loop.initial),
+            self.entering(loop),
             lambda carried: self.splice(loop.test, loop.carried, carried)[0],
-            lambda carried: self.splice(loop.body),
+            lambda carried: self.yielded(loop.body, loop.carried),
             self.copy_counter(loop),
             loop.rounds,
         )
+
+    def yielded(self, region: Region, receivers: Sequence[Value]) -> Sequence[Value]:
+        """Builds a region, and gives its yields in the form that the new `receivers` will have."""
+        return self.splice(region)
+
+    def entering(self, loop: Loop) -> Sequence[Value]:
+        """A loop's initial values, in the form that the new loop carries."""
+        return self.get_all(loop.initial)
 
     def copy_counter(self, loop: Loop) -> Counter | None:
         if (old := loop.counter) is None:
@@ -95,3 +121,13 @@ class Rewriter(Builder):
 
     def visit_call(self, call: Call) -> Sequence[Value]:
         return self.splice(call.callee.body, call.callee.parameters, self.get_all(call.operands))
+
+
+def rewrite_ops(subject: Subject, names: Container[str], replace: Callable[..., Built]) -> Subject:
+    """Rewrites only the named ops, each by `replace(rewriter, op, *new_operands)`."""
+
+    class OpRewriter(Rewriter):
+        def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
+            return replace(self, op, *operands) if op.name in names else self.copy(op, operands)
+
+    return OpRewriter().run(subject)

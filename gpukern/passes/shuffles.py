@@ -6,13 +6,25 @@ from gpukern.errors import Triple
 from gpukern.ir import WARP_SIZE, Builder, Constant, Function, Op, Value
 from gpukern.ir.ops import SHUFFLES
 from gpukern.passes.positions import lane
-from gpukern.passes.rewriter import Built, Rewriter
+from gpukern.passes.rewriter import rewrite_ops
 from gpukern.types import INT32, UNSIGNED
 
 
 def normalise_shuffles(function: Function, block: Triple | None, keep_relative: bool) -> Function:
     """Second operands become int32s from 0 to 31. Relative shuffles survive only by constants."""
-    return _Normaliser(block, keep_relative).run(function)
+
+    def normalise(builder: Builder, op: Op, value: Value, operand: Value) -> Value:
+        if isinstance(operand, Constant) and 0 <= operand.value < WARP_SIZE:
+            operand = builder.cast(operand, INT32)
+            if op.name == "shuffle" or keep_relative:
+                return builder.op(op.name, value, operand)
+        source = source_lane(builder, op.name, operand, block)
+        unsigned = UNSIGNED[source.scalar.bits]
+        inside = builder.op("lt", builder.cast(source, unsigned), Constant(unsigned, WARP_SIZE))
+        choices = builder.cast(source, INT32), lane(builder, block, INT32)
+        return builder.op("shuffle", value, builder.op("select", inside, *choices))
+
+    return rewrite_ops(function, SHUFFLES, normalise)
 
 
 def source_lane(builder: Builder, name: str, operand: Value, block: Triple | None) -> Value:
@@ -20,25 +32,3 @@ def source_lane(builder: Builder, name: str, operand: Value, block: Triple | Non
     if (relation := SHUFFLES[name].combines) is None:
         return operand
     return builder.op(relation, lane(builder, block, operand.scalar), operand)
-
-
-class _Normaliser(Rewriter):
-    def __init__(self, block: Triple | None, keep_relative: bool) -> None:
-        super().__init__()
-        self.block = block
-        self.keep_relative = keep_relative
-
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
-        if op.name not in SHUFFLES:
-            return self.copy(op, operands)
-        value, operand = operands
-        is_lane = isinstance(operand, Constant) and 0 <= operand.value < WARP_SIZE
-        if is_lane:
-            operand = self.cast(operand, INT32)
-            if op.name == "shuffle" or self.keep_relative:
-                return self.op(op.name, value, operand)
-        source = source_lane(self, op.name, operand, self.block)
-        unsigned = UNSIGNED[source.scalar.bits]
-        inside = self.op("lt", self.cast(source, unsigned), Constant(unsigned, WARP_SIZE))
-        source = self.op("select", inside, self.cast(source, INT32), lane(self, self.block, INT32))
-        return self.op("shuffle", value, source)

@@ -13,8 +13,9 @@ import llvmlite.binding as llvm
 
 from gpukern.errors import CompileError
 from gpukern.ir import Kernel, Op
-from gpukern.lowering import Body, LoweredKernel, Operand, Rule
-from gpukern.lowering.text import pointer_type
+from gpukern.lowering.device_function import LoweredKernel
+from gpukern.lowering.emitter import Rule
+from gpukern.lowering.text import Body, Operand, pointer_type
 from gpukern.targets.llvm_driver import optimise, parsed, run_passes
 from gpukern.types import Space
 

@@ -49,6 +49,15 @@ def optimise(module: Any, machine: Any) -> None:
         _run_once(_standard_pipeline(builder), module, builder)
 
 
+def emit_object(module: Any, machine: Any, listings: bool) -> tuple[bytes, str, str]:
+    """The object file and, if asked for, the LLVM text and the assembly."""
+    text = assembly = ""
+    if listings:
+        with module.clone() as copy:  # the back end changes what it is given
+            text, assembly = str(module), machine.emit_assembly(copy)
+    return bytes(machine.emit_object(module)), text, assembly
+
+
 def _standard_pipeline(builder: Any) -> Any:
     """Without constraint elimination, whose work range analysis has done.
 

@@ -6,8 +6,8 @@ import pytest
 from gpukern import ir
 from gpukern.errors import NOWHERE
 from gpukern.ir.ops import EXACT, PRIMITIVES
-from gpukern.lowering import SCALAR_RULES
 from gpukern.lowering.expansions import EXPANSIONS, expand
+from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.types import BOOL, SCALARS
 from tests.conformance.checking import assert_same
 from tests.conformance.data import edges, pairs

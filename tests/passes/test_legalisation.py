@@ -161,8 +161,8 @@ def test_decompose_inlines_what_the_target_lacks_and_shuffles_words():
         %y: float32 = bitcast %moved
         return %y
     """
-    library = SimpleNamespace(find=find, has_calls=True)
-    assert_becomes(decompose(before, lambda name, type: name != "exp", library, True), after)
+    machine = SimpleNamespace(has=lambda name, type: name != "exp", find=find)
+    assert_becomes(decompose(before, machine, invokes=True, word_shuffles=True), after)
 
 
 def test_unfuse_polynomials_splits_only_an_fma_with_a_constant_term():

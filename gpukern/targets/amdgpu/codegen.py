@@ -10,7 +10,8 @@ from typing import Any
 from gpukern.artifact import Code
 from gpukern.ir import Kernel
 from gpukern.ir.ops import MATHS
-from gpukern.lowering import LoweredKernel, Operand, lower
+from gpukern.lowering.device_function import LoweredKernel, lower
+from gpukern.lowering.text import Operand
 from gpukern.passes.counters import expand_counters
 from gpukern.passes.global_ids import expand_global_ids
 from gpukern.passes.indices import expand_indices
@@ -20,7 +21,7 @@ from gpukern.targets.amdgpu.architectures import Architecture, parse_architectur
 from gpukern.targets.amdgpu.linker import link
 from gpukern.targets.amdgpu.rules import LARGEST_BLOCK, MODEL, rules
 from gpukern.targets.base import Pass, Traits, Warps
-from gpukern.targets.llvm_driver import parsed
+from gpukern.targets.llvm_driver import emit_object, parsed
 from gpukern.types import Pointer, Scalar, Space
 
 _DEFAULT_ARCHITECTURE = "gfx942"
@@ -74,12 +75,8 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
 
 
 def _emit(module: Any, machine: Any, listings: bool) -> Code:
-    llvm = asm = ""
-    if listings:
-        llvm = str(module)
-        with module.clone() as copy:  # the back end changes what it is given
-            asm = machine.emit_assembly(copy)
-    return Code(link(machine.emit_object(module)), llvm=llvm, asm=asm)
+    relocatable, llvm, asm = emit_object(module, machine, listings)
+    return Code(link(relocatable), llvm=llvm, asm=asm)
 
 
 def _machine(architecture: Architecture) -> Any:

@@ -10,7 +10,9 @@ import functools
 from gpukern.errors import Triple
 from gpukern.ir import WARP_SIZE, Op
 from gpukern.ir.ops import MATHS, SHUFFLES
-from gpukern.lowering import Body, DataModel, Operand, Rule, literal
+from gpukern.lowering.emitter import Rule
+from gpukern.lowering.model import DataModel
+from gpukern.lowering.text import Body, Operand, literal
 from gpukern.targets.amdgpu import ocml
 from gpukern.targets.gpu_backend import library_rule, read_position
 from gpukern.types import Space

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import dataclasses
 
-from gpukern.ir import OPS, Effect, Kernel, Op, Statement, walk_ops
+from gpukern.ir import OPS, Builder, Effect, Kernel, Op, walk_ops
 from gpukern.ir.ops import ACCESSES, POSITION
 from gpukern.lowering.memory import space_of
-from gpukern.passes.editing import edit
+from gpukern.passes.editing import edit_ops, redefined
 from gpukern.passes.global_ids import expand_global_ids
 from gpukern.targets.cpu.costs import memory_cost
 from gpukern.targets.cpu.interchange import needs_blocks
@@ -54,15 +54,13 @@ def choose_axes(kernel: Kernel, lanes: int) -> CpuKernel:
 def _turn(kernel: CpuKernel, axis: int, merges_blocks: bool) -> CpuKernel:
     order = _ORDERS[axis]
 
-    def replace(op: Statement) -> list[Op] | None:
-        if not isinstance(op, Op) or op.name not in POSITION:
-            return None
+    def replace(builder: Builder, op: Op) -> Op:
         if merges_blocks and (op.name, op.axis) == ("global_id", axis):
-            return [Op("thread_index", (), op.results, 0, op.span)]
-        return [dataclasses.replace(op, attribute=order[op.axis])]
+            return redefined(op, "thread_index", attribute=0)
+        return dataclasses.replace(op, attribute=order[op.axis])
 
     x, y, z = order
     block = kernel.block and (kernel.block[x], kernel.block[y], kernel.block[z])
     return dataclasses.replace(
-        edit(kernel, replace), block=block, axes=order, merges_blocks=merges_blocks
+        edit_ops(kernel, POSITION, replace), block=block, axes=order, merges_blocks=merges_blocks
     )

@@ -6,7 +6,6 @@ prefetcher does not follow that.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 
 from gpukern.analysis.dependence import Dependences
@@ -27,8 +26,7 @@ _MAX_DEPTH = 12
 def add_prefetches(kernel: CpuKernel) -> CpuKernel:
     if kernel.merges_blocks:  # its sweeps are long, and the processor follows them
         return kernel
-    function = _Prefetcher(Dependences(kernel.function)).run(kernel.function)
-    return dataclasses.replace(kernel, function=function)
+    return _Prefetcher(Dependences(kernel.function)).run(kernel)
 
 
 class _Prefetcher(Rewriter):

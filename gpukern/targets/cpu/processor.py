@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 from gpukern.cache.host_cpu import host_cpu
 from gpukern.errors import DeviceError
 from gpukern.host_llvm import target_machine
-from gpukern.targets.llvm_driver import optimise, parsed
+from gpukern.targets.llvm_driver import emit_object, optimise, parsed
 
 _X86_LEVELS = {
     "x86-64": "",
@@ -74,8 +74,4 @@ def compile_module(text: str, cpu: Processor, listings: bool) -> tuple[bytes, st
     machine = _machine(cpu)
     with parsed(text, machine) as module:
         optimise(module, machine)
-        optimised = assembly = ""
-        if listings:
-            with module.clone() as copy:  # emitting changes a module
-                optimised, assembly = str(module), machine.emit_assembly(copy)
-        return bytes(machine.emit_object(module)), optimised, assembly
+        return emit_object(module, machine, listings)

@@ -11,7 +11,7 @@ from gpukern.artifact import Code
 from gpukern.errors import CompileError, DeviceError
 from gpukern.ir import Kernel, walk_ops
 from gpukern.ir.ops import MATHS
-from gpukern.lowering import LoweredKernel, lower
+from gpukern.lowering.device_function import LoweredKernel, lower
 from gpukern.passes.counters import expand_counters
 from gpukern.passes.global_ids import expand_global_ids
 from gpukern.passes.indices import expand_indices

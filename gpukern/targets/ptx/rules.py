@@ -7,10 +7,12 @@ import functools
 from gpukern.errors import Triple
 from gpukern.ir import Arithmetic, Constant, Op
 from gpukern.ir.ops import MATHS, SHUFFLES
-from gpukern.lowering import SCALAR_RULES, Body, DataModel, Operand, Rule, literal
 from gpukern.lowering.control import emit_if, emit_loop
+from gpukern.lowering.emitter import Rule
 from gpukern.lowering.memory import address, memory_rules, space_of
-from gpukern.lowering.model import register_type
+from gpukern.lowering.model import DataModel, register_type
+from gpukern.lowering.scalars import SCALAR_RULES
+from gpukern.lowering.text import Body, Operand, literal
 from gpukern.targets.gpu_backend import library_rule, read_position
 from gpukern.targets.ptx import libdevice
 from gpukern.types import FLOAT32, Space

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from gpukern.ir import Allocation, Kernel, Op, Parameter, Statement, Value
-from gpukern.passes.editing import edit
+from gpukern.ir import Allocation, Builder, Kernel, Op, Parameter
+from gpukern.passes.editing import edit_ops, redefined
 from gpukern.types import INT64, Pointer, Space
 
 CONSTANT_BYTES = 48 * 1024
@@ -51,21 +51,16 @@ def locate_arrays(kernel: Kernel) -> Kernel:
     starts, _ = _lay_out(kernel.allocations)
     base = Parameter(Pointer(Space.CONSTANT), "captured", None)
 
-    def replace(op: Statement) -> list[Op] | None:
-        if not (isinstance(op, Op) and op.name == "allocate"):
-            return None
+    def replace(builder: Builder, op: Op) -> Op:
         if op.allocation in starts:
-            return [Op("advance", (base,), op.results, starts[op.allocation], op.span)]
-        array = dataclasses.replace(op, results=(Value(op.value.type),))
-        return [array, Op("advance", (array.value,), op.results, 0, op.span)]
+            return redefined(op, "advance", base, attribute=starts[op.allocation])
+        array = builder.op("allocate", type=op.value.type, attribute=op.allocation)
+        return redefined(op, "advance", array, attribute=0)
 
-    parameters = (*kernel.parameters, base) if starts else kernel.parameters
-    return dataclasses.replace(
-        kernel,
-        function=dataclasses.replace(edit(kernel.function, replace), parameters=parameters),
-        parameters=parameters,
-        read_only=kernel.read_only | {base},
-    )
+    function = edit_ops(kernel.function, {"allocate"}, replace)
+    if starts:
+        function = dataclasses.replace(function, parameters=(*kernel.parameters, base))
+    return dataclasses.replace(kernel, function=function, read_only=kernel.read_only | {base})
 
 
 def _lay_out(allocations: tuple[Allocation, ...]) -> tuple[dict[Allocation, int], bytes]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gpukern.analysis.dependence import Dependences
-from gpukern.ir import Arithmetic, Kernel, Op, Statement, Value
-from gpukern.passes.editing import edit
+from gpukern.ir import Arithmetic, Builder, Kernel, Op, Value
+from gpukern.passes.editing import edit_ops, redefined
 from gpukern.types import Scalar
 
 _FUSIBLE = (Arithmetic.CONTRACT, Arithmetic.FAST)
@@ -13,28 +13,24 @@ _FUSIBLE = (Arithmetic.CONTRACT, Arithmetic.FAST)
 def fuse_all(kernel: Kernel, unfused: frozenset[Scalar]) -> Kernel:
     dependences = Dependences(kernel.function)
 
-    def replace(statement: Statement) -> list[Op] | None:
-        is_barred = any(result.type in unfused for result in statement.results)
-        return None if is_barred else fused(statement, dependences)
+    def replace(builder: Builder, op: Op) -> Op | None:
+        return None if op.value.type in unfused else fused(builder, op, dependences)
 
-    return edit(kernel, replace)
+    return edit_ops(kernel, ("add", "sub"), replace)
 
 
-def fused(op: Statement, dependences: Dependences) -> list[Op] | None:
-    if not (isinstance(op, Op) and op.name in ("add", "sub") and op.attribute in _FUSIBLE):
-        return None
-    for position, operand in enumerate(op.operands):
+def fused(builder: Builder, op: Op, dependences: Dependences) -> Op | None:
+    """A sum or a difference as an `fma`, if it may absorb a product."""
+    for position, operand in enumerate(op.operands if op.attribute in _FUSIBLE else ()):
         product = dependences.defined_by(operand, "mul")
         if product and product.attribute in _FUSIBLE and len(dependences.users[operand]) == 1:
             operands = [*product.operands, op.operands[1 - position]]
-            return as_fma(op, operands, negated=0 if position else 2)
+            return as_fma(builder, op, operands, negated=0 if position else 2)
     return None
 
 
-def as_fma(op: Op, operands: list[Value], negated: int) -> list[Op]:
+def as_fma(builder: Builder, op: Op, operands: list[Value], negated: int = 0) -> Op:
     """`op` as an `fma`. If it is a subtraction, the operand at `negated` changes its sign."""
-    steps = []
     if op.name == "sub":
-        steps.append(Op("neg", (operands[negated],), (Value(op.value.type),), None, op.span))
-        operands[negated] = steps[0].value
-    return [*steps, Op("fma", tuple(operands), op.results, None, op.span)]
+        operands[negated] = builder.define("neg", (operands[negated],), Value(op.value.type), None)
+    return redefined(op, "fma", *operands)

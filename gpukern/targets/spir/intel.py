@@ -15,14 +15,13 @@ from gpukern.ir import (
     Loop,
     Op,
     Parameter,
-    Statement,
     Value,
     walk,
     walk_ops,
 )
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import space_of
-from gpukern.passes.editing import edit
+from gpukern.passes.editing import edit_ops, redefined
 from gpukern.targets.spir.fusing import as_fma, fused
 from gpukern.targets.spir.names import POSITIONS
 from gpukern.targets.spir.opaque import opaque, unknown_zero, with_opaque_result
@@ -64,23 +63,18 @@ def hide_wrapping(kernel: Kernel) -> Kernel:
         source, result = op.operands[0].scalar, op.value.scalar
         return source.kind == "i" and result.is_integer and source.bits < result.bits
 
-    def replace(op: Statement) -> list[Statement] | None:
-        if not isinstance(op, Op):
-            return None
-        builder, operands = Builder(op.span), op.operands
-        if (
-            op.name == "cast"
-            and extends_sign(op)
-            and not dependences.defined_by(operands[0], "load")
-        ):
-            operands = (opaque(builder, operands[0]),)
-        elif op.name in _COMPARISONS and fragile & set(operands):
+    def replace(builder: Builder, op: Op) -> Op:
+        operands = op.operands
+        if op.name == "cast":
+            if extends_sign(op) and not dependences.defined_by(operands[0], "load"):
+                operands = (opaque(builder, operands[0]),)
+        elif fragile & set(operands):
             operands = tuple(opaque(builder, x) if x in fragile else x for x in operands)
-        elif op.name in _COMPARISONS and indices & set(operands) and operands[0].type is INT64:
+        elif indices & set(operands) and operands[0].type is INT64:
             operands = tuple(x if x in indices else _clamp(builder, x) for x in operands)
-        return [*builder.statements, dataclasses.replace(op, operands=operands)]
+        return dataclasses.replace(op, operands=operands)
 
-    return edit(kernel, replace)
+    return edit_ops(kernel, ("cast", *_COMPARISONS), replace)
 
 
 def _clamp(builder: Builder, bound: Value) -> Value:
@@ -93,9 +87,7 @@ def _clamp(builder: Builder, bound: Value) -> Value:
 def hide_integer_negations(kernel: Kernel) -> Kernel:
     """Intel's CPU compiler takes the sign of `-x` from that of `x`, even for the least integer."""
 
-    def replace(op: Statement) -> list[Statement] | None:
-        if not (isinstance(op, Op) and op.name in ("neg", "sub", "mul")):
-            return None
+    def replace(builder: Builder, op: Op) -> Op | None:
         type = op.value.scalar
         if type.kind != "i" or op.attribute is Arithmetic.NO_WRAP:
             return None
@@ -103,9 +95,9 @@ def hide_integer_negations(kernel: Kernel) -> Kernel:
         is_from_zero = op.name == "sub" and op.operands[0] == Constant(type, 0)
         if not (op.name == "neg" or is_from_zero or Constant(type, -1) in factors):
             return None
-        return with_opaque_result(op)
+        return with_opaque_result(builder, op)
 
-    return edit(kernel, replace)
+    return edit_ops(kernel, ("neg", "sub", "mul"), replace)
 
 
 def _is_exact(op: Op) -> bool:
@@ -137,10 +129,9 @@ def hide_negations(kernel: Kernel) -> Kernel:
             return value.value in (0, -1)
         return value not in unknown and not isinstance(value, Parameter)
 
-    def replace(op: Statement) -> list[Statement] | None:
-        if not (isinstance(op, Op) and op.name in _SIGN_OPERANDS) or op.value.scalar.bits < 32:
+    def replace(builder: Builder, op: Op) -> Op | None:
+        if (type := op.value.scalar).bits < 32:
             return None
-        builder, type = Builder(op.span), op.value.scalar
         bits = UNSIGNED[type.bits]
         sign = Constant(bits, 1 << (bits.bits - 1))
 
@@ -161,34 +152,29 @@ def hide_negations(kernel: Kernel) -> Kernel:
             return builder.cast(hidden_sign(), type) if is_sign else value
 
         if op.name == "neg" and type.is_float:
-            flipped = builder.op(
-                "xor", builder.op("bitcast", *op.operands, type=bits), hidden_sign()
-            )
-            builder.define("bitcast", (flipped,), op.value, None)
-            return builder.statements
+            pattern = builder.op("bitcast", *op.operands, type=bits)
+            return redefined(op, "bitcast", builder.op("xor", pattern, hidden_sign()))
         operands = tuple(itertools.starmap(disguise, enumerate(op.operands)))
-        return [*builder.statements, dataclasses.replace(op, operands=operands)]
+        return dataclasses.replace(op, operands=operands)
 
-    return edit(kernel, replace)
+    return edit_ops(kernel, _SIGN_OPERANDS, replace)
 
 
 def keep_reductions_in_order(kernel: Kernel) -> Kernel:
     """Intel's CPU compiler reassociates a loop's float sum or product unasked, but not an `fma`."""
     dependences = Dependences(kernel.function)
-    steps: set[Statement] = set()
-    for loop in walk(kernel.body):
-        if isinstance(loop, Loop):
-            steps.update(_reduction_steps(loop, dependences))
+    loops = (each for each in walk(kernel.body) if isinstance(each, Loop))
+    steps = {op for loop in loops for op in _reduction_steps(loop, dependences)}
 
-    def replace(op: Statement) -> list[Op] | None:
-        if op not in steps or not isinstance(op, Op) or op.attribute is Arithmetic.FAST:
+    def replace(builder: Builder, op: Op) -> Op | None:
+        if op not in steps or op.attribute is Arithmetic.FAST:
             return None
         (x, y), scalar = op.operands, op.value.scalar
         if op.name == "mul":
-            return as_fma(op, [x, y, Constant(scalar, -0.0)], negated=0)
-        return fused(op, dependences) or as_fma(op, [y, Constant(scalar, 1.0), x], negated=0)
+            return as_fma(builder, op, [x, y, Constant(scalar, -0.0)])
+        return fused(builder, op, dependences) or as_fma(builder, op, [y, Constant(scalar, 1.0), x])
 
-    return edit(kernel, replace)
+    return edit_ops(kernel, _ARITHMETIC, replace)
 
 
 def _reduction_steps(loop: Loop, dependences: Dependences) -> list[Op]:

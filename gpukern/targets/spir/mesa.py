@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gpukern.ir import Constant, Function, Kernel, Op, Statement, Value
 from gpukern.lowering.memory import alignment_of, element_of, space_of
@@ -56,14 +56,9 @@ class _Hider(Rewriter):
         super().__init__()
         self.zero = Value(INT64)
 
-    def run(self, function: Function) -> Function:
-        def body() -> None:
-            depth = self.op("grid_dim", attribute=2)
-            self.zero = self.op("shr", depth, Constant(INT64, 31))
-            self.splice(function.body)
-
-        self.span = function.span
-        return Function(function.name, function.parameters, self.region(body), function.span)
+    def visit_function(self, function: Function) -> Sequence[Value]:
+        self.zero = self.op("shr", self.op("grid_dim", attribute=2), Constant(INT64, 31))
+        return self.splice(function.body)
 
     def get_all(self, values: Iterable[Value]) -> tuple[Value, ...]:
         return tuple(self.hide(x) if _is_float_constant(x) else self.get(x) for x in values)

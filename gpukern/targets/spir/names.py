@@ -16,18 +16,14 @@ POSITIONS = {
 # OpenCL holds each of these to gpukern's own bound or a tighter one. It allows `tan`, `tanh`,
 # `atan`, `atanh` and `atan2` five ulp or more, and `lgamma` any error. PoCL's `tgamma` loses the
 # sign of an underflow. Those come from the library.
-MATHS = {
-    name: name
-    for name in (
-        *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "hypot"),
-        *("sin", "cos", "asin", "acos", "sinh", "cosh", "asinh", "acosh", "erf", "erfc", "fmod"),
-    )
-}
+MATHS = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "hypot"),
+    *("sin", "cos", "asin", "acos", "sinh", "cosh", "asinh", "acosh", "erf", "erfc", "fmod"),
+)
+_EXACT = ("sqrt", "rsqrt", "fma", "floor", "ceil", "trunc", "rint", "copysign", "fmin", "fmax")
 
-EXACT = {
-    name: name
-    for name in ("sqrt", "fma", "floor", "ceil", "trunc", "rint", "copysign", "fmin", "fmax")
-} | {"popc": "popcount", "clz": "clz", "mulhi": "mul_hi", "rsqrt": "rsqrt"}
+FUNCTIONS = {name: name for name in (*MATHS, *_EXACT)}
+FUNCTIONS |= {"popc": "popcount", "clz": "clz", "mulhi": "mul_hi"}
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 _MANGLED = {"uchar": "h", "ushort": "t", "uint": "j", "ulong": "m"}

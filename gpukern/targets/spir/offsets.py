@@ -7,15 +7,15 @@ import dataclasses
 from gpukern.analysis.dependence import Dependences
 from gpukern.ir import (
     Arithmetic,
+    Builder,
     Constant,
     Kernel,
     Op,
-    Statement,
     Value,
     walk_ops,
 )
 from gpukern.ir.ops import ACCESSES
-from gpukern.passes.editing import edit
+from gpukern.passes.editing import edit_ops
 from gpukern.targets.spir.names import POSITIONS
 from gpukern.types import INT32, INT64
 
@@ -37,27 +37,19 @@ def widen_offsets(kernel: Kernel) -> Kernel:
             wide[value] = Value(INT64, value.name)
             pending += op.operands
 
-    def replace(op: Statement) -> list[Op] | None:
-        if not isinstance(op, Op):
-            return None
+    def widened(builder: Builder, value: Value) -> Value:
+        if isinstance(value, Constant):
+            return Constant(INT64, value.value)
+        return wide.get(value) or builder.op("widen", value)
+
+    def replace(builder: Builder, op: Op) -> Op | None:
         if op.name in ACCESSES:
             pointer, offset, *values = op.operands
-            return [dataclasses.replace(op, operands=(pointer, wide.get(offset, offset), *values))]
-        if not op.results or op.value not in wide:
+            return dataclasses.replace(op, operands=(pointer, wide.get(offset, offset), *values))
+        if op.value not in wide:
             return None
-        steps = [op]
-        operands: list[Value] = []
-        for operand in op.operands:
-            if isinstance(operand, Constant):
-                operands.append(Constant(INT64, operand.value))
-            elif operand in wide:
-                operands.append(wide[operand])
-            else:
-                steps.append(Op("widen", (operand,), (Value(INT64),), None, op.span))
-                operands.append(steps[-1].value)
-        return [
-            *steps,
-            dataclasses.replace(op, operands=tuple(operands), results=(wide[op.value],)),
-        ]
+        builder.statements.append(op)
+        operands = tuple(widened(builder, each) for each in op.operands)
+        return dataclasses.replace(op, operands=operands, results=(wide[op.value],))
 
-    return edit(kernel, replace)
+    return edit_ops(kernel, {*ACCESSES, *POSITIONS, "add", "sub", "mul"}, replace)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpukern.ir import Builder, Kernel, Op, Statement, Value, walk_ops
+from gpukern.ir import Builder, Kernel, Op, Value, walk_ops
 from gpukern.passes.blends import past_the_grid
-from gpukern.passes.editing import edit
+from gpukern.passes.editing import edit_ops, redefined
 from gpukern.types import Scalar
 
 _LINEAR = frozenset({"add", "sub", "mul", "neg", "not", "shl", "or", "cast", "widen"})
@@ -24,13 +24,11 @@ def opaque(builder: Builder, integer: Value) -> Value:
 
 
 def with_opaque_result(
-    op: Op, zero: Callable[[Builder, Scalar], Value] = unknown_zero
-) -> list[Statement]:
+    builder: Builder, op: Op, zero: Callable[[Builder, Scalar], Value] = unknown_zero
+) -> Op:
     """The replacement of an integer op, whose users no longer see how its result was computed."""
-    builder = Builder(op.span)
     plain = builder.define(op.name, op.operands, Value(op.value.type), op.attribute)
-    builder.define("xor", (plain, zero(builder, plain.scalar)), op.value, None)
-    return builder.statements
+    return redefined(op, "xor", plain, zero(builder, plain.scalar))
 
 
 def cut_recurrences(kernel: Kernel) -> Kernel:
@@ -48,7 +46,7 @@ def cut_recurrences(kernel: Kernel) -> Kernel:
             else:
                 sizes[op.value] = size
 
-    def replace(op: Statement) -> list[Statement] | None:
-        return with_opaque_result(op, past_the_grid) if isinstance(op, Op) and op in cuts else None
+    def replace(builder: Builder, op: Op) -> Op | None:
+        return with_opaque_result(builder, op, past_the_grid) if op in cuts else None
 
-    return edit(kernel, replace)
+    return edit_ops(kernel, _LINEAR, replace)

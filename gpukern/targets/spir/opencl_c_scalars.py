@@ -18,7 +18,7 @@ _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": 
 _OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _OPERATORS |= {"truncdiv": "/", "truncmod": "%", "shift_left": "<<", "shift_right": ">>"}
 _OVERFLOWING = ("add", "sub", "mul", "shift_left")
-_FUNCTIONS = names.EXACT | names.MATHS | {"fabs": "fabs"}
+_FUNCTIONS = names.FUNCTIONS | {"fabs": "fabs"}
 
 
 def register_name(scalar: Scalar) -> str:

@@ -6,6 +6,7 @@ import dataclasses
 
 from gpukern.analysis.effects import has_barrier
 from gpukern.ir import (
+    Builder,
     Kernel,
     Loop,
     Op,
@@ -14,7 +15,7 @@ from gpukern.ir import (
     regions_of,
 )
 from gpukern.lowering.memory import space_of
-from gpukern.passes.editing import edit, with_regions
+from gpukern.passes.editing import edit, edit_ops, with_regions
 from gpukern.types import Space
 
 
@@ -47,11 +48,11 @@ def _double_barriers(kernel: Kernel) -> Kernel:
     and puts a barrier into whatever follows, be it a thread-dependent branch. It walks past a
     pair, which a later pass merges.
     """
-    return edit(kernel, lambda each: [each, each] if _is_barrier(each) else None)
 
+    def double(builder: Builder, op: Op) -> None:
+        builder.effect("barrier")
 
-def _is_barrier(statement: Statement) -> bool:
-    return isinstance(statement, Op) and statement.name == "barrier"
+    return edit_ops(kernel, {"barrier"}, double)
 
 
 def pin_loads(kernel: Kernel) -> Kernel:
@@ -61,11 +62,9 @@ def pin_loads(kernel: Kernel) -> Kernel:
 
     unchanging = kernel.read_only & kernel.exclusive
 
-    def replace(op: Statement) -> list[Op] | None:
-        if not (isinstance(op, Op) and op.name == "load"):
-            return None
+    def replace(builder: Builder, op: Op) -> Op | None:
         if op.operands[0] in unchanging or space_of(op) is Space.CONSTANT:
             return None
-        return [dataclasses.replace(op, name="volatile_load")]
+        return dataclasses.replace(op, name="volatile_load")
 
-    return edit(kernel, replace)
+    return edit_ops(kernel, {"load"}, replace)

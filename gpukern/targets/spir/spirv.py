@@ -6,20 +6,13 @@ from collections.abc import Sequence
 
 from gpukern.ir import Arithmetic, Op, Parameter
 from gpukern.ir.ops import ATOMICS
-from gpukern.lowering import (
-    SCALAR_RULES,
-    Body,
-    DataModel,
-    LoweredKernel,
-    Operand,
-    Rule,
-    literal,
-    lower,
-)
+from gpukern.lowering.device_function import LoweredKernel, lower
+from gpukern.lowering.emitter import Rule
 from gpukern.lowering.memory import address, alignment_of, atomic, element_of, space_of
-from gpukern.lowering.model import from_memory, memory_type
+from gpukern.lowering.model import DataModel, from_memory, memory_type
+from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.source import identifier
-from gpukern.lowering.text import pointer_type
+from gpukern.lowering.text import Body, Operand, literal, pointer_type
 from gpukern.targets.spir import names
 from gpukern.targets.spir.arch import Arch
 from gpukern.targets.spir.arguments import CONSTANT_BYTES, EntryPoint
@@ -213,7 +206,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["cast", "widen"], _cast),
     **dict.fromkeys(ATOMICS, _atomic),
     **dict.fromkeys(names.POSITIONS, _position),
-    **{name: _builtin(builtin) for name, builtin in (names.EXACT | names.MATHS).items()},
+    **{name: _builtin(builtin) for name, builtin in names.FUNCTIONS.items()},
     "barrier": _barrier,
     "fence": _memory_barrier,
     "volatile_load": _volatile_load,
