@@ -98,7 +98,15 @@ def test_ctrl_c_stops_a_launch_once_and_leaves_the_process_usable(tmp_path):
                 for _ in range(2**62):
                     gk.atomic.store(flags, 0, 1)
 
-        for launch in (endless_grid[(2**30, 2**10), 32], endless_inner_loop[1, 32]):
+        @gk.kernel(target="cpu")
+        def nest_of_short_loops(flags):
+            for _ in range(50_000):
+                for _ in range(50_000):
+                    for _ in range(50_000):
+                        gk.atomic.store(flags, 0, 1)
+
+        loops = endless_inner_loop[1, 32], nest_of_short_loops[1, 32]
+        for launch in (endless_grid[(2**30, 2**10), 32], *loops):
             flags = np.zeros(2, np.int32)
             when_started(flags, interrupt)
             try:
@@ -112,7 +120,7 @@ def test_ctrl_c_stops_a_launch_once_and_leaves_the_process_usable(tmp_path):
             print("and so is Python")
     """
     assert run_script(tmp_path, TRIANGLE, WAIT, source).stdout == (
-        "stopped " * 7 + "and so is Python\n"
+        "stopped " * 8 + "and so is Python\n"
     )
 
 

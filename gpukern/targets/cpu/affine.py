@@ -3,6 +3,8 @@
 `min(i, n - 1)`, `i % n` and `i // width` are not affine in the lane, so they would need a gather.
 But in every gang except those at an edge, each equals `first + lane * step`. This module finds that
 form, and emits the scalar test of whether the current gang has it.
+
+A value's *pattern* is what is known without a test: its `step` from lane to lane, or `None`.
 """
 
 from __future__ import annotations
@@ -69,8 +71,8 @@ class AffineAnalysis:
         agreeing = self.body.compare("eq", held, held.like(truth))
         return self.gang.reduce("and", agreeing) if agreeing.lanes else agreeing
 
-    def is_scalar_test(self, condition: Value) -> bool:
-        """Whether a condition compares only values that are linear in the lane, as guards do."""
+    def is_index_test(self, condition: Value) -> bool:
+        """Whether a condition only compares values that are affine in the lane, as `i < n` does."""
         patterns, pending, seen = self.gang.patterns, [condition], set()
         while pending:
             if (part := pending.pop()) in seen or patterns.is_uniform(part):
@@ -90,7 +92,7 @@ class AffineAnalysis:
         return None if self.gang.patterns.is_uniform(value) else self.ops.get(value)
 
     def form_of(self, value: Value, depth: int = _MAX_DEPTH) -> Affine | None:
-        """The affine form of an integer, if one is found within `depth` ops of it."""
+        """The affine form of an integer that the gang has computed, looking back `depth` ops."""
         gang, type = self.gang, value.type
         if not (isinstance(type, Scalar) and type.is_integer and gang.has(value)) or type is UINT64:
             return None
@@ -124,13 +126,13 @@ class AffineAnalysis:
                 step = x.step + y.step if op.name == "add" else x.step - y.step
                 first = self.body.binary(op.name, x.first, y.first)
                 return stepping._replace(first=first, step=step)
-            case _ if fixed.step:
+            case _ if fixed.step:  # the ops below need an operand that is the same in all lanes
                 return None
             case "mul":
-                factors = [each.value for each in op.operands if isinstance(each, Constant)]
-                if factors or not stepping.step:
+                factor = next((x.value for x in op.operands if isinstance(x, Constant)), None)
+                if factor is not None or not stepping.step:
                     first = self.body.binary("mul", x.first, y.first)
-                    return stepping._replace(first=first, step=stepping.step * sum(factors))
+                    return stepping._replace(first=first, step=stepping.step * (factor or 0))
             case "minimum" | "maximum":
                 low, high = (stepping, fixed) if op.name == "minimum" else (fixed, stepping)
                 return self.requiring(stepping, self.compare("le", low, high))
@@ -146,15 +148,15 @@ class AffineAnalysis:
         [x, y] = (self.form_of(arm, depth) for arm in arms)
         if not x or not y:
             return None
-        x = self.requiring(x, self.in_all_affine_lanes(condition, True, depth))
-        y = self.requiring(y, self.in_all_affine_lanes(condition, False, depth))
+        x = self.requiring(x, self.in_all_lanes_by_forms(condition, True, depth))
+        y = self.requiring(y, self.in_all_lanes_by_forms(condition, False, depth))
         if x.step != y.step or x.lane_xor != y.lane_xor:
             return x if x.step >= y.step else y
         first = self.body.select(x.holds, x.first, y.first)
         return x._replace(first=first, holds=self.body.binary("or", x.holds, y.holds))
 
-    def in_all_affine_lanes(self, condition: Value, truth: bool, depth: int) -> Operand:
-        """As `in_all_lanes`, but also comparing sides whose forms have tests of their own."""
+    def in_all_lanes_by_forms(self, condition: Value, truth: bool, depth: int) -> Operand:
+        """As `in_all_lanes`, but a comparison's sides may be forms that need tests of their own."""
         match self.ops.get(condition):
             case Op("lt" | "le" as name, (x, y)):
                 if (left := self.form_of(x, depth)) and (right := self.form_of(y, depth)):
@@ -181,10 +183,12 @@ class AffineAnalysis:
 
     def bitwise(self, op: Op, x: Affine, bits: Operand) -> Affine:
         """The form of `x ^ bits` or `x & bits`, where `x` has a step of one."""
-        body, last = self.body, bits.like(self.gang.lanes - 1)
-        if op.name == "xor":  # the partners of an aligned gang are another such, in a new order
-            is_aligned = body.compare("eq", body.binary("and", x.first, last), last.like(0))
-            lane_xor = body.binary("and", bits, last)
+        body, lane_bits = self.body, bits.like(self.gang.lanes - 1)
+        if op.name == "xor":  # its high bits pick another aligned gang; the low ones swap lanes
+            is_aligned = body.compare(
+                "eq", body.binary("and", x.first, lane_bits), lane_bits.like(0)
+            )
+            lane_xor = body.binary("and", bits, lane_bits)
             first = body.binary("xor", x.first, body.binary("xor", bits, lane_xor))
             return self.requiring(x, is_aligned)._replace(first=first, lane_xor=lane_xor)
         # A mask of low bits wraps, unless no lane carries out of it.

@@ -33,8 +33,8 @@ class Sweep:
     """Set if only the threads with `threadIdx.x < value + int` do anything."""
 
     @property
-    def is_self_contained(self) -> bool:
-        """Whether the sweep is indifferent to how threads are grouped into gangs."""
+    def can_regroup_threads(self) -> bool:
+        """Whether gangs may be narrower here: it has no slot, warp op or private array."""
         private = Pointer(Space.PRIVATE)
         return not (self.loads or self.stores) and not any(
             OPS[op.name].effect is Effect.WARP or any(x.type == private for x in op.operands)
@@ -92,11 +92,13 @@ def schedule(function: Function) -> Schedule:
 class _Splitter:
     def __init__(self, function: Function, effects: dict[Statement, frozenset[Effect]]) -> None:
         self.effects = effects
+        # Only arithmetic can be common: a load, or the result of a branch, needs its sweep.
         self.patterns = classify(function, whole_block(lambda op: False, merges_vary=True))
         self.common: set[Value] = set()
         self.recomputable: dict[Value, list[Op]] = {}
         self.defining_sweeps: dict[Value, Sweep] = {}
         self.slots: dict[Value, Value] = {}
+        """For each spilled value, the value after which its slot is named."""
         self.sweeps: list[Sweep] = []
 
     def is_common(self, value: Value) -> bool:
@@ -148,7 +150,7 @@ class _Splitter:
     def cut(self, statement: Statement, steps: list[Step], sweep: Sweep) -> None:
         """Ends the sweep at a statement that holds a barrier, and adds that statement's steps."""
         match statement:
-            case Op():
+            case Op():  # `barrier`, or `barrier_count`, which has a result
                 sweep.counted = statement.operands[0] if statement.results else None
                 self.close(sweep, steps)
                 if statement.results:
@@ -164,21 +166,26 @@ class _Splitter:
                 self.slots.update(zip(results, results, strict=True))
             case Loop(_, initial, carried, test, body, results):
                 common = [n for n, value in enumerate(carried) if self.patterns.is_uniform(value)]
-                own = [n for n in range(len(carried)) if n not in common]
-                self.common.update(each[n] for each in (carried, results) for n in common)
-                self.slots.update((each[n], carried[n]) for each in (carried, results) for n in own)
-                sweep.stores += ((initial[n], carried[n]) for n in own)
+                per_thread = [n for n in range(len(carried)) if n not in common]
+                for n in common:
+                    self.common |= {carried[n], results[n]}
+                for n in per_thread:
+                    self.slots[carried[n]] = self.slots[results[n]] = carried[n]
+                    sweep.stores.append((initial[n], carried[n]))
                 self.close(sweep, steps)
                 tests = self.region(test, tested=test.yields)
-                rounds = self.region(body, ((body.yields[n], carried[n]) for n in own))
+                rounds = self.region(body, ((body.yields[n], carried[n]) for n in per_thread))
                 steps.append(
                     Repeat(statement, common, tests, self.if_common(test.yields[0]), rounds)
                 )
 
     def close(self, sweep: Sweep, steps: list[Step], tested: Sequence[Value] = ()) -> None:
-        """Adds a finished sweep to `steps`, with the loads and recomputation that it needs."""
+        """Adds a finished sweep to `steps`, with the loads and recomputation that it needs.
+
+        For each load, it adds a store to the earlier sweep that defines the value.
+        """
         for value in tested:
-            if not self.is_common(value):  # the threads agree on it, so any count but zero is all
+            if not self.is_common(value):  # all threads agree on it, so a nonzero count means true
                 sweep.counted = value
         needed = [value for value, _ in sweep.stores] + ([sweep.counted] if sweep.counted else [])
         needed += (x for each in walk(Region(tuple(sweep.statements))) for x in uses_of(each))
@@ -198,7 +205,7 @@ class _Splitter:
             self.sweeps.append(sweep)
 
     def find_bound(self, sweep: Sweep) -> tuple[Value, int] | None:
-        """The `bound` of a sweep whose only effect is under `if threadIdx.x < common value`."""
+        """The `bound` of a sweep that only acts if `threadIdx.x` is `<`, `<=` or `==` a value."""
         if not sweep.statements:
             return None
         *before, last = sweep.statements

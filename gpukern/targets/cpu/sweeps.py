@@ -47,7 +47,7 @@ class Sweeper:
         sizes = self.layout.block or (None,) * 3
         reach, known = (self.x_range[1], None) if self.x_range else self.x_limit(sweep)
         first, end = self.x_range or (_ZERO, width)
-        if known is not None and sweep.is_self_contained:
+        if known is not None and sweep.can_regroup_threads:
             # A narrow vector needs no mask, and the processor forwards its stores to later loads.
             gang.lanes = min(gang.lanes, 1 << (max(known, 1) - 1).bit_length())
 

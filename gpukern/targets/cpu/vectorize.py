@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.uniformity import UNIFORM, VARYING, classify
@@ -41,7 +41,8 @@ from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
 _MASK_COST = 12  # statements for each access, up to which even cheap masks are worth avoiding
-_ENDLESS = 1 << 32  # rounds, beyond which a loop cannot leave the polling to one around it
+_LONG_INNER = 1 << 32  # rounds, beyond which a loop polls even inside one that does
+_LONG_NEST = 1 << 26  # rounds in all, beyond which a nest of short loops polls
 _MAX_PREDICATED = 10  # statements
 _MEMORY = ACCESSES | {"prefetch"}
 
@@ -65,14 +66,15 @@ class Vectorizer:
         self.gang, self.body, self.kernel = gang, gang.body, kernel
         self.mailbox, self.arrays, self.privatised = mailbox, arrays, privatised
         self.positions: dict[tuple[str, int], Operand] = {}
+        """Indices and sizes by op name and axis, which the loops over blocks and gangs set."""
         self.failures: list[tuple[str, Sequence[Operand]]] = []
         """The blocks that end in a jump to `failure`, each with its words for the mailbox."""
         self._dependences = Dependences(kernel.function)
         self._ops = self._dependences.ops
-        self._tail_mask: Operand | None = None
-        self._is_whole = literal("i1", True)
-        self._copied = 0
-        self._long_loops = 0
+        self._tail_mask: Operand | None = None  # the lanes that exist, in a row's last gang
+        self._is_whole = literal("i1", True)  # whether that is all of them
+        self._copied = 0  # the statements that have an unmasked copy
+        self._long_loops = 0  # those around the current statement
         self._polls = True
         self._symbols: dict[tuple[Function, int], str] = {}
 
@@ -93,10 +95,10 @@ class Vectorizer:
     def bind(self, values: Iterable[Value], operands: Iterable[Operand]) -> None:
         self.gang.values.update(zip(values, operands, strict=True))
 
-    def region(self, region: Region, models: Sequence[Value]) -> list[Operand]:
-        """Runs a region, and gives its yields in the form in which `models` are held."""
+    def region(self, region: Region, destinations: Sequence[Value]) -> list[Operand]:
+        """Emits a region, and gives each yield as a scalar or a vector, as its destination is."""
         self.run(region.statements)
-        return list(map(self.gang.like, models, region.yields))
+        return list(map(self.gang.like, destinations, region.yields))
 
     # Ops
 
@@ -192,8 +194,9 @@ class Vectorizer:
             failing = gang.restrict(body.binary("xor", vector, vector.like(True)))
             any_fails = gang.reduce("or", failing)
             passes = body.compare("eq", any_fails, any_fails.like(False))
-        body.branch(passes, passed, failed if op.attribute else EXIT, likely=True)
-        if op.attribute:
+        has_site = op.attribute is not None  # without one, it leaves in silence
+        body.branch(passes, passed, failed if has_site else EXIT, likely=True)
+        if has_site:
             body.start(failed)
             lane = gang.first_lane(failing)
             position = [self.positions["block_index", axis] for axis in range(3)]
@@ -213,9 +216,13 @@ class Vectorizer:
         return self.body.compare("ne", site, site.like(0))
 
     def poll(self, loop: Loop) -> None:
-        """Leaves a long loop once the launch has failed elsewhere or been interrupted."""
-        is_long = loop.rounds is None or loop.rounds > (_ENDLESS if self._long_loops else LONG)
-        if is_long and self._polls:
+        """Leaves a long loop once the launch has failed elsewhere or been interrupted.
+
+        `loop.rounds` bounds its trip count. Inside another long loop, which polls, it may be
+        longer.
+        """
+        is_long = loop.rounds is None or loop.rounds > (_LONG_INNER if self._long_loops else LONG)
+        if (is_long or _nested_rounds(loop) > _LONG_NEST) and self._polls:
             failed, going = self.has_failed(), self.body.fresh("going")
             self.body.branch(self.body.binary("xor", failed, failed.like(True)), going, EXIT, True)
             self.body.start(going)
@@ -256,7 +263,7 @@ class Vectorizer:
         everywhere = functools.partial(
             AffineAnalysis(gang, self._ops).in_all_lanes, statement.condition, truth
         )
-        return self.versioned(region, everywhere, run, divergent)
+        return self.with_unmasked_copy(region, everywhere, run, divergent)
 
     def is_predicated(self, branch: If) -> bool:
         """Whether to run both arms under their masks without testing if any lane takes them.
@@ -276,21 +283,25 @@ class Vectorizer:
                 return each.name in PURE and each.name not in COSTLY
             return gang.cpu.has_masks and access.is_adjacent(gang, each)
 
-        is_guard = AffineAnalysis(gang, self._ops).is_scalar_test(branch.condition)
-        return not is_guard and len(inside) <= _MAX_PREDICATED and all(map(is_harmless, inside))
+        is_predictable = AffineAnalysis(gang, self._ops).is_index_test(branch.condition)
+        return (
+            not is_predictable and len(inside) <= _MAX_PREDICATED and all(map(is_harmless, inside))
+        )
 
-    def versioned(
+    def with_unmasked_copy(
         self, region: Region, everywhere: Callable[[], Operand], unmasked: _Code, masked: _Code
     ) -> list[Operand]:
-        """Emits `masked` and, if masks would slow the region, `unmasked` as a second version.
+        """Emits `masked` and, if masks would slow the region, `unmasked` as a second copy.
 
-        `everywhere` emits the test that picks the second: that all lanes take the region.
+        `everywhere` emits the test that picks the second: that all lanes take the region. Code that
+        is already under a mask gets no copy, unless that is the mask of a row's last gang.
         """
         gang = self.gang
         if (gang.mask and gang.mask is not self._tail_mask) or gang.lanes == 1:
             return masked()
         inside = list(walk(region))
         accesses = sum(isinstance(each, Op) and each.name in _MEMORY for each in inside)
+        # Without mask registers, one masked access costs enough to justify any copy.
         worth = accesses * (_MASK_COST if gang.cpu.has_masks else _MAX_COPIED)
         if not 0 < len(inside) <= min(worth, _MAX_COPIED - self._copied):
             return masked()
@@ -316,8 +327,8 @@ class Vectorizer:
                 return run()
 
         if any(isinstance(each, Op) and each.name in ACCESSES for each in region.statements):
-            self.versioned(region, lambda: is_whole, run, masked)
-        else:  # its guard will have an unmasked copy, and that one can serve for both
+            self.with_unmasked_copy(region, lambda: is_whole, run, masked)
+        else:  # the accesses are under an `if`, whose unmasked copy will test `_is_whole` too
             self._tail_mask, self._is_whole = lanes, is_whole
             masked()
 
@@ -385,7 +396,7 @@ class Vectorizer:
                 with gang.masked(mask):
                     return self.iteration(loop)
 
-            following = self.versioned(
+            following = self.with_unmasked_copy(
                 loop.body, lambda: gang.reduce("and", going), lambda: run(None), lambda: run(going)
             )
             return [self.pack_mask(going), *following, *kept]
@@ -399,3 +410,19 @@ class Vectorizer:
 
     def unpack_mask(self, mask: Operand) -> Operand:
         return mask if mask.element == "i1" else self.body.compare("slt", mask, mask.like(0))
+
+
+def _nested_rounds(loop: Loop) -> int:
+    """The most rounds of a short loop and the short loops within it. A long one counts as one."""
+    if loop.rounds is None or loop.rounds > LONG:
+        return 1
+    return loop.rounds * max(map(_nested_rounds, _outermost_loops(loop.body)), default=1)
+
+
+def _outermost_loops(region: Region) -> Iterator[Loop]:
+    for statement in region.statements:
+        if isinstance(statement, Loop):
+            yield statement
+        else:
+            for inner in regions_of(statement):
+                yield from _outermost_loops(inner)
