@@ -114,7 +114,7 @@ class Artifact:
         )
         return _layout(self.signature, self.written)._replace(
             bounds=bounds,
-            inequalities=tuple(tuple(map(versions.Term._make, x)) for x in guards.inequalities),
+            inequalities=tuple(tuple(map(versions.Product._make, x)) for x in guards.inequalities),
             needs=(IS_SMALL if guards.small else 0) | (IS_DISJOINT if guards.disjoint else 0),
         )
 

@@ -41,9 +41,10 @@ def compile_for(triple: str, text: str, level: int = 1) -> bytes:
     module.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
+    if level:
+        passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.add_always_inliner_pass()
-    passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(0)))
     return bytes(machine.emit_object(module))

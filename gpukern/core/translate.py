@@ -13,7 +13,7 @@ import itertools
 import sys
 import typing
 from collections.abc import Callable, Iterable, Sequence
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple, get_args, get_origin
 
 from gpukern.core import subset
@@ -196,23 +196,11 @@ class _FunctionWriter:
 
     def _value(self, node: ast.expr) -> _Word:
         """Emits an expression, and gives its result."""
-        match node, self._global(node):
-            case (ast.Constant(int() as number), _) | (_, int() as number):
-                return _Word(str(int(number)))
-            case _, FunctionType() as function:
-                text = f"ptrtoint (ptr {self._module.symbol(function)} to i64)"
-                return _Word(text, _type_of(function))
-            case _, Struct() as record:
-                kind = type(record)
-                definition = f"internal global [{_size_of(kind)} x i8] zeroinitializer, align 128"
-                symbol = self._module.declare(f"{kind.__module__}.{kind.__name__}", definition)
-                return self._address(_LValue(symbol, kind), kind)
-            case ast.Attribute(owner, name), _ if _is_library(self._global(owner)):
-                symbol = self._module.declare(name, "external global i8")
-                return self._address(_LValue(symbol, int))
         match node:
+            case ast.Constant(int() as number):
+                return _Word(str(int(number)))
             case ast.Name() | ast.Attribute():
-                return self._load(self._lvalue(node))
+                return self._named(node)
             case ast.Subscript():
                 item = self._lvalue(node)
                 return self._address(item, item.type) if _is_record(item.type) else self._load(item)
@@ -245,6 +233,26 @@ class _FunctionWriter:
                 return self._value(result)
             case ast.Call():
                 return self._call(node)
+        raise self._unsupported(node)
+
+    def _named(self, node: ast.Name | ast.Attribute) -> _Word:
+        """The value of a variable, a field, or a global that is known at translation."""
+        match self._global(node):
+            case None if isinstance(node, ast.Attribute) and _is_library(self._global(node.value)):
+                symbol = self._module.declare(node.attr, "external global i8")
+                return self._address(_LValue(symbol, int))
+            case None:
+                return self._load(self._lvalue(node))
+            case int() as number:
+                return _Word(str(int(number)))
+            case FunctionType() as function:
+                text = f"ptrtoint (ptr {self._module.symbol(function)} to i64)"
+                return _Word(text, _type_of(function))
+            case Struct() as record:
+                kind = type(record)
+                definition = f"internal global [{_size_of(kind)} x i8] zeroinitializer, align 128"
+                symbol = self._module.declare(f"{kind.__module__}.{kind.__name__}", definition)
+                return self._address(_LValue(symbol, kind), kind)
         raise self._unsupported(node)
 
     def _lvalue(self, node: ast.expr) -> _LValue:
@@ -355,8 +363,9 @@ class _FunctionWriter:
         match node:
             case ast.Name(name) if name not in self._variables:
                 return self._function.__globals__.get(name, vars(builtins).get(name))
-            case ast.Attribute(owner, name) if isinstance(self._global(owner), ModuleType | type):
-                return getattr(self._global(owner), name, None)
+            case ast.Attribute(owner, name):
+                found = self._global(owner)
+                return getattr(found, name, None) if isinstance(found, (ModuleType, type)) else None
         return None
 
     def _type(self, annotation: ast.expr) -> Any:
@@ -443,7 +452,7 @@ class _FunctionWriter:
 
 
 def _c_type(kind: Any) -> str:
-    return "void" if kind in (None, type(None)) else "i32" if kind == Int32 else "i64"
+    return "void" if kind in (None, NoneType) else "i32" if kind == Int32 else "i64"
 
 
 def _pointer_to(kind: Any) -> Any:
@@ -458,6 +467,7 @@ def _is_library(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, Library)
 
 
+@functools.cache
 def _size_of(kind: Any) -> int:
     """The bytes that an item takes in an array, where a record lies whole."""
     if _is_record(kind):
@@ -474,6 +484,7 @@ def _annotations(owner: Any) -> dict[str, Any]:
     return typing.get_type_hints(owner, include_extras=True)
 
 
+@functools.cache
 def _type_of(function: FunctionType) -> Any:
     *parameters, result = _annotations(function).values()
     return Callable[parameters, result]

@@ -37,7 +37,7 @@ class Bound(NamedTuple):
     between: bool = True
 
 
-class Term(NamedTuple):
+class Product(NamedTuple):
     """A coefficient times the product of some words."""
 
     coefficient: int
@@ -48,7 +48,7 @@ class Requirements(NamedTuple):
     """What one compiled version of a kernel requires of a launch."""
 
     bounds: tuple[Bound, ...] = ()
-    inequalities: tuple[tuple[Term, ...], ...] = ()
+    inequalities: tuple[tuple[Product, ...], ...] = ()
     """The terms of each must sum to at least zero."""
     needs: int = 0
     """Which of `IS_SMALL` and `IS_DISJOINT` must hold."""
@@ -120,7 +120,7 @@ def passes_guards(version: Requirements, frame: Words) -> bool:
     return not version.needs or size_and_overlap(version, frame) & version.needs == version.needs
 
 
-def holds(terms: tuple[Term, ...], words: Words) -> bool:
+def holds(terms: tuple[Product, ...], words: Words) -> bool:
     """Whether the terms sum to at least zero."""
     total = 0
     for term in terms:

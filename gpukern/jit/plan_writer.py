@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukern.artifact import Inequality
 from gpukern.core.subset import Packed, pointer
-from gpukern.core.versions import Term
+from gpukern.core.versions import Product
 from gpukern.jit import steps
 from gpukern.jit.launch import failure_raiser
 from gpukern.jit.launcher import Launcher
@@ -102,7 +102,7 @@ class PlanWriter:
         self.add(steps.sizes, source, result, fewest, most, self.keep(np.int64))
 
     def inequality(self, terms: Inequality) -> None:
-        self.add(steps.inequality, Register.FRAME, 0, tuple(map(Term._make, terms)))
+        self.add(steps.inequality, Register.FRAME, 0, tuple(map(Product._make, terms)))
 
     def expect_type(self, register: int, kind: type) -> None:
         self.add(steps.has_type, register, 0, self.keep(kind))

@@ -7,7 +7,6 @@ or give another frame, device or queue.
 from __future__ import annotations
 
 import ctypes
-import math
 import sys
 from collections.abc import Mapping, Sequence
 from types import FunctionType
@@ -25,7 +24,7 @@ from gpukern.captures import (
     SizeCapture,
 )
 from gpukern.core.subset import LARGEST
-from gpukern.core.versions import Bound, Limits, Term
+from gpukern.core.versions import Bound, Limits, Product
 from gpukern.jit import devices, steps
 from gpukern.jit.arguments import Parameters
 from gpukern.jit.foreign import is_instance
@@ -115,7 +114,7 @@ class _LaunchPlanner:
         """The next word of the frame to be filled."""
         self._bounds: list[Bound] = []
         """With `_inequalities`, the device's limits, which are tested along with the guards."""
-        self._inequalities: list[tuple[Term, ...]] = []
+        self._inequalities: list[tuple[Product, ...]] = []
         self._written_tensors: list[int] = []
         self._gpu_tensors = 0
         self._usages: list[tuple[int, bool]] = []
@@ -158,8 +157,6 @@ class _LaunchPlanner:
         plan.sizes(parts[0], Word.GRID, 1, 3)
         for axis, most in enumerate(largest_grid(device, block or (1, 1, 1))):
             self._bounds.append(Bound(Word.GRID + axis, 1, most))
-        threads = math.prod(block) if block else device.max_threads_per_block
-        self._limit(range(Word.GRID, Word.GRID + 3), LARGEST // threads)
         if len(parts) > 3:
             room = device.max_shared_bytes - self.artifact.shared_bytes
             plan.integer(parts[3], Word.SHARED_BYTES)
@@ -214,7 +211,7 @@ class _LaunchPlanner:
 
     def _limit(self, words: Sequence[int], most: int) -> None:
         """Bounds the product of some words of the frame."""
-        self._inequalities.append((Term(most, ()), Term(-1, tuple(words))))
+        self._inequalities.append((Product(most, ()), Product(-1, tuple(words))))
 
     def _use_queue(self, handle: int) -> None:
         """Launches on the queue whose handle is the Python int in a register."""

@@ -16,8 +16,8 @@ import enum
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
-from gpukern.core.subset import Int32, Ptr, Words, native, pointer, stack
-from gpukern.core.versions import Limits, Requirements, Term, holds, takes
+from gpukern.core.subset import Int32, Ptr, Words, native, overflows, pointer, stack
+from gpukern.core.versions import Limits, Product, Requirements, holds, takes
 from gpukern.drivers.native import Object, call_python, python
 from gpukern.jit.layouts import WRITEABLE, Offset, field
 from gpukern.runtime.device import NativeEntry
@@ -179,14 +179,21 @@ def narrow(source: Words, result: Words) -> bool:
     return True
 
 
-def inequality(source: Words, result: Words, terms: tuple[Term, ...]) -> bool:
+def inequality(source: Words, result: Words, terms: tuple[Product, ...]) -> bool:
     """Whether terms whose words are counted from `source` sum to at least zero."""
     return holds(terms, source)
 
 
 def meets(source: Words, result: Words, version: Requirements, limits: Limits) -> bool:
-    """Whether the frame at `source` passes a version's guards. A `forall` gets its grid here."""
-    return takes(version, source, limits)
+    """Whether the frame at `source` passes a version's guards, and an int64 counts its threads.
+
+    A `forall` gets its grid here.
+    """
+    if not takes(version, source, limits):
+        return False
+    plane = source[Word.GRID] * source[Word.GRID + 1]  # Every device bounds each by 2**31.
+    block = source[Word.BLOCK] * source[Word.BLOCK + 1] * source[Word.BLOCK + 2]
+    return not overflows(plane * (source[Word.GRID + 2] * block))
 
 
 def has_form(source: Words, result: Words, form: ArrayForm) -> bool:

@@ -18,8 +18,8 @@ from gpukern.core.versions import (
     ArrayLayout,
     Bound,
     Limits,
+    Product,
     Requirements,
-    Term,
 )
 from gpukern.drivers.native import load_native, python_callable
 from gpukern.host_llvm import compile_for, native_llvm
@@ -85,7 +85,7 @@ def test_each_size_may_reach_the_bound_and_no_more(is_native, excess):
 
 @either_way
 def test_bounds_inequalities_and_architectures(is_native):
-    product_is_at_most_12 = Term(12, ()), Term(-1, (0, 1))
+    product_is_at_most_12 = Product(12, ()), Product(-1, (0, 1))
     candidates = (
         Requirements(architecture=2),
         Requirements((Bound(0, 2, 3), Bound(1, 0, 4, between=False))),
@@ -99,7 +99,7 @@ def test_bounds_inequalities_and_architectures(is_native):
 
 @either_way
 def test_an_inequality_that_wraps_does_not_hold(is_native):
-    for terms in ((Term(-1, (0, 0)),), (Term(-(2**31), (0,)), Term(-(2**31), (0,)))):
+    for terms in ((Product(-1, (0, 0)),), (Product(-(2**31), (0,)), Product(-(2**31), (0,)))):
         assert choose(is_native, (Requirements(inequalities=(terms,)),), [2**32])[0] == -1
 
 
