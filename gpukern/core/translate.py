@@ -249,7 +249,7 @@ class _FunctionWriter:
                 text = f"ptrtoint (ptr {self._module.symbol(function)} to i64)"
                 return _Word(text, _type_of(function))
             case Struct() as record:
-                kind = type(record)
+                kind: Any = type(record)
                 definition = f"internal global [{_size_of(kind)} x i8] zeroinitializer, align 128"
                 symbol = self._module.declare(f"{kind.__module__}.{kind.__name__}", definition)
                 return self._address(_LValue(symbol, kind), kind)

@@ -2,6 +2,12 @@
 
 A plan may refuse launches that Python would take. It must never take one that Python would refuse,
 or give another frame, device or queue.
+
+The functions here test nothing themselves: they append steps (`steps.py`) that every later call
+runs. They pass *registers* by number, and the frame's words are the first registers. In
+`plan.add(step, source, result, *constants)`, a register that the step does not use is 0.
+`plan.expect` compares by value, `plan.expect_same` by identity, and `plan.keep` gives an object's
+address and keeps it alive. A `Product` is a monomial in words of the frame.
 """
 
 from __future__ import annotations
@@ -50,6 +56,8 @@ from gpukern.signature import (
 )
 from gpukern.types import Complex
 
+_MOST_FRAME_WORDS = Register.NAMES - Register.FRAME
+
 _Stream = tuple[int, object]
 """The register of a launch's stream, and the example's value there."""
 
@@ -63,10 +71,14 @@ def make_plan(
     args: Sequence[object],
     kwargs: Mapping[str, object],
 ) -> PackedPlan:
-    """A plan that takes calls like this one, which has just run as `launched` says."""
+    """A plan that takes calls like this one, which has just run as `launched` says.
+
+    The launcher sees a call as CPython's vectorcall gives it: the configuration, the positional
+    arguments and the keywords' values in consecutive registers, and their names in another.
+    """
     plan = PlanWriter(launcher)
     count = 1 + len(args) + len(kwargs)
-    first = plan.registers(count)
+    first = plan.registers(count)  # that of the configuration
     if kwargs:
         plan.expect(Register.NAMES, tuple(kwargs))
 
@@ -94,7 +106,7 @@ def make_plan(
     planner.test_queue_access()
     planner.announce_writes()
 
-    return plan.finish(1 + len(args), count, launched.version.program)
+    return plan.finish(positional=1 + len(args), count=count, goal=launched.version.program)
 
 
 class _ArgumentRegister(int):
@@ -134,7 +146,7 @@ class _LaunchPlanner:
                     self.read_argument(*parts)
             case ScalarArgument() | ArrayArgument():
                 word, self._word = self._word, self._word + argument.words
-                if self._word > Register.NAMES:
+                if self._word > _MOST_FRAME_WORDS:
                     raise NoPlanError
                 if isinstance(argument, ArrayArgument):
                     self._read_array(register, word, value, argument)
@@ -164,8 +176,10 @@ class _LaunchPlanner:
         return (parts[2], configuration[2]) if len(parts) > 2 else None
 
     def read_shape(self, register: int, tiling: Tiling) -> None:
-        """Reads the shape of a `forall`. One that is empty, or whose tiles do not fit in a row of
-        the grid, is left to Python.
+        """Reads the shape of a `forall`, from which `steps.meets` will work out the grid.
+
+        Its last extent must be in the range for which Python chooses this block. A shape that is
+        empty, or whose tiles do not fit in a row of the grid, is left to Python.
         """
         rank = self.signature.forall or 0
         *outer, last = range(HEADER_WORDS, HEADER_WORDS + rank)
@@ -196,6 +210,7 @@ class _LaunchPlanner:
             bounds=(*self._bounds, *guards.bounds),
             inequalities=(*self._inequalities, *guards.inequalities),
         )
+        # The version is already on its device, whose limits are among the bounds.
         self.plan.add(steps.meets, Register.FRAME, 0, requirements, Limits())
 
     def test_queue_access(self) -> None:
@@ -244,6 +259,10 @@ class _LaunchPlanner:
         self._use_queue(self.plan.attribute(register, handle))
 
     def _read_scalar(self, register: int, word: int, value: Any, scalar: ScalarArgument) -> None:
+        """Reads a number into the frame, from `word` on, one real part at a time.
+
+        A part of a `weak` number, which is Python's own, takes two words: float64 and float32.
+        """
         plan = self.plan
         if isinstance(value, int):
             plan.integer(register, word, type(value))
@@ -268,8 +287,8 @@ class _LaunchPlanner:
         # Not `isinstance`, which a proxy can satisfy without having an array's layout.
         if issubclass(type(value), np.ndarray) and native and native.takes_host_arrays:
             kind, dtype = plan.keep(type(value)), plan.keep(value.dtype)
-            flags = WRITEABLE | WARN_ON_WRITE if is_written else 0
-            plan.add(steps.ndarray, register, word, kind, dtype, array.ndim, flags)
+            tested_flags = WRITEABLE | WARN_ON_WRITE if is_written else 0
+            plan.add(steps.ndarray, register, word, kind, dtype, array.ndim, tested_flags)
             _test_field_names(plan, value.dtype)
         elif tensors.is_tensor(value):
             self._read_tensor(register, word, value, array)
@@ -282,9 +301,10 @@ class _LaunchPlanner:
             plan.integer(address, word)
             plan.sizes(shape, word + 1, array.ndim, array.ndim)
             plan.sizes(strides, word + 1 + array.ndim, array.ndim, array.ndim)
+        # The signature also fixes the alignment, and which axis has a stride of one element.
         element = array.element
         unit_axis = -1 if array.unit_axis is None else array.unit_axis
-        shift = array.unit.bit_length() - 1
+        shift = array.unit.bit_length() - 1  # from bytes to the frame's unit of stride
         sizes = array.ndim, element.itemsize, element.alignment
         plan.add(steps.has_form, word, 0, ArrayForm(*sizes, array.aligned, unit_axis, shift))
 
@@ -306,11 +326,13 @@ class _LaunchPlanner:
         if isinstance(array.element, Complex):
             plan.expect_same(plan.apply(kind.is_conj, register), False)
         if word in self.artifact.written:
+            # A write that autograd must record is left to Python.
             plan.expect_same(plan.apply(tensors.is_recorded, register), False)
             self._written_tensors.append(register)
         plan.integer(plan.apply(kind.data_ptr, register), word)
         offset = plan.registers()
         plan.integer(plan.apply(kind.storage_offset, register), offset)
+        # A freed storage starts at zero, so data_ptr - storage_offset * itemsize must be positive.
         plan.inequality(((1, (word,)), (-array.element.itemsize, (offset,)), (-1, ())))
         plan.sizes(plan.attribute(register, "shape"), word + 1, rank, rank)
         plan.sizes(plan.apply(kind.stride, register), word + 1 + rank, rank, rank)
@@ -318,7 +340,11 @@ class _LaunchPlanner:
             plan.add(steps.scale, stride, stride, array.element.itemsize)
 
     def _device_array_fields(self, register: int, value: Any, is_written: bool) -> list[int]:
-        """The registers of the objects that give the address, shape, strides and dtype."""
+        """Tests that an array of ours (`Resident`) or of CuPy's is usable on the device.
+
+        It gives the registers of its address, shape, strides and dtype. One of ours must have no
+        `producer`, another library's stream to wait for. Its `Usage` is for `test_queue_access`.
+        """
         plan = self.plan
         if issubclass(type(value), Resident):
             registers = plan.unpack(plan.attribute(register, "_view"), View, len(View._fields))
@@ -362,9 +388,13 @@ def _test_defaults(plan: PlanWriter, function: FunctionType) -> None:
 
 
 def test_ambient_state(plan: PlanWriter, captures: Sequence[Capture]) -> None:
-    """Tests all outside the call on which the choice of device and of code depends."""
+    """Tests all outside the call on which the choice of device and of code depends.
+
+    The device of a `with` (`entered`), that of `gk.use`, the environment and the kernel's captured
+    values must be as they are now. No profile may be active, nor PyTorch be skipping launches.
+    """
     plan.add(steps.context_holds, 0, 0, plan.keep(entered), plan.keep(entered.get()))
-    plan.add(steps.context_holds, 0, 0, plan.keep(tensors.skipping_launches), id(False))
+    plan.add(steps.context_holds, 0, 0, plan.keep(tensors.skipping_launches), plan.keep(False))
     environment, keys = config.launch_settings(devices.has_fallen_back())
     for key in keys:
         _expect_item(plan, environment, key, environment.get(key, MISSING))

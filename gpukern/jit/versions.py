@@ -25,13 +25,15 @@ from gpukern.runtime.device import Device, Program
 from gpukern.signature import Options, Signature, Word
 from gpukern.types import FLOAT32
 
+# A version's *generality* counts the earlier ones for the same signature and captured values.
 _SPECULATIVE_VERSIONS = 2
-"""The first versions of a signature assume whatever of their launch makes the code faster."""
+"""Below this generality, a version assumes whatever of its launch makes the code faster."""
 _GUARDED_VERSIONS = 4
-"""The next, up to so many, assume only small sizes and no overlap. The last assumes nothing."""
+"""Below this one, it may still assume small sizes and no overlap. At it, it assumes nothing."""
+_KEPT_VERSIONS = 8 * (_GUARDED_VERSIONS + 1)
+"""For a signature: enough for eight sets of captured values at every generality."""
 _BLOCK_SHAPES = 4
-_CAPTURED_STATES = 8
-"""Sets of captured values whose code is kept for a signature."""
+"""So many blocks get code of their own. Any others share code that takes any block."""
 _RECOMPILES_BEFORE_WARNING = 4
 _SIGNATURES = 256
 _REMEMBERED_FRAMES = 8
@@ -58,10 +60,16 @@ def build(
     listings: bool = False,
     cache: bool = False,
 ) -> Build:
-    """The whole way from a kernel's body to code. The artifact has the advice of every stage."""
+    """Finds a kernel's code in the disk cache, or else translates and compiles it.
+
+    `frame` is an example launch, from which guards are drawn; with `None` there are no guards.
+    Without `speculate` they say only that sizes are small and arrays do not overlap. `grid_known`
+    is false if the example's grid was made up. `listings` keeps the IR, the LLVM and the assembly.
+    """
     request = None
     if cache and not listings and target != targets.INTERPRETED and store.folder():
         choices = [str(getattr(options, each.name)) for each in dataclasses.fields(options)]
+        # The surroundings are what the target takes from this machine, such as the CPU's model.
         settings = targets.surroundings(target, arch), choices, speculate, grid_known
         request = Request(body.key, signature, frame, settings)
         if found := request.load():
@@ -87,6 +95,7 @@ def build(
     )
     artifact = dataclasses.replace(artifact, advice=(*translation.advice, *artifact.advice))
     if request:
+        # The entry is keyed by the globals that were read, and the captured arrays' contents.
         request.save(artifact, translation.reads, translation.copies)
     return Build(artifact, tuple(translation.captures))
 
@@ -98,9 +107,8 @@ class Version:
     program: Program
     captures: tuple[Capture, ...]
     generality: int
-    """How many versions for the same captured values came before."""
+    """With `frame`, the example launch, what it was compiled with."""
     frame: tuple[int, ...] = ()
-    """That of the launch for which it was compiled."""
     launches: int = 0
     """Those that went through Python."""
 
@@ -118,7 +126,7 @@ class Version:
         return True
 
     def is_current(self) -> bool:
-        """Whether all that the kernel read from outside still has the same value."""
+        """Whether each global or cell that the kernel read still holds the very same object."""
         return all(capture.holds() for capture in self.captures)
 
 
@@ -138,7 +146,11 @@ class Versions:
     _newest: Version | None = None
 
     def find(self, device: Device, signature: Signature, frame: Sequence[int]) -> Version:
-        """The version for a signature that names its block. It may be one for any block."""
+        """A loaded version that takes a launch, which is compiled if there is none.
+
+        Once these arguments have had `_BLOCK_SHAPES` blocks, a new block gets the version for any
+        block, which is found in the same way under a signature whose block is `None`.
+        """
         version = _first_fit(self._versions.get((device, signature), ()), frame)
         if version is None and signature.block and signature.forall is None:
             shapes = self._blocks.get((device, signature.arguments), ())
@@ -153,7 +165,7 @@ class Versions:
         return version
 
     def listing(self) -> Artifact | None:
-        """The newest version, compiled again with the texts that a launch has no use for."""
+        """The newest version, compiled again to keep its IR, its LLVM and its assembly as text."""
         if (version := self._newest) is None:
             return None
         old = version.program.artifact
@@ -172,22 +184,28 @@ class Versions:
     def _find_or_compile(
         self, device: Device, signature: Signature, frame: Sequence[int]
     ) -> Version:
-        """Looks again, now that the lock is held, and else adds a more general version."""
+        """Looks again, now that the lock is held, and else adds a version.
+
+        Each version whose guards have refused this launch makes the new one more general. Those
+        for other captured values do not count, so new values start again from the most speculative.
+        """
         known = self._versions.get((device, signature), [])
         for version in known:
             version.captures = tuple(map(_rebound, version.captures))
         if fit := _first_fit(known, frame):
             return fit
-        guarded = sum(version.is_current() for version in known)
-        if known and not guarded:
+        generality = sum(version.is_current() for version in known)
+        if known and not generality:
             self._note_recompile(known[-1])
         with profiling.timed(profiling.COMPILATION, self.function.__name__, device):
-            built = self._reuse_from_same_arch(device, signature, frame) or self._build(
-                signature, device.target, device.arch, frame, guarded
-            )
+            if twin := self._on_same_arch(device, signature, frame):
+                built = Build(twin.program.artifact, twin.captures)
+                generality, frame = twin.generality, twin.frame
+            else:
+                built = self._build(signature, device.target, device.arch, frame, generality)
             self.advise(built.artifact.advice)
             warn_of_shortfalls(device)
-            version = Version(device.load(built.artifact), built.captures, guarded, tuple(frame))
+            version = Version(device.load(built.artifact), built.captures, generality, tuple(frame))
         self._keep(device, signature, [*known, version])
         self._newest = version
         return version
@@ -214,20 +232,20 @@ class Versions:
             cache=self.cache,
         )
 
-    def _reuse_from_same_arch(
+    def _on_same_arch(
         self, device: Device, signature: Signature, frame: Sequence[int]
-    ) -> Build | None:
-        """Code that was compiled for another device of the same target and architecture."""
+    ) -> Version | None:
+        """A version that takes this launch on another device of the same architecture."""
         for (other, known), versions in self._versions.items():
             is_alike = (other.target, other.arch) == (device.target, device.arch)
             if is_alike and known == signature and (fit := _first_fit(versions, frame)):
-                return Build(fit.program.artifact, fit.captures)
+                return fit
         return None
 
     def _keep(self, device: Device, signature: Signature, versions: list[Version]) -> None:
         """Stores a signature's versions, and drops the oldest beyond the limits."""
         # The list is replaced whole, because other threads read it without the lock.
-        self._versions[device, signature] = versions[-_CAPTURED_STATES * (_GUARDED_VERSIONS + 1) :]
+        self._versions[device, signature] = versions[-_KEPT_VERSIONS:]
         if signature.block and signature.forall is None:
             shapes = self._blocks.setdefault((device, signature.arguments), [])
             if signature.block not in shapes:
@@ -235,7 +253,9 @@ class Versions:
         if len(self._versions) > _SIGNATURES:
             oldest_device, oldest = next(iter(self._versions))
             del self._versions[oldest_device, oldest]
-            self._blocks.pop((oldest_device, oldest.arguments), None)
+            shapes = self._blocks.pop((oldest_device, oldest.arguments), [])
+            if others := [shape for shape in shapes if oldest.forall or shape != oldest.block]:
+                self._blocks[oldest_device, oldest.arguments] = others
             self._warn_once(
                 f"{self.function.__name__} has been compiled for more than {_SIGNATURES} "
                 "signatures. Each value of a gk.Const, and each new lambda, is another one"
@@ -266,7 +286,7 @@ def _first_fit(versions: Sequence[Version], frame: Sequence[int]) -> Version | N
 
 
 def _rebound(capture: Capture) -> Capture:
-    """The capture of the object that is there now, if that is another with the same value."""
+    """Moves a capture, which compares by identity, to an equal object that took its place."""
     try:
         match capture:
             case GlobalCapture():

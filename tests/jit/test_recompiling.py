@@ -8,6 +8,7 @@ import pytest
 
 import gpukern as gk
 from gpukern.jit import versions
+from gpukern.targets.cpu.device import CpuDevice
 
 
 @gk.kernel
@@ -99,3 +100,33 @@ def test_versions_of_one_signature_are_bounded(builds):
         pick[1, 8](*sources[:3], out if case >= 16 else sources[3], out)
         assert out[1] == 4
     assert len(builds) <= 5
+
+
+def test_dropping_the_oldest_signature_leaves_the_other_blocks_counted(builds, monkeypatch):
+    monkeypatch.setattr(versions, "_SIGNATURES", 4)
+    kern, a = gk.kernel(add.__wrapped__, target="sanitizer"), np.zeros(8, np.int32)
+    for block in (1, 2, 3, 4):
+        kern[1, block](a, 1)
+    with pytest.warns(gk.PerformanceWarning, match="more than 4 signatures"):
+        kern[1, 1](a, True)
+    monkeypatch.setattr(versions, "_SIGNATURES", 100)
+    for block in (5, 6):
+        kern[1, block](a, 1)
+    assert [signature.block for signature in builds[-2:]] == [(5, 1, 1), None]
+
+
+def test_code_that_a_second_device_reuses_is_listed_as_it_was_compiled():
+    @gk.kernel
+    def copy(a, b):
+        i = gk.grid(1)
+        if i < a.size:
+            b[i] = a[i]
+
+    a, b = np.zeros(8), np.zeros(8)
+    with CpuDevice():
+        copy[1, 8](a, a)
+    with CpuDevice():
+        copy[1, 8](a, b)
+    running = copy._versions._newest.program.artifact
+    assert not running.guards.disjoint
+    assert copy._versions.listing().guards == running.guards
