@@ -14,6 +14,7 @@ import numpy as np
 
 import gpukern as gk
 from gpukern import targets
+from gpukern.cache.host_cpu import host_cpu
 from gpukern.check.isolation import isolated
 from gpukern.check.trials import TRIALS, Array, Comparison
 from gpukern.drivers.opencl.device import OpenCLDevice
@@ -21,6 +22,7 @@ from gpukern.drivers.opencl.library import BROKEN
 from gpukern.jit import devices
 
 _PACKAGES = re.compile(r"numpy|llvmlite|ml.dtypes|pyopencl|intel.opencl.rt|(amd.)?cupy.*")
+_VECTOR_FEATURES = re.compile(r"\+(sse2|sse4.2|avx.*|fma|f16c|neon|sve.*|fullfp16)")
 
 
 class Finding(NamedTuple):
@@ -100,12 +102,21 @@ def _check_device(name: str) -> Iterator[Finding]:
             yield Finding(f"platform: {hardware.platform.name}, {versions}")
         device.default_queue()
         yield Finding(f"arch: {device.arch}")
+        if device.target == "cpu":
+            yield Finding(f"processor: {_describe_processor()}")
         yield from (Finding(f"known limit: it {shortfall}") for shortfall in device.shortfalls)
         for title in TRIALS:
             if title == "float64" and "no-float64" in device.arch.split(","):
                 yield Finding("float64: the device has none")
             else:
                 yield from _try(title)
+
+
+def _describe_processor() -> str:
+    """LLVM's name for the processor, and its vector instruction sets."""
+    name, features = host_cpu()
+    present = sorted(each[1:] for each in features.split(",") if _VECTOR_FEATURES.fullmatch(each))
+    return f"{platform.machine()} {name}, with {' '.join(present) or 'the features of that name'}"
 
 
 def _try(title: str) -> Iterator[Finding]:

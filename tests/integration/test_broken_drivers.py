@@ -1,6 +1,7 @@
 """One broken driver must not stop the others from being used, and `gpukern check` must say so."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -134,6 +135,7 @@ def test_check_reports_a_planted_fault(tmp_path):
     output = run_script(tmp_path, text, COMMAND.format(["check", "cpu"])).stdout
     assert "WRONG 0 - x: at x = 0.0, y = 0.0 it gave -0.0, not 0.0" in output
     assert "WRONG x + y" not in output
+    assert re.search(r"processor: \S+ \S+, with .*(sse2|neon|that name)", output)
     assert output.endswith("status 1\n")
 
 

@@ -37,6 +37,7 @@ def gpu(major=9, minor=0, arch=b"gfx942"):
 def pretend(monkeypatch, tmp_path):
     """Puts mocks in the place of the vendor's library and of CuPy, and gives `cupy.cuda`."""
     monkeypatch.setattr(amd, "_KERNEL_DRIVER", tmp_path / "kfd")
+    monkeypatch.setattr(amd, "platform", SimpleNamespace(system=lambda: "Linux"))
 
     def install(*gpus, hip=False, version="14.2.0"):
         cuda = mock.Mock()
@@ -63,6 +64,14 @@ def test_no_driver(pretend, name, message):
     ctypes.CDLL.side_effect = OSError
     with pytest.raises(gk.DeviceError, match=message):
         targets.find_devices(name)
+
+
+def test_rocm_is_not_asked_for_where_there_is_none(pretend, monkeypatch):
+    pretend()
+    ctypes.CDLL.side_effect = OSError
+    monkeypatch.setattr(amd.platform, "system", lambda: "Windows")
+    with pytest.raises(gk.DeviceError, match=r"^it needs ROCm on Linux.*'spir'$"):
+        targets.find_devices("amdgpu")
 
 
 @pytest.mark.parametrize(("driver", "package"), [(12040, "cupy-cuda12x"), (13010, "cupy-cuda13x")])

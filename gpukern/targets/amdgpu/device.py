@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import platform
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -61,6 +62,8 @@ def find_devices() -> list[Device]:
             return find()
         except DeviceError as error:
             reasons.append(str(error))
+    if platform.system() != "Linux":
+        reasons = ["it needs ROCm on Linux. On this system, use an AMD GPU through 'spir'"]
     raise DeviceError("; and ".join(reasons))
 
 
