@@ -57,3 +57,18 @@ def test_accumulating_in_a_half_warns():
     assert len(messages) == 2
     assert "'total' in float16" in messages[0]
     assert precision_warnings(sums, np.float32) == []
+
+
+def test_narrow_arithmetic_that_cannot_wrap_does_not_warn():
+    def pack(a, out):
+        r, g, b = a[0], a[1], a[2]
+        out[0] = (np.uint16(r) & 0xF8) << 8 | (np.uint16(g) & 0xFC) << 3 | b >> 3
+        out[1] = (np.uint16(r) * 77 + np.uint16(g) * 150 + np.uint16(b) * 29) >> 8
+        out[2] = 255 - r + (0 & g)
+        out[3] = (r >> 1) + (g >> 1)
+        out[0] = (np.uint16(r) & 0xF8) << 9  # here
+        out[1] = np.uint16(r) * 258  # here
+        out[2] = np.uint16(r) - g  # here
+        out[3] = np.uint16(np.int8(r)) + 1  # here
+
+    assert len(precision_warnings(pack, np.uint8)) == 4

@@ -7,7 +7,7 @@ import math
 from gpukern import ir, library
 from gpukern.errors import CompileError
 from gpukern.frontend import limits
-from gpukern.frontend.rules import prelude
+from gpukern.frontend.rules import prelude, wrapping
 from gpukern.frontend.terms import (
     IntFlags,
     Literal,
@@ -31,7 +31,7 @@ from gpukern.types import BOOL, FLOAT64, INT8, INT64
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 _LOGIC = {"&": "and", "|": "or", "^": "xor"}
 _SHIFTS = {"<<": "shl", ">>": "shr"}
-_CAN_WRAP = frozenset({"+", "-", "*", "<<"})
+_CAN_WRAP = {"+": "add", "-": "sub", "*": "mul", "<<": "shl"}
 _EXACT_IN_FLOAT64 = 2**53
 _LONGEST_PRODUCT = 8  # more factors could round worse than `pow` may
 
@@ -135,7 +135,8 @@ def _on_integers(
         a, b = _python_operands(symbol, emitter, left, right, kind)
     else:
         a, b = convert(emitter, left, type), convert(emitter, right, type)
-    if symbol in _CAN_WRAP and type.bits < 32:
+    name = _CAN_WRAP.get(symbol)
+    if name and type.bits < 32 and wrapping.may_wrap(emitter.statements, name, a, b):
         emitter.advise(
             f"'{symbol}' on {type} gives {type}, as in NumPy, so the result wraps beyond "
             f"{type.limits[0]}..{type.limits[1]}. Widen an operand first, as in np.int32(x). To "
