@@ -27,6 +27,8 @@ PASSED_ATTRIBUTE = "__gpukern_passed__"
 """On a kernel, the arrays from outside that each launch passes in a tuple, its last argument."""
 LOOP_METHOD = "__gpukern_loop__"
 """A ufunc's method: given input types, it gives the function, its options and the loop's types."""
+WATCHED_BYTES = 64 << 10
+"""A captured array up to this size is compared with its copy at every launch."""
 TUPLE_FIELD: Any = type(vars(collections.namedtuple("Named", "field"))["field"])
 """The class of the descriptors by which a named tuple has its fields."""
 
@@ -85,7 +87,19 @@ class SizeCapture:
         return len(self.namespace) == self.size
 
 
-Capture = GlobalCapture | CellCapture | AttributeCapture | SizeCapture
+@dataclass(frozen=True, eq=False)
+class ContentsCapture:
+    """The elements of an array or a record, which can be changed in place."""
+
+    array: Any
+    data: bytes
+    name: str
+
+    def holds(self) -> bool:
+        return bool(self.array.tobytes() == self.data)
+
+
+Capture = GlobalCapture | CellCapture | AttributeCapture | SizeCapture | ContentsCapture
 
 
 class Read(NamedTuple):
@@ -146,6 +160,20 @@ class Reader:
             ("keywords", id(owner), name, 0), Read("keywords", owner, name, items)
         )
         return items
+
+    def contents(self, array: Any, name: str) -> bytes:
+        """The bytes of an array or a record. Launches watch those of a small one."""
+        data: bytes = array.tobytes()
+        if len(data) <= WATCHED_BYTES:
+            self.captures[id(array), "contents"] = ContentsCapture(array, data, name)
+        return data
+
+    def watch(self, arrays: Sequence[Any]) -> None:
+        """Captures the contents of arrays as `contents` would, for code from the disk cache."""
+        names = {id(read.value): read.name for read in self.reads.values()}
+        for array in arrays:
+            if array.nbytes <= WATCHED_BYTES:
+                self.contents(array, names.get(id(array), "a captured array"))
 
     def member(self, classes: Sequence[type], name: str) -> Any:
         """What the first of the classes to define a name has, unbound; else `MISSING`."""

@@ -69,6 +69,7 @@ class Request:
                     whole := artifacts.with_code(artifact, variant)
                 ):
                     reader.restore_sources()
+                    reader.watch(objects.arrays)
                     return whole, tuple(reader.captures.values())
         return None
 

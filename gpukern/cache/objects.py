@@ -30,6 +30,8 @@ class Objects:
     def __init__(self, copies: Mapping[int, Any] | None = None) -> None:
         """`copies` are, by the ids of arrays, the contents that went into the code."""
         self.numbered: list[object] = []
+        self.arrays: list[Any] = []
+        """The arrays and records whose contents have been described."""
         self._numbers: dict[int, int] = {}
         self._copies = copies or {}
 
@@ -61,6 +63,8 @@ class Objects:
         if kind is np.finfo or kind is np.iinfo:
             return kind.__name__, _dtype(value.dtype)
         if isinstance(value, np.ndarray | np.generic):
+            if isinstance(value, np.ndarray | np.void):
+                self.arrays.append(value)
             contents = self._copies.get(id(value), value).tobytes()
             return _stable_name(kind, True), _dtype(value.dtype), value.shape, digest(contents)
         if isinstance(value, CodeType):

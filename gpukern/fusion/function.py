@@ -17,6 +17,7 @@ from gpukern.fusion.reach import AliasSearch
 from gpukern.fusion.trace import Storage, Trace
 from gpukern.fusion.traced import Traced
 from gpukern.jit import devices, foreign
+from gpukern.language.functions import Decorated
 from gpukern.runtime.views import Resident, View, view_of_numpy
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
 _shared_planner = Planner()
 
 
-class Fused:
+class Fused(Decorated):
     """A function of whole arrays that runs as few kernels. `@fuse` makes one."""
 
     __name__: str

@@ -17,7 +17,7 @@ from gpukern.jit.bodies import Body, PythonBody
 from gpukern.jit.compiled import Compiled, choose_target, compile_example
 from gpukern.jit.entry import LaunchEntry
 from gpukern.jit.versions import Versions
-from gpukern.language.functions import remember_source
+from gpukern.language.functions import Decorated, remember_source
 from gpukern.runtime.tensors import traced_as
 from gpukern.signature import Options
 from gpukern.types import FLOAT32, FLOAT64, Scalar
@@ -25,7 +25,7 @@ from gpukern.types import FLOAT32, FLOAT64, Scalar
 Launch = Callable[..., None]
 
 
-class Kernel:
+class Kernel(Decorated):
     """A function that runs once for each thread of a grid. `@kernel` makes one."""
 
     __name__: str

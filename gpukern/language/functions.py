@@ -44,6 +44,25 @@ def func(function: Function) -> Function:
     return function
 
 
+def _of_wrapped(name: str, is_readable: bool = True) -> Any:
+    def read(self: Any) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def write(self: Any, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    return property(read if is_readable else None, write)
+
+
+class Decorated:
+    """What a decorator makes of a function. Setting its defaults or code sets the function's."""
+
+    __defaults__ = _of_wrapped("__defaults__")
+    __kwdefaults__ = _of_wrapped("__kwdefaults__")
+    # Libraries take whatever has code for a plain function.
+    __code__ = _of_wrapped("__code__", is_readable=False)
+
+
 def remember_source(function: Callable[..., Any]) -> None:
     """Keeps on a function the name of its file, and the lines that the file has now."""
     if not isinstance(function, FunctionType):

@@ -20,7 +20,7 @@ from gpukern.jit import devices
 from gpukern.jit.entry import device_settings
 from gpukern.jit.foreign import view_of
 from gpukern.jit.ordering import may_overlap_itself
-from gpukern.language.functions import remember_source
+from gpukern.language.functions import Decorated, remember_source
 from gpukern.runtime import tensors
 from gpukern.runtime.device import Device
 from gpukern.signature import Options
@@ -55,14 +55,23 @@ _PARAMETERS = {
 }
 _NARROW_INTEGERS = frozenset(map(np.dtype, ("i1", "i2", "i4", "u1", "u2", "u4", "u8")))
 _NOT_TAKEN = object()
+_NO_DEFAULTS = (
+    "a ufunc takes every input by position and uses no defaults, as in NumPy. Pass the value, or "
+    "call the ufunc from a plain function that has the default"
+)
+
+
+def _refuse_defaults(ufunc: Ufunc, value: object) -> None:
+    raise AttributeError(f"the defaults of {ufunc.__name__} cannot be set: {_NO_DEFAULTS}")
 
 
 @redirectable
-class Ufunc:
+class Ufunc(Decorated):
     """A compiled function with the interface of `np.ufunc`."""
 
     __name__: str
     __qualname__: str
+    __defaults__ = __kwdefaults__ = property(None, _refuse_defaults)
 
     def __init__(self, definition: Definition) -> None:
         functools.update_wrapper(self, definition.function, updated=())
@@ -197,6 +206,11 @@ class Ufunc:
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name, nin, layout = self.__name__, self.nin, self._definition.layout
         allowed = _KEYWORDS - {"where"} | _CORE_KEYWORDS if layout else _KEYWORDS
+        if len(args) < nin:
+            missing = self._definition.parameters[len(args) :]
+            defaults = self._definition.function.__defaults__ or ()
+            if kwargs.keys() & missing or len(defaults) >= len(missing):
+                raise TypeError(f"{name}() is missing its input '{missing[0]}': {_NO_DEFAULTS}")
         if unknown := kwargs.keys() - allowed:
             raise TypeError(f"{name}() got an unexpected keyword argument '{min(unknown)}'")
         if len(args) < nin or (len(args) > nin and len(args) > self.nargs):

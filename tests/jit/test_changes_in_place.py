@@ -56,3 +56,49 @@ def test_defaults_that_are_replaced():
     assert results() == {14}
     store.__defaults__ = (5,)
     assert results() == {54}
+    kernel.__defaults__ = (7,)
+    assert results() == {74}
+    kernel.__kwdefaults__ = {"units": 1}
+    assert results() == {71}
+    kernel.__kwdefaults__["units"] = 2
+    assert results() == {72}
+
+
+def test_defaults_of_helpers_fused_functions_and_ufuncs():
+    helper, fused, ufunc = (make(lambda x, k=2: x * k) for make in (gk.func, gk.fuse, gk.vectorize))
+    caller, x = gk.vectorize(lambda x: +helper(x)), np.arange(3)
+    assert caller(x).tolist() == fused(x).tolist() == [0, 2, 4]
+    helper.__defaults__ = fused.__defaults__ = (7,)
+    assert caller(x).tolist() == fused(x).tolist() == [0, 7, 14]
+    with pytest.raises(AttributeError, match="uses no defaults"):
+        ufunc.__defaults__ = (7,)
+    for keywords in {}, {"k": 3}:
+        with pytest.raises(TypeError, match=r"missing its input 'k'.*Pass the value"):
+            ufunc(x, **keywords)
+
+
+@pytest.mark.filterwarnings("ignore::gpukern.PerformanceWarning")
+@pytest.mark.parametrize("step", [1, -2])
+def test_captured_arrays_that_are_edited(step, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUKERN_CACHE_DIR", str(tmp_path / "cache"))
+    table, tables = np.arange(8)[::step], (np.arange(4),)
+
+    def look_up(out):
+        out[0] = table[gk.grid(1) + 1] + tables[0][2]
+
+    out = gk.zeros(1, np.int64)
+    for kernel in gk.kernel(look_up), gk.kernel(look_up):  # The second finds its code on disk.
+        for edited, index, value in (table, 1, 1), (table, 1, 9), (tables[0], 2, 50):
+            edited[index] = value
+            assert {kernel[1, 1](out) or int(out[0]) for _ in range(4)} == {table[1] + tables[0][2]}
+        tables[0][2] = 2
+
+
+def test_a_table_of_a_ufunc_that_is_edited():
+    table, x = np.arange(4), np.arange(4)
+    ufunc = gk.vectorize(lambda i: table[i])
+    fused = gk.fuse(lambda i: ufunc(i) + 0)
+    for value in 5, 6:
+        table[1] = value
+        for _ in range(4):
+            assert ufunc(x).tolist() == fused(x).tolist() == table.tolist()

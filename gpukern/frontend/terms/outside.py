@@ -115,7 +115,7 @@ class Outside:
                 f"'{name}' cannot be copied into the kernel: it has over 2 GiB",
                 hint="Pass it as an argument.",
             )
-        data = np.asarray(value).tobytes()
+        data = self.reader.contents(value, name)
         allocation = ir.Allocation(Space.CONSTANT, element, value.shape, name, data)
         view = Matrix if isinstance(value, np.matrix) else ArrayView
         return Table(allocation, np.ndarray(value.shape, value.dtype, data), view)
