@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import math
 import operator
 from collections.abc import Callable, Collection
@@ -85,7 +86,11 @@ class Arithmetic(ArrayMixin):
             return NotImplemented
         if function in fusion().RULES:
             return fusion().evaluate(function, args, kwargs)
-        return getattr(function, "_implementation", function)(*args, **kwargs)
+        return self._call_numpy(getattr(function, "_implementation", function), args, kwargs)
+
+    @abc.abstractmethod
+    def _call_numpy(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Runs NumPy's own code for a function that no kernel covers."""
 
     def __pow__(self, other: Any) -> Any:
         return self._power(operator.pow, other)

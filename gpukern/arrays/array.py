@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpukern.arrays.arithmetic import Arithmetic, fusion
+from gpukern.arrays.mirrors import Mirrors, in_numpy
+from gpukern.arrays.nesting import leaves, mapped
 from gpukern.jit import devices, ordering, transfer
 from gpukern.jit.foreign import export_to, exported_stream, view_of
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View, view_of_numpy
-from gpukern.types import as_dtype
+from gpukern.types import as_dtype, element_of
 
 
 class DeviceArray(Resident, Arithmetic):
@@ -69,6 +71,48 @@ class DeviceArray(Resident, Arithmetic):
     def T(self) -> DeviceArray:
         return DeviceArray(self._view._replace(shape=self.shape[::-1], strides=self.strides[::-1]))
 
+    @property
+    def real(self) -> DeviceArray:
+        return self._viewed(np.real)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> DeviceArray:
+        """A view; for a real array, zeros that are read-only, as in NumPy."""
+        if self.dtype.kind == "c":
+            return self._viewed(np.imag)
+        zero = transfer.copy(view_of_numpy(np.zeros((), self.dtype)), self.device, self.dtype)
+        return DeviceArray(zero)._viewed(lambda a: np.broadcast_to(a, self.shape))
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
+
+    def transpose(self, *axes: Any) -> DeviceArray:
+        return self._viewed(lambda a: a.transpose(*axes))
+
+    def swapaxes(self, axis1: int, axis2: int) -> DeviceArray:
+        return self._viewed(lambda a: a.swapaxes(axis1, axis2))
+
+    def squeeze(self, axis: Any = None) -> DeviceArray:
+        return self._viewed(lambda a: a.squeeze(axis))
+
+    def view(self, dtype: DTypeLike | None = None) -> DeviceArray:
+        """The same bytes as elements of another type."""
+        element = self.dtype if dtype is None else as_dtype(dtype)
+        element_of(element)  # refuses what a device cannot hold
+        return self._viewed(lambda a: a.view(element))
+
+    def ravel(self, order: Any = "C") -> DeviceArray:
+        """The elements along one axis: a view where NumPy gives one, else a copy."""
+        if order != "C":
+            return cast("DeviceArray", np.ravel(self, order))
+        is_view = self._view.as_numpy().flags.c_contiguous
+        return (self if is_view else self.copy()).reshape(self.size)
+
     def numpy(self) -> NDArray[Any]:
         """A copy in host memory, made once earlier work on the array has finished."""
         return transfer.to_host(self._view)
@@ -77,12 +121,23 @@ class DeviceArray(Resident, Arithmetic):
         """The only element, as a Python number."""
         return self.numpy().item()
 
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
     def copy(self, order: str = "C") -> DeviceArray:
         """A copy on the same device. `order` is "C", "F", "A" or "K", as in NumPy."""
         return self.astype(self.dtype, order)
 
-    def astype(self, dtype: DTypeLike, order: str = "K") -> DeviceArray:
-        """A copy with another element type, by default with its axes in the same order."""
+    def astype(self, dtype: DTypeLike, order: str = "K", *, copy: bool = True) -> DeviceArray:
+        """A copy with another element type, by default with its axes in the same order.
+
+        With `copy=False` it is the array itself, if that has the type and the order already.
+        """
+        if not copy and as_dtype(dtype) == self.dtype:
+            flags = self._view.as_numpy().flags
+            is_ordered = {"K": True, "C": flags.c_contiguous, "F": flags.f_contiguous}
+            if (is_ordered | {"A": flags.forc}).get(order.upper()):
+                return self
         return DeviceArray(transfer.copy(self._view, self.device, as_dtype(dtype), order))
 
     def fill(self, value: Any) -> None:
@@ -101,7 +156,7 @@ class DeviceArray(Resident, Arithmetic):
         if order in ("F", "f") or (order in ("A", "a") and ordering.is_fortran(view)):
             return self.T.reshape(extents[::-1]).T
         try:
-            return DeviceArray(transfer.rearranged(view, lambda a: a.reshape(extents, copy=False)))
+            return self._viewed(lambda a: a.reshape(extents, copy=False))
         except ValueError:
             return self.copy().reshape(extents)
 
@@ -137,6 +192,8 @@ class DeviceArray(Resident, Arithmetic):
         return float(self.numpy())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if not copy and (mirrors := in_numpy.get()):
+            return np.asarray(mirrors.of(self._view).array(), dtype, copy=copy)
         if copy is False:
             raise ValueError("a DeviceArray becomes a NumPy array only by a copy")
         return np.asarray(self.numpy(), dtype)
@@ -195,6 +252,27 @@ class DeviceArray(Resident, Arithmetic):
             "stream": exported_stream(self._view),
         }
 
+    def _call_numpy(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """The function gets mirrors where it converts arrays, so its views and writes are known."""
+        if in_numpy.get():  # The caller is NumPy's code too, and expects arrays of its own.
+            return function(*args, **kwargs)
+        token = in_numpy.set(mirrors := Mirrors())
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            in_numpy.reset(token)
+        mirrors.write_back()
+        owners = {id(x._view.owner) for x in leaves((args, kwargs)) if isinstance(x, DeviceArray)}
+
+        def on_device(value: Any) -> Any:
+            part = mirrors.part_for(value)
+            return DeviceArray(part) if part and id(part.owner) in owners else value
+
+        return mapped(on_device, result)
+
+    def _viewed(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> DeviceArray:
+        return DeviceArray(transfer.rearranged(self._view, change))
+
     def _select(self, key: Any) -> tuple[View, bool]:
         """The view that an index picks, and whether NumPy would give an element instead."""
         if isinstance(key, str):
@@ -204,6 +282,24 @@ class DeviceArray(Resident, Arithmetic):
         if not any(part is ... for part in parts):
             parts.append(...)  # so that NumPy gives a view, and reads nothing
         return transfer.rearranged(self._view, operator.itemgetter(tuple(parts))), is_element
+
+
+def absent(name: str) -> Any:
+    """A property that explains an attribute which only NumPy's arrays have."""
+
+    def explain(self: DeviceArray) -> NoReturn:
+        raise AttributeError(
+            f"a {type(self).__name__} has no attribute {name!r}. Use d.numpy().{name}, on a copy "
+            "in host memory; d[...] = copy brings changes back"
+        )
+
+    return property(explain)
+
+
+# A `__getattr__` would slow the reading of every attribute, which launches do.
+for _name in set(dir(np.ndarray)) - set(dir(DeviceArray)):
+    if not _name.startswith("_"):
+        setattr(DeviceArray, _name, absent(_name))
 
 
 def access_site(key: Any) -> tuple[int, int, int] | None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpukern.arrays.array import DeviceArray, access_site
+from gpukern.arrays.array import DeviceArray, absent, access_site
 from gpukern.compat.signatures import dtype_of
 from gpukern.compat.streams import check_stream, in_turn
 from gpukern.jit import devices, transfer
@@ -36,6 +36,8 @@ class DeviceNDArray(DeviceArray):
     # Numba's arrays compare by identity, and programs keep them in sets and test them with `in`.
     __eq__, __ne__ = object.__eq__, object.__ne__
     __hash__ = object.__hash__
+    # Numba's have none of these, so NumPy's functions of the same names give host arrays.
+    real, imag, swapaxes = map(absent, ("real", "imag", "swapaxes"))
 
     def __init__(self, shape: Any, strides: Any = None, dtype: Any = None, stream: Any = 0) -> None:
         """Allocates, or takes over a `View` that is given for the shape."""
@@ -120,7 +122,7 @@ class DeviceNDArray(DeviceArray):
     def squeeze(self, axis: Any = None, stream: Any = 0) -> DeviceNDArray:
         return self._rearranged(lambda a: a.squeeze(axis))
 
-    def view(self, dtype: Any) -> DeviceNDArray:
+    def view(self, dtype: Any) -> DeviceNDArray:  # type: ignore[override]
         return self._rearranged(lambda a: a.view(dtype_of(dtype)))
 
     def split(self, section: int, stream: Any = 0) -> Iterator[DeviceNDArray]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpukern.arrays import memory
 from gpukern.arrays.memory import Array
+from gpukern.arrays.mirrors import Mirrors
 from gpukern.fusion.graph import Kind, Node, Operation, order_of_result
 from gpukern.fusion.plans import Planner
 from gpukern.jit import devices
@@ -41,6 +42,8 @@ class Trace:
         self.is_over = False
         self.observer: Callable[[Sequence[Node] | str], None] | None = None
         """Is told of each graph that runs and each reason for a cut."""
+        self.mirrors = Mirrors()
+        """What the function holds of device arrays in host memory, as from `np.asarray`."""
         self._planner, self._target = planner, target
         self._nodes: dict[object, Node] = {}
         self._length = 0
@@ -91,8 +94,9 @@ class Trace:
         self._deferred.append(weakref.ref(storage))
         return storage
 
-    def prepare(self, arrays: Iterable[Array]) -> None:
+    def prepare(self, arrays: Sequence[Array]) -> None:
         """Runs what must run before these are used. No node may be held across this call."""
+        self.mirrors.write_back(arrays)
         if self._length > _LONGEST:
             self.settle(f"the graph has over {_LONGEST} operations")
         for array in arrays if self._stores else ():
@@ -154,6 +158,8 @@ class Trace:
     def finish(self) -> None:
         self.is_over = True
         self.settle(None)
+        self.mirrors.write_back()
+        self.mirrors.clear()
 
     def _run(self, storages: Iterable[Storage], reason: str | None) -> None:
         waiting = {storage: storage.node for storage in storages if storage.node}
@@ -166,6 +172,7 @@ class Trace:
             arrays = self._planner.run(roots, device, keep_there=self.home is not None)
             for storage, array in zip(waiting, arrays, strict=True):
                 storage.node, storage.array = None, array
+            self.mirrors.refresh(root.value for root in roots if root.kind is Kind.STORE)
         if self.observer and reason:
             self.observer(reason)
 

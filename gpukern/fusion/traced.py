@@ -82,13 +82,19 @@ class Traced(Value, ArrayMixin):
         def traced(value: Any) -> Any:
             if type(value) is np.ndarray or isinstance(value, Resident):
                 return originals[id(value)] if id(value) in originals else self._of_array(value)
-            if not isinstance(value, _PLAIN):  # an iterator, say, with a way into the operands
+            # An iterator or a record, say, has a way into the operands.
+            if isinstance(value, np.void) or not isinstance(value, _PLAIN):
+                trace.settle(reason)
                 for operand in own:
                     trace.expose(operand._array())
             return value
 
         args, kwargs = mapped(real, (args, kwargs))
-        return mapped(traced, unfused.call(name, function, args, kwargs, trace.home))
+        arrays = [*held, *(x._array() for x in own)]
+        trace.mirrors.write_back(arrays)
+        result = unfused.call(name, function, args, kwargs, trace)
+        trace.mirrors.refresh(arrays)
+        return mapped(traced, result)
 
     def _method(self, name: str, rule: functions.Rule | None, /, *args: Any, **kwargs: Any) -> Any:
         def method(array: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -186,7 +192,10 @@ class Traced(Value, ArrayMixin):
         return bool(self._result()) if self._trace.is_over else _refuse_branch()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.asarray(self._released("an array leaves the trace"), dtype, copy=copy)
+        array = self._released("an array leaves the trace")
+        if type(array) is DeviceArray and not (copy or self._is_scalar or self._trace.is_over):
+            array = self._trace.mirrors.of(array._view, snapshot=True).array()
+        return np.asarray(array, dtype, copy=copy)
 
     def __int__(self) -> int:
         return int(self._number())
@@ -220,6 +229,7 @@ class Traced(Value, ArrayMixin):
     def _number(self) -> Any:
         if not self._trace.is_over:
             self._trace.settle("an array's value is needed in Python", only=[self._storage])
+            self._trace.mirrors.write_back([self._array()])
         return np.asarray(self._array())
 
 

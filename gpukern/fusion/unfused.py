@@ -13,7 +13,7 @@ from gpukern.arrays.memory import as_cupy, from_cupy
 from gpukern.arrays.nesting import leaves, mapped
 from gpukern.arrays.through_host import call_on_host
 from gpukern.fusion.elementwise import is_compiled
-from gpukern.runtime.device import Device
+from gpukern.fusion.trace import Trace
 from gpukern.runtime.views import Resident
 
 _IN_CUPY = frozenset({"matmul", "dot", "einsum", "tensordot", "sort", "argsort", "cumsum"})
@@ -21,10 +21,9 @@ READ_ONLY = _IN_CUPY | {"argmax", "argmin", "concatenate", "stack", "getitem", "
 """Functions that write to no operand, as long as they are not given `out`."""
 
 
-def call(
-    name: str, function: Callable[..., Any], args: Any, kwargs: Any, home: Device | None
-) -> Any:
-    """Arrays in the result are on `home`, and are views of the operands where NumPy's are."""
+def call(name: str, function: Callable[..., Any], args: Any, kwargs: Any, trace: Trace) -> Any:
+    """Arrays in the result are on the trace's `home`, and are views where NumPy's are."""
+    home = trace.home
     if home is None or is_compiled(getattr(function, "__self__", function)):
         return function(*args, **kwargs)
     arrays = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, np.ndarray | Resident)]
@@ -38,7 +37,8 @@ def call(
         with importlib.import_module("cupy").cuda.Device(home.ordinal), suppress(ImportError):
             operands, options = mapped(as_cupy, (args, kwargs))
             return from_cupy(function(*operands, **options))
-    return call_on_host(_matmul if function is np.matmul else function, args, kwargs, home)
+    function = _matmul if function is np.matmul else function
+    return call_on_host(function, args, kwargs, home, trace.mirrors)
 
 
 def _matmul(*args: Any, **kwargs: Any) -> Any:

@@ -84,6 +84,7 @@ class Value:
         if not self._trace.is_over:
             self._trace.settle(reason)
             self._trace.expose(self._array())
+            self._trace.mirrors.write_back([self._array()])
         return self._result()
 
     def _node(self) -> Node:
