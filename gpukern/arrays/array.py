@@ -264,11 +264,15 @@ class DeviceArray(Resident, Arithmetic):
         mirrors.write_back()
         owners = {id(x._view.owner) for x in leaves((args, kwargs)) if isinstance(x, DeviceArray)}
 
-        def on_device(value: Any) -> Any:
+        def detached(value: Any) -> Any:
+            """NumPy's view of a device array becomes a read-only copy, so that no write is lost."""
             part = mirrors.part_for(value)
-            return DeviceArray(part) if part and id(part.owner) in owners else value
+            if part and id(part.owner) in owners:
+                value = value.copy("K")
+                value.flags.writeable = False
+            return value
 
-        return mapped(on_device, result)
+        return mapped(detached, result)
 
     def _viewed(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> DeviceArray:
         return DeviceArray(transfer.rearranged(self._view, change))

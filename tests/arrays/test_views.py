@@ -17,18 +17,20 @@ def assert_equal(found, expected):
     np.testing.assert_array_equal(np.asarray(found), expected, strict=True)
 
 
-VIEWS = {
+ON_THE_HOST = {
     "fliplr": np.fliplr,
     "flipud": np.flipud,
     "rot90": np.rot90,
     "atleast_1d": np.atleast_1d,
     "atleast_2d of a column": lambda x: np.atleast_2d(x[::-1, 1]),
     "atleast_3d of two": lambda x: np.atleast_3d(x[0], x[1:])[1],
-    "hsplit": lambda x: np.hsplit(x, 2)[1],
-    "rollaxis": lambda x: np.rollaxis(x, 1),
     "matrix_transpose": np.matrix_transpose,
     "einsum": lambda x: np.einsum("ii->i", x[:, :3]),
     "broadcast_arrays": lambda x: np.broadcast_arrays(x, 1)[0],
+}
+VIEWS = {
+    "hsplit": lambda x: np.hsplit(x, 2)[1],
+    "rollaxis": lambda x: np.rollaxis(x, 1),
     "ravel": lambda x: x.ravel(),
     "ravel that copies": lambda x: x[:, ::2].ravel(),
     "ravel in Fortran's order": lambda x: x.T.ravel("F"),
@@ -53,6 +55,17 @@ def test_views_are_where_numpy_has_them(name):
         array[1] = 7
     assert_equal(d, a)
     assert_equal(found, expected)
+
+
+@pytest.mark.parametrize("name", ON_THE_HOST)
+def test_a_view_that_numpy_makes_on_the_host_refuses_writes(name):
+    d = gk.to_device(matrix())
+    found = ON_THE_HOST[name](d)
+    d[1] = 7
+    assert type(found) is np.ndarray
+    assert_equal(found, ON_THE_HOST[name](matrix()))
+    with pytest.raises(ValueError, match="read-only"):
+        found[0] = 50
 
 
 @pytest.mark.parametrize(
