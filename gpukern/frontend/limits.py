@@ -1,7 +1,7 @@
 """How large a kernel may be. Each bound is far above real kernels, and refuses a runaway early."""
 
 UNROLLED_ITEMS = 1024
-"""Items of a tuple in one `for`, which is compiled once for each."""
+"""Items in a comprehension or an unrolled `for`, which is compiled once for each."""
 
 CALL_DEPTH = 32
 """Helpers inside one another."""

@@ -9,7 +9,7 @@ from gpukern.language.barriers import (
     syncwarp,
     threadfence,
 )
-from gpukern.language.functions import Const, func
+from gpukern.language.functions import Const, func, static
 from gpukern.language.position import (
     blockDim,
     blockIdx,
@@ -43,6 +43,7 @@ __all__ = [
     "random",
     "rsqrt",
     "shared",
+    "static",
     "syncthreads",
     "syncthreads_and",
     "syncthreads_count",

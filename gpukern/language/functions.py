@@ -1,4 +1,4 @@
-"""Helper functions and compile-time parameters."""
+"""Helper functions, compile-time parameters and unrolled loops."""
 
 import linecache
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from gpukern.captures import SOURCE_ATTRIBUTE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Constant = TypeVar("Constant")
 
 
 class Const(Any):  # type: ignore[misc]
@@ -61,6 +62,23 @@ class Decorated:
     __kwdefaults__ = _of_wrapped("__kwdefaults__")
     # Libraries take whatever has code for a plain function.
     __code__ = _of_wrapped("__code__", is_readable=False)
+
+
+def static(iterable: Constant, /) -> Constant:
+    """Unrolls the loop over an iterable of constant length. In plain Python it changes nothing.
+
+    The body is compiled once for each item, so the numbers of a range are constants in it.
+
+    >>> import numpy as np, gpukern as gk
+    >>> @gk.kernel
+    ... def lengths(arrays, out):
+    ...     for k in gk.static(range(len(arrays))):
+    ...         out[k] = arrays[k].size  # The arrays may differ in type, since k is a constant.
+    >>> out = np.zeros(2, int)
+    >>> lengths[1, 1]((np.ones(3), np.ones((2, 2), bool)), out); out
+    array([3, 4])
+    """
+    return iterable
 
 
 def remember_source(function: Callable[..., Any]) -> None:

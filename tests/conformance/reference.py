@@ -124,7 +124,10 @@ def launch(body, grid, block):
 def forall(body, shape):
     shape = np.atleast_1d(shape).tolist()
     position = None
-    language = {"grid": lambda rank: position[0] if rank == 1 else position}
+    language = {
+        "grid": lambda rank: position[0] if rank == 1 else position,
+        "local": SimpleNamespace(array=np.zeros),
+    }
     with mock.patch.multiple(gk, **language), np.errstate(all="ignore"):
         for position in itertools.product(*map(range, shape)):
             body()

@@ -250,9 +250,22 @@ def flipping_float_bits_atomically(a, m, n):
     gk.atomic.xor(a, 0, 1)  # here
 
 
-@mistake("do not support lists", "tuple")
-def making_a_list(a, m, n):
-    a[0] = [1, 2][n]  # here
+@mistake("a list has no attribute 'append'", "gk.local.array")
+def growing_a_list(a, m, n):
+    found = []
+    found.append(n)  # here
+
+
+@mistake("'+=' would change a list", "w = w + ...")
+def extending_a_list(a, m, n):
+    found = [1]
+    found += [n]  # here
+
+
+@mistake("cannot assign to an item of a list")
+def changing_a_list(a, m, n):
+    weights = [1, 2]
+    weights[n] = 0  # here
 
 
 @mistake("'WEIGHTS' is a list", "tuple(WEIGHTS)")
@@ -260,9 +273,51 @@ def reading_a_global_list(a, m, n):
     a[0] = WEIGHTS[0]  # here
 
 
-@mistake("list comprehensions")
-def using_a_comprehension(a, m, n):
-    a[0] = sum([x * x for x in a])  # here
+@mistake("a comprehension needs a length that is known at compile time", "`for` loop")
+def using_a_comprehension_of_any_length(a, m, n):
+    a[0] = sum([k * k for k in range(n)])  # here
+
+
+@mistake("the `if` of a comprehension must be known", "x if x > 0 else 0")
+def filtering_at_run_time(a, m, n):
+    a[0] = sum(k for k in range(3) if k < n)  # here
+
+
+@mistake("a generator can only be unpacked", "square brackets")
+def looping_over_a_generator(a, m, n):
+    for x in (a[k] for k in range(3)):  # here
+        a[1] += x
+
+
+@mistake("a generator can only be unpacked", "square brackets")
+def returning_a_generator(a, m, n):
+    def firsts():
+        return (a[k] for k in range(3))  # here
+
+    a[0] = sum(firsts())
+
+
+@mistake("an iterator cannot be kept", "tuple(...)")
+def keeping_a_generator(a, m, n):
+    firsts = (a[k] for k in range(3))  # here
+    a[0] = sum(firsts)
+
+
+@mistake(":= in a comprehension", "gk.static")
+def assigning_in_a_comprehension(a, m, n):
+    a[0] = sum([n := k for k in range(3)]) + n  # here
+
+
+@mistake("gk.static() needs a length that is known at compile time", "gk.Const")
+def unrolling_any_length(a, m, n):
+    for k in gk.static(range(n)):  # here
+        a[k] = 0
+
+
+@mistake("more than the limit of 1024 for unrolling", "plain loop")
+def unrolling_too_much(a, m, n):
+    for i, j in gk.static(np.ndindex(2**32, 2**32)):  # here
+        m[i, j] = 0
 
 
 @mistake("do not support dicts", "named tuple")

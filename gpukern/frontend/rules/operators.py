@@ -22,7 +22,7 @@ def apply_binary(
     in_place: bool = False,
     rule: Callable[..., Number] | None = None,
 ) -> Term:
-    """A class's own method, else the operator of tuples or of strings, else that of numbers.
+    """A class's own method, else the operator of sequences, else that of numbers.
 
     The last is the dialect's, unless a `rule` is given.
     """
@@ -30,6 +30,7 @@ def apply_binary(
         result = (
             protocols.binary(symbol, emitter, left, right, in_place)
             or sequences.combine_tuples(symbol, left, right)
+            or sequences.combine_lists(symbol, left, right, in_place)
             or (symbol == "+" and printing.concatenate(left, right))
         )
         if result:

@@ -20,13 +20,14 @@ from gpukern.frontend.rules.sequences import (
     iterated,
     listed,
     require_unrollable,
-    static_length_bound,
     tuple_item,
 )
 from gpukern.frontend.terms import (
     NONE,
     ArrayView,
+    Generator,
     Lazy,
+    List,
     Literal,
     Matrix,
     Number,
@@ -139,12 +140,13 @@ def fold(
 ) -> Term:
     """Folds the items into `start`, or into the first of them."""
     iterable = iterated(emitter, iterable)
-    if static_length_bound(iterable) is not None:
+    items = None if isinstance(iterable, Generator) else items_of(emitter, iterable)
+    if items is None or items.is_unrolled:
         terms = ([start] if start else []) + list(listed(emitter, iterable, what))
         if not terms:
-            raise CompileError(f"{what} of an empty tuple has no value")
+            raise CompileError(f"{what} of an empty sequence has no value")
         return functools.reduce(combine, terms)
-    items, first = items_of(emitter, iterable), ir.ZERO
+    first = ir.ZERO
     if start is None:
         emitter.require(emitter.op("lt", ir.ZERO, items.length), ValueError, f"{what} of nothing")
         start, first = items.at(ir.ZERO), ir.ONE
@@ -177,6 +179,8 @@ def _extreme(name: str, emitter: Emitter, first: Term, /, *others: Term) -> Term
 
 def _vote(name: str, emitter: Emitter, iterable: Term, /) -> Term:
     """`any` or `all`."""
+    if isinstance(iterable, Generator):
+        return python(iterable.label.vote(name == "all"))
 
     def combine(so_far: Term, item: Term) -> Term:
         operands = truth(emitter, so_far), truth(emitter, item)
@@ -238,6 +242,8 @@ def _class_of(emitter: Emitter, term: Term) -> type:
             return np.void
         case Tuple():
             return (term.label and term.label.owner) or tuple
+        case List():
+            return list
         case Range() | Slice():
             return range if isinstance(term, Range) else slice
     if not isinstance(term, Number):
@@ -271,6 +277,7 @@ BUILTINS: dict[object, Rule] = {
     reversed: _reversed,
     iter: lambda e, iterable, /: Lazy((iterated(e, iterable),), iter),
     tuple: lambda e, iterable=_EMPTY, /: Tuple(listed(e, iterable, "tuple()")),
+    list: lambda e, iterable=_EMPTY, /: List(listed(e, iterable, "list()")),
     min: partial(_extreme, "min"),
     max: partial(_extreme, "max"),
     sum: partial(accumulate, "+"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,7 +17,9 @@ from gpukern.frontend.rules.arrays import checked_index, extent, get_item, item_
 from gpukern.frontend.rules.comparisons import compare, relate
 from gpukern.frontend.terms import (
     ArrayView,
+    Generator,
     Lazy,
+    List,
     Literal,
     Number,
     Range,
@@ -43,6 +46,7 @@ from gpukern.frontend.terms.conversions import (
 )
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.merging import blank, common_template, conform, fill, select
+from gpukern.language import static
 from gpukern.types import BOOL, INT64, Record, Space
 
 _LONGEST_CHAIN = 8  # of selects; a longer tuple of constants becomes a table
@@ -55,6 +59,13 @@ class Items(NamedTuple):
     at: Callable[[ir.Value], Term]
     is_unrolled: bool = False
     """Whether the items may differ in type, so that a position must be a constant."""
+    most: int | None = None
+    """For an unrolled `zip` whose length is not a constant, a bound on that length."""
+
+    @property
+    def bound(self) -> int | None:
+        """The greatest length that there can be, if that is known."""
+        return int(self.length.value) if isinstance(self.length, ir.Constant) else self.most
 
 
 def iterated(emitter: Emitter, term: Term) -> Term:
@@ -78,10 +89,18 @@ def as_sequence(emitter: Emitter, term: Term) -> Term:
     return Tuple(tuple(as_sequence(emitter, each) for each in listed(emitter, term, "a tuple")))
 
 
+def as_stored(emitter: Emitter, term: Term) -> Term:
+    """A value to store in an array of numbers, where a list means what a tuple does."""
+    term = as_sequence(emitter, term)
+    if isinstance(term, Tuple | List):
+        return Tuple(tuple(as_stored(emitter, each) for each in term.items))
+    return term
+
+
 def items_of(emitter: Emitter, term: Term) -> Items:
     """The items of a term that `iterated` gave. Everything inside a `Lazy` is such a term."""
     match term:
-        case Tuple(items):
+        case Tuple(items) | List(items):
             return Items(ir.constant(INT64, len(items)), lambda at: items[_position(at)], True)
         case Range():
             start, stop, step = bounds_of(emitter, term)
@@ -91,12 +110,17 @@ def items_of(emitter: Emitter, term: Term) -> Items:
                     emitter, term, emitter.op("add", start, emitter.op("mul", at, step))
                 ),
             )
+        case Table(contents=np.ndarray(shape=(length,))):
+            view = as_view(emitter, term)
+            return Items(ir.constant(INT64, length), functools.partial(_entry, emitter, term, view))
         case ArrayView(shape=(_, *_)) | Table(contents=np.ndarray(shape=(_, *_))):
             array = as_view(emitter, term)
             return Items(extent(emitter, array, 0), functools.partial(_row, emitter, array))
         case RecordView(type=ir_type) if isinstance(ir_type.element, Record):
             count = ir.constant(INT64, len(ir_type.element.fields))
             return Items(count, lambda at: get_item(emitter, term, python(at), ""), True)
+        case Generator():
+            raise misplaced_generator()
         case Lazy():
             return _lazy_items(emitter, term)
     hint = "Kernels loop over ranges, arrays and tuples, and enumerate, zip or reverse them."
@@ -108,6 +132,20 @@ def items_of(emitter: Emitter, term: Term) -> Items:
 def _row(emitter: Emitter, array: ArrayView, at: ir.Value) -> Term:
     require_plain(array)
     return item_at(emitter, array, at)
+
+
+def _entry(emitter: Emitter, table: Table, view: ArrayView, at: ir.Value) -> Term:
+    """An element of a captured vector, which is a constant at a constant position."""
+    if isinstance(at, ir.Constant):
+        return get_item(emitter, table, Literal(at.value), table.allocation.name)
+    return item_at(emitter, view, at)
+
+
+def misplaced_generator() -> CompileError:
+    return CompileError(
+        "a generator can only be unpacked, or given to tuple, sum, min, max, any or all",
+        hint="Write a list comprehension, in square brackets.",
+    )
 
 
 def _position(at: ir.Value) -> int:
@@ -127,7 +165,12 @@ def bounds_of(emitter: Emitter, term: Range) -> list[ir.Value]:
 def _lazy_items(emitter: Emitter, term: Lazy) -> Items:
     if term.label is zip:
         return _zipped(emitter, [items_of(emitter, each) for each in term.items])
+    if is_product(term):
+        return _combined(emitter, [items_of(emitter, each) for each in term.items])
     inner = items_of(emitter, term.items[0])
+    if term.label is static:
+        count = constant_length(emitter, inner, "gk.static()")
+        return Items(ir.constant(INT64, count), inner.at, True)
     if term.label is iter:
         return inner
     if term.label is reversed:
@@ -142,41 +185,69 @@ def _lazy_items(emitter: Emitter, term: Lazy) -> Items:
 def _zipped(emitter: Emitter, sources: list[Items]) -> Items:
     lengths = [source.length for source in sources] or [ir.ZERO]
     length = functools.reduce(functools.partial(emitter.op, "minimum"), lengths)
-    is_unrolled = any(source.is_unrolled for source in sources)
-    return Items(length, lambda at: Tuple(tuple(each.at(at) for each in sources)), is_unrolled)
+    most = min((each.bound or 0 for each in sources if each.is_unrolled), default=None)
+    return Items(
+        length, lambda at: Tuple(tuple(each.at(at) for each in sources)), most is not None, most
+    )
 
 
-def static_length_bound(term: Term) -> int | None:
-    """The length of the shortest tuple or record that an iteration goes through."""
-    match term:
-        case Tuple(items):
-            return len(items)
-        case RecordView(type=ir_type) if isinstance(ir_type.element, Record):
-            return len(ir_type.element.fields)
-        case Lazy(items):
-            return min((n for n in map(static_length_bound, items) if n is not None), default=None)
-    return None
+def is_product(term: Term) -> bool:
+    """Whether a term goes through every combination of its items' items."""
+    return isinstance(term, Lazy) and term.label in (itertools.product, np.ndindex)
+
+
+def _combined(emitter: Emitter, factors: list[Items]) -> Items:
+    """The items of a product in one row. A position is taken apart as the digits of a number."""
+    op, largest = emitter.op, ir.constant(INT64, INT64.limits[1])
+    radices = [op("maximum", each.length, ir.ONE) for each in factors]
+    length: ir.Value = ir.ONE
+    for factor, radix in zip(factors, radices, strict=True):
+        fits = op("le", length, op("floordiv", largest, radix))
+        length = op("select", fits, op("mul", length, factor.length), largest)
+
+    def at(position: ir.Value) -> Term:
+        items = []
+        for factor, radix in zip(reversed(factors), reversed(radices), strict=True):
+            items.append(factor.at(op("mod", position, radix)))
+            position = op("floordiv", position, radix)
+        return Tuple(tuple(reversed(items)))
+
+    items = Items(length, at, any(each.is_unrolled for each in factors))
+    if items.is_unrolled:
+        constant_length(emitter, items, "inside another iterator, a product with a tuple")
+    return items
+
+
+def constant_length(emitter: Emitter, items: Items, what: str) -> int:
+    """The number of items for `what` to unroll. Raises unless it is a constant within the limit."""
+    if not isinstance(items.length, ir.Constant):
+        raise CompileError(
+            f"{what} needs a length that is known at compile time",
+            hint="Write a plain `for` loop over it, or annotate its length with gk.Const.",
+        )
+    require_unrollable(items.length.value)
+    return int(items.length.value)
 
 
 def require_unrollable(count: int) -> None:
     if count > limits.UNROLLED_ITEMS:
         raise CompileError(
             f"{count} items are more than the limit of {limits.UNROLLED_ITEMS} for unrolling",
-            hint="Keep the values in a NumPy array. A loop over an array is not unrolled.",
+            hint="Keep the values in a NumPy array. A plain loop over an array or a range is not "
+            "unrolled.",
         )
 
 
 def listed(emitter: Emitter, term: Term, what: str) -> tuple[Term, ...]:
     """The items of something whose length is known at compile time."""
     term = iterated(emitter, term)
-    if isinstance(term, Tuple):
+    if isinstance(term, Tuple | List):
         return term.items
+    if isinstance(term, Generator):
+        return tuple(term.label.items())
     items = items_of(emitter, term)
-    if not isinstance(items.length, ir.Constant):
-        problem = f"{what} needs a length that is known at compile time, but got {describe(term)}"
-        raise CompileError(problem, hint="Write a `for` loop over it.")
-    require_unrollable(items.length.value)
-    return tuple(items.at(ir.constant(INT64, at)) for at in range(items.length.value))
+    count = constant_length(emitter, items, f"{what} of {describe(term)}")
+    return tuple(items.at(ir.constant(INT64, at)) for at in range(count))
 
 
 def unpack(emitter: Emitter, term: Term, count: int) -> tuple[Term, ...]:
@@ -184,26 +255,28 @@ def unpack(emitter: Emitter, term: Term, count: int) -> tuple[Term, ...]:
     if isinstance(term, Number):
         hint = "gk.grid(n) gives a tuple of n indices, except that gk.grid(1) is a single int."
         raise CompileError(f"cannot unpack {describe(term)} into {count} values", hint=hint)
-    term = iterated(emitter, term)
+    term = (
+        List(listed(emitter, term, "")) if isinstance(term, Generator) else iterated(emitter, term)
+    )
     items = items_of(emitter, term)
     if isinstance(items.length, ir.Constant) and items.length.value != count:
         problem = f"cannot unpack {items.length.value} values into {count}"
         raise CompileError(problem, hint="A shape has one item for each dimension of its array.")
-    if (most := static_length_bound(term)) is not None and most < count:
-        raise CompileError(f"cannot unpack at most {most} values into {count}")
+    if items.bound is not None and items.bound < count:
+        raise CompileError(f"cannot unpack at most {items.bound} values into {count}")
     matches = emitter.against("eq", items.length, count)
     emitter.require(matches, ValueError, "cannot unpack ", items.length, f" values into {count}")
     return tuple(items.at(ir.constant(INT64, at)) for at in range(count))
 
 
-def tuple_item(emitter: Emitter, term: Tuple, key: Term, name: str) -> Term:
+def tuple_item(emitter: Emitter, term: Tuple | List, key: Term, name: str) -> Term:
     items = term.items
     if isinstance(key, Slice):
         bounds = (None if is_none(b) else as_known_int(b, "a slice of a tuple") for b in key.items)
         start, stop, step = bounds
         if step == 0:
             raise CompileError("slice step cannot be zero")
-        return Tuple(items[start:stop:step])
+        return type(term)(items[start:stop:step])
     number = as_integer(emitter, key, "an index")
     if emitter.promotion.kind(number).type is BOOL:
         number = python(cast_real(emitter, number, INT64))
@@ -258,6 +331,8 @@ def contains(emitter: Emitter, container: Term, item: Term) -> ir.Value:
         return truth(emitter, own)
     if isinstance(container, Tuple):
         container = Tuple(container.items)  # A tuple's `in` does not use `__iter__`.
+    if isinstance(container, Generator):
+        raise misplaced_generator()
     if isinstance(container, Range):
         return _in_range(emitter, container, as_integer(emitter, item, "'in range(...)'"))
     found: ir.Value = ir.FALSE
@@ -282,6 +357,19 @@ def _in_range(emitter: Emitter, term: Range, number: Number) -> ir.Value:
         return between
     value = cast_real(emitter, number, INT64)
     return op("and", between, op("eq", op("mod", value, step), op("mod", start, step)))
+
+
+def combine_lists(symbol: str, left: Term, right: Term, in_place: bool) -> List | None:
+    """`+` and `*` as Python defines them for lists."""
+    operands = left, right
+    if not all(isinstance(each, List | Literal) for each in operands):
+        return None
+    as_tuples = (Tuple(each.items) if isinstance(each, List) else each for each in operands)
+    result = combine_tuples(symbol, *as_tuples)
+    if result and in_place and isinstance(left, List):
+        hint = f"Make a new one: w = w {symbol} ..."
+        raise CompileError(f"'{symbol}=' would change a list, which kernels cannot do", hint=hint)
+    return List(result.items) if result else None
 
 
 def combine_tuples(symbol: str, left: Term, right: Term) -> Tuple | None:

@@ -13,6 +13,7 @@ from gpukern.errors import CompileError
 from gpukern.frontend.rules.arithmetic import binary, unary
 from gpukern.frontend.rules.comparisons import compare
 from gpukern.frontend.rules.intrinsics import INTRINSICS
+from gpukern.frontend.rules.iterators import ITERATORS
 from gpukern.frontend.rules.math_modules import MATH_MODULES
 from gpukern.frontend.rules.operators import OPERATOR_MODULE
 from gpukern.frontend.rules.python_builtins import BUILTINS, make_complex
@@ -128,6 +129,7 @@ _RULES: dict[object, Rule] = {
     **BUILTINS,
     **NUMPY_FUNCTIONS,
     **INTRINSICS,
+    **ITERATORS,
     **TUPLE_METHODS,
     **OPERATOR_MODULE,
     **{function: _folding(function, rule) for function, rule in _FOLDED.items()},

@@ -187,6 +187,7 @@ class Activation:
         elif not isinstance(term, Literal) and any(isinstance(p, Lazy) for p in parts(term)):
             raise CompileError(
                 f"an iterator cannot be kept in '{name}'",
-                hint="Write enumerate, zip or reversed in the `for` statement itself.",
+                hint="Write enumerate, zip and their like in the `for` statement itself, or keep "
+                "their items with tuple(...).",
             )
         self.paths.bind(variable, Binding(term, self.emitter.span))

@@ -15,6 +15,7 @@ from gpukern.captures import SOURCE_ATTRIBUTE
 from gpukern.errors import Advice, CompileError
 from gpukern.frontend import limits
 from gpukern.frontend.rules.intrinsics import note_allocation
+from gpukern.frontend.rules.sequences import misplaced_generator
 from gpukern.frontend.rules.table import PYTHON
 from gpukern.frontend.syntax import classes, own_ufuncs, statements
 from gpukern.frontend.syntax.activations import Activation, Callee
@@ -25,6 +26,7 @@ from gpukern.frontend.syntax.source import SOURCE_HINT, source_of
 from gpukern.frontend.terms import (
     Closure,
     Conflict,
+    Generator,
     Memory,
     Method,
     Root,
@@ -262,7 +264,7 @@ def _specialise_library(function: FunctionType, arguments: Sequence[Term]) -> Sp
 def too_large() -> CompileError:
     return CompileError(
         f"once inlined, the kernel exceeds the limit of {limits.EXPRESSIONS} expressions",
-        hint="Use loops over ranges or arrays in place of repeated calls and loops over tuples.",
+        hint="Use loops over ranges or arrays in place of repeated calls and unrolled loops.",
     )
 
 
@@ -348,6 +350,9 @@ def run_body(activation: Activation, arguments: Sequence[Term]) -> Term | None:
         problem = f"the result of '{activation.scope.name}' {binding.term.problem}"
         activation.at(activation.scope.node)
         raise CompileError(problem, activation.emitter.span, hint)
+    if any(isinstance(part, Generator) for part in parts(binding.term)):
+        emitter.span = binding.span
+        raise misplaced_generator()
     return binding.term
 
 

@@ -13,7 +13,7 @@ from gpukern.frontend import limits
 from gpukern.frontend.rules import arrays, printing, sequences
 from gpukern.frontend.rules.comparisons import identical
 from gpukern.frontend.rules.operators import apply_binary, apply_comparison, apply_unary
-from gpukern.frontend.syntax import attributes, calls, chains
+from gpukern.frontend.syntax import attributes, calls, chains, comprehensions
 from gpukern.frontend.syntax.activations import Activation, Callee
 from gpukern.frontend.syntax.paths import Binding, Variable
 from gpukern.frontend.syntax.scopes import ALWAYS, EVERYTHING, FunctionNode
@@ -22,6 +22,7 @@ from gpukern.frontend.terms import (
     Closure,
     Conflict,
     Keywords,
+    List,
     Literal,
     Memory,
     Number,
@@ -98,6 +99,8 @@ def evaluate(activation: Activation, node: ast.expr) -> Term:
             return _call(activation, node)
         case ast.Tuple(items):
             return Tuple(tuple(_spread(activation, items)))
+        case ast.List(items):
+            return List(tuple(_spread(activation, items)))
         case ast.Compare():
             return _comparison(activation, node)
         case ast.UnaryOp(ast.Not()):
@@ -129,6 +132,8 @@ def evaluate(activation: Activation, node: ast.expr) -> Term:
             return term
         case ast.Lambda():
             return define_function(activation, node)
+        case ast.ListComp() | ast.GeneratorExp():
+            return comprehensions.evaluate(activation, node)
         case ast.JoinedStr():
             return _f_string(activation, node)
         case ast.Yield() | ast.YieldFrom() if activation.yielded is not None:
@@ -269,7 +274,7 @@ def get_item(activation: Activation, owner: Term, key: Term, name: str) -> Term:
     match owner:
         case Memory() | Table():
             return arrays.get_item(emitter, owner, sequences.as_sequence(emitter, key), name)
-        case Tuple():
+        case Tuple() | List():
             return sequences.tuple_item(emitter, owner, key, name)
         case Range():
             return sequences.range_item(emitter, owner, key, name)

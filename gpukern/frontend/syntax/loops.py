@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from gpukern import ir
 from gpukern.errors import CompileError
+from gpukern.frontend import limits
 from gpukern.frontend.rules import sequences
-from gpukern.frontend.syntax import expressions, statements
+from gpukern.frontend.syntax import calls, expressions, statements
 from gpukern.frontend.syntax.activations import Activation, EnclosingLoop
 from gpukern.frontend.syntax.paths import (
     BREAK,
@@ -29,12 +30,25 @@ from gpukern.frontend.syntax.paths import (
     join_bindings,
 )
 from gpukern.frontend.syntax.scopes import LoopNode
-from gpukern.frontend.terms import Conflict, Memory, Range, Real, Term, form, is_numeric, parts
+from gpukern.frontend.terms import (
+    Conflict,
+    Lazy,
+    Memory,
+    Range,
+    Real,
+    Term,
+    Tuple,
+    form,
+    is_numeric,
+    parts,
+)
 from gpukern.frontend.terms.emitter import Emitter, Unreachable
 from gpukern.frontend.terms.merging import generalise
 from gpukern.types import BOOL, INT64
 
 Templates = dict[Variable, Binding | None]
+_Body = Callable[[Callable[[], Term]], None]
+"""Translates one iteration of a `for`, given the function that emits its item."""
 
 
 class _Attempt(NamedTuple):
@@ -55,10 +69,35 @@ class _LoopExit(NamedTuple):
 
 
 def run_for(activation: Activation, node: ast.For) -> None:
-    emitter = activation.emitter
     iterable = expressions.evaluate(activation, node.iter)
     activation.at(node.iter)
-    iterable = sequences.iterated(emitter, iterable)
+    iterable = sequences.iterated(activation.emitter, iterable)
+
+    def body(item: Callable[[], Term]) -> None:
+        activation.at(node.iter)
+        try:
+            statements.assign(activation, node.target, item())
+        except Unreachable:
+            activation.paths.flow = DEAD
+        _run_body(activation, node)
+
+    _finish(activation, node, _iterate(activation, node, iterable, body))
+
+
+def run_while(activation: Activation, node: ast.While) -> None:
+    _finish(activation, node, _loop(activation, node, None, partial(_run_body, activation, node)))
+
+
+def _run_body(activation: Activation, node: LoopNode) -> None:
+    statements.run_block(activation, node.body, activation.loop.head)
+
+
+def _iterate(activation: Activation, node: ast.For, iterable: Term, body: _Body) -> _LoopExit:
+    """Emits the loop or the loops that go through an iterable, or else unrolls it."""
+    emitter = activation.emitter
+    activation.at(node.iter)
+    if isinstance(iterable, Lazy) and sequences.is_product(iterable) and iterable.items:
+        return _nest(activation, node, iterable.items, (), body)
     at: Callable[[ir.Value], Term]
     if isinstance(iterable, Range):
         start, stop, step = sequences.bounds_of(emitter, iterable)
@@ -66,38 +105,53 @@ def run_for(activation: Activation, node: ast.For) -> None:
     else:
         items = sequences.items_of(emitter, iterable)
         if items.is_unrolled:
-            count = sequences.static_length_bound(iterable) or 0
-            _finish(activation, node, _unroll(activation, node, items, count))
-            return
+            return _unroll(activation, node, items, body)
         start, stop, step, at = ir.ZERO, items.length, ir.ONE, items.at
     counter = ir.Counter(ir.Value(INT64), start, stop, step)
+    return _loop(activation, node, counter, partial(body, partial(at, counter.index)))
 
-    def begin() -> None:
+
+def _nest(
+    activation: Activation,
+    node: ast.For,
+    factors: tuple[Term, ...],
+    chosen: tuple[Term, ...],
+    body: _Body,
+) -> _LoopExit:
+    """A product as one loop for each factor, inside those that gave the `chosen` items."""
+
+    def run_inner(item: Callable[[], Term]) -> None:
         activation.at(node.iter)
-        statements.assign(activation, node.target, at(counter.index))
+        items = (*chosen, item())
+        if len(items) == len(factors):
+            body(lambda: Tuple(items))
+            return
+        context = activation.context
+        activation.context = (*context, node)
+        can_finish, exits, looping, not_returned = _nest(activation, node, factors, items, body)
+        activation.context = context
+        exits = exits & (BREAK | RETURN) | (NEXT if can_finish else 0)  # `break` leaves them all
+        activation.paths.flow = flow_of(exits, looping, looping, not_returned)
 
-    _finish(activation, node, _loop(activation, node, counter, begin))
+    return _iterate(activation, node, factors[len(chosen)], run_inner)
 
 
-def run_while(activation: Activation, node: ast.While) -> None:
-    _finish(activation, node, _loop(activation, node, None, lambda: None))
-
-
-def _unroll(activation: Activation, node: ast.For, items: sequences.Items, count: int) -> _LoopExit:
-    """Translates the body once for each item, of which there are at most `count`."""
+def _unroll(
+    activation: Activation, node: ast.For, items: sequences.Items, body: _Body
+) -> _LoopExit:
+    """Translates the body once for each item that there may be."""
     paths, emitter = activation.paths, activation.emitter
-    if isinstance(items.length, ir.Constant):
-        count = items.length.value
+    count = items.bound or 0
     sequences.require_unrollable(count)
+    emitter.expressions += count
+    if emitter.expressions > limits.EXPRESSIONS:
+        raise calls.too_large()
     outer, context = activation.loop, activation.context
     head = activation.scope.live_at_head[node]
     activation.loop = EnclosingLoop(outer.node, activation.scope.live_after[node], head)
 
     def run_iteration(position: ir.Value) -> None:
-        activation.at(node.iter)
-        _run_iteration(
-            activation, node, lambda: statements.assign(activation, node.target, items.at(position))
-        )
+        body(partial(items.at, position))
         if paths.flow.exits & CONTINUE:
             exits, _, looping, not_returned = paths.flow
             paths.flow = flow_of(exits & ~CONTINUE | NEXT, looping, looping, not_returned)
@@ -121,9 +175,9 @@ def _unroll(activation: Activation, node: ast.For, items: sequences.Items, count
 
 
 def _loop(
-    activation: Activation, node: LoopNode, counter: ir.Counter | None, begin: Callable[[], None]
+    activation: Activation, node: LoopNode, counter: ir.Counter | None, iterate: Callable[[], None]
 ) -> _LoopExit:
-    """Emits an IR loop. `begin` starts each iteration, by assigning the target of a `for`."""
+    """Emits an IR loop. `iterate` translates one iteration."""
     scope, emitter = activation.scope, activation.emitter
     names = scope.names(scope.assigned_in[node])
     assigned = dict.fromkeys(
@@ -132,7 +186,7 @@ def _loop(
     outer = activation.loop
     activation.loop = EnclosingLoop(node, scope.live_after[node], scope.live_at_head[node])
     carried = [variable for variable in assigned if variable.bit & activation.loop.head]
-    attempt = _find_types(activation, node, carried, begin)
+    attempt = _find_types(activation, node, carried, iterate)
     needed = activation.liveness(activation.loop.head)(attempt.body.flow.exits)
     activation.loop = outer
 
@@ -152,7 +206,7 @@ def _loop(
 
 
 def _find_types(
-    activation: Activation, node: LoopNode, carried: list[Variable], begin: Callable[[], None]
+    activation: Activation, node: LoopNode, carried: list[Variable], iterate: Callable[[], None]
 ) -> _Attempt:
     """Translates the loop, widening the types of the `carried` variables until they hold."""
     emitter, paths = activation.emitter, activation.paths
@@ -172,7 +226,7 @@ def _find_types(
         early_reads: list[CompileError] = []
         for variable in unassigned:
             variable.early_reads = early_reads
-        attempt = _attempt(activation, node, templates, begin)
+        attempt = _attempt(activation, node, templates, iterate)
         needed = activation.liveness(activation.loop.head)(attempt.body.flow.exits)
         made = set(emitter.allocations[allocations:])
         widened = {
@@ -218,7 +272,7 @@ def _form(template: Binding | None) -> Hashable:
 
 
 def _attempt(
-    activation: Activation, node: LoopNode, templates: Templates, begin: Callable[[], None]
+    activation: Activation, node: LoopNode, templates: Templates, iterate: Callable[[], None]
 ) -> _Attempt:
     paths = activation.paths
     heads: Templates = {}
@@ -231,16 +285,8 @@ def _attempt(
     if test.yields[0] == ir.FALSE:
         paths.flow = DEAD
     else:
-        _run_iteration(activation, node, begin)
+        iterate()
     return _Attempt(heads, test, paths.leave())
-
-
-def _run_iteration(activation: Activation, node: LoopNode, begin: Callable[[], None]) -> None:
-    try:
-        begin()
-    except Unreachable:
-        activation.paths.flow = DEAD
-    statements.run_block(activation, node.body, activation.loop.head)
 
 
 def _test(activation: Activation, node: ast.While) -> ir.Region:

@@ -20,15 +20,17 @@ EVERYTHING = -1
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 LoopNode = ast.For | ast.While
+ComprehensionNode = ast.ListComp | ast.GeneratorExp
 
 
 class Scope:
     """What can be said about a function before the types of its arguments are known."""
 
-    def __init__(self, node: FunctionNode) -> None:
+    def __init__(self, node: FunctionNode, anonymous: str = "<lambda>") -> None:
         self.node = node
-        self.name = node.name if isinstance(node, ast.FunctionDef) else "<lambda>"
+        self.name = node.name if isinstance(node, ast.FunctionDef) else anonymous
         self.nested: dict[ast.AST, Scope] = {}
+        self.comprehensions: dict[ast.AST, Scope] = {}
         self.nonlocals: set[str] = set()
         self.globals: set[str] = set()
         self.assigned_in: dict[ast.AST, int] = {}
@@ -141,6 +143,13 @@ class Scope:
                     if isinstance(node, ast.FunctionDef):
                         overwritten.append(node.name)
                         pending += node.decorator_list
+                case ast.ListComp() | ast.GeneratorExp():
+                    inner = self.comprehensions[node] = Scope(_as_function(node), self.name)
+                    pending.append(node.generators[0].iter)
+                    # It runs within the statement, but a function made in it may run later.
+                    read += sorted(inner.free)
+                    if inner.nested:
+                        self.nested[node] = inner
                 case ast.Nonlocal(names):
                     self.nonlocals.update(names)
                 case ast.Global(names):
@@ -189,6 +198,15 @@ def _body_of(node: FunctionNode) -> list[ast.stmt]:
     if isinstance(node, ast.Lambda):
         return [ast.copy_location(ast.Return(node.body), node.body)]
     return [*node.body, ast.copy_location(ast.Return(None), node)]
+
+
+def _as_function(node: ComprehensionNode) -> ast.Lambda:
+    """A function that assigns and reads the same names as a comprehension does in its own scope."""
+    inside = [node.elt, *(clause.iter for clause in node.generators[1:])]
+    for clause in node.generators:
+        inside += clause.target, *clause.ifs
+    body = ast.copy_location(ast.Tuple(inside, ast.Load()), node)
+    return ast.copy_location(ast.Lambda(ast.arguments([], [], None, [], [], None, []), body), node)
 
 
 def _move_assignments_out_of_test(loop: ast.While) -> None:

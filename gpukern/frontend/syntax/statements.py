@@ -252,7 +252,7 @@ def _accessors(
 
     def write(term: Term) -> None:
         is_record = isinstance(lvalue[0].type.element, Record)  # which takes a tuple's own items
-        arrays.write(emitter, lvalue, term if is_record else sequences.as_sequence(emitter, term))
+        arrays.write(emitter, lvalue, term if is_record else sequences.as_stored(emitter, term))
 
     return partial(arrays.read, emitter, lvalue), write
 

@@ -123,6 +123,10 @@ class Tuple(Compound):
     """The label of a named one, or of any other subclass's, is its `Fields`."""
 
 
+class List(Compound):
+    """A list, which a kernel can read but never change."""
+
+
 class Range(Compound):
     """Start, stop and step, as Python ints. A label is the type that its numbers have instead."""
 
@@ -132,7 +136,11 @@ class Slice(Compound):
 
 
 class Lazy(Compound):
-    """The label, which is `enumerate`, `zip`, `reversed` or `iter`, applied to the items."""
+    """An iterator: the label, a function such as `zip` or `gk.static`, applied to the items."""
+
+
+class Generator(Lazy):
+    """A generator expression that has not run. The label is its `Comprehension`."""
 
 
 class Method(Compound):
@@ -332,6 +340,8 @@ def describe(term: Term) -> str:
             return "a tuple of 1 item" if len(items) == 1 else f"a tuple of {len(items)} items"
         case Static(value):
             return _describe_object(value)
+        case Generator():
+            return "a generator"
         case Lazy(label=label):
             return f"the iterator {label.__name__}(...)"
     names: dict[type, str] = {Text: "a string", Keywords: "a dict", Closure: "a function"}

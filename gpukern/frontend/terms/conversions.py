@@ -10,6 +10,7 @@ from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
     ArrayView,
     Closure,
+    List,
     Literal,
     Matrix,
     Memory,
@@ -203,7 +204,7 @@ def truth(emitter: Emitter, term: Term) -> ir.Value:
             or protocols.invoke(emitter, term, "__len__")
         ):
             return truth(emitter, as_integer(emitter, own, "the result of __bool__ or __len__"))
-        case Literal(value) | Static(value) | Tuple(value):
+        case Literal(value) | Static(value) | Tuple(value) | List(value):
             return ir.TRUE if value else ir.FALSE
         case Pair(re, im):
             return emitter.op("or", emitter.against("ne", re, 0), emitter.against("ne", im, 0))

@@ -16,6 +16,7 @@ from gpukern.frontend.terms import (
     Conflict,
     Fields,
     IntFlags,
+    List,
     Literal,
     Memory,
     Number,
@@ -80,6 +81,8 @@ def _join_compounds(emitter: Emitter, left: Compound, right: Compound) -> Compou
                 raise Mismatch("Their classes have different operators. Make both of one class.")
             is_alike = label and right.label and label.names == right.label.names
             label = Fields(label.names) if is_alike else None
+    elif isinstance(left, List) and isinstance(right, List) and len(left.items) != len(right.items):
+        raise Mismatch("A list has one length on every path. To grow one, use gk.local.array.")
     elif (type(left), label, len(left.items)) != (type(right), right.label, len(right.items)):
         raise Mismatch("Only numbers, arrays and tuples of them can be chosen at run time.")
     items = zip(left.items, right.items, strict=True)

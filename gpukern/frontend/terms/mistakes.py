@@ -16,6 +16,7 @@ from gpukern.frontend.terms import (
     ArrayView,
     Closure,
     Lazy,
+    List,
     Method,
     RecordView,
     Static,
@@ -42,12 +43,6 @@ _RANDOM = "Use gk.random.uniform(seed, counter) or gk.random.normal(seed, counte
 _F_STRING = "Strings are only for print, raise and assert. Build them with an f-string."
 
 _SYNTAX: dict[str, tuple[str, str]] = {
-    "List": ("lists", _SCRATCH),
-    "ListComp": (
-        "list comprehensions",
-        "Write a `for` loop that fills a gk.local.array(n, dtype).",
-    ),
-    "GeneratorExp": ("generator expressions", "Write a `for` loop."),
     "Dict": ("dicts", _LOOK_UP),
     "DictComp": ("dicts", _LOOK_UP),
     "Set": ("sets", "Use a tuple: `x in (1, 2, 3)`."),
@@ -101,6 +96,8 @@ def hint_for_operand(term: Term) -> str:
             return "Take one of its fields."
         case Tuple():
             return "Index it, or unpack it: i, j = gk.grid(2)."
+        case List():
+            return "Index it, or make a tuple of it with tuple(...)."
         case Static(Dim3() as dimensions):
             return f"Take one of its axes: {dimensions!r}.x."
         case Static(str()) | Text():
@@ -153,6 +150,8 @@ def no_attribute(owner: Term, name: str, candidates: Iterable[str]) -> CompileEr
         return CompileError(f"arrays in a kernel have no '{name}'", hint=_METHODS[name])
     if isinstance(owner, Tuple) and name in ("append", "extend"):
         hint = "A tuple cannot grow. Use gk.local.array(n, dtype) and a count."
+    if isinstance(owner, List):
+        hint = "A list in a kernel cannot change. Use a comprehension, or gk.local.array(n, dtype)."
     return CompileError(f"{describe(owner)} has no attribute '{name}'", hint=hint)
 
 
@@ -196,7 +195,7 @@ def uncallable(function: Any, spelled: str = "") -> CompileError:
     hint = "Compute it before the launch, and pass the result as an argument."
     if isinstance(owner, str) or function in (str, repr, format):
         hint = _F_STRING
-    elif function in (list, set, sorted, bytearray):
+    elif function in (set, sorted, bytearray):
         hint = _SCRATCH
     elif function is dict:
         hint = _LOOK_UP
