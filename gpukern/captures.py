@@ -18,6 +18,8 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from gpukern.errors import warn
+
 MISSING: Final = object()
 """The value of a global that is not set, so that its name means a builtin."""
 STABLE_PACKAGES = frozenset({"gpukern", "numpy", "math", "cmath", "builtins", "ml_dtypes"})
@@ -87,16 +89,25 @@ class SizeCapture:
         return len(self.namespace) == self.size
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class ContentsCapture:
-    """The elements of an array or a record, which can be changed in place."""
+    """The elements of an array or a record. The code keeps its copy if they are changed."""
 
     array: Any
     data: bytes
     name: str
+    has_warned: bool = False
 
     def holds(self) -> bool:
-        return bool(self.array.tobytes() == self.data)
+        """Always true. Warns once if the array now differs from the copy."""
+        if not self.has_warned and self.array.tobytes() != self.data:
+            warn(
+                f"'{self.name}' has been changed in place, but the compiled code has a copy of its "
+                "old values. Pass it as an argument, or rebind the name to a .copy() of it",
+                RuntimeWarning,
+            )
+            self.has_warned = True
+        return True
 
 
 Capture = GlobalCapture | CellCapture | AttributeCapture | SizeCapture | ContentsCapture
@@ -117,6 +128,10 @@ class Reader:
     def __init__(self) -> None:
         self.captures: dict[tuple[int, str], Capture] = {}
         self.reads: dict[tuple[str, int, str, int], Read] = {}
+
+    def in_order(self) -> tuple[Capture, ...]:
+        """The captures, with contents last: they matter only where all the others hold."""
+        return tuple(sorted(self.captures.values(), key=lambda c: isinstance(c, ContentsCapture)))
 
     def variable(self, function: FunctionType, name: str) -> Any:
         """A closure variable, a global or a builtin; `MISSING` if it has no value."""

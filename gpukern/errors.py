@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, cast
 
 Triple = tuple[int, int, int]
@@ -125,6 +126,15 @@ class Advice:
 
     def warn(self) -> None:
         warnings.warn_explicit(self.message, self.category, self.span.filename, self.span.line)
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Gives a warning at the user's own line, however deep in gpukern it arises."""
+    level = 1
+    caller: FrameType | None = sys._getframe()
+    while caller and caller.f_globals.get("__name__", "").startswith("gpukern."):
+        level, caller = level + 1, caller.f_back
+    warnings.warn(message, category, stacklevel=level)
 
 
 def kernel_error(

@@ -70,7 +70,7 @@ class Request:
                 ):
                     reader.restore_sources()
                     reader.watch(objects.arrays)
-                    return whole, tuple(reader.captures.values())
+                    return whole, reader.in_order()
         return None
 
     def save(self, artifact: Artifact, reads: Sequence[Read], copies: Mapping[int, Any]) -> None:

@@ -43,7 +43,7 @@ def results_of(function: FunctionType, arguments: Sequence[Argument], options: O
         inlined = inline(translated.function)
         _refuse_cooperation(inlined)
     written = _written(inlined, arguments)
-    result, captures = translated.result, tuple(session.outside.reader.captures.values())
+    result, captures = translated.result, session.outside.reader.in_order()
     if result is None or is_none(result):
         return Results(None if result is None else (), written, captures, inlined)
     types = []

@@ -126,7 +126,7 @@ def finish_kernel(kernel: Activation, name: str, arguments: list[Term], span: Sp
         once_a_line.setdefault((each.span.filename, each.span.line), each)
     return Translation(
         ir.Function(name, run_time_leaves(*arguments), body, span),
-        tuple(outside.reader.captures.values()),
+        outside.reader.in_order(),
         tuple(once_a_line.values()),
         tuple(outside.reader.reads.values()),
         outside.copies(),

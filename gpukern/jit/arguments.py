@@ -67,7 +67,7 @@ class Parameters:
             item.kind in (item.VAR_POSITIONAL, item.VAR_KEYWORD) for item in parameters
         )
         self._all_positional = all(item.kind <= item.POSITIONAL_OR_KEYWORD for item in parameters)
-        self._defaults = tuple(reader.captures.values())
+        self._defaults = reader.in_order()
 
     def call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> BoundCall:
         """Binds and reads the values of one launch."""

@@ -8,8 +8,7 @@ import sys
 from types import CellType
 
 from gpukern import config, targets
-from gpukern.errors import DeviceError, FallbackWarning, PrecisionWarning
-from gpukern.jit.warning import warn
+from gpukern.errors import DeviceError, FallbackWarning, PrecisionWarning, warn
 from gpukern.locks import compiler_lock
 from gpukern.runtime.device import Device, entered
 

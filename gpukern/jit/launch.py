@@ -14,14 +14,13 @@ import numpy as np
 
 from gpukern import config
 from gpukern.artifact import Artifact
-from gpukern.errors import KernelError, PerformanceWarning
+from gpukern.errors import KernelError, PerformanceWarning, warn
 from gpukern.ir import PRINT_LOG_WORDS
 from gpukern.jit import devices
 from gpukern.jit.arguments import BoundCall
 from gpukern.jit.geometry import Geometry, Tiling, check_limits, lay_out_forall
 from gpukern.jit.streams import Stream, is_default, queue_of
 from gpukern.jit.versions import Version, Versions
-from gpukern.jit.warning import warn
 from gpukern.runtime import profiling, staging, tensors
 from gpukern.runtime.device import Buffer, Device, Program, Queue
 from gpukern.runtime.staging import Staged

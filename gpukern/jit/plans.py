@@ -26,7 +26,6 @@ from gpukern.captures import (
     AttributeCapture,
     Capture,
     CellCapture,
-    ContentsCapture,
     GlobalCapture,
     SizeCapture,
 )
@@ -410,8 +409,6 @@ def test_ambient_state(plan: PlanWriter, captures: Sequence[Capture]) -> None:
                 plan.expect(plan.apply(len, plan.constant(namespace)), size)
             case AttributeCapture(owner, name, value):
                 plan.expect(plan.attribute(plan.constant(owner), name), value)
-            case ContentsCapture(array, data):
-                plan.add(steps.equals, plan.call(array.tobytes), 0, plan.keep(data))
             case _:
                 plan.expect_same(plan.call(capture.holds), True)
 

@@ -12,11 +12,10 @@ import numpy as np
 from numpy.exceptions import ComplexWarning
 from numpy.typing import NDArray
 
-from gpukern.errors import KernelError
+from gpukern.errors import KernelError, warn
 from gpukern.jit import devices, ordering
 from gpukern.jit.kernel import kernel
 from gpukern.jit.ordering import Extent, Order, Shape
-from gpukern.jit.warning import warn
 from gpukern.language import grid
 from gpukern.runtime import profiling
 from gpukern.runtime.device import Device

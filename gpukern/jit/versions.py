@@ -13,12 +13,11 @@ from gpukern import targets
 from gpukern.artifact import Artifact
 from gpukern.cache import store
 from gpukern.cache.launches import Request
-from gpukern.captures import MISSING, Capture, CellCapture, GlobalCapture
-from gpukern.errors import Advice, PerformanceWarning, Triple
+from gpukern.captures import MISSING, Capture, CellCapture, ContentsCapture, GlobalCapture
+from gpukern.errors import Advice, PerformanceWarning, Triple, warn
 from gpukern.jit.arguments import constant_key
 from gpukern.jit.bodies import Body
 from gpukern.jit.devices import warn_of_shortfalls
-from gpukern.jit.warning import warn
 from gpukern.locks import compiler_lock
 from gpukern.runtime import profiling
 from gpukern.runtime.device import Device, Program
@@ -263,7 +262,8 @@ class Versions:
 
     def _note_recompile(self, stale: Version) -> None:
         """Counts a change of captured values, and warns of one that keeps changing."""
-        for name in {capture.name for capture in stale.captures if not capture.holds()}:
+        bindings = (each for each in stale.captures if not isinstance(each, ContentsCapture))
+        for name in {capture.name for capture in bindings if not capture.holds()}:
             self._recompiles[name] = count = self._recompiles.get(name, 0) + 1
             if count >= _RECOMPILES_BEFORE_WARNING:
                 self._warn_once(

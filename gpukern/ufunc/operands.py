@@ -10,9 +10,9 @@ import numpy as np
 
 from gpukern.arrays import DeviceArray, memory
 from gpukern.arrays.memory import WEAK, type_of
+from gpukern.errors import warn
 from gpukern.jit import devices
 from gpukern.jit.foreign import view_of
-from gpukern.jit.warning import warn
 from gpukern.runtime import tensors
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident

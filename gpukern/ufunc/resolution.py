@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 import numpy as np
 
 from gpukern.captures import Capture
-from gpukern.errors import Advice, CompileError, FallbackWarning, Span
-from gpukern.jit.warning import warn
+from gpukern.errors import Advice, CompileError, FallbackWarning, Span, warn
 from gpukern.locks import compiler_lock
 from gpukern.signature import Argument, ArrayArgument, ScalarArgument
 from gpukern.types import Complex, DType, Scalar, element_of

@@ -79,6 +79,7 @@ def test_captured_arrays():
         look_up[1, 42](np.zeros((42, 5)))
 
 
+@pytest.mark.filterwarnings("ignore:.table. has been changed in place")
 def test_a_captured_array_is_a_copy():
     table = np.int32([1, 2, 3])
 

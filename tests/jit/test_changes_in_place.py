@@ -77,28 +77,42 @@ def test_defaults_of_helpers_fused_functions_and_ufuncs():
             ufunc(x, **keywords)
 
 
-@pytest.mark.filterwarnings("ignore::gpukern.PerformanceWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("step", [1, -2])
-def test_captured_arrays_that_are_edited(step, tmp_path, monkeypatch):
+def test_a_captured_array_that_is_edited_warns_once(step, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUKERN_CACHE_DIR", str(tmp_path / "cache"))
-    table, tables = np.arange(8)[::step], (np.arange(4),)
+    out = gk.zeros(1, np.int64)
 
     def look_up(out):
         out[0] = table[gk.grid(1) + 1] + tables[0][2]
 
-    out = gk.zeros(1, np.int64)
+    def results(kernel):
+        return {kernel[1, 1](out) or int(out[0]) for _ in range(4)}
+
     for kernel in gk.kernel(look_up), gk.kernel(look_up):  # The second finds its code on disk.
-        for edited, index, value in (table, 1, 1), (table, 1, 9), (tables[0], 2, 50):
-            edited[index] = value
-            assert {kernel[1, 1](out) or int(out[0]) for _ in range(4)} == {table[1] + tables[0][2]}
-        tables[0][2] = 2
+        table, tables = np.arange(8)[::step], (np.arange(4),)
+        original = {table[1] + 2}
+        assert results(kernel) == original
+        for edited in table, tables[0]:
+            edited[1:] = 50
+            with pytest.warns(RuntimeWarning, match="changed in place.*as an argument") as caught:
+                assert results(kernel) == original
+            assert [each.filename for each in caught] == [__file__]
+        table = table.copy()
+        assert results(kernel) == {100}
+        tables[0][2] = 3
+        table = table.copy()  # Compiling again reads both, so there is nothing to warn of.
+        assert results(kernel) == {53}
 
 
-def test_a_table_of_a_ufunc_that_is_edited():
+@pytest.mark.parametrize("wrap", [lambda ufunc: ufunc, lambda u: gk.fuse(lambda i: u(i) + 0)])
+def test_a_table_of_a_ufunc_that_is_edited(wrap):
     table, x = np.arange(4), np.arange(4)
-    ufunc = gk.vectorize(lambda i: table[i])
-    fused = gk.fuse(lambda i: ufunc(i) + 0)
-    for value in 5, 6:
-        table[1] = value
-        for _ in range(4):
-            assert ufunc(x).tolist() == fused(x).tolist() == table.tolist()
+    look_up = wrap(gk.vectorize(lambda i: table[i]))
+    for _ in range(4):
+        assert look_up(x).tolist() == [0, 1, 2, 3]
+    table[1] = 5
+    with pytest.warns(RuntimeWarning, match="'table' has been changed in place"):
+        assert look_up(x).tolist() == [0, 1, 2, 3]
+    table = table.copy()
+    assert look_up(x).tolist() == [0, 5, 2, 3]
