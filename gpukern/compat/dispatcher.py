@@ -54,7 +54,9 @@ class NumbaDialect:
         return NUMBA
 
 
-def numba_options(checks: bool | None, fastmath: object = False, debug: bool = False) -> Options:
+def numba_options(
+    checks: bool | None = None, fastmath: object = False, debug: bool = False
+) -> Options:
     checks = DEFAULTS["checks"] if checks is None else checks
     return Options(checks, fastmath is True, FLOAT64, NumbaDialect(), bool(debug))
 

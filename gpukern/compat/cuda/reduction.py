@@ -26,7 +26,7 @@ class Reduce:
     def _reducer(self) -> Any:
         from gpukern.fusion import Reducer
 
-        function, options = self._combine.frozen, numba_options(None)
+        function, options = self._combine.frozen, numba_options()
         return Reducer(function, options, cache=True, captured=passing_device_arrays(function)[1])
 
     def __call__(
