@@ -51,6 +51,9 @@ FAILED, OUT_OF_MEMORY = 1, 2
 """The statuses of a launch, besides zero. After `FAILED`, its mailbox says why."""
 INTERRUPTED = -1
 """The site, in a mailbox, of a launch that was stopped from outside."""
+FIRST_CHUNK, LAST_CHUNK = 1, 2
+"""The bits of a chunk's place among those that one thread runs of a launch."""
+ONLY_CHUNK = FIRST_CHUNK | LAST_CHUNK
 
 # The gate is one word: whether a job is open, the workers inside it, and the job's serial number.
 _OPEN, _WORKER, _SERIAL = 1, 2, 1 << 32
@@ -59,10 +62,13 @@ Poll = Callable[[object], int]
 
 
 class HostKernel(NamedTuple):
-    run_blocks: Callable[[Words, int, int, int], None]
-    """Takes a frame, the first block and the one past the last, and 64-aligned scratch memory."""
+    run_blocks: Callable[[Words, int, int, int, int], None]
+    """Takes a frame, the first block and the one past the last, 64-aligned scratch memory, and the
+    chunk's place. The scratch may hold sums from one chunk to the next, until the last chunk, which
+    may have no blocks, adds them to their arrays.
+    """
     scratch_bytes: int
-    """For its static shared arrays and its local ones."""
+    """For its static shared arrays, its local ones and its sums."""
     cost: int
     """The work in a block, which is at least 1, or -1 if it is not known."""
     wants_long_chunks: bool
@@ -117,6 +123,8 @@ class _Cursor(Struct):
 
     home: int
     emptied: int
+    place: int
+    """That of its next chunk."""
 
 
 class libc(Library):
@@ -179,7 +187,7 @@ def run_alone(kernel: HostKernel, frame: Words) -> bool:
     if _scratch_bytes(kernel, frame) > _STACK_SCRATCH_BYTES:
         return False
     scratch = cast(int, stack(int, _STACK_SCRATCH_WORDS))
-    kernel.run_blocks(frame, 0, _blocks_of(frame), (scratch + 63) & -64)
+    kernel.run_blocks(frame, 0, _blocks_of(frame), (scratch + 63) & -64, ONLY_CHUNK)
     return True
 
 
@@ -231,7 +239,7 @@ def _divide(job: _Job, threads: int) -> None:
 
 def _run_as_caller(job: _Job, scratch: int, poll: Poll, context: object) -> None:
     """The caller's share of a job: runs chunks, and opens the job to the pool when that is free."""
-    cursor = _Cursor(0, 0)
+    cursor = _Cursor(0, 0, FIRST_CHUNK)
     has_pool = False
     polled = system.nanoseconds() if cast(int, poll) else 0
     while True:
@@ -264,7 +272,7 @@ def _run_worker(thread: _Thread) -> None:
         job = _pool.job
         _wake_children(thread)
         memory = _reserve(memory, _scratch_bytes(job.kernel, job.frame))
-        cursor = _Cursor(thread.number, 0)
+        cursor = _Cursor(thread.number, 0, FIRST_CHUNK)
         while memory and _run_chunk(job, _scratch_in(memory), cursor):
             pass
         if _is_empty(native.atomic_add(_pool.gate, -_WORKER) - _WORKER, 0):
@@ -289,8 +297,11 @@ def _run_chunk(job: _Job, scratch: int, cursor: _Cursor) -> bool:
         most = min(job.most_chunk, left)
         count = min(share, most)
         if native.compare_and_swap(part.first, first, first + count):
-            job.kernel.run_blocks(job.frame, first, first + count, scratch)
+            job.kernel.run_blocks(job.frame, first, first + count, scratch, cursor.place)
+            cursor.place = 0
             return True
+    if cursor.place != FIRST_CHUNK:
+        job.kernel.run_blocks(job.frame, 0, 0, scratch, LAST_CHUNK)
     return False
 
 

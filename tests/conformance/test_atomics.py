@@ -300,7 +300,7 @@ def test_a_ticket_lock_in_shared_memory_among_barriers_and_warp_operations():
 @pytest.mark.parametrize("bins", [1, 300, 70_000])
 @pytest.mark.parametrize("dtype", [np.int32, np.uint64, np.float32])
 def test_an_array_that_is_only_added_to(target, dtype, bins):
-    @gk.kernel(fastmath=True)
+    @gk.kernel
     def count(data, counts):
         for i in range(gk.grid(1), data.size, gk.gridsize(1)):
             if i % 5:
@@ -331,12 +331,32 @@ def test_additions_are_seen_through_another_argument(target):
     np.testing.assert_array_equal(seen, np.arange(64) % 3 + 1)
 
 
-def test_a_threads_float_additions_keep_their_order(target):
+def test_float_additions_whose_results_are_used_keep_their_order(target):
     @gk.kernel
-    def add_ones(totals, rounds):
+    def add_ones(totals, rounds, seen):
         for _ in range(rounds):
-            gk.atomic.add(totals, gk.grid(1), 1.0)
+            seen[gk.grid(1)] = gk.atomic.add(totals, gk.grid(1), 1.0)
 
     totals = np.full(32, 2**24, np.float32)
-    add_ones[1, 32](totals, 8)
+    add_ones[1, 32](totals, 8, np.zeros_like(totals))
     np.testing.assert_array_equal(totals, np.float32(2**24) + np.float32(1))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_regrouped_additions_keep_zeros_infinities_and_nans(dtype):
+    @gk.kernel
+    def add(keys, values, cells, totals):
+        i = gk.grid(1)
+        for column in range(values.shape[1]):
+            gk.atomic.add(cells, (keys[i], column), values[i, column])
+            gk.atomic.add(totals, column, values[i, column])
+
+    pairs = [(-0.0, -0.0), (0.0, -0.0), (1, -1), (np.inf, 1), (np.inf, -np.inf), (1, np.nan)]
+    values = np.tile(np.array(pairs, dtype).T, (45, 1))
+    keys = np.arange(90) // 2 % 3 * 2
+    cells, totals = np.full((5, 6), -0.0, dtype), np.full(6, -0.0, dtype)
+    add[2, 45](keys, values, cells, totals)
+    sums, untouched = [-0.0, 0.0, 0.0, np.inf, np.nan, np.nan], [-0.0] * 6
+    actual, expected = np.vstack([cells, totals]), np.array([sums, untouched] * 2 + [sums] * 2)
+    np.testing.assert_array_equal(actual, expected)
+    np.testing.assert_array_equal(np.signbit(actual[:, :4]), np.signbit(expected[:, :4]))

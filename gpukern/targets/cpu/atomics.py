@@ -12,32 +12,15 @@ from gpukern.lowering.memory import element_of, space_of
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.scalars import emit_binary
 from gpukern.lowering.text import Body, Operand, literal
-from gpukern.targets.cpu.access import Addresses, hint, locate
+from gpukern.targets.cpu.access import hint, locate
 from gpukern.targets.cpu.gang import Gang
-from gpukern.targets.cpu.privatisation import PrivatisedArray
 from gpukern.types import Space
 
 
 def atomic(gang: Gang, op: Op, is_used: bool) -> Operand | None:
     """Runs the op for each active lane in turn. `is_used` says whether its result matters."""
-    return _lane_by_lane(gang, op, locate(gang, op), is_used, space_of(op) is Space.SHARED)
-
-
-def add_privatised(gang: Gang, op: Op, array: PrivatisedArray) -> None:
-    addresses = locate(gang, op)
-
-    def add(is_exclusive: bool) -> None:
-        pointer = array.copy if is_exclusive else addresses.pointer
-        _lane_by_lane(gang, op, addresses._replace(pointer=pointer), False, is_exclusive)
-
-    array.add(gang.vector(op.operands[1]), lambda: add(True), lambda: add(False))
-
-
-def _lane_by_lane(
-    gang: Gang, op: Op, addresses: Addresses, is_used: bool, is_exclusive: bool
-) -> Operand | None:
-    """Emits the op for each active lane. `is_exclusive`: no other OS thread sees the memory."""
-    body, scalar = gang.body, element_of(op)
+    body, scalar, addresses = gang.body, element_of(op), locate(gang, op)
+    is_exclusive = space_of(op) is Space.SHARED  # no other OS thread sees the memory
     values = [gang.vector(value) for value in op.operands[2:]]
     if op.name == "atomic_add" and not is_used and addresses.gap(scalar.itemsize) == 0:
         _add_together(gang, op, addresses.at(body, addresses.offset), values[0], is_exclusive)
@@ -60,11 +43,6 @@ def _lane_by_lane(
         if old is not None and is_used:
             body.do(f"store {old}, {_entry(body, olds, lane)}")
 
-    def update_first(state: list[Operand]) -> list[Operand]:
-        [left] = state
-        update(body.intrinsic("cttz", left, literal("i1", True)))
-        return [body.binary("and", left, body.binary("sub", left, left.like(1)))]
-
     if gang.mask is None and is_exclusive:
         for lane in range(gang.lanes):
             update(literal("i32", lane))
@@ -73,10 +51,7 @@ def _lane_by_lane(
             # A locked instruction waits for its cache line alone; these arrive together.
             for lane in range(gang.lanes):
                 hint(body, addresses.at(body, _fetch(body, offsets, literal("i32", lane))), True)
-        left = gang.bits(gang.active)
-        emit_loop(
-            body, [left], lambda state: body.compare("ne", state[0], left.like(0)), update_first
-        )
+        gang.each_lane(gang.bits(gang.active), update)
     return body.let(results.element, f"load {results.type}, ptr {olds.text}, align 64", gang.lanes)
 
 

@@ -47,8 +47,6 @@ class BlockRunner:
             return [body.binary("add", base, right)]
 
         emit_loop(body, [first], lambda state: body.compare("ult", state[0], end), row)
-        for array in self.vectorizer.privatised.values():
-            array.flush()
         body.jump(EXIT)
         if failures := self.vectorizer.failures:
             body.start("failure")

@@ -1,17 +1,19 @@
 """The CPU target's code generator: a block's threads become SIMD lanes.
 
-The entry point is `void name(int64 *frame, int64 first_block, int64 end_block, byte *scratch)`.
+The entry point is the `run_blocks` of `core.pool.HostKernel`.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpukern.analysis.uniformity import classify
 from gpukern.artifact import Code
+from gpukern.core.pool import FIRST_CHUNK, LAST_CHUNK
 from gpukern.host_llvm import stack_probes
-from gpukern.ir import Kernel, Parameter
+from gpukern.ir import Kernel, Parameter, Value
+from gpukern.lowering.control import emit_if
 from gpukern.lowering.model import from_memory
 from gpukern.lowering.text import Body, ModuleText, Operand, literal
 from gpukern.passes import indices
@@ -28,10 +30,11 @@ from gpukern.targets.cpu.interchange import interchange_loops
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import choose_layout, choose_scalar, widest_gang
 from gpukern.targets.cpu.prefetch import add_prefetches
-from gpukern.targets.cpu.privatisation import PrivatisedArray, usable_elements
+from gpukern.targets.cpu.privatisation import finish_sums
 from gpukern.targets.cpu.processor import compile_module, processor
 from gpukern.targets.cpu.schedule import schedule
 from gpukern.targets.cpu.storage import Storage, plan_storage
+from gpukern.targets.cpu.sums import Sums
 from gpukern.targets.cpu.vectorize import Vectorizer
 from gpukern.types import FLOAT16, Scalar
 
@@ -39,6 +42,7 @@ MAX_SHARED_BYTES = 1 << 20
 
 _FRAME, _MAILBOX = Operand("ptr", "%frame"), Operand("ptr", "%mailbox")
 _FIRST, _END = Operand("i64", "%first"), Operand("i64", "%end")
+_PLACE = Operand("i64", "%place")
 
 
 def resolve_arch(arch: str | None) -> str:
@@ -106,21 +110,17 @@ def generate(kernel: CpuKernel, arch: str, listings: bool) -> Code:
         sizes[3:] = (literal("i64", size) for size in kernel.block)
     cost = block_cost(kernel.function, layout.gangs)
     privatised = {
-        addition.operands[0]: PrivatisedArray(
-            gang, addition, copy, usable_elements(body, body.binary("sub", _END, _FIRST), cost)
-        )
-        for addition, copy in storage.copies.items()
+        pointer: Sums(gang, room, piece, gang.held(pointer))
+        for pointer, (room, piece) in storage.sums.items()
     }
     vectorizer = Vectorizer(gang, kernel, _MAILBOX, storage.arrays, privatised)
     BlockRunner(vectorizer, storage, sizes).emit(steps, _FIRST, _END)
-    _define_entry(module, kernel, storage, attributes)
+    _define_entry(gang, kernel, storage, attributes)
 
     binary, llvm, assembly = compile_module(str(module), cpu, listings)
     properties = {"scratch_bytes": storage.scratch_bytes, "cost": -1 if cost is None else cost}
-    # Each chunk of blocks flushes its privatised arrays, and starts an interchanged loop afresh.
-    properties["long_chunks"] = int(
-        bool(privatised) or (kernel.merges_blocks and not steps.only_sweep)
-    )
+    # Each chunk of blocks starts an interchanged loop afresh.
+    properties["long_chunks"] = int(kernel.merges_blocks and not steps.only_sweep)
     return Code(binary, properties, llvm, assembly)
 
 
@@ -129,9 +129,10 @@ def _read(body: Body, element: str, word: int) -> Operand:
     return body.let(element, f"load {element}, {place}")
 
 
-def _define_entry(module: ModuleText, kernel: Kernel, storage: Storage, attributes: str) -> None:
-    parameters = [*map(str, (_FRAME, _FIRST, _END)), "ptr align 64 %scratch"]
-    entry = module.function(f"void @{kernel.name}", parameters, attributes)
+def _define_entry(gang: Gang, kernel: Kernel, storage: Storage, attributes: str) -> None:
+    parameters = [*map(str, (_FRAME, _FIRST, _END)), "ptr align 64 %scratch", str(_PLACE)]
+    entry = gang.body.module.function(f"void @{kernel.name}", parameters, attributes)
+    gang = Gang(entry, gang.cpu, gang.layout, gang.patterns)
 
     def scratch(offset: int) -> Operand:
         return entry.let("ptr", f"getelementptr i8, ptr %scratch, i64 {offset}")
@@ -142,7 +143,17 @@ def _define_entry(module: ModuleText, kernel: Kernel, storage: Storage, attribut
         word = _read(entry, MODEL.argument(parameter.type), parameter.word)
         return from_memory(entry, word, parameter.type)
 
-    operands = [_FRAME, _read(entry, "ptr", Word.MAILBOX), _FIRST, _END]
-    operands += (scratch(offset) for _, offset in storage.pieces)
-    entry.call("void", "blocks", *operands, *map(argument, kernel.parameters), declare=False)
+    pieces = {piece: scratch(offset) for piece, offset in storage.pieces}
+    arguments: dict[Value, Operand] = {each: argument(each) for each in kernel.parameters}
+
+    def at_chunk(bit: int, emit: Callable[[Sums], None]) -> None:
+        for pointer, (room, piece) in storage.sums.items():
+            sums = Sums(gang, room, pieces[piece], arguments[pointer])
+            bits = entry.binary("and", _PLACE, _PLACE.like(bit))
+            emit_if(entry, entry.compare("ne", bits, bits.like(0)), functools.partial(emit, sums))
+
+    at_chunk(FIRST_CHUNK, Sums.reset)
+    operands = [_FRAME, _read(entry, "ptr", Word.MAILBOX), _FIRST, _END, *pieces.values()]
+    entry.call("void", "blocks", *operands, *arguments.values(), declare=False)
+    at_chunk(LAST_CHUNK, finish_sums)
     entry.do("ret void")

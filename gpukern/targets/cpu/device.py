@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from gpukern import config
 from gpukern.artifact import Artifact
 from gpukern.cache.host_cpu import host_cpu
-from gpukern.core.pool import FAILED, INTERRUPTED, OUT_OF_MEMORY, describe
+from gpukern.core.pool import FAILED, INTERRUPTED, ONLY_CHUNK, OUT_OF_MEMORY, describe
 from gpukern.core.subset import Packed
 from gpukern.drivers.host_code import load_host_code
 from gpukern.errors import DeviceError
@@ -37,7 +37,9 @@ _LEVEL_FEATURES = {
     "x86-64-v4": "avx512vl",
 }
 
-_Blocks = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+_Blocks = ctypes.CFUNCTYPE(
+    None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64
+)
 
 
 class CpuDevice(HostDevice):
@@ -78,7 +80,7 @@ class CpuProgram(Program):
         if not self._has_run and 0 < blocks * self._kernel.cost < _WORK_WITHOUT_POOL:
             self._has_run = True
             scratch = self._device.allocate(self._kernel.scratch_bytes + frame[Word.SHARED_BYTES])
-            _Blocks(self._address)(words.buffer_info()[0], 0, blocks, scratch.address)
+            _Blocks(self._address)(words.buffer_info()[0], 0, blocks, scratch.address, ONLY_CHUNK)
             status = FAILED if mailbox[Mailbox.SITE] else 0
         else:
             status = the_pool().run(self._packed.address, words.buffer_info()[0])

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from gpukern.analysis.uniformity import Patterns
 from gpukern.ir import Constant, Value
-from gpukern.lowering.control import emit_if
+from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.model import lower_constant
 from gpukern.lowering.text import Body, Operand, literal, literal_vector
 from gpukern.targets.cpu.layout import Layout
@@ -51,11 +51,13 @@ class Gang:
         """The vector `first + lane * step`. A vector is returned as it is."""
         if first.lanes:
             return first
-        body, lanes = self.body, self.lanes
-        poison = Operand(first.element, "poison", lanes)
-        one = body.let(first.element, f"insertelement {poison}, {first}, i32 0", lanes)
-        splat = self.permute(one, [0] * lanes)
-        return body.binary("add", splat, self.ramp(first.element, step)) if step else splat
+        splat = self.splat(first, self.lanes)
+        return self.body.binary("add", splat, self.ramp(first.element, step)) if step else splat
+
+    def splat(self, scalar: Operand, lanes: int) -> Operand:
+        poison = Operand(scalar.element, "poison", lanes)
+        one = self.body.let(scalar.element, f"insertelement {poison}, {scalar}, i32 0", lanes)
+        return self.permute(one, [0] * lanes)
 
     def ramp(self, element: str, step: int = 1) -> Operand:
         return literal_vector(element, (lane * step for lane in range(self.lanes)))
@@ -113,12 +115,35 @@ class Gang:
 
     def bits(self, mask: Operand) -> Operand:
         """A mask as an i32, lane 0 lowest."""
-        return self.body.resize(
-            self.body.let(f"i{self.lanes}", f"bitcast {mask} to i{self.lanes}"), "i32"
-        )
+        integer = f"i{mask.lanes}"
+        return self.body.resize(self.body.let(integer, f"bitcast {mask} to {integer}"), "i32")
+
+    def mask_of(self, bits: Operand) -> Operand:
+        """The inverse of `bits`."""
+        narrow = self.body.resize(bits, f"i{self.lanes}")
+        return self.body.let("i1", f"bitcast {narrow} to <{self.lanes} x i1>", self.lanes)
 
     def reduce(self, how: str, vector: Operand) -> Operand:
         return self.body.call(vector.element, f"llvm.vector.reduce.{how}.{vector.suffix}", vector)
+
+    def each_lane(
+        self,
+        bits: Operand,
+        visit: Callable[[Operand], object],
+        goes_on: Callable[[], Operand] = lambda: literal("i1", True),
+    ) -> Operand:
+        """Visits the lanes whose bits are set, while `goes_on`. Gives the bits that are left."""
+        body = self.body
+
+        def test(state: list[Operand]) -> Operand:
+            return body.binary("and", body.compare("ne", state[0], bits.like(0)), goes_on())
+
+        def step(state: list[Operand]) -> list[Operand]:
+            [left] = state
+            visit(body.intrinsic("cttz", left, literal("i1", True)))
+            return [body.binary("and", left, body.binary("sub", left, left.like(1)))]
+
+        return emit_loop(body, [bits], test, step)[0]
 
     def first_lane(self, mask: Operand | None) -> Operand:
         if mask is None:

@@ -1,32 +1,30 @@
-"""Privatised reductions: each OS thread gets its own copy of an array that is only added to.
+"""Privatised reductions: each OS thread keeps its own sums for an array that is only added to.
 
-Nothing in the launch reads such an array (a histogram, say), so plain additions to the copy will
-do. When a chunk of blocks ends, each element that has changed is added atomically to the array.
+Nothing in the launch reads such an array (a histogram or a mesh, say), so the additions may be
+grouped in any way, and reach it as late as the end of the thread's last chunk of blocks.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 from gpukern.analysis.dependence import Dependences
-from gpukern.ir import Kernel, Op, Statement, Value, walk_ops
-from gpukern.lowering import memory
-from gpukern.lowering.control import emit_if, emit_range
+from gpukern.ir import Constant, Kernel, Loop, Op, Statement, Value, walk, walk_ops
+from gpukern.lowering.control import emit_if
 from gpukern.lowering.memory import element_of
-from gpukern.lowering.model import memory_type
-from gpukern.lowering.text import Body, Operand, literal
+from gpukern.lowering.text import Operand
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.runs import add_alone, add_to_run, end_run
+from gpukern.targets.cpu.strips import plus
+from gpukern.targets.cpu.sums import Room, Sums, i32
 from gpukern.types import INT32, Pointer, Scalar, Space
 
-CAPACITY = 1 << 16
-"""The elements at the start of an array that a copy has room for."""
-_ELEMENTS_PER_STATEMENT = 16  # beyond which clearing and scanning a copy might not pay
-_CLEARED_TOGETHER = 16
+# The most that one OS thread keeps for an array, and for all of a kernel's. It touches only as much
+# as it needs.
+_BYTES_FOR_ONE = 16 << 20
+_BYTES_FOR_ALL = 32 << 20
 
 
-def find_privatisable(kernel: Kernel) -> dict[Value, Op]:
-    """The pointer parameters of the arrays that are only added to, each with one addition."""
+def find_privatisable(kernel: Kernel) -> dict[Value, Room]:
+    """The pointer parameters of the arrays that are only added to, and the room for their sums."""
     ops = list(walk_ops(kernel.body))
     if kernel.spins or not kernel.disjoint or any(op.name == "fence" for op in ops):
         return {}
@@ -38,87 +36,92 @@ def find_privatisable(kernel: Kernel) -> dict[Value, Op]:
         if not isinstance(user, Op) or user.name != "atomic_add" or dependences.is_used(user.value):
             return False
         is_plain = user.operands[1].type is INT32 and user.unit == element.itemsize
-        is_exact = element.is_integer or kernel.reassociates
-        return is_plain and is_exact and element_of(user) is element
+        return is_plain and element_of(user) is element
 
-    found: dict[Value, Op] = {}
+    found: dict[Value, Scalar] = {}
     for pointer in kernel.parameters:
         match dependences.users.get(pointer) if pointer.type == Pointer(Space.GLOBAL) else None:
             case [Op("atomic_add") as first, *_] as users:
                 if all(can_privatise(user, element_of(first)) for user in users):
-                    found[pointer] = first
-    return found
+                    found[pointer] = element_of(first)
+    share = min(_BYTES_FOR_ONE, _BYTES_FOR_ALL // max(len(found), 1))
+    return {pointer: Room.within(share, element) for pointer, element in found.items()}
 
 
-def usable_elements(body: Body, blocks: Operand, cost: int | None) -> Operand:
-    """How much of a copy to use for so many blocks, each of which runs `cost` statements."""
-    if cost is None:
-        return literal("i32", CAPACITY)
-    few = body.intrinsic("umin", blocks, blocks.like(CAPACITY))
-    elements = body.binary("mul", few, few.like(min(cost * _ELEMENTS_PER_STATEMENT, CAPACITY)))
-    return body.resize(body.intrinsic("umin", elements, few.like(CAPACITY)), "i32")
+def add_privatised(sums: Sums, op: Op, dependences: Dependences) -> None:
+    gang, (_, offset, addend) = sums.gang, op.operands
+    addends = gang.vector(addend)
+    if gang.layout.lanes == 1 or gang.patterns.is_uniform(offset):
+        _add_one(sums, gang.lane(gang.held(offset), i32(0)), _total(gang, addends))
+    elif _is_alone(op, dependences):
+        add_alone(sums, gang.vector(offset), addends)
+    else:
+        # With no branch since the last addition, the same lanes of the same gang make this one.
+        base, distance = _split(offset, dependences)
+        follows = sums.next_in_run == (gang.body.label, gang.lanes, gang.mask, base, distance)
+        add_to_run(sums, gang.vector(offset), addends, follows)
+        sums.next_in_run = gang.body.label, gang.lanes, gang.mask, base, distance + 1
 
 
-@dataclass
-class PrivatisedArray:
-    """An array's copy, which is zeroed lazily as offsets reach further, up to `limit` elements."""
+def _total(gang: Gang, addends: Operand) -> Operand:
+    addends = gang.body.select(gang.active, addends, addends.like(-0.0))
+    while half := addends.lanes // 2:
+        halves = (gang.permute(addends, [*range(first, first + half)]) for first in (0, half))
+        addends = plus(gang.body, *halves)
+    return gang.lane(addends, i32(0))
 
-    gang: Gang
-    addition: Op
-    copy: Operand
-    limit: Operand
 
-    def __post_init__(self) -> None:
-        self.body, self.element = self.gang.body, memory_type(element_of(self.addition))
-        self._cleared = self.body.alloca("i32", 4)
-        self.body.do(f"store i32 0, {self._cleared}")
+def _is_alone(addition: Op, dependences: Dependences) -> bool:
+    """Whether it is the array's only addition, and no loop walks it along the array."""
+    pointer, offset, _ = addition.operands
+    if len(dependences.users[pointer]) > 1:
+        return False
+    terms = dependences.behind([offset], lambda value: not dependences.defined_by(value, "load"))
+    loops = (each for each in walk(dependences.body) if isinstance(each, Loop))
+    return all(terms.isdisjoint(loop.carried) for loop in loops)
 
-    def add(
-        self, offsets: Operand, to_copy: Callable[[], None], to_array: Callable[[], None]
-    ) -> None:
-        """Emits `to_copy` for when all the offsets are within the limit, and else `to_array`."""
-        body, gang, cleared = self.body, self.gang, self.cleared()
-        offsets = body.select(gang.active, offsets, offsets.like(0))
 
-        def extend() -> list[Operand]:
-            greatest = gang.reduce("umax", offsets)  # a negative offset counts as a huge one
-            fits = body.compare("ult", greatest, self.limit)
-            emit_if(body, fits, lambda: self.clear(cleared, greatest))
-            return [fits]
+def _split(offset: Value, dependences: Dependences) -> tuple[Value, int]:
+    """An offset as a value plus a constant."""
+    match dependences.ops.get(offset):
+        case Op("add", (base, Constant(value=distance))):
+            return base, int(distance)
+    return offset, 0
 
-        is_clear = gang.reduce("and", body.compare("ult", offsets, gang.spread(cleared)))
-        [fits] = emit_if(body, is_clear, lambda: [literal("i1", True)], extend, likely=True)
-        emit_if(body, fits, to_copy, to_array)
 
-    def cleared(self) -> Operand:
-        return self.body.let("i32", f"load i32, {self._cleared}")
+def _add_one(sums: Sums, offset: Operand, addend: Operand) -> None:
+    emit_if(
+        sums.body,
+        sums.body.compare("ult", offset, sums.get(Room.reach)),
+        lambda: sums.accumulate(sums.sum(offset), addend),
+        lambda: sums.call(_add_beyond_reach, offset, addend),
+        likely=True,
+    )
 
-    def clear(self, first: Operand, last: Operand) -> None:
-        """Zeroes the copy from `first` to at least `last`, and records how far that went."""
-        body, zeros = self.body, literal(self.element, 0, _CLEARED_TOGETHER)
-        last = body.binary("or", last, last.like(_CLEARED_TOGETHER - 1))
-        end = body.binary("add", last, last.like(1))
 
-        def write(offset: Operand) -> None:
-            body.do(f"store {zeros}, {self.at(self.copy, offset)}, align 64")
+def _add_beyond_reach(sums: Sums, offset: Operand, addend: Operand) -> None:
+    body = sums.body
 
-        emit_range(body, first, end, _CLEARED_TOGETHER, write)
-        body.do(f"store {end}, {self._cleared}")
+    def add(index: Operand) -> None:
+        sums.accumulate(sums.sum(index), addend)
 
-    def flush(self) -> None:
-        """Adds the copy's nonzero elements to the array."""
-        body, array = self.body, self.gang.held(self.addition.operands[0])
+    def to_array() -> None:
+        sums.add_to_array(offset, addend)
 
-        def visit(offset: Operand) -> None:
-            total = body.let(self.element, f"load {self.element}, {self.at(self.copy, offset)}")
+    def without_page() -> None:
+        sums.make_room()
+        emit_if(body, sums.can_claim(), lambda: add(sums.claim(offset)), to_array)
 
-            def add() -> None:
-                memory.atomic(body, self.addition, self.at(array, offset), total, order="monotonic")
+    def to_page() -> None:
+        is_found, index = sums.find(offset)
+        emit_if(body, is_found, lambda: add(index), without_page)
 
-            unequal = "une" if element_of(self.addition).is_float else "ne"
-            emit_if(body, body.compare(unequal, total, total.like(0)), add)
+    sums.earn(i32(1))
+    emit_if(body, sums.extend(offset), lambda: add(offset), to_page)
 
-        emit_range(body, literal("i32", 0), self.cleared(), 1, visit)
 
-    def at(self, pointer: Operand, offset: Operand) -> Operand:
-        return self.body.let("ptr", f"getelementptr {self.element}, {pointer}, {offset}")
+def finish_sums(sums: Sums) -> None:
+    """Adds to the array all that the OS thread has kept."""
+    if sums.has_called(end_run):
+        sums.call(end_run)
+    sums.flush()

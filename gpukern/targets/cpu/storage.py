@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gpukern.analysis.uniformity import Patterns
-from gpukern.ir import Allocation, Kernel, Op, Value
+from gpukern.ir import Allocation, Kernel, Value
 from gpukern.lowering.device_function import define_global
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Body, Operand
 from gpukern.targets.cpu.layout import Layout
-from gpukern.targets.cpu.privatisation import CAPACITY, find_privatisable
+from gpukern.targets.cpu.privatisation import find_privatisable
 from gpukern.targets.cpu.schedule import Schedule
+from gpukern.targets.cpu.sums import Room
 from gpukern.types import Scalar, Space
 
 _MAX_STACK_BYTES = 16 * 1024  # the caller's thread may have a small stack
@@ -37,8 +38,8 @@ class Storage:
     scratch_bytes: int = 0
     arrays: dict[Allocation, Operand] = field(default_factory=dict)
     slots: dict[Value, Operand] = field(default_factory=dict)
-    copies: dict[Op, Operand] = field(default_factory=dict)
-    """The room for the copy of each privatised array, by one of the additions to it."""
+    sums: dict[Value, tuple[Room, Operand]] = field(default_factory=dict)
+    """The piece for the sums of each privatised array, by the array's pointer."""
     private_per_gang: bool = False
     """Whether private arrays must last from one sweep to the next."""
     private_stride: int = 0
@@ -79,8 +80,8 @@ def plan_storage(kernel: Kernel, layout: Layout, schedule: Schedule, patterns: P
         itemsize = slot.type.itemsize if isinstance(slot.type, Scalar) else 8
         lanes = slot_form(slot, patterns, layout.lanes).lanes or 1
         storage.slots[slot] = storage.reserve(itemsize * lanes * layout.gangs)
-    for addition in find_privatisable(kernel).values():
-        storage.copies[addition] = storage.reserve(CAPACITY * addition.unit)
+    for pointer, room in find_privatisable(kernel).items():
+        storage.sums[pointer] = room, storage.reserve(room.nbytes)
     storage.private_stride = sum(_padded(each.nbytes, 16) for each in of(Space.PRIVATE))
     if gang_bytes := storage.private_stride * layout.lanes:
         storage.private_per_gang = schedule.only_sweep is None

@@ -36,7 +36,8 @@ from gpukern.targets.cpu.costs import LONG
 from gpukern.targets.cpu.division import DIVISIONS, divide
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.kernel import CpuKernel
-from gpukern.targets.cpu.privatisation import PrivatisedArray
+from gpukern.targets.cpu.privatisation import add_privatised
+from gpukern.targets.cpu.sums import Sums
 from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
@@ -61,7 +62,7 @@ class Vectorizer:
         kernel: CpuKernel,
         mailbox: Operand,
         arrays: dict[Allocation, Operand],
-        privatised: dict[Value, PrivatisedArray],
+        privatised: dict[Value, Sums],
     ) -> None:
         self.gang, self.body, self.kernel = gang, gang.body, kernel
         self.mailbox, self.arrays, self.privatised = mailbox, arrays, privatised
@@ -127,8 +128,8 @@ class Vectorizer:
                 access.prefetch(gang, op)
             case "address":
                 return access.address(gang, op)
-            case "atomic_add" if array := self.privatised.get(op.operands[0]):
-                atomics.add_privatised(gang, op, array)
+            case "atomic_add" if sums := self.privatised.get(op.operands[0]):
+                add_privatised(sums, op, self._dependences)
             case name if name in ATOMICS:
                 return atomics.atomic(gang, op, any(map(self._dependences.is_used, op.results)))
             case "fence":

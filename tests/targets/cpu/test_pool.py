@@ -20,7 +20,7 @@ from tests.host_code import compile_host_code
 # Each block counts its runs and notes its scratch, whose last byte it touches. One block fails, and
 # those up to `waiting` each wait for a neighbour to start, which takes a second thread.
 BLOCKS = f"""
-define void @blocks(ptr %frame, i64 %first, i64 %end, ptr %scratch) {{
+define void @blocks(ptr %frame, i64 %first, i64 %end, ptr %scratch, i64 %place) {{
 entry:
   %words = load [{HEADER_WORDS + 3} x i64], ptr %frame
   %shared = extractvalue [{HEADER_WORDS + 3} x i64] %words, {Word.SHARED_BYTES:d}
@@ -32,7 +32,8 @@ entry:
   %rows = inttoptr i64 %rows.word to ptr
   %last_byte = getelementptr i8, ptr %scratch, i64 %shared
   store i8 1, ptr %last_byte
-  br label %block
+  %is_empty = icmp eq i64 %first, %end
+  br i1 %is_empty, label %done, label %block
 block:
   %number = phi i64 [%first, %entry], [%next, %go_on]
   %row = getelementptr [2 x i64], ptr %rows, i64 %number

@@ -1,0 +1,277 @@
+"""Joins a gang's additions to adjacent elements, so that each lane makes them as one vector.
+
+After `add(a, i, x)`, a gang holds back its offsets and values as a *run*. If its next addition to
+that array is at `i + 1` in every lane, the run grows by a row; any other ends it. The test is made
+as the kernel runs, so it sees through loops, wrapped indices and strides that are arguments.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from gpukern.lowering.control import emit_if, emit_range
+from gpukern.lowering.text import Operand, literal, literal_vector
+from gpukern.targets.cpu.access import hint
+from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.strips import plus
+from gpukern.targets.cpu.sums import LONGEST_RUN, MOST_LANES, Room, Sums, i32
+
+_IDLE = -(2**31)  # the offset of an inactive lane, which no element of a small launch has
+_WIDTH = 4  # the rows that a lane adds at once
+_NEIGHBOURS = 8  # the lanes that may merge their runs
+# Once this many pages are in use and still few lanes find one, only one run in so many looks.
+_MANY_PAGES, _SKIPPED_RUNS = 1024, 15
+
+
+def add_to_run(sums: Sums, offsets: Operand, addends: Operand, follows: bool) -> None:
+    """Holds back an addition by each active lane. `follows`: it is known to continue the run."""
+    body, gang = sums.body, sums.gang
+    length = sums.get(Room.length)
+
+    def restart() -> list[Operand]:
+        sums.call(end_run)
+        sums.set(Room.starts, _widened(gang, offsets, _IDLE))
+        return [i32(0)]
+
+    continues = body.compare("ult", length, i32(LONGEST_RUN))
+    if not follows:
+        pending = sums.load("i32", sums.part(Room.starts), gang.layout.lanes)
+        implied = _widened(gang, body.binary("sub", offsets, gang.spread(length)), _IDLE)
+        alike = gang.reduce("and", body.compare("eq", implied, pending))
+        continues = body.binary("and", continues, alike)
+    [row] = emit_if(body, continues, lambda: [length], restart, likely=follows)
+    sums.store(_widened(gang, addends, 0), _row(sums, row))
+    sums.set(Room.length, body.binary("add", row, i32(1)))
+
+
+def add_alone(sums: Sums, offsets: Operand, addends: Operand) -> None:
+    """An addition that no other is likely to continue. Within the flat copy it needs no call."""
+    body, gang = sums.body, sums.gang
+
+    def to_copy() -> None:
+        indices, source = (body.alloca(each.type, 64) for each in (offsets, addends))
+        sums.store(offsets, indices)
+        sums.store(addends, source)
+        _add_columns(sums, gang.bits(gang.active), indices, i32(0), source, 1)
+
+    def as_run() -> None:
+        sums.set(Room.starts, _widened(gang, offsets, _IDLE))
+        sums.store(_widened(gang, addends, 0), _row(sums, i32(0)))
+        sums.call(_end_single_row)
+
+    is_near = sums.reaches(body.select(gang.active, offsets, offsets.like(0)))
+    emit_if(body, is_near, to_copy, as_run, likely=True)
+
+
+def end_run(sums: Sums) -> None:
+    """Makes the additions that are held back, if there are any."""
+    length = sums.get(Room.length)
+    emit_if(sums.body, sums.body.compare("ne", length, i32(0)), _Run(sums, length).apply)
+
+
+def _end_single_row(sums: Sums) -> None:
+    _Run(sums, i32(1)).apply()
+
+
+def _widened(gang: Gang, vector: Operand, idle: int) -> Operand:
+    """With `idle` for each lane that is inactive, or that a sweep with narrower gangs lacks."""
+    order = [min(lane, gang.lanes) for lane in range(gang.layout.lanes)]
+    vector = gang.permute(vector, order)
+    return gang.body.select(gang.permute(gang.active, order), vector, vector.like(idle))
+
+
+def _row(sums: Sums, number: Operand) -> Operand:
+    first = sums.body.binary("mul", number, i32(MOST_LANES))
+    return sums.at(sums.element, sums.part(Room.rows), first)
+
+
+def _add_columns(
+    sums: Sums, lanes: Operand, indices: Operand, row: Operand, source: Operand, width: int
+) -> None:
+    """Each of these lanes adds `width` numbers to its sums, from those at its index plus `row`.
+
+    `indices` points to each lane's index, and `source` to the numbers, lane after lane.
+    """
+    body, gang, shifted = sums.body, sums.gang, sums.sum(row)
+
+    def fetch(like: Operand, pointer: Operand, lane: Operand) -> Operand:
+        # Volatile, or LLVM would take the lane from the register, which costs more than a load.
+        where = sums.at(like.type, pointer, lane)
+        return body.let(like.element, f"load volatile {like.type}, {where}", like.lanes)
+
+    def add(lane: Operand) -> None:
+        index = body.resize(fetch(lane, indices, lane), "i64")
+        addend = fetch(literal(sums.element, 0, width if width > 1 else 0), source, lane)
+        sums.accumulate(sums.at(sums.element, shifted, index), addend)
+
+    def unrolled() -> None:
+        # Neighbours' runs often overlap in part, which makes a load wait until the store is done.
+        # Reversing the bits of the lane's number keeps them apart.
+        for lane in sorted(range(gang.lanes), key=lambda lane: f"{lane:05b}"[::-1]):
+            add(i32(lane))
+
+    def in_a_loop() -> None:
+        gang.each_lane(lanes, add)
+
+    emit_if(body, body.compare("eq", lanes, i32(2**gang.lanes - 1)), unrolled, in_a_loop)
+
+
+class _Run:
+    """Emits the end of a run. A set of lanes is an integer with a bit for each."""
+
+    def __init__(self, sums: Sums, length: Operand) -> None:
+        self.sums, self.body, self.gang, self.length = sums, sums.body, sums.gang, length
+        self.starts = sums.load("i32", sums.part(Room.starts), self.gang.lanes)
+        self.indices = self.body.alloca(self.starts.type, 64)
+        """For each lane, the index of the sum that takes its first row."""
+
+    def apply(self) -> None:
+        body, sums, starts = self.body, self.sums, self.starts
+        sums.set(Room.length, i32(0))
+        is_active = body.compare("ne", starts, starts.like(_IDLE))
+        lanes = self.gang.bits(is_active)
+        additions = body.binary("mul", self.count(lanes), self.length)
+        lanes = self.merge_neighbours(lanes)
+
+        offsets = body.select(is_active, starts, starts.like(0))
+        is_near = sums.reaches(offsets)
+
+        def extend() -> list[Operand]:
+            return [sums.extend(self.gang.reduce("umax", offsets))]
+
+        def in_copy() -> list[Operand]:
+            sums.earn(additions)
+            sums.store(starts, self.indices)
+            return [i32(0)]
+
+        [fits] = emit_if(body, is_near, lambda: [is_near], extend, likely=True)
+        [missing] = emit_if(body, fits, in_copy, lambda: self.in_pages(lanes, additions))
+        self.gang.each_lane(missing, self.prefetch)
+        # A single row goes straight to the array, and a longer run by way of spare sums.
+        singles = body.select(body.compare("eq", self.length, i32(1)), missing, i32(0))
+        lanes, spared = (body.binary("xor", each, singles) for each in (lanes, missing))
+        self.gang.each_lane(spared, self.lend_spare)
+        emit_range(body, i32(0), self.length, _WIDTH, functools.partial(self.add_rows, lanes))
+        self.gang.each_lane(spared, self.commit)
+        self.gang.each_lane(singles, self.add_to_array)
+
+    def count(self, lanes: Operand) -> Operand:
+        return self.body.intrinsic("ctpop", lanes)
+
+    def merge_neighbours(self, lanes: Operand) -> Operand:
+        """Where most lanes start where the next does, as with sorted data, sums their rows into the
+        first of them, since each would wait for the store before it. Gives the lanes that are left.
+        """
+        body, gang, sums = self.body, self.gang, self.sums
+        group = min(_NEIGHBOURS, gang.lanes)
+
+        def later(vector: Operand, by: int) -> Operand:
+            return gang.permute(
+                vector, [n - n % group + (n + by) % group for n in range(gang.lanes)]
+            )
+
+        inner = sum(1 << n for n in range(gang.lanes) if (n + 1) % group)
+        repeats = gang.bits(body.compare("eq", self.starts, later(self.starts, 1)))
+        repeats = body.binary("and", repeats, body.binary("and", lanes, i32(inner)))
+
+        def merge_row(number: Operand) -> None:
+            row, joined = sums.load(sums.element, _row(sums, number), gang.lanes), repeats
+            for by in (1 << power for power in range(group.bit_length() - 1)):
+                row = body.select(gang.mask_of(joined), plus(body, row, later(row, by)), row)
+                joined = body.binary("and", joined, body.binary("lshr", joined, i32(by)))
+            sums.store(row, _row(sums, number))
+
+        def merge() -> list[Operand]:
+            emit_range(body, i32(0), self.length, 1, merge_row)
+            return [body.binary("xor", lanes, body.binary("shl", repeats, i32(1)))]
+
+        is_worthwhile = body.compare("uge", self.count(repeats), i32(gang.lanes // 2))
+        return emit_if(body, is_worthwhile, merge, lambda: [lanes])[0]
+
+    def in_pages(self, lanes: Operand, additions: Operand) -> list[Operand]:
+        """Finds sums in pages, and claims such pages as are earned. Gives the lanes with none."""
+        body, sums, skips = self.body, self.sums, self.sums.get(Room.skips)
+
+        def skip() -> list[Operand]:
+            sums.set(Room.skips, body.binary("sub", skips, i32(1)))
+            return [lanes]
+
+        def claim(lane: Operand) -> None:
+            start = self.start_of(lane)
+            is_found, found = sums.find(start)  # an earlier lane may have just claimed the page
+            [index] = emit_if(body, is_found, lambda: [found], lambda: [sums.claim(start)])
+            sums.store(index, sums.at("i32", self.indices, lane))
+
+        def look() -> list[Operand]:
+            sums.make_room()
+            sums.earn(additions)
+            is_found, found = sums.find(self.starts)
+            sums.store(found, self.indices)
+            missing = body.binary(
+                "and", lanes, self.gang.bits(body.binary("xor", is_found, is_found.like(True)))
+            )
+            missing = self.gang.each_lane(missing, claim, sums.can_claim)
+            served = body.binary("shl", self.count(body.binary("xor", lanes, missing)), i32(3))
+            is_futile = body.binary(
+                "and",
+                body.compare("ult", served, self.count(lanes)),
+                body.compare("uge", sums.get(Room.used), i32(_MANY_PAGES)),
+            )
+            sums.set(Room.skips, body.select(is_futile, i32(_SKIPPED_RUNS), i32(0)))
+            return [missing]
+
+        return emit_if(body, body.compare("eq", skips, i32(0)), look, skip)
+
+    def start_of(self, lane: Operand) -> Operand:
+        return self.sums.load("i32", self.sums.at("i32", self.sums.part(Room.starts), lane))
+
+    def lend_spare(self, lane: Operand) -> None:
+        """Has a lane add to sums of its own, from which `commit` takes its run to the array."""
+        body, sums = self.body, self.sums
+        index = body.binary("add", body.binary("mul", lane, i32(LONGEST_RUN)), i32(sums.room.spare))
+        sums.clear(index, LONGEST_RUN)
+        sums.store(index, sums.at("i32", self.indices, lane))
+
+    def prefetch(self, lane: Operand) -> None:
+        """A locked instruction waits for its cache line alone; these arrive together."""
+        body, sums = self.body, self.sums
+        first = sums.at(sums.element, sums.array, self.start_of(lane))
+        hint(body, first, True)
+        hint(body, sums.at(sums.element, first, body.binary("sub", self.length, i32(1))), True)
+
+    def add_to_array(self, lane: Operand) -> None:
+        sums = self.sums
+        addend = sums.load(sums.element, sums.at(sums.element, _row(sums, i32(0)), lane))
+        sums.add_to_array(self.start_of(lane), addend)
+
+    def commit(self, lane: Operand) -> None:
+        index = self.sums.load("i32", self.sums.at("i32", self.indices, lane))
+        self.sums.commit(self.start_of(lane), index, self.length)
+
+    def add_rows(self, lanes: Operand, first: Operand) -> None:
+        """Adds the rows from `first` to the sums, as many as go together."""
+        body, sums = self.body, self.sums
+        left = body.binary("sub", self.length, first)
+
+        def several() -> None:
+            rows = []
+            for number in map(i32, range(_WIDTH)):
+                where = _row(sums, body.binary("add", first, number))
+                row = sums.load(sums.element, where, self.gang.lanes)
+                rows.append(body.select(body.compare("ult", number, left), row, row.like(-0.0)))
+            while half := len(rows) // 2:
+                rows = [self.zip(*pair) for pair in zip(rows[:half], rows[half:], strict=True)]
+            transposed = body.alloca(rows[0].type, 64)
+            body.do(f"store {rows[0]}, {transposed}, align 64")
+            _add_columns(sums, lanes, self.indices, first, transposed, _WIDTH)
+
+        def one() -> None:
+            _add_columns(sums, lanes, self.indices, first, _row(sums, first), 1)
+
+        emit_if(body, body.compare("eq", left, i32(1)), one, several)
+
+    def zip(self, left: Operand, right: Operand) -> Operand:
+        """The elements of two vectors, taken from each in turn."""
+        count = left.lanes
+        order = literal_vector("i32", (n // 2 + n % 2 * count for n in range(2 * count)))
+        return self.body.let(left.element, f"shufflevector {left}, {right}, {order}", 2 * count)
