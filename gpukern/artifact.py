@@ -13,7 +13,7 @@ from gpukern.core.subset import LARGEST, pointer
 from gpukern.core.versions import IS_DISJOINT, IS_SMALL, ArrayLayout, Bound, Requirements
 from gpukern.errors import Advice, KernelError, Span
 from gpukern.ir import Mailbox, Message, Site
-from gpukern.signature import ArrayArgument, ScalarArgument, Signature, Word
+from gpukern.signature import ArrayArgument, ScalarArgument, Signature, SizeGuard, Word
 from gpukern.types import UINT64, Pointer, Scalar
 
 if TYPE_CHECKING:
@@ -36,6 +36,11 @@ class Guards:
     small: bool = False
     disjoint: bool = False
     inequalities: tuple[Inequality, ...] = ()
+    sizes: tuple[SizeGuard, ...] = ()
+    """Those of the translation: no more general version can do without them."""
+
+    def allow_sizes(self, frame: Sequence[int]) -> bool:
+        return all(least <= frame[word] <= most for word, least, most in self.sizes)
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,7 @@ class Artifact:
             if leaf.word in used and leaf.argument == ScalarArgument(UINT64)
         )
         return _layout(self.signature, self.written)._replace(
-            bounds=bounds,
+            bounds=(*(Bound(*each) for each in guards.sizes), *bounds),
             inequalities=tuple(tuple(map(versions.Product._make, x)) for x in guards.inequalities),
             needs=(IS_SMALL if guards.small else 0) | (IS_DISJOINT if guards.disjoint else 0),
         )

@@ -74,6 +74,14 @@ class CompileError(Exception):
         return "\n".join(filter(None, [self.message, *places, self.hint]))
 
 
+class ShapeError(CompileError, ValueError):
+    """The shapes of a kernel's arrays do not suit an operation."""
+
+
+class UnknownSizeError(CompileError):
+    """A kernel needs a size as a constant, and it is not one."""
+
+
 class LimitError(CompileError, ValueError):
     """A kernel needs more of something than its target has."""
 

@@ -36,10 +36,12 @@ from gpukern.passes.narrow import narrow
 from gpukern.passes.polling import poll_mailbox
 from gpukern.passes.positions import check_forall, resolve_positions
 from gpukern.passes.printing import log_prints, messages_of
+from gpukern.passes.promote import private_arrays, promote, unroll_indexing
 from gpukern.passes.runner import run_pass
 from gpukern.passes.shuffles import normalise_shuffles
 from gpukern.passes.simplify import simplify
-from gpukern.signature import ArrayArgument, ConstArgument, Options, Signature
+from gpukern.passes.temporaries import has_temporaries, place_temporaries
+from gpukern.signature import ArrayArgument, ConstArgument, Options, Signature, SizeGuard
 from gpukern.targets.base import Codegen, Traits, Warps
 from gpukern.types import Array, Pointer, Scalar
 
@@ -83,6 +85,7 @@ def compile_kernel(
     arch: str,
     frame: Sequence[int] | None,
     *,
+    sizes: tuple[SizeGuard, ...] = (),
     grid_known: bool = True,
     speculate: bool = True,
     listings: bool = False,
@@ -92,15 +95,25 @@ def compile_kernel(
 
     The artifact's guards say what was assumed: small sizes and arrays that do not overlap, where
     the example has them; and, with `speculate`, whatever else about it proves a check away.
+    They include the `sizes` that the translation has assumed.
     """
     try:
-        inlined = run_pass(inline, function)
+        inlined = run_pass(inline, function, target != targets.INTERPRETED)
+        if has_temporaries(inlined):
+            function = inlined = run_pass(place_temporaries, inlined)
         if signature.forall is not None:
             for op in walk_ops(inlined.body):
                 check_forall(op, signature.forall)
         written = _written_words(inlined, signature)
         artifact = Artifact(
-            target, arch, entry_name(function), signature, Code(b""), written=written, cache=cache
+            target,
+            arch,
+            entry_name(function),
+            signature,
+            Code(b""),
+            guards=Guards(sizes=sizes),
+            written=written,
+            cache=cache,
         )
         if target == targets.INTERPRETED:
             text = format_function(function) if listings else ""
@@ -129,7 +142,10 @@ def _compile(
     advice: list[Advice] = []
 
     # Arrays and positions become plain integers first, so that one analysis sees all of them.
-    function = run_pass(flatten, function, signature, launch)
+    sizes = artifact.guards.sizes
+    exact = tuple((word, least) for word, least, most in sizes if least == most)
+    specialised = dataclasses.replace(signature, fixed=signature.fixed + exact)
+    function = run_pass(flatten, function, specialised, launch, disjoint)
     function = run_pass(resolve_positions, function, signature.block, signature.forall)
     if prints := messages_of(function):
         function = run_pass(log_prints, function)
@@ -169,7 +185,7 @@ def _compile(
             for each in kernel.parameters
             if isinstance(each.type, Scalar | Pointer)
         ),
-        guards=Guards(launch.small, disjoint, inequalities),
+        guards=Guards(launch.small, disjoint, inequalities, sizes),
         shared_bytes=shared_bytes(function),
         sites=kernel.sites,
         prints=prints,
@@ -187,6 +203,12 @@ def _generate(kernel: Kernel, codegen: Codegen, arch: str, listings: bool) -> Co
 
 def _optimise(function: Function, launch: Launch) -> tuple[Function, tuple[Inequality, ...]]:
     """The passes that are the same for every target, and what they assumed of the launch."""
+    # What one array holds may be the index into another.
+    arrays = private_arrays(function)
+    while arrays:
+        function = run_pass(promote, run_pass(unroll_indexing, function))
+        left = private_arrays(function)
+        arrays = left if left < arrays else set()
     function = run_pass(remove_dead_code, run_pass(simplify, function))
     ranges = analyse_ranges(function, launch)
     function = run_pass(apply_ranges, function, ranges)

@@ -18,7 +18,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from gpukern.errors import Triple
 from gpukern.types import Complex, Element, Scalar
@@ -58,6 +58,7 @@ class Options:
     """Whose rules type the source, if not gpukern's own."""
     debug: bool = False
     """Asks a dialect for the checks that it otherwise leaves out."""
+    wraparound: bool = True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles of release 0.1 name their dialect. Whoever defines another one replaces it."""
@@ -129,6 +130,14 @@ class ConstArgument:
 
 
 Argument = ScalarArgument | ArrayArgument | TupleArgument | ConstArgument
+
+
+class SizeGuard(NamedTuple):
+    """The range in which a translation has assumed an extent to be, by its word in the frame."""
+
+    word: int
+    least: int
+    most: int
 
 
 @dataclass(frozen=True)

@@ -198,6 +198,10 @@ class Space(enum.Enum):
     SHARED = "shared"
     CONSTANT = "constant"
     PRIVATE = "private"
+    TEMPORARY = "temporary"
+    """A small array that the kernel makes, or a choice among arrays of several spaces.
+
+    Each `allocate` of one gives a new array. The first passes replace them all."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from gpukern.cache.keys import UnkeyableError, digest
 from gpukern.cache.objects import Objects
 from gpukern.errors import Advice, Span
 from gpukern.ir import Hole, Message, Site
-from gpukern.signature import Signature
+from gpukern.signature import Signature, SizeGuard
 from gpukern.types import COMPLEX64, COMPLEX128, SCALARS, Pointer, Space
 
 _TYPES: dict[str, Any] = {
@@ -30,7 +30,7 @@ def encode(artifact: Artifact, objects: Objects) -> dict[str, Any]:
         "arch": artifact.arch,
         "name": artifact.name,
         "slots": [(slot.word, str(slot.type)) for slot in artifact.slots],
-        "guards": (guards.small, guards.disjoint, guards.inequalities),
+        "guards": (guards.small, guards.disjoint, guards.inequalities, guards.sizes),
         "written": sorted(map(int, artifact.written)),
         "shared_bytes": artifact.shared_bytes,
         "sites": [
@@ -52,7 +52,7 @@ def encode(artifact: Artifact, objects: Objects) -> dict[str, Any]:
 
 def decode(fields: dict[str, Any], signature: Signature, objects: Objects) -> Artifact:
     """All but the code, which `with_code` adds."""
-    small, disjoint, inequalities = fields["guards"]
+    small, disjoint, inequalities, sizes = fields["guards"]
     return Artifact(
         fields["target"],
         fields["arch"],
@@ -60,7 +60,7 @@ def decode(fields: dict[str, Any], signature: Signature, objects: Objects) -> Ar
         signature,
         Code(b""),
         slots=tuple(Slot(word, _TYPES[type]) for word, type in fields["slots"]),
-        guards=Guards(small, disjoint, _tuples(inequalities)),
+        guards=Guards(small, disjoint, _tuples(inequalities), tuple(map(SizeGuard._make, sizes))),
         written=frozenset(fields["written"]),
         shared_bytes=fields["shared_bytes"],
         sites=tuple(

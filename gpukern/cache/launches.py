@@ -40,11 +40,17 @@ class Request:
     """One compilation. `settings` is all else that decides the code, as parts of a key."""
 
     def __init__(
-        self, body: object, signature: Signature, frame: Sequence[int] | None, settings: object
+        self,
+        body: object,
+        signature: Signature,
+        frame: Sequence[int] | None,
+        guarded: bool,
+        settings: object,
     ) -> None:
         self._body = body
         self._signature = signature
-        self._frame = frame
+        self._example = frame
+        self._frame = frame if guarded else None
         self._settings = settings
 
     def load(self) -> tuple[Artifact, tuple[Capture, ...]] | None:
@@ -110,7 +116,9 @@ class Request:
         only a launch of the same sizes: for other sizes the checks might be proved needless.
         """
         frame, guards = self._frame, artifact.guards
-        return frame is None or (
+        if frame is None:
+            return self._example is None or guards.allow_sizes(self._example)
+        return (
             artifact.accepts(frame)
             and guards.small == is_small(self._signature, frame)
             and guards.disjoint == is_disjoint(self._signature, artifact.written, frame)

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from gpukern import ir
 from gpukern.errors import CompileError, Span
-from gpukern.frontend.rules import arrays
+from gpukern.frontend.rules import arrays, stores
 from gpukern.frontend.syntax import calls
 from gpukern.frontend.terms import Literal, Term, Tuple, leaves, python
 from gpukern.frontend.terms.emitter import Unreachable
@@ -52,7 +52,7 @@ class KernelBuilder:
         return arrays.read(self.emitter, self._element(array, indices))
 
     def store(self, array: Any, indices: Sequence[ir.Value], value: Term) -> None:
-        arrays.write(self.emitter, self._element(array, indices), value)
+        stores.write(self.emitter, self._element(array, indices), value)
 
     def when(self, condition: ir.Value, then: Callable[[Terms], Terms], state: Terms) -> Terms:
         """`state = then(state)` for the threads in which the condition holds."""

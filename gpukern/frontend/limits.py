@@ -3,6 +3,12 @@
 UNROLLED_ITEMS = 1024
 """Items in a comprehension or an unrolled `for`, which is compiled once for each."""
 
+SMALL_ELEMENTS = 256
+"""Elements in an array that a kernel makes, or works on without a loop."""
+
+CONSTANT_EXTENT = 16
+"""An extent of an argument that a kernel may be compiled for."""
+
 CALL_DEPTH = 32
 """Helpers inside one another."""
 

@@ -16,6 +16,7 @@ from gpukern.frontend.terms import Number, Tuple, describe, is_none
 from gpukern.frontend.translation import parameter_term, translating
 from gpukern.ir.ops import POSITION
 from gpukern.passes.inline import inline
+from gpukern.passes.temporaries import has_temporaries, place_temporaries
 from gpukern.signature import Argument, ArrayArgument, Options
 from gpukern.types import Array, Complex, Scalar, Space
 
@@ -41,6 +42,7 @@ def results_of(function: FunctionType, arguments: Sequence[Argument], options: O
         terms = [parameter_term(session, emitter, "", argument) for argument in arguments]
         translated = specialise(session, session.read_function(function), terms)
         inlined = inline(translated.function)
+        inlined = place_temporaries(inlined) if has_temporaries(inlined) else inlined
         _refuse_cooperation(inlined)
     written = _written(inlined, arguments)
     result, captures = translated.result, session.outside.reader.in_order()

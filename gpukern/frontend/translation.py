@@ -12,7 +12,7 @@ from typing import Any
 
 from gpukern import ir
 from gpukern.captures import PASSED_ATTRIBUTE, Capture, Read
-from gpukern.errors import NOWHERE, Advice, CompileError, Span
+from gpukern.errors import NOWHERE, Advice, CompileError, ShapeError, Span, UnknownSizeError
 from gpukern.frontend import limits
 from gpukern.frontend.syntax.activations import Activation, Callee
 from gpukern.frontend.syntax.calls import Session, callee_of, run_body
@@ -33,6 +33,7 @@ from gpukern.frontend.terms import (
 )
 from gpukern.frontend.terms.conversions import convert_all
 from gpukern.frontend.terms.emitter import Emitter
+from gpukern.frontend.terms.sizes import LaunchSizes
 from gpukern.locks import compiler_lock
 from gpukern.signature import (
     Argument,
@@ -41,6 +42,7 @@ from gpukern.signature import (
     Options,
     ScalarArgument,
     Signature,
+    SizeGuard,
     TupleArgument,
 )
 from gpukern.types import Array, Complex, Record, Scalar
@@ -56,6 +58,8 @@ class Translation:
     reads: tuple[Read, ...] = ()
     copies: Mapping[int, Any] = field(default_factory=dict)
     """By the id of each captured array, the contents that went into the IR."""
+    sizes: tuple[SizeGuard, ...] = ()
+    """What it assumes of the arguments' extents."""
 
 
 @contextmanager
@@ -86,15 +90,45 @@ def translating(span: Span, what: str) -> Iterator[None]:
         raise CompileError(problem, span, hint) from None
 
 
-def translate(function: Callable[..., Any], signature: Signature, options: Options) -> Translation:
-    """The IR of a kernel. Its parameters are `signature.leaves()`, with two for a complex one."""
+def translate(
+    function: Callable[..., Any],
+    signature: Signature,
+    options: Options,
+    frame: Sequence[int] | None = None,
+    is_eager: bool = True,
+) -> Translation:
+    """The IR of a kernel. Its parameters are `signature.leaves()`, with two for a complex one.
+
+    Short extents are taken from the `frame` where the kernel needs them as constants or, if
+    `is_eager`, where they spare it a loop.
+    """
+    constants: frozenset[int] = frozenset()
+    while True:
+        sizes = LaunchSizes(signature, frame, is_eager, constants)
+        try:
+            return _translate(function, signature, options, sizes)
+        except CompileError as error:
+            # A branch such as `if a.shape[1] == 3:` may hold code that suits no other shape. Only
+            # plain constants leave it out: first the extents that were needed, then all short ones.
+            is_of_sizes = isinstance(error, ShapeError | UnknownSizeError)
+            if sizes.fixed > constants:
+                constants = frozenset(sizes.fixed)
+            elif is_of_sizes and sizes.short_words() > constants:
+                constants = sizes.short_words()
+            else:
+                raise
+
+
+def _translate(
+    function: Callable[..., Any], signature: Signature, options: Options, sizes: LaunchSizes
+) -> Translation:
     if not isinstance(function, FunctionType):
         raise CompileError(f"a kernel must be a Python function, not {type(function).__name__}")
     span = Span(function.__code__.co_filename, function.__code__.co_firstlineno)
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise CompileError("a kernel cannot be `async`", span, "Define it with a plain `def`.")
     with translating(span, "kernel"):
-        session = Session(options)
+        session = Session(options, sizes)
         session.outside.reader.part(function, "__code__")
         callee = session.read_function(function)
         kernel, arguments = begin_kernel(session, callee, signature)
@@ -130,6 +164,7 @@ def finish_kernel(kernel: Activation, name: str, arguments: list[Term], span: Sp
         tuple(once_a_line.values()),
         tuple(outside.reader.reads.values()),
         outside.copies(),
+        kernel.session.sizes.guards() if kernel.session.sizes else (),
     )
 
 
@@ -137,9 +172,10 @@ def parameter_term(session: Session, emitter: Emitter, name: str, argument: Argu
     match argument:
         case ArrayArgument(element, ndim):
             array = ir.Value(Array(element, ndim), name)
+            shape = session.sizes.next_shape() if session.sizes else (None,) * ndim
             if emitter.dialect.unwraps_single_records and isinstance(element, Record) and not ndim:
                 return RecordView(array, (), (array,))
-            return (Matrix if argument.is_matrix else ArrayView)(array, (None,) * ndim, (array,))
+            return (Matrix if argument.is_matrix else ArrayView)(array, shape, (array,))
         case ScalarArgument(type, weak):
             part = type.part if isinstance(type, Complex) else type
             if weak and part.is_float:

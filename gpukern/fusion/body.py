@@ -38,7 +38,7 @@ class FusedBody:
         make_quotable(self._filename, self._lines)
         weakref.finalize(self, linecache.cache.pop, self._filename, None)
 
-    def translate(self, signature: Signature, options: Options) -> Translation:
+    def translate(self, signature: Signature, options: Options, frame: object) -> Translation:
         from gpukern.fusion.emission import emit
 
         spans = {"": Span(self._filename, 1, function="fused")}

@@ -7,9 +7,20 @@ from contextlib import contextmanager
 
 from gpukern.errors import NOWHERE, InternalError, Span
 from gpukern.ir.fold import fold
-from gpukern.ir.nodes import Attribute, Constant, Counter, If, Loop, Op, Region, Statement, Value
+from gpukern.ir.nodes import (
+    ZERO,
+    Attribute,
+    Constant,
+    Counter,
+    If,
+    Loop,
+    Op,
+    Region,
+    Statement,
+    Value,
+)
 from gpukern.ir.ops import OPS
-from gpukern.types import BOOL, INT32, INT64, UINT32, Array, Scalar, Type
+from gpukern.types import BOOL, INT32, INT64, UINT32, Array, Field, Scalar, Type
 
 FIXED_TYPES = {"b": BOOL, "i": INT32, "u": UINT32, "l": INT64}
 
@@ -26,7 +37,14 @@ class Builder:
     ) -> Value:
         """The value of an op. `type` is needed only where the op's row does not give it."""
         type = type or _result_type(name, OPS[name].results, operands)
-        return fold(name, operands, type) or self.define(name, operands, Value(type), attribute)
+        folded = fold(name, operands, type)
+        return folded or self.define(
+            name, operands, self.result_of(name, operands, type), attribute
+        )
+
+    def result_of(self, name: str, operands: tuple[Value, ...], type: Type) -> Value:
+        """The new value that an op will define."""
+        return Value(type)
 
     def define(
         self, name: str, operands: tuple[Value, ...], result: Value, attribute: Attribute
@@ -98,6 +116,22 @@ class Builder:
         loop = Loop(counter, tuple(initial), carried, *regions, results, span, rounds)
         self.statements.append(loop)
         return results
+
+
+def blank_view(builder: Builder, root: Value, wanted: Array) -> Value:
+    """An array that is never read. As a view of `root`, it makes no other array seem written."""
+    array, type = root, root.type
+    assert isinstance(type, Array)
+    while type.ndim > wanted.ndim:
+        type = Array(type.element, type.ndim - 1, type.space)
+        array = builder.op("subarray", array, ZERO, type=type, attribute=0)
+    if type.element != wanted.element:
+        type = Array(wanted.element, type.ndim, type.space)
+        array = builder.op("field", array, type=type, attribute=Field("", wanted.element, 0))
+    if type == wanted:
+        return array
+    axes = (*range(type.ndim), *[None] * (wanted.ndim - type.ndim))
+    return builder.op("permute", array, type=wanted, attribute=axes)
 
 
 def _result_type(name: str, letter: str, operands: tuple[Value, ...]) -> Type:

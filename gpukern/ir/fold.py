@@ -65,6 +65,9 @@ def _fold_identity(name: str, left: Value, right: Any, type: Scalar) -> Value | 
 
 
 def _evaluate(name: str, operands: tuple[Any, ...], type: Scalar) -> Constant | None:
+    if name == "index":
+        at, size = (operand.value for operand in operands)
+        return Constant(type, at % size) if -size <= at < size else None
     function = OPS[name].reference
     if function is None:
         return None

@@ -185,6 +185,10 @@ ARRAYS: dict[str, Row] = {
     "field": _row("A -> ?", attribute=Field),  # its shape adds axes at the end
     # Another element type. If its size differs the last axis is contiguous, and is rescaled.
     "reinterpret": _row("A -> ?"),
+    "strided": _row("A l l -> ?"),  # with one more axis, of this length and this stride in bytes
+    "borrow": _row("A -> ?", attribute=tuple),  # the same array as a temporary, of this shape
+    "may_share": _row("A V -> b"),  # false only for arrays that are known to be apart
+    "distance": _row("A V -> l"),  # in bytes, from the start of one to that of the other
 }
 
 ATOMICS: dict[str, Row] = {
@@ -242,7 +246,7 @@ INTERNAL: dict[str, Row] = {
     # A call of a pure library function that is not inlined. `*` is the function's parameters.
     "invoke": _row("* -> ?", attribute=Function),
     "prefetch": _row("@ ->", Effect.WRITE),  # a hint, for which the place need not be in range
-    "address": _row("@ -> l"),  # only its alignment has a meaning
+    "address": _row("@ -> l"),  # only its alignment, and its distance from another, have a meaning
     "volatile_load": _row("@ -> E", Effect.READ),  # is done just once, and where it stands
     "advance": _row("V -> V", attribute=int),  # a pointer, moved on by so many bytes
     "global_offset": _row("-> I", attribute=int),  # OpenCL's, along an axis; always zero

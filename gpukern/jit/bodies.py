@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Protocol
@@ -20,8 +21,13 @@ class Body(Protocol):
         What a function in it reads from outside is keyed apart, by the translation's `reads`.
         """
 
-    def translate(self, signature: Signature, options: Options) -> Translation:
-        """Is not called for a kernel found on disk, so only this should import the compiler."""
+    def translate(
+        self, signature: Signature, options: Options, frame: Sequence[int] | None
+    ) -> Translation:
+        """Is not called for a kernel found on disk, so only this should import the compiler.
+
+        It may take extents from the `frame`, an example launch, if its `sizes` say so.
+        """
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,9 @@ class PythonBody:
     def key(self) -> object:
         return self.function
 
-    def translate(self, signature: Signature, options: Options) -> Translation:
+    def translate(
+        self, signature: Signature, options: Options, frame: Sequence[int] | None
+    ) -> Translation:
         from gpukern.frontend import translate
 
-        return translate(self.function, signature, options)
+        return translate(self.function, signature, options, frame)

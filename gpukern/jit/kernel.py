@@ -140,6 +140,7 @@ def kernel(
     fastmath: bool | Literal["strict"] = False,
     default_float: DTypeLike | None = None,
     cache: bool = True,
+    wraparound: bool = True,
 ) -> Kernel: ...
 
 
@@ -151,6 +152,7 @@ def kernel(
     fastmath: bool | Literal["strict"] = False,
     default_float: DTypeLike | None = None,
     cache: bool = True,
+    wraparound: bool = True,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 
 
@@ -163,12 +165,14 @@ def kernel(
     fastmath: bool | Literal["strict"] = False,
     default_float: DTypeLike | None = None,
     cache: bool = True,
+    wraparound: bool = True,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Makes a function a kernel, which is compiled at its first launch with each kind of argument.
 
     `target` is where it runs when no argument is on a device. `checks=False` drops the implicit
     checks, such as those of indices. `fastmath=True` lets arithmetic be reassociated, and "strict"
     forbids even fused multiply-adds. `default_float` is the type that Python floats have.
+    `wraparound=False` makes a negative index that is computed at run time an `IndexError`.
 
     >>> import numpy as np, gpukern as gk
     >>> @gk.kernel
@@ -181,7 +185,7 @@ def kernel(
     >>> b.tolist()
     [1.0, 2.0, 3.0, 4.0]
     """
-    options = read_options(target, checks, fastmath, default_float, cache)
+    options = read_options(target, checks, fastmath, default_float, cache, wraparound)
 
     def decorate(function: Callable[..., Any]) -> Kernel:
         if not isinstance(function, FunctionType):
@@ -200,17 +204,18 @@ def read_options(
     fastmath: bool | Literal["strict"],
     default_float: DTypeLike | None,
     cache: bool,
+    wraparound: bool = True,
 ) -> Options:
     """Checks all the arguments of a decorator, and gives those that change the code."""
     if not isinstance(target, str):
         raise TypeError(f"target must be a name such as 'cpu' or 'spir:0', not {target!r}")
     devices.check_name(target)
-    for name, value in ("checks", checks), ("cache", cache):
+    for name, value in ("checks", checks), ("cache", cache), ("wraparound", wraparound):
         if not isinstance(value, bool):
             raise TypeError(f"{name} must be True or False, not {value!r}")
     if not isinstance(fastmath, bool) and fastmath != "strict":
         raise ValueError(f"fastmath must be True, False or 'strict', not {fastmath!r}")
-    return Options(checks, fastmath, _float_type(default_float))
+    return Options(checks, fastmath, _float_type(default_float), wraparound=wraparound)
 
 
 def _float_type(dtype: DTypeLike | None) -> Scalar | None:

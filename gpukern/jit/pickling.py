@@ -39,13 +39,15 @@ def reduce_kernel(
 ) -> str | tuple[Any, ...]:
     if is_importable(original):
         return original.__qualname__
-    settings = {
+    settings: dict[str, object] = {
         "target": target,
         "checks": options.checks,
         "fastmath": options.fastmath,
         "default_float": options.default_float and options.default_float.name,
         "cache": cache,
     }
+    if not options.wraparound:
+        settings["wraparound"] = False
     return restore_kernel, with_source((original.__wrapped__, settings))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -14,14 +15,14 @@ from gpukern.artifact import Artifact
 from gpukern.cache import store
 from gpukern.cache.launches import Request
 from gpukern.captures import MISSING, Capture, CellCapture, ContentsCapture, GlobalCapture
-from gpukern.errors import Advice, PerformanceWarning, Triple, warn
+from gpukern.errors import Advice, PerformanceWarning, Triple, UnknownSizeError, warn
 from gpukern.jit.arguments import constant_key
 from gpukern.jit.bodies import Body
 from gpukern.jit.devices import warn_of_shortfalls
 from gpukern.locks import compiler_lock
 from gpukern.runtime import profiling
 from gpukern.runtime.device import Device, Program
-from gpukern.signature import Options, Signature, Word
+from gpukern.signature import Options, Signature
 from gpukern.types import FLOAT32
 
 # A version's *generality* counts the earlier ones for the same signature and captured values.
@@ -54,6 +55,7 @@ def build(
     arch: str,
     frame: Sequence[int] | None,
     *,
+    guarded: bool = True,
     speculate: bool = True,
     grid_known: bool = True,
     listings: bool = False,
@@ -62,15 +64,16 @@ def build(
     """Finds a kernel's code in the disk cache, or else translates and compiles it.
 
     `frame` is an example launch, from which guards are drawn; with `None` there are no guards.
-    Without `speculate` they say only that sizes are small and arrays do not overlap. `grid_known`
-    is false if the example's grid was made up. `listings` keeps the IR, the LLVM and the assembly.
+    Unless `guarded`, they only fix the extents that the kernel takes as constants. Without
+    `speculate` they add only that sizes are small and arrays do not overlap. `grid_known` is false
+    if the example's grid was made up. `listings` keeps the IR, the LLVM and the assembly.
     """
     request = None
     if cache and not listings and target != targets.INTERPRETED and store.folder():
         choices = [str(getattr(options, each.name)) for each in dataclasses.fields(options)]
         # The surroundings are what the target takes from this machine, such as the CPU's model.
         settings = targets.surroundings(target, arch), choices, speculate, grid_known
-        request = Request(body.key, signature, frame, settings)
+        request = Request(body.key, signature, frame, guarded, settings)
         if found := request.load():
             return Build(*found)
 
@@ -79,14 +82,15 @@ def build(
     targets.prepare(target, arch)
     if options.default_float is None and not _has_float64(target, arch):
         options = dataclasses.replace(options, default_float=FLOAT32)
-    translation = body.translate(signature, options)
+    translation = body.translate(signature, options, frame)
     artifact = compile_kernel(
         translation.function,
         signature,
         options,
         target,
         arch,
-        frame,
+        frame if guarded else None,
+        sizes=translation.sizes,
         speculate=speculate,
         grid_known=grid_known,
         listings=listings,
@@ -154,10 +158,11 @@ class Versions:
         if version is None and signature.block and signature.forall is None:
             shapes = self._blocks.get((device, signature.arguments), ())
             if len(shapes) >= _BLOCK_SHAPES and signature.block not in shapes:
-                general = self.find(device, dataclasses.replace(signature, block=None), frame)
-                # A driver may allow a larger block to code that is compiled for just that one.
-                if math.prod(frame[Word.BLOCK : Word.SHARED_BYTES]) <= general.program.max_threads:
-                    return general
+                with contextlib.suppress(UnknownSizeError):  # It needs its block as a constant.
+                    general = self.find(device, dataclasses.replace(signature, block=None), frame)
+                    # A driver may allow a larger block to code that is compiled for just that one.
+                    if math.prod(signature.block) <= general.program.max_threads:
+                        return general
         if version is None:
             with compiler_lock:
                 version = self._find_or_compile(device, signature, frame)
@@ -186,15 +191,16 @@ class Versions:
         """Looks again, now that the lock is held, and else adds a version.
 
         Each version whose guards have refused this launch makes the new one more general. Those
-        for other captured values do not count, so new values start again from the most speculative.
+        for other captured values or other constant extents do not count.
         """
         known = self._versions.get((device, signature), [])
         for version in known:
             version.captures = tuple(map(_rebound, version.captures))
         if fit := _first_fit(known, frame):
             return fit
-        generality = sum(version.is_current() for version in known)
-        if known and not generality:
+        current = [version for version in known if version.is_current()]
+        generality = sum(each.program.artifact.guards.allow_sizes(frame) for each in current)
+        if known and not current:
             self._note_recompile(known[-1])
         with profiling.timed(profiling.COMPILATION, self.function.__name__, device):
             if twin := self._on_same_arch(device, signature, frame):
@@ -225,7 +231,8 @@ class Versions:
             self.options,
             target,
             arch,
-            frame if generality < _GUARDED_VERSIONS else None,
+            frame,
+            guarded=generality < _GUARDED_VERSIONS,
             speculate=generality < _SPECULATIVE_VERSIONS,
             listings=listings,
             cache=self.cache,

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from gpukern.analysis.launch import Launch
 from gpukern.errors import CompileError, InternalError
 from gpukern.ir import (
+    FALSE,
     ONE,
+    TRUE,
     ZERO,
     Allocation,
     Arithmetic,
@@ -51,12 +53,15 @@ class _View:
     unit: int
 
 
-def flatten(function: Function, signature: Signature | None, launch: Launch) -> Function:
+def flatten(
+    function: Function, signature: Signature | None, launch: Launch, disjoint: bool = False
+) -> Function:
     """Parameters become words of the signature's frame, if there is one.
 
-    In a small launch no offset exceeds 32 bits.
+    In a small launch no offset exceeds 32 bits. In a `disjoint` one no written argument overlaps
+    another.
     """
-    flattener = _Flattener(function, signature, launch)
+    flattener = _Flattener(function, signature, launch, disjoint)
     flat = flattener.run(function)
     return flat if signature is None else dataclasses.replace(flat, parameters=())
 
@@ -68,8 +73,12 @@ def _array(type: Type) -> Array:
 
 
 class _Flattener(Rewriter):
-    def __init__(self, function: Function, signature: Signature | None, launch: Launch) -> None:
+    def __init__(
+        self, function: Function, signature: Signature | None, launch: Launch, disjoint: bool
+    ) -> None:
         super().__init__()
+        self.disjoint = disjoint
+        self.allocations: dict[Value, Allocation] = {}
         self.views: dict[Value, _View] = {}
         self.single: dict[Value, Value] = {}  # a Python float's float32 twin in the frame
         self.dynamic = Parameter(Pointer(Space.SHARED), "dynamic", None)
@@ -172,8 +181,36 @@ class _Flattener(Rewriter):
             return view.shape[op.axis]
         if op.name == "stride":
             return self.op("mul", view.strides[op.axis], Constant(INT64, view.unit))
+        if op.name == "may_share":
+            return TRUE if self.may_share(view, self.views[op.operands[1]]) else FALSE
+        if op.name == "distance":
+            return self.distance(view, self.views[op.operands[1]])
         self.views[op.value] = self.derive(op, view, operands[1:])
         return None
+
+    def may_share(self, left: _View, right: _View) -> bool:
+        pointers = left.pointer, right.pointer
+        first, second = (self.allocations.get(each, each) for each in pointers)
+        if first is second or pointers[0].type != pointers[1].type:
+            return first is second
+        if not all(isinstance(each, Allocation | Parameter) for each in (first, second)):
+            return True  # It is chosen at run time.
+        return pointers[0].type == Pointer(Space.GLOBAL) and not self.disjoint
+
+    def distance(self, left: _View, right: _View) -> Value:
+        pointers = left.pointer, right.pointer
+        first, second = (self.op("mul", x.offset, Constant(INT64, x.unit)) for x in (left, right))
+        gap = self.op("sub", second, first)
+        if len({self.allocations.get(each, each) for each in pointers}) == 1:
+            return gap
+        if pointers[0].type == Pointer(Space.PRIVATE):
+            raise CompileError(
+                "this store may overlap a local array that is chosen at run time",
+                self.span,
+                "Write a `for` loop that copies the elements in the order you need.",
+            )
+        first, second = (self.op("address", each, ZERO, attribute=1) for each in pointers)
+        return self.op("add", gap, self.op("sub", second, first))
 
     def access(self, op: Op, operands: tuple[Value, ...]) -> Built:
         view = self.views[op.operands[0]]
@@ -203,6 +240,7 @@ class _Flattener(Rewriter):
             return _View(self.dynamic, ZERO, (extent,), (Constant(INT64, itemsize // unit),), unit)
         pointer = self.op("allocate", type=Pointer(allocation.space), attribute=allocation)
         pointer.name = allocation.name
+        self.allocations[pointer] = allocation
         return _View(pointer, ZERO, *_dense(allocation.shape, itemsize // unit), unit)
 
     def advance(self, view: _View, index: Value, axis: int) -> Value:
@@ -229,6 +267,9 @@ class _Flattener(Rewriter):
                 start, shape[axis], step = operands
                 offset = self.advance(view, start, axis)
                 strides[axis] = self.op("mul", strides[axis], step)
+            case "strided", _:
+                shape.append(operands[0])
+                strides.append(self.op("floordiv", operands[1], Constant(INT64, unit)))
             case "permute", tuple(axes):
                 shape = [ONE if axis is None else shape[axis] for axis in axes]
                 strides = [ZERO if axis is None else strides[axis] for axis in axes]

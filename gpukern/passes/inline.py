@@ -14,7 +14,7 @@ from gpukern.types import Space
 MAX_STATEMENTS = 200_000
 
 
-def inline(function: Function) -> Function:
+def inline(function: Function, may_invoke: bool = True) -> Function:
     if not any(isinstance(statement, Call) for statement in walk(function.body)):
         return function
     if (size := inlined_size(function, {})) > MAX_STATEMENTS:
@@ -24,12 +24,13 @@ def inline(function: Function) -> Function:
             function.span,
             "Call a helper from a loop rather than many times over, or split the kernel.",
         )
-    return _Inliner().run(function)
+    return _Inliner(may_invoke).run(function)
 
 
 class _Inliner(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, may_invoke: bool) -> None:
         super().__init__()
+        self.may_invoke = may_invoke
         self.copies: dict[Allocation, Allocation] = {}
         self.caller: Span = NOWHERE
         self.budget = InliningBudget()
@@ -40,7 +41,7 @@ class _Inliner(Rewriter):
         super().rewrite(statement)
 
     def visit_call(self, call: Call) -> Sequence[Value]:
-        if not self.budget.should_inline(call.callee):
+        if self.may_invoke and not self.budget.should_inline(call.callee):
             operands, type = self.get_all(call.operands), call.results[0].type
             return [self.op("invoke", *operands, type=type, attribute=call.callee)]
         outer = self.copies, self.caller

@@ -114,3 +114,16 @@ def test_viewing_an_array_as_another_type():
         out[i] = row[0], octets.size, octets[i % 16], doubled.size, doubled[1] >> 32
 
     reinterpret[1, 40](scrambled((40, 4), np.float32), np.zeros((40, 5)))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_without_wraparound_only_a_constant_counts_from_the_end(target, dtype):
+    @gk.kernel(wraparound=False)
+    def pick(a, at, out):
+        out[0] = a[-1] + a[at[0]] + a[int(at[0]) - 3 :][0]
+
+    a, out = np.float32([1, 2, 4, 8]), np.zeros(1, np.float32)
+    pick[1, 1](a, np.array([1], dtype), out)
+    assert out[0] == a[-1] + a[1] + a[-2:][0]
+    with pytest.raises(IndexError, match="index -2 is out of bounds for axis 0 of 'a' with size 4"):
+        pick[1, 1](a, np.array([-2], dtype), out)

@@ -61,14 +61,14 @@ def sign(x):  # here
         return -1
 
 
-@mistake("np.zeros() allocates an array", "gk.local.array(shape, dtype)")
+@mistake("np.linspace() allocates an array", "np.zeros(shape, dtype)")
 def allocating(a, m, n):
-    a[0] = np.zeros(3)[0]  # here
+    a[0] = np.linspace(0, 1, 3)[0]  # here
 
 
-@mistake("kernels cannot call np.linalg.norm()")
+@mistake("kernels cannot call np.linalg.pinv()")
 def a_function_of_a_subpackage(a, m, n):
-    a[0] = np.linalg.norm(a)  # here
+    a[0] = np.linalg.pinv(m)  # here
 
 
 @mistake("kernels cannot call np.add.reduce()")
@@ -102,26 +102,6 @@ def an_operator_that_declines(a, m, n):
 @mistake("may be a Point or a Scalable", "Make both of one class")
 def choosing_between_classes(a, m, n):
     a[0] = (Point(1, 2) if n else Scalable(2, 3)).x  # here
-
-
-@mistake("np.array() allocates an array")
-def making_an_array_from_a_list(a, m, n):
-    a[0] = np.array([1, 2])[0]  # here
-
-
-@mistake("'+' needs a number, not a 1-d array of float32", "no whole-array operations")
-def adding_slices(a, m, n):
-    a[1:] = a[1:] + a[:-1]  # here
-
-
-@mistake("'a' is an array", "a[i] += x")
-def updating_a_whole_array(a, m, n):
-    a += 1  # here
-
-
-@mistake("may overlap", "`for` loop")
-def shifting_a_slice(a, m, n):
-    a[1:] = a[:-1]  # here
 
 
 @mistake("cannot return a value", "out[i] = value")
@@ -188,7 +168,7 @@ def giving_too_many_indices(a, m, n):
     a[0, 1] = 0  # here
 
 
-@mistake("'*' needs a number, not a 1-d array of int32")
+@mistake("one element of a 1-d array of float32 cannot hold a 1-d array of int32")
 def giving_too_few_indices(a, m, n):
     a[0] = m[0] * 2  # here
 
@@ -250,7 +230,7 @@ def flipping_float_bits_atomically(a, m, n):
     gk.atomic.xor(a, 0, 1)  # here
 
 
-@mistake("a list has no attribute 'append'", "gk.local.array")
+@mistake("a list has no attribute 'append'", "fill an array")
 def growing_a_list(a, m, n):
     found = []
     found.append(n)  # here
@@ -358,14 +338,14 @@ def launching_a_kernel(a, m, n):
     another_kernel[1, 1](a)  # here
 
 
-@mistake("arrays in a kernel have no 'sum'", "gk.block.sum")
-def summing_an_array(a, m, n):
-    a[0] = a.sum()  # here
+@mistake("arrays in a kernel have no 'norm'", "np.linalg.norm(v)")
+def calling_a_method_of_taichi(a, m, n):
+    a[0] = a.norm()  # here
 
 
-@mistake("cannot call np.dot()", "scalar functions")
+@mistake("cannot call np.median()", "`for` loop")
 def calling_an_array_function(a, m, n):
-    a[0] = np.dot(a, a)  # here
+    a[0] = np.median(a)  # here
 
 
 @mistake("math.sqrt() needs a number, not a 1-d array")
@@ -414,7 +394,7 @@ def starting_from_none(a, m, n):
             best = x
 
 
-@mistake("'row' may be a 1-d array of", "share a dtype")
+@mistake("'row' may be a 1-d array of", "one dtype", ".astype()")
 def choosing_between_unlike_arrays(a, m, n):
     row = a
     if n:
@@ -436,7 +416,7 @@ def keeping_a_loops_array(a, m, n):
         previous = current
 
 
-@mistake("cannot assign to an item of a tuple", "gk.local.array")
+@mistake("cannot assign to an item of a tuple", "np.array(t)")
 def changing_a_tuple(a, m, n):
     point = (1, 2)
     point[0] = n  # here
@@ -452,7 +432,7 @@ def squaring_with_a_caret(a, m, n):
     a[0] = a[0] ^ 2  # here
 
 
-@mistake("no fancy indexing")
+@mistake("a[tuple(v)]", "only be read with")
 def indexing_with_an_array(a, m, n):
     a[m[0]] = 0  # here
 
@@ -462,7 +442,7 @@ def storing_a_complex_number(a, m, n):
     a[0] = a[0] * 1j  # here
 
 
-@mistake("cannot print a 1-d array", "in a loop")
+@mistake("cannot print a 1-d array", "a.tolist()")
 def printing_an_array(a, m, n):
     print(a)  # here
 

@@ -9,12 +9,20 @@ import numpy as np
 
 from gpukern import ir
 from gpukern.errors import CompileError
-from gpukern.frontend.rules import arrays
+from gpukern.frontend.rules import stores
 from gpukern.frontend.rules.comparisons import compare
 from gpukern.frontend.rules.maths import classify
 from gpukern.frontend.rules.ufuncs import NUMPY_FUNCTIONS
 from gpukern.frontend.terms import ArrayView, Pair, Real, Term, Tuple, describe
-from gpukern.frontend.terms.conversions import as_number, as_view, cast, load, subarray, truth
+from gpukern.frontend.terms.conversions import (
+    as_number,
+    as_view,
+    cast,
+    extent,
+    load,
+    subarray,
+    truth,
+)
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.merging import select
 from gpukern.frontend.terms.promotion import Kind
@@ -80,14 +88,14 @@ def _fill(
     """`out[...] = compute(inputs)`, element by element, with the inputs broadcast."""
     if not out.shape:
         values = [load(emitter, x, ()) if isinstance(x, ArrayView) else x for x in inputs]
-        arrays.write(emitter, (out, ()), compute(values))
+        stores.write(emitter, (out, ()), compute(values))
         return
-    length = arrays.extent(emitter, out, 0)
+    length = extent(emitter, out, 0)
 
     def row(term: Term, index: ir.Value) -> Term:
         if not isinstance(term, ArrayView) or len(term.shape) < len(out.shape):
             return term
-        size = arrays.extent(emitter, term, 0)
+        size = extent(emitter, term, 0)
         repeats = emitter.against("eq", size, 1)
         fits = emitter.op("or", repeats, emitter.op("eq", size, length))
         emitter.require(fits, ValueError, "cannot broadcast a size of ", size, " to ", length)

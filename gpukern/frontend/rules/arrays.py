@@ -1,14 +1,17 @@
-"""Subscripts of arrays and records: loads, stores and views."""
+"""Subscripts of arrays and records: the elements and the views that they stand for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from gpukern import ir
 from gpukern.errors import CompileError
+from gpukern.frontend.rules.elementwise import has_axes
+from gpukern.frontend.rules.slices import slice_size
 from gpukern.frontend.terms import (
+    NONE,
     ArrayView,
+    List,
     Literal,
     Matrix,
     Memory,
@@ -23,44 +26,35 @@ from gpukern.frontend.terms import (
     has_items,
     is_none,
     known,
-    leaves,
 )
 from gpukern.frontend.terms.conversions import (
-    allocate,
     as_integer,
-    as_number,
     as_view,
     cast_real,
     clamped,
-    complex_parts,
+    extent,
     field_of,
     holds,
     load,
     require_plain,
-    require_writable,
-    split,
     subarray,
 )
 from gpukern.frontend.terms.emitter import Emitter
-from gpukern.frontend.terms.mistakes import hint_for_operand, no_attribute
-from gpukern.frontend.terms.outside import scalar_constant
-from gpukern.frontend.terms.promotion import Kind
-from gpukern.types import BOOL, FLOAT64, INT64, UINT64, Array, Complex, Record, Space
+from gpukern.frontend.terms.mistakes import no_attribute
+from gpukern.frontend.terms.outside import table_entry
+from gpukern.frontend.terms.sizes import Extent
+from gpukern.frontend.terms.small_arrays import computed, elements, is_array
+from gpukern.types import BOOL, INT64, UINT64, Array, Record
 
 LValue = tuple[Memory, tuple[ir.Value, ...] | None]
 """An array and the indices of one element in it, or a view and `None`."""
 
 
-def extent(emitter: Emitter, array: Memory, axis: int) -> ir.Value:
-    length = array.shape[axis]
-    if length is None:
-        return emitter.op("extent", array.value, attribute=axis)
-    return ir.constant(INT64, length)
-
-
 def get_item(emitter: Emitter, array: Memory | Table, key: Term, name: str) -> Term:
     if isinstance(array, Table) and (constant := _look_up(array, key)):
         return constant
+    if gathered := _gather(emitter, array, key, name):
+        return gathered
     return read(emitter, locate(emitter, as_view(emitter, array), key, name))
 
 
@@ -71,26 +65,34 @@ def _look_up(table: Table, key: Term) -> Number | None:
     if isinstance(element, Record) or len(indices) != len(shape):
         return None
     if all(type(i) is int and -n <= i < n for i, n in zip(indices, shape, strict=True)):
-        number = scalar_constant(table.contents[indices], element)
-        if Kind(element).part is FLOAT64:  # A warning about it names the table.
-            for leaf in leaves(number):
-                leaf.name = table.allocation.name
-        return number
+        return table_entry(table, indices)
     return None
+
+
+def _gather(emitter: Emitter, array: Memory | Table, key: Term, name: str) -> Term | None:
+    """A copy of the rows at a small array of indices, which comes after any plain integers."""
+    *leading, last = (key.items or (key,)) if isinstance(key, Tuple) else (key,)
+    is_index_array = isinstance(last, List) or (is_array(last) and has_axes(last))
+    if not is_index_array or not all(isinstance(each, Number) for each in leading):
+        return None
+    indices, element = elements(emitter, last, "an index")
+    if element is BOOL:
+        raise CompileError("kernels have no masks", hint="Choose with np.where(mask, a, b).")
+    if not indices.size:
+        raise CompileError("an index array in a kernel cannot be empty", hint="Write a[:0].")
+    first = (*leading, Slice((NONE, NONE, NONE)))
+    view, _ = locate(emitter, as_view(emitter, array), Tuple(first), name)
+    rows = [
+        item_at(emitter, view, _index(emitter, view, 0, each, name, len(leading)))
+        for each in indices.flat
+    ]
+    items, kind = elements(emitter, List(tuple(rows)), "an array with an index array")
+    return computed(emitter, items.reshape(indices.shape + items.shape[1:]), kind)
 
 
 def read(emitter: Emitter, lvalue: LValue) -> Term:
     array, indices = lvalue
     return array if indices is None else load(emitter, array, indices)
-
-
-def write(emitter: Emitter, lvalue: LValue, value: Term) -> None:
-    array, indices = lvalue
-    require_writable(array)
-    if indices is None:
-        _assign(emitter, array, value)
-    else:
-        _store(emitter, array, indices, value)
 
 
 def locate(emitter: Emitter, array: Memory, key: Term, name: str) -> LValue:
@@ -118,7 +120,7 @@ def locate(emitter: Emitter, array: Memory, key: Term, name: str) -> LValue:
         elif isinstance(each, Static) and each.value is ...:
             axis, original = axis + rank - used, original + rank - used
         elif isinstance(each, Slice):
-            array = _slice(emitter, array, axis, each)
+            array = sliced(emitter, array, axis, each)
             axis, original = axis + 1, original + 1
         else:
             index = _index(emitter, array, axis, each, name, original)
@@ -167,8 +169,11 @@ def _index(
 
 def checked_index(emitter: Emitter, key: Term, length: ir.Value, what: str) -> ir.Value:
     """An index in `range(length)`, from one that may count from the end or be out of range."""
-    if has_items(key):
-        hint = "Kernels have no fancy indexing or masks. Index one element at a time."
+    if has_items(key) or isinstance(key, List):
+        hint = (
+            "For the element at a vector of coordinates, write a[tuple(v)]. An index array can "
+            "only be read with, and only after plain integers, as in x[corners] or f[i, order]."
+        )
         raise CompileError(f"an index must be an integer, not {describe(key)}", hint=hint)
     number = as_integer(emitter, key, "an index")
     type = emitter.promotion.kind(number).part
@@ -185,6 +190,11 @@ def checked_index(emitter: Emitter, key: Term, length: ir.Value, what: str) -> i
     parts = ["index ", index, f" is out of bounds for {what} with size ", length]
     if suffix := emitter.dialect.index_error_suffix:
         parts.append(suffix)
+    is_computed = not isinstance(index, ir.Constant)
+    if is_computed and type.kind == "i" and not emitter.options.wraparound:
+        emitter.require(emitter.op("le", ir.constant(type, 0), index), IndexError, *parts)
+        if not emitter.options.checks:  # An unsigned index does not wrap.
+            index = emitter.cast(emitter.cast(index, INT64), UINT64)
     site = emitter.site(IndexError, *parts)
     return emitter.define("index", (index, length), ir.Value(INT64), site)
 
@@ -196,7 +206,7 @@ def permute(emitter: Emitter, array: Memory, axes: Sequence[int | None]) -> Arra
     return (Matrix if isinstance(array, Matrix) else ArrayView)(value, shape, array.roots)
 
 
-def _slice(emitter: Emitter, array: Memory, axis: int, bounds: Slice) -> Memory:
+def sliced(emitter: Emitter, array: Memory, axis: int, bounds: Slice) -> Memory:
     """As `slice.indices` does it: bounds count from the end if negative, and are then clamped."""
     if all(map(is_none, bounds.items)):
         return array
@@ -224,7 +234,9 @@ def _slice(emitter: Emitter, array: Memory, axis: int, bounds: Slice) -> Memory:
     if step != ir.ONE:
         start = op("maximum", start, ir.ZERO)
     value = op("slice", array.value, start, length, step, attribute=axis)
-    fixed = length.value if isinstance(length, ir.Constant) else None
+    fixed: Extent = length.value if isinstance(length, ir.Constant) else None
+    if fixed is None:
+        fixed = slice_size(emitter, array.shape[axis], first, last, step)
     return ArrayView(value, (*array.shape[:axis], fixed, *array.shape[axis + 1 :]), array.roots)
 
 
@@ -246,133 +258,6 @@ def range_length(emitter: Emitter, start: ir.Value, stop: ir.Value, step: ir.Val
     steps = op("floordiv", distance, emitter.cast(op("abs", step), UINT64))
     length = op("add", emitter.cast(steps, INT64), ir.ONE)
     return op("select", op("lt", low, high), length, ir.ZERO)
-
-
-def _store(emitter: Emitter, array: Memory, indices: tuple[ir.Value, ...], value: Term) -> None:
-    element = array.type.element
-    if isinstance(element, Record):
-        record = load(emitter, array, indices)
-        assert isinstance(record, RecordView)
-        _store_record(emitter, record, element, value)
-        return
-    if isinstance(value, Tuple):
-        problem = f"one element of {describe(array)} cannot hold {describe(value)}"
-        raise CompileError(problem, hint="Store a tuple to a row of an array with one more axis.")
-    number = as_number(emitter, value, "an array element")
-    if isinstance(element, Complex):
-        halves = split(emitter, number, element.part)
-        for part, half in zip(complex_parts(emitter, array, element), halves, strict=True):
-            emitter.effect("store", part.value, *indices, half)
-    else:
-        emitter.effect("store", array.value, *indices, cast_real(emitter, number, element))
-
-
-def _store_record(emitter: Emitter, record: RecordView, element: Record, value: Term) -> None:
-    """Field by field in order, as NumPy assigns them."""
-    count = len(element.fields)
-    value = as_view(emitter, value)
-    if isinstance(value, Memory) and not value.shape and isinstance(value.type.element, Record):
-        source = RecordView(value.value, (), value.roots)
-        positions = range(len(value.type.element.fields))
-        value = Tuple(tuple(get_item(emitter, source, Literal(at), "") for at in positions))
-        copy: Callable[[Emitter, Memory, Any], None] = _assign_disjoint
-    else:
-        copy = _assign
-    items = value.items if isinstance(value, Tuple) else (value,) * count
-    if len(items) != count:
-        problem = f"a record of {count} fields cannot be assigned {len(items)} values"
-        raise CompileError(problem, hint="Assign its fields one by one.")
-    for field, item in zip(element.fields, items, strict=True):
-        copy(emitter, field_of(emitter, record, field), item)
-
-
-def _assign(emitter: Emitter, target: Memory, value: Term) -> None:
-    """`target[...] = value`."""
-    if isinstance(value, ArrayView) and not value.shape:
-        value = load(emitter, value, ())
-    if isinstance(value, ArrayView) and _may_overlap(target, value):
-        value = _buffered(emitter, target, value)
-    _assign_disjoint(emitter, target, value)
-
-
-def _buffered(emitter: Emitter, target: Memory, value: ArrayView) -> ArrayView:
-    """A private copy of the source of an assignment, where the dialect allows one of its size."""
-    shape = tuple(length for length in target.shape if length is not None)
-    room = ir.Allocation(Space.PRIVATE, target.type.element, shape, "copy")
-    limit = emitter.dialect.overlap_buffer_bytes
-    if not limit or shape != target.shape or room.nbytes > limit:
-        raise CompileError(
-            "a kernel cannot copy between whole arrays that may overlap",
-            hint="Write a `for` loop that copies the elements in the order you need.",
-        )
-    buffer = allocate(emitter, room)
-    _assign_disjoint(emitter, buffer, value)
-    return buffer
-
-
-def _may_overlap(left: Memory, right: Memory) -> bool:
-    def is_one_piece(root: object) -> bool:
-        return isinstance(root, ir.Allocation) and root.shape is not None
-
-    if left.type.space is not right.type.space:
-        return False
-    if not any(all(map(is_one_piece, each.roots)) for each in (left, right)):
-        return True
-    return bool(set(left.roots) & set(right.roots))
-
-
-def _assign_disjoint(emitter: Emitter, target: Memory, value: Term) -> None:
-    value = as_view(emitter, value)
-    if not target.shape:
-        _store(emitter, target, (), value)
-        return
-    if not isinstance(value, Number | Tuple | Memory):
-        problem = f"an array cannot be assigned {describe(value)}"
-        raise CompileError(problem, hint=hint_for_operand(value))
-    rank, length = _rank(value, target), extent(emitter, target, 0)
-    if rank > len(target.shape):
-        problem = f"{describe(value)} has too many dimensions for {describe(target)}"
-        raise CompileError(problem, hint="Index it down to the same shape.")
-
-    def row(index: ir.Value, item: Term, assign: Callable[..., None] = _assign_disjoint) -> None:
-        if len(target.shape) == 1:
-            _store(emitter, target, (index,), item)
-        else:
-            assign(emitter, subarray(emitter, target, 0, index), item)
-
-    if rank < len(target.shape):
-        emitter.count(length, lambda index: row(index, value))
-    elif isinstance(value, Tuple) and len(value.items) == 1:
-        emitter.count(length, lambda index: row(index, value.items[0], _assign))
-    elif isinstance(value, Tuple):
-        _require_length(emitter, ir.constant(INT64, len(value.items)), length)
-        for position, item in enumerate(value.items):
-            row(ir.constant(INT64, position), item, _assign)
-    else:
-        assert isinstance(value, Memory)
-        given = extent(emitter, value, 0)
-        repeats = emitter.against("eq", given, 1)
-        _require_length(emitter, emitter.op("select", repeats, length, given), length)
-        emitter.count(
-            length,
-            lambda at: row(at, item_at(emitter, value, emitter.op("select", repeats, ir.ZERO, at))),
-        )
-
-
-def _rank(value: Term, target: Memory) -> int:
-    """The number of axes of the array that a value would make."""
-    if isinstance(value, Memory):
-        return len(value.shape)
-    if not isinstance(value, Tuple):
-        return value.contents.ndim if isinstance(value, Table) else 0
-    if isinstance(target.type.element, Record):
-        return 0
-    return 1 + max((_rank(item, target) for item in value.items), default=0)
-
-
-def _require_length(emitter: Emitter, given: ir.Value, length: ir.Value) -> None:
-    parts = "cannot store ", given, " values along an axis of size ", length
-    emitter.require(emitter.op("eq", given, length), ValueError, *parts)
 
 
 def item_at(emitter: Emitter, array: Memory, index: ir.Value) -> Term:

@@ -1,4 +1,4 @@
-"""The rules for `gk.*`: positions, memory, barriers, atomics, collectives, bits, random numbers."""
+"""The rules for `gk.*`: positions, memory, barriers, collectives, bits, random numbers."""
 
 from __future__ import annotations
 
@@ -13,15 +13,14 @@ from gpukern import ir
 from gpukern import language as gk
 from gpukern.errors import CompileError
 from gpukern.frontend import limits
-from gpukern.frontend.rules import arrays
+from gpukern.frontend.rules import elementwise
+from gpukern.frontend.rules.atomics import ATOMICS
 from gpukern.frontend.terms import (
     NONE,
-    ArrayView,
     Literal,
     Number,
     Real,
     Static,
-    Table,
     Term,
     Tuple,
     describe,
@@ -38,26 +37,29 @@ from gpukern.frontend.terms.conversions import (
     as_known_int,
     as_number,
     as_real,
-    as_view,
     cast,
     cast_real,
     convert,
-    require_writable,
     truth,
 )
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.mistakes import hint_for_operand
 from gpukern.frontend.terms.promotion import Kind
+from gpukern.frontend.terms.sizes import value_of
+from gpukern.frontend.terms.small_arrays import computed, elements, is_array, number_or_array
 from gpukern.ir.ops import REDUCTIONS, combiner
 from gpukern.library import folds, random
-from gpukern.types import FLOAT32, FLOAT64, INT32, INT64, UINT64, Scalar, Space
+from gpukern.types import FLOAT32, FLOAT64, INT32, INT64, UINT64, Space
 
 _FLOAT32 = Static(np.float32)
 _MOST_AXES = 32
 
 
 def position(emitter: Emitter, name: str, attribute: ir.Attribute = None) -> Term:
-    return python(emitter.op(name, attribute=attribute))
+    size = None
+    if name == "block_dim" and emitter.sizes and isinstance(attribute, int):
+        size = emitter.sizes.block_size(attribute)
+    return python(emitter.define(name, (), value_of(size), attribute))
 
 
 def _grid(name: str, emitter: Emitter, ndim: Term) -> Term:
@@ -126,9 +128,20 @@ def _all(vote: str, emitter: Emitter, predicate: Term) -> Term:
     return python(emitter.against("eq", dissent, 0))
 
 
+def _by_element(emitter: Emitter, array: Term, rule: Callable[[Term], Term], what: str) -> Term:
+    """A collective op on each element. All threads must agree on how many there are."""
+    small = number_or_array(computed(emitter, *elements(emitter, array, what)))
+    return elementwise.apply(emitter, rule, [small], what)
+
+
 def _shuffle(name: str, emitter: Emitter, value: Term, lane: Term) -> Term:
+    if isinstance(value, Tuple) and not is_numeric(value):
+        items = (_shuffle(name, emitter, item, lane) for item in value.items)
+        return Tuple(tuple(items), value.label)
+    if is_array(value):
+        return _by_element(emitter, value, lambda x: _shuffle(name, emitter, x, lane), "a shuffle")
     if not is_numeric(value):
-        problem = f"a shuffle moves numbers and tuples of them, not {describe(value)}"
+        problem = f"a shuffle moves numbers, small arrays and tuples of them, not {describe(value)}"
         raise CompileError(problem, hint=hint_for_operand(value))
     source = as_int64(emitter, lane, "a shuffle's lane")
     return map_leaves(value, lambda leaf: emitter.op(name, leaf, source))
@@ -136,6 +149,8 @@ def _shuffle(name: str, emitter: Emitter, value: Term, lane: Term) -> Term:
 
 def _reduce(name: str, emitter: Emitter, value: Term) -> Term:
     what, is_arithmetic = f"gk.{name.replace('_', '.')}()", combiner(name) in ("add", "mul")
+    if is_array(value):
+        return _by_element(emitter, value, partial(_reduce, name, emitter), what)
     number = (as_number if is_arithmetic else as_real)(emitter, value, what)
     kind = emitter.promotion.kind(number)
     part = kind.part
@@ -153,60 +168,6 @@ def _reduce(name: str, emitter: Emitter, value: Term) -> Term:
         total = map_leaves(operand, lambda leaf: emitter.op(name, leaf))
     assert isinstance(total, Number)
     return cast(emitter, total, kind)
-
-
-def _atomic_address(
-    name: str, emitter: Emitter, array: Term, index: Term
-) -> tuple[Scalar, tuple[ir.Value, ...]]:
-    """The type of the element that an atomic works on, and the operands that locate it."""
-    what = f"gk.atomic.{name}()"
-    if not isinstance(array, ArrayView | Table):
-        hint = "Pass the array and the index apart: gk.atomic.add(a, i, value)."
-        raise CompileError(f"{what} needs an array, not {describe(array)}", hint=hint)
-    view = as_view(emitter, array)
-    require_writable(view)
-    if view.type.space is Space.PRIVATE:
-        hint = "No other thread can see it, so an ordinary assignment is enough."
-        raise CompileError(f"{what} does not work on a local array", hint=hint)
-    element = view.type.element
-    is_bitwise = name in ("and_", "or_", "xor")
-    if not isinstance(element, Scalar):
-        hint = "Use it on a view of one part or field: a.real, a.imag or a['name']."
-        raise CompileError(f"{what} does not work on an array of {element}", hint=hint)
-    is_wide_enough = element.bits >= 32 or (element.is_half and name in ("add", "sub"))
-    if not is_wide_enough or (is_bitwise and element.is_float):
-        hint = f"Use an array of 32-bit or 64-bit integers{'' if is_bitwise else ' or floats'}."
-        raise CompileError(f"{what} does not work on an array of {element}", hint=hint)
-    target, indices = arrays.locate(emitter, view, index, view.value.name or "array")
-    if indices is None:
-        hint = "Give an integer for each of the array's dimensions, as a tuple: (i, j)."
-        raise CompileError(f"{what} needs the index of a single element", hint=hint)
-    return element, (target.value, *indices)
-
-
-def _atomic_operand(name: str, emitter: Emitter, value: Term, element: Scalar) -> ir.Value:
-    return cast_real(emitter, as_number(emitter, value, f"gk.atomic.{name}()"), element)
-
-
-def _atomic(name: str, emitter: Emitter, array: Term, index: Term, value: Term) -> Term:
-    element, address = _atomic_address(name, emitter, array, index)
-    operand = _atomic_operand(name, emitter, value, element)
-    if name == "store":
-        emitter.effect("atomic_store", *address, operand)
-        return NONE
-    if name == "sub":
-        name, operand = "add", emitter.compute("neg", operand)
-    return Real(emitter.op(f"atomic_{name.rstrip('_')}", *address, operand))
-
-
-def _atomic_cas(emitter: Emitter, array: Term, index: Term, old: Term, new: Term) -> Term:
-    element, address = _atomic_address("cas", emitter, array, index)
-    operands = (_atomic_operand("cas", emitter, each, element) for each in (old, new))
-    return Real(emitter.op("atomic_cas", *address, *operands))
-
-
-def _atomic_load(emitter: Emitter, array: Term, index: Term) -> Term:
-    return Real(emitter.op("atomic_load", *_atomic_address("load", emitter, array, index)[1]))
 
 
 def _on_floats(name: str, emitter: Emitter, *operands: Term) -> Term:
@@ -280,12 +241,7 @@ INTRINSICS: dict[object, Rule] = {
     gk.syncthreads_count: _count,
     gk.syncthreads_or: partial(_any, "barrier_count"),
     gk.syncthreads_and: partial(_all, "barrier_count"),
-    **{
-        getattr(gk.atomic, name): partial(_atomic, name)
-        for name in ("add", "sub", "min", "max", "and_", "or_", "xor", "exch", "store")
-    },
-    gk.atomic.cas: _atomic_cas,
-    gk.atomic.load: _atomic_load,
+    **ATOMICS,
     gk.warp.shuffle: partial(_shuffle, "shuffle"),
     gk.warp.shuffle_up: lambda e, value, delta: _shuffle("shuffle_up", e, value, delta),
     gk.warp.shuffle_down: lambda e, value, delta: _shuffle("shuffle_down", e, value, delta),

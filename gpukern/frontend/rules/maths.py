@@ -25,6 +25,7 @@ from gpukern.frontend.terms.conversions import (
     as_integer,
     as_number,
     as_real,
+    cast,
     cast_real,
     clamped,
     convert,
@@ -32,9 +33,9 @@ from gpukern.frontend.terms.conversions import (
     split,
 )
 from gpukern.frontend.terms.emitter import Emitter
-from gpukern.frontend.terms.promotion import PYTHON_INT
+from gpukern.frontend.terms.promotion import PYTHON_INT, Kind
 from gpukern.library import complexes
-from gpukern.types import BOOL, INT64, SIGNED
+from gpukern.types import BOOL, INT64, SIGNED, UINT64
 
 _SCALES = {"degrees": 180 / math.pi, "radians": math.pi / 180}
 
@@ -180,3 +181,13 @@ def _magnitude(emitter: Emitter, number: Real | Pair) -> ir.Value:
     return emitter.op(
         "abs", emitter.cast(number.value, INT64) if number.type is BOOL else number.value
     )
+
+
+def item(emitter: Emitter, owner: Term, /) -> Number:
+    """The Python number for a NumPy scalar."""
+    number = as_number(emitter, owner, "item()")
+    if isinstance(number, Real) and number.type is UINT64:
+        return python(saturated(emitter, number.value))
+    promotion = emitter.promotion
+    kinds = Kind(BOOL, True), Kind(INT64, True), promotion.python_float, promotion.python_complex
+    return cast(emitter, number, kinds[promotion.kind(number).category])

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from gpukern.errors import CompileError
-from gpukern.frontend.rules import maths, printing, sequences
-from gpukern.frontend.terms import Number, Term, Tuple, protocols, python
+from gpukern.frontend.rules import array_operators, maths, printing, sequences
+from gpukern.frontend.terms import Number, Term, Tuple, describe, protocols, python
 from gpukern.frontend.terms.conversions import as_integer, truth
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.mistakes import no_operator
@@ -22,13 +22,15 @@ def apply_binary(
     in_place: bool = False,
     rule: Callable[..., Number] | None = None,
 ) -> Term:
-    """A class's own method, else the operator of sequences, else that of numbers.
+    """A class's own method, else the operator of arrays or of sequences, else that of numbers.
 
     The last is the dialect's, unless a `rule` is given.
     """
+    rule = rule or emitter.dialect.binary
     if not (isinstance(left, Number) and isinstance(right, Number)):
         result = (
             protocols.binary(symbol, emitter, left, right, in_place)
+            or array_operators.binary(symbol, emitter, left, right, in_place, rule)
             or sequences.combine_tuples(symbol, left, right)
             or sequences.combine_lists(symbol, left, right, in_place)
             or (symbol == "+" and printing.concatenate(left, right))
@@ -39,9 +41,9 @@ def apply_binary(
             name = protocols.BINARY[symbol]
             raise no_operator(symbol, name if isinstance(left, Tuple) else f"r{name}", left, right)
     if symbol == "@":
-        hint = "A thread works on single elements: write a `for` loop over them."
-        raise CompileError("kernels do not support '@'", hint=hint)
-    return (rule or emitter.dialect.binary)(symbol, emitter, left, right)
+        problem = f"'@' is not defined for {describe(left)} and {describe(right)}"
+        raise CompileError(problem, hint="It takes arrays. To multiply numbers, write *.")
+    return rule(symbol, emitter, left, right)
 
 
 def apply_unary(symbol: str, emitter: Emitter, operand: Term) -> Term:
@@ -49,12 +51,12 @@ def apply_unary(symbol: str, emitter: Emitter, operand: Term) -> Term:
         return result
     if isinstance(operand, Tuple):
         raise no_operator(symbol, protocols.UNARY[symbol], operand)
-    return emitter.dialect.unary(symbol, emitter, operand)
+    return array_operators.apply(symbol, emitter, emitter.dialect.unary, operand)
 
 
 def apply_comparison(symbol: str, emitter: Emitter, left: Term, right: Term) -> Term:
     own = protocols.compare(symbol, emitter, left, right)
-    return own or emitter.dialect.compare(symbol, emitter, left, right)
+    return own or array_operators.apply(symbol, emitter, emitter.dialect.compare, left, right)
 
 
 def _index(emitter: Emitter, a: Term, /) -> Term:

@@ -9,6 +9,7 @@ from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
     NONE,
+    List,
     Literal,
     Pair,
     Real,
@@ -45,8 +46,10 @@ def formatted(emitter: Emitter, term: Term, conversion: str, spec: Term = _EMPTY
         return _pieces(term)
     if isinstance(term, Tuple) and not spec.value:
         return _tuple_pieces(emitter, term)
+    if isinstance(term, List) and not spec.value:
+        return _list_pieces(emitter, term)
     if has_items(term) and not isinstance(term, Tuple):
-        hint = "Print its elements in a loop, or print the array after the launch."
+        hint = "Print a small array as a.tolist(), and a long one after the launch."
         raise CompileError(f"a kernel cannot print {describe(term)}", hint=hint)
     if not isinstance(term, Static):
         term = as_number(emitter, term, "printing")
@@ -86,6 +89,13 @@ def _tuple_pieces(emitter: Emitter, term: Tuple) -> list[Piece]:
         prefix = (", " if position else "") + (f"{names[position]}=" if names else "")
         pieces += Piece(Static(prefix)), *formatted(emitter, item, "r")
     return [*pieces, Piece(Static(",)" if len(term.items) == 1 and not names else ")"))]
+
+
+def _list_pieces(emitter: Emitter, term: List) -> list[Piece]:
+    pieces = [Piece(Static("["))]
+    for position, item in enumerate(term.items):
+        pieces += Piece(Static(", " if position else "")), *formatted(emitter, item, "r")
+    return [*pieces, Piece(Static("]"))]
 
 
 def _pieces(text: Text) -> list[Piece]:

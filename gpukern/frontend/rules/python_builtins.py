@@ -13,6 +13,7 @@ from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.rules import maths, prelude, printing
 from gpukern.frontend.rules.arithmetic import absolute, binary, quotient_and_remainder
+from gpukern.frontend.rules.array_operators import broadcasting
 from gpukern.frontend.rules.comparisons import extreme
 from gpukern.frontend.rules.operators import apply_binary
 from gpukern.frontend.rules.sequences import (
@@ -24,6 +25,7 @@ from gpukern.frontend.rules.sequences import (
 )
 from gpukern.frontend.terms import (
     NONE,
+    ArrayExpression,
     ArrayView,
     Generator,
     Lazy,
@@ -66,6 +68,8 @@ _ZERO, _FALSE, _EMPTY = Literal(0), Literal(False), Tuple(())
 def _len(emitter: Emitter, sized: Term, /) -> Term:
     if isinstance(sized, Number | Lazy | Static):
         raise CompileError(f"{describe(sized)} has no len()", hint="Arrays, tuples and ranges do.")
+    if isinstance(sized, ArrayExpression):
+        return python(sized.axes[0].value)
     return python(items_of(emitter, sized).length)
 
 
@@ -128,7 +132,8 @@ def _reversed(emitter: Emitter, sequence: Term, /) -> Term:
 
 
 def _divmod(emitter: Emitter, x: Term, y: Term, /) -> Term:
-    return protocols.binary("divmod", emitter, x, y) or quotient_and_remainder(emitter, x, y)
+    rule = broadcasting(quotient_and_remainder, "divmod()", takes_sequences=False)
+    return protocols.binary("divmod", emitter, x, y) or rule(emitter, x, y)
 
 
 def fold(
@@ -139,9 +144,10 @@ def fold(
     what: str,
 ) -> Term:
     """Folds the items into `start`, or into the first of them."""
-    iterable = iterated(emitter, iterable)
+    if not (isinstance(iterable, ArrayExpression) and len(iterable.axes) == 1):
+        iterable = iterated(emitter, iterable)
     items = None if isinstance(iterable, Generator) else items_of(emitter, iterable)
-    if items is None or items.is_unrolled:
+    if items is None or items.is_unrolled or _is_unrolled_array(iterable):
         terms = ([start] if start else []) + list(listed(emitter, iterable, what))
         if not terms:
             raise CompileError(f"{what} of an empty sequence has no value")
@@ -164,6 +170,15 @@ def fold(
 
     initial = conform(emitter, start, template)
     return fill(template, emitter.loop(initial, lambda _: ir.TRUE, step, counter))
+
+
+def _is_unrolled_array(iterable: Term) -> bool:
+    """A small expression has its numbers at hand. Rows combine to arrays, which no loop carries."""
+    if isinstance(iterable, ArrayExpression):
+        return iterable.start is None
+    if isinstance(iterable, Table):
+        return iterable.contents.ndim > 1
+    return isinstance(iterable, ArrayView) and len(iterable.shape) > 1
 
 
 def accumulate(symbol: str, emitter: Emitter, iterable: Term, /, start: Term = _ZERO) -> Term:
@@ -238,6 +253,8 @@ def _class_of(emitter: Emitter, term: Term) -> type:
         case ArrayView() | Table():
             view = term.view if isinstance(term, Table) else type(term)
             return np.matrix if view is Matrix else np.ndarray
+        case ArrayExpression():
+            return np.ndarray
         case RecordView():
             return np.void
         case Tuple():
@@ -283,7 +300,7 @@ BUILTINS: dict[object, Rule] = {
     sum: partial(accumulate, "+"),
     any: partial(_vote, "any"),
     all: partial(_vote, "all"),
-    abs: absolute,
+    abs: broadcasting(absolute, "abs()", takes_sequences=False),
     round: _round,
     pow: _pow,
     divmod: _divmod,

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukern import ir
-from gpukern.errors import CompileError
+from gpukern.errors import CompileError, UnknownSizeError
 from gpukern.frontend import limits
 from gpukern.frontend.rules.arithmetic import binary
-from gpukern.frontend.rules.arrays import checked_index, extent, get_item, item_at, range_length
+from gpukern.frontend.rules.arrays import checked_index, get_item, item_at, range_length
 from gpukern.frontend.rules.comparisons import compare, relate
 from gpukern.frontend.terms import (
+    ArrayExpression,
     ArrayView,
     Generator,
     Lazy,
@@ -41,11 +42,15 @@ from gpukern.frontend.terms.conversions import (
     as_known_int,
     as_view,
     cast_real,
+    constant_of,
+    extent,
     require_plain,
     truth,
 )
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.merging import blank, common_template, conform, fill, select
+from gpukern.frontend.terms.sizes import Axis, extent_of
+from gpukern.frontend.terms.small_arrays import read_array, settled
 from gpukern.language import static
 from gpukern.types import BOOL, INT64, Record, Space
 
@@ -72,7 +77,7 @@ def iterated(emitter: Emitter, term: Term) -> Term:
     """What looping over a term goes through: the result of its own `__iter__`, or else itself."""
     iterator = protocols.invoke(emitter, term, "__iter__")
     if iterator is None:
-        return term
+        return settled(emitter, term)
     if not isinstance(iterator, Lazy):
         problem = f"__iter__ of {describe(term)} returned {describe(iterator)}, not an iterator"
         raise CompileError(problem, hint="Return iter(...) of it.")
@@ -116,6 +121,9 @@ def items_of(emitter: Emitter, term: Term) -> Items:
         case ArrayView(shape=(_, *_)) | Table(contents=np.ndarray(shape=(_, *_))):
             array = as_view(emitter, term)
             return Items(extent(emitter, array, 0), functools.partial(_row, emitter, array))
+        case ArrayExpression(axes=(_,)):
+            vector = read_array(emitter, term, "a loop")
+            return Items(vector.axes[0].value, lambda at: vector.at((at,)))
         case RecordView(type=ir_type) if isinstance(ir_type.element, Record):
             count = ir.constant(INT64, len(ir_type.element.fields))
             return Items(count, lambda at: get_item(emitter, term, python(at), ""), True)
@@ -214,19 +222,19 @@ def _combined(emitter: Emitter, factors: list[Items]) -> Items:
 
     items = Items(length, at, any(each.is_unrolled for each in factors))
     if items.is_unrolled:
-        constant_length(emitter, items, "inside another iterator, a product with a tuple")
+        count = constant_length(emitter, items, "inside another iterator, a product with a tuple")
+        return items._replace(length=ir.constant(INT64, count))
     return items
 
 
 def constant_length(emitter: Emitter, items: Items, what: str) -> int:
     """The number of items for `what` to unroll. Raises unless it is a constant within the limit."""
-    if not isinstance(items.length, ir.Constant):
-        raise CompileError(
-            f"{what} needs a length that is known at compile time",
-            hint="Write a plain `for` loop over it, or annotate its length with gk.Const.",
-        )
-    require_unrollable(items.length.value)
-    return int(items.length.value)
+    hint = "Write a plain `for` loop over it, or annotate its length with gk.Const."
+    axis = Axis(extent_of(items.length), items.length)
+    if (count := constant_of(emitter, axis, f"the length in {what}", hint)) is None:
+        raise UnknownSizeError(f"{what} needs a length that is known at compile time", hint=hint)
+    require_unrollable(count)
+    return count
 
 
 def require_unrollable(count: int) -> None:

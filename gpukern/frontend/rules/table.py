@@ -10,16 +10,21 @@ from typing import Any
 import numpy as np
 
 from gpukern.errors import CompileError
+from gpukern.frontend.rules import creation, views
 from gpukern.frontend.rules.arithmetic import binary, unary
+from gpukern.frontend.rules.array_operators import broadcasting, with_output
 from gpukern.frontend.rules.comparisons import compare
+from gpukern.frontend.rules.elementwise import has_axes
 from gpukern.frontend.rules.intrinsics import INTRINSICS
 from gpukern.frontend.rules.iterators import ITERATORS
 from gpukern.frontend.rules.math_modules import MATH_MODULES
 from gpukern.frontend.rules.operators import OPERATOR_MODULE
+from gpukern.frontend.rules.products import PRODUCTS
 from gpukern.frontend.rules.python_builtins import BUILTINS, make_complex
+from gpukern.frontend.rules.reductions import REDUCTIONS
 from gpukern.frontend.rules.tuple_methods import TUPLE_METHODS
 from gpukern.frontend.rules.ufuncs import NUMPY_FUNCTIONS
-from gpukern.frontend.terms import Literal, Static, Term, Tuple, describe, parts
+from gpukern.frontend.terms import ArrayView, Literal, Static, Term, Tuple, describe, parts
 from gpukern.frontend.terms.conversions import as_element, as_number, cast
 from gpukern.frontend.terms.emitter import Dialect, Emitter, Rule
 from gpukern.frontend.terms.outside import Outside
@@ -49,6 +54,8 @@ def _convert(
     assert not isinstance(element, Record)
     if isinstance(x, Static) and isinstance(x.value, str):
         return _at_compile_time(scalar_class, emitter, x)
+    if imag is None and has_axes(x):
+        return creation.convert_to(emitter, x, Static(scalar_class))
     if imag is None:
         return cast(emitter, as_number(emitter, x, what), Kind(element))
     if not Kind(element).is_complex:
@@ -122,12 +129,37 @@ def _is_large(terms: tuple[Term, ...]) -> bool:
     return any(isinstance(value, int) and abs(value) > _LARGEST_FOLDED for value in values)
 
 
+def _of_arrays(function: Any, rule: Rule) -> Rule:
+    """One of NumPy's functions of numbers, for arrays too."""
+    general = broadcasting(rule, f"np.{function.__name__}()")
+    is_ufunc = isinstance(function, np.ufunc) and function.nout == 1
+    return with_output(function, general) if is_ufunc else general
+
+
+def _part(which: int, emitter: Emitter, val: Term) -> Term:
+    """`np.real` or `np.imag`, which give views."""
+    if (
+        isinstance(val, ArrayView)
+        and val.shape
+        and (not which or val.type.element.dtype.kind == "c")
+    ):
+        return views.part(which, emitter, val)
+    function = (np.real, np.imag)[which]
+    return _of_arrays(function, NUMPY_FUNCTIONS[function])(emitter, val)
+
+
 _MORE_ACCURATE = {each: _corrected(each) for each in (math.sin, math.cos, math.tan, math.lgamma)}
 _ON_DTYPES = np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.result_type
 _FOLDED = MATH_MODULES | {each: BUILTINS[each] for each in (int, float, complex, round, len)}
 _RULES: dict[object, Rule] = {
     **BUILTINS,
-    **NUMPY_FUNCTIONS,
+    **{function: _of_arrays(function, rule) for function, rule in NUMPY_FUNCTIONS.items()},
+    np.real: functools.partial(_part, 0),
+    np.imag: functools.partial(_part, 1),
+    **creation.CREATION,
+    **views.VIEWS,
+    **REDUCTIONS,
+    **PRODUCTS,
     **INTRINSICS,
     **ITERATORS,
     **TUPLE_METHODS,

@@ -25,6 +25,7 @@ from gpukern.frontend.syntax.scopes import ALWAYS
 from gpukern.frontend.syntax.source import SOURCE_HINT, source_of
 from gpukern.frontend.terms import (
     Closure,
+    Compound,
     Conflict,
     Generator,
     Memory,
@@ -45,6 +46,8 @@ from gpukern.frontend.terms import (
 from gpukern.frontend.terms.emitter import Dialect, Emitter, Rule, Unreachable
 from gpukern.frontend.terms.mistakes import uncallable
 from gpukern.frontend.terms.outside import Outside
+from gpukern.frontend.terms.sizes import LaunchSizes, extent_of, value_of
+from gpukern.frontend.terms.small_arrays import settled
 from gpukern.signature import Options
 from gpukern.types import Array
 
@@ -71,9 +74,10 @@ _library: dict[Hashable, Specialisation] = {}
 class Session:
     """What the functions of one translation share."""
 
-    def __init__(self, options: Options | None) -> None:
+    def __init__(self, options: Options | None, sizes: LaunchSizes | None = None) -> None:
         """Without options it is for library code, which is strict, unchecked and has no lines."""
         self.is_library = options is None
+        self.sizes = sizes
         self.options = options or _LIBRARY_OPTIONS
         self.dialect: Dialect = self.options.dialect.load() if self.options.dialect else PYTHON
         self.outside = Outside(self.dialect.stand_in)
@@ -84,12 +88,12 @@ class Session:
         self._by_options: dict[Options, Session] = {}
 
     def emitter(self) -> Emitter:
-        return Emitter(self.options, self.dialect, call_library, self.outside.reader)
+        return Emitter(self.options, self.dialect, call_library, self.outside.reader, self.sizes)
 
     def with_options(self, options: Options) -> Session:
         """A session for a function that has options of its own, with the same reads and calls."""
         if options not in self._by_options:
-            self._by_options[options] = other = Session(options)
+            self._by_options[options] = other = Session(options, self.sizes)
             other.outside.reader, other.active = self.outside.reader, self.active
         return self._by_options[options]
 
@@ -156,25 +160,28 @@ def call(
     name: str,
 ) -> Term:
     """Calls a term that `require_callable` accepts. `name` is as the source spells it."""
-    lift = activation.session.outside.lift
+    emitter, lift = activation.emitter, activation.session.outside.lift
+    if isinstance(function, Method) and not isinstance(function.label, Static):
+        return _apply(function.label, emitter, [*function.items, *arguments], keywords, name)
+    if isinstance(function, Static):
+        if rule := emitter.dialect.rule_for(function.value):
+            return _apply(rule, emitter, arguments, keywords, name)
+        if own_ufuncs.is_ufunc(function.value):
+            return own_ufuncs.call_ufunc(activation, function.value, arguments, keywords, name)
+    arguments = [settled(emitter, each) for each in arguments]
+    keywords = {key: settled(emitter, each) for key, each in keywords.items()}
     if isinstance(function, Closure):
         callee: Callee = function.label
         optional = [p.name for p in callee.scope.signature.parameters.values() if p.default is None]
         defaults = dict(zip(map(callee.mangled, optional), function.items, strict=True))
         return _inline(activation, callee, bind(callee, arguments, keywords, defaults.get))
     if isinstance(function, Method):
-        if isinstance(function.label, Static):
-            return call(activation, function.label, [*function.items, *arguments], keywords, name)
-        return _apply(
-            function.label, activation.emitter, [*function.items, *arguments], keywords, name
-        )
-    if own := protocols.method(activation.emitter, function, "__call__"):
+        return call(activation, function.label, [*function.items, *arguments], keywords, name)
+    if own := protocols.method(emitter, function, "__call__"):
         return call(activation, own, arguments, keywords, name)
     if not isinstance(function, Static):
         raise CompileError(f"'{name}' is {describe(function)}, which cannot be called")
-    value, reader = function.value, activation.emitter.reader
-    if rule := activation.emitter.dialect.rule_for(value):
-        return _apply(rule, activation.emitter, arguments, keywords, name)
+    value, reader = function.value, emitter.reader
     if _is_partial(value):
         arguments = [*(lift(each, name) for each in value.args), *arguments]
         fixed = reader.keywords(value, "keywords")
@@ -189,8 +196,6 @@ def call(
         return classes.construct(activation, value, arguments, keywords)
     if classes.is_generated_constructor(value) and arguments:
         return classes.run_generated_constructor(activation, value, arguments, keywords, name)
-    if own_ufuncs.is_ufunc(value):
-        return own_ufuncs.call_ufunc(activation, value, arguments, keywords, name)
     helper = _python_function(value)
     if helper is None:
         raise uncallable(value, name)
@@ -204,11 +209,12 @@ def _apply(
     rule: Rule, emitter: Emitter, arguments: list[Term], keywords: dict[str, Term], name: str
 ) -> Term:
     try:
-        return rule(emitter, *arguments, **keywords)
+        result = rule(emitter, *arguments, **keywords)
     except TypeError:
         signature = inspect.signature(functools.partial(rule, emitter))
         match_arguments(signature, arguments, keywords, name)
         raise
+    return settled(emitter, result) if isinstance(result, Compound) else result
 
 
 def call_helper(
@@ -389,7 +395,7 @@ def specialise(session: Session, callee: Callee, arguments: Sequence[Term]) -> S
         return session.specialisations[key]
 
     def parameter(value: ir.Value) -> ir.Value:
-        return value if isinstance(value, ir.Constant) else ir.Value(value.type)
+        return value if isinstance(value, ir.Constant) else _alike(value)
 
     inner = [map_leaves(each, parameter, lambda _, value: (value,)) for each in arguments]
     for name, term in zip(callee.scope.parameters, inner, strict=True):
@@ -409,13 +415,17 @@ def specialise(session: Session, callee: Callee, arguments: Sequence[Term]) -> S
     return session.specialisations.setdefault(key, specialisation)
 
 
+def _alike(value: ir.Value) -> ir.Value:
+    return value_of(extent_of(value), value.type)
+
+
 def _emit_call(
     emitter: Emitter, callee: Specialisation, arguments: Tuple, operands: tuple[ir.Value, ...]
 ) -> Term:
     function = callee.function
     outer = dict(zip(function.parameters, operands, strict=True))
     if function.body.statements:
-        results = tuple(ir.Value(value.type) for value in function.body.yields)
+        results = tuple(map(_alike, function.body.yields))
         emitter.statements.append(ir.Call(function, operands, results, emitter.span))
         outer = dict(zip(function.body.yields, results, strict=True)) | outer
     roots: dict[Root, tuple[Root, ...]] = {}

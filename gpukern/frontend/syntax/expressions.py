@@ -19,12 +19,14 @@ from gpukern.frontend.syntax.paths import Binding, Variable
 from gpukern.frontend.syntax.scopes import ALWAYS, EVERYTHING, FunctionNode
 from gpukern.frontend.terms import (
     NONE,
+    ArrayExpression,
     Closure,
     Conflict,
     Keywords,
     List,
     Literal,
     Memory,
+    Method,
     Number,
     Range,
     Real,
@@ -46,6 +48,7 @@ from gpukern.frontend.terms.mistakes import (
     uncallable,
     unsupported_syntax,
 )
+from gpukern.frontend.terms.small_arrays import settled
 from gpukern.language import func
 from gpukern.types import BOOL
 
@@ -76,6 +79,13 @@ SYMBOLS: dict[type[ast.AST], str] = {
 
 
 def evaluate(activation: Activation, node: ast.expr) -> Term:
+    """A term that may be kept."""
+    term = operand(activation, node)
+    return settled(activation.emitter, term) if isinstance(term, ArrayExpression | Method) else term
+
+
+def operand(activation: Activation, node: ast.expr) -> Term:
+    """A term that is about to be used, and so may be an array that has no memory yet."""
     emitter = activation.emitter
     emitter.expressions += 1
     if emitter.expressions > limits.EXPRESSIONS:
@@ -92,7 +102,7 @@ def evaluate(activation: Activation, node: ast.expr) -> Term:
         case ast.Subscript():
             return _subscript(activation, node)
         case ast.Attribute(value, name):
-            owner = evaluate(activation, value)
+            owner = operand(activation, value)
             activation.at(node)
             return attributes.attribute(activation, owner, activation.callee.mangled(name))
         case ast.Call():
@@ -105,8 +115,8 @@ def evaluate(activation: Activation, node: ast.expr) -> Term:
             return _comparison(activation, node)
         case ast.UnaryOp(ast.Not()):
             return python(test(activation, node))
-        case ast.UnaryOp(operator, operand):
-            term = evaluate(activation, operand)
+        case ast.UnaryOp(operator, value):
+            term = operand(activation, value)
             activation.at(node)
             return apply_unary(SYMBOLS[type(operator)], emitter, term)
         case ast.BoolOp():
@@ -148,11 +158,10 @@ def test(activation: Activation, node: ast.expr) -> ir.Value:
     match node:
         case ast.BoolOp():
             term = _short_circuit(activation, node, lambda _, each: python(test(activation, each)))
-        case ast.UnaryOp(ast.Not(), operand):
-            value = test(activation, operand)
-            return activation.emitter.op("not", value)
+        case ast.UnaryOp(ast.Not(), negated):
+            return activation.emitter.op("not", test(activation, negated))
         case _:
-            term = evaluate(activation, node)
+            term = operand(activation, node)
     activation.at(node)
     if isinstance(term, Static) and type(term.value).__module__.startswith("gpukern"):
         problem = f"a condition needs a number, not {describe(term)}"
@@ -196,15 +205,15 @@ def _one_case(activation: Activation, links: list[ast.IfExp], cases: chains.Case
 
 
 def _short_circuit(
-    activation: Activation, node: ast.BoolOp, operand: Callable[[Activation, ast.expr], Term]
+    activation: Activation, node: ast.BoolOp, read: Callable[[Activation, ast.expr], Term]
 ) -> Term:
     is_and = isinstance(node.op, ast.And)
     values = list(node.values)
     while isinstance(last := values[-1], ast.BoolOp) and type(last.op) is type(node.op):
         values[-1:] = last.values  # `a or (b or c)` need not nest
-    result = operand(activation, values[0])
+    result = read(activation, values[0])
     for following in values[1:]:
-        second = functools.partial(operand, activation, following)
+        second = functools.partial(read, activation, following)
         result = _unless_decided(activation, node, result, is_and, second)
     return result
 
@@ -224,14 +233,14 @@ def _unless_decided(
 
 def _comparison(activation: Activation, node: ast.Compare) -> Term:
     def link(left: Term, position: int) -> Term:
-        right = evaluate(activation, node.comparators[position])
+        right = operand(activation, node.comparators[position])
         activation.at(node)
         result = _relate(activation, node.ops[position], left, right)
         if position + 1 == len(node.ops):
-            return result
+            return settled(activation.emitter, result) if position else result
         return _unless_decided(activation, node, result, True, lambda: link(right, position + 1))
 
-    return link(evaluate(activation, node.left), 0)
+    return link(operand(activation, node.left), 0)
 
 
 def _relate(activation: Activation, operator: ast.cmpop, left: Term, right: Term) -> Term:
@@ -253,9 +262,9 @@ def _binary(activation: Activation, node: ast.BinOp) -> Term:
     chain = [node]
     while isinstance(chain[-1].left, ast.BinOp):
         chain.append(chain[-1].left)
-    result = evaluate(activation, chain[-1].left)
+    result = operand(activation, chain[-1].left)
     for link in reversed(chain):
-        right = evaluate(activation, link.right)
+        right = operand(activation, link.right)
         activation.at(link)
         result = apply_binary(SYMBOLS[type(link.op)], activation.emitter, result, right)
     return result
@@ -289,7 +298,11 @@ def get_item(activation: Activation, owner: Term, key: Term, name: str) -> Term:
     raise CompileError(f"'{name}' is {describe(owner)}, which cannot be indexed", hint=hint)
 
 
-def _spread(activation: Activation, nodes: list[ast.expr]) -> list[Term]:
+def _spread(
+    activation: Activation,
+    nodes: list[ast.expr],
+    read: Callable[[Activation, ast.expr], Term] = evaluate,
+) -> list[Term]:
     terms: list[Term] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
@@ -297,20 +310,20 @@ def _spread(activation: Activation, nodes: list[ast.expr]) -> list[Term]:
             activation.at(node)
             terms += sequences.listed(activation.emitter, term, "unpacking with *")
         else:
-            terms.append(evaluate(activation, node))
+            terms.append(read(activation, node))
     return terms
 
 
 def _call(activation: Activation, node: ast.Call) -> Term:
-    function = evaluate(activation, node.func)
+    function = operand(activation, node.func)
     activation.at(node)
     name = activation.text(node.func)
     # This comes first, or an argument's error would hide it.
     calls.require_callable(activation, function, name)
-    arguments = _spread(activation, node.args)
+    arguments = _spread(activation, node.args, operand)
     keywords: dict[str, Term] = {}
     for keyword in node.keywords:
-        term = evaluate(activation, keyword.value)
+        term = operand(activation, keyword.value)
         activation.at(keyword)
         if keyword.arg is None and not isinstance(term, Keywords):
             raise CompileError(f"** needs a function's own **kwargs, not {describe(term)}")

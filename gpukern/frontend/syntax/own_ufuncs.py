@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from gpukern.captures import LOOP_METHOD
 from gpukern.errors import CompileError
+from gpukern.frontend.rules import elementwise
 from gpukern.frontend.syntax import calls
 from gpukern.frontend.syntax.activations import Activation
 from gpukern.frontend.terms import Number, Static, Term, Tuple, number_of
 from gpukern.frontend.terms.conversions import as_element, as_number, cast, convert_all
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.promotion import Kind
+from gpukern.frontend.terms.small_arrays import settled
 from gpukern.types import FLOAT64, INT64, Complex, Record, Scalar
 
 _WEAK = {1: int, 2: float, 3: complex}
@@ -29,12 +32,20 @@ def call_ufunc(
     emitter = activation.emitter
     if keywords:
         raise CompileError(f"in a kernel, the ufunc {name}() takes no keywords")
-    kinds = [emitter.promotion.kind(each) for each in arguments if isinstance(each, Number)]
-    if len(kinds) < len(arguments):
+    if getattr(ufunc, "signature", None) and not all(isinstance(x, Number) for x in arguments):
         raise CompileError(
-            f"in a kernel, the ufunc {name}() takes only numbers",
-            hint=f"Call it on elements. {name}.__wrapped__ is its function, which may take arrays.",
+            f"a kernel cannot call the generalised ufunc {name}()",
+            hint=f"Call its function, {name}.__wrapped__, with views for its outputs.",
         )
+    on_numbers = functools.partial(_on_numbers, activation, ufunc, name)
+    result = elementwise.apply(emitter, on_numbers, arguments, f"{name}()")
+    return settled(emitter, result) if isinstance(result, Tuple) else result
+
+
+def _on_numbers(activation: Activation, ufunc: Any, name: str, *terms: Term) -> Term:
+    emitter = activation.emitter
+    arguments = [as_number(emitter, each, f"the ufunc {name}()") for each in terms]
+    kinds = list(map(emitter.promotion.kind, arguments))
     operands = [_WEAK[k.category] if k.weak and k.category else k.type.dtype for k in kinds]
     function, options, loop = _choose_loop(emitter, ufunc, operands, name)
     classes = loop.kinds

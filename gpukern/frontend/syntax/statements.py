@@ -9,21 +9,19 @@ from typing import NamedTuple
 
 from gpukern import ir
 from gpukern.errors import CompileError, Span
-from gpukern.frontend.rules import arrays, printing, sequences
+from gpukern.frontend.rules import arrays, printing, sequences, stores
 from gpukern.frontend.rules.operators import apply_binary
 from gpukern.frontend.syntax import chains, expressions, loops
 from gpukern.frontend.syntax.activations import Activation
 from gpukern.frontend.syntax.paths import BREAK, CONTINUE, DEAD, NEXT, RETURN, Arm, Binding, flow_of
 from gpukern.frontend.terms import (
     NONE,
-    ArrayView,
     Closure,
     Lazy,
     Memory,
     Method,
     Real,
     Static,
-    Table,
     Term,
     Tuple,
     describe,
@@ -33,6 +31,7 @@ from gpukern.frontend.terms import (
 from gpukern.frontend.terms.conversions import as_view
 from gpukern.frontend.terms.emitter import Unreachable
 from gpukern.frontend.terms.mistakes import unsupported_syntax
+from gpukern.frontend.terms.small_arrays import settled
 from gpukern.types import Complex, Record
 
 _MOST_OPEN_BRANCHES = 12
@@ -158,7 +157,8 @@ def _execute(activation: Activation, node: ast.stmt) -> None:
     match node:
         case ast.Assign(targets, value):
             activation.emitter.target = targets[0].id if isinstance(targets[0], ast.Name) else ""
-            term = evaluate(activation, value)
+            is_stored = len(targets) == 1 and isinstance(targets[0], ast.Subscript | ast.Attribute)
+            term = (expressions.operand if is_stored else evaluate)(activation, value)
             activation.emitter.target = ""
             for target in targets:
                 assign(activation, target, term)
@@ -167,7 +167,7 @@ def _execute(activation: Activation, node: ast.stmt) -> None:
         case ast.AugAssign():
             _update(activation, node)
         case ast.Expr(value):
-            _refuse_uncalled(activation, value, evaluate(activation, value))
+            _refuse_uncalled(activation, value, expressions.operand(activation, value))
         case ast.For():
             loops.run_for(activation, node)
         case ast.While():
@@ -251,8 +251,10 @@ def _accessors(
     lvalue = _lvalue(activation, target, owner, key)
 
     def write(term: Term) -> None:
+        if lvalue[1] is None and term is lvalue[0]:  # as after `a[i] += x`
+            return
         is_record = isinstance(lvalue[0].type.element, Record)  # which takes a tuple's own items
-        arrays.write(emitter, lvalue, term if is_record else sequences.as_stored(emitter, term))
+        stores.write(emitter, lvalue, term if is_record else sequences.as_stored(emitter, term))
 
     return partial(arrays.read, emitter, lvalue), write
 
@@ -271,7 +273,7 @@ def _lvalue(
     what = "an item" if isinstance(target, ast.Subscript) else f"the attribute '{target.attr}'"
     hint = "Only arrays and records can be changed. Pass results out through an array."
     if isinstance(owner, Tuple):
-        hint = "A tuple cannot change. Build a new one, or use gk.local.array(n, dtype)."
+        hint = "A tuple cannot change. Build a new one, or use an array: np.array(t)."
     elif isinstance(getattr(owner, "type", None), Complex):
         hint = "Assign a whole number, complex(re, im), or store to a view: a.real[i] = x."
     raise CompileError(f"cannot assign to {what} of {describe(owner)}", hint=hint)
@@ -281,12 +283,8 @@ def _update(activation: Activation, node: ast.AugAssign) -> None:
     target = node.target
     read, write = (None, None) if isinstance(target, ast.Name) else _accessors(activation, target)
     old = read() if read else expressions.evaluate(activation, target)
-    value = expressions.evaluate(activation, node.value)
+    value = expressions.operand(activation, node.value)
     activation.at(node)
-    if read is None and isinstance(old, ArrayView | Table):
-        name = activation.text(target)
-        hint = f"Update one element, as in {name}[i] += x, or {name}[()] += x if it has no axes."
-        raise CompileError(f"'{name}' is an array, which cannot be updated as a whole", hint=hint)
     new = apply_binary(
         expressions.SYMBOLS[type(node.op)], activation.emitter, old, value, in_place=True
     )
@@ -294,7 +292,7 @@ def _update(activation: Activation, node: ast.AugAssign) -> None:
         activation.at(target)
         write(new)
     else:
-        assign(activation, target, new)
+        assign(activation, target, settled(activation.emitter, new))
     if isinstance(new, Real) and new.type.is_half:
         total = ast.copy_location(ast.BinOp(target, node.op, node.value), node)
         loops.warn_of_half_precision_sum(activation, target, total, new)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from gpukern import ir
+from gpukern.frontend.terms.sizes import Axis, Extent, extent_of
 from gpukern.types import Array, Complex, Scalar, Space, is_torch_dtype
 
 
@@ -69,7 +70,7 @@ class Memory:
     """An IR array, the extents known at compile time, and the arrays that it may be a view of."""
 
     value: ir.Value
-    shape: tuple[int | None, ...]
+    shape: tuple[Extent, ...]
     roots: tuple[Root, ...]
 
     @property
@@ -96,6 +97,36 @@ class Table:
     allocation: ir.Allocation
     contents: np.ndarray[Any, Any]
     view: type[ArrayView] = ArrayView
+
+
+Numeric = Scalar | Complex
+Index = tuple[ir.Value, ...]
+
+
+class Source(NamedTuple):
+    """A view that an `ArrayExpression` reads, and whether only at each element's own index."""
+
+    view: ArrayView
+    is_elementwise: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ArrayExpression:
+    """A new array that has no memory yet. It never outlasts its statement."""
+
+    axes: tuple[Axis, ...]
+    element: Numeric
+    at: Callable[[Index], Number]
+    """Gives the element at an index in range, and emits whatever code that takes."""
+    sources: tuple[Source, ...] = ()
+    start: tuple[list[ir.Statement], int] | None = None
+    """The place in the code at which NumPy would compute it, unless that has been done."""
+    has_loop: bool = False
+    """Whether each element takes a loop."""
+
+    @property
+    def shape(self) -> tuple[Extent, ...]:
+        return tuple(axis.length for axis in self.axes)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -172,7 +203,7 @@ class Conflict:
 
 
 Number = Literal | Real | Pair
-Term = Static | Number | Memory | Table | Compound | Conflict
+Term = Static | Number | Memory | Table | ArrayExpression | Compound | Conflict
 
 NONE = Static(None)
 _SPACES = {
@@ -180,6 +211,7 @@ _SPACES = {
     Space.SHARED: "shared ",
     Space.CONSTANT: "captured ",
     Space.PRIVATE: "local ",
+    Space.TEMPORARY: "",
 }
 
 
@@ -253,7 +285,9 @@ def run_time_leaves(*terms: Term) -> tuple[ir.Value, ...]:
 
 def has_items(term: Term) -> bool:
     """Whether a term is a tuple, a captured array or an array with axes."""
-    return isinstance(term, Tuple | Table) or (isinstance(term, ArrayView) and bool(term.shape))
+    if isinstance(term, ArrayView):
+        return bool(term.shape)
+    return isinstance(term, Tuple | Table | ArrayExpression)
 
 
 def map_leaves(
@@ -300,7 +334,7 @@ def form(term: Term) -> object:
 
 
 def _leaf_form(value: ir.Value) -> Hashable:
-    return value if isinstance(value, ir.Constant) else value.type
+    return value if isinstance(value, ir.Constant) else (value.type, extent_of(value))
 
 
 class _Identity:
@@ -332,6 +366,8 @@ def describe(term: Term) -> str:
         case Memory():
             array = term.type
             return f"a {array.ndim}-d {_SPACES[array.space]}array of {array.element}"
+        case ArrayExpression(axes, element):
+            return f"a {len(axes)}-d array of {element}"
         case Table(allocation, contents):
             return f"a {contents.ndim}-d captured array of {allocation.element}"
         case Tuple(label=Fields(owner=type() as cls)):

@@ -6,8 +6,9 @@ import math
 from typing import Any, TypeVar
 
 from gpukern import ir
-from gpukern.errors import CompileError
+from gpukern.errors import CompileError, UnknownSizeError
 from gpukern.frontend.terms import (
+    ArrayExpression,
     ArrayView,
     Closure,
     List,
@@ -31,6 +32,7 @@ from gpukern.frontend.terms import (
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.mistakes import hint_for_operand
 from gpukern.frontend.terms.promotion import Kind
+from gpukern.frontend.terms.sizes import LOOP_HINT, Axis, Size, extent_of, value_of
 from gpukern.types import (
     BOOL,
     INT64,
@@ -111,8 +113,33 @@ def as_known_int(term: Term, what: str, hint: str = "") -> int:
         return value
     if isinstance(term, Real) and not term.type.is_float:
         hint = hint or "Use a literal, a global, or a parameter annotated with gk.Const."
-        raise CompileError(f"{what} must be known at compile time", hint=hint)
+        if isinstance(size := extent_of(term.value), Size) and not size.is_checked:
+            if (value := size.fix()) is None:
+                raise size.refusal(what, hint)
+            return value
+        raise UnknownSizeError(f"{what} must be known at compile time", hint=hint)
     raise CompileError(f"{what} must be an integer, not {describe(term)}")
+
+
+def constant_of(emitter: Emitter, axis: Axis, what: str, hint: str = LOOP_HINT) -> int | None:
+    """A length that `what` needs as a constant, or `None` if it follows from no known size."""
+    size = axis.length
+    if not isinstance(size, Size):
+        return size
+    if (length := size.fix()) is None:
+        raise size.refusal(what, hint)
+    if size.is_checked:
+        parts = f"this slice serves as a small array of length {length}, but its length is "
+        holds = emitter.against("eq", axis.value, length)
+        emitter.require(holds, ValueError, parts, axis.value, ": the array's end cuts it short")
+    return length
+
+
+def extent(emitter: Emitter, array: Memory, axis: int) -> ir.Value:
+    length = array.shape[axis]
+    if isinstance(length, int):
+        return ir.Constant(INT64, length)
+    return emitter.define("extent", (array.value,), value_of(length), axis)
 
 
 def as_element(emitter: Emitter, term: Term, what: str) -> Element:
@@ -187,11 +214,23 @@ def load(emitter: Emitter, array: Memory, indices: tuple[ir.Value, ...]) -> Numb
     return Real(emitter.op("load", array.value, *indices))
 
 
+def store(emitter: Emitter, array: Memory, indices: tuple[ir.Value, ...], number: Number) -> None:
+    """Converts a number as `astype` does, and puts it at one index in range for each axis."""
+    element = array.type.element
+    if isinstance(element, Complex):
+        halves = split(emitter, number, element.part)
+        for part, half in zip(complex_parts(emitter, array, element), halves, strict=True):
+            emitter.effect("store", part.value, *indices, half)
+    else:
+        assert isinstance(element, Scalar)
+        emitter.effect("store", array.value, *indices, cast_real(emitter, number, element))
+
+
 def require_writable(array: Memory) -> None:
     if array.type.space is Space.CONSTANT:
         raise CompileError(
             "an array captured from outside the kernel is a read-only copy",
-            hint="Pass it to the kernel as an argument.",
+            hint="Pass it to the kernel as an argument, or work on a .copy() of it.",
         )
 
 
@@ -210,6 +249,9 @@ def truth(emitter: Emitter, term: Term) -> ir.Value:
             return emitter.op("or", emitter.against("ne", re, 0), emitter.against("ne", im, 0))
         case Closure():
             return ir.TRUE
+        case ArrayView(shape=(_, *_)) | ArrayExpression():
+            hint = "Use a.any() or a.all(). To combine arrays, write & and |, or np.where."
+            raise CompileError(f"the truth value of {describe(term)} is ambiguous", hint=hint)
     return truth(emitter, as_number(emitter, term, "a condition"))
 
 

@@ -11,8 +11,9 @@ from gpukern.captures import Reader
 from gpukern.errors import Advice, PrecisionWarning
 from gpukern.frontend.terms import Number, Real, Term, leaves
 from gpukern.frontend.terms.promotion import Promotion
+from gpukern.frontend.terms.sizes import LaunchSizes, SizedValue, derive
 from gpukern.signature import Options
-from gpukern.types import FLOAT32, FLOAT64, INT64, Scalar
+from gpukern.types import FLOAT32, FLOAT64, INT64, Scalar, Type
 
 Rule = Callable[..., Term]
 """The meaning of a function in a kernel. It takes the `Emitter`, then the arguments as terms."""
@@ -56,10 +57,16 @@ class Emitter(ir.Builder):
     """Calls a function, by some name, from the body that is being translated."""
 
     def __init__(
-        self, options: Options, dialect: Dialect, call_library: Rule, reader: Reader
+        self,
+        options: Options,
+        dialect: Dialect,
+        call_library: Rule,
+        reader: Reader,
+        sizes: LaunchSizes | None = None,
     ) -> None:
         super().__init__()
         self.reader = reader
+        self.sizes = sizes
         self.options = options
         self.dialect = dialect
         self.promotion = dialect.promotion(options.default_float or FLOAT64)
@@ -68,8 +75,20 @@ class Emitter(ir.Builder):
         self.expressions = 0
         self.target = ""
         """The variable being assigned, after which a new array is named."""
+        self.definitions: dict[ir.Value, ir.Op] = {}
         self._call_library = call_library
         self._float_mode = _FLOAT_MODES[options.fastmath]
+
+    def define(
+        self, name: str, operands: tuple[ir.Value, ...], result: ir.Value, attribute: ir.Attribute
+    ) -> ir.Value:
+        op = self.definitions[result] = ir.Op(name, operands, (result,), attribute, self.span)
+        self.statements.append(op)
+        return result
+
+    def result_of(self, name: str, operands: tuple[ir.Value, ...], type: Type) -> ir.Value:
+        size = derive(name, operands, type)
+        return SizedValue(type, size) if size else ir.Value(type)
 
     def compute(self, name: str, *operands: ir.Value) -> ir.Value:
         """An op on operands of one type. One on 16-bit floats runs in float32 and rounds back."""

@@ -6,12 +6,13 @@ terms both fit, `conform` converts a term to one, and `fill` gives one its real 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
-    ArrayView,
     Compound,
     Conflict,
     Fields,
@@ -32,12 +33,15 @@ from gpukern.frontend.terms import (
     leaves,
     map_leaves,
 )
-from gpukern.frontend.terms.conversions import allocate, as_view, convert_all, field_of, subarray
+from gpukern.frontend.terms.conversions import allocate, as_view, constant_of, convert_all
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.promotion import PYTHON_INT, Kind
 from gpukern.frontend.terms.protocols import own_class
+from gpukern.frontend.terms.sizes import Extent, Size, example_of, join_extents
+from gpukern.frontend.terms.small_arrays import axes_of, is_small, new_temporary
+from gpukern.ir.builder import blank_view
 from gpukern.language.subclasses import has_own_meaning
-from gpukern.types import Array, Field
+from gpukern.types import Array, Record, Space
 
 
 class Mismatch(Exception):
@@ -60,20 +64,49 @@ def join(emitter: Emitter, left: Term, right: Term) -> Term:
         return left
     left, right = _as_memory(left), _as_memory(right)
     if isinstance(left, Memory) and isinstance(right, Memory):
-        if type(left) is not type(right) or left.type != right.type:
-            raise Mismatch("Arrays to choose from must share a dtype, a rank and an address space.")
-        shape = tuple(a if a == b else None for a, b in zip(left.shape, right.shape, strict=True))
-        return type(left)(left.value, shape, tuple(dict.fromkeys(left.roots + right.roots)))
+        return _join_arrays(left, right)
+    if {
+        isinstance(each, Number) for each in (left, right) if isinstance(each, Number | Memory)
+    } == {True, False}:
+        raise Mismatch("Make it an array on every path: start a sum as np.zeros(3), not as 0.")
     if is_none(left) or is_none(right):
         raise Mismatch("A value cannot be None only at times. Use a flag, or -1 or math.inf.")
     raise Mismatch("Only numbers, arrays and tuples of them can be chosen at run time.")
+
+
+def _join_arrays(left: Memory, right: Memory) -> Memory:
+    """Arrays of two address spaces meet as a temporary, which remembers which of them it is."""
+    first, second = left.type, right.type
+    if type(left) is not type(right) or first.ndim != second.ndim:
+        raise Mismatch("Arrays to choose from must have one rank.")
+    if first.element != second.element:
+        raise Mismatch(
+            "Arrays to choose from must have one dtype. Convert one with .astype(), or give a "
+            "dtype where it is made; np.zeros(3) is float64 unless default_float says otherwise."
+        )
+    shape = tuple(map(join_extents, left.shape, right.shape))
+    roots = tuple(dict.fromkeys(left.roots + right.roots))
+    if first.space is second.space is not Space.TEMPORARY:
+        return type(left)(left.value, shape, roots)
+    if isinstance(first.element, Record):
+        raise Mismatch("Records to choose from must share an address space.")
+    shape = tuple(map(_fixed, shape))
+    return type(left)(ir.Value(replace(first, space=Space.TEMPORARY)), shape, roots)
+
+
+def _fixed(length: Extent) -> Extent:
+    """A temporary is copied where paths meet, which takes a constant shape."""
+    if not isinstance(length, Size):
+        return length
+    value = length.fix()
+    return Size(value, is_checked=True) if value is not None and length.is_checked else value
 
 
 def _join_compounds(emitter: Emitter, left: Compound, right: Compound) -> Compound:
     label = left.label
     if isinstance(left, Tuple) and isinstance(right, Tuple):
         if len(left.items) != len(right.items):
-            raise Mismatch("A tuple has one length on every path. For a list, use gk.local.array.")
+            raise Mismatch("A tuple has one length on every path. For a list, fill an array.")
         if label and right.label and label.owner is right.label.owner is not None:
             label = label._replace(hidden=tuple(sorted({*label.hidden, *right.label.hidden})))
         elif label != right.label:
@@ -82,7 +115,7 @@ def _join_compounds(emitter: Emitter, left: Compound, right: Compound) -> Compou
             is_alike = label and right.label and label.names == right.label.names
             label = Fields(label.names) if is_alike else None
     elif isinstance(left, List) and isinstance(right, List) and len(left.items) != len(right.items):
-        raise Mismatch("A list has one length on every path. To grow one, use gk.local.array.")
+        raise Mismatch("A list has one length on every path. To grow one, fill an array.")
     elif (type(left), label, len(left.items)) != (type(right), right.label, len(right.items)):
         raise Mismatch("Only numbers, arrays and tuples of them can be chosen at run time.")
     items = zip(left.items, right.items, strict=True)
@@ -119,14 +152,22 @@ def conform(emitter: Emitter, term: Term, template: Term) -> list[ir.Value]:
     match template, term:
         case Real() | Pair(), Literal() | Real() | Pair():
             return list(convert_all(emitter, term, Kind(template.type)))
-        case Memory(), Table():
-            return [as_view(emitter, term).value]
-        case Memory(), Memory():
-            return [term.value]
+        case Memory(), Memory() | Table():
+            return [_conform_array(emitter, as_view(emitter, term), template)]
         case Compound(), Compound():
             items = zip(term.items, template.items, strict=True)
             return [leaf for each in items for leaf in conform(emitter, *each)]
     return []
+
+
+def _conform_array(emitter: Emitter, array: Memory, template: Memory) -> ir.Value:
+    if array.type == template.type:
+        return array.value
+    shape = tuple(map(example_of, template.shape))
+    for axis, wanted in zip(axes_of(emitter, array), template.shape, strict=True):
+        if isinstance(wanted, Size):
+            constant_of(emitter, axis, "the shape of an array that is chosen at run time")
+    return emitter.op("borrow", array.value, type=template.type, attribute=shape)
 
 
 def blank(emitter: Emitter, template: Term) -> list[ir.Value]:
@@ -140,22 +181,15 @@ def blank(emitter: Emitter, template: Term) -> list[ir.Value]:
 
 
 def _blank_array(emitter: Emitter, template: Memory) -> ir.Value:
-    """A view of the template's own root, so that no other array seems to be written through it."""
-    root = template.roots[0]
-    if isinstance(root, ir.Allocation):
-        array = allocate(emitter, root)
-    else:
-        assert isinstance(root.type, Array)
-        array = ArrayView(root, (None,) * root.type.ndim, (root,))
     wanted = template.type
-    while len(array.shape) > wanted.ndim:
-        array = subarray(emitter, array, 0, ir.ZERO)
-    if array.type.element != wanted.element:
-        array = field_of(emitter, array, Field("", wanted.element, 0))
-    if array.type == wanted:
-        return array.value
-    axes = (*range(len(array.shape)), *[None] * (wanted.ndim - len(array.shape)))
-    return emitter.op("permute", array.value, type=wanted, attribute=axes)
+    if wanted.space is not Space.TEMPORARY:
+        root = template.roots[0]
+        array = allocate(emitter, root).value if isinstance(root, ir.Allocation) else root
+        return blank_view(emitter, array, wanted)
+    assert not isinstance(wanted.element, Record)
+    shape = tuple(example_of(length) or 0 for length in template.shape)
+    shape = shape if is_small(shape) else (0,) * len(shape)
+    return new_temporary(emitter, wanted.element, shape, itertools.repeat(Literal(0))).value
 
 
 def fill(template: Term, values: Iterable[ir.Value]) -> Term:

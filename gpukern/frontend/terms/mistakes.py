@@ -13,6 +13,7 @@ import numpy as np
 from gpukern import language
 from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
+    ArrayExpression,
     ArrayView,
     Closure,
     Lazy,
@@ -32,11 +33,11 @@ from gpukern.language.position import Dim3
 from gpukern.language.subclasses import departure, way_out
 
 _ABBREVIATIONS = {"numpy": "np", "gpukern": "gk"}
-_SCRATCH = "Use a tuple, or gk.local.array(n, dtype) with a constant n."
-_LOOP = "A thread works on single elements: write a `for` loop over them."
+_SCRATCH = "Use a tuple, or a small array such as np.zeros(n, dtype) with a constant n."
+_LOOP = "Write a `for` loop over the elements."
 _ALLOCATE = (
-    "Allocate it before the launch and pass it as an argument, or use "
-    "gk.local.array(shape, dtype) or gk.shared.array(shape, dtype) with a constant shape."
+    "Allocate it before the launch and pass it as an argument, or make a small array, such as "
+    "np.zeros(shape, dtype) with a constant shape."
 )
 _LOOK_UP = "Use a named tuple, or look values up in a tuple or an array."
 _RANDOM = "Use gk.random.uniform(seed, counter) or gk.random.normal(seed, counter)."
@@ -59,22 +60,17 @@ _SYNTAX: dict[str, tuple[str, str]] = {
 }
 
 _ALLOCATORS = (
-    "array asarray ascontiguousarray arange linspace empty zeros ones full eye identity copy "
-    "empty_like zeros_like ones_like full_like concatenate stack append to_device"
+    "ascontiguousarray linspace empty zeros ones full empty_like zeros_like ones_like full_like "
+    "tile repeat append insert delete to_device"
 )
-_REDUCTIONS = "sum prod mean std var min max argmin argmax any all dot cumsum sort"
 _METHODS = {
-    **dict.fromkeys(("copy", "flatten", "astype", "tolist"), _ALLOCATE),
-    **dict.fromkeys(
-        ("reshape", "ravel", "flat", "squeeze"),
-        "Reshape it before the launch, or compute the indices with divmod.",
-    ),
-    **dict.fromkeys(
-        _REDUCTIONS.split(),
-        f"{_LOOP} To combine threads, use gk.block.sum or gk.atomic.add.",
-    ),
+    **dict.fromkeys(("std", "var"), "Write it with the mean: ((a - a.mean()) ** 2).mean()."),
+    **dict.fromkeys(("cumsum", "cumprod", "sort", "argsort", "nonzero"), _LOOP),
+    **dict.fromkeys(("norm", "norm_sqr", "normalized"), "Use np.linalg.norm(v)."),
+    **dict.fromkeys("xyzw", "Index it, as in v[0], or unpack it: x, y, z = v."),
+    "flat": "Use a.ravel().",
     "append": "An array cannot grow. Take a free slot with gk.atomic.add(count, 0, 1).",
-    "length": "Use len(a) or a.size.",
+    "length": "Use len(a) or a.size. The length of a vector is np.linalg.norm(v).",
 }
 
 
@@ -87,17 +83,17 @@ def unsupported_syntax(node: ast.AST) -> CompileError:
 def hint_for_operand(term: Term) -> str:
     """The way out when something other than a number stands where one is needed."""
     match term:
-        case ArrayView() | Table():
+        case ArrayView() | Table() | ArrayExpression():
             return (
-                "Kernels have no whole-array operations. Index one element, as in a[i] with "
-                "i = gk.grid(1), or write a `for` loop over the elements."
+                "Index one element, as in a[i] with i = gk.grid(1). For each element of an array, "
+                "use NumPy's function: np.sqrt, np.maximum or .astype, not math.sqrt, max or int."
             )
         case RecordView():
             return "Take one of its fields."
         case Tuple():
             return "Index it, or unpack it: i, j = gk.grid(2)."
         case List():
-            return "Index it, or make a tuple of it with tuple(...)."
+            return "Index it, or make an array of it with np.array(...)."
         case Static(Dim3() as dimensions):
             return f"Take one of its axes: {dimensions!r}.x."
         case Static(str()) | Text():
@@ -121,7 +117,7 @@ def no_operator(symbol: str, method: str, *operands: Term) -> CompileError:
         for name, x in zip("pq", operands, strict=False)
     ]
     item = f" {symbol} ".join(example) if len(operands) == 2 else symbol + example[0]
-    hint = f"A tuple has no arithmetic. Work on its items, as in {item}"
+    hint = f"A tuple has no arithmetic. Use np.array(p), or work on its items, as in {item}"
     label = next(each.label for each in operands if isinstance(each, Tuple))
     if label and label.owner:
         hint += f", or define __{method}__ in the class {label.owner.__name__}"
@@ -149,9 +145,9 @@ def no_attribute(owner: Term, name: str, candidates: Iterable[str]) -> CompileEr
     if isinstance(owner, ArrayView | Table) and name in _METHODS:
         return CompileError(f"arrays in a kernel have no '{name}'", hint=_METHODS[name])
     if isinstance(owner, Tuple) and name in ("append", "extend"):
-        hint = "A tuple cannot grow. Use gk.local.array(n, dtype) and a count."
+        hint = "A tuple cannot grow. Use an array, such as np.zeros(n, dtype), and a count."
     if isinstance(owner, List):
-        hint = "A list in a kernel cannot change. Use a comprehension, or gk.local.array(n, dtype)."
+        hint = "A list in a kernel cannot change. Use a comprehension, or fill an array."
     return CompileError(f"{describe(owner)} has no attribute '{name}'", hint=hint)
 
 
@@ -205,7 +201,7 @@ def uncallable(function: Any, spelled: str = "") -> CompileError:
         hint = "Use a named tuple or a structured dtype."
         return CompileError(f"kernels cannot create objects of class '{name}'", hint=hint)
     elif package == "numpy":
-        hint = f"Kernels call NumPy's scalar functions only. {_LOOP}"
+        hint = f"Kernels have only some of NumPy's functions of arrays. {_LOOP}"
     return CompileError(f"kernels cannot call {full_name}()", hint=hint)
 
 

@@ -25,10 +25,11 @@ from gpukern.frontend.terms import (
     Term,
     Tuple,
     fields_of,
+    leaves,
 )
 from gpukern.frontend.terms.mistakes import no_attribute, refuse_captured, undefined
 from gpukern.language.subclasses import departure, way_out
-from gpukern.types import Complex, Element, Record, Space, element_of
+from gpukern.types import FLOAT64, Complex, Element, Record, Space, element_of
 
 
 class Outside:
@@ -134,6 +135,15 @@ def scalar_constant(value: Any, element: Element) -> Real | Pair:
     if isinstance(element, Complex):
         return Pair(ir.constant(element.part, value.real), ir.constant(element.part, value.imag))
     return Real(ir.constant(element, value))
+
+
+def table_entry(table: Table, index: tuple[int, ...]) -> Real | Pair:
+    """An element of a captured array of numbers, as a constant."""
+    number = scalar_constant(table.contents[index], table.allocation.element)
+    for leaf in leaves(number):
+        if leaf.type is FLOAT64:  # A warning about it names the table.
+            leaf.name = table.allocation.name
+    return number
 
 
 def _element(value: Any, name: str) -> Element:

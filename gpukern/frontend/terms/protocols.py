@@ -13,7 +13,19 @@ from typing import Any
 
 from gpukern.captures import MISSING
 from gpukern.errors import CompileError
-from gpukern.frontend.terms import Literal, Method, Pair, Real, Static, Term, Tuple, describe
+from gpukern.frontend.terms import (
+    ArrayExpression,
+    ArrayView,
+    Literal,
+    Method,
+    Pair,
+    Real,
+    Static,
+    Table,
+    Term,
+    Tuple,
+    describe,
+)
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.outside import Outside
 from gpukern.language.subclasses import is_standard
@@ -185,9 +197,10 @@ def _declined(symbol: str, left: Term, right: Term) -> CompileError:
 
 
 def _refuse_numpy_first(symbol: str, emitter: Emitter, left: Term, right: Term) -> None:
-    """A NumPy scalar makes an array of the other operand, unless that one's class opts out."""
+    """A NumPy scalar or array converts the other operand, unless that one's class opts out."""
     cls = own_class(right)
-    if cls is None or not isinstance(left, Real | Pair) or left.weak:
+    is_scalar = isinstance(left, Real | Pair) and not left.weak
+    if cls is None or not (is_scalar or isinstance(left, ArrayView | Table | ArrayExpression)):
         return
     opt_out = _member(emitter, right, "__array_ufunc__")
     priority = _member(emitter, right, "__array_priority__")

@@ -244,6 +244,15 @@ class _Assembler:
                 start, extents[op.axis], step = arguments
                 offset = self.advance(offset, start, strides[op.axis])
                 strides[op.axis] = self.compute(np.multiply, strides[op.axis], step)
+            case "strided":
+                extents.append(arguments[0])
+                strides.append(arguments[1])
+            case "may_share":
+                return self.find(TRUE)
+            case "distance":
+                result = self.register()
+                self.code.append(Intrinsic(op, (number, offset, *arguments[:2]), result))
+                return (result,)
             case "permute":
                 axes = op.attribute_as(tuple)
                 extents = [self.integer(1) if old is None else extents[old] for old in axes]

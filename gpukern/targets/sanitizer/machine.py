@@ -77,12 +77,21 @@ class VirtualMachine:
             columns = [registers.read_each(operand, threads) for operand in instruction.operands]
             rows = ([column[row] for column in columns] for row in range(len(threads)))
             sys.stdout.write("".join(map(op.attribute_as(Message).render, rows)))
+        elif op.name == "distance":
+            operands = (registers.read(operand, threads) for operand in instruction.operands)
+            registers.write(instruction.result, threads, self._distance(*operands))
         elif op.name == "fence":
             self.ordering.fence(threads, self.tick(address))
         else:
             value = self.geometry.position(op.name, op.attribute, self.batch.first + threads)
             registers.write(instruction.result, threads, value)
         return threads
+
+    def _distance(self, first: Any, start: Any, second: Any, end: Any) -> Any:
+        """Between offsets in two arrays, which are far apart unless they share their storage."""
+        storages = [array.storage for array in self.arrays]
+        places = np.array([(storages.index(x.storage) << 48) + x.start for x in self.arrays])
+        return places[second] + end - (places[first] + start)
 
     def _wrap(self, op: Op, threads: Threads, index: Any, extent: Any) -> Any:
         if not index.ndim and not extent.ndim and 0 <= index < extent:

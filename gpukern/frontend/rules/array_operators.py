@@ -1,0 +1,99 @@
+"""Operators and ufuncs on whole arrays: those of numbers, element by element."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gpukern.errors import CompileError
+from gpukern.frontend.rules import elementwise, products
+from gpukern.frontend.rules.elementwise import has_axes
+from gpukern.frontend.rules.stores import store_result
+from gpukern.frontend.terms import NONE, List, Number, Term, Tuple, is_none
+from gpukern.frontend.terms.emitter import Emitter, Rule
+from gpukern.frontend.terms.small_arrays import is_array
+
+_UFUNCS = {
+    "+": "add",
+    "-": "subtract",
+    "*": "multiply",
+    "@": "matmul",
+    "/": "divide",
+    "//": "floor_divide",
+    "%": "remainder",
+    "**": "power",
+    "<<": "left_shift",
+    ">>": "right_shift",
+    "&": "bitwise_and",
+    "|": "bitwise_or",
+    "^": "bitwise_xor",
+}
+
+
+def binary(
+    symbol: str,
+    emitter: Emitter,
+    left: Term,
+    right: Term,
+    in_place: bool,
+    rule: Callable[..., Number],
+) -> Term | None:
+    """Gives `None` unless an operand is an array. `rule` is the operator of numbers."""
+    if not (is_array(left) or is_array(right)):
+        return None
+    if in_place and isinstance(left, List):
+        hint = "Make an array of it first, with np.array(...)."
+        raise CompileError(f"'{symbol}=' would change a list, which kernels cannot do", hint=hint)
+    if symbol == "@":
+        result = products.matmul(emitter, left, right)
+    else:
+        result = apply(symbol, emitter, rule, left, right)
+    if in_place and is_array(left):
+        return store_result(emitter, left, result, _UFUNCS[symbol])
+    return result
+
+
+def apply(symbol: str, emitter: Emitter, rule: Callable[..., Number], *operands: Term) -> Term:
+    """`rule(symbol, emitter, *operands)`, broadcast if an operand is an array."""
+    of_numbers = partial(rule, symbol, emitter)
+    if not any(map(is_array, operands)):
+        return of_numbers(*operands)
+    return elementwise.apply(emitter, of_numbers, operands, f"'{symbol}'")
+
+
+def broadcasting(rule: Rule, what: str, takes_sequences: bool = True) -> Rule:
+    """The rule of a function of numbers, as one that takes arrays too."""
+
+    @functools.wraps(rule, assigned=(), updated=())
+    def call(emitter: Emitter, /, *arguments: Term, **keywords: Term) -> Term:
+        operands = (*arguments, *keywords.values())
+        if not any(map(has_axes if takes_sequences else is_array, operands)):
+            return rule(emitter, *arguments, **keywords)
+        inspect.signature(rule).bind(emitter, *arguments, **keywords)
+
+        def of_numbers(*numbers: Term) -> Term:
+            named = dict(zip(keywords, numbers[len(arguments) :], strict=True))
+            return rule(emitter, *numbers[: len(arguments)], **named)
+
+        return elementwise.apply(emitter, of_numbers, operands, what)
+
+    return call
+
+
+def with_output(ufunc: np.ufunc, rule: Rule) -> Rule:
+    """The rule of a ufunc that has one result, which `out` may take."""
+
+    @functools.wraps(rule, assigned=(), updated=())
+    def call(emitter: Emitter, /, *arguments: Term, out: Term = NONE, **keywords: Term) -> Term:
+        if len(arguments) == ufunc.nin + 1 and is_none(out):
+            arguments, out = arguments[:-1], arguments[-1]
+        result = rule(emitter, *arguments, **keywords)
+        if isinstance(out, Tuple) and len(out.items) == 1:
+            (out,) = out.items
+        return result if is_none(out) else store_result(emitter, out, result, ufunc.__name__)
+
+    return call

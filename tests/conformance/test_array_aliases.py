@@ -1,0 +1,142 @@
+"""Which names are one array, along branches and round loops, as in NumPy."""
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+from tests.conformance.rows import assert_agrees, in_kernel, sample
+
+TABLE = np.float32([1, 2, 3])
+CHOICES = np.int32([0, 1, 2])
+
+
+def doubled(v):
+    v *= 2
+    return v
+
+
+def straight(x, n):
+    view, made = x[:], x + 1
+    same, tail = made, made[1:]
+    same += 1
+    tail[0] = 9
+    made = made + 1
+    made[2] = -1
+    x[0] = 5
+    return view.copy(), same, made, doubled(tail), same * 1
+
+
+def rebound_in_a_loop(x, n):
+    v, total = x, np.zeros(3, np.float32)
+    for k in range(n):
+        v = v + k
+        total += v
+    v[0] = 7  # into x, if the loop made no round
+    return v.copy(), total
+
+
+def swapped_in_a_loop(x, n):
+    a, b = x + 1, x - 1
+    for _ in range(n):
+        a, b = b, a + b
+        a[0] += 1
+    return a, b
+
+
+def chosen_and_then_changed(x, n):
+    a, b = x + 1, x - 1
+    chosen = a if n == 1 else b if n else x
+    chosen += 10
+    a[0] = -5
+    x[1] = -6
+    return a, b, chosen.copy()
+
+
+def chosen_among_spaces(x, n):
+    v = TABLE
+    if n == 1:
+        v = x
+    elif n == 2:
+        v = x * 3
+    x[0] = 100
+    return v + 0, v[n]
+
+
+def first_positive(x, n):
+    for k in range(n):
+        if x[k] > 0:
+            return x * k
+    return x
+
+
+def returned_early(x, n):
+    v = first_positive(x, n)
+    v -= 1
+    return (v.copy(),)
+
+
+def best_so_far(x, n):
+    best, rounds = np.full(3, -np.inf, np.float32), 0
+    while (best < 2).any() and rounds <= n:
+        candidate = x + rounds
+        rounds += 1
+        if candidate.sum() < best.sum():
+            continue
+        best = candidate
+    return (best,)
+
+
+def assigned_on_one_path(x, n):
+    if n:
+        v = x * int(n)
+    return (v if n else x - 1,)
+
+
+def of_two_shapes(x, n):
+    v = x + 1 if n else np.ones(2, np.float32)
+    v[-1] = 8
+    return v.sum(), np.int64(len(v))
+
+
+def in_a_tuple(x, n):
+    state = x * 1, np.float32(0)
+    for _ in range(n):
+        state = state[0][::-1] * 2, state[1] + state[0][0]
+    return state
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(straight, rebound_in_a_loop, swapped_in_a_loop, chosen_and_then_changed, in_a_tuple),
+        *(chosen_among_spaces, returned_early, best_so_far, assigned_on_one_path, of_two_shapes),
+    ],
+)
+def test_aliases(target, function):
+    assert_agrees(function, sample((3,)), CHOICES)
+
+
+def test_a_captured_array_stays_read_only_when_it_is_chosen(target):
+    def change(x, n):
+        v = TABLE.copy() if n < 2 else TABLE
+        if x[0] > 50:
+            v += 1
+        return (v,)
+
+    x = np.float32([[0], [99], [0]])
+    np.testing.assert_array_equal(in_kernel(change, x, CHOICES)[0], TABLE + [[0], [1], [0]])
+    with pytest.raises(ValueError, match="read-only: it is an array captured"):
+        in_kernel(change, x + [[0], [0], [99]], CHOICES)
+
+
+def test_a_second_name_that_outlives_a_round_is_refused():
+    @gk.kernel
+    def share(x, n):
+        a = b = x + 1
+        for _ in range(n):
+            a[0] += 1
+            x[0] += b[0]
+            a = b = a * 2
+
+    with pytest.raises(gk.CompileError, match=r"(?s)kept past its round.*w = v\.copy\(\)"):
+        share.compile(np.ones(3), 2, target="cpu")

@@ -1,0 +1,96 @@
+"""What kernels say of shapes that do not fit, and of arrays that cannot be small."""
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+
+TABLE = np.arange(3.0)
+
+
+def bump(a):
+    a[0] += 1
+    return 1
+
+
+def add_to(target, value):
+    target += value
+
+
+def store(target, value):
+    target[...] = value
+
+
+def sum_from_zero(rows):
+    total = 0
+    for row in rows:
+        total = total + row
+    return total
+
+
+def refusal(function):
+    @gk.kernel
+    def use(v, m, long, k):
+        function(v, m, long, k)
+
+    with pytest.raises(gk.CompileError) as caught:
+        use.compile(np.ones(3), np.ones((2, 3)), np.ones((20, 40)), 1, target="sanitizer")
+    assert caught.value.filename == __file__
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda v, m, long, k: v + m.T,
+        lambda v, m, long, k: np.dot(v, m),
+        lambda v, m, long, k: store(v, m[:, 0] * 2),
+        lambda v, m, long, k: store(v, m[:, 0]),
+        lambda v, m, long, k: add_to(v, m),
+        lambda v, m, long, k: np.concatenate((v, m)),
+        lambda v, m, long, k: np.stack((v, v[1:])),
+        lambda v, m, long, k: np.cross(v[:1], v),
+        lambda v, m, long, k: m.sum(axis=2),
+        lambda v, m, long, k: (v + 1).reshape(2, 2),
+        lambda v, m, long, k: v[:0].max(),
+        lambda v, m, long, k: np.zeros(-1),
+    ],
+)
+def test_a_mismatch_of_shapes_is_in_numpys_words(function):
+    with pytest.raises(ValueError, match=r"\w") as expected:
+        function(np.ones(3), np.ones((2, 3)), None, 1)
+    error = refusal(function)
+    assert isinstance(error, ValueError)
+    assert error.message == str(expected.value).strip()
+
+
+@pytest.mark.parametrize(
+    ("function", "phrases"),
+    [
+        (lambda v, m, long, k: v @ m, ["matmul", "size 2 is different from 3"]),
+        (lambda v, m, long, k: np.array([v, v[1:]]), ["inhomogeneous", "(3,) (2,)"]),
+        (lambda v, m, long, k: long[0] * 2, ["long.shape[1] is 40", "up to 16", "for k in range"]),
+        (lambda v, m, long, k: np.zeros(len(long)), ["long.shape[0] is 20", "up to 16"]),
+        (lambda v, m, long, k: tuple(long[0]), ["long.shape[1] is 40", "`for` loop"]),
+        (lambda v, m, long, k: np.zeros(k), ["must be known at compile time", "gk.Const"]),
+        (lambda v, m, long, k: np.array(v[:k]), ["must be known at compile time", "a[k:k + 3]"]),
+        (lambda v, m, long, k: np.zeros((16, 17)), ["more than the 256", "gk.local.array"]),
+        (lambda v, m, long, k: np.zeros(10**12), ["more than the 256"]),
+        (lambda v, m, long, k: (long[0] * 2 + bump(v)).sum(), ["statement of its own"]),
+        (lambda v, m, long, k: (long - long.mean(0)).sum(), ["reduction again", "scratch array"]),
+        (lambda v, m, long, k: 1 if v > 0 else 0, ["truth value", "a.any()"]),
+        (lambda v, m, long, k: v[v > 0], ["no masks", "np.where"]),
+        (lambda v, m, long, k: max(v, 0), ["needs a number", "np.maximum"]),
+        (lambda v, m, long, k: add_to(np.arange(3), v), ["Cannot cast ufunc 'add'", "same_kind"]),
+        (lambda v, m, long, k: add_to(TABLE, v), ["read-only", ".copy()"]),
+        (lambda v, m, long, k: add_to([1.0], v), ["would change a list"]),
+        (lambda v, m, long, k: sum_from_zero(m), ["a Python int", "np.zeros(3)"]),
+        (lambda v, m, long, k: gk.atomic.add(m, 0, 1), ["single element", "np.full(3, x)"]),
+        (lambda v, m, long, k: gk.atomic.add(v + 1, 0, 1), ["needs an array"]),
+        (lambda v, m, long, k: np.sqrt(v, v, v), ["too many positional arguments"]),
+        (lambda v, m, long, k: np.zeros(gk.blockDim.x), ["must be known at compile time"]),
+    ],
+)
+def test_refusals(function, phrases):
+    text = str(refusal(function))
+    assert [phrase for phrase in phrases if phrase not in text] == []
