@@ -286,7 +286,7 @@ EVERYTHING = """
         i, shared = gk.grid(1), gk.shared.array(32, np.float32)
         shared[i] = math.exp(a[i]) + np.uint8(i) * np.uint8(3)
         gk.syncthreads()
-        a[int(shared[0])] = 1
+        a[int(shared[0])] = a.sum()
         print(i)
 """
 
