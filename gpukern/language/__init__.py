@@ -10,6 +10,7 @@ from gpukern.language.barriers import (
     threadfence,
 )
 from gpukern.language.functions import Const, func, static
+from gpukern.language.matrices import polar
 from gpukern.language.position import (
     blockDim,
     blockIdx,
@@ -39,6 +40,7 @@ __all__ = [
     "laneid",
     "local",
     "mulhi",
+    "polar",
     "popc",
     "random",
     "rsqrt",

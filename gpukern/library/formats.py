@@ -9,6 +9,7 @@ from gpukern.language.scalars import fma
 # A scalar's type is settled when a kernel is specialised, which a static checker cannot follow.
 Float: TypeAlias = Any
 Integer: TypeAlias = Any
+Array: TypeAlias = Any
 Fit: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
 
 

@@ -17,6 +17,7 @@ from gpukern.frontend.rules.comparisons import compare
 from gpukern.frontend.rules.elementwise import has_axes
 from gpukern.frontend.rules.intrinsics import INTRINSICS
 from gpukern.frontend.rules.iterators import ITERATORS
+from gpukern.frontend.rules.linalg import LINALG
 from gpukern.frontend.rules.math_modules import MATH_MODULES
 from gpukern.frontend.rules.operators import OPERATOR_MODULE
 from gpukern.frontend.rules.products import PRODUCTS
@@ -160,6 +161,7 @@ _RULES: dict[object, Rule] = {
     **views.VIEWS,
     **REDUCTIONS,
     **PRODUCTS,
+    **LINALG,
     **INTRINSICS,
     **ITERATORS,
     **TUPLE_METHODS,
