@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from gpukern.jit.ordering import Shape
 
@@ -98,6 +101,40 @@ def fit(
                 f"does not match {whole}"
             )
     return whole, tuple(tuple(sizes[name][0] for name in core) for core in layout.cores)
+
+
+def core_sizes(
+    layout: Layout,
+    ufunc: str,
+    names: tuple[str, ...],
+    shapes: Sequence[Shape | None],
+    keywords: Mapping[str, Any],
+) -> dict[str, int]:
+    """The size of each core dimension in a call, whose `axes` or `axis` may say where they are."""
+    axes = keywords.get("axes")
+    if axes is not None and (not isinstance(axes, list) or len(axes) < len(layout.inputs)):
+        kind = ValueError if isinstance(axes, list) else TypeError
+        raise kind(f"{ufunc}: axes should be a list with an entry for each operand, not {axes!r}")
+    found: list[Shape | None] = []
+    for position, (core, shape) in enumerate(zip(layout.cores, shapes, strict=True)):
+        if shape is None or len(shape) < len(core):
+            found.append(shape)
+            continue
+        places = range(-len(core), 0)
+        if core and axes is not None and position < len(axes):
+            places = axes[position]
+        elif len(core) == 1 and keywords.get("axis") is not None:
+            places = keywords["axis"]
+        chosen = normalize_axis_tuple(places, len(shape))
+        if len(chosen) != len(core):
+            raise np.exceptions.AxisError(
+                f"{ufunc}: '{names[position]}' has the core dimensions ({','.join(core)}), "
+                f"which the axes {places} do not match"
+            )
+        found.append(tuple(shape[axis] for axis in chosen))
+    _, cores = fit(layout, ufunc, names, tuple(found))
+    pairs = zip(layout.cores, cores, strict=True)
+    return {name: size for pair in pairs for name, size in zip(*pair, strict=True)}
 
 
 def _broadcast(ufunc: str, shapes: dict[str, Shape]) -> Shape:

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 import numpy as np
 
 from gpukern.captures import Capture
+from gpukern.core.subset import LARGEST
 from gpukern.errors import Advice, CompileError, FallbackWarning, Span, warn
 from gpukern.locks import compiler_lock
 from gpukern.signature import Argument, ArrayArgument, ScalarArgument
 from gpukern.types import Complex, DType, Scalar, element_of
 from gpukern.ufunc.definition import Declared, Definition, loop_dtype
+from gpukern.ufunc.layout import Layout
 
 if TYPE_CHECKING:
     from gpukern.frontend.results import Results
@@ -24,9 +26,13 @@ if TYPE_CHECKING:
 Operand = DType | type
 """What resolution knows of an input: its dtype, or `int`, `float` or `complex` if it is weak."""
 
+Sizes = Mapping[str, int]
+"""Those of the core dimensions of a call, by name."""
+
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 OBJECT = np.dtype(object)
+_NO_SIZES: Sizes = {}
 _WEAK_CATEGORIES = {int: 1, float: 2, complex: 3}
 _CATEGORIES = {"b": 0, "u": 1, "i": 1, "c": 3}
 
@@ -44,6 +50,8 @@ class TypedLoop:
     advice: tuple[Advice, ...] = ()
     updated: Mapping[int, Span] = field(default_factory=dict)
     """The outputs that the function changes but never sets, each with a line that does."""
+    sizes: Mapping[str, range] = field(default_factory=dict)
+    """What it is for, of each core dimension that the function treats as a small array's."""
     runners: dict[str, Any] = field(default_factory=dict)
     """What has been built to run it, which is dropped with it when a captured value changes."""
 
@@ -54,18 +62,21 @@ class TypedLoop:
     def is_current(self) -> bool:
         return all(capture.holds() for capture in self.captures)
 
+    def takes(self, sizes: Sizes) -> bool:
+        return all(sizes[name] in allowed for name, allowed in self.sizes.items())
+
 
 class Resolver:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._by_call: dict[object, TypedLoop] = {}
-        self._by_types: dict[object, TypedLoop] = {}
+        self._by_types: dict[object, list[TypedLoop]] = {}
         self._has_warned = False
         self._advised: set[Advice] = set()
 
     @property
     def loops(self) -> list[TypedLoop]:
-        return list(self._by_types.values())
+        return list(itertools.chain(*self._by_types.values()))
 
     def resolve(
         self,
@@ -73,6 +84,7 @@ class Resolver:
         wanted: Sequence[DType | None] = (),
         casting: Casting = "same_kind",
         given: Sequence[DType | None] = (),
+        sizes: Sizes = _NO_SIZES,
     ) -> TypedLoop:
         """`wanted` has what `signature=` or `dtype=` fixes: inputs, then outputs or one for all.
 
@@ -81,14 +93,14 @@ class Resolver:
         # A dtype equals the Python class that it is the default for, so the key must name both.
         key = *map(_identify, operands), *map(_identify, wanted), casting, *map(_identify, given)
         loop = self._by_call.get(key)
-        if loop is None or not loop.is_current():
+        if loop is None or not loop.is_current() or not loop.takes(sizes):
             nin = len(operands)
             inputs = [*wanted[:nin]] or [None] * nin
             with compiler_lock:
                 if self._definition.declared:
-                    loop = self._from_declared(operands, inputs, wanted[nin:], casting)
+                    loop = self._from_declared(operands, inputs, wanted[nin:], casting, sizes)
                 else:
-                    loop = self._on_demand(operands, inputs, wanted[nin:], given)
+                    loop = self._on_demand(operands, inputs, wanted[nin:], given, sizes)
                 for advice in loop.advice:
                     if advice not in self._advised:
                         advice.warn()
@@ -118,6 +130,7 @@ class Resolver:
         inputs: Sequence[DType | None],
         outputs: Sequence[DType | None],
         casting: Casting,
+        sizes: Sizes,
     ) -> TypedLoop:
         """As NumPy: an exact match, else the first signature that the inputs cast to safely."""
         is_forced = any(each is not None for each in (*inputs, *outputs))
@@ -132,7 +145,7 @@ class Resolver:
                 fixed is not None or can_cast(operand, dtype, rule)
                 for operand, dtype, fixed in casts
             ):
-                loop = self._loop(declared.inputs, declared.outputs, declared.boxed)
+                loop = self._loop(declared.inputs, declared.outputs, sizes, declared.boxed)
                 if _agree(outputs, loop.outputs):
                     return loop
         asked = " and the requested dtype" if is_forced else ""
@@ -148,27 +161,28 @@ class Resolver:
         inputs: Sequence[DType | None],
         outputs: Sequence[DType | None],
         given: Sequence[DType | None],
+        sizes: Sizes,
     ) -> TypedLoop:
         """Each input keeps its type, unless the result would then not be the one asked for."""
         pairs = zip(operands, inputs, strict=True)
         own = [self._supported(operand) if to is None else to for operand, to in pairs]
         asked = {each for each in outputs if each is not None}
         if not asked and not given:
-            return self._loop(own, None)
+            return self._loop(own, None, sizes)
         if not asked:
             promoted = _promoted(own)
             dtypes = (promoted if each is None else self._supported(each) for each in given)
-            return self._loop(own, tuple(map(np.dtype, dtypes)))
+            return self._loop(own, tuple(map(np.dtype, dtypes)), sizes)
         with contextlib.suppress(CompileError):
-            if _agree(outputs, (natural := self._loop(own, None)).outputs):
+            if _agree(outputs, (natural := self._loop(own, None, sizes)).outputs):
                 return natural
         if len(asked) == 1:
             own = [next(iter(asked)) if to is None else to for to in inputs]
-        found = self._loop(own, None)
+        found = self._loop(own, None, sizes)
         if _agree(outputs, found.outputs):
             return found
         chosen = zip(_spread(outputs, len(found.outputs)), found.outputs, strict=True)
-        return self._loop(own, tuple(dtype if to is None else to for to, dtype in chosen))
+        return self._loop(own, tuple(dtype if to is None else to for to, dtype in chosen), sizes)
 
     def _supported(self, operand: Operand) -> Operand:
         try:
@@ -182,16 +196,23 @@ class Resolver:
         self,
         operands: Sequence[Operand],
         outputs: tuple[DType, ...] | None,
+        sizes: Sizes,
         boxed: frozenset[int] = frozenset(),
     ) -> TypedLoop:
         key = tuple(map(_identify, operands)), outputs, boxed
-        loop = self._by_types.get(key)
-        if loop is None or not loop.is_current():
-            loop = self._by_types[key] = self._make_loop(operands, outputs, boxed)
+        current = [each for each in self._by_types.get(key, ()) if each.is_current()]
+        loop = next((each for each in current if each.takes(sizes)), None)
+        if loop is None:
+            loop = self._make_loop(operands, outputs, sizes, boxed)
+            self._by_types[key] = [*current, loop]
         return loop
 
     def _make_loop(
-        self, operands: Sequence[Operand], outputs: tuple[DType, ...] | None, boxed: frozenset[int]
+        self,
+        operands: Sequence[Operand],
+        outputs: tuple[DType, ...] | None,
+        sizes: Sizes,
+        boxed: frozenset[int],
     ) -> TypedLoop:
         definition, layout = self._definition, self._definition.layout
         inputs = tuple(map(np.dtype, operands))
@@ -200,7 +221,7 @@ class Resolver:
             outputs = outputs or (_promoted(operands),) * len(layout.outputs)
             kinds = [None if layout.inputs[n] or n in boxed else x for n, x in enumerate(kinds)]
         try:
-            outputs, results = _check(definition, inputs, outputs, kinds)
+            outputs, results = _check(definition, inputs, outputs, kinds, sizes)
         except CompileError as error:
             if not definition.falls_back:
                 raise error.with_traceback(None) from None
@@ -215,7 +236,23 @@ class Resolver:
         advice, updated = _check_outputs(definition, results) if layout else ((), {})
         kinds += [None if layout else each.type for each in outputs]
         captures = results.captures if results else ()
-        return TypedLoop(inputs, outputs, tuple(kinds), captures, results is None, advice, updated)
+        allowed = _assumed_sizes(layout, sizes, results) if layout else {}
+        return TypedLoop(
+            inputs, outputs, tuple(kinds), captures, results is None, advice, updated, allowed
+        )
+
+
+def _assumed_sizes(layout: Layout, sizes: Sizes, results: Results | None) -> dict[str, range]:
+    """A function that did not compile may do so at any other sizes."""
+    from gpukern.frontend.limits import CONSTANT_EXTENT
+
+    long = range(CONSTANT_EXTENT + 1, LARGEST)
+    return {
+        name: long if sizes[name] in long else range(sizes[name], sizes[name] + 1)
+        for position, core in enumerate(layout.cores)
+        for axis, name in enumerate(core)
+        if results is None or (position, axis) in results.assumed
+    }
 
 
 def count_results(definition: Definition) -> int:
@@ -245,6 +282,7 @@ def _check(
     inputs: Sequence[DType],
     outputs: tuple[DType, ...] | None,
     kinds: Sequence[Any],
+    sizes: Sizes = _NO_SIZES,
 ) -> tuple[tuple[DType, ...], Results]:
     """Translates the function, for the types of its outputs and what it reads from outside."""
     from gpukern.frontend.results import results_of
@@ -256,13 +294,15 @@ def _check(
     if OBJECT in dtypes:
         raise CompileError("kernels take only bools and numbers", place)
     arguments: list[Argument] = []
+    shapes = {}
     for position, dtype in enumerate(dtypes):
         element = cast("Scalar | Complex", element_of(dtype))
         if layout and (position >= len(inputs) or kinds[position] is None):
-            arguments.append(ArrayArgument(element, len(layout.cores[position]) or 1))
+            shapes[position] = [sizes[each] for each in layout.cores[position]] or [1]
+            arguments.append(ArrayArgument(element, len(shapes[position])))
         else:
             arguments.append(ScalarArgument(element, weak=kinds[position] in _WEAK_CATEGORIES))
-    results = results_of(function, arguments, definition.options)
+    results = results_of(function, arguments, definition.options, shapes)
     if layout:
         if results.types:
             hint = "Store results in the last parameters; a scalar one is out[0]."

@@ -38,10 +38,10 @@ class Positions:
     def __init__(self, layout: Layout) -> None:
         operands, dimensions = len(layout.cores), layout.dimensions
         self.count = operands
+        self.dimensions = {name: at for at, name in enumerate(dimensions, operands + 1)}
         self.size_count = 1 + len(dimensions)
         self.sizes = [
-            [self.count, *(self.count + 1 + dimensions.index(name) for name in core)]
-            for core in layout.cores
+            [self.count, *(self.dimensions[name] for name in core)] for core in layout.cores
         ]
         """Those of each operand's extents, the outer one first. `steps` is alike."""
         first = operands + self.size_count
@@ -59,10 +59,13 @@ def choose_variant(
 ) -> Variant:
     is_ordered = bool(given[at.order])
     tests = [Bound(at.order, is_ordered, is_ordered)]
-    known: dict[int, int] = {}
+    # The extents of small arrays are constants in every variant; the loop gets no others.
+    known = {at.dimensions[name]: only[0] for name, only in loop.sizes.items() if len(only) == 1}
 
     def fix_if_within(position: int, least: int, most: int) -> bool:
         value = given[position]
+        if position in known:
+            return True
         if specialise and least <= value <= most:
             known[position] = value
             tests.append(Bound(position, value, value))
@@ -70,7 +73,7 @@ def choose_variant(
             tests.append(Bound(position, least, most, between=False))
         return position in known
 
-    core_sizes = range(at.count + 1, at.count + at.size_count)
+    core_sizes = at.dimensions.values()
     is_small = all([fix_if_within(position, 0, _SMALL_CORE) for position in core_sizes])  # noqa: C419
     for dtype, sizes, steps in zip(loop.dtypes, at.sizes, at.steps, strict=True):
         reach = _SMALL_GAP * math.prod(given[size] for size in sizes[1:]) if is_small else 1

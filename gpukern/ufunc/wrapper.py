@@ -28,7 +28,7 @@ from gpukern.types import DType
 from gpukern.ufunc import on_device
 from gpukern.ufunc.definition import Definition, loop_dtype
 from gpukern.ufunc.kernels import Kernels
-from gpukern.ufunc.layout import fit
+from gpukern.ufunc.layout import core_sizes, fit
 from gpukern.ufunc.on_host import numpy_ufunc
 from gpukern.ufunc.operands import (
     as_operand,
@@ -98,8 +98,11 @@ class Ufunc(Decorated):
     @property
     def types(self) -> list[str]:
         """The declared loops, or else those that calls have asked for, as in `np.add.types`."""
-        loops = [self._resolver.resolve(each.inputs) for each in self._definition.declared]
-        sides = ((loop.inputs, loop.outputs) for loop in loops or self._resolver.loops)
+        loops = [
+            each if self.signature else self._resolver.resolve(each.inputs)
+            for each in self._definition.declared
+        ]
+        sides = ((loop.inputs, loop.outputs or ()) for loop in loops or self._resolver.loops)
         codes = ("->".join("".join(x.char for x in side) for side in pair) for pair in sides)
         return list(dict.fromkeys(codes))
 
@@ -234,7 +237,12 @@ class Ufunc(Decorated):
             raise ValueError(
                 f"{name}: out must have exactly one entry for each of {self.nout} outputs"
             )
-        loop = self._resolver.resolve([*map(type_of, inputs)], wanted, casting, own)
+        sizes = {}
+        if layout:
+            operands = [*inputs, *(outputs or [None] * self.nout)]
+            shapes = tuple(each if each is None else shape_of(each) for each in operands)
+            sizes = core_sizes(layout, name, self._definition.parameters, shapes, keywords)
+        loop = self._resolver.resolve([*map(type_of, inputs)], wanted, casting, own, sizes)
         outputs = outputs or [None] * len(loop.outputs)
         for position, span in loop.updated.items():
             if outputs[position] is None:
@@ -267,8 +275,7 @@ class Ufunc(Decorated):
             return presented([*map(unboxed, results)], given, [*operands, where])
 
         if layout and keywords.keys().isdisjoint(_CORE_KEYWORDS):
-            shapes = (each if each is None else shape_of(each) for each in operands)
-            fit(layout, name, names, tuple(shapes))
+            fit(layout, name, names, shapes)
         if "out" in kwargs and not given:  # tells NumPy that unset elements are intended
             keywords["out"] = (None,) * len(outputs)
         ufunc = self._numpy_ufunc(loop)
