@@ -49,7 +49,7 @@ def kept(a, scale=2):
 
 @pytest.mark.parametrize("types", [None, ["void(float64[:], float64[:], float64[:])"]])
 def test_a_core_that_is_needed_is_a_constant(target, types):
-    ufunc = gk.guvectorize("(n),(n)->(n)", types, target=target)(cross)
+    ufunc = gk.guvectorize("(n),(n)->(n)", types)(cross)
     assert ufunc.types == (["dd->d"] if types else [])
     a, b = random(50, 6)[:, ::2], random(3)
     np.testing.assert_allclose(ufunc(a, b), np.cross(a, b), atol=1e-14)
@@ -58,7 +58,7 @@ def test_a_core_that_is_needed_is_a_constant(target, types):
 
 
 def test_cores_may_be_short_or_long(target):
-    ufunc = gk.guvectorize("(n)->(n),()", target=target)(normalises)
+    ufunc = gk.guvectorize("(n)->(n),()")(normalises)
     for size in 3, 100, 12, 17:
         a = random(5, size)
         unit, length = ufunc(a)
@@ -67,9 +67,20 @@ def test_cores_may_be_short_or_long(target):
 
 
 def test_a_product_is_kept_for_the_next_one(target):
-    ufunc = gk.guvectorize("(n,n),(n)->(n)", target=target)(applies_twice)
+    ufunc = gk.guvectorize("(n,n),(n)->(n)")(applies_twice)
     m, v = random(4, 3, 3), random(3)
     np.testing.assert_allclose(ufunc(m, v), m @ m @ v)
+
+
+def test_linear_systems_are_solved(target):
+    @gk.guvectorize("(n,n),(n)->(n)")
+    def solve(m, v, out):
+        out[:] = np.linalg.solve(m, v)
+
+    m, v = random(20, 3, 3) + np.eye(3), random(3)
+    np.testing.assert_allclose(solve(m, v), np.linalg.solve(m, v))
+    with pytest.raises(np.linalg.LinAlgError, match="Singular matrix"):
+        solve(np.ones((2, 3, 3)), v)
 
 
 @pytest.mark.usefixtures("on_cpu")
@@ -132,9 +143,9 @@ def turned(x, y):
 
 
 def test_functions_of_numbers_make_small_arrays(target):
-    ufunc = gk.vectorize(target=target)(turned)
+    ufunc = gk.vectorize(turned)
     x, y = random(2, 40)
     expected = np.vectorize(turned)(x, y)
     np.testing.assert_allclose(ufunc(x, y), expected)
-    fused = gk.fuse(target=target)(lambda x, y: ufunc(x, y) + 1)
+    fused = gk.fuse(lambda x, y: ufunc(x, y) + 1)
     np.testing.assert_allclose(fused(x, y), expected + 1)
