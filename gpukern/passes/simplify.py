@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ from gpukern.ir import (
     TRUE,
     Attribute,
     Constant,
+    Effect,
     Function,
     If,
     Loop,
@@ -20,9 +22,9 @@ from gpukern.ir import (
     Value,
     walk_ops,
 )
-from gpukern.ir.ops import COLLECTIVES, COSTLY, EXACT, POSITION, PURE
+from gpukern.ir.ops import ATOMICS, COLLECTIVES, COSTLY, EFFECTS, EXACT, POSITION, PURE
 from gpukern.passes.rewriter import Rewriter
-from gpukern.types import BOOL, INT64
+from gpukern.types import BOOL, INT64, Type
 
 _MAX_SPECULATED = 5
 _MAX_SPECULATED_LOGIC = 24
@@ -33,25 +35,46 @@ _CHEAP = {*EXACT, *POSITION, "allocate"} - COSTLY
 _REUSABLE = PURE | {"index"}
 
 
-def simplify(function: Function) -> Function:
-    return _Simplifier().run(function)
+def simplify(function: Function, unchanging: frozenset[Value] = frozenset()) -> Function:
+    """No store of the kernel's can reach the memory behind the `unchanging` pointers."""
+    return _Simplifier(unchanging).run(function)
 
 
 class _Simplifier(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, unchanging: frozenset[Value]) -> None:
         super().__init__()
+        self.unchanging = unchanging
+        self.changes: Counter[Type | None] = Counter()
+        """The writes so far through each type of pointer; under `None`, those of other threads."""
         self.available: dict[Hashable, Value] = {}
         self.visited = 0
 
     def define(
         self, name: str, operands: tuple[Value, ...], result: Value, attribute: Attribute
     ) -> Value:
+        if name == "load":
+            return self.load(operands, result, attribute)
         if name in _REUSABLE:
             # An index that has passed once passes again, whichever line asks.
             key = name, operands, result.type, attribute is None if name == "index" else attribute
             if (earlier := self.available.setdefault(key, result)) is not result:
                 return earlier
         return super().define(name, operands, result, attribute)
+
+    def load(self, place: tuple[Value, ...], result: Value, unit: Attribute) -> Value:
+        """A row such as `x[i]` is often spelled many times, and on `cpu` each would be a gather."""
+        pointer = place[0]
+        writes = 0 if pointer in self.unchanging else self.changes[pointer.type]
+        key = "load", place, result.type, unit, writes, self.changes[None]
+        if (earlier := self.available.setdefault(key, result)) is not result:
+            return earlier
+        return super().define("load", place, result, unit)
+
+    def note_changes(self, op: Op) -> None:
+        if op.name in ATOMICS or op.name == "store":
+            self.changes[op.operands[0].type] += 1
+        elif EFFECTS[op.name] in (Effect.WRITE, Effect.WARP, Effect.BLOCK):
+            self.changes[None] += 1
 
     @contextmanager
     def nested(self) -> Iterator[list[Statement]]:
@@ -66,6 +89,8 @@ class _Simplifier(Rewriter):
 
     def rewrite(self, statement: Statement) -> None:
         self.visited += 1
+        if isinstance(statement, Op):
+            self.note_changes(statement)
         super().rewrite(statement)
 
     def visit_if(self, statement: If) -> Sequence[Value]:
@@ -114,6 +139,8 @@ class _Simplifier(Rewriter):
             del self.statements[mark:]
             self.forget(depth)
         moving = _moving(loop, initial)
+        for op in walk_ops(loop.test, loop.body):  # which an earlier round may have run
+            self.note_changes(op)
 
         def state(values: Sequence[Value]) -> list[Value]:
             changed = dict(zip(moving, values, strict=True))

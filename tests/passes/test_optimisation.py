@@ -38,6 +38,33 @@ def test_simplify_reuses_values_and_selects_between_cheap_arms():
     assert_becomes(simplify(before), after)
 
 
+def test_simplify_reuses_a_load_until_something_may_have_written_there():
+    before = function_of("""
+        def f(%a: global pointer, %b: global pointer, %n: int64):
+            %a0: int64 = load[8] %a, %n
+            %b0: int64 = load[8] %b, %n
+            %b1: int64 = load[8] %b, %n
+            for %k: int64 in range(0, %n, 1):
+                %a1: int64 = load[8] %a, %n
+                %b2: int64 = load[8] %b, %n
+                store[8] %b, %b2, %a1
+            fence
+            %a2: int64 = load[8] %a, %n
+            return %b1, %a2
+    """)
+    after = """
+        %a0: int64 = load[8] %a, %n
+        %b0: int64 = load[8] %b, %n
+        for %k: int64 in range(0, %n, 1):
+            %b2: int64 = load[8] %b, %n
+            store[8] %b, %b2, %a0
+        fence
+        %a2: int64 = load[8] %a, %n
+        return %b0, %a2
+    """
+    assert_becomes(simplify(before, frozenset(before.parameters[:1])), after)
+
+
 def test_simplify_unrolls_a_while_loop_that_constants_control():
     before = function_of("""
         def f(%a: global pointer):
