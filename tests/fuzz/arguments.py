@@ -12,12 +12,16 @@ GUARD_BYTE, GUARD_LENGTH = 0xA5, 128
 
 @dataclass(frozen=True)
 class Memory:
-    """An array of values chosen by `seed`, or of fifties if that is `None`."""
+    """An array of values chosen by `seed`, or of fifties if that is `None`.
+
+    Those of one that `is_tiny` are whole numbers from -3 to 3.
+    """
 
     dtype: str
     shape: tuple
     layout: str
     seed: int | None
+    is_tiny: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,10 @@ class Launch:
     grid: tuple
     block: tuple | None
     arguments: dict
+
+    @property
+    def is_tiny(self):
+        return any(isinstance(each, Memory) and each.is_tiny for each in self.arguments.values())
 
     def build(self, names):
         """Fresh values for these arguments, and for each array the bytes that it lies in."""
@@ -87,8 +95,15 @@ def _pool(name):
     return np.stack([ordinary, wide, random.choice(edges, count)])[kinds, np.arange(count)]
 
 
+@functools.cache
+def _tiny_pool(name):
+    real, imaginary = np.random.default_rng(0).integers(-3, 4, (2, 2048))
+    return (real + 1j * imaginary if "complex" in name else real).astype(name)
+
+
 def _place(memory):
-    pool, shape, layout = _pool(memory.dtype), memory.shape, memory.layout
+    pool = (_tiny_pool if memory.is_tiny else _pool)(memory.dtype)
+    shape, layout = memory.shape, memory.layout
     count = math.prod(shape)
     start = GUARD_LENGTH + (layout == "unaligned")
     spacing = 3 if layout == "stepped" else 1

@@ -9,8 +9,7 @@ import time
 import traceback
 from collections import Counter
 
-from tests.fuzz import comparison
-from tests.fuzz.programs import generate
+from tests.fuzz import array_programs, comparison, programs
 from tests.fuzz.statements import SIZES
 
 PROGRAMS_PER_PROCESS = 500
@@ -104,6 +103,9 @@ def parse(arguments):
     parser.add_argument(
         "--size", type=int, choices=SIZES, default=SIZES[-1], help="smaller kernels compile sooner"
     )
+    parser.add_argument(
+        "--arrays", type=int, default=25, help="the percentage of programs that use small arrays"
+    )
     parser.add_argument("--first", type=int, default=0, help="the number of the first program")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--faults", type=int, default=10, help="stop after this many")
@@ -112,17 +114,25 @@ def parse(arguments):
     return parser.parse_args(arguments)
 
 
+def generate(options, number):
+    source = random.Random(f"{options.seed}/{number}")
+    if number * options.arrays % 100 < options.arrays:
+        return array_programs.generate(source, options.size)
+    return programs.generate(source, options.target != "sanitizer", options.size)
+
+
 def main(arguments=None):
     options = parse(arguments)
     os.environ["GPUKERN_FALLBACK"] = "error"
     os.environ.pop("GPUKERN_TARGET", None)
     worker = Worker(options.target, options.timeout, options.standin)
-    agreed, launches, faults, start = set(), Counter(), 0, time.monotonic()
+    agreed, launches, refused, faults, start = set(), Counter(), 0, 0, time.monotonic()
 
     def summarise():
         print(
-            f"# {options.target}, seed {options.seed}: {len(agreed)} distinct programs agreed and "
-            f"{faults} did not, in {time.monotonic() - start:.0f} s; launches: {dict(launches)}",
+            f"# {options.target}, seed {options.seed}: {len(agreed)} distinct programs agreed, "
+            f"{faults} did not and {refused} were refused, in {time.monotonic() - start:.0f} s; "
+            f"launches: {dict(launches)}",
             flush=True,
         )
 
@@ -130,8 +140,7 @@ def main(arguments=None):
         for number in range(options.first, options.first + options.programs):
             if faults >= options.faults or time.monotonic() - start > 60 * options.minutes:
                 break
-            source = random.Random(f"{options.seed}/{number}")
-            program = generate(source, cooperative=options.target != "sanitizer", size=options.size)
+            program = generate(options, number)
             result = worker.check(program)
             if isinstance(result, str):
                 faults += 1
@@ -140,7 +149,9 @@ def main(arguments=None):
                 print(comparison.reproduction(program, options.target, options.standin), flush=True)
             else:
                 launches += result
-                if result["agreed"] or result["raised"]:
+                if result.keys() & comparison.REFUSALS:
+                    refused += 1
+                elif result["agreed"] or result["raised"]:
                     agreed.add(hash(program.source))
             if number % 250 == 249:
                 summarise()

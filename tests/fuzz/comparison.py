@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import gpukern as gk
-from tests.fuzz.oracle import KERNEL_ERRORS, PythonKernel
+from tests.fuzz.oracle import KERNEL_ERRORS, PythonKernel, TooLarge
 from tests.fuzz.syntax import names_in
 
 IMPORTS = """\
@@ -24,7 +24,13 @@ from ml_dtypes import bfloat16
 
 import gpukern as gk
 """
-COOPERATION = re.compile(r"gk\.(sync|warp|block\.|shared)")
+COOPERATION = re.compile(r"gk\.(sync|warp|block\.)")
+REFUSALS = {
+    "kept past its round": gk.CompileError,
+    "overwrites elements that it has yet to read": ValueError,
+    "NumPy would copy": ValueError,
+}
+"""What Python can run, and kernels are documented to refuse."""
 
 
 class Disagreement(AssertionError):
@@ -32,7 +38,10 @@ class Disagreement(AssertionError):
 
 
 def compare(function, launches, device, checks=True):
-    """Counts launches that "agreed", "raised" as they should, or were "skipped" as undefined."""
+    """Counts launches that "agreed", "raised" as they should, or were "skipped" as undefined.
+
+    Those that meet one of the `REFUSALS` are counted under its words.
+    """
     source = _definitions(inspect.getfile(function))
     names = list(inspect.signature(function).parameters)
     python = None if COOPERATION.search(source) else PythonKernel(source)
@@ -44,26 +53,38 @@ def compare(function, launches, device, checks=True):
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             arguments, expected = launch.build(names)
             if python:
-                failures = python.run(launch, arguments)
+                failures = _run(python, launch, arguments)
             else:
                 failures = _launch(checked, launch, arguments, "sanitizer")
-            if isinstance(failures, gk.SanitizerError) or (failures and not checks):
+            if isinstance(failures, gk.SanitizerError | TooLarge) or (failures and not checks):
                 outcomes["skipped"] += 1
                 continue
             arguments, actual = launch.build(names)
             error = _launch(kernel, launch, arguments, device)
+            if refusal := _refusal(error):
+                outcomes[refusal] += 1
+                continue
             _compare_failures(error, failures, launch, number)
             for name in expected:
+                if launch.is_tiny:
+                    _forget_signs_of_zeros(actual[name][0], expected[name][0])
                 _compare_memory(name, *actual[name], *expected[name], bool(failures), number)
         outcomes["raised" if failures else "agreed"] += 1
     return outcomes
 
 
 def _definitions(path):
-    """The source of a file's functions and classes."""
+    """The source of a file's functions, classes and upper-case constants."""
     statements = ast.parse(Path(path).read_text()).body
-    kept = [each for each in statements if isinstance(each, ast.FunctionDef | ast.ClassDef)]
-    return "\n".join(map(ast.unparse, kept))
+    texts = map(ast.unparse, statements)
+    return "\n".join(text for text in texts if re.match(r"def |class |[A-Z\d]+ = ", text))
+
+
+def _run(python, launch, arguments):
+    try:
+        return python.run(launch, arguments)
+    except TooLarge as error:
+        return error
 
 
 def _launch(kernel, launch, arguments, device):
@@ -73,7 +94,22 @@ def _launch(kernel, launch, arguments, device):
             start(*arguments)
     except gk.KernelError as error:
         return error
+    except gk.CompileError as error:
+        if not _refusal(error):
+            raise
+        return error
     return None
+
+
+def _refusal(error):
+    found = (words for words, kind in REFUSALS.items() if isinstance(error, kind))
+    return next((words for words in found if words in str(error)), None)
+
+
+def _forget_signs_of_zeros(*arrays):
+    """They depend on the order of a sum, and on which of two equals is taken as the larger."""
+    for array in arrays:
+        array += 0
 
 
 def _compare_failures(error, failures, launch, number):
@@ -131,7 +167,7 @@ def check(program, device):
 
 def reproduction(program, device, standin=None):
     """A script that repeats the comparison, when run from the root of the repository."""
-    used = names_in(program.source.replace("twin", "twin w"))  # twin may be a view of w
+    used = names_in(program.source.replace("twin", "twin w x0"))  # twin may be a view of these
     launches = "".join(
         f"    Launch({launch.grid}, {launch.block}, dict(\n"
         + "".join(f"        {k}={v!r},\n" for k, v in launch.arguments.items() if k in used)

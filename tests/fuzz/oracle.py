@@ -20,7 +20,13 @@ from tests.fuzz.expressions import DTYPES
 KERNEL_ERRORS = (IndexError, OverflowError, ZeroDivisionError, AssertionError)
 
 
+class TooLarge(Exception):
+    """An array holds numbers so large that the order of a sum could matter."""
+
+
 def wrap(value):
+    if type(value) is np.ndarray and np.abs(value).max(initial=0) > 2**16:
+        raise TooLarge
     if type(value) is int and not -(2**63) <= value < 2**63:
         return (value + 2**63) % 2**64 - 2**63
     return value
@@ -33,7 +39,7 @@ def divide(function, left, right):
 
 
 def convert(dtype, value):
-    if type(value) is dtype.type:
+    if type(value) in (dtype.type, np.ndarray, tuple):
         return value
     if dtype.kind in "iu" and not isinstance(value, int | np.integer | np.bool_):
         limits, value = np.iinfo(dtype), float(value)
@@ -54,8 +60,8 @@ class _KernelRules(ast.NodeTransformer):
     def visit_AugAssign(self, node):
         if isinstance(node.target, ast.Subscript):
             return self.generic_visit(node)
-        value = ast.BinOp(ast.Name(node.target.id, ast.Load()), node.op, node.value)
-        return ast.Assign([node.target], self.visit(value))
+        wrapped = _call("_wrap", ast.Name(node.target.id, ast.Load()))
+        return [self.generic_visit(node), ast.Assign([node.target], wrapped)]
 
     def visit_Assign(self, node):
         self.generic_visit(node)
@@ -79,12 +85,22 @@ def _atomic(update):
     return apply
 
 
+class _Cast:
+    """Stands for `np.int8` and its like. NumPy takes it for a dtype, as it has that attribute."""
+
+    def __init__(self, name):
+        self.dtype = np.dtype(name)
+
+    def __call__(self, value):
+        return convert(self.dtype, value)
+
+
 _UPDATES = {name: getattr(operator, name) for name in ("add", "sub", "and_", "or_", "xor")}
 _UPDATES |= {"min": min, "max": max, "exch": lambda _, new: new}
-_CASTS = {name: functools.partial(convert, np.dtype(name)) for name in DTYPES}
+_CASTS = {name: _Cast(name) for name in DTYPES}
 _NAMES = {
     "np": SimpleNamespace(**vars(np) | _CASTS),
-    "bfloat16": functools.partial(convert, np.dtype(ml_dtypes.bfloat16)),
+    "bfloat16": _Cast(ml_dtypes.bfloat16),
     "int": lambda value: int(_CASTS["int64"](value)),
     "abs": lambda value: wrap(abs(value)),
     "namedtuple": namedtuple,
@@ -100,7 +116,8 @@ class PythonKernel:
         tree = ast.fix_missing_locations(_KernelRules().visit(ast.parse(source)))
         self.gk = SimpleNamespace(
             atomic=SimpleNamespace(**{name: _atomic(each) for name, each in _UPDATES.items()}),
-            local=SimpleNamespace(array=lambda shape, cast: np.zeros(shape, *cast.args)),
+            local=SimpleNamespace(array=np.zeros),
+            shared=SimpleNamespace(array=np.zeros),  # Without barriers, threads share nothing.
         )
         namespace = _NAMES | {"gk": self.gk}
         exec(compile(tree, "<oracle>", "exec"), namespace)

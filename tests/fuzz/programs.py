@@ -26,10 +26,13 @@ GUARDS = {
 
 @dataclass(frozen=True)
 class Program:
-    """`definitions` become the kernel's first lines, as far as the rest uses their names."""
+    """`globals` precede the kernel and `definitions` open it, as far as the rest uses their names.
 
-    types: tuple
-    helper_class: Node
+    `leaves` are what shrinking may put for an expression of each kind.
+    """
+
+    leaves: dict
+    globals: dict
     definitions: dict
     guard: str
     body: tuple
@@ -47,15 +50,14 @@ class Program:
                 used |= names_in(definition)
         parameters = ", ".join(name for name in self.launches[0].arguments if name in used)
         function = "\n".join([f"def fuzzed({parameters}):", *lines, ""])
-        return f"{render(self.helper_class)}\n\n\n{function}" if "Pair" in function else function
+        needed = [text for name, text in self.globals.items() if name in function]
+        return "\n\n\n".join([*needed, function])
 
     def simplifications(self):
         for position in range(len(self.launches) if len(self.launches) > 1 else 0):
             rest = self.launches[:position] + self.launches[position + 1 :]
             yield dataclasses.replace(self, launches=rest)
-        leaves = {kind: (f"s{k}", f"a{k}[g]") for k, kind in enumerate(self.types)}
-        leaves |= {"int": ("g", "p"), "bool": ("(p > 0)", "(g > 0)")}
-        for body in simplifications(self.body, leaves):
+        for body in simplifications(self.body, self.leaves):
             yield dataclasses.replace(self, body=body)
 
 
@@ -73,7 +75,7 @@ def generate(random, cooperative=True, size=SIZES[-1]):
         maker.indices += ["tx", "t"]
         maker.uniform += ["bx", "threads"]
     with maker.changed(variables=[]):
-        definitions = _positions(rank, forall) | {
+        definitions = positions(rank, forall) | {
             "i0": f"i0 = {render(maker.near())}",
             "i1": f"i1 = {maker.pick('p', 'g', '0', '1', 'x * 3')}",
         }
@@ -96,12 +98,13 @@ def generate(random, cooperative=True, size=SIZES[-1]):
     used = names_in(render(body)) | {maker.pick("i0", "i1")}
     body += tuple(Node(f"{place} = {name}") for name, place in results.items() if name in used)
     launches = tuple(_launches(maker, rank, forall, guard))
-    return Program(
-        types, helper_class(random), definitions, guard, body, not maker.chance(10), launches
-    )
+    leaves = {kind: (f"s{k}", f"a{k}[g]") for k, kind in enumerate(types)}
+    leaves |= {"int": ("g", "p"), "bool": ("(p > 0)", "(g > 0)")}
+    classes = {"Pair": render(helper_class(random))}
+    return Program(leaves, classes, definitions, guard, body, not maker.chance(10), launches)
 
 
-def _positions(rank, forall):
+def positions(rank, forall):
     if rank == 1:
         lines = {"x": "x = gk.grid(1)", "y": "y = x // 4", "g": "g = x"}
         lines |= {"gx": "gx = gk.gridsize(1)", "gy": "gy = 1"}

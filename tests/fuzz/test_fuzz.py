@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
 from tests.conftest import find_device
-from tests.fuzz import campaign, comparison, oracle
+from tests.fuzz import array_programs, campaign, comparison, oracle
 from tests.fuzz.programs import generate
 
 ROOT = Path(__file__).parents[2]
@@ -36,6 +36,14 @@ def test_random_kernels_agree_with_their_oracle(target):
 
     agrees()
     assert outcomes["agreed"] > outcomes["raised"] + outcomes["skipped"]
+
+
+def test_random_kernels_with_small_arrays_agree_with_python(target):
+    """Few, as they are slow to compile. The sanitizer sees what `place_temporaries` makes."""
+    device, outcomes = find_device(target), Counter()
+    for seed in range(30 if target == "sanitizer" else 1):
+        outcomes += comparison.check(array_programs.generate(random.Random(seed), size=5), device)
+    assert outcomes["agreed"] > 0.9 * outcomes.total()
 
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
