@@ -172,6 +172,30 @@ def test_a_reshape_that_numpy_would_copy_is_refused(target):
         first[1, 1](np.zeros((20, 30), F32).T, np.zeros(1, F32))
 
 
+def test_conversions_that_change_nothing_give_the_same_array(target):
+    def changed(v):
+        w = v * 1
+        np.asarray(w)[0] += 1
+        np.float32(w)[1] += 2
+        w.conj()[2] += 3
+        w.astype(F32, copy=False)[0] += 4
+        np.real(w)[1] += 5
+        (+w)[2] += 6
+        return w, np.subtract(v, w, out=v + 1)
+
+    assert_agrees(changed, sample((3,)))
+
+
+def test_a_generator_feeds_an_array(target):
+    @gk.kernel
+    def squares(out):
+        out[:] = np.array(k * k for k in range(len(out)))
+
+    out = np.zeros(4)
+    squares[1, 1](out)
+    np.testing.assert_array_equal(out, np.arange(4) ** 2)
+
+
 def test_unpacking_and_loops(target):
     def scalar(x, y, z):
         return x * y - z

@@ -24,11 +24,11 @@ from gpukern.frontend.terms import (
     describe,
     python,
 )
-from gpukern.frontend.terms.conversions import as_element, as_number, extent
+from gpukern.frontend.terms.conversions import as_element, as_number, as_view, extent
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.sizes import Extent, extent_of
 from gpukern.frontend.terms.small_arrays import Items, elements
-from gpukern.types import INT64, Array, Element
+from gpukern.types import INT64, Array, Complex, Element
 
 
 def _size(emitter: Emitter, array: Memory, unit: int = 1) -> Term:
@@ -82,6 +82,14 @@ def _tolist(emitter: Emitter, array: Term, /) -> Term:
     return listed(elements(emitter, array, "tolist()")[0])
 
 
+def _conjugate(emitter: Emitter, array: Term, /) -> Term:
+    """That of real numbers is the array itself."""
+    view = as_view(emitter, array)
+    if isinstance(view, ArrayView) and not isinstance(view.type.element, Complex):
+        return array
+    return broadcasting(maths.conjugate, "conj()")(emitter, array)
+
+
 def _clip(emitter: Emitter, array: Term, /, min: Term = NONE, max: Term = NONE) -> Term:  # noqa: A002
     return broadcasting(NUMPY_FUNCTIONS[np.clip], "clip()")(emitter, array, min, max)
 
@@ -100,7 +108,7 @@ ARRAY_ATTRIBUTES: dict[str, Callable[[Emitter, Memory], Term]] = {
 }
 ARRAY_METHODS: dict[str, Rule] = {
     **REDUCTION_METHODS,
-    **dict.fromkeys(("conj", "conjugate"), broadcasting(maths.conjugate, "conj()")),
+    **dict.fromkeys(("conj", "conjugate"), _conjugate),
     "view": _view,
     "transpose": views.transpose,
     "swapaxes": views.swapaxes,

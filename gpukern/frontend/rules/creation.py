@@ -16,6 +16,7 @@ from gpukern.frontend.terms import (
     NONE,
     ArrayExpression,
     ArrayView,
+    Generator,
     Index,
     List,
     Literal,
@@ -86,7 +87,8 @@ def _made(emitter: Emitter, items: Items, element: Numeric) -> Term:
 
 
 def _array(emitter: Emitter, object: Term, dtype: Term = NONE) -> Term:  # noqa: A002
-    items, element = _contents(emitter, object, "np.array()")
+    given = List(tuple(object.label.items())) if isinstance(object, Generator) else object
+    items, element = _contents(emitter, given, "np.array()")
     return _made(emitter, items, as_numeric(emitter, dtype, "np.array()", element))
 
 

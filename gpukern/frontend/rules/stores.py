@@ -47,6 +47,7 @@ from gpukern.frontend.terms.small_arrays import (
     indices_of,
     is_small,
     read_array,
+    settled,
     shape_of,
 )
 from gpukern.types import INT64, Record, Space
@@ -63,6 +64,7 @@ def write(emitter: Emitter, lvalue: LValue, value: Term) -> None:
 
 def store_result(emitter: Emitter, target: Term, result: Term, name: str) -> Term:
     """Puts what the ufunc `name` has computed in its output, as `+=` and `out=` do."""
+    target = settled(emitter, target)
     view = as_view(emitter, target)
     if not isinstance(view, ArrayView) or isinstance(element := view.type.element, Record):
         raise CompileError(
