@@ -255,6 +255,18 @@ def test_updates_in_place(target):
     assert_agrees(updated, awkward(sample((3,))), sample((2, 3), seed=1), sample((3,), np.int8))
 
 
+def test_a_tuple_of_rows_is_read_first_only_if_it_is_broadcast(target):
+    def stored(m, stack, n, v):
+        m[...] = m[1], m[0]
+        stack[...] = stack[0, 1], stack[0, 0]
+        n[...] = n[1, :1], n[0, :1]
+        v[...] = v[1, ...], v[0, ...]
+        return (m,)
+
+    shapes = (2, 3), (2, 2, 3), (2, 3), (2,)
+    assert_agrees(stored, *(sample(shape, seed=seed) for seed, shape in enumerate(shapes)))
+
+
 def test_slices_of_constant_length(target):
     @checked
     def windows(a, starts, out):

@@ -43,10 +43,16 @@ def may_overlap(left: Memory, right: Memory) -> bool:
     return bool(set(left.roots) & set(right.roots))
 
 
+def may_clash(target: Memory, source: Source) -> bool:
+    """Whether the order of a store's elements may matter to what it reads."""
+    is_in_place = source.view.value is target.value and source.is_elementwise
+    return may_overlap(target, source.view) and not is_in_place
+
+
 def check_overlap(emitter: Emitter, target: Memory, source: Source) -> None:
     """Raises at run time if storing in C order would change an element before it is read."""
     view, op = source.view, emitter.op
-    if not may_overlap(target, view) or (view.value is target.value and source.is_elementwise):
+    if not may_clash(target, source):
         return
 
     def check() -> None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gpukern import ir
 from gpukern.errors import CompileError, ShapeError
+from gpukern.frontend import limits
 from gpukern.frontend.rules.arrays import LValue, get_item, item_at
-from gpukern.frontend.rules.elementwise import best_known, broadcast_to, loop_over
-from gpukern.frontend.rules.overlaps import check_overlap, may_overlap
+from gpukern.frontend.rules.elementwise import best_known, broadcast_to, flat_index, loop_over
+from gpukern.frontend.rules.overlaps import check_overlap, may_clash, may_overlap
 from gpukern.frontend.terms import (
     ArrayExpression,
     ArrayView,
@@ -39,7 +41,7 @@ from gpukern.frontend.terms.conversions import (
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.mistakes import hint_for_operand
 from gpukern.frontend.terms.promotion import Kind
-from gpukern.frontend.terms.sizes import Axis
+from gpukern.frontend.terms.sizes import Axis, Extent, Size, example_of
 from gpukern.frontend.terms.small_arrays import (
     axes_of,
     constant_axes,
@@ -49,6 +51,7 @@ from gpukern.frontend.terms.small_arrays import (
     read_array,
     settled,
     shape_of,
+    with_constant_shape,
 )
 from gpukern.types import INT64, Record, Space
 
@@ -127,14 +130,60 @@ def _assign_array(emitter: Emitter, target: Memory, source: ArrayExpression) -> 
         for index, number in zip(indices_of(shape), numbers, strict=True):
             store(emitter, target, index, number)
         return
+    if emitter.sizes and not emitter.sizes.is_eager:
+        _assign_of_any_length(emitter, target, source)
+    else:
+        _assign_in_order(emitter, target, source)
+
+
+def _assign_in_order(emitter: Emitter, target: Memory, source: ArrayExpression) -> None:
     for each in dict.fromkeys(source.sources) if emitter.options.checks else ():
         check_overlap(emitter, target, each)
+    _each(emitter, source, lambda index: store(emitter, target, index, source.at(index)))
 
+
+def _assign_of_any_length(emitter: Emitter, target: Memory, source: ArrayExpression) -> None:
+    """For code that takes any extents: what would be a small array is still read first."""
+    op, extents = emitter.op, [axis.value for axis in source.axes]
+    bounds = [_most_if_small(axis.length) for axis in source.axes]
+    room = min(math.prod(bounds), limits.SMALL_ELEMENTS)
+    needs_copy: ir.Value = ir.FALSE
+    for each in source.sources:
+        if may_clash(target, each):
+            needs_copy = op("or", needs_copy, op("may_share", target.value, each.view.value))
+    count: ir.Value = ir.ONE
+    for length, bound in zip(extents, bounds, strict=True):
+        needs_copy = op("and", needs_copy, emitter.against("le", length, bound))
+        count = op("mul", count, length)
+
+    def through_copy() -> None:
+        copy = allocate(emitter, ir.Allocation(Space.PRIVATE, source.element, (room,), "copy"))
+
+        def place(index: Index) -> Index:
+            return (flat_index(emitter, index, extents),)
+
+        _each(emitter, source, lambda at: store(emitter, copy, place(at), source.at(at)))
+        _each(
+            emitter, source, lambda at: _store(emitter, target, at, load(emitter, copy, place(at)))
+        )
+
+    needs_copy = op("and", needs_copy, emitter.against("le", count, room)) if room else ir.FALSE
+    emitter.branch(needs_copy, through_copy, lambda: _assign_in_order(emitter, target, source))
+
+
+def _most_if_small(length: Extent) -> int:
+    """The longest that an axis can be where a launch would make it a constant."""
+    if isinstance(length, Size) and not length.words:
+        return length.value
+    return length if isinstance(length, int) else limits.CONSTANT_EXTENT
+
+
+def _each(emitter: Emitter, array: ArrayExpression, visit: Callable[[Index], None]) -> None:
     def step(index: Index, _: object) -> tuple[()]:
-        store(emitter, target, index, source.at(index))
+        visit(index)
         return ()
 
-    loop_over(emitter, [axis.value for axis in source.axes], step)
+    loop_over(emitter, [axis.value for axis in array.axes], step)
 
 
 def _store(emitter: Emitter, array: Memory, indices: tuple[ir.Value, ...], value: Term) -> None:
@@ -174,15 +223,31 @@ def _assign(emitter: Emitter, target: Memory, value: Term) -> None:
     if isinstance(value, ArrayView) and not value.shape:
         value = load(emitter, value, ())
     if isinstance(value, Tuple):
-        _assign_disjoint(emitter, target, _read_first(emitter, target, value))
+        if _is_stretched(emitter, value, target, 0):
+            value = _read_first(emitter, target, value)
+        _assign_disjoint(emitter, target, value)
     elif isinstance(value, ArrayView) and may_overlap(target, value):
         _assign_overlapping(emitter, target, value)
     else:
         _assign_disjoint(emitter, target, value)
 
 
+def _is_stretched(emitter: Emitter, value: Term, target: Memory, axis: int) -> bool:
+    """Whether a tuple, or its item along an axis of the target, is broadcast."""
+    rest = target.shape[axis:]
+    if isinstance(value, Tuple) and rest:
+        inner = (_is_stretched(emitter, item, target, axis + 1) for item in value.items)
+        return len(value.items) == 1 or any(inner)
+    if not isinstance(value, ArrayView):
+        return _rank(value, target) != len(rest)
+    if may_overlap(target, value):
+        value = with_constant_shape(emitter, value)
+    pairs = zip(value.shape, rest, strict=False)
+    return len(value.shape) != len(rest) or any(a == 1 != example_of(b) for a, b in pairs)
+
+
 def _read_first(emitter: Emitter, target: Memory, value: Term) -> Term:
-    """NumPy makes an array of a tuple before it stores any of its rows."""
+    """NumPy stores a tuple of the target's shape row by row, but makes an array of any other."""
     if isinstance(value, Tuple):
         return Tuple(tuple(_read_first(emitter, target, item) for item in value.items))
     is_view = isinstance(value, ArrayView) and not isinstance(value.type.element, Record)
