@@ -149,8 +149,7 @@ def _compile(
     function = run_pass(resolve_positions, function, signature.block, signature.forall)
     if prints := messages_of(function):
         function = run_pass(log_prints, function)
-    unchanging = read_only_pointers(function) if disjoint else frozenset()
-    function, inequalities = _optimise(function, launch, unchanging)
+    function, inequalities = _optimise(function, launch, disjoint)
     remarks = find_remarks(function, signature.block) if listings else ()
 
     if not traits.has_float64:
@@ -203,7 +202,7 @@ def _generate(kernel: Kernel, codegen: Codegen, arch: str, listings: bool) -> Co
 
 
 def _optimise(
-    function: Function, launch: Launch, unchanging: frozenset[Value] = frozenset()
+    function: Function, launch: Launch, disjoint: bool = False
 ) -> tuple[Function, tuple[Inequality, ...]]:
     """The passes that are the same for every target, and what they assumed of the launch."""
     # What one array holds may be the index into another.
@@ -212,7 +211,7 @@ def _optimise(
         function = run_pass(promote, run_pass(unroll_indexing, function))
         left = private_arrays(function)
         arrays = left if left < arrays else set()
-    function = run_pass(remove_dead_code, run_pass(simplify, function, unchanging))
+    function = run_pass(remove_dead_code, run_pass(simplify, function, disjoint))
     ranges = analyse_ranges(function, launch)
     function = run_pass(apply_ranges, function, ranges)
     # A value that only a dropped check needed in full must not keep its sources wide.

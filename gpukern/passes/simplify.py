@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 
+from gpukern.analysis.writes import Writes
 from gpukern.ir import (
     FALSE,
     TRUE,
     Attribute,
     Constant,
-    Effect,
     Function,
     If,
     Loop,
@@ -22,9 +22,9 @@ from gpukern.ir import (
     Value,
     walk_ops,
 )
-from gpukern.ir.ops import ATOMICS, COLLECTIVES, COSTLY, EFFECTS, EXACT, POSITION, PURE
-from gpukern.passes.rewriter import Rewriter
-from gpukern.types import BOOL, INT64, Type
+from gpukern.ir.ops import COLLECTIVES, COSTLY, EXACT, POSITION, PURE
+from gpukern.passes.rewriter import Built, Rewriter
+from gpukern.types import BOOL, INT64
 
 _MAX_SPECULATED = 5
 _MAX_SPECULATED_LOGIC = 24
@@ -35,52 +35,55 @@ _CHEAP = {*EXACT, *POSITION, "allocate"} - COSTLY
 _REUSABLE = PURE | {"index"}
 
 
-def simplify(function: Function, unchanging: frozenset[Value] = frozenset()) -> Function:
-    """No store of the kernel's can reach the memory behind the `unchanging` pointers."""
-    return _Simplifier(unchanging).run(function)
+def simplify(function: Function, disjoint: bool = False) -> Function:
+    """In a `disjoint` launch, no written argument overlaps another."""
+    return _Simplifier(disjoint).run(function)
 
 
 class _Simplifier(Rewriter):
-    def __init__(self, unchanging: frozenset[Value]) -> None:
+    def __init__(self, disjoint: bool) -> None:
         super().__init__()
-        self.unchanging = unchanging
-        self.changes: Counter[Type | None] = Counter()
-        """The writes so far through each type of pointer; under `None`, those of other threads."""
         self.available: dict[Hashable, Value] = {}
+        self.writes = Writes(disjoint)
+        self.contents: MutableMapping[Hashable, tuple[Value, int]] = {}
+        """What each place was last seen to hold, and when. It lasts as long as its region."""
         self.visited = 0
 
     def define(
         self, name: str, operands: tuple[Value, ...], result: Value, attribute: Attribute
     ) -> Value:
-        if name == "load":
-            return self.load(operands, result, attribute)
         if name in _REUSABLE:
             # An index that has passed once passes again, whichever line asks.
             key = name, operands, result.type, attribute is None if name == "index" else attribute
             if (earlier := self.available.setdefault(key, result)) is not result:
                 return earlier
+        self.writes.note_definition(name, operands, result, attribute)
         return super().define(name, operands, result, attribute)
 
-    def load(self, place: tuple[Value, ...], result: Value, unit: Attribute) -> Value:
-        """A row such as `x[i]` is often spelled many times, and on `cpu` each would be a gather."""
-        pointer = place[0]
-        writes = 0 if pointer in self.unchanging else self.changes[pointer.type]
-        key = "load", place, result.type, unit, writes, self.changes[None]
-        if (earlier := self.available.setdefault(key, result)) is not result:
-            return earlier
-        return super().define("load", place, result, unit)
-
-    def note_changes(self, op: Op) -> None:
-        if op.name in ATOMICS or op.name == "store":
-            self.changes[op.operands[0].type] += 1
-        elif EFFECTS[op.name] in (Effect.WRITE, Effect.WARP, Effect.BLOCK):
-            self.changes[None] += 1
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
+        """Reuses loads. A row such as `x[i]` is often spelled many times, and each may gather."""
+        self.writes.note(op, operands)
+        if op.name not in ("load", "store"):
+            return self.copy(op, operands)
+        type = (operands[2:] or op.results)[0].scalar
+        place = self.writes.place(operands, op.unit, type.itemsize)
+        known, since = self.contents.get((place, type), (None, 0))
+        if op.name == "store":
+            self.copy(op, operands)
+            known = operands[2]
+        elif known is None or self.writes.may_have_changed(place, since):
+            known = self.op("load", *operands, type=type, attribute=op.attribute)
+            known.name = op.value.name
+        self.contents[place, type] = known, self.writes.now
+        return known if op.results else None
 
     @contextmanager
     def nested(self) -> Iterator[list[Statement]]:
-        depth = len(self.available)
+        depth, outer = len(self.available), self.contents
+        self.contents = ChainMap({}, outer)
         with super().nested() as statements:
             yield statements
+        self.contents = outer
         self.forget(depth)
 
     def forget(self, depth: int) -> None:
@@ -89,8 +92,6 @@ class _Simplifier(Rewriter):
 
     def rewrite(self, statement: Statement) -> None:
         self.visited += 1
-        if isinstance(statement, Op):
-            self.note_changes(statement)
         super().rewrite(statement)
 
     def visit_if(self, statement: If) -> Sequence[Value]:
@@ -133,14 +134,17 @@ class _Simplifier(Rewriter):
         # LLVM unrolls counted loops well, but cannot once barriers have split them or shuffles have
         # lost their constants; and range analysis needs the values that a `while` steps through.
         if not loop.counter or any(op.name in COLLECTIVES for op in walk_ops(loop.body)):
-            mark, depth = len(self.statements), len(self.available)
-            if (results := self.unroll(loop, initial)) is not None:
+            mark, depth, outer = len(self.statements), len(self.available), self.contents
+            self.contents = attempt = ChainMap({}, outer)
+            results, self.contents = self.unroll(loop, initial), outer
+            if results is not None:
+                outer.update(attempt.maps[0])
                 return results
             del self.statements[mark:]
             self.forget(depth)
         moving = _moving(loop, initial)
         for op in walk_ops(loop.test, loop.body):  # which an earlier round may have run
-            self.note_changes(op)
+            self.writes.note(op, op.operands, is_repeated=True)
 
         def state(values: Sequence[Value]) -> list[Value]:
             changed = dict(zip(moving, values, strict=True))

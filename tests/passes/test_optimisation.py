@@ -62,7 +62,27 @@ def test_simplify_reuses_a_load_until_something_may_have_written_there():
         %a2: int64 = load[8] %a, %n
         return %b0, %a2
     """
-    assert_becomes(simplify(before, frozenset(before.parameters[:1])), after)
+    assert_becomes(simplify(before, disjoint=True), after)
+
+
+def test_simplify_forwards_a_store_past_those_to_its_neighbours():
+    text = """
+        def f(%a: global pointer, %b: global pointer, %i: int64, %x: float32):
+            %next: int64 = add %i, 1
+            store[4] %a, %i, %x
+            store[4] {}
+            %y: float32 = load[4] %a, %i
+            return %y
+    """
+    after = """
+        %next: int64 = add %i, 1
+        store[4] %a, %i, %x
+        store[4] %a, %next, float64(0.0)
+        return %x
+    """
+    assert_becomes(simplify(function_of(text.format("%a, %next, float64(0.0)"))), after)
+    for other in "%b, %next, %x", "%a, int64(1), %x", "%a, %i, int32(0)":
+        assert_unchanged(simplify, function_of(text.format(other)))
 
 
 def test_simplify_unrolls_a_while_loop_that_constants_control():
