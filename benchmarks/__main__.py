@@ -24,6 +24,7 @@ SUITES = (
     "memory",
     "ufunc",
     "fusion",
+    "simulation",
 )
 
 

@@ -21,6 +21,8 @@ class Assembled:
     listing: str
     registers: int
     spilled_bytes: int
+    local_bytes: int
+    """A thread's stack frame: spills, and arrays that could not stay in registers."""
 
 
 def version(tool: str) -> str:
@@ -51,7 +53,8 @@ def assemble(ptx: str, entry: str) -> Assembled:
         log = _run("ptxas", "-v", f"-arch={ARCH}", "--entry", entry, source, "-o", binary)
         listing = _run("nvdisasm", "--print-code", binary)
     spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
-    return Assembled(listing, int(_find(r"Used (\d+) registers", log)), spills)
+    frames = sum(map(int, re.findall(r"(\d+) bytes stack frame", log)))
+    return Assembled(listing, int(_find(r"Used (\d+) registers", log)), spills, frames)
 
 
 def _locate(tool: str) -> str:

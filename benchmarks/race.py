@@ -32,11 +32,17 @@ class Work(NamedTuple):
 class Race:
     """A set of peers, whose workers live until the `with` block ends."""
 
-    def __init__(self, report: Report, peers: Sequence[Peer], runner: type[HostRunner]) -> None:
+    def __init__(
+        self,
+        report: Report,
+        peers: Sequence[Peer],
+        runner: type[HostRunner],
+        build: Callable[[str, workloads.Size], workloads.Case] = workloads.build,
+    ) -> None:
         self.work: dict[str, Work] = {}
         self.figures: Figures = {}
         """What the latest `run` has found, even if it was interrupted."""
-        self._report, self._peers, self._runner = report, peers, runner
+        self._report, self._peers, self._runner, self._build = report, peers, runner, build
         self._stack = ExitStack()
         # After an interruption, a thread may still be writing a case.
         folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -82,7 +88,7 @@ class Race:
         return figures
 
     def _prepare(self, name: str, size: workloads.Size) -> Path:
-        case = workloads.build(name, size)
+        case = self._build(name, size)
         self.work[name] = Work(case.launch.nbytes, case.operations)
         case_files.save(case, self._folder / name)
         return self._folder / name

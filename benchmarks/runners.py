@@ -52,13 +52,16 @@ class HostRunner:
     def download(self, array: Any) -> Array:
         return np.asarray(array)
 
+    def reset(self) -> None:
+        """Put the outputs back as they were before any run."""
+        for index in range(-len(self.case.expected), 0):
+            self.overwrite(self.arguments[index], self.case.launch.arguments[index])
+
     def check(self) -> None:
-        """Put the outputs back as they were before any run, run once, and compare with NumPy."""
-        count = len(self.case.expected)
-        outputs = self.arguments[-count:]
-        for output, initial in zip(outputs, self.case.launch.arguments[-count:], strict=True):
-            self.overwrite(output, initial)
+        """Run once from the first state, and compare with NumPy."""
+        self.reset()
         self.run()
+        outputs = self.arguments[-len(self.case.expected) :]
         self.case.check([self.download(output) for output in outputs])
 
     def turn(self) -> float:

@@ -46,9 +46,14 @@ class Case:
     region: tuple[slice, ...] = ()
     """The part of each output that `expected` describes."""
 
-    def check(self, outputs: Sequence[Array]) -> None:
+    def comparable(self, outputs: Sequence[Array]) -> Sequence[Array]:
+        """What every right result has in common, which is usually all of it."""
+        return outputs
+
+    def check(self, outputs: Sequence[Array], reference: str = "NumPy") -> None:
         """Raise `WrongResultError` unless the outputs match. NaN never does."""
-        for output, expected in zip(outputs, self.expected, strict=True):
+        pairs = zip(self.comparable(outputs), self.comparable(self.expected), strict=True)
+        for output, expected in pairs:
             found = output[self.region]
             allowed = self.tolerance * max(float(expected.max()), -float(expected.min()))
             # In pieces, whose temporaries stay in the cache.
@@ -60,7 +65,7 @@ class Case:
             if wrong > self.outliers * found.size:
                 error = np.abs(found.astype(np.float64) - expected).max()
                 raise WrongResultError(
-                    f"{wrong} of {found.size} elements differ from NumPy, by up to {error:g}"
+                    f"{wrong} of {found.size} elements differ from {reference}, by up to {error:g}"
                 )
 
 
