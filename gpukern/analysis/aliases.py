@@ -4,17 +4,17 @@ A *merge* is an array that an `if` or a loop chooses: `v = v + 1` in a loop make
 elements lets them live in registers, but in Python the merge *is* one of its inputs. So:
 
 - If it may be a view of other memory, it keeps a reference to that too. Stores go to both, and
-  loads go to the reference once anything may have written there.
+  loads go to the reference once anything may have written there, or if it was not safe to read.
 - If a temporary could be changed under one name and then read under another, it is *pinned*: it
-  stays in memory, and merges only refer to it.
+  stays in memory, and merges only refer to it. If a loop makes it, and may keep it for a later
+  round, it gets several *slots*, so that each round finds one that is free.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gpukern.errors import CompileError, Span
 from gpukern.ir import Constant, Effect, Function, If, Loop, Op, Region, Value, walk, walk_ops
 from gpukern.ir.ops import EFFECTS
 from gpukern.types import Array, Field, Space
@@ -54,7 +54,7 @@ class _State:
 class Aliases:
     """The analysis of a function without calls, in which no `select` chooses a temporary."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, reads_ahead: bool) -> None:
         self.ops: dict[Value, Op] = {}
         """The op that defines each temporary, or view of one, that is not a merge."""
         self.inputs: dict[Value, tuple[Value, Value]] = {}
@@ -68,12 +68,14 @@ class Aliases:
         self.origins = self._find_origins()
         """For each merge, the results of the `allocate` and `borrow` ops that may reach it."""
         self.shapes = self._find_shapes() if self.inputs else {}
-        self._causes: dict[Value, Span] = {}
         self._heads: dict[Loop, _State] = {}
         self._referring: dict[Space, set[Value]] = {}
-        self._clash: tuple[Value, Value, Span] | None = None
+        self._clash: tuple[Value, Value] | None = None
+        self._doubtful = self._find_doubtful(reads_ahead) if self.inputs else set()
         if self.inputs:
             self._pin_until_sound()
+        self.keepers = self._find_keepers()
+        """For a pinned array, the carried values that may hold the one of an earlier round."""
 
     def resolve(self, value: Value) -> Value:
         """The first name of an array that paths only hand on."""
@@ -98,6 +100,10 @@ class Aliases:
             Space.PRIVATE if each in self.pinned else space_of(self.ops[each].operands[0]): each
             for each in origins
         }
+
+    def can_copy(self, base: Value) -> bool:
+        """Whether the elements of an origin or a merge can be read before the kernel asks."""
+        return self.has_copy(base) or self._doubtful.isdisjoint(self.origins.get(base, (base,)))
 
     def _is_copied(self, origin: Value) -> bool:
         return self.ops[origin].name == "allocate" and origin not in self.pinned
@@ -124,17 +130,33 @@ class Aliases:
                     self._same[merge] = others.pop()
                     del self.inputs[merge]
 
+    def _find_doubtful(self, reads_ahead: bool) -> set[Value]:
+        """What is borrowed from a variable that may have no value, and so may point anywhere."""
+        if not reads_ahead:
+            return {value for value, op in self.ops.items() if op.name == "borrow"}
+        sure, doubtful = set(self._function.parameters), set()
+        for op in walk_ops(self._function.body):
+            if all(each in sure for each in op.operands if isinstance(each.type, Array)):
+                sure.update(op.results)
+            elif op.name == "borrow":
+                doubtful.add(op.value)
+        return doubtful
+
     def _find_origins(self) -> dict[Value, list[Value]]:
         order = {value: position for position, value in enumerate(self.ops)}
-        origins = {}
-        for merge in self.inputs:
-            seen, pending = {merge}, [merge]
-            while pending:
-                found = set(map(self.base, self.inputs.get(pending.pop(), ()))) - seen
-                seen |= found
-                pending += found
-            origins[merge] = sorted(seen & order.keys(), key=order.__getitem__)
-        return origins
+        return {
+            merge: sorted(self._sources(merge, self.base), key=order.__getitem__)
+            for merge in self.inputs
+        }
+
+    def _sources(self, merge: Value, follow: Callable[[Value], Value]) -> set[Value]:
+        """What reaches a merge through any others, when each input stands for `follow(input)`."""
+        seen, pending = {merge}, [merge]
+        while pending:
+            found = set(map(follow, self.inputs.get(pending.pop(), ()))) - seen
+            seen |= found
+            pending += found
+        return seen - self.inputs.keys()
 
     def _find_shapes(self) -> dict[Value, Shape]:
         shapes: dict[Value, Shape] = {}
@@ -159,24 +181,23 @@ class Aliases:
     def _pin_until_sound(self) -> None:
         for merge, shape in self.shapes.items():
             if None in shape:
-                self._pin(self.origins[merge], self.ops[self.origins[merge][-1]].span)
-        layouts = [op for op in walk_ops(self._function.body) if op.name in _SEE_LAYOUT]
+                self._pin(self.origins[merge])
+        layouts = (op for op in walk_ops(self._function.body) if op.name in _SEE_LAYOUT)
+        seen = {self.base(x) for op in layouts for x in op.operands if is_temporary(x)}
         while True:
             count = len(self.pinned)
-            for op in layouts:
-                for base in map(self.base, filter(is_temporary, op.operands)):
-                    if base in self.inputs and self.references(base):
-                        self._pin(self.origins[base], op.span)
+            for merge in seen & self.inputs.keys():
+                if not self._has_layout_of_copy(merge):
+                    self._pin(self.origins[merge])
             if len(self.pinned) == count and not self._pin_for_clash():
                 break
-        for loop in walk(self._function.body):
-            if self.pinned and isinstance(loop, Loop):
-                self._refuse_keeping(loop)
 
-    def _pin(self, origins: Iterable[Value], cause: Span) -> None:
-        for origin in filter(self._is_copied, origins):
-            self.pinned.add(origin)
-            self._causes[origin] = cause
+    def _has_layout_of_copy(self, merge: Value) -> bool:
+        """Whether a merge is always the whole of a new array, and not a view with other strides."""
+        return all(map(self._is_copied, self._sources(merge, self.resolve)))
+
+    def _pin(self, origins: Iterable[Value]) -> None:
+        self.pinned.update(filter(self._is_copied, origins))
 
     def _pin_for_clash(self) -> bool:
         """Follows the paths, and pins one array if some load would miss a store."""
@@ -188,27 +209,25 @@ class Aliases:
         self._run(self._function.body, _State())
         if (clash := self._found_clash()) is None:
             return False
-        first, second = (self.origins.get(each, [each]) for each in clash[:2])
+        first, second = (self.origins.get(each, [each]) for each in clash)
         shared = [each for each in first if each in second and self._is_copied(each)]
-        self._pin(shared[:1], clash[2])
+        self._pin(shared[:1])
         return True
 
-    def _found_clash(self) -> tuple[Value, Value, Span] | None:
+    def _found_clash(self) -> tuple[Value, Value] | None:
         return self._clash
 
-    def _refuse_keeping(self, loop: Loop) -> None:
-        """A pinned array has the same memory in every round, so no round may hand it on."""
-        kept = {x for merge in loop.carried for x in self.origins.get(merge, ())} & self.pinned
-        for op in walk_ops(loop.test, loop.body):
-            if op.name == "allocate" and op.value in kept:
-                raise CompileError(
-                    f"the array made on line {op.span.line} is kept past its round of the loop, so "
-                    "it must be copied, but here that could be seen: it may have a second name, "
-                    "another shape or other strides",
-                    self._causes[op.value],
-                    "Give each name its own array, as in w = v.copy(), or make the array before "
-                    "the loop and update it in place, as in v[:] = v + 1.",
-                )
+    def _find_keepers(self) -> dict[Value, list[Value]]:
+        keepers: dict[Value, list[Value]] = {}
+        for loop in walk(self._function.body):
+            if self.pinned and isinstance(loop, Loop):
+                made = {
+                    x for op in walk_ops(loop.test, loop.body) for x in op.results
+                } & self.pinned
+                for merge in loop.carried:
+                    for origin in filter(made.__contains__, self.origins.get(merge, ())):
+                        keepers.setdefault(origin, []).append(merge)
+        return keepers
 
     # The flow of aliases along paths
 
@@ -251,7 +270,7 @@ class Aliases:
                     self.indirect.add(op)
                 for reader, writer in state.missed:
                     if reader is base:
-                        self._clash = self._clash or (reader, writer, op.span)
+                        self._clash = self._clash or (reader, writer)
         elif op.name == "store" and is_temporary(op.operands[0]):
             base = self.base(op.operands[0])
             state.missed.update(pair for pair in state.aliases if pair[1] is base)
@@ -276,6 +295,7 @@ class Aliases:
             yield from (merge for merge, source in sources.items() if source is old)
 
         copied = {(each, each) for each in sources.values() if self.has_copy(each)}
+        unread = {merge for merge, source in sources.items() if not self.can_copy(source)}
         return _State(
             {
                 (a, b)
@@ -285,7 +305,7 @@ class Aliases:
                 if a is not b
             },
             {(heir, writer) for reader, writer in state.missed for heir in heirs(reader)},
-            {heir for old in state.outdated if self.has_copy(old) for heir in heirs(old)},
+            {heir for old in state.outdated if self.has_copy(old) for heir in heirs(old)} | unread,
         )
 
 

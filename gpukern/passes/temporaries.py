@@ -7,6 +7,7 @@ at run time, so `promote` can put most of them in registers.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from gpukern.analysis.dependence import Dependences
 from gpukern.ir import (
     FALSE,
     TRUE,
+    ZERO,
     Allocation,
     Constant,
     Function,
@@ -27,12 +29,13 @@ from gpukern.ir import (
     Site,
     Statement,
     Value,
+    constant,
     walk_ops,
 )
 from gpukern.ir.builder import blank_view
 from gpukern.passes.editing import edit
 from gpukern.passes.rewriter import Built, Rewriter
-from gpukern.types import INT64, Array, Complex, Field, Space
+from gpukern.types import INT64, Array, Complex, Field, Scalar, Space
 
 _READ_ONLY = "assignment destination is read-only: it is an array captured from outside the kernel"
 
@@ -42,10 +45,14 @@ def has_temporaries(function: Function) -> bool:
     return any(op.name in ("allocate", "borrow") and is_temporary(op.value) for op in ops)
 
 
-def place_temporaries(function: Function) -> Function:
-    """The function must have no calls."""
+def place_temporaries(function: Function, reads_ahead: bool = True) -> Function:
+    """The function must have no calls.
+
+    `reads_ahead` lets a merge copy a view before the kernel reads it. The sanitizer would report
+    that as a race, or as a read of memory that has not been written.
+    """
     function = edit(function, _select_as_branch)
-    return _Placer(function).run(function)
+    return _Placer(function, reads_ahead).run(function)
 
 
 def _select_as_branch(op: Statement) -> list[Statement] | None:
@@ -61,6 +68,8 @@ class _Placed(NamedTuple):
     own: Value | None
     references: dict[Space, tuple[Value, Value]]
     """Each with the flag that says whether it is the one."""
+    slot: Value = ZERO
+    """Which it is in, if it refers to a pinned array that has several."""
 
 
 def _type_in(space: Space, array: Value) -> Array:
@@ -68,10 +77,16 @@ def _type_in(space: Space, array: Value) -> Array:
     return dataclasses.replace(array.type, space=space)
 
 
+def _element_of(array: Value) -> Scalar:
+    assert isinstance(array.type, Array)
+    assert isinstance(array.type.element, Scalar)
+    return array.type.element
+
+
 class _Placer(Rewriter):
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, reads_ahead: bool) -> None:
         super().__init__()
-        self.aliases = Aliases(function)
+        self.aliases = Aliases(function, reads_ahead)
         self.function = function
         self.dependences: Dependences | None = None
         self.arrays: dict[Value, _Placed] = {}
@@ -86,10 +101,34 @@ class _Placer(Rewriter):
         allocation = self.allocations.setdefault(array, allocation)
         return self.define("allocate", (), Value(type, name), allocation)
 
+    def slots(self, origin: Value) -> Value:
+        """Room for a pinned array, and for each earlier one that a loop may still hold."""
+        old, element = self.aliases.ops[origin].allocation, _type_in(Space.PRIVATE, origin).element
+        assert old.shape is not None
+        shape = (len(self.aliases.keepers[origin]) + 1, *old.shape)
+        allocation = Allocation(Space.PRIVATE, element, shape, old.name)
+        allocation = self.allocations.setdefault(origin, allocation)
+        type = Array(element, len(shape), Space.PRIVATE)
+        return self.define("allocate", (), Value(type, old.name), allocation)
+
+    def free_slot(self, origin: Value) -> _Placed:
+        taken = [self.arrays[keeper].slot for keeper in self.aliases.keepers[origin]]
+        slot: Value = Constant(INT64, len(taken))
+        for number in range(len(taken)):
+            candidate = Constant(INT64, number)
+            tests = (self.op("ne", each, candidate) for each in taken)
+            is_free = functools.reduce(functools.partial(self.op, "and"), tests)
+            slot = self.op("select", is_free, candidate, slot)
+        type = _type_in(Space.PRIVATE, origin)
+        array = self.op("subarray", self.slots(origin), slot, type=type, attribute=0)
+        return self.reference(array)._replace(slot=slot)
+
     # Ops
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
-        if op.name == "allocate" and is_temporary(op.value):
+        if op.name == "allocate" and op.value in self.aliases.keepers:
+            self.arrays[op.value] = self.free_slot(op.value)
+        elif op.name == "allocate" and is_temporary(op.value):
             array = self.allocate(op.value, op.allocation.shape, op.allocation.name)
             is_pinned = op.value in self.aliases.pinned
             self.arrays[op.value] = self.reference(array) if is_pinned else _Placed(array, {})
@@ -114,7 +153,7 @@ class _Placer(Rewriter):
             return self.op(op.name, real, *rest, type=type, attribute=op.attribute)
 
         references = {space: (flag, of(real)) for space, (flag, real) in array.references.items()}
-        return _Placed(array.own and of(array.own), references)
+        return _Placed(array.own and of(array.own), references, array.slot)
 
     def store(self, op: Op, array: _Placed, rest: Sequence[Value]) -> None:
         if array.own:
@@ -199,6 +238,9 @@ class _Placer(Rewriter):
     def shape(self, merge: Value) -> tuple[int, ...]:
         return tuple(length or 0 for length in self.aliases.shapes[merge])
 
+    def has_slot(self, merge: Value) -> bool:
+        return any(origin in self.aliases.keepers for origin in self.aliases.origins[merge])
+
     def hand_over(
         self, merges: Sequence[Value], owns: dict[Value, Value], inputs: Sequence[Value]
     ) -> list[Value]:
@@ -212,8 +254,10 @@ class _Placer(Rewriter):
                 source = self.placed(given)
                 for space, origin in self.aliases.references(merge).items():
                     carried += source.references.get(space) or (FALSE, self.blank(merge, origin))
+                if self.has_slot(merge):
+                    carried.append(source.slot)
                 if merge in owns and source.own is not owns[merge]:
-                    copies.append((merge, self.elements(source, self.shape(merge))))
+                    copies.append((merge, self.elements(given, owns[merge], self.shape(merge))))
         for merge, elements in copies:
             places = self.places(owns[merge], self.shape(merge))
             for place, element in zip(places, elements, strict=True):
@@ -230,14 +274,20 @@ class _Placer(Rewriter):
             if merge in self.aliases.inputs:
                 spaces = self.aliases.references(merge)
                 references = {space: (next(rest), next(rest)) for space in spaces}
-                self.arrays[merge] = _Placed(owns.get(merge), references)
+                slot = next(rest) if self.has_slot(merge) else ZERO
+                self.arrays[merge] = _Placed(owns.get(merge), references, slot)
             values.append(merge if is_temporary(merge) else next(rest))
         return values
 
-    def elements(self, array: _Placed, shape: tuple[int, ...]) -> Sequence[Value]:
-        return self.choose(
-            array, False, lambda real: [self.op("load", *at) for at in self.places(real, shape)]
-        )
+    def elements(self, array: Value, own: Value, shape: tuple[int, ...]) -> Sequence[Value]:
+        """What to put in `own`: zeros, if its loads will go to the array itself."""
+
+        def loaded(real: Value) -> list[Value]:
+            return [self.op("load", *at) for at in self.places(real, shape)]
+
+        if self.aliases.can_copy(self.aliases.base(array)):
+            return self.choose(self.placed(array), False, loaded)
+        return [constant(_element_of(part), 0) for part, *_ in self.places(own, shape)]
 
     def places(self, array: Value, shape: tuple[int, ...]) -> Iterator[tuple[Value, ...]]:
         """The operands that locate each real number in an array."""
@@ -253,7 +303,9 @@ class _Placer(Rewriter):
     def blank(self, merge: Value, origin: Value) -> Value:
         """A reference that is never used. It is to memory that the merge may really be."""
         op = self.aliases.ops[origin]
-        if op.name == "allocate":
+        if origin in self.aliases.keepers:
+            root = self.slots(origin)
+        elif op.name == "allocate":
             root = self.allocate(origin, op.allocation.shape, op.allocation.name)
         else:
             self.dependences = self.dependences or Dependences(self.function)

@@ -105,11 +105,40 @@ def in_a_tuple(x, n):
     return state
 
 
+def shared_past_its_round(x, n):
+    a = b = older = x + 1
+    for _ in range(2 * n):
+        a[0] += 1
+        x[0] += b[0]
+        made = a * 2
+        x[1] += older[0] - b[1]
+        older, a, b = b, made, made
+    return a, b, older
+
+
+def kept_by_two_loops(x, n):
+    v = x
+    for _ in range(n):
+        before = v
+        for k in range(3):
+            v = (v + k).reshape(3)[::-1] + v.reshape(3)
+        v += before
+    return (v.copy(),)
+
+
+def growing_shorter(x, n):
+    v = x + 1
+    for _ in range(n):
+        v = (x * v[0] + v[-1])[: len(v) - 1]
+    return v.sum(), np.int64(len(v))
+
+
 @pytest.mark.parametrize(
     "function",
     [
         *(straight, rebound_in_a_loop, swapped_in_a_loop, chosen_and_then_changed, in_a_tuple),
         *(chosen_among_spaces, returned_early, best_so_far, assigned_on_one_path, of_two_shapes),
+        *(shared_past_its_round, kept_by_two_loops, growing_shorter),
     ],
 )
 def test_aliases(target, function):
@@ -129,14 +158,31 @@ def test_a_captured_array_stays_read_only_when_it_is_chosen(target):
         in_kernel(change, x + [[0], [0], [99]], CHOICES)
 
 
-def test_a_second_name_that_outlives_a_round_is_refused():
-    @gk.kernel
-    def share(x, n):
-        a = b = x + 1
-        for _ in range(n):
-            a[0] += 1
-            x[0] += b[0]
-            a = b = a * 2
+def test_a_chosen_view_keeps_its_strides(target):
+    def flat(x, n):
+        m = np.outer(x, x + 1)
+        return ((m.T if n > 2 else m + 1).ravel(),)
 
-    with pytest.raises(gk.CompileError, match=r"(?s)kept past its round.*w = v\.copy\(\)"):
-        share.compile(np.ones(3), 2, target="cpu")
+    x = sample((3,))
+    assert_agrees(flat, x, CHOICES)
+    with pytest.raises(ValueError, match="NumPy would copy"):
+        in_kernel(flat, x, CHOICES + 1)
+
+
+def test_a_view_that_a_path_never_made_is_not_read(target):
+    """The other threads hand on a stand-in for it, which lies in the row that thread 0 writes."""
+
+    @gk.kernel
+    def negate(x, n):
+        g = gk.grid(1)
+        for _ in range(n - g):
+            v = x[g]
+        for _ in range(n - g):
+            v = -v
+        if g < n:
+            x[g] = v
+
+    x = np.ones((2, 3), np.float32)
+    negate[1, 2](x, 1)
+    assert x.tolist() == [[-1] * 3, [1] * 3]
+    negate[1, 2](x[:0], 0)

@@ -156,6 +156,8 @@ class ArrayExpressions(Statements):
             source = self.array(dtype, self.pick((2, 3), (3, 2)), depth, is_written)
             copy = ".copy()" * self.chance(90)
             return Node(f"{{}}{copy}.{self.pick('ravel()', 'reshape(-1)')}", (source,), kind)
+        if shape == VECTOR and self.chance(3):
+            return Node("{}.ravel()", (self.array(dtype, VECTOR, depth, is_written),), kind)
         if shape == VECTOR and not is_written and self.chance(10):
             return Node("{}.diagonal()", (self.array(dtype, MATRIX, depth),), kind)
         source, ways = self.pick(*VIEWS[shape].items())

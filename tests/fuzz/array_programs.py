@@ -118,8 +118,12 @@ class ArrayStatements(ArrayExpressions):
                 parts = self.array(dtype, shape, 0), self.operand(narrower, shape, 0)
                 return Node("np.subtract({}, {}, out={})", (*parts, self.named(dtype, shape, True)))
             case "items" if shape[0] == 3:
+                # Rows are copied, as NumPy reads each view only when it comes to store it.
                 items = tuple(self.item(dtype, shape[1:]) for _ in range(3))
-                return Node(name + "[:] = {}, {}, {}", items)
+                return Node(
+                    name + "[:] = {}, {}, {}".replace("{}", "{}.copy()" if shape[1:] else "{}"),
+                    items,
+                )
             case "product" if shape[-1] == 3:
                 return Node(name + " @= {}", (self.tiny(dtype, MATRIX),))
         return Node(name + " *= {}", (self.tiny(dtype, shape),))

@@ -26,9 +26,8 @@ import gpukern as gk
 """
 COOPERATION = re.compile(r"gk\.(sync|warp|block\.)")
 REFUSALS = {
-    "kept past its round": gk.CompileError,
     "overwrites elements that it has yet to read": ValueError,
-    "NumPy would copy": ValueError,
+    "NumPy would copy": ValueError | gk.CompileError,
 }
 """What Python can run, and kernels are documented to refuse."""
 
