@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import collections
+import dataclasses
 import enum
 import gc
 import linecache
@@ -202,6 +203,16 @@ class Reader:
         (namespace,) = gc.get_referents(vars(cls))
         return self._record("own_member", cls, name, self._global(namespace, name))
 
+    def field_default(self, cls: Any, name: str) -> tuple[bool, Any]:
+        """Whether a field of a dataclass has a factory, and that or else its default."""
+        field = cls.__dataclass_fields__[name]
+        is_factory = _is_given(field.default_factory)
+        default = is_factory, field.default_factory if is_factory else field.default
+        self.reads.setdefault(
+            ("field_default", id(cls), name, 0), Read("field_default", cls, name, default)
+        )
+        return default
+
     def source(self, function: FunctionType, filename: str, lines: Sequence[str] = ()) -> Any:
         """Notes the lines that a function was translated from, or else finds the likeliest."""
         if not lines and filename != function.__code__.co_filename:
@@ -226,6 +237,37 @@ class Reader:
             self.captures[id(value), ""] = SizeCapture(vars(value), len(vars(value)), name)
         self.reads.setdefault((how, id(owner), name, id(value)), Read(how, owner, name, value))
         return value
+
+
+class DataclassField(NamedTuple):
+    """What the methods that `@dataclass` writes take from a field, but for its default."""
+
+    name: str
+    is_init_var: bool
+    has_default: bool
+    init: bool
+    repr: bool
+    compare: bool
+    kw_only: bool
+
+
+def dataclass_fields(cls: Any) -> list[DataclassField]:
+    """The fields and the `InitVar`s, in order."""
+    return [
+        DataclassField(
+            field.name,
+            field._field_type.name == "_FIELD_INITVAR",
+            _is_given(field.default) or _is_given(field.default_factory),
+            *map(bool, (field.init, field.repr, field.compare, field.kw_only)),
+        )
+        for field in cls.__dataclass_fields__.values()
+        if field._field_type.name != "_FIELD_CLASSVAR"
+    ]
+
+
+def _is_given(default: object) -> bool:
+    """A class that was pickled by value has its own copy of `dataclasses.MISSING`."""
+    return type(default) is not type(dataclasses.MISSING)
 
 
 def is_value(owner: object) -> bool:

@@ -10,6 +10,7 @@ a `forall`, then each argument in turn.
 | Python float or complex | for each part, its bits as a float64 and then as a float32 |
 | array | its address, its extents, then its strides counted in `ArrayArgument.unit` |
 | tuple | those of its items |
+| object | those of the attributes that are read, in the order of their names |
 | constant | none |
 """
 
@@ -122,6 +123,30 @@ class TupleArgument:
 
 
 @dataclass(frozen=True)
+class ObjectArgument:
+    """A dataclass, or the `self` of a method, with the attributes that the kernel looks up.
+
+    `items` are the values of `names`. The `absent` names are not stored on the instance, and each
+    `unusable` one comes with the reason why a kernel cannot take it.
+    """
+
+    items: tuple[Argument, ...]
+    names: tuple[str, ...]
+    owner: type
+    absent: tuple[str, ...] = ()
+    unusable: tuple[tuple[str, str], ...] = ()
+
+
+class UnreadAttributes(Exception):
+    """Asks whoever made a signature for another, whose objects of a class have these names too."""
+
+    def __init__(self, owner: type, names: set[str]) -> None:
+        super().__init__(owner, names)
+        self.owner = owner
+        self.names = names
+
+
+@dataclass(frozen=True)
 class ConstArgument:
     """`None`, or the value of a `gk.Const` parameter. Its `key` tells 1, 1.0 and True apart."""
 
@@ -129,7 +154,7 @@ class ConstArgument:
     key: object = None
 
 
-Argument = ScalarArgument | ArrayArgument | TupleArgument | ConstArgument
+Argument = ScalarArgument | ArrayArgument | TupleArgument | ObjectArgument | ConstArgument
 
 
 class SizeGuard(NamedTuple):
@@ -184,5 +209,7 @@ def _flatten(
         if isinstance(argument, TupleArgument):
             inner = [f"{name}[{position}]" for position in range(len(argument.items))]
             yield from _flatten(inner, argument.items)
+        elif isinstance(argument, ObjectArgument):
+            yield from _flatten([f"{name}.{each}" for each in argument.names], argument.items)
         elif not isinstance(argument, ConstArgument):
             yield name, argument

@@ -162,3 +162,4 @@ def _key(argument: Argument, numbers: bool) -> object:
             return [_key(item, numbers) for item in argument.items]
         case ConstArgument():
             return literal(argument.value)
+    return argument

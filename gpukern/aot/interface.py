@@ -120,6 +120,7 @@ def _describe(argument: Argument) -> str:
             return f"({', '.join(map(_describe, items))}{',' * (len(items) == 1)})"
         case ConstArgument(value):
             return repr(value)
+    return argument.owner.__name__
 
 
 def _annotation(argument: Argument) -> str:

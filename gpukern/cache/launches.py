@@ -23,6 +23,7 @@ from gpukern.signature import (
     Argument,
     ArrayArgument,
     ConstArgument,
+    ObjectArgument,
     ScalarArgument,
     Signature,
     TupleArgument,
@@ -152,6 +153,9 @@ def _describe_argument(objects: Objects, argument: Argument) -> object:
         case TupleArgument(items, fields, owner, hidden):
             inner = [_describe_argument(objects, item) for item in items]
             return "tuple", inner, objects.describe((fields, owner, hidden))
+        case ObjectArgument(items, names, owner, absent, unusable):
+            inner = [_describe_argument(objects, item) for item in items]
+            return "object", inner, objects.describe((names, owner, absent, unusable))
         case ConstArgument(value):
             return "constant", objects.describe(value)
 

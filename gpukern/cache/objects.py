@@ -6,19 +6,20 @@ front end may compare, test or print it, and its methods could then read anythin
 
 from __future__ import annotations
 
+import abc
 import enum
 import functools
 import inspect
 import sys
 from collections.abc import Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from gpukern.cache.code_objects import dump_code
 from gpukern.cache.keys import UnkeyableError, digest
-from gpukern.captures import MISSING, STABLE_PACKAGES, TUPLE_FIELD
+from gpukern.captures import MISSING, STABLE_PACKAGES, TUPLE_FIELD, dataclass_fields
 from gpukern.types import is_torch_dtype
 
 _PLAIN = frozenset({type(None), type(...), type(NotImplemented), bool, str, bytes})
@@ -87,10 +88,12 @@ class Objects:
             return "field", value.__reduce__()[1][0]
         if value is tuple.__new__ or (kind is type(tuple.__add__) and value.__objclass__ is tuple):
             return "of tuple", value.__name__
+        if kind is MemberDescriptorType:
+            return "slot", value.__name__
         if kind is MethodType:
             return "method", self.describe((value.__func__, value.__self__))
         if kind is property:
-            return "property", self.describe(value.fget)
+            return "property", self.describe((value.fget, value.fset))
         if kind.__module__ == "gpukern.language.position":
             return "position", repr(value)
         if kind is FunctionType:
@@ -101,7 +104,7 @@ class Objects:
                 return "function", module, value.__name__, value.__qualname__, code
         elif kind is ModuleType:
             return "module", value.__name__, self._own_dtype(value)
-        elif kind is type or kind is enum.EnumType:
+        elif kind is type or kind is abc.ABCMeta or kind is enum.EnumType:
             names = value.__module__, value.__name__, value.__qualname__
             contents = self.describe((value.__bases__, _class_contents(value)))
             return "class", names, contents, self._own_dtype(value)
@@ -126,6 +129,10 @@ def _class_contents(cls: Any) -> object:
         return tuple((name, member._value_) for name, member in members.items())
     if issubclass(cls, tuple):
         return getattr(cls, "_fields", None), tuple(sorted(vars(cls)))
+    if hasattr(cls, "__dataclass_fields__"):
+        is_frozen, is_own = cls.__dataclass_params__.frozen, "__dataclass_params__" in vars(cls)
+        fields = tuple(map(tuple, dataclass_fields(cls)))
+        return fields, is_frozen, is_own, bool(cls.__dictoffset__), inspect.isabstract(cls)
     return None
 
 

@@ -18,10 +18,14 @@ from gpukern.frontend.syntax.activations import Activation, Callee
 from gpukern.frontend.syntax.calls import Session, callee_of, run_body
 from gpukern.frontend.syntax.paths import Paths
 from gpukern.frontend.terms import (
+    OUTSIDE,
     ArrayView,
+    Conflict,
     Fields,
+    Instance,
     IntFlags,
     Matrix,
+    Members,
     Number,
     Pair,
     Real,
@@ -39,6 +43,7 @@ from gpukern.signature import (
     Argument,
     ArrayArgument,
     ConstArgument,
+    ObjectArgument,
     Options,
     ScalarArgument,
     Signature,
@@ -190,7 +195,22 @@ def parameter_term(session: Session, emitter: Emitter, name: str, argument: Argu
             return Tuple(
                 tuple(terms), Fields(fields or (), owner, hidden) if fields or owner else None
             )
+        case ObjectArgument():
+            return _object_term(session, emitter, name, argument)
     return session.outside.lift(argument.value, name)
+
+
+def _object_term(session: Session, emitter: Emitter, name: str, argument: ObjectArgument) -> Term:
+    items: dict[str, Term] = {}
+    for each, item in zip(argument.names, argument.items, strict=True):
+        items[each] = parameter_term(session, emitter, f"{name}.{each}", item)
+    for each, reason in argument.unusable:
+        problem, _, remedy = reason.partition("; ")
+        hint = remedy and f"{remedy[0].upper()}{remedy[1:]}."
+        items[each] = Conflict(f"cannot be used: {problem}", hint)
+    looked_up = frozenset({*items, *argument.absent})
+    members = Members(argument.owner, tuple(items), frozenset({OUTSIDE}), looked_up)
+    return Instance(tuple(items.values()), members)
 
 
 _translated: dict[tuple[object, ...], ir.Function] = {}

@@ -9,18 +9,28 @@ import functools
 import inspect
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar
 
 import numpy as np
 
-from gpukern.captures import Reader, has_attributes
+from gpukern.captures import MISSING, Reader, has_attributes
 from gpukern.errors import CompileError, Span
+from gpukern.jit import objects
 from gpukern.jit.foreign import view_of
 from gpukern.language import Const
-from gpukern.language.subclasses import departure, way_out
+from gpukern.language.subclasses import departure, is_dataclass, way_out
 from gpukern.runtime.tensors import is_tensor
-from gpukern.runtime.views import View
-from gpukern.signature import Argument, ArrayArgument, ConstArgument, ScalarArgument, TupleArgument
+from gpukern.runtime.views import Resident, View
+from gpukern.signature import (
+    Argument,
+    ArrayArgument,
+    ConstArgument,
+    ObjectArgument,
+    ScalarArgument,
+    TupleArgument,
+    UnreadAttributes,
+)
 from gpukern.types import (
     BOOL,
     COMPLEX128,
@@ -35,6 +45,7 @@ from gpukern.types import (
 
 NONE = ConstArgument(None)
 
+_Result = TypeVar("_Result")
 _WIDEST_ALIGNMENT = 8
 _Number = int | float | complex | np.generic
 _WEAK_BOOL, _WEAK_INT, _WEAK_FLOAT, _WEAK_COMPLEX = (
@@ -46,7 +57,8 @@ _FLAGS = ScalarArgument(INT64, weak=True, is_flags=True)
 class Parameters:
     """The parameter list of a kernel."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: FunctionType, cache: bool = False) -> None:
+        self.selection = objects.Selection(function, cache)
         self._kernel = function.__name__
         self._function = function
         self._read_function()
@@ -61,19 +73,43 @@ class Parameters:
         self._signature = inspect.signature(function, follow_wrapped=False)
         parameters = self._signature.parameters.values()
         self.names = tuple(self._signature.parameters)
-        self.is_const = tuple(_is_const(item.annotation, function) for item in parameters)
+        self.is_const = tuple(
+            _is_const(item.annotation, function.__globals__) for item in parameters
+        )
+        self.is_method = self.names[:1] == ("self",)
         self._code = function.__code__
+        self.is_stale = False
         self._is_variadic = any(
             item.kind in (item.VAR_POSITIONAL, item.VAR_KEYWORD) for item in parameters
         )
         self._all_positional = all(item.kind <= item.POSITIONAL_OR_KEYWORD for item in parameters)
         self._defaults = reader.in_order()
 
-    def call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> BoundCall:
-        """Binds and reads the values of one launch."""
+    def using(
+        self,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        use: Callable[[BoundCall], _Result],
+    ) -> _Result:
+        """Gives a call to a function that translates it, again each time it asks for attributes."""
+        while True:
+            try:
+                return use(self.call(args, kwargs, self.selection))
+            except UnreadAttributes as unread:
+                self.selection.add(unread.owner, unread.names)
+
+    def call(
+        self,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        selection: objects.Selection | None = None,
+    ) -> BoundCall:
+        """Binds and reads the values of one launch. Without a selection, objects are refused."""
         uses_defaults = len(args) + len(kwargs) < len(self.names)
-        if self._function.__code__ is not self._code or (
-            uses_defaults and not all(capture.holds() for capture in self._defaults)
+        if (
+            self.is_stale
+            or self._function.__code__ is not self._code
+            or (uses_defaults and not all(capture.holds() for capture in self._defaults))
         ):
             self._read_function()
         if self._is_variadic:
@@ -81,7 +117,7 @@ class Parameters:
             raise CompileError(
                 "a kernel cannot have *args or **kwargs", place, "Take a tuple instead."
             )
-        return BoundCall(self._kernel, self, self.bind(args, kwargs))
+        return BoundCall(self._kernel, self, self.bind(args, kwargs), selection)
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Sequence[object]:
         """A value for each parameter, in order."""
@@ -102,10 +138,20 @@ class Parameters:
 class BoundCall:
     """The values of one launch. Until its frame is made, an array may move to another device."""
 
-    def __init__(self, kernel: str, parameters: Parameters, values: Sequence[object]) -> None:
+    def __init__(
+        self,
+        kernel: str,
+        parameters: Parameters,
+        values: Sequence[object],
+        selection: objects.Selection | None,
+    ) -> None:
         self.kernel = kernel
+        self._selection = selection
+        self._is_method = parameters.is_method
+        self._enclosing: list[object] = []
+        """The objects whose attributes are being read, outermost first."""
         self.names = parameters.names
-        self.kinds: list[type] = []
+        self.kinds: list[object] = []
         self.views: list[View] = []
         self.view_names: list[str] = []
         self.tensors: list[int] = []
@@ -144,12 +190,54 @@ class BoundCall:
         try:
             if value is None:
                 return NONE
-            return (
-                ConstArgument(value, constant_key(value)) if is_const else self._leaf(name, value)
-            )
+            if is_const or (self._enclosing and objects.is_constant_attribute(value)):
+                return ConstArgument(value, constant_key(value))
+            if not self._is_object(name, value):
+                return self._leaf(name, value)
         except (TypeError, ValueError) as error:
+            if self._enclosing:
+                raise
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{self.describe(name)}: {error}") from error.__cause__
+        return self._object(name, value)
+
+    def _is_object(self, name: str, value: Any) -> bool:
+        if self._selection is None or isinstance(value, np.ndarray | Resident | _Number):
+            return False
+        if name == "self" and self._is_method and objects.has_attributes(value):
+            return not is_tensor(value)
+        takes_any = self._is_method or bool(self._enclosing)
+        return (
+            is_dataclass(type(value)) or (takes_any and objects.is_plain_object(value))
+        ) and _view_if_any(value) is None
+
+    def _object(self, name: str, value: Any) -> ObjectArgument:
+        """Reads the selected attributes. One that kernels cannot take is an error only if used."""
+        assert self._selection is not None
+        # A link back to an enclosing object is followed once, so that a cycle ends.
+        if sum(each is value for each in self._enclosing) > 1:
+            raise TypeError("it leads round a cycle of objects; read it from the nearest of them")
+        cls, items, absent, unusable = type(value), {}, [], []
+        lists: list[list[Any]] = [self._words, self._addresses, self.views, self.view_names]
+        lists.append(self.tensors)
+        self._enclosing.append(value)
+        for each in self._selection.names(cls):
+            if (item := objects.stored_attribute(value, each)) is MISSING:
+                absent.append(each)
+                continue
+            lengths = [len(collected) for collected in lists]
+            try:
+                is_const = _is_const(*objects.annotation_of(cls, each))
+                items[each] = self._read(f"{name}.{each}", item, is_const)
+            except (TypeError, ValueError) as error:
+                unusable.append((each, str(error)))
+                for collected, length in zip(lists, lengths, strict=True):
+                    del collected[length:]
+        self._enclosing.pop()
+        self.kinds += (tuple(items), tuple(absent))
+        return ObjectArgument(
+            tuple(items.values()), tuple(items), cls, tuple(absent), tuple(unusable)
+        )
 
     def _leaf(self, name: str, value: Any) -> Argument:
         """As `_read`, for a number or an array."""
@@ -161,7 +249,8 @@ class BoundCall:
             self._words += words
             return argument
         if view is None:
-            raise TypeError(f"a kernel cannot take {_kind_of(value)}; {_remedy(value)}")
+            remedy = _remedy_for_attribute(value) if self._enclosing else _remedy(value)
+            raise TypeError(f"a kernel cannot take {_kind_of(value)}; {remedy}")
         array, layout = _array(
             element_of(view.dtype), view.shape, view.strides, view.address % _WIDEST_ALIGNMENT
         )
@@ -210,7 +299,7 @@ def constant_key(value: Any) -> object:
         return type(value), np.asarray(value).tobytes()
     if value is None or isinstance(value, int | str | range | np.dtype | enum.Enum):
         return type(value), value
-    if callable(value) or is_torch_dtype(value):
+    if callable(value) or is_torch_dtype(value) or isinstance(value, ModuleType):
         return type(value), id(value)  # The signature keeps the value alive.
     raise TypeError(
         f"a gk.Const is a number, a dtype, a function or a tuple of them, not {_kind_of(value)}"
@@ -258,16 +347,24 @@ def _remedy(value: object) -> str:
         return "make an array of it with np.asarray(x)"
     if callable(value) or isinstance(value, np.dtype | str) or is_torch_dtype(value):
         return "annotate the parameter with gk.Const to make it a compile-time value"
-    return "it takes arrays, numbers, None and tuples of these"
+    return "it takes arrays, numbers, None and tuples of these, and dataclasses"
 
 
-def _is_const(annotation: object, function: Callable[..., Any]) -> bool:
+def _remedy_for_attribute(value: object) -> str:
+    if isinstance(value, list):
+        return "keep a tuple there, or an array"
+    if callable(value):
+        return "keep a plain function there, or call a method by its own name"
+    return "keep an array, a number, a tuple or an object with such attributes there"
+
+
+def _is_const(annotation: object, namespace: Mapping[str, Any]) -> bool:
     """Whether an annotation, evaluated or not, is `gk.Const`."""
     if not isinstance(annotation, str):
         return annotation is Const or getattr(annotation, "__origin__", None) is Const
     # A postponed annotation may name what is local to a function, or imported only for type checks.
     path = annotation.strip("'\" ").partition("[")[0].split(".")
-    found = getattr(function, "__globals__", {}).get(path[0])
+    found = namespace.get(path[0])
     for name in path[1:]:
         found = getattr(found, name, None)
     return found is Const or (found is None and path[-1] == "Const")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from types import FunctionType
 
 from gpukern import config, targets
 from gpukern.artifact import Artifact
+from gpukern.errors import CompileError
 from gpukern.jit import devices
 from gpukern.jit.arguments import BoundCall
 from gpukern.jit.geometry import (
@@ -82,6 +84,21 @@ def choose_target(
         target = device.target
     name, _ = devices.parse_name(target)
     return name, "" if name == targets.INTERPRETED else targets.codegen(name).resolve_arch(arch)
+
+
+def find_attributes(
+    versions: Versions, call: BoundCall, geometry: Geometry | tuple[int, ...]
+) -> None:
+    """Translates a launch, only to raise `UnreadAttributes` if it uses any that the call lacks."""
+    if not isinstance(geometry, Geometry):
+        shape = tuple(max(extent, 1) for extent in geometry)
+        geometry = cover(shape, choose_tiling(shape, True).block, _MAX_GRID)
+    frame = geometry.header()
+    call.extend_frame(frame)
+    rank = None if geometry.shape is None else len(geometry.shape)
+    signature = Signature(call.names, call.arguments, geometry.block, rank)
+    with compiler_lock, contextlib.suppress(CompileError):  # The launch itself reports it.
+        versions.body.translate(signature, versions.options, frame)
 
 
 def compile_example(

@@ -11,6 +11,7 @@ from gpukern import config
 from gpukern.errors import CompileError, KernelError
 from gpukern.jit import devices
 from gpukern.jit.arguments import BoundCall, Parameters
+from gpukern.jit.compiled import find_attributes
 from gpukern.jit.geometry import Geometry, read_configuration, read_shape
 from gpukern.jit.launch import Launched, launch
 from gpukern.jit.launcher import is_built, the_launcher
@@ -70,9 +71,9 @@ class LaunchEntry:
                 geometry, stream = read_shape("the shape of a forall", configuration), None
             else:
                 geometry, stream = read_configuration(configuration)
-            call = self._parameters.call(args, kwargs)
             settings_before = device_settings()
-            launched = launch(self._versions, self._target, call, geometry, stream)
+            run = functools.partial(self._launch, geometry, stream)
+            call, launched = self._parameters.using(args, kwargs, run)
         except (CompileError, KernelError) as error:
             raise error.with_traceback(None) from None
         if profiling.active.cell_contents:
@@ -82,6 +83,16 @@ class LaunchEntry:
             length = 0 if self._is_forall else len(configuration)  # type: ignore[arg-type]
             form = length, type(stream), len(args), *kwargs
             self._plan(launched, call, form, settings_before, configuration, args, kwargs)
+
+    def _launch(
+        self, geometry: Geometry | tuple[int, ...], stream: object, call: BoundCall
+    ) -> tuple[BoundCall, Launched | None]:
+        selection = self._parameters.selection
+        if not selection.is_settled:
+            # The attributes may choose the device, so they are found before anything is copied.
+            find_attributes(self._versions, call, geometry)
+            selection.settle()
+        return call, launch(self._versions, self._target, call, geometry, stream)
 
     def _plan(
         self,

@@ -6,13 +6,13 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, Literal, NoReturn, overload
+from typing import Any, Literal, NoReturn, cast, overload
 
 from numpy.typing import DTypeLike
 
 from gpukern.errors import CompileError
 from gpukern.jit import devices
-from gpukern.jit.arguments import Parameters
+from gpukern.jit.arguments import BoundCall, Parameters
 from gpukern.jit.bodies import Body, PythonBody
 from gpukern.jit.compiled import Compiled, choose_target, compile_example
 from gpukern.jit.entry import LaunchEntry
@@ -44,13 +44,20 @@ class Kernel(Decorated):
         functools.update_wrapper(self, function, updated=())
         remember_source(function)
         self._target = target
-        self._parameters = Parameters(function)
+        self._parameters = Parameters(function, cache)
         self._versions = Versions(function, body or PythonBody(function), options, cache)
         self._grid = LaunchEntry(self._versions, self._parameters, target, is_forall=False)
         self._forall = LaunchEntry(self._versions, self._parameters, target, is_forall=True)
 
     def __repr__(self) -> str:
         return f"<gpukern kernel {self.__qualname__}{inspect.signature(self.__wrapped__)}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Kernel:
+        """In a class, a kernel whose first parameter is named `self` is a method."""
+        if instance is None or not self._parameters.is_method:
+            return self
+        # It launches as a kernel does, and an attribute that is declared a `Kernel` must stay one.
+        return cast("Kernel", BoundKernel(self, instance))
 
     def _repr_html_(self) -> str:
         from gpukern.display.listing import listing_html, source_html
@@ -114,12 +121,15 @@ class Kernel(Decorated):
         >>> ".target sm_80" in double.compile(np.ones(8), target="ptx", arch="sm_80").asm
         True
         """
-        try:
-            call = self._parameters.call(example_args, {})
-            target, arch = choose_target(call, self._target, target, arch)
+
+        def compile_call(call: BoundCall) -> Compiled:
+            chosen = choose_target(call, self._target, target, arch)
             return compile_example(
-                self._versions, call, target, arch, grid=grid, block=block, forall=forall
+                self._versions, call, *chosen, grid=grid, block=block, forall=forall
             )
+
+        try:
+            return self._parameters.using(example_args, {}, compile_call)
         except CompileError as error:
             raise error.with_traceback(None) from None
 
@@ -128,6 +138,58 @@ class Kernel(Decorated):
 
         versions = self._versions
         return reduce_kernel(self, self._target, versions.options, versions.cache)
+
+
+class BoundKernel:
+    """A kernel that is a method, with the instance that its launches pass first."""
+
+    __slots__ = ("__func__", "__self__")
+
+    def __init__(self, kernel: Kernel, instance: object) -> None:
+        self.__func__ = kernel
+        self.__self__ = instance
+
+    def __repr__(self) -> str:
+        kind = type(self.__self__).__name__
+        return f"<gpukern kernel {self.__func__.__qualname__} of a {kind} object>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BoundKernel) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[Kernel, int]:
+        return self.__func__, id(self.__self__)
+
+    @property
+    def __name__(self) -> str:
+        return self.__func__.__name__
+
+    def __getitem__(self, configuration: object) -> Launch:
+        return functools.partial(self.__func__[configuration], self.__self__)
+
+    __iter__ = None
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        self.__func__()
+
+    def forall(self, shape: int | Sequence[int]) -> Launch:
+        """As `Kernel.forall`."""
+        return functools.partial(self.__func__.forall(shape), self.__self__)
+
+    def compile(self, *example_args: object, **options: Any) -> Compiled:
+        """As `Kernel.compile`, with examples of the arguments after `self`."""
+        return self.__func__.compile(self.__self__, *example_args, **options)
+
+    def _repr_html_(self) -> str:
+        return self.__func__._repr_html_()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name where it can be, as Python's methods are."""
+        if getattr(self.__self__, self.__name__, None) == self:
+            return getattr, (self.__self__, self.__name__)
+        return BoundKernel, (self.__func__, self.__self__)
 
 
 @overload

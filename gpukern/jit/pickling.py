@@ -27,6 +27,10 @@ class _SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             # cloudpickle's own form drops the file name, by which the source is found and quoted.
             return load_code, (dump_code(value),)
+        if type(value) is Kernel and not is_importable(value):
+            # A method's class holds the kernel again, and only one pickler can close that cycle.
+            options, cache = value._versions.options, value._versions.cache
+            return _restore_inner, (value.__wrapped__, _settings(value._target, options, cache))
         by_value = super().reducer_override(value)
         if isinstance(value, FunctionType) and by_value is not NotImplemented:
             remember_source(value)
@@ -39,6 +43,10 @@ def reduce_kernel(
 ) -> str | tuple[Any, ...]:
     if is_importable(original):
         return original.__qualname__
+    return restore_kernel, with_source((original.__wrapped__, _settings(target, options, cache)))
+
+
+def _settings(target: str, options: Options, cache: bool) -> dict[str, object]:
     settings: dict[str, object] = {
         "target": target,
         "checks": options.checks,
@@ -48,7 +56,14 @@ def reduce_kernel(
     }
     if not options.wraparound:
         settings["wraparound"] = False
-    return restore_kernel, with_source((original.__wrapped__, settings))
+    return settings
+
+
+def _restore_inner(function: FunctionType, settings: dict[str, Any]) -> Kernel:
+    """Pickles name this function. In a cycle, the function gets its defaults only afterwards."""
+    restored = kernel(function, **settings)
+    restored._parameters.is_stale = True
+    return restored
 
 
 def restore_kernel(*pickled: Any) -> Kernel:

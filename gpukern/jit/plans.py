@@ -50,6 +50,7 @@ from gpukern.signature import (
     Argument,
     ArrayArgument,
     ConstArgument,
+    ObjectArgument,
     ScalarArgument,
     TupleArgument,
     Word,
@@ -144,6 +145,8 @@ class _LaunchPlanner:
                 self.plan.expect_no_attributes(register, value)
                 for parts in zip(registers, tuple.__iter__(value), items, strict=True):
                     self.read_argument(*parts)
+            case ObjectArgument():
+                self._read_object(register, value, argument)
             case ScalarArgument() | ArrayArgument():
                 word, self._word = self._word, self._word + argument.words
                 if self._word > _MOST_FRAME_WORDS:
@@ -257,6 +260,18 @@ class _LaunchPlanner:
             raise NoPlanError
         self.plan.expect(self.plan.attribute(register, ordinal), getattr(stream, ordinal))
         self._use_queue(self.plan.attribute(register, handle))
+
+    def _read_object(self, register: int, value: Any, argument: ObjectArgument) -> None:
+        """The kernel has not used the `unusable` attributes, so those may be anything."""
+        plan = self.plan
+        plan.expect_type(register, argument.owner)
+        if argument.absent and argument.owner.__dictoffset__:
+            own = plan.attribute(register, "__dict__")
+            plan.expect_type(own, dict)
+            for name in argument.absent:
+                plan.add(steps.lacks, own, 0, plan.keep(sys.intern(name)))
+        for name, item in zip(argument.names, argument.items, strict=True):
+            self.read_argument(plan.attribute(register, name), getattr(value, name), item)
 
     def _read_scalar(self, register: int, word: int, value: Any, scalar: ScalarArgument) -> None:
         """Reads a number into the frame, from `word` on, one real part at a time.

@@ -231,6 +231,11 @@ def item_is(source: Words, result: Words, items: Object, key: Object, expected: 
     return python.PyDict_GetItemWithError(items, key) == expected
 
 
+def lacks(source: Words, result: Words, key: Object) -> bool:
+    """Whether the dictionary in `source` does not have a key."""
+    return python.PyDict_GetItemWithError(source[0], key) == 0
+
+
 def contains(source: Words, result: Words) -> bool:
     """Whether the set in `source` has the object in `result`."""
     return python.PySet_Contains(source[0], result[0]) == 1
@@ -345,5 +350,5 @@ def ndarray(
 STEPS: tuple[Callable[..., bool], ...] = (
     *(put, between, scale, narrow, inequality, meets, has_form),
     *(has_type, equals, item_is, contains, cell_holds, context_holds, attribute, call, apply),
-    *(unpack, integer, number, sizes, ndarray),
+    *(lacks, unpack, integer, number, sizes, ndarray),
 )

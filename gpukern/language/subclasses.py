@@ -84,6 +84,15 @@ def has_own_meaning(kind: type | None) -> bool:
     return _overridden(kind, (), names) is not None
 
 
+def is_dataclass(kind: type) -> bool:
+    """Whether a class is a user's dataclass, and not also a tuple, a number or an array."""
+    return (
+        any("__dataclass_fields__" in vars(each) for each in kind.__mro__)
+        and not issubclass(kind, (*_PLAIN, tuple, np.generic, BaseException))
+        and kind.__module__.partition(".")[0] != "gpukern"
+    )
+
+
 def is_standard(member: object, name: str) -> bool:
     """Whether a member is what Python itself gives a number, a tuple or an enum by that name."""
     if isinstance(member, WrapperDescriptorType | MethodDescriptorType):

@@ -176,6 +176,8 @@ def identical(emitter: Emitter, left: Term, right: Term) -> ir.Value:
         if is_torch_dtype(left.value) or is_torch_dtype(right.value):
             return ir.constant(BOOL, _equal_dtypes(left.value, right.value))
         return ir.constant(BOOL, left.value is right.value)
+    if protocols.is_object(left) or protocols.is_object(right):
+        return ir.constant(BOOL, protocols.is_same_object(left, right))
     if isinstance(left, Static) or isinstance(right, Static):
         return ir.FALSE
     kinds = [emitter.promotion.kind(each) for each in (left, right) if isinstance(each, Number)]
@@ -191,7 +193,8 @@ def identical(emitter: Emitter, left: Term, right: Term) -> ir.Value:
 def extreme(name: str, emitter: Emitter, best: Term, other: Term) -> Term:
     """Python's `min` or `max` of two terms: `best`, unless `other` beats it."""
     what = f"{name}()"
-    if not isinstance(best, Compound) and not (is_flags(best) or is_flags(other)):
+    is_whole = isinstance(best, Compound) or protocols.is_object(best)
+    if not is_whole and not (is_flags(best) or is_flags(other)):
         best, other = as_real(emitter, best, what), as_real(emitter, other, what)
         if result := _extreme_integer(name + "imum", emitter, best, other):
             return result

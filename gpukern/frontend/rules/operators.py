@@ -37,6 +37,9 @@ def apply_binary(
         )
         if result:
             return result
+        if protocols.is_object(left) or protocols.is_object(right):
+            side = "" if protocols.is_object(left) else "r"
+            raise protocols.no_method(symbol, f"__{side}{protocols.BINARY[symbol]}__", left, right)
         if isinstance(left, Tuple) or isinstance(right, Tuple):
             name = protocols.BINARY[symbol]
             raise no_operator(symbol, name if isinstance(left, Tuple) else f"r{name}", left, right)
@@ -49,6 +52,8 @@ def apply_binary(
 def apply_unary(symbol: str, emitter: Emitter, operand: Term) -> Term:
     if result := protocols.unary(symbol, emitter, operand):
         return result
+    if protocols.is_object(operand):
+        raise protocols.no_method(symbol, f"__{protocols.UNARY[symbol]}__", operand)
     if isinstance(operand, Tuple):
         raise no_operator(symbol, protocols.UNARY[symbol], operand)
     return array_operators.apply(symbol, emitter, emitter.dialect.unary, operand)

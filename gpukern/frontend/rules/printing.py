@@ -9,10 +9,12 @@ from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
     NONE,
+    Instance,
     List,
     Literal,
     Pair,
     Real,
+    Reference,
     Static,
     Term,
     Text,
@@ -51,6 +53,9 @@ def formatted(emitter: Emitter, term: Term, conversion: str, spec: Term = _EMPTY
     if has_items(term) and not isinstance(term, Tuple):
         hint = "Print a small array as a.tolist(), and a long one after the launch."
         raise CompileError(f"a kernel cannot print {describe(term)}", hint=hint)
+    if isinstance(term, Instance | Reference):
+        hint = "Print its fields, or define __format__." if spec.value else "Define its __repr__."
+        raise CompileError(f"a kernel cannot print {describe(term)} in this way", hint=hint)
     if not isinstance(term, Static):
         term = as_number(emitter, term, "printing")
     piece = Piece(term, conversion, spec.value)

@@ -28,6 +28,7 @@ from gpukern.frontend.terms import (
     ArrayExpression,
     ArrayView,
     Generator,
+    Instance,
     Lazy,
     List,
     Literal,
@@ -36,6 +37,7 @@ from gpukern.frontend.terms import (
     Range,
     Real,
     RecordView,
+    Reference,
     Slice,
     Static,
     Table,
@@ -45,6 +47,7 @@ from gpukern.frontend.terms import (
     has_items,
     is_none,
     pair,
+    parts,
     protocols,
     python,
 )
@@ -66,6 +69,8 @@ _ZERO, _FALSE, _EMPTY = Literal(0), Literal(False), Tuple(())
 
 
 def _len(emitter: Emitter, sized: Term, /) -> Term:
+    if isinstance(sized, Instance | Reference):
+        raise CompileError(f"{describe(sized)} has no len()", hint="Define __len__ in its class.")
     if isinstance(sized, Number | Lazy | Static):
         raise CompileError(f"{describe(sized)} has no len()", hint="Arrays, tuples and ranges do.")
     if isinstance(sized, ArrayExpression):
@@ -163,6 +168,9 @@ def fold(
             combined = combine(loose, items.at(counter.index))
         except Unreachable:
             raise CompileError(f"the method that {what} calls always raises") from None
+        if any(isinstance(part, Reference) for part in parts(Tuple((loose, combined)))):
+            problem = f"{what} over a run-time length cannot carry a dataclass that can change"
+            raise CompileError(problem, hint="Write a `for` loop, or freeze the dataclass.")
         template = common_template(emitter, (loose, combined), what)
 
     def step(carried: tuple[ir.Value, ...]) -> list[ir.Value]:
@@ -257,8 +265,8 @@ def _class_of(emitter: Emitter, term: Term) -> type:
             return np.ndarray
         case RecordView():
             return np.void
-        case Tuple():
-            return (term.label and term.label.owner) or tuple
+        case Tuple() | Instance() | Reference():
+            return protocols.own_class(term) or tuple
         case List():
             return list
         case Range() | Slice():

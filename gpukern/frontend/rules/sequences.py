@@ -48,7 +48,7 @@ from gpukern.frontend.terms.conversions import (
     truth,
 )
 from gpukern.frontend.terms.emitter import Emitter
-from gpukern.frontend.terms.merging import blank, common_template, conform, fill, select
+from gpukern.frontend.terms.merging import blank, common_template, conform, fill, select_opened
 from gpukern.frontend.terms.sizes import Axis, extent_of
 from gpukern.frontend.terms.small_arrays import read_array, settled
 from gpukern.language import static
@@ -134,6 +134,8 @@ def items_of(emitter: Emitter, term: Term) -> Items:
     hint = "Kernels loop over ranges, arrays and tuples, and enumerate, zip or reverse them."
     if isinstance(term, Number):
         hint = "To count, write range(n)."
+    elif protocols.is_object(term):
+        hint = "It is not a tuple. Name its fields, or define __iter__ in its class."
     raise CompileError(f"{describe(term)} has no items to loop over or unpack", hint=hint)
 
 
@@ -296,7 +298,8 @@ def tuple_item(emitter: Emitter, term: Tuple | List, key: Term, name: str) -> Te
     position = checked_index(emitter, number, ir.constant(INT64, len(items)), f"tuple '{name}'")
     if isinstance(position, ir.Constant):
         return items[int(position.value)]
-    return _choose(emitter, items, position, name)
+    opened = tuple(map(emitter.heap.opened, items))
+    return emitter.heap.closed(_choose(emitter, opened, position, name))
 
 
 def _choose(emitter: Emitter, items: tuple[Term, ...], position: ir.Value, name: str) -> Term:
@@ -315,7 +318,9 @@ def _choose(emitter: Emitter, items: tuple[Term, ...], position: ir.Value, name:
     is_plain = not conversions
     chosen = fill(template, first if is_plain else blank(emitter, template))
     for at in range(1 if is_plain else 0, len(items)):
-        chosen = select(emitter, emitter.against("eq", position, at), items[at], chosen, what)
+        chosen = select_opened(
+            emitter, emitter.against("eq", position, at), items[at], chosen, what
+        )
     return chosen
 
 

@@ -16,13 +16,12 @@ from gpukern.frontend.syntax.paths import (
     CONTINUE,
     NEXT,
     RETURN,
-    Binding,
     Liveness,
     Paths,
-    Variable,
 )
 from gpukern.frontend.syntax.scopes import ALWAYS, RESULT, LoopNode, Scope
 from gpukern.frontend.syntax.source import Source
+from gpukern.frontend.syntax.variables import Binding, Variable
 from gpukern.frontend.terms import (
     Conflict,
     Lazy,

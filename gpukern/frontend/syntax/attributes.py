@@ -7,11 +7,12 @@ from gpukern.frontend.rules import arrays, maths
 from gpukern.frontend.rules.array_methods import ARRAY_ATTRIBUTES, ARRAY_METHODS
 from gpukern.frontend.rules.intrinsics import position
 from gpukern.frontend.rules.reductions import REDUCTION_METHODS
-from gpukern.frontend.syntax import classes
+from gpukern.frontend.syntax import classes, instances
 from gpukern.frontend.syntax.activations import Activation
 from gpukern.frontend.terms import (
     ArrayExpression,
     ArrayView,
+    Instance,
     Literal,
     Memory,
     Method,
@@ -20,6 +21,7 @@ from gpukern.frontend.terms import (
     Range,
     Real,
     RecordView,
+    Reference,
     Slice,
     Static,
     Super,
@@ -74,6 +76,8 @@ def attribute(activation: Activation, owner: Term, name: str) -> Term:
             return _of_number(emitter, owner, name)
         case Tuple():
             return classes.tuple_attribute(activation, owner, name)
+        case Instance() | Reference():
+            return instances.attribute(activation, owner, name)
         case Super():
             return classes.super_attribute(activation, owner, name)
         case Range(bounds) | Slice(bounds) if name in _BOUNDS:

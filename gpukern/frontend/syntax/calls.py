@@ -17,26 +17,29 @@ from gpukern.frontend import limits
 from gpukern.frontend.rules.intrinsics import note_allocation
 from gpukern.frontend.rules.sequences import misplaced_generator
 from gpukern.frontend.rules.table import PYTHON
-from gpukern.frontend.syntax import classes, own_ufuncs, statements
+from gpukern.frontend.syntax import classes, dataclass_methods, own_ufuncs, statements
 from gpukern.frontend.syntax.activations import Activation, Callee
 from gpukern.frontend.syntax.arguments import bind, match_arguments
-from gpukern.frontend.syntax.paths import RUNNING, Binding, Paths
+from gpukern.frontend.syntax.heap import new_origin, origins_in, with_origins
+from gpukern.frontend.syntax.paths import RUNNING, Paths
 from gpukern.frontend.syntax.scopes import ALWAYS
 from gpukern.frontend.syntax.source import SOURCE_HINT, source_of
+from gpukern.frontend.syntax.variables import Binding
 from gpukern.frontend.terms import (
+    OUTSIDE,
     Closure,
     Compound,
     Conflict,
     Generator,
     Memory,
     Method,
+    Reference,
     Root,
     Static,
     Term,
     Tuple,
     describe,
     form,
-    is_numeric,
     leaves,
     map_leaves,
     parts,
@@ -88,7 +91,9 @@ class Session:
         self._by_options: dict[Options, Session] = {}
 
     def emitter(self) -> Emitter:
-        return Emitter(self.options, self.dialect, call_library, self.outside.reader, self.sizes)
+        emitter = Emitter(self.options, self.dialect, call_library, self.outside.reader, self.sizes)
+        emitter.captured_contents = self.outside.contents
+        return emitter
 
     def with_options(self, options: Options) -> Session:
         """A session for a function that has options of its own, with the same reads and calls."""
@@ -124,6 +129,7 @@ def require_callable(activation: Activation, function: Term, name: str) -> None:
         activation.emitter.dialect.rule_for(value)
         or value is super
         or classes.is_tuple_class(value)
+        or dataclass_methods.rule_for(value)
         or own_ufuncs.is_ufunc(value)
         or _python_function(value)
     ):
@@ -190,6 +196,8 @@ def call(
     if isinstance(value, MethodType):
         arguments = [lift(value.__self__, name), *arguments]
         return call(activation, Static(value.__func__), arguments, keywords, name)
+    if own_rule := dataclass_methods.rule_for(value):
+        return _matched(functools.partial(own_rule, activation), arguments, keywords, name)
     if value is super:
         return classes.make_super(activation, arguments)
     if classes.is_tuple_class(value):
@@ -208,13 +216,16 @@ def call(
 def _apply(
     rule: Rule, emitter: Emitter, arguments: list[Term], keywords: dict[str, Term], name: str
 ) -> Term:
-    try:
-        result = rule(emitter, *arguments, **keywords)
-    except TypeError:
-        signature = inspect.signature(functools.partial(rule, emitter))
-        match_arguments(signature, arguments, keywords, name)
-        raise
+    result = _matched(functools.partial(rule, emitter), arguments, keywords, name)
     return settled(emitter, result) if isinstance(result, Compound) else result
+
+
+def _matched(rule: Rule, arguments: list[Term], keywords: dict[str, Term], name: str) -> Term:
+    try:
+        return rule(*arguments, **keywords)
+    except TypeError:
+        match_arguments(inspect.signature(rule), arguments, keywords, name)
+        raise
 
 
 def call_helper(
@@ -230,14 +241,14 @@ def call_helper(
     with _called_from(emitter):
         callee = session.read_function(function)
     bound = bind(callee, arguments, keywords, functools.partial(session.outside.default, function))
-    # A closure works on its maker's variables, so it cannot leave the IR function that has them.
-    has_closure = callee.scope.nested or any(
-        isinstance(p, Closure) for x in bound for p in parts(x)
+    # Closures and changeable instances are made of variables, so they stay in their IR function.
+    has_variables = callee.scope.nested or any(
+        isinstance(p, Closure | Reference) for x in bound for p in parts(x)
     )
     may_read_parameters = session.outside.passed and not _is_library(function)
     if options:
         session = session.with_options(options)
-    elif has_closure or may_read_parameters:
+    elif has_variables or may_read_parameters:
         return _inline(activation, callee, bound)
     if _is_library(function) and not session.is_library:
         specialisation = _specialise_library(function, bound)
@@ -328,8 +339,13 @@ def run_body(activation: Activation, arguments: Sequence[Term]) -> Term | None:
         inspect.isgeneratorfunction(activation.callee.function) and not activation.callee.parent
     )
     # Running it all at once is the same as step by step, as long as it can reach no memory.
-    if is_generator and activation.scope.name == "__iter__" and all(map(is_numeric, arguments)):
+    if (
+        is_generator
+        and activation.scope.name == "__iter__"
+        and all(map(paths.heap.is_numeric, arguments))
+    ):
         activation.yielded = []
+        paths.heap.note_iteration(arguments)
     emitter.call_term = functools.partial(call, activation)
     start = len(emitter.statements)
     try:
@@ -404,6 +420,7 @@ def specialise(session: Session, callee: Callee, arguments: Sequence[Term]) -> S
     emitter = session.emitter()
     activation = Activation(session, Paths(emitter), callee)
     result = run_body(activation, inner)
+    result = result and activation.paths.heap.opened(result)
     activation.at(callee.scope.node)
     body = ir.Region(tuple(emitter.statements), run_time_leaves(result) if result else ())
     parameters = run_time_leaves(*inner)
@@ -440,4 +457,9 @@ def _emit_call(
     def reroot(array: Memory, _: ir.Value) -> tuple[Root, ...]:
         return tuple(dict.fromkeys(new for old in array.roots for new in roots.get(old, (old,))))
 
-    return map_leaves(callee.result, lambda value: outer.get(value, value), reroot)
+    result = map_leaves(callee.result, lambda value: outer.get(value, value), reroot)
+    made = {origin for each in origins_in(result) for origin in each} - {OUTSIDE}
+    if not made:
+        return result
+    renamed = {origin: new_origin() for origin in made}  # Each call makes instances of its own.
+    return emitter.heap.closed(with_origins(result, renamed, keeps_sources=True))

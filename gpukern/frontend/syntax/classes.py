@@ -1,4 +1,4 @@
-"""Instances of the user's classes of tuples: how they are made, and their attributes."""
+"""The user's classes of tuples, and what all classes share: `super()` and binding members."""
 
 from __future__ import annotations
 
@@ -29,13 +29,17 @@ def is_generated_constructor(value: object) -> bool:
     return isinstance(value, FunctionType) and "_tuple_new" in value.__globals__
 
 
+def require_plain_metaclass(cls: type) -> None:
+    if any("__call__" in vars(each) for each in inspect.getmro(type(cls)) if each is not type):
+        raise CompileError(f"kernels cannot run the metaclass of '{cls.__name__}'")
+
+
 def construct(
     activation: Activation, cls: type, arguments: list[Term], keywords: dict[str, Term]
 ) -> Term:
     """`cls(*arguments, **keywords)`."""
     emitter, name = activation.emitter, cls.__name__
-    if any("__call__" in vars(each) for each in inspect.getmro(type(cls)) if each is not type):
-        raise CompileError(f"kernels cannot run the metaclass of '{name}'")
+    require_plain_metaclass(cls)
     new = emitter.reader.member(cls.__mro__, "__new__")
     new = Static(new.__func__ if isinstance(new, staticmethod) else new)
     made = emitter.call_term(new, [Static(cls), *arguments], keywords, name)
@@ -87,7 +91,7 @@ def super_attribute(activation: Activation, proxy: Super, name: str) -> Term:
     )
     if member is MISSING:
         raise no_attribute(proxy, name, ())
-    return _get(activation, member, receiver, cls, name)
+    return get_member(activation, member, receiver, cls, name)
 
 
 def tuple_attribute(activation: Activation, owner: Tuple, name: str) -> Term:
@@ -113,7 +117,7 @@ def tuple_attribute(activation: Activation, owner: Tuple, name: str) -> Term:
                 hint="Make it a field.",
             )
         if member is not MISSING:
-            return _get(activation, member, owner, cls, name)
+            return get_member(activation, member, owner, cls, name)
         if result := protocols.invoke(emitter, owner, "__getattr__", Static(name)):
             return result
     error = no_attribute(owner, name, names)
@@ -121,7 +125,7 @@ def tuple_attribute(activation: Activation, owner: Tuple, name: str) -> Term:
     raise error
 
 
-def _get(activation: Activation, member: Any, receiver: Term, cls: type, name: str) -> Term:
+def get_member(activation: Activation, member: Any, receiver: Term, cls: type, name: str) -> Term:
     """What Python's descriptor protocol makes of a member of the receiver's class."""
     if isinstance(receiver, Tuple):
         if isinstance(member, TUPLE_FIELD):

@@ -11,8 +11,9 @@ from gpukern.errors import CompileError
 from gpukern.frontend.rules import sequences
 from gpukern.frontend.syntax import calls, expressions, statements
 from gpukern.frontend.syntax.activations import Activation, Callee
-from gpukern.frontend.syntax.paths import Arm, Binding, Variable
+from gpukern.frontend.syntax.paths import Arm
 from gpukern.frontend.syntax.scopes import ALWAYS, ComprehensionNode
+from gpukern.frontend.syntax.variables import Binding, Variable
 from gpukern.frontend.terms import Generator, List, Literal, Term, python
 from gpukern.frontend.terms.conversions import truth
 from gpukern.types import INT64
@@ -81,7 +82,8 @@ class Comprehension:
         span, call_term = emitter.span, emitter.call_term
         emitter.call_term = partial(calls.call, activation)
         try:
-            self._unroll(0, self._first, guard, take)
+            with activation.paths.heap.iterating():
+                self._unroll(0, self._first, guard, take)
         finally:
             emitter.call_term = call_term
         activation.paths.forget(v for v in activation.variables.values() if v.bit != ALWAYS)

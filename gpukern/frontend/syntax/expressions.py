@@ -15,8 +15,8 @@ from gpukern.frontend.rules.comparisons import identical
 from gpukern.frontend.rules.operators import apply_binary, apply_comparison, apply_unary
 from gpukern.frontend.syntax import attributes, calls, chains, comprehensions
 from gpukern.frontend.syntax.activations import Activation, Callee
-from gpukern.frontend.syntax.paths import Binding, Variable
 from gpukern.frontend.syntax.scopes import ALWAYS, EVERYTHING, FunctionNode
+from gpukern.frontend.syntax.variables import Binding, Variable
 from gpukern.frontend.terms import (
     NONE,
     ArrayExpression,
@@ -295,6 +295,8 @@ def get_item(activation: Activation, owner: Term, key: Term, name: str) -> Term:
     hint = hint_for_operand(owner)
     if isinstance(owner, Number):
         hint = "Pass an array, or drop the subscript. Each index takes one dimension away."
+    elif protocols.is_object(owner):
+        hint = "It is not a tuple. Name a field, or define __getitem__ in its class."
     raise CompileError(f"'{name}' is {describe(owner)}, which cannot be indexed", hint=hint)
 
 

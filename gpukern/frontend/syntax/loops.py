@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +13,15 @@ from gpukern.frontend import limits
 from gpukern.frontend.rules import sequences
 from gpukern.frontend.syntax import calls, expressions, statements
 from gpukern.frontend.syntax.activations import Activation, EnclosingLoop
+from gpukern.frontend.syntax.heap import (
+    Field,
+    Heap,
+    cells_in,
+    is_gone,
+    new_origin,
+    origins_in,
+    with_origins,
+)
 from gpukern.frontend.syntax.paths import (
     BREAK,
     CONTINUE,
@@ -21,8 +30,6 @@ from gpukern.frontend.syntax.paths import (
     RETURN,
     RUNNING,
     Arm,
-    Binding,
-    Variable,
     binding_leaves,
     conform_binding,
     fill_binding,
@@ -30,6 +37,7 @@ from gpukern.frontend.syntax.paths import (
     join_bindings,
 )
 from gpukern.frontend.syntax.scopes import LoopNode
+from gpukern.frontend.syntax.variables import Binding, Variable
 from gpukern.frontend.terms import (
     Conflict,
     Lazy,
@@ -57,6 +65,45 @@ class _Attempt(NamedTuple):
     heads: Templates
     test: ir.Region
     body: Arm
+    origins: _Origins
+
+
+class _Origins:
+    """Tells the instances that a round of a loop makes from those that earlier rounds left.
+
+    Once its round is over, an instance's origin becomes one that stands for the places in which
+    the loop carries it. So two carried instances share an origin only if they may be the same.
+    """
+
+    def __init__(self, heap: Heap) -> None:
+        self._heap = heap
+        self._start = new_origin()
+        self._for_places: dict[tuple[object, ...], int] = {}
+        self._renamed: dict[int, int] = {}
+
+    def at_start(self, variable: Variable) -> Binding | None:
+        """What a variable holds before the loop, opened."""
+        return self._rename(self._heap.opened_binding(variable.binding))
+
+    def end_round(self, body: Arm, carried: Iterable[Variable]) -> None:
+        places: dict[int, list[object]] = {}
+        for variable in carried:
+            last = self._heap.opened_binding(body.binding(variable), body.binding)
+            for position, origins in enumerate(origins_in(last.term) if last else ()):
+                for origin in origins:
+                    places.setdefault(origin, []).append((variable, position))
+        self._renamed = {
+            origin: self._for_places.setdefault(tuple(held), new_origin())
+            for origin, held in places.items()
+            if origin > self._start and origin not in self._for_places.values()
+        }
+
+    def at_end(self, body: Arm, variable: Variable) -> Binding | None:
+        """What a round leaves in a variable, opened."""
+        return self._rename(self._heap.opened_binding(body.binding(variable), body.binding))
+
+    def _rename(self, binding: Binding | None) -> Binding | None:
+        return binding and binding._replace(term=with_origins(binding.term, self._renamed))
 
 
 class _LoopExit(NamedTuple):
@@ -191,17 +238,19 @@ def _loop(
     activation.loop = outer
 
     activation.at(node.iter if isinstance(node, ast.For) else node.test)
-    builder = _LoopBuilder(emitter, attempt.body)
+    builder = _LoopBuilder(emitter, attempt.body, attempt.origins)
     results: Templates = {}
     for variable, head in attempt.heads.items():
         results[variable] = head and builder.carry(variable, head, bool(variable.bit & needed))
     for variable in (*assigned, activation.result):
         if variable not in attempt.heads and variable.bit & needed:
             last = attempt.body.binding(variable)
+            if last and any(map(is_gone, cells_in(last.term))):
+                last = attempt.origins.at_end(attempt.body, variable)
             results[variable] = last and builder.carry_out(last)
     ending = builder.emit(counter, attempt.test)
     for variable, binding in results.items():
-        activation.paths.bind(variable, binding)
+        activation.paths.bind(variable, activation.paths.heap.closed_binding(binding))
     return ending
 
 
@@ -212,10 +261,15 @@ def _find_types(
     emitter, paths = activation.emitter, activation.paths
     # Starting from what an outer loop's last attempt found keeps nested loops from multiplying.
     found = activation.session.loop_types.setdefault((paths, activation.context, node), {})
+    origins = _Origins(paths.heap)
+
+    def first_guess(variable: Variable) -> Binding | None:
+        before = origins.at_start(variable)
+        return before and before._replace(term=generalise(emitter, before.term))
+
     templates: Templates = {}
     for variable in carried:
-        before = variable.binding
-        template = before and before._replace(term=generalise(emitter, before.term))
+        template = first_guess(variable)
         earlier = found.get(variable.name) if activation.sees(variable) else None
         templates[variable] = join_bindings(emitter, template, earlier) if earlier else template
     unassigned = [v for v in carried if v.binding is None and v.early_reads is None]
@@ -226,16 +280,23 @@ def _find_types(
         early_reads: list[CompileError] = []
         for variable in unassigned:
             variable.early_reads = early_reads
-        attempt = _attempt(activation, node, templates, iterate)
+        attempt = _attempt(activation, node, templates, iterate, origins)
+        # Which fields the body assigns shows only once it has been translated.
+        fields = {
+            each: first_guess(each)
+            for each in attempt.body.changes
+            if isinstance(each, Field) and not is_gone(each) and each not in templates
+        }
+        origins.end_round(attempt.body, templates | fields)
         needed = activation.liveness(activation.loop.head)(attempt.body.flow.exits)
         made = set(emitter.allocations[allocations:])
         widened = {
-            variable: _widen(emitter, template, attempt.body.binding(variable), made)
+            variable: _widen(emitter, template, origins.at_end(attempt.body, variable), made)
             if variable.bit & needed and attempt.body.flow.exits
             else template
-            for variable, template in templates.items()
+            for variable, template in (templates | fields).items()
         }
-        if all(_form(widened[each]) == _form(templates[each]) for each in carried):
+        if not fields and all(_form(widened[each]) == _form(templates[each]) for each in templates):
             break
         templates = widened
         del emitter.advice[advice:], emitter.allocations[allocations:]
@@ -272,7 +333,11 @@ def _form(template: Binding | None) -> Hashable:
 
 
 def _attempt(
-    activation: Activation, node: LoopNode, templates: Templates, iterate: Callable[[], None]
+    activation: Activation,
+    node: LoopNode,
+    templates: Templates,
+    iterate: Callable[[], None],
+    origins: _Origins,
 ) -> _Attempt:
     paths = activation.paths
     heads: Templates = {}
@@ -280,20 +345,23 @@ def _attempt(
         leaves = binding_leaves(template) if template else []
         fresh = [ir.Value(leaf.type, variable.name) for leaf in leaves]
         heads[variable] = template and fill_binding(template, fresh)
-    paths.enter(Arm(changes=heads))
+    paths.enter(Arm())
+    for variable, head in heads.items():
+        paths.bind(variable, paths.heap.closed_binding(head))
     test = _test(activation, node) if isinstance(node, ast.While) else ir.Region((), (ir.TRUE,))
     if test.yields[0] == ir.FALSE:
         paths.flow = DEAD
     else:
         iterate()
-    return _Attempt(heads, test, paths.leave())
+    return _Attempt(heads, test, paths.leave(), origins)
 
 
 def _test(activation: Activation, node: ast.While) -> ir.Region:
     outcome: list[ir.Value] = []
     arm = activation.paths.arm(lambda: outcome.append(expressions.test(activation, node.test)))
     for changed in arm.changes:
-        if activation.sees(changed) or changed in activation.paths.nonlocally_assigned:
+        is_field = isinstance(changed, Field) and not is_gone(changed)
+        if is_field or activation.sees(changed) or changed in activation.paths.nonlocally_assigned:
             activation.at(node.test)
             raise CompileError(
                 f"this loop's condition assigns '{changed.name}'",
@@ -305,8 +373,9 @@ def _test(activation: Activation, node: ast.While) -> ir.Region:
 class _LoopBuilder:
     """Collects what a `Loop` carries."""
 
-    def __init__(self, emitter: Emitter, body: Arm) -> None:
+    def __init__(self, emitter: Emitter, body: Arm, origins: _Origins) -> None:
         self.emitter = emitter
+        self.origins = origins
         self.body = body
         self.rows: list[tuple[ir.Value, ir.Value, ir.Value, ir.Value]] = []
         """For each value: as it begins, within an iteration, at the end of one, and afterwards."""
@@ -321,10 +390,10 @@ class _LoopBuilder:
     def carry(self, variable: Variable, head: Binding, is_needed: bool) -> Binding:
         """A variable that one iteration hands to the next."""
         emitter = self.emitter
-        initial = conform_binding(emitter, variable.binding, head)
+        initial = conform_binding(emitter, self.origins.at_start(variable), head)
         following = carried = binding_leaves(head)
         if is_needed and self.body.flow.exits:
-            following = self.body.conform(emitter, self.body.binding(variable), head)
+            following = self.body.conform(emitter, self.origins.at_end(self.body, variable), head)
         return fill_binding(head, list(map(self.add, initial, following, carried)))
 
     def carry_out(self, last: Binding) -> Binding:

@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpukern import ir
-from gpukern.errors import CompileError, Span
+from gpukern.errors import CompileError
 from gpukern.frontend import limits
-from gpukern.frontend.terms import Conflict, Real, Term, leaves
+from gpukern.frontend.syntax.heap import Heap, cells_in, is_gone
+from gpukern.frontend.syntax.variables import Binding, Variable
+from gpukern.frontend.terms import Conflict, Real, Reference, leaves, parts
 from gpukern.frontend.terms.emitter import Emitter, Unreachable
 from gpukern.frontend.terms.merging import (
     Mismatch,
@@ -60,27 +62,6 @@ def flow_of(
 RUNNING, DEAD = flow_of(NEXT), flow_of(0)
 
 
-class Binding(NamedTuple):
-    """What a variable holds, where that was assigned, and whether it was on this thread's path."""
-
-    term: Term
-    span: Span
-    assigned: ir.Value = ir.TRUE
-
-
-class Variable:
-    """A variable in one run of a function. `bit` is its member in the `Scope`'s sets."""
-
-    __slots__ = ("binding", "bit", "early_reads", "name")
-
-    def __init__(self, name: str, bit: int) -> None:
-        self.name = name
-        self.bit = bit
-        self.binding: Binding | None = None
-        self.early_reads: list[CompileError] | None = None
-        """Not `None` while a later part of an enclosing loop may yet turn out to assign it."""
-
-
 @dataclass(slots=True, eq=False)
 class Arm:
     """One side of a branch: its code, the variables that it changed, and how threads leave it."""
@@ -109,6 +90,7 @@ class Paths:
 
     def __init__(self, emitter: Emitter) -> None:
         self.emitter = emitter
+        self.heap = emitter.heap = Heap(emitter, self.bind)
         self.flow = RUNNING
         self.nonlocally_assigned: list[Variable] = []
         """The variables that a call of a nested function may assign."""
@@ -167,12 +149,16 @@ class Paths:
         if not then.flow.exits or not otherwise.flow.exits:
             self._merge_with_dead_end(condition, then, otherwise)
             return
-        branch = _IfBuilder(self.emitter, condition, then, otherwise)
+        branch = _IfBuilder(self.emitter, self.heap, condition, then, otherwise)
         needs = live(then.flow.exits), live(otherwise.flow.exits)
+        merged = {}
         for variable in then.changes | otherwise.changes:
             is_needed = bool(variable.bit & needs[0]), bool(variable.bit & needs[1])
-            if any(is_needed):
-                self.bind(variable, branch.merge(variable, is_needed))
+            if any(is_needed) and not is_gone(variable):
+                merged[variable] = branch.merge(variable, is_needed)
+        made: dict[object, Reference] = {}
+        for variable, binding in merged.items():
+            self.bind(variable, self.heap.closed_binding(binding, made))
         flags = map(branch.choose, then.flow[1:], otherwise.flow[1:])
         self.flow = flow_of(then.flow.exits | otherwise.flow.exits, *flags)
         branch.emit()
@@ -196,7 +182,8 @@ class Paths:
 class _IfBuilder:
     """An `If` whose results are being collected."""
 
-    def __init__(self, emitter: Emitter, condition: ir.Value, *arms: Arm) -> None:
+    def __init__(self, emitter: Emitter, heap: Heap, condition: ir.Value, *arms: Arm) -> None:
+        self.heap = heap
         self.emitter = emitter
         self.condition = condition
         self.arms = arms
@@ -210,9 +197,9 @@ class _IfBuilder:
         return self.results.setdefault((yes, no), ir.Value(yes.type, name))
 
     def merge(self, variable: Variable, is_needed: tuple[bool, bool]) -> Binding | None:
-        first, second = (arm.binding(variable) for arm in self.arms)
         if not all(is_needed):
             return self._merge_one_sided(variable, is_needed.index(True))
+        first, second = self._bindings(variable, *self.arms)
         template = first if first is second else join_bindings(self.emitter, first, second)
         if first is second or template is None:
             return template
@@ -221,9 +208,21 @@ class _IfBuilder:
         chosen = [self.choose(*each, variable.name) for each in zip(yes, no, strict=True)]
         return fill_binding(template, chosen)
 
+    def _bindings(self, variable: Variable, *arms: Arm) -> list[Binding | None]:
+        """What a variable holds in some arms. Instances are opened, unless all have the same."""
+        bindings = [arm.binding(variable) for arm in arms]
+        terms = [each.term for each in bindings if each]
+        places = [[cells_in(part) for part in parts(term)] for term in terms if cells_in(term)]
+        is_same = len(places) == len(terms) and all(each == places[0] for each in places)
+        if is_same and not any(map(is_gone, cells_in(*terms))):
+            return bindings
+        opened = self.heap.opened_binding
+        return [opened(each, arm.binding) for each, arm in zip(bindings, arms, strict=True)]
+
     def _merge_one_sided(self, variable: Variable, side: int) -> Binding | None:
         """The threads of the other arm never read the variable, so any value does for them."""
-        binding, unused = self.arms[side].binding(variable), self.arms[1 - side].binding(variable)
+        (binding,) = self._bindings(variable, self.arms[side])
+        unused = self.arms[1 - side].binding(variable)
         if binding is None or binding is variable.binding:
             return binding
         fillers = self.arms[1 - side].conform(self.emitter, None, binding)

@@ -11,16 +11,19 @@ from gpukern import ir
 from gpukern.errors import CompileError, Span
 from gpukern.frontend.rules import arrays, printing, sequences, stores
 from gpukern.frontend.rules.operators import apply_binary
-from gpukern.frontend.syntax import chains, expressions, loops
+from gpukern.frontend.syntax import chains, expressions, instances, loops
 from gpukern.frontend.syntax.activations import Activation
-from gpukern.frontend.syntax.paths import BREAK, CONTINUE, DEAD, NEXT, RETURN, Arm, Binding, flow_of
+from gpukern.frontend.syntax.paths import BREAK, CONTINUE, DEAD, NEXT, RETURN, Arm, flow_of
+from gpukern.frontend.syntax.variables import Binding
 from gpukern.frontend.terms import (
     NONE,
     Closure,
+    Instance,
     Lazy,
     Memory,
     Method,
     Real,
+    Reference,
     Static,
     Term,
     Tuple,
@@ -95,7 +98,8 @@ class Block:
                 if isinstance(statement, ast.If):
                     self._if(statement)
                 else:
-                    _execute(activation, statement)
+                    with self.paths.heap.iterating():
+                        _execute(activation, statement)
             except Unreachable:
                 self.paths.flow = DEAD
 
@@ -248,6 +252,12 @@ def _accessors(
             partial(expressions.get_item, activation, owner, key, activation.text(target.value)),
             partial(protocols.invoke, emitter, owner, "__setitem__", key),
         )
+    if isinstance(target, ast.Attribute) and isinstance(owner, Instance | Reference):
+        name = activation.callee.mangled(target.attr)
+        return (
+            partial(instances.attribute, activation, owner, name),
+            partial(instances.assign, activation, owner, name),
+        )
     lvalue = _lvalue(activation, target, owner, key)
 
     def write(term: Term) -> None:
@@ -274,6 +284,10 @@ def _lvalue(
     hint = "Only arrays and records can be changed. Pass results out through an array."
     if isinstance(owner, Tuple):
         hint = "A tuple cannot change. Build a new one, or use an array: np.array(t)."
+    elif protocols.is_object(owner) and isinstance(target, ast.Subscript):
+        hint = "Assign to a field, or define __setitem__ in its class."
+    elif protocols.is_object(owner) and isinstance(target, ast.Attribute):
+        hint = f"It is captured. Work on a copy: x = dataclasses.replace(x, {target.attr}=value)."
     elif isinstance(getattr(owner, "type", None), Complex):
         hint = "Assign a whole number, complex(re, im), or store to a view: a.real[i] = x."
     raise CompileError(f"cannot assign to {what} of {describe(owner)}", hint=hint)

@@ -154,6 +154,34 @@ class Tuple(Compound):
     """The label of a named one, or of any other subclass's, is its `Fields`."""
 
 
+OUTSIDE = 0
+"""The origin of every object that is an argument or is captured."""
+
+
+class Members(NamedTuple):
+    """The class of an instance, the names of its attributes, and which objects it may be."""
+
+    owner: type
+    names: tuple[str, ...]
+    origins: frozenset[int] = frozenset()
+    """As `syntax/heap.py` explains. A frozen instance that the kernel made has none."""
+    looked_up: frozenset[str] | None = None
+    """For an argument, the names that the launch has looked for."""
+    sources: tuple[object, ...] = ()
+    """The cell that it was opened from, on each of the paths that have met."""
+
+    def is_unread(self, name: str) -> bool:
+        return self.looked_up is not None and name not in self.looked_up
+
+
+class Instance(Compound):
+    """An object whose attributes cannot be assigned. The label is its `Members`."""
+
+
+class Reference(Compound):
+    """An instance of a dataclass that can be changed. It has no items; the label is its `Cell`."""
+
+
 class List(Compound):
     """A list, which a kernel can read but never change."""
 
@@ -206,6 +234,7 @@ Number = Literal | Real | Pair
 Term = Static | Number | Memory | Table | ArrayExpression | Compound | Conflict
 
 NONE = Static(None)
+UNSET = Conflict("is not set on every path", "Give it a value where the instance is made.")
 _SPACES = {
     Space.GLOBAL: "",
     Space.SHARED: "shared ",
@@ -372,6 +401,8 @@ def describe(term: Term) -> str:
             return f"a {contents.ndim}-d captured array of {allocation.element}"
         case Tuple(label=Fields(owner=type() as cls)):
             return _with_article(cls.__name__)
+        case Instance(label=label) | Reference(label=label):
+            return _with_article(label.owner.__name__)
         case Tuple(items):
             return "a tuple of 1 item" if len(items) == 1 else f"a tuple of {len(items)} items"
         case Static(value):

@@ -11,6 +11,7 @@ from gpukern.frontend.terms import (
     ArrayExpression,
     ArrayView,
     Closure,
+    Instance,
     List,
     Literal,
     Matrix,
@@ -19,6 +20,7 @@ from gpukern.frontend.terms import (
     Pair,
     Real,
     RecordView,
+    Reference,
     Static,
     Table,
     Term,
@@ -238,7 +240,7 @@ def truth(emitter: Emitter, term: Term) -> ir.Value:
     match term:
         case Real(value):
             return value if value.type is BOOL else emitter.against("ne", value, 0)
-        case Tuple() if own := (
+        case Tuple() | Instance() | Reference() if own := (
             protocols.invoke(emitter, term, "__bool__")
             or protocols.invoke(emitter, term, "__len__")
         ):
@@ -247,7 +249,7 @@ def truth(emitter: Emitter, term: Term) -> ir.Value:
             return ir.TRUE if value else ir.FALSE
         case Pair(re, im):
             return emitter.op("or", emitter.against("ne", re, 0), emitter.against("ne", im, 0))
-        case Closure():
+        case Closure() | Instance() | Reference():
             return ir.TRUE
         case ArrayView(shape=(_, *_)) | ArrayExpression():
             hint = "Use a.any() or a.all(). To combine arrays, write & and |, or np.where."

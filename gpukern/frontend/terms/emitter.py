@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from gpukern import ir
 from gpukern.captures import Reader
 from gpukern.errors import Advice, PrecisionWarning
-from gpukern.frontend.terms import Number, Real, Term, leaves
+from gpukern.frontend.terms import Instance, Number, Real, Term, leaves
 from gpukern.frontend.terms.promotion import Promotion
 from gpukern.frontend.terms.sizes import LaunchSizes, SizedValue, derive
 from gpukern.signature import Options
@@ -46,6 +46,14 @@ class Dialect:
     index_error_suffix: str = ""
 
 
+class Instances(Protocol):
+    """What a rule needs of `syntax/heap.py` to choose between instances that can be changed."""
+
+    def opened(self, term: Term) -> Term: ...
+
+    def closed(self, term: Term) -> Term: ...
+
+
 class Unreachable(Exception):
     """Unwinds the translation of a path that no thread goes on along, as after `raise`."""
 
@@ -55,6 +63,9 @@ class Emitter(ir.Builder):
 
     call_term: Callable[[Term, list[Term], dict[str, Term], str], Term]
     """Calls a function, by some name, from the body that is being translated."""
+    heap: Instances
+    captured_contents: Callable[[Any], Instance]
+    """Reads the attributes of a dataclass from outside the kernel."""
 
     def __init__(
         self,

@@ -13,16 +13,20 @@ from dataclasses import replace
 from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
+    UNSET,
     Compound,
     Conflict,
     Fields,
+    Instance,
     IntFlags,
     List,
     Literal,
+    Members,
     Memory,
     Number,
     Pair,
     Real,
+    Static,
     Table,
     Term,
     Tuple,
@@ -30,17 +34,19 @@ from gpukern.frontend.terms import (
     form,
     is_flags,
     is_none,
+    is_numeric,
     leaves,
     map_leaves,
 )
 from gpukern.frontend.terms.conversions import allocate, as_view, constant_of, convert_all
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.promotion import PYTHON_INT, Kind
-from gpukern.frontend.terms.protocols import own_class
+from gpukern.frontend.terms.protocols import is_object, own_class
 from gpukern.frontend.terms.sizes import Extent, Size, example_of, join_extents
 from gpukern.frontend.terms.small_arrays import axes_of, is_small, new_temporary
 from gpukern.ir.builder import blank_view
 from gpukern.language.subclasses import has_own_meaning
+from gpukern.signature import UnreadAttributes
 from gpukern.types import Array, Record, Space
 
 
@@ -58,6 +64,8 @@ def join(emitter: Emitter, left: Term, right: Term) -> Term:
         if loses_bits and not emitter.dialect.merges_integers_as_floats:
             raise Mismatch("No integer type holds both. Convert one with np.int64 or np.uint64.")
         return _number(kind, is_flags(left) or is_flags(right))
+    if is_object(left) and is_object(right) and _needs_fields(left, right):
+        return _join_instances(emitter, _as_instance(emitter, left), _as_instance(emitter, right))
     if isinstance(left, Compound) and isinstance(right, Compound):
         return _join_compounds(emitter, left, right)
     if not isinstance(left, Memory) and form(left) == form(right):
@@ -72,6 +80,44 @@ def join(emitter: Emitter, left: Term, right: Term) -> Term:
     if is_none(left) or is_none(right):
         raise Mismatch("A value cannot be None only at times. Use a flag, or -1 or math.inf.")
     raise Mismatch("Only numbers, arrays and tuples of them can be chosen at run time.")
+
+
+def _needs_fields(left: Term, right: Term) -> bool:
+    if isinstance(left, Static) and isinstance(right, Static):
+        return left.value is not right.value
+    return isinstance(left, Instance | Static) and isinstance(right, Instance | Static)
+
+
+def _as_instance(emitter: Emitter, term: Term) -> Instance:
+    instance = emitter.captured_contents(term.value) if isinstance(term, Static) else term
+    assert isinstance(instance, Instance)
+    return instance
+
+
+def _attributes(instance: Instance) -> dict[str, Term]:
+    return dict(zip(instance.label.names, instance.items, strict=True))
+
+
+def _join_instances(emitter: Emitter, left: Instance, right: Instance) -> Instance:
+    """An attribute on which the two disagree is an error only if it is read."""
+    first, second = left.label, right.label
+    if first.owner is not second.owner:
+        raise Mismatch("Make both of one class, with a field that says which kind it is.")
+    names = tuple(dict.fromkeys(first.names + second.names))
+    if unread := {name for name in names if first.is_unread(name) or second.is_unread(name)}:
+        raise UnreadAttributes(first.owner, unread)
+    items: list[Term] = []
+    for name in names:
+        pair = [_attributes(each).get(name, UNSET) for each in (left, right)]
+        conflicts = [each for each in pair if isinstance(each, Conflict)]
+        try:
+            items.append(conflicts[0] if conflicts else join(emitter, *pair))
+        except Mismatch as mismatch:
+            items.append(disagreement(pair[0], pair[1], mismatch, (0, 0)))
+    looked_up = second.looked_up if first.looked_up is None else first.looked_up
+    origins = first.origins | second.origins
+    sources = first.sources + second.sources if first.sources and second.sources else ()
+    return Instance(tuple(items), Members(first.owner, names, origins, looked_up, sources))
 
 
 def _join_arrays(left: Memory, right: Memory) -> Memory:
@@ -154,6 +200,9 @@ def conform(emitter: Emitter, term: Term, template: Term) -> list[ir.Value]:
             return list(convert_all(emitter, term, Kind(template.type)))
         case Memory(), Memory() | Table():
             return [_conform_array(emitter, as_view(emitter, term), template)]
+        case Instance(), _:
+            given, wanted = _attributes(_as_instance(emitter, term)), _attributes(template).items()
+            return [x for name, to in wanted for x in conform(emitter, given.get(name, UNSET), to)]
         case Compound(), Compound():
             items = zip(term.items, template.items, strict=True)
             return [leaf for each in items for leaf in conform(emitter, *each)]
@@ -218,6 +267,14 @@ def common_template(emitter: Emitter, terms: Iterable[Term], what: str) -> Term:
 
 def select(emitter: Emitter, condition: ir.Value, yes: Term, no: Term, what: str) -> Term:
     """One of two terms that have both been computed. Only the chosen one can fail to convert."""
+    if not (is_numeric(yes) and is_numeric(no)):
+        yes, no = emitter.heap.opened(yes), emitter.heap.opened(no)
+        return emitter.heap.closed(select_opened(emitter, condition, yes, no, what))
+    return select_opened(emitter, condition, yes, no, what)
+
+
+def select_opened(emitter: Emitter, condition: ir.Value, yes: Term, no: Term, what: str) -> Term:
+    """As `select`, for terms that hold no `Reference`."""
     template = common_template(emitter, (yes, no), what)
 
     def converting(term: Term) -> Callable[[], list[ir.Value]]:

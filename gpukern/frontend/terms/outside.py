@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from gpukern import ir
-from gpukern.captures import MISSING, Reader
+from gpukern.captures import MISSING, Reader, dataclass_fields
 from gpukern.errors import CompileError
 from gpukern.frontend import limits
 from gpukern.frontend.terms import (
+    OUTSIDE,
     ArrayView,
+    Conflict,
+    Instance,
     Literal,
     Matrix,
+    Members,
     Pair,
     Range,
     Real,
@@ -62,6 +66,17 @@ class Outside:
         except Exception as error:
             raise CompileError(f"reading '{name}' raised {error!r}") from None
         return self.lift(value, name)
+
+    def contents(self, value: Any) -> Instance:
+        """The attributes of a dataclass. One that kernels cannot use is an error only if read."""
+        cls, items = type(value), {}
+        names = [field.name for field in dataclass_fields(cls) if not field.is_init_var]
+        for name in dict.fromkeys([*names, *(vars(value) if cls.__dictoffset__ else ())]):
+            try:
+                items[name] = self.attribute(value, name)
+            except CompileError as error:
+                items[name] = Conflict(f"cannot be used: {error.message}", error.hint)
+        return Instance(tuple(items.values()), Members(cls, tuple(items), frozenset({OUTSIDE})))
 
     def default(self, function: FunctionType, name: str) -> Term | None:
         """The value that a parameter has now when a call leaves it out."""
