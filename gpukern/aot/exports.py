@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
+import functools
 import inspect
 import math
 from collections.abc import Iterator, Sequence
@@ -13,8 +13,8 @@ import numpy as np
 
 from gpukern import targets
 from gpukern.aot.subclasses import understood_classes
-from gpukern.errors import CompileError
-from gpukern.frontend import translate
+from gpukern.aot.translations import Translated, extent_words, translate_export
+from gpukern.errors import CompileError, Triple
 from gpukern.ir import Function, walk_ops
 from gpukern.jit.arguments import BoundCall
 from gpukern.jit.geometry import read_portable_block
@@ -31,7 +31,7 @@ from gpukern.signature import (
     Signature,
     TupleArgument,
 )
-from gpukern.types import FLOAT32, Record
+from gpukern.types import Record
 
 OPTIONS = ("grid", "block", "forall", "shared_bytes", "target")
 """The keywords that describe a launch, in the order in which `module.h` numbers them."""
@@ -56,36 +56,58 @@ class Overload:
     """Those that a caller gives: all but the constants that cannot be written down."""
     signature: Signature
     options: Options
-    function: Function
-    function_without_float64: Function
-    """For devices on which Python's floats are float32."""
+    fastest: Translated
+    general: Translated
+    """What this assumes, every call must meet."""
     forall_refusal: str
     written: frozenset[str]
     """The names of the leaves that the kernel may write."""
     shapes: tuple[tuple[int, ...], ...]
-    """Those of the example arrays, which only suggest what the fastest version may assume."""
+    """Those of the example arrays, which suggest what the fastest version may assume."""
     understood: str
     """The names of the classes and modules whose special methods make no difference to it."""
 
+    @property
+    def needed_block(self) -> Triple | None:
+        """The export's block, if the kernel takes `gk.blockDim` as a constant."""
+        return self.general.recipe.signature.block
+
+    @functools.cached_property
+    def needed_extents(self) -> dict[tuple[str, int], tuple[int, int]]:
+        """By the name of an array and an axis, the least and the greatest length that it takes."""
+        places = extent_words(self.general.recipe.signature)
+        return {places[word]: (least, most) for word, least, most in self.general.sizes}
+
+    def hides(self, later: Overload) -> bool:
+        """Whether it takes every call that another overload would."""
+        return (
+            self.key() == later.key()
+            and {*self.general.sizes} <= {*later.general.sizes}
+            and self.needed_block in (None, later.needed_block)
+        )
+
     def key(self, *, numbers: bool = True) -> tuple[object, ...]:
-        """What a call can tell of it. Without `numbers`, the types of those are left out."""
+        """The types of its arguments. Without `numbers`, those of numbers are left out."""
         return tuple(_key(each.argument, numbers) for each in self.parameters)
 
 
 def describe(name: str, kernel: Kernel, examples: Sequence[object], block: object) -> Overload:
-    """Translates a kernel for the types of some example arguments, and a default block."""
+    """Translates a kernel for some example arguments, and a default block."""
     source, options = kernel.__wrapped__, kernel._versions.options
     call = kernel._parameters.call(examples, {})
     fixed = None if block is None else read_portable_block(block)
     signature = Signature(call.names, call.arguments, fixed)
-    translation = translate(source, signature, options)
-    kernel._versions.advise(translation.advice)
-    function = translation.function
-    narrow = function
-    if options.default_float is None:
-        with contextlib.suppress(CompileError):
-            narrowed = dataclasses.replace(options, default_float=FLOAT32)
-            narrow = translate(source, signature, narrowed).function
+    shapes = tuple(view.shape for view in call.views)
+    fastest, general = translate_export(source, signature, options, shapes)
+    for word, _, most in general.sizes:
+        if not most:
+            array, axis = extent_words(signature)[word]
+            raise ValueError(
+                f"{name} needs {array}.shape[{axis}] as a constant, and in the example it is 0; "
+                "give an example that has the length with which it will be called"
+            )
+    kernel._versions.advise(fastest.translation.advice)
+    function = general.translation.function
     rank, refusal = _forall_rank(function)
     words = compile_kernel(function, signature, options, targets.INTERPRETED, "", None).written
     return Overload(
@@ -94,12 +116,12 @@ def describe(name: str, kernel: Kernel, examples: Sequence[object], block: objec
         tuple(_parameters(name, inspect.signature(source, follow_wrapped=False), call)),
         dataclasses.replace(signature, forall=rank),
         options,
-        function,
-        narrow,
+        fastest,
+        general,
         refusal,
         frozenset(leaf.name for leaf in signature.leaves() if leaf.word in words),
-        tuple(view.shape for view in call.views),
-        understood_classes(source, signature, options),
+        shapes,
+        understood_classes(general.recipe),
     )
 
 

@@ -36,8 +36,11 @@ _OPTION_TYPES = ("_Shape", "_Shape", "_Shape", "typing.SupportsIndex", "builtins
 
 
 def summary(overload: Overload) -> str:
-    """The signature with the kernel's types, such as `scale(a: float32[:], by: float)`."""
-    parameters = (f"{each.name}: {_describe(each.argument)}" for each in overload.parameters)
+    """The signature with the kernel's types, such as `scale(a: float32[:, 3], by: float)`."""
+    parameters = (
+        f"{each.name}: {_describe(overload, each.name, each.argument)}"
+        for each in overload.parameters
+    )
     return f"{overload.name}({', '.join(parameters)})"
 
 
@@ -75,7 +78,8 @@ def _quoted(text: str) -> str:
 
 def _launch_sentence(overload: Overload) -> str:
     block, rank = overload.signature.block, overload.signature.forall
-    ways = [f"grid= and block= (by default {block})" if block else "grid= and block="]
+    how = "only" if overload.needed_block else "by default"
+    ways = [f"grid= and block= ({how} {block})" if block else "grid= and block="]
     if rank:
         ways = [*ways * (rank <= 3), f"forall= a shape of rank {rank}"]
     writes = f" It writes to {', '.join(sorted(overload.written))}." if overload.written else ""
@@ -110,17 +114,26 @@ def _parameter_list(overload: Overload, annotated: bool) -> str:
     return ", ".join((*positional, "*", *keywords))
 
 
-def _describe(argument: Argument) -> str:
+def _describe(overload: Overload, name: str, argument: Argument) -> str:
     match argument:
         case ScalarArgument(type, weak):
             return str(type).rstrip("0123456789") if weak else str(type)
         case ArrayArgument(element, ndim):
-            return f"{element}[{', '.join(':' * ndim) or '()'}]"
+            axes = (_length(overload.needed_extents.get((name, axis))) for axis in range(ndim))
+            return f"{element}[{', '.join(axes) or '()'}]"
         case TupleArgument(items):
-            return f"({', '.join(map(_describe, items))}{',' * (len(items) == 1)})"
+            inner = (_describe(overload, f"{name}[{at}]", item) for at, item in enumerate(items))
+            return f"({', '.join(inner)}{',' * (len(items) == 1)})"
         case ConstArgument(value):
             return repr(value)
     return argument.owner.__name__
+
+
+def _length(needed: tuple[int, int] | None) -> str:
+    if needed is None:
+        return ":"
+    least, most = needed
+    return str(least) if least == most else f"{least}:"
 
 
 def _annotation(argument: Argument) -> str:

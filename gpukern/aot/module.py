@@ -54,7 +54,8 @@ class Module:
     ) -> None:
         """Adds a function that launches `kernel` on arguments of the same types as these.
 
-        A name may be exported again with other types. `block` is the function's default, and the
+        An extent that the kernel needs as a constant is the example's. A name may be exported
+        again with other types, or other such extents. `block` is the function's default, and the
         one for which it is fastest. What the kernel reads from outside is read now.
         """
         name = _identifier("an export", name)
@@ -66,7 +67,7 @@ class Module:
         except CompileError as error:
             raise error.with_traceback(None) from None
         for other in self._exports.get(name, ()):
-            if other.key() == overload.key():
+            if other.hides(overload):
                 raise ValueError(
                     f"{interface.summary(other)} is exported already, and a call could not tell "
                     "this one from it; give it another name"

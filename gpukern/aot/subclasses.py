@@ -3,36 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 from gpukern.aot.embedded import own_members
+from gpukern.aot.translations import Recipe
 from gpukern.errors import CompileError
-from gpukern.frontend import translate
 from gpukern.language.subclasses import OF_ARRAYS, OF_NUMBERS, OF_TUPLES, has_own_meaning
-from gpukern.signature import (
-    Argument,
-    ArrayArgument,
-    Options,
-    ScalarArgument,
-    Signature,
-    TupleArgument,
-)
+from gpukern.signature import Argument, ArrayArgument, ScalarArgument, TupleArgument
 from gpukern.types import INT64
 
 _UNDERSTOOD = "numpy.memmap numpy.recarray numpy.rec.recarray ml_dtypes torch.Tensor"
 
 
-def understood_classes(function: Any, signature: Signature, options: Options) -> str:
+def understood_classes(recipe: Recipe) -> str:
     """Names the subclasses and modules whose special methods make no difference to a kernel.
 
     A matrix or a flag is among them unless the kernel does what tells it from its base class.
     """
-    understood = _UNDERSTOOD
+    understood, signature = _UNDERSTOOD, recipe.signature
     for name in ("numpy.matrix", "enum"):
         arguments = tuple(_as_subclass(each, name) for each in signature.arguments)
         try:
             if arguments != signature.arguments:
-                translate(function, dataclasses.replace(signature, arguments=arguments), options)
+                other = dataclasses.replace(signature, arguments=arguments)
+                dataclasses.replace(recipe, signature=other).translate()
         except CompileError:
             continue
         understood += f" {name}"

@@ -204,6 +204,7 @@ class _Writer:
             positional=sum(not each.is_keyword_only for each in overload.parameters),
             prefers_exact_types=prefers_exact_types,
             block=_braces(overload.signature.block or [0]),
+            needs_block=overload.needed_block is not None,
             forall=overload.signature.forall or 0,
             forall_refusal=_string(overload.forall_refusal),
             versions=_braces(f"{at} = {self.versions(overload, x)}" for at, x in groups.items()),
@@ -235,11 +236,17 @@ class _Writer:
             element = _element(argument.type)
             return _struct(form="NUMBER", **shared, word=word, is_weak=argument.weak, **element)
         assert isinstance(argument, ArrayArgument)
+        extents = (
+            _braces((axis, *lengths))
+            for (array, axis), lengths in overload.needed_extents.items()
+            if array == name
+        )
         return _struct(
             form="ARRAY",
             **shared,
             word=word,
             ndim=argument.ndim,
+            extents=self.list("Extent", extents),
             is_written=name in overload.written,
             **_element(argument.element),
         )

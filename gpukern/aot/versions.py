@@ -7,6 +7,9 @@
 | general | aligned | any | none |
 | narrow | aligned | 32 threads, for a `forall` on a driver that allows no more | none |
 | unaligned | any | any | none |
+
+All assume the extents and the block that the kernel needs as constants. The speculative one also
+assumes the examples' extents wherever that spares it a loop.
 """
 
 from __future__ import annotations
@@ -14,22 +17,28 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpukern.aot.architectures import BuildArch
 from gpukern.aot.exports import Overload
+from gpukern.aot.translations import ORDINARY_WIDTH, Shapes, dense_frame, extent_words
 from gpukern.artifact import Artifact, is_small
 from gpukern.core.subset import LARGEST
 from gpukern.core.versions import Bound, Requirements
 from gpukern.errors import CompileError, Triple
-from gpukern.jit.geometry import Geometry, Tiling, choose_tiling
+from gpukern.jit.geometry import Tiling, choose_tiling
 from gpukern.pipeline import compile_kernel
-from gpukern.signature import HEADER_WORDS, Argument, ArrayArgument, Signature, TupleArgument, Word
+from gpukern.signature import (
+    HEADER_WORDS,
+    Argument,
+    ArrayArgument,
+    Signature,
+    SizeGuard,
+    TupleArgument,
+    Word,
+)
 
-_ONE = (1, 1, 1)
-_ORDINARY_WIDTH = 1024
 _NARROW_THREADS = 32
 
 
@@ -84,22 +93,25 @@ class VersionCompiler:
         self, overload: Overload, architecture: BuildArch, rank: int | None, unaligned: bool
     ) -> Iterator[BuiltVersion]:
         """The rows of the table above, over a shape of some `rank` or else over a grid."""
-        function = (
-            overload.function if architecture.has_float64 else overload.function_without_float64
-        )
 
         def version(
             block: Triple | None, *, unit: bool, speculate: bool = False, aligned: bool = True
         ) -> BuiltVersion:
             arguments = tuple(_laid_out(x, unit, aligned) for x in overload.signature.arguments)
             signature = Signature(overload.signature.names, arguments, block, rank)
+            translated = overload.fastest if speculate else overload.general
+            function = translated.translation.function
+            if not architecture.has_float64:
+                function = translated.function_without_float64
+            sizes = tuple(x._replace(word=x.word + (rank or 0)) for x in translated.sizes)
             artifact = compile_kernel(
                 dataclasses.replace(function, name=f"v{next(self._numbers)}_{function.name}"),
                 signature,
                 overload.options,
                 architecture.target,
                 architecture.name,
-                _example_frame(signature, overload.shapes, apart=speculate) if unit else None,
+                _example_frame(signature, overload.shapes, sizes, speculate) if unit else None,
+                sizes=sizes,
                 speculate=speculate,
             )
             return BuiltVersion(artifact, architecture, aligned)
@@ -109,18 +121,20 @@ class VersionCompiler:
             yield version(block, unit=True, speculate=True)
         else:
             is_host = architecture.target == "cpu"
-            block = choose_tiling((_ORDINARY_WIDTH,) * rank, is_host).block
+            block = choose_tiling((ORDINARY_WIDTH,) * rank, is_host).block
             for tiling in _tilings(rank, is_host):
                 fastest = version(tiling.block, unit=True, speculate=True)
                 yield dataclasses.replace(fastest, widths=(tiling.least, tiling.most))
         yield version(block, unit=True)
         try:
-            general = version(block if rank else None, unit=False)
-        except CompileError:  # It may need to know its block, as for the size of a shared array.
+            general = version(block if rank else overload.needed_block, unit=False)
+        except (
+            CompileError
+        ):  # It may need to know its block, as for the size of a reduction's scratch.
             general = version(block, unit=False)
         yield general
         if rank and architecture.target == "spir":
-            narrow = choose_tiling((_ORDINARY_WIDTH,) * rank, False, _NARROW_THREADS)
+            narrow = choose_tiling((ORDINARY_WIDTH,) * rank, False, _NARROW_THREADS)
             yield (general := version(narrow.block, unit=False))
         if unaligned and any(array.element.alignment > 1 for array in _arrays(overload.signature)):
             with contextlib.suppress(CompileError):  # Atomics need alignment.
@@ -154,30 +168,18 @@ def _laid_out(argument: Argument, unit: bool, aligned: bool) -> Argument:
 
 
 def _example_frame(
-    signature: Signature, shapes: Sequence[tuple[int, ...]], apart: bool
+    signature: Signature, shapes: Shapes, sizes: Sequence[SizeGuard], apart: bool
 ) -> list[int]:
     """A launch of one block, on the examples' shapes if those look like real ones.
 
     The less a launch asks of its arrays, the more checks it lets the compiler turn into guards.
     """
-    frame = _frame(signature, shapes, apart)
-    if min(itertools.chain(*shapes), default=2) > 1 and is_small(signature, frame):
+    frame = dense_frame(signature, shapes, apart)
+    kept, words = {guard.word for guard in sizes}, iter(extent_words(signature))
+    free = (frame[word] for word in extent_words(signature) if word not in kept)
+    if min(free, default=2) > 1 and is_small(signature, frame):
         return frame
     rank = max(map(len, shapes), default=0)
-    side = _ORDINARY_WIDTH if rank <= 2 else max(int(2 ** (24 / rank)), 1)
-    return _frame(signature, [(side,) * len(shape) for shape in shapes], apart)
-
-
-def _frame(signature: Signature, shapes: Sequence[tuple[int, ...]], apart: bool) -> list[int]:
-    """A launch of one block on dense arrays, which all overlap unless `apart`."""
-    geometry = Geometry(_ONE, signature.block or _ONE, 0, (1,) * (signature.forall or 0))
-    frame, address, remaining = geometry.header(), 0, iter(shapes)
-    for leaf in signature.leaves():
-        if isinstance(array := leaf.argument, ArrayArgument):
-            shape, step = next(remaining), array.element.itemsize // array.unit
-            strides = (step * math.prod(shape[axis + 1 :]) for axis in range(array.ndim))
-            frame += address, *shape, *strides
-            address += array.element.itemsize * math.prod(shape) if apart else 0
-        else:
-            frame += [1] * leaf.argument.words
-    return frame
+    side = ORDINARY_WIDTH if rank <= 2 else max(int(2 ** (24 / rank)), 1)
+    shapes = [tuple(n if next(words) in kept else side for n in shape) for shape in shapes]
+    return dense_frame(signature, shapes, apart)

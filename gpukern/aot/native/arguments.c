@@ -155,6 +155,27 @@ bool announce_writes(const Call *call) {
     return true;
 }
 
+static bool check_extents(const Call *call, const Array *array) {
+    for EACH(extent, array->argument->extents) {
+        long long length = array->words[1 + extent->axis], least = extent->least;
+        if (length < least || length > extent->most)
+            return reject(call, array->argument, PyExc_ValueError,
+                          "must have a length of %s%lld along axis %d, not %lld, since the kernel "
+                          "was built for that; export it again with an example of this shape",
+                          least < extent->most ? "at least " : "", least, extent->axis, length);
+    }
+    return true;
+}
+
+static bool check_block(const Call *call) {
+    const int64_t *own = call->overload->block, *given = call->frame + WORD_BLOCK;
+    if (!call->overload->needs_block || !call->has_block || !memcmp(own, given, 3 * sizeof *own))
+        return true;
+    return reject(call, NULL, PyExc_ValueError,
+                  "works only with the block (%lld, %lld, %lld), since the kernel takes gk.blockDim "
+                  "as a constant; export it again with this block", own[0], own[1], own[2]);
+}
+
 // Refuses to write to a read-only array, and counts strides in the unit that alignment allows.
 static bool finish_arrays(Call *call) {
     Array *first = call->arrays, *end = first + call->array_count;
@@ -164,6 +185,7 @@ static bool finish_arrays(Call *call) {
         if (array->is_read_only && argument->is_written)
             return reject(call, argument, PyExc_ValueError,
                           "is read-only, and the kernel writes to it; pass a copy");
+        if (!check_extents(call, array)) return false;
         int64_t bits = array->words[0];
         for (int axis = 0; axis < argument->ndim; axis++)
             bits |= array->words[1 + argument->ndim + axis];
@@ -284,7 +306,7 @@ static bool bind_to(Call *call, const Overload *overload, const Given *given) {
         if (!*value) *value = objects[parameter->fallback];
         if (!read_argument(call, &parameter->argument, *value++)) return false;
     }
-    return finish_arrays(call);
+    return finish_arrays(call) && check_block(call);
 }
 
 // Raises one exception that has every overload's reason.

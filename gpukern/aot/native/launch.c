@@ -55,6 +55,7 @@ static bool read_geometry(Call *call, PyObject *const *options) {
     int64_t *frame = call->frame, *block = frame + WORD_BLOCK;
     for (int word = 0; word < HEADER_WORDS; word++) frame[word] = word < WORD_SHARED_BYTES;
     call->rank = 0;
+    call->has_block = options[BLOCK_KEYWORD];
     if (options[FORALL_KEYWORD]) {
         if (options[GRID_KEYWORD] || options[BLOCK_KEYWORD] || options[SHARED_KEYWORD])
             return fail(PyExc_TypeError, "give %s() either forall, or grid and block",
@@ -75,7 +76,7 @@ static bool read_geometry(Call *call, PyObject *const *options) {
 }
 
 // The part of the geometry that depends on the overload.
-static bool complete_geometry(Call *call, bool has_block) {
+static bool complete_geometry(Call *call) {
     const Overload *overload = call->overload;
     const char *name = call->export->name;
     if (call->rank && !overload->forall)
@@ -84,7 +85,7 @@ static bool complete_geometry(Call *call, bool has_block) {
     if (call->rank ? call->rank != overload->forall : overload->forall > 3)
         return fail(PyExc_ValueError, "%s() needs a forall of %d dimension%s", name,
                     overload->forall, overload->forall == 1 ? "" : "s");
-    if (call->rank || has_block) return true;
+    if (call->rank || call->has_block) return true;
     memcpy(call->frame + WORD_BLOCK, overload->block, sizeof overload->block);
     return overload->block[0] || fail(PyExc_TypeError, "%s() needs block= with grid=", name);
 }
@@ -256,7 +257,7 @@ PyObject *launch(const Export *export, PyObject *const *values, Py_ssize_t count
     Target target = CPU;
     Device *device;
     bool has_run = read_geometry(&call, options) && bind_arguments(&call, &given) &&
-                   complete_geometry(&call, options[BLOCK_KEYWORD]) &&
+                   complete_geometry(&call) &&
                    (device = choose_device(&call, options[TARGET_KEYWORD], &target)) &&
                    choose_and_run(&call, target, device);
     release_arrays(&call);

@@ -39,6 +39,12 @@ typedef enum {
     NAMED = 'V',  // bfloat16 and records, which are known by the text of their dtype
 } Kind;
 
+// An axis whose length the kernel needs as a constant, or needs to be too long for one.
+typedef struct {
+    int axis;
+    int64_t least, most;
+} Extent;
+
 typedef struct Argument {
     enum { NUMBER, ARRAY, TUPLE, CONSTANT } form;
     const char *name;
@@ -50,6 +56,7 @@ typedef struct Argument {
     bool needs_own_class;  // a tuple whose example had operators of its own
     int constant;  // where `objects` has a constant's value or a tuple's fields, or else -1
     int subclasses;  // where `objects` says which subclasses fit, for embedded.py
+    LIST(Extent) extents;
     LIST(struct Argument) items;
 } Argument;
 
@@ -91,6 +98,7 @@ typedef struct {
     int positional;
     bool prefers_exact_types;  // whether another overload differs from it only in the types of numbers
     int64_t block[3];  // the default, or zeros
+    bool needs_block;  // whether the kernel takes it as a constant
     int forall;  // the rank, or zero
     const char *forall_refusal;
     Versions versions[TARGETS][2][2];  // by whether they are for a forall, and for aligned arrays
@@ -118,6 +126,7 @@ typedef struct {
     const Overload *overload;
     bool explains;  // whether an argument that does not fit raises an exception
     bool is_exact;  // whether a number must already have its parameter's type
+    bool has_block;  // whether it gives block=
     int rank;  // of a forall, or zero
     int64_t most_threads;  // in a block: the device's limit, until a driver gives a kernel's own
     bool is_aligned;  // whether every array is
