@@ -10,8 +10,10 @@ import pytest
 
 from gpukern import CompileError, ir
 from gpukern.compat.dispatcher import numba_options
+from gpukern.frontend.rules.elementwise import has_axes
 from gpukern.frontend.syntax.calls import Session
 from gpukern.frontend.terms import Pair, Real, Tuple
+from gpukern.frontend.terms.small_arrays import new_array, read_array
 from gpukern.types import Complex, element_of
 
 pytest.importorskip("numba_cuda", reason="needs numba-cuda (the numba-suite extra)")
@@ -109,3 +111,40 @@ def test_unary_operators(numba_type, symbol):
 def test_functions(numba_type, function, count):
     apply = lambda dialect, emitter, terms: dialect.rule_for(function)(emitter, *terms)
     assert disagreements(numba_type, function, apply, count) == {}
+
+
+def numba_element(function, dtypes):
+    """As `numba_type`, where the first operand is an array."""
+    from numba.cuda import types
+    from numba.cuda.descriptor import cuda_target
+    from numba.cuda.np.numpy_support import as_dtype, from_dtype
+
+    first, *others = map(from_dtype, dtypes)
+    context = cuda_target.typing_context
+    try:
+        callee = context.resolve_value_type(function)
+        found = context.resolve_function_type(callee, (types.Array(first, 1, "C"), *others), {})
+    except Exception:
+        return None
+    return found and [str(as_dtype(getattr(found.return_type, "dtype", found.return_type)))]
+
+
+@pytest.mark.usefixtures("numba_type")
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        *((each, 1) for each in (operator.neg, operator.invert, np.sum)),
+        *((each, 2) for each in (operator.add, operator.truediv, operator.pow, operator.lshift)),
+        *((each, 2) for each in (operator.and_, operator.lt, operator.iadd)),
+    ],
+    ids=lambda each: getattr(each, "__name__", None),
+)
+def test_arrays(function, count):
+    def apply(dialect, emitter, terms):
+        first, *others = terms
+        result = dialect.rule_for(function)(
+            emitter, new_array(emitter, [first], first.type), *others
+        )
+        return read_array(emitter, result, "the test").at((ir.ZERO,) * has_axes(result))
+
+    assert disagreements(numba_element, function, apply, count) == {}

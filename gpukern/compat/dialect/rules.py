@@ -6,7 +6,9 @@ import cmath
 import math
 from functools import partial
 
-from gpukern.compat.dialect import overloads
+import numpy as np
+
+from gpukern.compat.dialect import arrays, overloads
 from gpukern.compat.dialect.objects import DeclaredFunction
 from gpukern.compat.dialect.overloads import COMPLEXES, FLOATS, WORDS, Conversion, Overloads, alike
 from gpukern.compat.dialect.ufuncs import UFUNCS
@@ -31,6 +33,7 @@ from gpukern.frontend.terms.conversions import as_number, as_real, cast, cast_re
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.merging import select
 from gpukern.frontend.terms.promotion import Kind
+from gpukern.frontend.terms.small_arrays import is_array
 from gpukern.types import (
     BOOL,
     COMPLEX64,
@@ -191,6 +194,8 @@ def _range(emitter: Emitter, /, *bounds: Term) -> Term:
 
 
 def _abs(emitter: Emitter, x: Term, /) -> Term:
+    if is_array(x):
+        return UFUNCS[np.absolute](emitter, x)
     number = as_number(emitter, x, "abs()")
     is_bool = emitter.promotion.kind(number).type is BOOL
     return arithmetic.absolute(emitter, cast(emitter, number, Kind(INT8)) if is_bool else number)
@@ -251,6 +256,7 @@ _CMATH = "acos acosh asin asinh atan atanh cos cosh log10 sin sinh sqrt tan tanh
 
 _RULES: dict[object, Rule] = {
     **UFUNCS,
+    **arrays.FUNCTIONS,
     abs: _abs,
     **{
         getattr(math, name): partial(_overloaded, getattr(math, name), choices)

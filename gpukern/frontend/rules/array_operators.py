@@ -31,7 +31,14 @@ _UFUNCS = {
     "&": "bitwise_and",
     "|": "bitwise_or",
     "^": "bitwise_xor",
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
 }
+_UNARY_UFUNCS = {"+": "positive", "-": "negative", "~": "invert"}
 
 
 def binary(
@@ -50,6 +57,8 @@ def binary(
         raise CompileError(f"'{symbol}=' would change a list, which kernels cannot do", hint=hint)
     if symbol == "@":
         result = products.matmul(emitter, left, right)
+    elif own := emitter.dialect.array_operator:
+        return own(_UFUNCS[symbol], emitter, (left, right), in_place and is_array(left))
     else:
         result = apply(symbol, emitter, rule, left, right)
     if in_place and is_array(left):
@@ -62,6 +71,9 @@ def apply(symbol: str, emitter: Emitter, rule: Callable[..., Number], *operands:
     of_numbers = partial(rule, symbol, emitter)
     if not any(map(is_array, operands)):
         return of_numbers(*operands)
+    if own := emitter.dialect.array_operator:
+        names = _UNARY_UFUNCS if len(operands) == 1 else _UFUNCS
+        return own(names[symbol], emitter, operands, False)
     return elementwise.apply(emitter, of_numbers, operands, f"'{symbol}'")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -44,6 +44,11 @@ class Dialect:
     overlap_buffer_bytes: int = 0
     """The most that `a[...] = b` copies aside when the two may overlap. More is an error."""
     index_error_suffix: str = ""
+    array_operator: Callable[[str, Emitter, Sequence[Term], bool], Term] | None = None
+    """An operator on arrays, if it is not that of numbers at each index. It takes the name of the
+    operator's ufunc, the operands, and whether it is in place."""
+    array_method: Callable[[str], Rule | None] = lambda name: None
+    """The rule of a method of arrays, if it is not gpukern's own."""
 
 
 class Instances(Protocol):
