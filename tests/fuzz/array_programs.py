@@ -16,7 +16,9 @@ from tests.fuzz.programs import GUARDS, Program, positions
 from tests.fuzz.statements import ATOMIC_TYPES, SIZES
 from tests.fuzz.syntax import Node
 
-DTYPES = (*("float32", "float64", "int32") * 2, "int64", "int16", "int8", "complex64")
+DTYPES = (*("float32", "float64", "int32") * 4, "int64", "int64", "int16", "int8", "complex64")
+BLOCKS = (*(2, 3, 4, 4, 7) * 2, 17, 33)
+"""Mostly narrow, like the dtypes mostly wide: on cpu, code for many lanes is slow to compile."""
 LONG = 19
 """More than the extents that a kernel is specialised on."""
 
@@ -118,12 +120,8 @@ class ArrayStatements(ArrayExpressions):
                 parts = self.array(dtype, shape, 0), self.operand(narrower, shape, 0)
                 return Node("np.subtract({}, {}, out={})", (*parts, self.named(dtype, shape, True)))
             case "items" if shape[0] == 3:
-                # Rows are copied, as NumPy reads each view only when it comes to store it.
                 items = tuple(self.item(dtype, shape[1:]) for _ in range(3))
-                return Node(
-                    name + "[:] = {}, {}, {}".replace("{}", "{}.copy()" if shape[1:] else "{}"),
-                    items,
-                )
+                return Node(name + "[:] = {}, {}, {}", items)
             case "product" if shape[-1] == 3:
                 return Node(name + " @= {}", (self.tiny(dtype, MATRIX),))
         return Node(name + " *= {}", (self.tiny(dtype, shape),))
@@ -144,7 +142,7 @@ class ArrayStatements(ArrayExpressions):
 def generate(random, size=SIZES[-1]):
     types = tuple({DTYPES[random.randrange(len(DTYPES))]: None for _ in range(2)})
     maker = ArrayStatements(random, types, size)
-    forall = maker.chance(30)
+    forall = maker.chance(6)
     guard = "none" if forall else maker.pick("none", *GUARDS)
     if guard == "stride":
         maker.leave = "continue"
@@ -153,6 +151,8 @@ def generate(random, size=SIZES[-1]):
     else:
         maker.uniform = ["p", "q", "n"]
     body = [Node("key = int(keys[g]) + 3")]
+    if not forall and maker.chance(95):  # or else cpu joins the blocks, and uses all its lanes
+        body.append(Node("keys[g] = tx"))
     for variable in _variables(maker):
         body.append(Node(variable.name + " = {}", (maker.value_for(variable, 1),)))
         maker.arrays.append(variable)
@@ -184,7 +184,7 @@ def generate(random, size=SIZES[-1]):
 
 def _variables(maker):
     """Most are alike, so that they can stand for each other."""
-    usual = maker.pick(VECTOR, VECTOR, VECTOR, VECTOR, MATRIX, (2, 3))
+    usual = maker.pick(*[VECTOR] * 6, (2,), MATRIX, (2, 3))
     for name in "abcd"[: maker.pick(2, 2, 3, 3, 4)]:
         is_usual = name == "a" or maker.chance(70)
         shape = usual if is_usual else maker.pick(VECTOR, VECTOR, MATRIX, (2,), (6,), (3, 2))
@@ -194,7 +194,7 @@ def _variables(maker):
 
 def _launches(maker, forall, guard):
     pick, layouts = maker.pick, {}
-    block, twin = pick(3, 8, 17, 33), pick(None, 1, -1)
+    block, twin = pick(*BLOCKS), pick(None, 1, -1)
 
     def memory(name, dtype, *shape):
         odd = ["stepped", "reversed", "fortran", *["unaligned"] * (name != "x0")]
@@ -202,7 +202,7 @@ def _launches(maker, forall, guard):
         return name, Memory(dtype, shape, layout, maker.random.randrange(1000), is_tiny=True)
 
     for _ in range(2):
-        blocks = pick(1, 2) if block < 20 else 1
+        blocks = pick(2, 3, 4) if block < 10 else 1
         n = blocks * block + {"none": 0, "stride": pick(-1, 4)}.get(guard, -1)
         first = maker.types[0]
         arrays = [memory("keys", "int64", n), memory("seen", first, n, 3)]
