@@ -10,6 +10,8 @@ from gpukern.language.scalars import fma
 Float: TypeAlias = Any
 Integer: TypeAlias = Any
 Array: TypeAlias = Any
+Vector: TypeAlias = tuple[Float, ...]
+Matrix: TypeAlias = tuple[Vector, ...]
 Fit: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
 
 
@@ -58,6 +60,13 @@ def power_of_two(n: Float) -> Float:
     """2^n, for a whole number `n` within the normal exponents."""
     form = format_of(n)
     return ((n + form.rounder).view(form.unsigned) << form.fraction_bits).view(n.dtype)
+
+
+def binade(x: Float) -> Float:
+    """The power of two at or below `abs(x)`, kept to the normal numbers even for a NaN."""
+    form = format_of(x)
+    one, most = 1 << form.fraction_bits, (2 * form.bias) << form.fraction_bits
+    return np.minimum(np.maximum(x.view(form.signed) & (most + one), one), most).view(x.dtype)
 
 
 def scale(value: Float, n: Float) -> Float:

@@ -1,10 +1,11 @@
 """`np.linalg`'s solvers and decompositions, and `gk.polar`: their arguments and their results.
 
-The algorithms are in the library. Each works in place, on a copy that is made here.
+The algorithms are in the library. Most take and give a matrix as a tuple of tuples.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,17 @@ from gpukern.frontend.terms import (
     fields_of,
     leaves,
 )
+from gpukern.frontend.terms.conversions import cast
 from gpukern.frontend.terms.emitter import Emitter, Rule
-from gpukern.frontend.terms.small_arrays import Items, elements, new_array
+from gpukern.frontend.terms.promotion import Kind
+from gpukern.frontend.terms.small_arrays import (
+    Items,
+    as_items,
+    computed,
+    elements,
+    nested_items,
+    new_array,
+)
 from gpukern.library import elimination, jacobi
 from gpukern.types import FLOAT32, FLOAT64, Complex, Scalar
 
@@ -73,13 +83,19 @@ def _refuse_stack(items: Items, what: str) -> None:
         )
 
 
-def _items(emitter: Emitter, array: Term) -> Items:
-    return elements(emitter, array, "a result")[0]
+def _rows(emitter: Emitter, items: Items, element: Scalar) -> Tuple:
+    kind = Kind(element)
+    return Tuple(tuple(Tuple(tuple(cast(emitter, x, kind) for x in row)) for row in items))
 
 
-def _arrays(results: Term) -> tuple[Term, ...]:
+def _items(emitter: Emitter, result: Term) -> Items:
+    return nested_items(emitter, result, "a result")
+
+
+def _results(emitter: Emitter, function: Callable[..., Any], rows: Tuple) -> list[Items]:
+    results = emitter.library(function, rows)
     assert isinstance(results, Tuple)
-    return results.items
+    return [_items(emitter, each) for each in results.items]
 
 
 def _require(emitter: Emitter, condition: Term, message: str) -> None:
@@ -98,18 +114,26 @@ def _mirrored(items: Items) -> Items:
 
 def _det(emitter: Emitter, a: Term) -> Term:
     items, element = _matrix(emitter, a, "np.linalg.det()", _LARGEST_ELIMINATED)
-    return emitter.library(elimination.det, new_array(emitter, items, element))
+    if len(items) <= elimination.LARGEST_UNROLLED:
+        return emitter.library(elimination.det, _rows(emitter, items, element))
+    return emitter.library(elimination.det_in_place, new_array(emitter, items, element))
 
 
-def _solution(emitter: Emitter, matrix: Items, columns: Items, element: Scalar) -> Term:
+def _solution(emitter: Emitter, matrix: Items, right: Items, element: Scalar) -> Term:
+    columns = right if right.ndim == 2 else right[:, None]
+    if len(matrix) <= elimination.LARGEST_UNROLLED:
+        rows = _rows(emitter, np.hstack((matrix, columns)), element)
+        x, is_regular = _results(emitter, elimination.solve, rows)
+        _require(emitter, is_regular.item(), "Singular matrix")
+        return computed(emitter, x.reshape(right.shape), element)
     a, b = new_array(emitter, matrix, element), new_array(emitter, columns, element)
-    _require(emitter, emitter.library(elimination.solve, a, b), "Singular matrix")
-    return b
+    _require(emitter, emitter.library(elimination.solve_in_place, a, b), "Singular matrix")
+    return computed(emitter, _items(emitter, b).reshape(right.shape), element)
 
 
 def _inv(emitter: Emitter, a: Term) -> Term:
     items, element = _matrix(emitter, a, "np.linalg.inv()", _LARGEST_ELIMINATED)
-    identity = np.frompyfunc(Literal, 1, 1)(np.eye(len(items)))
+    identity = as_items(map(Literal, np.eye(len(items)).ravel().tolist()), items.shape)
     return _solution(emitter, items, identity, element)
 
 
@@ -125,10 +149,7 @@ def _solve(emitter: Emitter, a: Term, b: Term) -> Term:
             hint="b must be a vector or a matrix with as many rows as a.",
         )
     element = FLOAT32 if element is other is FLOAT32 else FLOAT64
-    if right.ndim == 2:
-        return _solution(emitter, matrix, right, element)
-    column = _solution(emitter, matrix, right.reshape(-1, 1), element)
-    return new_array(emitter, _items(emitter, column)[:, 0], element)
+    return _solution(emitter, matrix, right, element)
 
 
 def _cholesky(emitter: Emitter, a: Term, /, *, upper: Term = _FALSE) -> Term:
@@ -139,7 +160,7 @@ def _cholesky(emitter: Emitter, a: Term, /, *, upper: Term = _FALSE) -> Term:
     factor = new_array(emitter, lower, element)
     is_positive = emitter.library(elimination.cholesky, factor)
     _require(emitter, is_positive, "Matrix is not positive definite")
-    return new_array(emitter, _items(emitter, factor).T, element) if is_upper else factor
+    return computed(emitter, _items(emitter, factor).T, element) if is_upper else factor
 
 
 def _eigenpairs(emitter: Emitter, a: Term, triangle: Term, what: str) -> tuple[Term, Term]:
@@ -147,12 +168,12 @@ def _eigenpairs(emitter: Emitter, a: Term, triangle: Term, what: str) -> tuple[T
     if not (isinstance(triangle, Static) and triangle.value in ("L", "U", "l", "u")):
         raise CompileError(f"{what}: UPLO argument must be 'L' or 'U'")
     lower = items.T if triangle.value in "Uu" else items
-    matrix = new_array(emitter, _mirrored(lower), element)
+    matrix = _rows(emitter, _mirrored(lower), element)
     if len(items) > 2:  # NumPy has a formula for smaller ones, which never raises
         is_valid = emitter.library(jacobi.has_no_nan, matrix)
         _require(emitter, is_valid, "Eigenvalues did not converge: the matrix holds a NaN")
-    values, vt = _arrays(emitter.library(jacobi.eigh, matrix))
-    return values, new_array(emitter, _items(emitter, vt).T, element)
+    values, vectors = _results(emitter, jacobi.eigh, matrix)
+    return computed(emitter, values, element), computed(emitter, vectors.T, element)
 
 
 def _eigh(emitter: Emitter, a: Term, UPLO: Term = _LOWER) -> Term:
@@ -166,13 +187,13 @@ def _eigvalsh(emitter: Emitter, a: Term, UPLO: Term = _LOWER) -> Term:
 def _decomposed(emitter: Emitter, items: Items, element: Scalar) -> tuple[Items, Term, Items]:
     """The full `U`, `S` and `Vh`. A wide matrix is decomposed as its transpose."""
     is_wide = items.shape[0] < items.shape[1]
-    matrix = new_array(emitter, items.T if is_wide else items, element)
-    is_valid = emitter.library(jacobi.has_no_nan, matrix)
+    columns = _rows(emitter, items if is_wide else items.T, element)
+    is_valid = emitter.library(jacobi.has_no_nan, columns)
     _require(emitter, is_valid, "SVD did not converge: the matrix holds a NaN")
-    ut, values, vt = _arrays(emitter.library(jacobi.svd, matrix))
+    left, values, right = _results(emitter, jacobi.svd, columns)
     if is_wide:
-        ut, vt = vt, ut
-    return _items(emitter, ut).T, values, _items(emitter, vt)
+        left, right = right, left
+    return left.T, computed(emitter, values, element), right
 
 
 def _svd(
@@ -189,7 +210,7 @@ def _svd(
         return values
     if not as_flag(full_matrices, "full_matrices"):
         u, vh = u[:, : min(items.shape)], vh[: min(items.shape)]
-    left, right = new_array(emitter, u, element), new_array(emitter, vh, element)
+    left, right = computed(emitter, u, element), computed(emitter, vh, element)
     return _named(np.linalg.svd(np.eye(1)), left, values, right)
 
 
@@ -200,7 +221,8 @@ def _svdvals(emitter: Emitter, x: Term, /) -> Term:
 
 def _polar(emitter: Emitter, matrix: Term, /) -> Term:
     items, element = _matrix(emitter, matrix, "gk.polar()", _LARGEST_DIAGONALISED)
-    return emitter.library(jacobi.polar, new_array(emitter, items, element))
+    factors = _results(emitter, jacobi.polar, _rows(emitter, items.T, element))
+    return Tuple(tuple(computed(emitter, each, element) for each in factors))
 
 
 LINALG: dict[object, Rule] = {
