@@ -100,7 +100,7 @@ def compile_kernel(
     try:
         inlined = run_pass(inline, function, target != targets.INTERPRETED)
         if has_temporaries(inlined):
-            function = inlined = run_pass(place_temporaries, inlined)
+            function = inlined = run_pass(place_temporaries, inlined, target != targets.INTERPRETED)
         if signature.forall is not None:
             for op in walk_ops(inlined.body):
                 check_forall(op, signature.forall)

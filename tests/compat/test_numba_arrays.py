@@ -25,11 +25,11 @@ BIG = np.int32([2**24 + 1, 2, 3, 4])
         (lambda i, x, n: n == x * 0 + 2**24, BIG.astype(np.float32) == 2**24),
         (lambda i, x, n: np.maximum(x, n), np.maximum(SINGLES, BIG.astype(np.float32))),
         (lambda i, x, n: np.outer(x, n), np.outer(SINGLES, BIG.astype(np.float32))),
-        (lambda i, x, n: np.clip(i, 2.5, 50), np.clip(BYTES, 2.5, 50).astype(np.int8)),
+        (lambda i, x, n: i.clip(2.5, 50), np.clip(BYTES, 2.5, 50).astype(np.int8)),
         (lambda i, x, n: i.reshape(2, 2).sum(axis=0), BYTES.reshape(2, 2).sum(axis=0)),
         (lambda i, x, n: np.prod(i), BYTES.prod()),
         (lambda i, x, n: x.sum(), SINGLES.cumsum()[-1]),
-        (lambda i, x, n: np.mean(x[::2]), np.float64(SINGLES[::2].sum()) / 2),
+        (lambda i, x, n: x[::2].mean(), np.float64(SINGLES[::2].sum()) / 2),
         (lambda i, x, n: np.trace(x.reshape(2, 2)), DOUBLES[0] + DOUBLES[3]),
     ],
 )

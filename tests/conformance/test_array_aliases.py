@@ -186,3 +186,17 @@ def test_a_view_that_a_path_never_made_is_not_read(target):
     negate[1, 2](x, 1)
     assert x.tolist() == [[-1] * 3, [1] * 3]
     negate[1, 2](x[:0], 0)
+
+
+def test_a_chosen_view_is_read_only_when_the_kernel_reads_it(target):
+    @gk.kernel
+    def exchange(out, is_shared):
+        t, rows = gk.threadIdx.x, gk.shared.array((2, 3), np.float32)
+        v = rows[1 - t] if is_shared else np.zeros(3, np.float32)
+        rows[t] = t
+        gk.syncthreads()
+        out[t] = v
+
+    out = np.zeros((2, 3), np.float32)
+    exchange[1, 2](out, True)
+    assert out.tolist() == [[1] * 3, [0] * 3]

@@ -65,7 +65,7 @@ def attribute(activation: Activation, owner: Term, name: str) -> Term:
         case Static(value) | Literal(value) if _is_object(owner, name):
             return resolve(emitter, activation.session.outside.attribute(value, name))
         case ArrayExpression() if name in ARRAY_METHODS:
-            return Method((owner,), ARRAY_METHODS[name])
+            return _array_method(emitter, owner, name)
         case ArrayExpression(element=element) if name == "dtype":
             return Static(element.dtype)
         case ArrayExpression():
@@ -103,6 +103,10 @@ def resolve(emitter: Emitter, term: Term) -> Term:
     if isinstance(term, Static) and isinstance(term.value, LaneId):
         return _position(emitter, "lane")
     return term
+
+
+def _array_method(emitter: Emitter, array: Term, name: str) -> Method:
+    return Method((array,), emitter.dialect.array_method(name) or ARRAY_METHODS[name])
 
 
 def _of_number(emitter: Emitter, number: Number, name: str) -> Term:
@@ -185,5 +189,5 @@ def _of_array(emitter: Emitter, owner: Memory | Table, name: str) -> Term:
     if name in ARRAY_ATTRIBUTES:
         return ARRAY_ATTRIBUTES[name](emitter, array)
     if name in ARRAY_METHODS:
-        return Method((owner,), ARRAY_METHODS[name])
+        return _array_method(emitter, owner, name)
     raise no_attribute(array, name, [*fields, *ARRAY_ATTRIBUTES, *ARRAY_METHODS])
