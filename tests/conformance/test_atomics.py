@@ -355,7 +355,7 @@ def test_regrouped_additions_keep_zeros_infinities_and_nans(dtype):
     values = np.tile(np.array(pairs, dtype).T, (45, 1))
     keys = np.arange(90) // 2 % 3 * 2
     cells, totals = np.full((5, 6), -0.0, dtype), np.full(6, -0.0, dtype)
-    add[2, 45](keys, values, cells, totals)
+    add[2, 45](keys, np.asfortranarray(values), cells, totals)
     sums, untouched = [-0.0, 0.0, 0.0, np.inf, np.nan, np.nan], [-0.0] * 6
     actual, expected = np.vstack([cells, totals]), np.array([sums, untouched] * 2 + [sums] * 2)
     np.testing.assert_array_equal(actual, expected)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 
-from gpukern.lowering.control import emit_if, emit_range
+from gpukern.lowering.control import emit_if, emit_loop, emit_range
 from gpukern.lowering.text import Operand, literal, literal_vector
 from gpukern.targets.cpu.access import hint
 from gpukern.targets.cpu.gang import Gang
@@ -18,6 +18,7 @@ from gpukern.targets.cpu.sums import LONGEST_RUN, MOST_LANES, Room, Sums, i32
 
 _IDLE = -(2**31)  # the offset of an inactive lane, which no element of a small launch has
 _WIDTH = 4  # the rows that a lane adds at once
+_NEAR = 8  # the distance up to which two starts are taken to overlap
 _NEIGHBOURS = 8  # the lanes that may merge their runs
 # Once this many pages are in use and still few lanes find one, only one run in so many looks.
 _MANY_PAGES, _SKIPPED_RUNS = 1024, 15
@@ -126,14 +127,15 @@ class _Run:
         """For each lane, the index of the sum that takes its first row."""
 
     def apply(self) -> None:
-        body, sums, starts = self.body, self.sums, self.starts
+        body, sums = self.body, self.sums
         sums.set(Room.length, i32(0))
-        is_active = body.compare("ne", starts, starts.like(_IDLE))
+        is_active = body.compare("ne", self.starts, self.starts.like(_IDLE))
         lanes = self.gang.bits(is_active)
         additions = body.binary("mul", self.count(lanes), self.length)
         lanes = self.merge_neighbours(lanes)
+        self.align(lanes)
 
-        offsets = body.select(is_active, starts, starts.like(0))
+        offsets = body.select(is_active, self.starts, self.starts.like(0))
         is_near = sums.reaches(offsets)
 
         def extend() -> list[Operand]:
@@ -141,7 +143,7 @@ class _Run:
 
         def in_copy() -> list[Operand]:
             sums.earn(additions)
-            sums.store(starts, self.indices)
+            sums.store(self.starts, self.indices)
             return [i32(0)]
 
         [fits] = emit_if(body, is_near, lambda: [is_near], extend, likely=True)
@@ -187,6 +189,53 @@ class _Run:
 
         is_worthwhile = body.compare("uge", self.count(repeats), i32(gang.lanes // 2))
         return emit_if(body, is_worthwhile, merge, lambda: [lanes])[0]
+
+    def align(self, lanes: Operand) -> None:
+        """Where neighbours' runs overlap, moves each start back to a multiple of `_WIDTH`.
+
+        A load that a recent store covers only in part waits until that store is done. Aligned
+        vectors coincide or are apart, which repays their extra rows.
+        """
+        body, gang, sums, starts = self.body, self.gang, self.sums, self.starts
+        shifts = body.binary("and", starts, starts.like(_WIDTH - 1))
+        longer = body.binary("add", self.length, i32(_WIDTH - 1))
+
+        def shift_row(state: list[Operand]) -> list[Operand]:
+            number, *earlier = state
+            rows = [self.row_or_nothing(number), *earlier]
+            row = rows[0]
+            for shift in range(1, _WIDTH):
+                row = body.select(body.compare("eq", shifts, shifts.like(shift)), rows[shift], row)
+            sums.store(row, _row(sums, number))
+            return [body.binary("add", number, i32(1)), *rows[:-1]]
+
+        def move() -> list[Operand]:
+            initial = [i32(0), *[literal(sums.element, -0.0, gang.lanes)] * (_WIDTH - 1)]
+            emit_loop(body, initial, lambda state: body.compare("ult", state[0], longer), shift_row)
+            aligned = body.binary("sub", starts, shifts)
+            sums.set(Room.starts, aligned)
+            return [aligned, longer]
+
+        following = gang.permute(starts, [(n + 1) % gang.lanes for n in range(gang.lanes)])
+        gaps = body.binary("add", body.binary("sub", following, starts), starts.like(_NEAR))
+        overlapping = gang.bits(body.compare("ule", gaps, gaps.like(2 * _NEAR)))
+        is_worthwhile = functools.reduce(
+            functools.partial(body.binary, "and"),
+            (
+                body.compare(
+                    "ugt", self.count(body.binary("and", overlapping, lanes)), i32(gang.lanes // 8)
+                ),
+                gang.reduce("or", body.compare("ne", shifts, shifts.like(0))),
+                body.compare("ugt", self.length, i32(1)),
+                body.compare("ule", longer, i32(LONGEST_RUN)),
+            ),
+        )
+        self.starts, self.length = emit_if(body, is_worthwhile, move, lambda: [starts, self.length])
+
+    def row_or_nothing(self, number: Operand) -> Operand:
+        """A row, or the identity of addition if the run has ended before it."""
+        row = self.sums.load(self.sums.element, _row(self.sums, number), self.gang.lanes)
+        return self.body.select(self.body.compare("ult", number, self.length), row, row.like(-0.0))
 
     def in_pages(self, lanes: Operand, additions: Operand) -> list[Operand]:
         """Finds sums in pages, and claims such pages as are earned. Gives the lanes with none."""
@@ -254,11 +303,7 @@ class _Run:
         left = body.binary("sub", self.length, first)
 
         def several() -> None:
-            rows = []
-            for number in map(i32, range(_WIDTH)):
-                where = _row(sums, body.binary("add", first, number))
-                row = sums.load(sums.element, where, self.gang.lanes)
-                rows.append(body.select(body.compare("ult", number, left), row, row.like(-0.0)))
+            rows = [self.row_or_nothing(body.binary("add", first, i32(n))) for n in range(_WIDTH)]
             while half := len(rows) // 2:
                 rows = [self.zip(*pair) for pair in zip(rows[:half], rows[half:], strict=True)]
             transposed = body.alloca(rows[0].type, 64)

@@ -22,10 +22,11 @@ def add_rows(starts, values, cells):
             gk.atomic.add(cells, starts[i] + column, values[i, column])
 
 
-def rows_for(starts, length, dtype):
+def rows_for(starts, length, dtype, order="F"):
+    """Threads that read these in Fortran order run as lanes, and in C order one at a time."""
     values = np.random.default_rng(length).integers(0, 7, (starts.size, length)).astype(dtype)
     values[::101, length // 2] = 7
-    return values
+    return np.asarray(values, order=order)
 
 
 def added(starts, values, cells):
@@ -43,14 +44,17 @@ def layouts(count, size):
     yield random.integers(size - 5000, size - 40, count)
     yield np.sort(random.integers(0, count // 20, count)) * 7 + size // 2
     yield random.integers(0, size - 40, count)
+    yield size - 2000 + np.arange(count) // 4 + random.integers(0, 6, count)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.uint64])
-def test_rows_of_any_length_anywhere_in_a_large_array(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "order"), [*zip(["f4", "f8", "i4", "u8", "f4"], "FFFFC", strict=True)]
+)
+def test_rows_of_any_length_anywhere_in_a_large_array(dtype, order):
     cells = np.ones(FAR + 50_001, dtype)[1:]
     for number, starts in enumerate(layouts(6001, cells.size)):
-        for length in (1 + number, 16 + number**2 % 24):
-            values = rows_for(starts, length, dtype)
+        for length in (1 + number, 13 + number % 2, 16 + number**2 % 24):
+            values = rows_for(starts, length, dtype, order)
             expected = added(starts, values, cells)
             add_rows.forall(starts.size)(starts, values, cells)
             assert np.array_equal(cells, expected), (number, length)
@@ -64,8 +68,8 @@ def test_memory_around_and_between_the_elements_keeps_its_bits(step):
         expected = memory.copy()
         cells, wanted = (x.view(np.float32)[first:3004][::step] for x in (memory, expected))
         cells[:] = 0
-        for count in (40, 5000):
-            starts = np.arange(count) * 37 % (cells.size - 4)
+        for count, apart in ((40, 37), (5000, 37), (40, 1), (5000, 1)):
+            starts = np.arange(count) * apart % (cells.size - 4)
             starts[1] = cells.size - 5
             values = rows_for(starts, 5, np.float32)
             wanted[:] = added(starts, values, cells)
@@ -123,23 +127,22 @@ def test_pages_are_emptied_when_they_run_out(block, monkeypatch):
 def test_pages_that_share_an_entry_of_the_table():
     cells = np.zeros((1 << 26) + 2 * FAR, np.float32)  # few of whose pages the system has to supply
     starts = FAR + np.arange(4000) % 100 + (np.arange(4000) // 3 % 2 << 26)
-    add_rows.forall(starts.size)(starts, np.ones((starts.size, 3), np.float32), cells)
+    add_rows.forall(starts.size)(starts, np.ones((starts.size, 3), np.float32, "F"), cells)
     for first in (FAR, FAR + (1 << 26)):
         near = starts[abs(starts - first) < 100] - first
         expected = np.convolve(np.bincount(near, minlength=100), np.ones(3))
         np.testing.assert_array_equal(cells[first : first + 102], expected)
 
 
-def test_a_narrow_sweep_does_not_continue_the_run_of_a_wide_one():
+def test_a_narrow_sweep_adds_for_its_own_threads_only():
     @gk.kernel
     def add(keys, cells):
         t = gk.threadIdx.x
-        key = keys[t]
-        gk.atomic.add(cells, (key, 0), 1)
+        gk.atomic.add(cells, (keys[t], 0), 1)
         gk.syncthreads()
         if t < 2:
-            gk.atomic.add(cells, (key, 1), 2)
-            gk.atomic.add(cells, (key, 2), 3)
+            gk.atomic.add(cells, (keys[t], 1), 2)
+            gk.atomic.add(cells, (keys[t], 2), 3)
 
     keys, cells = np.array([5, 2, 0, 1, 3, 4, 6, 7]), np.zeros((8, 3), np.float32)
     add[3, 8](keys, cells)
@@ -151,9 +154,10 @@ def test_launches_in_several_threads_lose_no_update():
     def take_tickets(starts, cells, tickets):
         tickets[gk.grid(1)] = gk.atomic.add(cells, starts[gk.grid(1)], 1)
 
-    starts = np.arange(2000) * 13 % 50 + np.arange(2000) // 1000 * FAR
-    values, cells = rows_for(starts, 3, np.float32), np.zeros(FAR + 60, np.float32)
-    repeats, barrier = 300, threading.Barrier(3)
+    # Rows that do not overlap, so that most of the time goes to changing the array itself.
+    starts = np.arange(2000) * 16 + np.arange(2000) // 1000 * FAR
+    values, cells = rows_for(starts, 16, np.float32), np.zeros(FAR + 32_000, np.float32)
+    repeats, barrier = 1000, threading.Barrier(3)
 
     def repeat(kernel, *arguments):
         barrier.wait()
