@@ -152,6 +152,18 @@ def departure(kind: type, rule: tuple[str, str, tuple[str, ...], bool]) -> str |
     return None
 
 
+def object_departure(value: Any, rule: tuple[str, tuple[str, ...]]) -> str | None:
+    """A module has the methods of the example's class compiled in, and knows it only by name."""
+    name, compiled = rule
+    if type(value).__name__ != name:
+        return f"must be of a class named {name}, not {type(value).__name__}"
+    own = getattr(value, "__dict__", ())
+    for each in compiled:
+        if each in own:
+            return f"has its own '{each}', and the kernel was built with that of its class"
+    return None
+
+
 def intel_runtime() -> bytes:
     """The library of Intel's OpenCL for CPUs, which pip installs where no loader looks."""
     from importlib import metadata

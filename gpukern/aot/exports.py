@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import inspect
 import math
@@ -19,6 +20,7 @@ from gpukern.ir import Function, walk_ops
 from gpukern.jit.arguments import BoundCall
 from gpukern.jit.geometry import read_portable_block
 from gpukern.jit.kernel import Kernel
+from gpukern.jit.objects import Selection
 from gpukern.passes.inline import inline
 from gpukern.passes.positions import check_forall
 from gpukern.pipeline import compile_kernel
@@ -26,10 +28,12 @@ from gpukern.signature import (
     Argument,
     ArrayArgument,
     ConstArgument,
+    ObjectArgument,
     Options,
     ScalarArgument,
     Signature,
     TupleArgument,
+    UnreadAttributes,
 )
 from gpukern.types import Record
 
@@ -93,8 +97,17 @@ class Overload:
 
 def describe(name: str, kernel: Kernel, examples: Sequence[object], block: object) -> Overload:
     """Translates a kernel for some example arguments, and a default block."""
+    # The kernel's own selection would make a call give attributes that only other launches read.
+    selection = Selection(kernel._versions.function, cache=False)
+    while True:
+        try:
+            return _describe(name, kernel, kernel._parameters.call(examples, {}, selection), block)
+        except UnreadAttributes as unread:
+            selection.add(unread.owner, unread.names)
+
+
+def _describe(name: str, kernel: Kernel, call: BoundCall, block: object) -> Overload:
     source, options = kernel.__wrapped__, kernel._versions.options
-    call = kernel._parameters.call(examples, {})
     fixed = None if block is None else read_portable_block(block)
     signature = Signature(call.names, call.arguments, fixed)
     shapes = tuple(view.shape for view in call.views)
@@ -106,6 +119,8 @@ def describe(name: str, kernel: Kernel, examples: Sequence[object], block: objec
                 f"{name} needs {array}.shape[{axis}] as a constant, and in the example it is 0; "
                 "give an example that has the length with which it will be called"
             )
+    for parameter, argument in zip(call.names, call.arguments, strict=True):
+        _require_comparable(name, parameter, argument)
     kernel._versions.advise(fastest.translation.advice)
     function = general.translation.function
     rank, refusal = _forall_rank(function)
@@ -135,6 +150,29 @@ def literal(value: object) -> str | None:
     if type(value) is float and not math.isfinite(value):
         return f"float('{value}')"
     return repr(value) if value is None or type(value) in (bool, int, float, str) else None
+
+
+def named_items(name: str, argument: TupleArgument | ObjectArgument) -> list[tuple[str, Argument]]:
+    """The items of a tuple or the attributes of an object, under the names of their leaves."""
+    if isinstance(argument, TupleArgument):
+        return [(f"{name}[{at}]", item) for at, item in enumerate(argument.items)]
+    return [(f"{name}.{x}", item) for x, item in zip(argument.names, argument.items, strict=True)]
+
+
+def _require_comparable(export: str, name: str, argument: Argument) -> None:
+    """A call tests each constant that an object holds, by its value or else by its `repr`."""
+    if not isinstance(argument, TupleArgument | ObjectArgument):
+        return
+    for inner, item in named_items(name, argument):
+        _require_comparable(export, inner, item)
+        if not isinstance(item, ConstArgument) or literal(item.value) is not None:
+            continue
+        if not isinstance(item.value, np.dtype | type | enum.Enum | range):
+            raise TypeError(
+                f"{export} cannot be built with the {type(item.value).__name__} in '{inner}', "
+                "since a call could not tell whether it is given the same; make it a gk.Const "
+                "parameter of the kernel, or a method"
+            )
 
 
 def _forall_rank(function: Function) -> tuple[int | None, str]:
@@ -182,6 +220,7 @@ def _key(argument: Argument, numbers: bool) -> object:
             return (element.dtype if isinstance(element, Record) else element), ndim
         case TupleArgument():
             return [_key(item, numbers) for item in argument.items]
-        case ConstArgument():
-            return literal(argument.value)
-    return argument
+        case ObjectArgument(items, names, owner):
+            return owner.__name__, names, [_key(item, numbers) for item in items]
+        case ConstArgument(value):
+            return literal(value) or repr(value)

@@ -5,8 +5,15 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from gpukern.aot.exports import OPTIONS, Overload
-from gpukern.signature import Argument, ArrayArgument, ConstArgument, ScalarArgument, TupleArgument
+from gpukern.aot.exports import OPTIONS, Overload, named_items
+from gpukern.signature import (
+    Argument,
+    ArrayArgument,
+    ConstArgument,
+    ObjectArgument,
+    ScalarArgument,
+    TupleArgument,
+)
 from gpukern.types import Complex, Scalar
 
 # Every name is qualified, since an export may be called `int` or `overload`.
@@ -122,11 +129,13 @@ def _describe(overload: Overload, name: str, argument: Argument) -> str:
             axes = (_length(overload.needed_extents.get((name, axis))) for axis in range(ndim))
             return f"{element}[{', '.join(axes) or '()'}]"
         case TupleArgument(items):
-            inner = (_describe(overload, f"{name}[{at}]", item) for at, item in enumerate(items))
+            inner = (_describe(overload, *each) for each in named_items(name, argument))
             return f"({', '.join(inner)}{',' * (len(items) == 1)})"
+        case ObjectArgument(_, names, owner):
+            inner = (_describe(overload, *each) for each in named_items(name, argument))
+            return f"{owner.__name__}({', '.join(map('{}: {}'.format, names, inner))})"
         case ConstArgument(value):
             return repr(value)
-    return argument.owner.__name__
 
 
 def _length(needed: tuple[int, int] | None) -> str:

@@ -14,7 +14,7 @@ from gpukern.aot.exports import Overload, describe
 from gpukern.aot.tables import CompiledOverload, write_tables
 from gpukern.aot.versions import VersionCompiler
 from gpukern.errors import CompileError
-from gpukern.jit.kernel import Kernel
+from gpukern.jit.kernel import BoundKernel, Kernel
 from gpukern.locks import compiler_lock
 
 
@@ -59,6 +59,12 @@ class Module:
         one for which it is fastest. What the kernel reads from outside is read now.
         """
         name = _identifier("an export", name)
+        if isinstance(kernel, BoundKernel):
+            method = kernel.__func__.__qualname__
+            raise TypeError(
+                "a module holds no instance, so export the method from its class, with an instance "
+                f"as the first example: export({name!r}, {method}, instance, ...)"
+            )
         if not isinstance(kernel, Kernel):
             raise TypeError(f"export needs a @gk.kernel, not {type(kernel).__name__}")
         try:

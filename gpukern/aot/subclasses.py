@@ -8,7 +8,7 @@ from gpukern.aot.embedded import own_members
 from gpukern.aot.translations import Recipe
 from gpukern.errors import CompileError
 from gpukern.language.subclasses import OF_ARRAYS, OF_NUMBERS, OF_TUPLES, has_own_meaning
-from gpukern.signature import Argument, ArrayArgument, ScalarArgument, TupleArgument
+from gpukern.signature import Argument, ArrayArgument, ObjectArgument, ScalarArgument, TupleArgument
 from gpukern.types import INT64
 
 _UNDERSTOOD = "numpy.memmap numpy.recarray numpy.rec.recarray ml_dtypes torch.Tensor"
@@ -38,7 +38,7 @@ def _as_subclass(argument: Argument, name: str) -> Argument:
             return dataclasses.replace(argument, is_matrix=True)
         case ScalarArgument(type, weak=True) if name == "enum" and type is INT64:
             return dataclasses.replace(argument, is_flags=True)
-        case TupleArgument(items):
+        case TupleArgument(items) | ObjectArgument(items):
             return dataclasses.replace(argument, items=tuple(_as_subclass(x, name) for x in items))
     return argument
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from gpukern.aot import embedded, interface
 from gpukern.aot.architectures import OPENCL_DIALECTS, BuildArch
-from gpukern.aot.exports import OPTIONS, Overload, literal
+from gpukern.aot.exports import OPTIONS, Overload, literal, named_items
 from gpukern.aot.subclasses import rule_for
 from gpukern.aot.versions import BuiltVersion
 from gpukern.artifact import CAPTURED, Artifact
@@ -27,6 +27,7 @@ from gpukern.signature import (
     ArrayArgument,
     ConstArgument,
     Leaf,
+    ObjectArgument,
     ScalarArgument,
     TupleArgument,
     Word,
@@ -214,22 +215,28 @@ class _Writer:
         self, overload: Overload, name: str, argument: Argument, leaves: Iterator[Leaf]
     ) -> str:
         if isinstance(argument, ConstArgument):
-            constant = self.object(literal(argument.value))
-            return _struct(form="CONSTANT", name=_string(name), constant=constant)
+            source = literal(argument.value)
+            constant = self.object(source or repr(repr(argument.value)))
+            form = "CONSTANT" if source else "SPELLED_CONSTANT"
+            return _struct(form=form, name=_string(name), constant=constant)
+        if isinstance(argument, ObjectArgument):
+            return _struct(
+                form="OBJECT",
+                name=_string(name),
+                subclasses=self.object(repr((argument.owner.__name__, argument.absent))),
+                constant=self.object(repr(argument.names)),
+                items=self.items(overload, name, argument, leaves),
+            )
         rule = *_, needs_own_class = rule_for(argument, overload.understood)
         subclasses = self.object(repr(rule))
         shared: dict[str, str | int] = {"name": _string(name), "subclasses": subclasses}
         if isinstance(argument, TupleArgument):
-            items = (
-                self.argument(overload, f"{name}[{position}]", item, leaves)
-                for position, item in enumerate(argument.items)
-            )
             return _struct(
                 form="TUPLE",
                 **shared,
                 needs_own_class=needs_own_class,
                 constant=self.object(repr(argument.fields) if argument.fields else None),
-                items=self.list("Argument", items),
+                items=self.items(overload, name, argument, leaves),
             )
         word = next(leaves).word - HEADER_WORDS - (overload.signature.forall or 0)
         if isinstance(argument, ScalarArgument):
@@ -250,6 +257,16 @@ class _Writer:
             is_written=name in overload.written,
             **_element(argument.element),
         )
+
+    def items(
+        self,
+        overload: Overload,
+        name: str,
+        whole: TupleArgument | ObjectArgument,
+        leaves: Iterator[Leaf],
+    ) -> str:
+        items = named_items(name, whole)
+        return self.list("Argument", (self.argument(overload, *each, leaves) for each in items))
 
     def versions(self, overload: Overload, versions: Sequence[BuiltVersion]) -> str:
         return _struct(

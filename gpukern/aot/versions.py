@@ -33,6 +33,7 @@ from gpukern.signature import (
     HEADER_WORDS,
     Argument,
     ArrayArgument,
+    ObjectArgument,
     Signature,
     SizeGuard,
     TupleArgument,
@@ -128,9 +129,7 @@ class VersionCompiler:
         yield version(block, unit=True)
         try:
             general = version(block if rank else overload.needed_block, unit=False)
-        except (
-            CompileError
-        ):  # It may need to know its block, as for the size of a reduction's scratch.
+        except CompileError:  # Its passes may need to know its block.
             general = version(block, unit=False)
         yield general
         if rank and architecture.target == "spir":
@@ -161,7 +160,7 @@ def _laid_out(argument: Argument, unit: bool, aligned: bool) -> Argument:
             axis = ndim - 1 if unit and ndim else None
             is_aligned = aligned or element.alignment == 1
             return dataclasses.replace(argument, aligned=is_aligned, unit_axis=axis)
-        case TupleArgument(items):
+        case TupleArgument(items) | ObjectArgument(items):
             items = tuple(_laid_out(item, unit, aligned) for item in items)
             return dataclasses.replace(argument, items=items)
     return argument

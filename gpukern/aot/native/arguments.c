@@ -99,6 +99,7 @@ static bool read_described_array(Call *call, Array *array, PyObject *value, PyOb
     Py_ssize_t layout[2 * ndim + 1];
     memcpy(layout, packed, bytes);
     write_layout(array, address, layout, bytes > ndim * (int)sizeof *layout ? layout + ndim : NULL);
+    array->owner = Py_NewRef(value);
     array->tensor = is_tensor ? value : NULL;
     array->is_on_device = is_on_device;
     array->is_read_only = is_read_only;
@@ -110,7 +111,7 @@ static bool read_array(Call *call, const Argument *argument, PyObject *value, in
     Py_buffer *view = &array->view;
     array->argument = argument;
     array->words = words;
-    array->tensor = NULL;
+    array->owner = array->tensor = NULL;
 
     // NumPy exports bfloat16, dates and the like only if it is not asked for their format.
     bool has_buffer = PyObject_CheckBuffer(value), has_format = argument->kind != NAMED;
@@ -140,7 +141,11 @@ static bool read_array(Call *call, const Argument *argument, PyObject *value, in
 }
 
 void release_arrays(Call *call) {
-    while (call->array_count) PyBuffer_Release(&call->arrays[--call->array_count].view);
+    while (call->array_count) {
+        Array *array = &call->arrays[--call->array_count];
+        PyBuffer_Release(&array->view);
+        Py_XDECREF(array->owner);
+    }
 }
 
 // Autograd must hear of each tensor that is about to be written.
@@ -232,13 +237,42 @@ static bool check_fields(const Call *call, const Argument *argument, PyObject *v
 // A subclass may have a meaning of its own. Only a class written in Python pays for the look-up.
 static bool check_class(const Call *call, const Argument *argument, PyObject *value) {
     bool is_built_in = PyType_GetFlags(Py_TYPE(value)) & Py_TPFLAGS_IMMUTABLETYPE;
-    if (argument->form == CONSTANT || (is_built_in && !argument->needs_own_class)) return true;
-    PyObject *problem =
-        call_embedded("departure", "(OO)", Py_TYPE(value), objects[argument->subclasses]);
+    if (argument->form == CONSTANT || argument->form == SPELLED_CONSTANT) return true;
+    if (argument->form != OBJECT && is_built_in && !argument->needs_own_class) return true;
+    PyObject *rule = objects[argument->subclasses];
+    PyObject *problem = argument->form == OBJECT
+                            ? call_embedded("object_departure", "(OO)", value, rule)
+                            : call_embedded("departure", "(OO)", Py_TYPE(value), rule);
     bool fits = problem && (problem == Py_None ||
                             reject(call, argument, PyExc_TypeError, "%U", problem));
     Py_XDECREF(problem);
     return fits;
+}
+
+static bool check_spelling(const Call *call, const Argument *argument, PyObject *value) {
+    PyObject *wanted = objects[argument->constant], *given = PyObject_Repr(value);
+    bool fits = given && (!PyUnicode_Compare(given, wanted) ||
+                          reject(call, argument, PyExc_TypeError,
+                                 "was built as %U, and cannot be %.80U", wanted, given));
+    Py_XDECREF(given);
+    return fits;
+}
+
+static bool read_argument(Call *, const Argument *, PyObject *value);
+
+static bool read_attributes(Call *call, const Argument *argument, PyObject *value) {
+    for (int at = 0; at < argument->items.count; at++) {
+        const Argument *item = &argument->items.items[at];
+        PyObject *name = PyTuple_GetItem(objects[argument->constant], at);
+        PyObject *attribute = PyObject_GetAttr(value, name);
+        if (!attribute)
+            return PyErr_ExceptionMatches(PyExc_AttributeError) &&
+                   reject(call, item, PyExc_TypeError, "is missing");
+        bool fits = read_argument(call, item, attribute);
+        Py_DECREF(attribute);
+        if (!fits) return false;
+    }
+    return true;
 }
 
 static bool read_argument(Call *call, const Argument *argument, PyObject *value) {
@@ -251,6 +285,8 @@ static bool read_argument(Call *call, const Argument *argument, PyObject *value)
         return is_same_constant(value, objects[argument->constant]) ||
                reject(call, argument, PyExc_TypeError, "was built as %R, and cannot be %.80R",
                       objects[argument->constant], value);
+    case SPELLED_CONSTANT: return check_spelling(call, argument, value);
+    case OBJECT: return read_attributes(call, argument, value);
     case TUPLE: break;
     }
     if (!PyTuple_Check(value)) return reject_type(call, argument, "a tuple", value);

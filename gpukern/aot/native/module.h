@@ -46,7 +46,8 @@ typedef struct {
 } Extent;
 
 typedef struct Argument {
-    enum { NUMBER, ARRAY, TUPLE, CONSTANT } form;
+    // A spelled constant, such as a dtype, is known by its repr.
+    enum { NUMBER, ARRAY, TUPLE, OBJECT, CONSTANT, SPELLED_CONSTANT } form;
     const char *name;
     const char *type;
     Kind kind;
@@ -54,8 +55,8 @@ typedef struct Argument {
     int word;  // counted from the first word after the header and the shape of a forall
     bool is_weak, is_written;
     bool needs_own_class;  // a tuple whose example had operators of its own
-    int constant;  // where `objects` has a constant's value or a tuple's fields, or else -1
-    int subclasses;  // where `objects` says which subclasses fit, for embedded.py
+    int constant;  // where `objects` has a constant, or the names of the items; or else -1
+    int subclasses;  // where `objects` says which classes fit, for embedded.py
     LIST(Extent) extents;
     LIST(struct Argument) items;
 } Argument;
@@ -114,7 +115,8 @@ typedef struct {
 typedef struct {
     const Argument *argument;
     Py_buffer view;
-    PyObject *tensor;  // borrowed, or NULL for any other array
+    PyObject *owner;  // keeps an array with no buffer alive, should an attribute be set meanwhile
+    PyObject *tensor;  // the same, or NULL for any other array
     bool is_on_device, is_read_only;
     int64_t *words;  // its address, extents and strides, in the frame
     int64_t unit;  // the bytes in which those strides are counted
