@@ -75,6 +75,20 @@ def test_a_store_reads_its_source_first():
     assert b.tolist() == [[0, 0, 1], [2, 3, 4]]
 
 
+def test_a_launch_may_leave_a_length_open():
+    @cuda.jit
+    def kernel(a, shape, out):
+        out[:] = a.reshape(shape)[1]
+
+    a, out = np.arange(6), np.zeros(3)
+    for shape in (-1, 3), (2, -1), (2, 3):
+        kernel[1, 1](a := a + 1, shape, out)
+        np.testing.assert_array_equal(out, a.reshape(shape)[1])
+    for shape in (-1, -1), (-1, 4), (-1, 0):
+        with pytest.raises(ValueError, match="cannot reshape array of size 6"):
+            kernel[1, 1](a, shape, out)
+
+
 def test_updates_that_cannot_be_done_are_refused():
     @cuda.jit
     def kernel(a, b):

@@ -10,13 +10,13 @@ import numpy as np
 from gpukern import ir
 from gpukern.compat.dialect.ufuncs import loop_types
 from gpukern.frontend.rules import elementwise
-from gpukern.frontend.rules.array_arguments import as_numeric
+from gpukern.frontend.rules.array_arguments import as_numeric, listed_or_single
 from gpukern.frontend.rules.array_operators import broadcasting
 from gpukern.frontend.rules.creation import astype
 from gpukern.frontend.rules.products import PRODUCTS
 from gpukern.frontend.rules.reductions import reduce_axes
 from gpukern.frontend.rules.ufuncs import NUMPY_FUNCTIONS
-from gpukern.frontend.rules.views import diagonal, product
+from gpukern.frontend.rules.views import as_plain, diagonal, extents, product, reshape
 from gpukern.frontend.terms import (
     NONE,
     Index,
@@ -29,10 +29,10 @@ from gpukern.frontend.terms import (
     leaves,
     number_of,
 )
-from gpukern.frontend.terms.conversions import as_number, cast
+from gpukern.frontend.terms.conversions import as_int64, as_number, cast
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.promotion import Kind
-from gpukern.frontend.terms.sizes import Axis
+from gpukern.frontend.terms.sizes import Axis, extent_of
 from gpukern.frontend.terms.small_arrays import read_array
 from gpukern.types import FLOAT64, INT64, UINT64
 
@@ -62,12 +62,12 @@ def _total(
             total = operator("*" if name == "prod" else "+", emitter, number_of(state), at(index))
             return leaves(cast(emitter, total, kind))
 
-        extents = [each.value for each in axes]
+        lengths = [each.value for each in axes]
         start = leaves(cast(emitter, Literal(int(name == "prod")), kind))
-        total = number_of(elementwise.loop_over(emitter, extents, step, start))
+        total = number_of(elementwise.loop_over(emitter, lengths, step, start))
         if name != "mean":
             return total
-        return operator("/", emitter, cast(emitter, total, result), Real(product(emitter, extents)))
+        return operator("/", emitter, cast(emitter, total, result), Real(product(emitter, lengths)))
 
     return reduce_axes(emitter, array, axis, keepdims, result.type, reducer)
 
@@ -99,12 +99,28 @@ def _outer(emitter: Emitter, a: Term, b: Term) -> Term:
     return PRODUCTS[np.outer](emitter, astype(emitter, a, dtype), astype(emitter, b, dtype))
 
 
+def _reshape(emitter: Emitter, a: Term, /, *shape: Term) -> Term:
+    """A launch may give the -1 too."""
+    array = as_plain(emitter, a, "reshape()")
+    given = listed_or_single(shape[0]) if len(shape) == 1 else shape
+    lengths = [as_int64(emitter, each, "reshape()") for each in given]
+    if all(extent_of(each) is not None for each in lengths):
+        return reshape(emitter, array, *given)
+    # With one -1 among the lengths, their product is minus that of the others.
+    others = emitter.against("maximum", emitter.op("neg", product(emitter, lengths)), 1)
+    rest = emitter.op("floordiv", product(emitter, extents(emitter, array)), others)
+    chosen = (emitter.op("select", emitter.against("eq", x, -1), rest, x) for x in lengths)
+    return reshape(emitter, array, *map(Real, chosen))
+
+
 METHODS: dict[str, Rule] = {
     **{name: partial(_total, name) for name in ("sum", "prod", "mean")},
     "clip": _clip,
+    "reshape": _reshape,
     "trace": _trace,
 }
 FUNCTIONS: dict[object, Rule] = {
     **{getattr(np, name): rule for name, rule in METHODS.items()},
     np.outer: _outer,
+    np.reshape: lambda emitter, a, /, shape: _reshape(emitter, a, shape),
 }
