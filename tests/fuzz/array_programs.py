@@ -129,7 +129,7 @@ class ArrayStatements(ArrayExpressions):
     def long_store(self):
         """Few sources overlap the target in a way that a kernel refuses."""
         dtype, symbol = self.types[0], self.pick("=", "+=")
-        if self.checks and self.chance(15):
+        if self.checks and self.chance(6):
             rank = self.pick(1, 2)
             parts = self.long_view(dtype, rank), self.long(dtype, rank)
             return Node(f"{{}}[...] {symbol} {{}}", parts)
