@@ -34,6 +34,12 @@ class Results:
     assumed: frozenset[tuple[int, int]]
     """The argument and the axis of each extent that it took as a constant, or as too long."""
 
+    @property
+    def arithmetic(self) -> int:
+        """How many ops compute a float, counting the body of each loop once."""
+        ops = (op for op in ir.walk_ops(self.function.body) if op.name != "load" and op.results)
+        return sum(isinstance(type := op.value.type, Scalar) and type.is_float for op in ops)
+
 
 def results_of(
     function: FunctionType,

@@ -52,6 +52,8 @@ class TypedLoop:
     """The outputs that the function changes but never sets, each with a line that does."""
     sizes: Mapping[str, range] = field(default_factory=dict)
     """What it is for, of each core dimension that the function treats as a small array's."""
+    arithmetic: int = 0
+    """With `sizes`, roughly how many operations on floats the function takes."""
     runners: dict[str, Any] = field(default_factory=dict)
     """What has been built to run it, which is dropped with it when a captured value changes."""
 
@@ -237,8 +239,17 @@ class Resolver:
         kinds += [None if layout else each.type for each in outputs]
         captures = results.captures if results else ()
         allowed = _assumed_sizes(layout, sizes, results) if layout else {}
+        arithmetic = results.arithmetic if results and allowed else 0
         return TypedLoop(
-            inputs, outputs, tuple(kinds), captures, results is None, advice, updated, allowed
+            inputs,
+            outputs,
+            tuple(kinds),
+            captures,
+            results is None,
+            advice,
+            updated,
+            allowed,
+            arithmetic,
         )
 
 

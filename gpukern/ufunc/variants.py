@@ -21,6 +21,9 @@ _BLOCK = 256
 _SMALL_CORE = 8
 _SMALL_GAP = 4
 """Up to so many elements, or cores, from one to the next."""
+_GATHERED_CORE = 64
+_ARITHMETIC_PER_GATHER = 3
+"""With so much work for each element of cores up to that size, lanes repay their gathers."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,10 @@ def choose_variant(
     nin = len(loop.inputs)
     groups = TupleArgument(tuple(arrays[:nin])), TupleArgument(tuple(arrays[nin:]))
     # Lanes that each walk a large core would gather every element, which is slower than one lane.
-    largest = max(math.prod(given[size] for size in sizes[1:]) for sizes in at.sizes)
-    block = _BLOCK if is_small and largest <= _SMALL_GAP and not is_ordered else 1
+    elements = [math.prod(given[size] for size in sizes[1:]) for sizes in at.sizes]
+    is_heavy = loop.arithmetic >= _ARITHMETIC_PER_GATHER * sum(elements)
+    has_lanes = is_small and max(elements) <= (_GATHERED_CORE if is_heavy else _SMALL_GAP)
+    block = _BLOCK if has_lanes and not is_ordered else 1
     signature = Signature(
         ("kinds", "in_order", "inputs", "outputs"),
         (*(ConstArgument(each, each) for each in (loop.kinds, is_ordered)), *groups),
