@@ -17,6 +17,7 @@ a `forall`, then each argument in turn.
 from __future__ import annotations
 
 import enum
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
@@ -137,12 +138,18 @@ class ObjectArgument:
     unusable: tuple[tuple[str, str], ...] = ()
 
 
-class UnreadAttributes(Exception):
-    """Asks whoever made a signature for another, whose objects of a class have these names too."""
+def place_of(name: str) -> str:
+    """Where an object is among the arguments, as in `self.grid`. A tuple's items share a place."""
+    return re.sub(r"\[\d+\]", "[]", name)
 
-    def __init__(self, owner: type, names: set[str]) -> None:
-        super().__init__(owner, names)
+
+class UnreadAttributes(Exception):
+    """Asks whoever made a signature for another, in which some objects have these names too."""
+
+    def __init__(self, owner: type, places: frozenset[str], names: set[str]) -> None:
+        super().__init__(owner, places, names)
         self.owner = owner
+        self.places = places
         self.names = names
 
 

@@ -103,7 +103,7 @@ def describe(name: str, kernel: Kernel, examples: Sequence[object], block: objec
         try:
             return _describe(name, kernel, kernel._parameters.call(examples, {}, selection), block)
         except UnreadAttributes as unread:
-            selection.add(unread.owner, unread.names)
+            selection.add(unread)
 
 
 def _describe(name: str, kernel: Kernel, call: BoundCall, block: object) -> Overload:

@@ -12,7 +12,14 @@ import functools
 import inspect
 import sys
 from collections.abc import Mapping
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -88,6 +95,8 @@ class Objects:
             return "field", value.__reduce__()[1][0]
         if value is tuple.__new__ or (kind is type(tuple.__add__) and value.__objclass__ is tuple):
             return "of tuple", value.__name__
+        if value is SimpleNamespace.__getattribute__:
+            return "of namespace", value.__name__
         if kind is MemberDescriptorType:
             return "slot", value.__name__
         if kind is MethodType:

@@ -49,6 +49,7 @@ from gpukern.signature import (
     Signature,
     SizeGuard,
     TupleArgument,
+    place_of,
 )
 from gpukern.types import Array, Complex, Record, Scalar
 
@@ -208,8 +209,8 @@ def _object_term(session: Session, emitter: Emitter, name: str, argument: Object
         problem, _, remedy = reason.partition("; ")
         hint = remedy and f"{remedy[0].upper()}{remedy[1:]}."
         items[each] = Conflict(f"cannot be used: {problem}", hint)
-    looked_up = frozenset({*items, *argument.absent})
-    members = Members(argument.owner, tuple(items), frozenset({OUTSIDE}), looked_up)
+    places, looked_up = frozenset({place_of(name)}), frozenset({*items, *argument.absent})
+    members = Members(argument.owner, tuple(items), frozenset({OUTSIDE}), places, looked_up)
     return Instance(tuple(items.values()), members)
 
 

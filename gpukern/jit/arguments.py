@@ -30,6 +30,7 @@ from gpukern.signature import (
     ScalarArgument,
     TupleArgument,
     UnreadAttributes,
+    place_of,
 )
 from gpukern.types import (
     BOOL,
@@ -46,7 +47,9 @@ from gpukern.types import (
 NONE = ConstArgument(None)
 
 _Result = TypeVar("_Result")
+_NOT_A_METHOD = ". A kernel in a class is a method only if its first parameter is named self"
 _WIDEST_ALIGNMENT = 8
+_DEEPEST_OBJECT = 16
 _Number = int | float | complex | np.generic
 _WEAK_BOOL, _WEAK_INT, _WEAK_FLOAT, _WEAK_COMPLEX = (
     ScalarArgument(type_, weak=True) for type_ in (BOOL, INT64, FLOAT64, COMPLEX128)
@@ -96,7 +99,7 @@ class Parameters:
             try:
                 return use(self.call(args, kwargs, self.selection))
             except UnreadAttributes as unread:
-                self.selection.add(unread.owner, unread.names)
+                self.selection.add(unread)
 
     def call(
         self,
@@ -127,9 +130,12 @@ class Parameters:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
             given = len(args) + len(kwargs)
+            scope = self._function.__qualname__.rpartition(".")[0]
+            may_be_method = scope and not scope.endswith(">") and given < len(self.names)
+            note = _NOT_A_METHOD if may_be_method and not self.is_method else ""
             raise TypeError(
                 f"{self._kernel}({', '.join(self.names)}) was given {given} "
-                f"argument{'' if given == 1 else 's'}: {error}"
+                f"argument{'' if given == 1 else 's'}: {error}{note}"
             ) from None
         bound.apply_defaults()
         return tuple(bound.arguments.values())
@@ -148,8 +154,8 @@ class BoundCall:
         self.kernel = kernel
         self._selection = selection
         self._is_method = parameters.is_method
-        self._enclosing: list[object] = []
-        """The objects whose attributes are being read, outermost first."""
+        self._depth = 0
+        """How many objects enclose the value that is being read."""
         self.names = parameters.names
         self.kinds: list[object] = []
         self.views: list[View] = []
@@ -190,12 +196,12 @@ class BoundCall:
         try:
             if value is None:
                 return NONE
-            if is_const or (self._enclosing and objects.is_constant_attribute(value)):
+            if is_const or (self._depth and objects.is_constant_attribute(value)):
                 return ConstArgument(value, constant_key(value))
             if not self._is_object(name, value):
                 return self._leaf(name, value)
         except (TypeError, ValueError) as error:
-            if self._enclosing:
+            if self._depth:
                 raise
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{self.describe(name)}: {error}") from error.__cause__
@@ -204,9 +210,9 @@ class BoundCall:
     def _is_object(self, name: str, value: Any) -> bool:
         if self._selection is None or isinstance(value, np.ndarray | Resident | _Number):
             return False
-        if name == "self" and self._is_method and objects.has_attributes(value):
-            return not is_tensor(value)
-        takes_any = self._is_method or bool(self._enclosing)
+        if name == "self" and self._is_method and objects.has_kernels(type(value)):
+            return True
+        takes_any = self._is_method or self._depth > 0
         return (
             is_dataclass(type(value)) or (takes_any and objects.is_plain_object(value))
         ) and _view_if_any(value) is None
@@ -214,14 +220,16 @@ class BoundCall:
     def _object(self, name: str, value: Any) -> ObjectArgument:
         """Reads the selected attributes. One that kernels cannot take is an error only if used."""
         assert self._selection is not None
-        # A link back to an enclosing object is followed once, so that a cycle ends.
-        if sum(each is value for each in self._enclosing) > 1:
-            raise TypeError("it leads round a cycle of objects; read it from the nearest of them")
+        if self._depth >= _DEEPEST_OBJECT:  # A loop that follows a cycle of links asks for ever.
+            raise TypeError(
+                f"it is more than {_DEEPEST_OBJECT} objects deep; "
+                "keep linked data in arrays, with indices as the links"
+            )
         cls, items, absent, unusable = type(value), {}, [], []
         lists: list[list[Any]] = [self._words, self._addresses, self.views, self.view_names]
         lists.append(self.tensors)
-        self._enclosing.append(value)
-        for each in self._selection.names(cls):
+        self._depth += 1
+        for each in self._selection.names(cls, place_of(name)):
             if (item := objects.stored_attribute(value, each)) is MISSING:
                 absent.append(each)
                 continue
@@ -233,7 +241,7 @@ class BoundCall:
                 unusable.append((each, str(error)))
                 for collected, length in zip(lists, lengths, strict=True):
                     del collected[length:]
-        self._enclosing.pop()
+        self._depth -= 1
         self.kinds += (tuple(items), tuple(absent))
         return ObjectArgument(
             tuple(items.values()), tuple(items), cls, tuple(absent), tuple(unusable)
@@ -249,7 +257,7 @@ class BoundCall:
             self._words += words
             return argument
         if view is None:
-            remedy = _remedy_for_attribute(value) if self._enclosing else _remedy(value)
+            remedy = _remedy_for_attribute(value) if self._depth else _remedy(value)
             raise TypeError(f"a kernel cannot take {_kind_of(value)}; {remedy}")
         array, layout = _array(
             element_of(view.dtype), view.shape, view.strides, view.address % _WIDEST_ALIGNMENT
@@ -353,6 +361,8 @@ def _remedy(value: object) -> str:
 def _remedy_for_attribute(value: object) -> str:
     if isinstance(value, list):
         return "keep a tuple there, or an array"
+    if objects.is_kernel(value):
+        return "move the code that two kernels share to an ordinary method"
     if callable(value):
         return "keep a plain function there, or call a method by its own name"
     return "keep an array, a number, a tuple or an object with such attributes there"

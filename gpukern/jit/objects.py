@@ -11,8 +11,7 @@ import enum
 import functools
 import inspect
 import json
-from collections.abc import Iterable
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,8 @@ import numpy as np
 from gpukern.cache import store
 from gpukern.cache.code_objects import dump_code
 from gpukern.cache.keys import digest, key
-from gpukern.captures import MISSING, STABLE_PACKAGES
+from gpukern.captures import LOOP_METHOD, MISSING, STABLE_PACKAGES
+from gpukern.signature import UnreadAttributes
 from gpukern.types import is_torch_dtype
 
 _FUNCTIONS = FunctionType, BuiltinFunctionType, np.ufunc, functools.partial, type(np.dot)
@@ -30,48 +30,53 @@ _COMPILED_MEMBERS = FunctionType, classmethod, staticmethod, property, int, floa
 
 
 class Selection:
-    """For one kernel, the names that it looks up on instances of each class."""
+    """For one kernel, the names that it looks up on an object of some class at some place."""
 
     def __init__(self, function: FunctionType, cache: bool) -> None:
         self._function = function
         self._cache = cache
-        self._names: dict[str, tuple[str, ...]] = {}
-        self._unsettled: set[type] = set()
+        self._names: dict[tuple[str, str], tuple[str, ...]] = {}
+        self._unsettled: set[tuple[type, str]] = set()
 
     @property
     def is_settled(self) -> bool:
         """Whether the kernel has been translated with the names that there are now."""
         return not self._unsettled
 
-    def names(self, cls: type) -> tuple[str, ...]:
-        name = _name_of(cls)
-        if name not in self._names:
-            stored = store.read(self._key(cls)) if self._is_stored() else None
+    def names(self, cls: type, place: str) -> tuple[str, ...]:
+        entry = _name_of(cls), place
+        if entry not in self._names:
+            stored = store.read(self._key(cls, place)) if self._is_stored() else None
             if stored is None:
-                self._unsettled.add(cls)
-            self._names[name] = tuple(json.loads(stored or "[]"))
-        return self._names[name]
+                self._unsettled.add((cls, place))
+            self._names[entry] = tuple(json.loads(stored or "[]"))
+        return self._names[entry]
 
-    def add(self, cls: type, names: Iterable[str]) -> None:
-        self._unsettled.add(cls)
-        self._names[_name_of(cls)] = tuple(sorted({*self.names(cls), *names}))
+    def add(self, unread: UnreadAttributes) -> None:
+        cls = unread.owner
+        for place in unread.places:
+            self._unsettled.add((cls, place))
+            names = {*self.names(cls, place), *unread.names}
+            self._names[_name_of(cls), place] = tuple(sorted(names))
 
     def settle(self) -> None:
-        classes, self._unsettled = self._unsettled, set()
-        for cls in list(classes) if self._is_stored() else ():
-            store.write(self._key(cls), json.dumps(self.names(cls)).encode())
+        found, self._unsettled = self._unsettled, set()
+        for cls, place in list(found) if self._is_stored() else ():
+            store.write(self._key(cls, place), json.dumps(self.names(cls, place)).encode())
 
     def _is_stored(self) -> bool:
         return self._cache and store.folder() is not None
 
-    def _key(self, cls: type) -> str:
+    def _key(self, cls: type, place: str) -> str:
         """Editing a method changes it, so that a name which is no longer used is dropped."""
         members = [each for base in cls.__mro__ for each in vars(base).values()]
         functions = [each.fget if isinstance(each, property) else each for each in members]
-        codes: list[CodeType] = [
-            each.__code__ for each in (self._function, *functions) if type(each) is FunctionType
+        codes = [
+            digest(dump_code(each.__code__))
+            for each in (self._function, *functions)
+            if type(each) is FunctionType
         ]
-        return key("attributes", _name_of(cls), [digest(dump_code(code)) for code in codes])
+        return key("attributes", _name_of(cls), place, codes)
 
 
 def _name_of(cls: type) -> str:
@@ -88,6 +93,8 @@ def stored_attribute(value: object, name: str) -> Any:
     try:
         return getattr(value, name)
     except (AttributeError, LookupError):
+        if isinstance(member, functools.cached_property):  # from the user's own code
+            raise
         return MISSING
 
 
@@ -98,7 +105,8 @@ def own_attributes(value: object) -> dict[str, Any]:
 def is_constant_attribute(value: object) -> bool:
     """Whether an attribute can only be a compile-time value: a string, a dtype, a function."""
     is_member = isinstance(value, enum.Enum) and not isinstance(value, int | float | complex)
-    return is_member or isinstance(value, _CONSTANTS) or is_torch_dtype(value)
+    is_ufunc = hasattr(type(value), LOOP_METHOD)
+    return is_member or is_ufunc or isinstance(value, _CONSTANTS) or is_torch_dtype(value)
 
 
 def annotation_of(cls: type, name: str) -> tuple[object, dict[str, Any]]:
@@ -109,8 +117,12 @@ def annotation_of(cls: type, name: str) -> tuple[object, dict[str, Any]]:
     return None, {}
 
 
-def has_attributes(value: object) -> bool:
-    return bool(type(value).__dictoffset__) or hasattr(type(value), "__slots__")
+def is_kernel(value: object) -> bool:
+    return hasattr(type(value), "forall")
+
+
+def has_kernels(cls: type) -> bool:
+    return any(is_kernel(member) for base in cls.__mro__ for member in vars(base).values())
 
 
 def is_plain_object(value: object) -> bool:
@@ -118,4 +130,5 @@ def is_plain_object(value: object) -> bool:
     cls = type(value)
     if hasattr(cls, "__array__") or isinstance(value, (list, dict, set, *_CONSTANTS)):
         return False
-    return has_attributes(value) and cls.__module__.partition(".")[0] not in STABLE_PACKAGES
+    has_attributes = bool(cls.__dictoffset__) or hasattr(cls, "__slots__")
+    return has_attributes and cls.__module__.partition(".")[0] not in STABLE_PACKAGES

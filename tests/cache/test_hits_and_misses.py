@@ -27,7 +27,9 @@ from gpukern.jit.bodies import PythonBody
 from gpukern.signature import ArrayArgument, Options, Signature
 from gpukern.types import FLOAT32
 
-PRELUDE = "import collections, enum, functools, math, typing, numpy as np, gpukern as gk\n"
+PRELUDE = (
+    "import collections, dataclasses, enum, functools, math, typing, numpy as np, gpukern as gk\n"
+)
 HIT, SAME_IR, MISS = (0, 0), (1, 0), (1, 1)
 
 
@@ -105,6 +107,9 @@ EDITS = {
     "a named tuple's property": ("class P(typing.NamedTuple):\n x: int\n y = property(lambda p: {})", "1", "2", "m.P(0).y"),
     "a named tuple's operator": ("class P(typing.NamedTuple):\n x: int\n {}", "pass", "def __add__(p, q): return (5,)", "(m.P(1) + m.P(2))[0]"),
     "an inherited operator": ("K = {}\nclass A(tuple):\n def __neg__(p): return K\nclass B(A): pass\np = B()", "1", "2", "-m.p"),
+    "a dataclass's default": ("K = {}\n@dataclasses.dataclass\nclass D: x: int = K", "1", "2", "m.D().x"),
+    "a dataclass's factory": ("K = {}\n@dataclasses.dataclass(slots=True)\nclass D: x: int = dataclasses.field(default_factory=lambda: K)", "1", "2", "m.D().x"),
+    "a field's options": ("@dataclasses.dataclass\nclass D:\n x: int\n y: int = dataclasses.field(compare={})", "True", "False", "m.D(1, 2) == m.D(1, 3)"),
 }  # fmt: skip
 UNKEYABLE = {
     "an instance": ("class C: pass\nc = C(); c.k = {}", "1", "2", "m.c.k"),
@@ -127,6 +132,22 @@ def test_an_edit_outside_the_kernel_is_seen(case, load, work):
         assert result(gk.kernel(module.kern)) == expected[-1]
     assert expected[0] != expected[1]
     assert work() == (HIT if case in EDITS else SAME_IR)
+
+
+def test_a_method_is_found_without_learning_its_attributes_again(load, work):
+    text = """
+        class Sim:
+            k = {}
+            def value(self): return self.inner.x * self.k
+            @gk.kernel
+            def kern(self, out): out[0] = self.value()
+    """
+    for k, is_hit in ((2, False), (3, False), (2, True)):
+        sim = load(text.format(k)).Sim()
+        sim.inner, sim.unused = types.SimpleNamespace(x=5.0), object()
+        work()
+        assert result(sim.kern) == 5 * k
+        assert (work() == HIT) == is_hit
 
 
 def test_values_that_are_in_no_file_are_keyed(load, work):

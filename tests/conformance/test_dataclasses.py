@@ -103,9 +103,9 @@ def test_operators_properties_and_generated_comparisons():
         v, w = V(row[0], y=row[1]), V.diagonal(row[2])
         x, y = -(v + row[2] * wind) + wind * 2 if v < w else wind
         order = v == w, v != w, v <= w, v > wind, v == (v.x, v.y), v == replace(v)
-        return x, y, V(row[0]).total, *order, max(v, w).y, isinstance(v, V), bool(v)
+        return x, y, *wind, V(row[0]).total, *order, max(v, w).y, isinstance(v, V), bool(v)
 
-    compare(run, 12)
+    compare(run, 14)
 
 
 def test_every_alias_sees_an_assignment():
@@ -170,6 +170,21 @@ def test_the_nearest_hit_is_kept_through_branches_loops_and_helpers():
         return best.t, best.index, *best.normal, first.index, running.t, running.index
 
     compare(run, 8)
+
+
+def test_arms_that_leave_in_different_ways_keep_their_own_instances():
+    def run(row, a):
+        shared, last = Counter(int(row[0])), Body(Counter(), row)
+        for k in range(3):
+            if row[k] > 0:
+                found = Body(shared, a[k])
+                break
+            last = Body(shared, a[k + 1])
+        else:
+            found = last
+        return found.counter.count, found.v[0], last.counter.count
+
+    compare(run, 3)
 
 
 def test_instances_are_chosen_at_run_time():

@@ -85,6 +85,29 @@ def test_only_the_attributes_that_are_used_are_passed():
         assert names == ["self.out", "self.step.size", "start"]
 
 
+def test_a_chain_of_objects_is_followed_only_as_far_as_it_is_used():
+    class Level:
+        def __init__(self, coarser):
+            self.x, self.coarser = np.ones(2), coarser
+
+        @gk.kernel(target="cpu")
+        def restrict(self):
+            self.coarser.x[0] = self.x[0] + self.x[1]
+
+    compiled = Level(Level(Level(Level(None)))).restrict.compile(target="sanitizer")
+    assert [x.name for x in compiled.artifact.signature.leaves()] == ["self.coarser.x", "self.x"]
+
+
+def test_a_first_parameter_of_another_name_gets_a_hint():
+    class Sim:
+        @gk.kernel
+        def step(sim, dt):
+            pass
+
+    with pytest.raises(TypeError, match="a method only if its first parameter is named self"):
+        Sim().step.forall(1)(0.1)
+
+
 def test_a_kernel_without_self_is_not_bound():
     class Kernels:
         @gk.kernel(target="cpu")

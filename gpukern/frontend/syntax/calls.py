@@ -342,7 +342,7 @@ def run_body(activation: Activation, arguments: Sequence[Term]) -> Term | None:
     if (
         is_generator
         and activation.scope.name == "__iter__"
-        and all(map(paths.heap.is_numeric, arguments))
+        and all(map(paths.heap.reaches_no_memory, arguments))
     ):
         activation.yielded = []
         paths.heap.note_iteration(arguments)

@@ -5,11 +5,12 @@ Those methods have no source, so each is done again here from the class's fields
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 from gpukern.captures import MISSING, DataclassField, dataclass_fields
@@ -34,9 +35,14 @@ from gpukern.frontend.terms import (
 from gpukern.frontend.terms.mistakes import no_attribute
 from gpukern.frontend.terms.small_arrays import settled
 from gpukern.language.subclasses import is_dataclass
-from gpukern.signature import UnreadAttributes
 
 _SYMBOLS = {f"__{name}__": symbol for symbol, name in protocols.COMPARISONS.items()}
+_COPY = "Write x.copy() for an array, and dataclasses.replace(x) for a dataclass."
+_NAME_FIELDS = "Name the fields, as in (p.x, p.y), or define __iter__ and write tuple(p)."
+_REFUSED: dict[object, str] = {
+    **dict.fromkeys((copy.copy, copy.deepcopy), _COPY),
+    **dict.fromkeys((dataclasses.astuple, dataclasses.asdict, dataclasses.fields), _NAME_FIELDS),
+}
 
 
 def rule_for(value: object) -> Callable[..., Term] | None:
@@ -50,6 +56,9 @@ def rule_for(value: object) -> Callable[..., Term] | None:
     if value is object.__init__:
         return lambda activation, instance, /: NONE
     if isinstance(value, FunctionType):
+        if value in _REFUSED:
+            problem = f"kernels cannot call {value.__module__}.{value.__name__}()"
+            raise CompileError(problem, hint=_REFUSED[value])
         # `__repr__` is wrapped, to catch recursion.
         code = getattr(value, "__wrapped__", value) if value.__name__ == "__repr__" else value
         if isinstance(code, FunctionType) and code.__code__.co_qualname.startswith("__create_fn__"):
@@ -122,6 +131,10 @@ def _initialise(
     for field in fields:
         if not (field.name in given or field.has_default):
             continue
+        if not field.init and (shared := _class_attribute(activation, owner, field.name)):
+            # Python leaves it to the class. As a field, it can be assigned on some paths only.
+            instances.store(activation, owner, Static(field.name), shared)
+            continue
         term = given.get(field.name) or _default(activation, cls, field.name)
         if field.is_init_var:
             passed_on.append(term)
@@ -137,6 +150,16 @@ def _parameter(field: DataclassField) -> inspect.Parameter:
     kinds = inspect.Parameter
     kind = kinds.KEYWORD_ONLY if field.kw_only else kinds.POSITIONAL_OR_KEYWORD
     return inspect.Parameter(field.name, kind, default=None if field.has_default else kinds.empty)
+
+
+def _class_attribute(activation: Activation, owner: Instance | Reference, name: str) -> Term | None:
+    """The default of a field as the instance's own class has it, unless `__init__` must set it."""
+    cls, reader = owner.label.owner, activation.emitter.reader
+    member = reader.member(cls.__mro__, name)
+    if member is MISSING or isinstance(member, MemberDescriptorType):
+        return None
+    is_factory, _ = reader.field_default(cls, name)
+    return None if is_factory else activation.session.outside.lift(member, name)
 
 
 def _default(activation: Activation, cls: type, name: str) -> Term:
@@ -155,9 +178,7 @@ def _values(activation: Activation, owner: Term, names: list[str]) -> tuple[Term
 
 def _require_read(activation: Activation, owner: Term, names: list[str]) -> None:
     if isinstance(owner, Instance | Reference):
-        members = instances.contents(activation, owner).label
-        if any(map(members.is_unread, names)):
-            raise UnreadAttributes(members.owner, set(names))
+        instances.contents(activation, owner).label.require_read(names)
 
 
 def _represent(activation: Activation, owner: Term, names: list[str]) -> Term:

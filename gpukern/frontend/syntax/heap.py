@@ -29,6 +29,7 @@ from gpukern.frontend.terms import (
     Members,
     Number,
     Reference,
+    Static,
     Term,
     Tuple,
     parts,
@@ -116,7 +117,7 @@ class Heap:
             for name, binding in bindings.items()
             if binding
         }
-        members = cell.members._replace(names=tuple(items), sources=(cell,))
+        members = cell.members._replace(names=tuple(items), sources=((cell, look_up),))
         return Instance(tuple(items.values()), members)
 
     def write(self, reference: Reference, name: str, term: Term) -> None:
@@ -137,7 +138,7 @@ class Heap:
             f"may have been changed on line {self._emitter.span.line}, through another name for "
             f"the same {cls}",
             "Which instance a name holds depends on a branch or a loop here. Change a copy "
-            f"instead: x = dataclasses.replace(x, {name}=...).",
+            f"instead: item = dataclasses.replace(item, {name}=value).",
         )
         for alias in aliases:
             if alias.binding is not None:
@@ -151,9 +152,9 @@ class Heap:
             )
         return found
 
-    def is_numeric(self, term: Term) -> bool:
-        """Whether a term holds only numbers, in tuples and instances, and so reaches no memory."""
-        kinds = Number | Tuple | Instance | Conflict
+    def reaches_no_memory(self, term: Term) -> bool:
+        """Whether a term holds only numbers and constants, in tuples and instances."""
+        kinds = Number | Static | Tuple | Instance | Conflict
         return all(isinstance(part, kinds) for part in parts(self.opened(term)))
 
     def note_iteration(self, terms: Iterable[Term]) -> None:
@@ -188,6 +189,8 @@ class Heap:
         made = {} if made is None else made
         if isinstance(term, Instance) and term.label.sources in made:
             return made[term.label.sources]
+        if isinstance(term, Instance) and (cell := self._sole_source(term.label)):
+            return Reference((), cell)
         items = tuple(self.closed(item, made) for item in term.items)
         if not isinstance(term, Instance) or term.label.origins <= {OUTSIDE}:
             return replace(term, items=items)
@@ -202,6 +205,13 @@ class Heap:
         if binding is None or (term := self.closed(binding.term, made)) is binding.term:
             return binding
         return binding._replace(term=term)
+
+    def _sole_source(self, members: Members) -> Cell | None:
+        """The cell that an instance was on every path, if that one is still here."""
+        cells: set[Cell] = {cell for cell, _ in members.sources}
+        if len(cells) != 1 or is_gone(cell := cells.pop()):
+            return None
+        return cell if cell in self._by_origin.get(max(members.origins), ()) else None
 
     def _add(self, members: Members, items: tuple[Term, ...]) -> Reference:
         cell = Cell(members)

@@ -27,7 +27,7 @@ from gpukern.frontend.terms import (
 )
 from gpukern.frontend.terms.mistakes import no_attribute
 from gpukern.frontend.terms.small_arrays import settled
-from gpukern.signature import UnreadAttributes
+from gpukern.language.subclasses import is_dataclass
 
 
 def contents(activation: Activation, owner: Term) -> Instance:
@@ -49,8 +49,8 @@ def attribute(activation: Activation, owner: Instance | Reference, name: str) ->
         raise CompileError(problem, hint="Define properties or __getattr__ instead.")
     if name == "__class__":
         return Static(cls)
-    if members.is_unread(name):
-        raise UnreadAttributes(cls, _read_alike(activation, name))
+    if members.places and name not in members.looked_up:
+        members.require_read(_read_alike(activation, name))
     if name in members.names:
         term: Term = held.items[members.names.index(name)]
         if isinstance(term, Conflict):
@@ -63,7 +63,7 @@ def attribute(activation: Activation, owner: Instance | Reference, name: str) ->
     if member is not MISSING and not isinstance(member, MemberDescriptorType):
         return classes.get_member(activation, member, owner, cls, name)
     # The launch has already asked the `__getattr__` of an argument.
-    if members.looked_up is None and (
+    if not members.places and (
         result := protocols.invoke(emitter, owner, "__getattr__", Static(name))
     ):
         return result
@@ -118,8 +118,12 @@ def store(activation: Activation, owner: Term, key: Term, term: Term, /) -> Term
         raise CompileError(
             f"cannot assign to '{name}': this {cls.__name__} {verb} from outside the kernel, and "
             "the host would not see the change",
-            hint=f"Store into an array that it holds, as in x.{name}[...] = value, or work on a "
-            f"copy: x = dataclasses.replace(x, {name}=value).",
+            hint=f"For a result, keep an array there, and write item.{name}[...] on the left. "
+            + (
+                f"For this thread alone, use a copy: dataclasses.replace(item, {name}=value)."
+                if is_dataclass(cls)
+                else "For this thread alone, use a variable."
+            ),
         )
     if isinstance(owner, Instance) or owner.label.is_sealed:
         raise frozen(cls, name)
@@ -137,6 +141,6 @@ def store(activation: Activation, owner: Term, key: Term, term: Term, /) -> Term
 def frozen(cls: type, name: str) -> CompileError:
     return CompileError(
         f"cannot assign to the field '{name}' of '{cls.__name__}', which is frozen",
-        hint=f"Make another: x = dataclasses.replace(x, {name}=value). To change an array that it "
-        f"holds, write x.{name}[...] on the left.",
+        hint=f"Make another with dataclasses.replace(item, {name}=value). To change an array that "
+        f"it holds, write item.{name}[...] on the left.",
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,13 +15,10 @@ from gpukern.frontend.syntax import calls, expressions, statements
 from gpukern.frontend.syntax.activations import Activation, EnclosingLoop
 from gpukern.frontend.syntax.heap import (
     Field,
-    Heap,
     cells_in,
     is_gone,
-    new_origin,
-    origins_in,
-    with_origins,
 )
+from gpukern.frontend.syntax.loop_origins import LoopOrigins
 from gpukern.frontend.syntax.paths import (
     BREAK,
     CONTINUE,
@@ -65,45 +62,7 @@ class _Attempt(NamedTuple):
     heads: Templates
     test: ir.Region
     body: Arm
-    origins: _Origins
-
-
-class _Origins:
-    """Tells the instances that a round of a loop makes from those that earlier rounds left.
-
-    Once its round is over, an instance's origin becomes one that stands for the places in which
-    the loop carries it. So two carried instances share an origin only if they may be the same.
-    """
-
-    def __init__(self, heap: Heap) -> None:
-        self._heap = heap
-        self._start = new_origin()
-        self._for_places: dict[tuple[object, ...], int] = {}
-        self._renamed: dict[int, int] = {}
-
-    def at_start(self, variable: Variable) -> Binding | None:
-        """What a variable holds before the loop, opened."""
-        return self._rename(self._heap.opened_binding(variable.binding))
-
-    def end_round(self, body: Arm, carried: Iterable[Variable]) -> None:
-        places: dict[int, list[object]] = {}
-        for variable in carried:
-            last = self._heap.opened_binding(body.binding(variable), body.binding)
-            for position, origins in enumerate(origins_in(last.term) if last else ()):
-                for origin in origins:
-                    places.setdefault(origin, []).append((variable, position))
-        self._renamed = {
-            origin: self._for_places.setdefault(tuple(held), new_origin())
-            for origin, held in places.items()
-            if origin > self._start and origin not in self._for_places.values()
-        }
-
-    def at_end(self, body: Arm, variable: Variable) -> Binding | None:
-        """What a round leaves in a variable, opened."""
-        return self._rename(self._heap.opened_binding(body.binding(variable), body.binding))
-
-    def _rename(self, binding: Binding | None) -> Binding | None:
-        return binding and binding._replace(term=with_origins(binding.term, self._renamed))
+    origins: LoopOrigins
 
 
 class _LoopExit(NamedTuple):
@@ -261,7 +220,7 @@ def _find_types(
     emitter, paths = activation.emitter, activation.paths
     # Starting from what an outer loop's last attempt found keeps nested loops from multiplying.
     found = activation.session.loop_types.setdefault((paths, activation.context, node), {})
-    origins = _Origins(paths.heap)
+    origins = LoopOrigins(paths.heap)
 
     def first_guess(variable: Variable) -> Binding | None:
         before = origins.at_start(variable)
@@ -337,7 +296,7 @@ def _attempt(
     node: LoopNode,
     templates: Templates,
     iterate: Callable[[], None],
-    origins: _Origins,
+    origins: LoopOrigins,
 ) -> _Attempt:
     paths = activation.paths
     heads: Templates = {}
@@ -373,7 +332,7 @@ def _test(activation: Activation, node: ast.While) -> ir.Region:
 class _LoopBuilder:
     """Collects what a `Loop` carries."""
 
-    def __init__(self, emitter: Emitter, body: Arm, origins: _Origins) -> None:
+    def __init__(self, emitter: Emitter, body: Arm, origins: LoopOrigins) -> None:
         self.emitter = emitter
         self.origins = origins
         self.body = body

@@ -287,7 +287,7 @@ def _lvalue(
     elif protocols.is_object(owner) and isinstance(target, ast.Subscript):
         hint = "Assign to a field, or define __setitem__ in its class."
     elif protocols.is_object(owner) and isinstance(target, ast.Attribute):
-        hint = f"It is captured. Work on a copy: x = dataclasses.replace(x, {target.attr}=value)."
+        hint = f"It is captured. Use a copy: dataclasses.replace(item, {target.attr}=value)."
     elif isinstance(getattr(owner, "type", None), Complex):
         hint = "Assign a whole number, complex(re, im), or store to a view: a.real[i] = x."
     raise CompileError(f"cannot assign to {what} of {describe(owner)}", hint=hint)

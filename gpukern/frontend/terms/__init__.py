@@ -7,7 +7,7 @@ number of IR values (its *leaves*) and of what is known about it at compile time
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple, cast
@@ -16,6 +16,7 @@ import numpy as np
 
 from gpukern import ir
 from gpukern.frontend.terms.sizes import Axis, Extent, extent_of
+from gpukern.signature import UnreadAttributes
 from gpukern.types import Array, Complex, Scalar, Space, is_torch_dtype
 
 
@@ -165,13 +166,16 @@ class Members(NamedTuple):
     names: tuple[str, ...]
     origins: frozenset[int] = frozenset()
     """As `syntax/heap.py` explains. A frozen instance that the kernel made has none."""
-    looked_up: frozenset[str] | None = None
-    """For an argument, the names that the launch has looked for."""
-    sources: tuple[object, ...] = ()
-    """The cell that it was opened from, on each of the paths that have met."""
+    places: frozenset[str] = frozenset()
+    """The arguments that it may be."""
+    looked_up: frozenset[str] = frozenset()
+    """The names that the launch has looked for in all of those."""
+    sources: tuple[tuple[Any, object], ...] = ()
+    """For each of the paths that have met, the cell that it was opened from, and that path."""
 
-    def is_unread(self, name: str) -> bool:
-        return self.looked_up is not None and name not in self.looked_up
+    def require_read(self, names: Iterable[str]) -> None:
+        if self.places and (unread := set(names) - self.looked_up):
+            raise UnreadAttributes(self.owner, self.places, unread)
 
 
 class Instance(Compound):

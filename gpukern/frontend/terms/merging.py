@@ -46,7 +46,6 @@ from gpukern.frontend.terms.sizes import Extent, Size, example_of, join_extents
 from gpukern.frontend.terms.small_arrays import axes_of, is_small, new_temporary
 from gpukern.ir.builder import blank_view
 from gpukern.language.subclasses import has_own_meaning
-from gpukern.signature import UnreadAttributes
 from gpukern.types import Array, Record, Space
 
 
@@ -104,8 +103,8 @@ def _join_instances(emitter: Emitter, left: Instance, right: Instance) -> Instan
     if first.owner is not second.owner:
         raise Mismatch("Make both of one class, with a field that says which kind it is.")
     names = tuple(dict.fromkeys(first.names + second.names))
-    if unread := {name for name in names if first.is_unread(name) or second.is_unread(name)}:
-        raise UnreadAttributes(first.owner, unread)
+    first.require_read(names)
+    second.require_read(names)
     items: list[Term] = []
     for name in names:
         pair = [_attributes(each).get(name, UNSET) for each in (left, right)]
@@ -114,10 +113,11 @@ def _join_instances(emitter: Emitter, left: Instance, right: Instance) -> Instan
             items.append(conflicts[0] if conflicts else join(emitter, *pair))
         except Mismatch as mismatch:
             items.append(disagreement(pair[0], pair[1], mismatch, (0, 0)))
-    looked_up = second.looked_up if first.looked_up is None else first.looked_up
-    origins = first.origins | second.origins
+    known = [each.looked_up for each in (first, second) if each.places]
+    looked_up = frozenset.intersection(*known) if known else frozenset()
+    origins, places = first.origins | second.origins, first.places | second.places
     sources = first.sources + second.sources if first.sources and second.sources else ()
-    return Instance(tuple(items), Members(first.owner, names, origins, looked_up, sources))
+    return Instance(tuple(items), Members(first.owner, names, origins, places, looked_up, sources))
 
 
 def _join_arrays(left: Memory, right: Memory) -> Memory:
