@@ -121,8 +121,9 @@ def compile_kernel(
             return dataclasses.replace(artifact, function=function, shared_bytes=shared, ir=text)
         small = frame is not None and is_small(signature, frame)
         disjoint = frame is not None and is_disjoint(signature, written, frame)
-        launch = describe_launch(signature, frame, small, grid_known, speculate)
-        return _compile(inlined, artifact, options, launch, disjoint, listings)
+        fixed = {word for word, least, most in sizes if least == most}
+        launch = describe_launch(signature, frame, small, grid_known, speculate, fixed)
+        return _compile(inlined, artifact, launch, disjoint, listings)
     except RecursionError:
         message = "this kernel's branches and loops are nested too deeply to compile"
         hint = "Replace a long chain of elifs or early exits with a loop over a table."
@@ -132,7 +133,6 @@ def compile_kernel(
 def _compile(
     function: Function,
     artifact: Artifact,
-    options: Options,
     launch: Launch,
     disjoint: bool,
     listings: bool,
@@ -145,7 +145,7 @@ def _compile(
     sizes = artifact.guards.sizes
     exact = tuple((word, least) for word, least, most in sizes if least == most)
     specialised = dataclasses.replace(signature, fixed=signature.fixed + exact)
-    function = run_pass(flatten, function, specialised, launch, disjoint)
+    function = _keep_in_registers(run_pass(flatten, function, specialised, launch, disjoint))
     function = run_pass(resolve_positions, function, signature.block, signature.forall)
     if prints := messages_of(function):
         function = run_pass(log_prints, function)
@@ -169,9 +169,7 @@ def _compile(
     function = _legalise(function, machine, read_only if disjoint else frozenset())
 
     lint.refuse_excess_shared(function, traits.max_shared_bytes)
-    kernel = assemble(
-        function, signature.block, read_only, disjoint, spins, options.fastmath is True
-    )
+    kernel = assemble(function, signature.block, read_only, disjoint, spins)
     generate = functools.partial(_generate, kernel, codegen, artifact.arch, listings)
     if artifact.cache and not listings:
         code = cached_code(kernel, targets.surroundings(artifact.target, artifact.arch), generate)
@@ -201,16 +199,20 @@ def _generate(kernel: Kernel, codegen: Codegen, arch: str, listings: bool) -> Co
     return codegen.generate(kernel, arch, listings)
 
 
-def _optimise(
-    function: Function, launch: Launch, disjoint: bool = False
-) -> tuple[Function, tuple[Inequality, ...]]:
-    """The passes that are the same for every target, and what they assumed of the launch."""
-    # What one array holds may be the index into another.
+def _keep_in_registers(function: Function) -> Function:
+    """Goes round again while that helps, since what one array holds may index another."""
     arrays = private_arrays(function)
     while arrays:
         function = run_pass(promote, run_pass(unroll_indexing, function))
         left = private_arrays(function)
         arrays = left if left < arrays else set()
+    return function
+
+
+def _optimise(
+    function: Function, launch: Launch, disjoint: bool = False
+) -> tuple[Function, tuple[Inequality, ...]]:
+    """The passes that are the same for every target, and what they assumed of the launch."""
     function = run_pass(remove_dead_code, run_pass(simplify, function, disjoint))
     ranges = analyse_ranges(function, launch)
     function = run_pass(apply_ranges, function, ranges)
@@ -260,7 +262,7 @@ def _find_library_function(machine: _Machine, name: str, types: tuple[Scalar, ..
 @functools.lru_cache(maxsize=512)
 def _compile_library_function(machine: _Machine, function: Function) -> Function:
     launch = Launch(machine.block)
-    function = run_pass(flatten, run_pass(inline, function), None, launch)
+    function = _keep_in_registers(run_pass(flatten, run_pass(inline, function), None, launch))
     function = run_pass(resolve_positions, function, machine.block, None)
     function, _ = _optimise(function, launch)
     if unfused := machine.traits.unfused:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpukern.errors import Triple
@@ -23,7 +23,7 @@ class Launch:
     speculate: bool = False
     """Whether any other inequality that the example satisfies may be assumed too."""
     strides: Mapping[int, int] = field(default_factory=dict)
-    """The strides to take as constants, by word: those of long axes that interleave or repeat."""
+    """Constant strides, by word: of long axes that interleave or repeat, and of dense rows."""
 
 
 def describe_launch(
@@ -32,7 +32,9 @@ def describe_launch(
     small: bool,
     grid_known: bool,
     speculate: bool,
+    fixed: Container[int] = (),
 ) -> Launch:
+    """`fixed` has the words of the extents that the kernel takes as constants."""
     sizes: dict[int, int] = {Word.SHARED_BYTES: 0}
     sizes.update((HEADER_WORDS + axis, 1) for axis in range(signature.forall or 0))
     strides = {}
@@ -44,6 +46,21 @@ def describe_launch(
                     stride = frame[word + array.ndim]
                     if stride * array.unit / array.element.itemsize in _PINNED_STEPS:
                         strides[word + array.ndim] = stride
+            if frame and speculate:
+                strides.update(_dense_strides(leaf.word, array, frame, fixed))
     first = 0 if grid_known else HEADER_WORDS
     example = dict(enumerate(frame[first:], first)) if frame else {}
     return Launch(signature.block, small, sizes, example, speculate, strides)
+
+
+def _dense_strides(
+    first: int, array: ArrayArgument, frame: Sequence[int], fixed: Container[int]
+) -> Iterator[tuple[int, int]]:
+    """The strides that the constant extents after them explain, as 9 and 3 for (n, 3, 3)."""
+    dense = array.element.itemsize // array.unit
+    for word in range(first + array.ndim, first + 1, -1):
+        if word not in fixed or frame[word + array.ndim] != dense:
+            return
+        dense *= frame[word]
+        if frame[word - 1 + array.ndim] == dense:
+            yield word - 1 + array.ndim, dense

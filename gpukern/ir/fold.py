@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,11 @@ from gpukern.types import BOOL, Scalar, Type
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "udiv": 1, "shl": 0, "shr": 0}
 _RIGHT_IDENTITY |= {"or": 0, "xor": 0}
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor"})
+_ON_INTEGERS: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "cast": int,
+}
 
 
 def constant(type: Scalar, value: Any) -> Constant:
@@ -68,6 +75,9 @@ def _evaluate(name: str, operands: tuple[Any, ...], type: Scalar) -> Constant | 
     if name == "index":
         at, size = (operand.value for operand in operands)
         return Constant(type, at % size) if -size <= at < size else None
+    # Small arrays fold thousands of offsets, for which NumPy's scalars would be slow.
+    if type.is_integer and name in _ON_INTEGERS and operands[0].type.is_integer:
+        return constant(type, _ON_INTEGERS[name](*(operand.value for operand in operands)))
     function = OPS[name].reference
     if function is None:
         return None

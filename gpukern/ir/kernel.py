@@ -54,8 +54,6 @@ class Kernel:
     """Whether a thread may wait in a loop for another to change memory."""
     disjoint: bool = False
     """Whether the memory written through each pointer parameter is reached through no other."""
-    reassociates: bool = False
-    """Whether sums of floats may be regrouped."""
 
     @property
     def name(self) -> str:

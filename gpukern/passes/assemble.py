@@ -32,7 +32,6 @@ def assemble(
     read_only: frozenset[Value],
     disjoint: bool,
     spins: bool,
-    reassociates: bool,
 ) -> Kernel:
     ops = list(walk_ops(*(each.body for each in with_callees(function))))
     parameters = parameters_of(function)
@@ -55,5 +54,4 @@ def assemble(
         exclusive=frozenset(exclusive if disjoint else ()),
         spins=spins,
         disjoint=disjoint,
-        reassociates=reassociates,
     )

@@ -17,7 +17,7 @@ def function_of(text):
 def kernel_of(text, block=(64, 1, 1)):
     """A kernel whose arrays do not overlap."""
     function = function_of(text)
-    return assemble(function, block, read_only_pointers(function), True, False, False)
+    return assemble(function, block, read_only_pointers(function), True, False)
 
 
 def assert_becomes(result, expected):

@@ -11,11 +11,9 @@ from gpukern.lowering.memory import alignment_of, element_of, space_of
 from gpukern.lowering.model import from_memory, memory_type, to_memory
 from gpukern.lowering.text import Body, Operand, literal
 from gpukern.targets.cpu.affine import ALWAYS, Affine
-from gpukern.targets.cpu.costs import MAX_GAP
+from gpukern.targets.cpu.costs import CACHE_LINE, MAX_GAP
 from gpukern.targets.cpu.gang import Gang
 from gpukern.types import Space
-
-_CACHE_LINE = 64
 
 
 class Addresses(NamedTuple):
@@ -224,11 +222,11 @@ def prefetch(gang: Gang, op: Op) -> None:
     if (
         addresses.pointer.lanes
         or addresses.offset.lanes
-        or not 0 < addresses.step * addresses.unit <= _CACHE_LINE
+        or not 0 < addresses.step * addresses.unit <= CACHE_LINE
     ):
         return
     last = (gang.lanes - 1) * addresses.step
-    for line in (*range(0, last, max(_CACHE_LINE // addresses.unit, 1)), last):
+    for line in (*range(0, last, max(CACHE_LINE // addresses.unit, 1)), last):
         hint(
             body,
             addresses.at(body, body.binary("add", addresses.offset, addresses.offset.like(line))),

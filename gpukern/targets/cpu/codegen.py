@@ -26,6 +26,7 @@ from gpukern.targets.cpu.axes import choose_axes
 from gpukern.targets.cpu.blocks import MODEL, BlockRunner
 from gpukern.targets.cpu.costs import block_cost
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.hoisting import hoist_gathers
 from gpukern.targets.cpu.interchange import interchange_loops
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import choose_layout, choose_scalar, widest_gang
@@ -67,6 +68,7 @@ def passes(arch: str) -> Sequence[Pass]:
         interchange_loops,
         add_prefetches,
         choose_scalar,
+        hoist_gathers,
         *([hide_blends] if processor(arch).has("avx512f") else []),
         expand_indices,
         expand_counters,

@@ -11,15 +11,18 @@ from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.induction import induction_steps
 from gpukern.analysis.uniformity import UNIFORM, Group, Pattern, Patterns, classify, row_of
 from gpukern.ir import Constant, Effect, Function, Loop, Op, Region, Value
-from gpukern.ir.nodes import regions_of
-from gpukern.ir.ops import ACCESSES, EFFECTS
+from gpukern.ir.nodes import regions_of, walk_ops
+from gpukern.ir.ops import ACCESSES, ATOMICS, COSTLY, EFFECTS, PURE
 from gpukern.lowering.memory import element_of, space_of
 from gpukern.types import Space
 
 LONG = 1 << 16
 """The rounds beyond which a loop has no useful bound, and so looks out for an interrupt."""
+CACHE_LINE = 64
 MAX_GAP = 4
 """The elements from lane to lane up to which one wide access beats a gather."""
+MANY_SCATTERED = 8
+"""From so many gathers and scatters on, they decide what a kernel costs to compile and to run."""
 
 _UNBOUNDED = 1 << 40
 _LOOP_WEIGHT = 16
@@ -31,6 +34,8 @@ _INSTRUCTIONS = {"index": 7}  # for the ops that a later pass expands
 
 # Cycles for one thread.
 _SCALAR_OP, _VECTOR_OP, _GATHERED_LOAD = 1 / 4, 1 / 16, 2
+_GATHERED_ROW, _SCATTERED_STORE = 1, 2  # beyond a scalar access, where the line is in the cache
+_COSTLY_OP = 12  # as so many plain ones
 
 _ALONG_X = Group(0, (Pattern(1), UNIFORM, UNIFORM), lambda op: True, active_only=True)
 
@@ -64,11 +69,43 @@ def memory_cost(function: Function) -> int:
     )
 
 
+def apart_accesses(function: Function) -> set[Op]:
+    """The accesses at which neighbouring lanes touch neither one element nor neighbours."""
+    patterns = classify(function, _ALONG_X)
+    accesses = (op for op in walk_ops(function.body) if op.name in ACCESSES)
+    return {op for op in accesses if not _is_within(1, op, patterns)}
+
+
+def scattered_accesses(function: Function, patterns: Patterns, ops: Mapping[Value, Op]) -> set[Op]:
+    """The accesses that take a gather or a scatter in every gang."""
+    return {
+        op
+        for op in walk_ops(function.body)
+        if op.name in ACCESSES and not _is_within(MAX_GAP, op, patterns)
+        if all(patterns[x].step not in (1, -1) for x in _terms(op.operands[1], ops))
+    }
+
+
+def _only_moves_rows(function: Function) -> bool:
+    """Whether a kernel without loops would spend more on gathering than its vectors save."""
+    ops = list(walk_ops(function.body))
+    if any(EFFECTS[op.name] is Effect.BLOCK or op.name in ATOMICS for op in ops):
+        return False
+    dependences = Dependences(function)
+    scattered = scattered_accesses(function, classify(function, _ALONG_X), dependences.ops)
+    places = (op.operands[1] for op in ops if op.name in (*ACCESSES, "prefetch"))
+    addresses = dependences.behind(places)
+    work = (op for op in ops if op.name in PURE and addresses.isdisjoint(op.results))
+    saved = sum(_COSTLY_OP if op.name in COSTLY else 1 for op in work) * (_SCALAR_OP - _VECTOR_OP)
+    lost = sum(_SCATTERED_STORE if op.name == "store" else _GATHERED_ROW for op in scattered)
+    return len(scattered) >= MANY_SCATTERED and lost > saved
+
+
 def is_better_scalar(function: Function) -> bool:
     """Whether threads do little but walk along rows of their own, which vectors would gather."""
     repeated = [(op, loops) for op, loops in _with_loops(function.body) if loops]
     if not any(op.name == "load" for op, _ in repeated):
-        return False
+        return not repeated and _only_moves_rows(function)
     dependences = Dependences(function)
     steps_of = functools.cache(lambda loop: induction_steps(loop, dependences))
     patterns = classify(function, dataclasses.replace(_ALONG_X, lanes=32, thread_index=row_of(32)))

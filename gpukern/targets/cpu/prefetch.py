@@ -6,6 +6,7 @@ prefetcher does not follow that.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from gpukern.analysis.dependence import Dependences
@@ -13,6 +14,7 @@ from gpukern.analysis.induction import induction_steps
 from gpukern.ir import Constant, Loop, Op, Value
 from gpukern.lowering.memory import space_of
 from gpukern.passes.rewriter import Built, Rewriter
+from gpukern.targets.cpu.costs import CACHE_LINE
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.types import Space
 
@@ -33,6 +35,7 @@ class _Prefetcher(Rewriter):
     def __init__(self, dependences: Dependences) -> None:
         super().__init__()
         self.dependences, self.ops = dependences, dependences.ops
+        self.shifts: dict[tuple[Value, Value], list[int]] = defaultdict(list)
         self.advances: dict[Value, Value] = {
             value: Constant(value.scalar, _BLOCKS_AHEAD)
             for value, op in self.ops.items()
@@ -61,11 +64,24 @@ class _Prefetcher(Rewriter):
         return advances
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
-        if op.name in ("load", "store") and space_of(op) is Space.GLOBAL:
+        if op.name in ("load", "store") and space_of(op) is Space.GLOBAL and self.is_new_line(op):
             later = self.later(op.operands[1], _MAX_DEPTH, {})
             if later is not operands[1]:
                 self.effect("prefetch", operands[0], later, attribute=op.attribute)
         return self.copy(op, operands)
+
+    def is_new_line(self, access: Op) -> bool:
+        """Whether no earlier access is within a few elements, as all of a short row are."""
+        pointer, base, shift = *access.operands[:2], 0
+        while (op := self.ops.get(base)) and op.name == "add":
+            if not isinstance(constant := op.operands[1], Constant):
+                break
+            base, shift = op.operands[0], shift + constant.value * access.unit
+        earlier = self.shifts[pointer, base]
+        is_new = all(abs(shift - each) >= CACHE_LINE for each in earlier)
+        if is_new:
+            earlier.append(shift)
+        return is_new
 
     def later(self, old: Value, depth: int, known: dict[Value, Value]) -> Value:
         """Builds what a value will be when the memory is needed, looking back `depth` ops.

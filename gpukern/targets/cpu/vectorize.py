@@ -32,7 +32,7 @@ from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand, literal, vector_type
 from gpukern.targets.cpu import access, atomics, warp
 from gpukern.targets.cpu.affine import Affine, AffineAnalysis
-from gpukern.targets.cpu.costs import LONG
+from gpukern.targets.cpu.costs import LONG, MANY_SCATTERED, scattered_accesses
 from gpukern.targets.cpu.division import DIVISIONS, divide
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.kernel import CpuKernel
@@ -72,6 +72,7 @@ class Vectorizer:
         """The blocks that end in a jump to `failure`, each with its words for the mailbox."""
         self._dependences = Dependences(kernel.function)
         self._ops = self._dependences.ops
+        self._scattered = scattered_accesses(kernel.function, gang.patterns, self._ops)
         self._tail_mask: Operand | None = None  # the lanes that exist, in a row's last gang
         self._is_whole = literal("i1", True)  # whether that is all of them
         self._copied = 0  # the statements that have an unmasked copy
@@ -302,6 +303,10 @@ class Vectorizer:
             return masked()
         inside = list(walk(region))
         accesses = sum(isinstance(each, Op) and each.name in _MEMORY for each in inside)
+        # Gathers and scatters take a mask anyway, and are what LLVM spends the longest on.
+        scattered = len(self._scattered.intersection(inside))
+        if gang.cpu.has_masks and scattered >= MANY_SCATTERED:
+            return masked()
         # Without mask registers, one masked access costs enough to justify any copy.
         worth = accesses * (_MASK_COST if gang.cpu.has_masks else _MAX_COPIED)
         if not 0 < len(inside) <= min(worth, _MAX_COPIED - self._copied):

@@ -1,6 +1,7 @@
 """The CPU target's own passes, as IR before and after."""
 
 from gpukern.targets.cpu.axes import choose_axes
+from gpukern.targets.cpu.hoisting import hoist_gathers
 from gpukern.targets.cpu.interchange import interchange_loops
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import choose_scalar
@@ -79,6 +80,8 @@ def test_add_prefetches_asks_for_what_a_later_block_will_read():
             %block: int32 = block_index[0]
             %offset: int32 = mul %block, 64
             %x: float32 = load[4] %a, %offset
+            %next: int32 = add %offset, 1
+            %y: float32 = load[4] %a, %next
     """)
     after = """
         %block: int32 = block_index[0]
@@ -87,8 +90,53 @@ def test_add_prefetches_asks_for_what_a_later_block_will_read():
         %ahead: int32 = mul %later, 64
         prefetch[4] %a, %ahead
         %x: float32 = load[4] %a, %offset
+        %next: int32 = add %offset, 1
+        %y: float32 = load[4] %a, %next
     """
     assert_becomes(add_prefetches(before), after)
+
+
+def test_hoist_gathers_reads_a_threads_row_once_if_the_loop_runs():
+    text = """
+        def f(%a: global pointer, %b: global pointer, %n: int32):
+            %thread: int32 = thread_index[0]
+            for[up] %k: int32 in range(0, %n, 1):
+                {}
+                %row: int32 = mul[no_wrap] %thread, 3
+                %x: float32 = load[4] %a, %row
+                store[4] {}, %k, %x
+    """
+    after = """
+        %thread: int32 = thread_index[0]
+        %runs: bool = lt 0, %n
+        %x: float32 = if %runs:
+            %first: int32 = mul[no_wrap] %thread, 3
+            %y: float32 = load[4] %a, %first
+            yield %y
+        else:
+            yield 0.0
+        for[up] %k: int32 in range(0, %n, 1):
+            %row: int32 = mul[no_wrap] %thread, 3
+            store[4] %b, %k, %x
+    """
+    assert_becomes(hoist_gathers(cpu_kernel_of(text.format("", "%b"))), after)
+    assert_unchanged(hoist_gathers, cpu_kernel_of(text.format("", "%a")))
+    assert_unchanged(hoist_gathers, cpu_kernel_of(text.format("%i: int32 = index %k, %n", "%b")))
+
+
+def test_choose_scalar_for_threads_that_only_move_rows():
+    def copy(count):
+        lines = [
+            "def f(%a: global pointer, %b: global pointer):",
+            "%thread: int32 = thread_index[0]",
+            "%row: int32 = mul[no_wrap] %thread, 16",
+        ]
+        for k in range(1, count + 1):
+            lines += f"%at{k}: int32 = add %row, {k}", f"%x{k}: float32 = load[4] %a, %at{k}"
+            lines.append(f"store[4] %b, %at{k}, %x{k}")
+        return cpu_kernel_of("\n    ".join(lines))
+
+    assert [choose_scalar(copy(count)).is_scalar for count in (2, 9)] == [False, True]
 
 
 def test_choose_scalar_for_threads_that_walk_rows_but_not_columns():
