@@ -200,3 +200,19 @@ def test_a_chosen_view_is_read_only_when_the_kernel_reads_it(target):
     out = np.zeros((2, 3), np.float32)
     exchange[1, 2](out, True)
     assert out.tolist() == [[1] * 3, [0] * 3]
+
+
+def test_a_slice_that_a_returning_path_never_made_is_not_measured(target):
+    @gk.kernel
+    def choose(flat, out):
+        g = gk.grid(1)
+        v = np.zeros(3, np.float32)
+        if g > 0:
+            if g == 1:
+                return
+            v = flat[3 * g : 3 * g + 3]
+        out[g] = v
+
+    out = np.ones((3, 3), np.float32)
+    choose[1, 3](np.arange(30, dtype=np.float32), out)
+    assert out.tolist() == [[0, 0, 0], [1, 1, 1], [6, 7, 8]]

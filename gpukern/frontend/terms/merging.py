@@ -46,7 +46,7 @@ from gpukern.frontend.terms.sizes import Extent, Size, example_of, join_extents
 from gpukern.frontend.terms.small_arrays import axes_of, is_small, new_temporary
 from gpukern.ir.builder import blank_view
 from gpukern.language.subclasses import has_own_meaning
-from gpukern.types import Array, Record, Space
+from gpukern.types import INT64, Array, Record, Space
 
 
 class Mismatch(Exception):
@@ -234,7 +234,12 @@ def _blank_array(emitter: Emitter, template: Memory) -> ir.Value:
     if wanted.space is not Space.TEMPORARY:
         root = template.roots[0]
         array = allocate(emitter, root).value if isinstance(root, ir.Allocation) else root
-        return blank_view(emitter, array, wanted)
+        array = blank_view(emitter, array, wanted)
+        for axis, length in enumerate(template.shape):
+            if isinstance(length, Size) and length.is_checked:  # as a later merge may check it
+                bounds = ir.ZERO, ir.Constant(INT64, length.value), ir.ZERO
+                array = emitter.op("slice", array, *bounds, attribute=axis)
+        return array
     assert not isinstance(wanted.element, Record)
     shape = tuple(example_of(length) or 0 for length in template.shape)
     shape = shape if is_small(shape) else (0,) * len(shape)
