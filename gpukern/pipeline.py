@@ -41,7 +41,7 @@ from gpukern.passes.runner import run_pass
 from gpukern.passes.shuffles import normalise_shuffles
 from gpukern.passes.simplify import simplify
 from gpukern.passes.temporaries import has_temporaries, place_temporaries
-from gpukern.signature import ArrayArgument, ConstArgument, Options, Signature, SizeGuard
+from gpukern.signature import ArrayArgument, ConstArgument, Signature, SizeGuard
 from gpukern.targets.base import Codegen, Traits, Warps
 from gpukern.types import Array, Pointer, Scalar
 
@@ -80,7 +80,6 @@ class _Machine:
 def compile_kernel(
     function: Function,
     signature: Signature,
-    options: Options,
     target: str,
     arch: str,
     frame: Sequence[int] | None,

@@ -124,7 +124,7 @@ def _describe(name: str, kernel: Kernel, call: BoundCall, block: object) -> Over
     kernel._versions.advise(fastest.translation.advice)
     function = general.translation.function
     rank, refusal = _forall_rank(function)
-    words = compile_kernel(function, signature, options, targets.INTERPRETED, "", None).written
+    words = compile_kernel(function, signature, targets.INTERPRETED, "", None).written
     return Overload(
         name,
         inspect.getdoc(source) or "",

@@ -108,7 +108,6 @@ class VersionCompiler:
             artifact = compile_kernel(
                 dataclasses.replace(function, name=f"v{next(self._numbers)}_{function.name}"),
                 signature,
-                overload.options,
                 architecture.target,
                 architecture.name,
                 _example_frame(signature, overload.shapes, sizes, speculate) if unit else None,

@@ -86,7 +86,6 @@ def build(
     artifact = compile_kernel(
         translation.function,
         signature,
-        options,
         target,
         arch,
         frame if guarded else None,

@@ -33,7 +33,7 @@ def run(build, inputs, outputs):
     """Runs `build(builder, i, *input arrays)` in thread `i`, and stores what it gives."""
     arrays = (*inputs, *outputs)
 
-    def translate(signature, options):
+    def translate(signature, options, frame):
         parameters = [ir.Value(Array(leaf.argument.element, 1)) for leaf in signature.leaves()]
         builder = ir.Builder()
 
@@ -226,5 +226,6 @@ def test_no_row_is_left_out():
     scalar = {name for type in SCALARS for name, _ in scalar_cells(type)}
     covered = scalar | set(ATOMICS) | set(COLLECTIVES) | ops_of_positions_and_views() | {"fence"}
     # These have files of their own: printing, failures beside barriers and spins, 16-bit atomics,
-    # and the targets' passes. The primitives are reached through the ops that expand into them.
-    assert set(ir.OPS) - covered == {"print", "global_id", *INTERNAL, *PRIMITIVES}
+    # small arrays and the targets' passes. The primitives are reached through other ops.
+    of_small_arrays = {"strided", "borrow", "may_share", "distance"}
+    assert set(ir.OPS) - covered == {"print", "global_id", *of_small_arrays, *INTERNAL, *PRIMITIVES}
