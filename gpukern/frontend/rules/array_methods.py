@@ -44,7 +44,7 @@ def _view(emitter: Emitter, a: Term, /, dtype: Term) -> Term:
     if old.itemsize != new.itemsize:
         shape = (*shape[:-1], _rescale(emitter, array, new))
     type = Array(new, len(shape), array.type.space)
-    return ArrayView(emitter.op("reinterpret", array.value, type=type), shape, array.roots)
+    return array.derived(emitter.op("reinterpret", array.value, type=type), shape)
 
 
 def _rescale(emitter: Emitter, array: Memory, new: Element) -> Extent:

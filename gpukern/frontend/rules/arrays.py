@@ -203,7 +203,9 @@ def permute(emitter: Emitter, array: Memory, axes: Sequence[int | None]) -> Arra
     shape = tuple(1 if axis is None else array.shape[axis] for axis in axes)
     type = Array(array.type.element, len(shape), array.type.space)
     value = emitter.op("permute", array.value, type=type, attribute=tuple(axes))
-    return (Matrix if isinstance(array, Matrix) else ArrayView)(value, shape, array.roots)
+    if isinstance(array, Matrix):
+        return Matrix(value, shape, array.roots)
+    return array.derived(value, shape)
 
 
 def sliced(emitter: Emitter, array: Memory, axis: int, bounds: Slice) -> Memory:
@@ -237,7 +239,7 @@ def sliced(emitter: Emitter, array: Memory, axis: int, bounds: Slice) -> Memory:
     fixed: Extent = length.value if isinstance(length, ir.Constant) else None
     if fixed is None:
         fixed = slice_size(emitter, array.shape[axis], first, last, step)
-    return ArrayView(value, (*array.shape[:axis], fixed, *array.shape[axis + 1 :]), array.roots)
+    return array.derived(value, (*array.shape[:axis], fixed, *array.shape[axis + 1 :]))
 
 
 def _bound(emitter: Emitter, term: Term) -> ir.Value | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -175,7 +176,7 @@ def diagonal(
     step = emitter.op("add", *(emitter.op("stride", array.value, attribute=x) for x in axes))
     for axis in sorted(axes, reverse=True):
         array = subarray(emitter, array, axis, ir.ZERO)
-    return _with_axis(emitter, array, extent_of(length), length, step)
+    return replace(_with_axis(emitter, array, extent_of(length), length, step), is_read_only=True)
 
 
 def _with_axis(
@@ -183,7 +184,7 @@ def _with_axis(
 ) -> ArrayView:
     type = Array(array.type.element, len(array.shape) + 1, array.type.space)
     value = emitter.op("strided", array.value, length, stride, type=type)
-    return ArrayView(value, (*array.shape, known), array.roots)
+    return array.derived(value, (*array.shape, known))
 
 
 def _require(emitter: Emitter, condition: ir.Value, problem: str) -> None:

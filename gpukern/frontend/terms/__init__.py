@@ -73,10 +73,16 @@ class Memory:
     value: ir.Value
     shape: tuple[Extent, ...]
     roots: tuple[Root, ...]
+    is_read_only: bool = False
+    """Whether NumPy would refuse a store to it, as it does to a diagonal."""
 
     @property
     def type(self) -> Array:
         return cast(Array, self.value.type)
+
+    def derived(self, value: ir.Value, shape: tuple[Extent, ...]) -> ArrayView:
+        """Another view of the same memory."""
+        return ArrayView(value, shape, self.roots, self.is_read_only)
 
 
 class ArrayView(Memory):
@@ -338,7 +344,7 @@ def map_leaves(
             return pair(change(re), change(im), weak)
         case Memory(value, shape):
             changed = change(value)
-            return type(term)(changed, shape, reroot(term, changed))
+            return type(term)(changed, shape, reroot(term, changed), term.is_read_only)
         case Compound(items, label):
             return type(term)(tuple(map_leaves(item, change, reroot) for item in items), label)
     return term
@@ -354,7 +360,7 @@ def form(term: Term) -> object:
         case Pair(re, im, weak):
             return _leaf_form(re), _leaf_form(im), weak
         case Memory(value, shape):
-            return type(term), value.type, shape
+            return type(term), value.type, shape, term.is_read_only
         case Compound(items, label):
             return type(term), label, tuple(map(form, items))
         case Static(str() | np.dtype() as value):

@@ -186,9 +186,7 @@ def require_plain(array: Memory) -> None:
 def field_of(emitter: Emitter, array: Memory, field: Field) -> ArrayView:
     shape = (*array.shape, *field.shape)
     type = Array(field.element, len(shape), array.type.space)
-    return ArrayView(
-        emitter.op("field", array.value, type=type, attribute=field), shape, array.roots
-    )
+    return array.derived(emitter.op("field", array.value, type=type, attribute=field), shape)
 
 
 def complex_parts(emitter: Emitter, array: Memory, element: Complex) -> list[ArrayView]:
@@ -200,7 +198,7 @@ def subarray(emitter: Emitter, array: Memory, axis: int, index: ir.Value) -> Arr
     shape = array.shape[:axis] + array.shape[axis + 1 :]
     type = Array(array.type.element, len(shape), array.type.space)
     value = emitter.op("subarray", array.value, index, type=type, attribute=axis)
-    return ArrayView(value, shape, array.roots)
+    return array.derived(value, shape)
 
 
 def load(emitter: Emitter, array: Memory, indices: tuple[ir.Value, ...]) -> Number | RecordView:
@@ -209,7 +207,7 @@ def load(emitter: Emitter, array: Memory, indices: tuple[ir.Value, ...]) -> Numb
     if isinstance(element, Record):
         for index in indices:
             array = subarray(emitter, array, 0, index)
-        return RecordView(array.value, (), array.roots)
+        return RecordView(array.value, (), array.roots, array.is_read_only)
     if isinstance(element, Complex):
         re, im = complex_parts(emitter, array, element)
         return Pair(emitter.op("load", re.value, *indices), emitter.op("load", im.value, *indices))
@@ -233,6 +231,11 @@ def require_writable(array: Memory) -> None:
         raise CompileError(
             "an array captured from outside the kernel is a read-only copy",
             hint="Pass it to the kernel as an argument, or work on a .copy() of it.",
+        )
+    if array.is_read_only:
+        raise CompileError(
+            "assignment destination is read-only: as in NumPy, a diagonal is a read-only view",
+            hint="Work on a .copy() of it, or store to the matrix itself: m[k, k] = x.",
         )
 
 
