@@ -139,3 +139,60 @@ def test_long_shared_and_local_arrays(target):
         out[:] = tile - scratch
 
     shift[1, 1](np.zeros(300, F32))
+
+
+def test_a_long_expression_may_have_a_name(target):
+    def measured(q, k, m):
+        d = q - k
+        scores = m @ d / 64
+        weights = np.exp(scores - scores.max())
+        scale = q[0]
+        scaled = d * scale
+        scale = scale + 1
+        d = d + scaled
+        return d @ d, (weights / weights.sum()).max(), d.max() if scale > 0 else scaled.min()
+
+    operands = sample((40,)), awkward(sample((40,), seed=1)), sample((20, 40), seed=2)
+    assert_agrees(measured, *operands, tolerance=1e-5)
+
+
+def test_a_named_expression_is_used_in_branches_and_made_in_loops(target):
+    @checked
+    def nearest(points, centres, offsets):
+        i = gk.grid(1)
+        best = np.inf
+        for centre in centres:
+            d = points[i] - centre
+            distance = d @ d
+            if distance >= best:
+                continue
+            best = distance
+            offsets[i] = d
+
+    nearest.forall(3)(sample((30,)), sample((30,), seed=1), np.zeros((3, 30), F32))
+
+
+def test_a_named_expression_fails_on_its_own_line(target):
+    def divide(a, out):
+        quotients = 1 // a
+        out[0] = quotients.sum()
+
+    with pytest.raises(ZeroDivisionError) as caught:
+        gk.kernel(divide)[1, 1](np.arange(20), np.zeros(1))
+    assert caught.value.lineno == divide.__code__.co_firstlineno + 1
+
+
+def test_atomics_take_long_rows(target):
+    @gk.kernel
+    def gather(points, labels, sums, largest):
+        i = gk.grid(1)
+        gk.atomic.add(sums, labels[i], 2 * points[i])
+        gk.atomic.max(largest, slice(len(sums[0]) - 1), points[i, 1:])
+
+    points, labels = sample((20, 30)).reshape(60, 30), np.arange(60) % 2
+    sums, largest = np.zeros((2, 30), F32), np.zeros(30, F32)
+    gather.forall(60)(points, labels, sums, largest)
+    np.testing.assert_array_equal(sums, 2 * points.reshape(30, 2, 30).sum(0))
+    np.testing.assert_array_equal(largest[:-1], points[:, 1:].max(0))
+    with pytest.raises(ValueError, match="an axis of length 29 meets one of 30"):
+        gather.forall(60)(points[:, 1:], labels, sums, largest)

@@ -90,6 +90,8 @@ def test_a_mismatch_of_shapes_is_in_numpys_words(function):
         (lambda v, m, long, k: add_to([1.0], v), ["would change a list"]),
         (lambda v, m, long, k: sum_from_zero(m), ["a Python int", "np.zeros(3)"]),
         (lambda v, m, long, k: gk.atomic.add(m, 0, 1), ["single element", "np.full(3, x)"]),
+        (lambda v, m, long, k: gk.atomic.add(long, 0, long[1]).sum(), ["old elements", "`for`"]),
+        (lambda v, m, long, k: np.roll(long[0], 1), ["np.roll()", "Only elementwise operations"]),
         (lambda v, m, long, k: gk.atomic.add(v + 1, 0, 1), ["needs an array"]),
         (lambda v, m, long, k: np.sqrt(v, v, v), ["too many positional arguments"]),
         (lambda v, m, long, k: np.zeros(gk.blockDim.x), ["must be known at compile time"]),
@@ -98,3 +100,71 @@ def test_a_mismatch_of_shapes_is_in_numpys_words(function):
 def test_refusals(function, phrases):
     text = str(refusal(function))
     assert [phrase for phrase in phrases if phrase not in text] == []
+
+
+def after_a_store(v, m, long, k):
+    d = long[0] * 2
+    long[k] = 0
+    return d.sum()
+
+
+def after_a_store_in_a_branch(v, m, long, k):
+    d = long[0] * 2
+    if k:
+        bump(long[k])
+        if k > 1:
+            long[1] = d
+
+
+def after_a_warp_barrier(v, m, long, k):
+    d = long[k] * 2
+    gk.syncwarp()
+    return d.sum()
+
+
+def in_a_later_loop(v, m, long, k):
+    d = long[0] * 2
+    for _ in range(k):
+        long[0] += d
+
+
+def after_its_branch(v, m, long, k):
+    if k:
+        d = long[0] * 2
+    return d.sum()
+
+
+def replaced_in_a_branch(v, m, long, k):
+    d = long[0] * 2
+    if k:
+        d = long[1] * 2
+    return d.sum()
+
+
+def replaced_in_a_loop(v, m, long, k):
+    d = long[0] * 2
+    for row in long:
+        d = row * 2
+    return d.sum()
+
+
+def changed_in_place(v, m, long, k):
+    d = long[0] * 2
+    d += 1
+
+
+@pytest.mark.parametrize(
+    ("function", "phrase"),
+    [
+        (after_a_store, "a store or a barrier may have changed what it reads"),
+        (after_a_store_in_a_branch, "a store or a barrier may have changed what it reads"),
+        (after_a_warp_barrier, "a store or a barrier may have changed what it reads"),
+        (in_a_later_loop, "a loop has begun or a branch has ended"),
+        (after_its_branch, "a loop has begun or a branch has ended"),
+        (replaced_in_a_branch, "a branch or a loop cannot choose it"),
+        (replaced_in_a_loop, "a branch or a loop cannot choose it"),
+        (changed_in_place, "an array that is indexed, changed, passed or chosen"),
+    ],
+)
+def test_a_named_long_expression_is_refused_where_it_could_differ(function, phrase):
+    assert phrase in str(refusal(function))

@@ -98,11 +98,11 @@ class TestOnHost:
         with pytest.raises(ValueError, match="overwrites elements that it has yet to read"):
             ufunc(random(17))
 
-    def test_a_long_core_cannot_be_kept(self):
+    def test_a_long_core_cannot_be_changed(self):
         message = r"a.shape\[0\] is 17: only an extent of up to 16 can be a constant"
         with pytest.raises(gk.CompileError, match=message) as caught:
             gk.guvectorize("(n)->(n)")(keeps)(random(2, 17))
-        assert caught.value.lineno == keeps.__code__.co_firstlineno + 1
+        assert caught.value.lineno == keeps.__code__.co_firstlineno + 2
 
     def test_only_a_long_core_falls_back(self):
         ufunc = gk.guvectorize("(n)->(n)", fallback="python")(keeps)

@@ -1,4 +1,4 @@
-"""The rules for `gk.atomic`, on one element or on each element of a small view."""
+"""The rules for `gk.atomic`, on one element or on each element of a view."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 
 from gpukern.errors import CompileError
 from gpukern.frontend.rules import arrays, elementwise
-from gpukern.frontend.rules.stores import fitted
+from gpukern.frontend.rules.stores import fitted, write_in_order
 from gpukern.frontend.terms import (
     NONE,
     ArrayView,
@@ -24,10 +24,13 @@ from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.small_arrays import (
     as_items,
     axes_of,
+    can_be_small,
     computed,
     elements,
+    expression,
     indices_of,
     number_or_array,
+    read_array,
     shape_of,
     with_constant_shape,
 )
@@ -72,6 +75,8 @@ def _atomic(name: str, emitter: Emitter, array: Term, index: Term, *values: Term
             "whole row, give a value for each of its elements: np.full(3, x)."
         )
         raise CompileError(f"{what} needs the index of a single element", hint=hint)
+    if values and not can_be_small(target.shape):
+        return _on_long_view(name, emitter, target, values)
     target = with_constant_shape(emitter, target, what)
     shape = shape_of(axes_of(emitter, target))
     sources = [
@@ -84,6 +89,25 @@ def _atomic(name: str, emitter: Emitter, array: Term, index: Term, *values: Term
     if name == "store":
         return NONE
     return number_or_array(computed(emitter, as_items(old, shape), element))
+
+
+def _on_long_view(name: str, emitter: Emitter, target: ArrayView, values: Sequence[Term]) -> Term:
+    what = f"gk.atomic.{name}()"
+    sources = [fitted(emitter, read_array(emitter, each, what), target) for each in values]
+
+    def update(index: Index) -> None:
+        _on_element(name, emitter, target, index, [each.at(index) for each in sources])
+
+    def old(_: Index) -> Number:
+        problem = f"{what} gives its old elements only for a view that can be a small array"
+        raise CompileError(problem, hint="Call it for each element, in a `for` loop.")
+
+    write_in_order(emitter, target, sources, update)
+    element = target.type.element
+    assert isinstance(element, Scalar)
+    if name == "store":
+        return NONE
+    return expression(emitter, axes_of(emitter, target), element, old)
 
 
 def _on_element(

@@ -137,9 +137,23 @@ def _assign_array(emitter: Emitter, target: Memory, source: ArrayExpression) -> 
 
 
 def _assign_in_order(emitter: Emitter, target: Memory, source: ArrayExpression) -> None:
-    for each in dict.fromkeys(source.sources) if emitter.options.checks else ():
-        check_overlap(emitter, target, each)
-    _each(emitter, source, lambda index: store(emitter, target, index, source.at(index)))
+    def put(index: Index) -> None:
+        store(emitter, target, index, source.at(index))
+
+    write_in_order(emitter, target, [source], put)
+
+
+def write_in_order(
+    emitter: Emitter,
+    target: Memory,
+    values: Sequence[ArrayExpression],
+    write: Callable[[Index], object],
+) -> None:
+    """Loops over a view, unless writing it in that order would change the `fitted` values."""
+    sources = (source for each in values for source in each.sources)
+    for source in dict.fromkeys(sources) if emitter.options.checks else ():
+        check_overlap(emitter, target, source)
+    _each(emitter, values[0], write)
 
 
 def _assign_of_any_length(emitter: Emitter, target: Memory, source: ArrayExpression) -> None:
@@ -178,7 +192,7 @@ def _most_if_small(length: Extent) -> int:
     return length if isinstance(length, int) else limits.CONSTANT_EXTENT
 
 
-def _each(emitter: Emitter, array: ArrayExpression, visit: Callable[[Index], None]) -> None:
+def _each(emitter: Emitter, array: ArrayExpression, visit: Callable[[Index], object]) -> None:
     def step(index: Index, _: object) -> tuple[()]:
         visit(index)
         return ()

@@ -13,7 +13,7 @@ from gpukern.frontend import limits
 from gpukern.frontend.rules import arrays, printing, sequences
 from gpukern.frontend.rules.comparisons import identical
 from gpukern.frontend.rules.operators import apply_binary, apply_comparison, apply_unary
-from gpukern.frontend.syntax import attributes, calls, chains, comprehensions
+from gpukern.frontend.syntax import attributes, calls, chains, comprehensions, deferred
 from gpukern.frontend.syntax.activations import Activation, Callee
 from gpukern.frontend.syntax.scopes import ALWAYS, EVERYTHING, FunctionNode
 from gpukern.frontend.syntax.variables import Binding, Variable
@@ -94,6 +94,9 @@ def operand(activation: Activation, node: ast.expr) -> Term:
     match node:
         case ast.Name():
             term = activation.read(node)
+            if isinstance(term, ArrayExpression):
+                activation.at(node)
+                return deferred.resumed(activation, node.id, term)
             return attributes.resolve(emitter, term) if isinstance(term, Static) else term
         case ast.Constant(value):
             return Literal(value) if isinstance(value, int | float | complex) else Static(value)

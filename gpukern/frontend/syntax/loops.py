@@ -304,7 +304,7 @@ def _attempt(
         leaves = binding_leaves(template) if template else []
         fresh = [ir.Value(leaf.type, variable.name) for leaf in leaves]
         heads[variable] = template and fill_binding(template, fresh)
-    paths.enter(Arm())
+    paths.enter(Arm(is_loop=True))
     for variable, head in heads.items():
         paths.bind(variable, paths.heap.closed_binding(head))
     test = _test(activation, node) if isinstance(node, ast.While) else ir.Region((), (ir.TRUE,))

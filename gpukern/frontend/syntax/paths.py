@@ -69,6 +69,7 @@ class Arm:
     statements: list[ir.Statement] = field(default_factory=list)
     changes: dict[Variable, Binding | None] = field(default_factory=dict)
     flow: Flow = RUNNING
+    is_loop: bool = False
 
     def binding(self, variable: Variable) -> Binding | None:
         return self.changes.get(variable, variable.binding)
@@ -96,6 +97,7 @@ class Paths:
         """The variables that a call of a nested function may assign."""
         self._journal: dict[Variable, Binding | None] = {}
         self._outer: list[Arm] = []
+        self._entered: list[Arm] = []
 
     @property
     def depth(self) -> int:
@@ -109,6 +111,17 @@ class Paths:
         for variable in variables:
             self._journal.pop(variable, None)
 
+    def statements_since(self, code: list[ir.Statement], start: int) -> list[ir.Statement] | None:
+        """What has run since a place in some code, if only branches lead from there to here."""
+        current, since = self.emitter.statements, list[ir.Statement]()
+        levels = list(zip(self._entered, self._outer, strict=True))
+        while current is not code and levels:
+            arm, outer = levels.pop()
+            if arm.is_loop or arm.statements is not current:
+                return None
+            current, since = outer.statements, current + since
+        return code[start:] + since if current is code else None
+
     def enter(self, arm: Arm) -> None:
         """Starts an arm, or goes on with one that was left."""
         if self.depth >= limits.NESTING:
@@ -117,6 +130,7 @@ class Paths:
                 hint="Write a list of cases as one chain of elifs, with no := in its tests.",
             )
         self._outer.append(Arm(self.emitter.statements, self._journal, self.flow))
+        self._entered.append(arm)
         self.emitter.statements, self._journal = arm.statements, {}
         self._apply(arm)
 
@@ -126,6 +140,7 @@ class Paths:
         arm = Arm(self.emitter.statements, changes, self.flow)
         for variable, binding in self._journal.items():
             variable.binding = binding
+        self._entered.pop()
         outer = self._outer.pop()
         self.emitter.statements, self._journal = outer.statements, outer.changes
         self.flow = outer.flow

@@ -11,7 +11,7 @@ from gpukern import ir
 from gpukern.errors import CompileError, Span
 from gpukern.frontend.rules import arrays, printing, sequences, stores
 from gpukern.frontend.rules.operators import apply_binary
-from gpukern.frontend.syntax import chains, expressions, instances, loops
+from gpukern.frontend.syntax import chains, deferred, expressions, instances, loops
 from gpukern.frontend.syntax.activations import Activation
 from gpukern.frontend.syntax.paths import BREAK, CONTINUE, DEAD, NEXT, RETURN, Arm, flow_of
 from gpukern.frontend.syntax.variables import Binding
@@ -157,12 +157,10 @@ def run_arm(activation: Activation, statements: Sequence[ast.stmt], live: int) -
 
 
 def _execute(activation: Activation, node: ast.stmt) -> None:
-    evaluate = expressions.evaluate
     match node:
         case ast.Assign(targets, value):
             activation.emitter.target = targets[0].id if isinstance(targets[0], ast.Name) else ""
-            is_stored = len(targets) == 1 and isinstance(targets[0], ast.Subscript | ast.Attribute)
-            term = (expressions.operand if is_stored else evaluate)(activation, value)
+            term = _assigned(activation, targets, value)
             activation.emitter.target = ""
             for target in targets:
                 assign(activation, target, term)
@@ -182,7 +180,7 @@ def _execute(activation: Activation, node: ast.stmt) -> None:
             activation.paths.flow = flow_of(BREAK if isinstance(node, ast.Break) else CONTINUE)
         case ast.AnnAssign(target=target, value=value):
             if value:
-                assign(activation, target, evaluate(activation, value))
+                assign(activation, target, _assigned(activation, [target], value))
         case ast.Assert():
             _assert(activation, node)
         case ast.Raise():
@@ -198,6 +196,16 @@ def _execute(activation: Activation, node: ast.stmt) -> None:
         case _:
             activation.at(node)
             raise unsupported_syntax(node)
+
+
+def _assigned(activation: Activation, targets: list[ast.expr], value: ast.expr) -> Term:
+    """The right side of an assignment, which gets memory only if its targets need that."""
+    match targets:
+        case [ast.Subscript() | ast.Attribute()]:
+            return expressions.operand(activation, value)
+        case [ast.Name()]:
+            return deferred.held(activation.emitter, expressions.operand(activation, value))
+    return expressions.evaluate(activation, value)
 
 
 def _refuse_uncalled(activation: Activation, node: ast.expr, term: Term) -> None:

@@ -119,7 +119,7 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ArrayExpression:
-    """A new array that has no memory yet. It never outlasts its statement."""
+    """A new array that has no memory yet. Only `syntax/deferred.py` lets one be kept."""
 
     axes: tuple[Axis, ...]
     element: Numeric
@@ -369,6 +369,8 @@ def form(term: Term) -> object:
             return _Identity(value)
         case Table(allocation):
             return allocation
+        case ArrayExpression():
+            return _Identity(term)
     return Conflict
 
 

@@ -14,6 +14,7 @@ from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.terms import (
     UNSET,
+    ArrayExpression,
     Compound,
     Conflict,
     Fields,
@@ -69,13 +70,18 @@ def join(emitter: Emitter, left: Term, right: Term) -> Term:
         return _join_compounds(emitter, left, right)
     if not isinstance(left, Memory) and form(left) == form(right):
         return left
+    if isinstance(left, ArrayExpression) or isinstance(right, ArrayExpression):
+        raise Mismatch(
+            "An array that is too long to be small has no memory, so a branch or a loop cannot "
+            "choose it. Store it to a view on each path, as in out[i] = 2 * a[i]."
+        )
     left, right = _as_memory(left), _as_memory(right)
     if isinstance(left, Memory) and isinstance(right, Memory):
         return _join_arrays(left, right)
     if {
         isinstance(each, Number) for each in (left, right) if isinstance(each, Number | Memory)
     } == {True, False}:
-        raise Mismatch("Make it an array on every path: start a sum as np.zeros(3), not as 0.")
+        raise Mismatch("Make it an array on every path: write np.zeros(3) for the number 0.")
     if is_none(left) or is_none(right):
         raise Mismatch("A value cannot be None only at times. Use a flag, or -1 or math.inf.")
     raise Mismatch("Only numbers, arrays and tuples of them can be chosen at run time.")

@@ -19,8 +19,8 @@ from gpukern.signature import ArrayArgument, Signature, SizeGuard
 from gpukern.types import INT64, Scalar, Type
 
 LOOP_HINT = (
-    "Store the result straight to a view, as in out[i] = 2 * a[i], or reduce it at once, as in "
-    "np.sum(a[i] * b[i]). Otherwise write the loop: for k in range(a.shape[1]): ... a[i, k] ..."
+    "Only elementwise operations, reductions and products take views of any length, and "
+    "out[i] = 0 fills one. Otherwise write the loop: for k in range(a.shape[1]): a[i, k] ..."
 )
 
 
@@ -90,6 +90,11 @@ class Size:
     """Whether each thread must test it too: the end of an array may cut a slice short."""
     is_extent: bool = False
     """Whether it is simply its one word."""
+
+    @property
+    def is_short(self) -> bool:
+        """Whether `fix` would give the value."""
+        return not self.launch or self.words <= self.launch.short_words()
 
     def fix(self) -> int | None:
         """The value, which the version then assumes; or `None` if an extent is too large."""

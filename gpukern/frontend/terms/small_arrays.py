@@ -2,7 +2,7 @@
 
 A rule describes its result as an `ArrayExpression`, by the number at each index. The elements of a
 small one are computed at once; those of a long one wait for a reduction or a store to loop over
-them. Only a small one can be kept. It then becomes a view of a *temporary*, which
+them. Only a small one can be given memory. It then becomes a view of a *temporary*, which
 `passes/temporaries.py` and `passes/promote.py` keep in registers.
 """
 
@@ -60,6 +60,13 @@ from gpukern.types import INT64, Array, Record, Space
 Items = np.ndarray[Any, np.dtype[Any]]
 """The elements of a small array as terms, in its shape."""
 
+_KEPT = "an array that is indexed, changed, passed or chosen"
+_KEPT_HINT = (
+    "A longer one has no memory. It can be stored to a view, as in out[i] = 2 * a[i], or reduced, "
+    "as in np.sum(a[i] * b[i]). Otherwise write the loop: for k in range(a.shape[1]): a[i, k] ..."
+)
+_SCRATCH_HINT = "For scratch space, use gk.local.array(shape, dtype)."
+
 
 def is_array(term: Term) -> bool:
     return isinstance(term, ArrayView | Table | ArrayExpression)
@@ -70,12 +77,17 @@ def is_small(shape: Sequence[Extent]) -> bool:
     return len(lengths) == len(shape) and math.prod(lengths) <= limits.SMALL_ELEMENTS
 
 
-def require_small(shape: Sequence[int]) -> None:
+def can_be_small(shape: Sequence[Extent]) -> bool:
+    """Whether an array is small once the extents that can be constants are."""
+    return is_small([x.value if isinstance(x, Size) and x.is_short else x for x in shape])
+
+
+def require_small(shape: Sequence[int], hint: str = LOOP_HINT) -> None:
     if not is_small(shape):
         raise CompileError(
             f"an array of shape {format_shape(shape)} has more than the "
             f"{limits.SMALL_ELEMENTS} elements that a kernel can make or hold as a whole",
-            hint=f"{LOOP_HINT} For scratch space, use gk.local.array(shape, dtype).",
+            hint=f"{hint} {_SCRATCH_HINT}",
         )
 
 
@@ -175,7 +187,7 @@ def new_array(emitter: Emitter, items: Any, element: Numeric) -> ArrayView:
 def settled(emitter: Emitter, term: Term) -> Term:
     """A term that may be kept: one in which each `ArrayExpression` has become an array."""
     if isinstance(term, ArrayExpression):
-        return new_array(emitter, *elements(emitter, term, "an array that is kept"))
+        return new_array(emitter, *elements(emitter, term, _KEPT))
     if isinstance(term, Compound) and any(isinstance(x, ArrayExpression) for x in parts(term)):
         return replace(term, items=tuple(settled(emitter, item) for item in term.items))
     return term
@@ -243,12 +255,13 @@ def constant_axes(emitter: Emitter, axes: Sequence[Axis], needed_by: str = "") -
         return [_preferably_constant(emitter, axis) for axis in axes]
     subject = needed_by if needed_by.startswith("an ") else f"an array in {needed_by}"
     what, lengths = f"the shape of {subject}", []
+    hint = _KEPT_HINT if needed_by == _KEPT else LOOP_HINT
     for axis in axes:
-        if (length := constant_of(emitter, axis, what)) is None:
-            hint = f"A slice such as a[k:k + 3] has a constant length. {LOOP_HINT}"
+        if (length := constant_of(emitter, axis, what, hint)) is None:
+            hint = f"A slice such as a[k:k + 3] has a constant length. {hint}"
             raise UnknownSizeError(f"{what} must be known at compile time", hint=hint)
         lengths.append(length)
-    require_small(lengths)
+    require_small(lengths, hint)
     return list(map(constant_axis, lengths))
 
 
@@ -294,8 +307,7 @@ def _require_unchanged(
     emitter: Emitter, sources: Sequence[Source], statements: list[ir.Statement], start: int
 ) -> None:
     """NumPy would have computed the array by now, so nothing may have written what it reads."""
-    spaces = {source.view.type.space for source in sources}
-    if statements is not emitter.statements or _may_write(statements[start:], spaces):
+    if statements is not emitter.statements or may_change(statements[start:], sources):
         raise CompileError(
             "this expression is too long to be a small array, so it is computed last, but a call "
             "in the same statement may change the arrays that it reads",
@@ -303,11 +315,13 @@ def _require_unchanged(
         )
 
 
-def _may_write(statements: Sequence[ir.Statement], spaces: set[Space]) -> bool:
+def may_change(statements: Sequence[ir.Statement], sources: Sequence[Source]) -> bool:
+    """Whether some code may write to the sources, or let another thread do so."""
+    spaces = {source.view.type.space for source in sources}
     made: set[ir.Value] = set()
     for statement in ir.walk(ir.Region(tuple(statements))):
         match statement:
-            case ir.Call(callee) if _may_write(callee.body.statements, spaces):
+            case ir.Call(callee) if may_change(callee.body.statements, sources):
                 return True
             case ir.Op("allocate") if statement.allocation.space is Space.TEMPORARY:
                 made.add(statement.value)
@@ -317,6 +331,8 @@ def _may_write(statements: Sequence[ir.Statement], spaces: set[Space]) -> bool:
                 may_meet = space in spaces or Space.TEMPORARY in (space, *spaces)
                 if may_meet and array not in made:
                     return True
+            case ir.Op("syncwarp"):
+                return True
             case ir.Op(name) if EFFECTS[name] in (ir.Effect.WRITE, ir.Effect.BLOCK):
                 return True
     return False
