@@ -98,3 +98,13 @@ def test_updates_that_cannot_be_done_are_refused():
         kernel[1, 1](np.zeros(3, np.uint8), 1)
     with pytest.raises(ValueError, match="an axis of length 2 meets one of 3"):
         kernel[1, 1](np.zeros(3), np.zeros(2))
+
+
+@pytest.mark.parametrize("form", [lambda x: x.var(), lambda x: np.std(x)])
+def test_variances_are_refused_since_numba_rounds_them_differently(form):
+    @cuda.jit
+    def spread(x):
+        x[0] = form(x)
+
+    with pytest.raises(gk.CompileError, match=r"a Numba kernel has no (var|std)"):
+        spread[1, 1](SINGLES.copy())

@@ -99,6 +99,25 @@ def test_reductions_along_axes(target):
     assert_agrees(reduced, awkward(sample((2, 4, 3))), tolerance=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:Degrees of freedom")
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 3), F32), ((3, 40), np.uint8)])
+def test_variances(target, shape, dtype):
+    def spread(a):
+        return (
+            *(a.var(), a.std(), np.var(a, -1, ddof=1), np.std(a + 100, axis=1, keepdims=True)),
+            *(a[0, :1].var(ddof=2), a[0, 0].std(), a.std(1, ddof=0.5)),
+        )
+
+    assert_agrees(spread, awkward(sample(shape, dtype)), tolerance=1e-6)
+
+
+def test_products_and_clip_take_an_output(target):
+    def stored(m, v):
+        return np.matmul(m, m, out=m), np.matmul(m, v, v), np.clip(m, -1, 2, out=m.T)
+
+    assert_agrees(stored, sample((3, 3)), sample((3,), seed=1))
+
+
 def test_extremes_with_ties_and_nans(target):
     rows = np.array([[1, 1, 0, 0], [2, np.nan, 3, np.nan], [np.nan, -np.inf, 0, np.inf]], F32)
     assert_agrees(lambda v: (v.min(), v.max(), v.argmin(), v.argmax()), rows)

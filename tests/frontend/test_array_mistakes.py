@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.frontend.terms.mistakes import RESPELLINGS
 
 TABLE = np.arange(3.0)
 
@@ -19,6 +20,14 @@ def add_to(target, value):
 
 def store(target, value):
     target[...] = value
+
+
+def clear(target, key):
+    target[key] = 0
+
+
+def first_of(v, m):
+    v[0] = m[[0, 1]]
 
 
 def sum_from_zero(rows):
@@ -80,6 +89,11 @@ def test_a_mismatch_of_shapes_is_in_numpys_words(function):
         (lambda v, m, long, k: (long - long.mean(0)).sum(), ["reduction again", "scratch array"]),
         (lambda v, m, long, k: 1 if v > 0 else 0, ["truth value", "a.any()"]),
         (lambda v, m, long, k: v[v > 0], ["no masks", "np.where"]),
+        (lambda v, m, long, k: clear(v, v > 0), ["no masks", "a[...] = np.where(mask, x, a)"]),
+        (lambda v, m, long, k: clear(v, [0, 1]), ["not a list", "loop over the indices"]),
+        (lambda v, m, long, k: first_of(v, m), ["cannot hold", "a[tuple(v)]"]),
+        (lambda v, m, long, k: np.r_[v, 1], ["np.hstack"]),
+        (lambda v, m, long, k: gk.shared.array(gk.blockDim, int), ["gk.blockDim.x"]),
         (lambda v, m, long, k: max(v, 0), ["needs a number", "np.maximum"]),
         (lambda v, m, long, k: add_to(np.arange(3), v), ["Cannot cast ufunc 'add'", "same_kind"]),
         (lambda v, m, long, k: add_to(TABLE, v), ["read-only", ".copy()"]),
@@ -168,3 +182,20 @@ def changed_in_place(v, m, long, k):
 )
 def test_a_named_long_expression_is_refused_where_it_could_differ(function, phrase):
     assert phrase in str(refusal(function))
+
+
+@pytest.mark.parametrize(("call", "equal"), RESPELLINGS.items())
+def test_what_a_hint_offers_for_a_missing_function_is_the_same(call, equal):
+    def kernel_of(text):
+        names = {"np": np}
+        exec(f"def kernel(a, b, m, out):\n    out[...] = np.array({text}).ravel()", names)
+        return gk.kernel(names["kernel"], target="sanitizer")[1, 1]
+
+    given = {"a": np.array([1.0, 0, 4]), "b": np.array([2.0, 5, 3]), "m": np.tri(3) + np.eye(3)}
+    expected = np.ravel(eval(call, {"np": np}, given))
+    out = np.zeros(expected.shape)
+    with pytest.raises(gk.CompileError) as caught:
+        kernel_of(call)(**given, out=out)
+    assert caught.value.hint == f"In place of {call}, write {equal}."
+    kernel_of(equal)(**given, out=out)
+    np.testing.assert_allclose(out, expected, atol=1e-14)

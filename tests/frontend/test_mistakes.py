@@ -61,9 +61,9 @@ def sign(x):  # here
         return -1
 
 
-@mistake("np.linspace() allocates an array", "np.zeros(shape, dtype)")
+@mistake("gk.zeros() allocates an array", "np.zeros(shape, dtype)")
 def allocating(a, m, n):
-    a[0] = np.linspace(0, 1, 3)[0]  # here
+    a[0] = gk.zeros(3)[0]  # here
 
 
 @mistake("kernels cannot call np.linalg.pinv()")

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukern import ir
 from gpukern.compat.dialect.ufuncs import loop_types
+from gpukern.errors import CompileError
 from gpukern.frontend.rules import elementwise
 from gpukern.frontend.rules.array_arguments import as_numeric, listed_or_single
 from gpukern.frontend.rules.array_operators import broadcasting
@@ -113,7 +114,13 @@ def _reshape(emitter: Emitter, a: Term, /, *shape: Term) -> Term:
     return reshape(emitter, array, *map(Real, chosen))
 
 
+def _spread(name: str, *_: object, **__: object) -> Term:
+    hint = "Write it with the mean: ((a - a.mean()) ** 2).mean() is the variance."
+    raise CompileError(f"a Numba kernel has no {name}()", hint=hint)
+
+
 METHODS: dict[str, Rule] = {
+    **{name: partial(_spread, name) for name in ("var", "std")},
     **{name: partial(_total, name) for name in ("sum", "prod", "mean")},
     "clip": _clip,
     "reshape": _reshape,

@@ -7,8 +7,6 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from gpukern.errors import CompileError
 from gpukern.frontend.rules import elementwise, products
 from gpukern.frontend.rules.elementwise import has_axes
@@ -96,16 +94,16 @@ def broadcasting(rule: Rule, what: str, takes_sequences: bool = True) -> Rule:
     return call
 
 
-def with_output(ufunc: np.ufunc, rule: Rule) -> Rule:
-    """The rule of a ufunc that has one result, which `out` may take."""
+def with_output(name: str, inputs: int, rule: Rule) -> Rule:
+    """The rule of a function that has one result, which `out` may take."""
 
     @functools.wraps(rule, assigned=(), updated=())
     def call(emitter: Emitter, /, *arguments: Term, out: Term = NONE, **keywords: Term) -> Term:
-        if len(arguments) == ufunc.nin + 1 and is_none(out):
+        if len(arguments) == inputs + 1 and is_none(out):
             arguments, out = arguments[:-1], arguments[-1]
         result = rule(emitter, *arguments, **keywords)
         if isinstance(out, Tuple) and len(out.items) == 1:
             (out,) = out.items
-        return result if is_none(out) else store_result(emitter, out, result, ufunc.__name__)
+        return result if is_none(out) else store_result(emitter, out, result, name)
 
     return call

@@ -77,7 +77,7 @@ def _gather(emitter: Emitter, array: Memory | Table, key: Term, name: str) -> Te
         return None
     indices, element = elements(emitter, last, "an index")
     if element is BOOL:
-        raise CompileError("kernels have no masks", hint="Choose with np.where(mask, a, b).")
+        raise _no_masks()
     if not indices.size:
         raise CompileError("an index array in a kernel cannot be empty", hint="Write a[:0].")
     first = (*leading, Slice((NONE, NONE, NONE)))
@@ -88,6 +88,11 @@ def _gather(emitter: Emitter, array: Memory | Table, key: Term, name: str) -> Te
     ]
     items, kind = elements(emitter, List(tuple(rows)), "an array with an index array")
     return computed(emitter, items.reshape(indices.shape + items.shape[1:]), kind)
+
+
+def _no_masks() -> CompileError:
+    hint = "Choose with np.where: for a[mask] = x, write a[...] = np.where(mask, x, a)."
+    return CompileError("kernels have no masks", hint=hint)
 
 
 def read(emitter: Emitter, lvalue: LValue) -> Term:
@@ -170,9 +175,12 @@ def _index(
 def checked_index(emitter: Emitter, key: Term, length: ir.Value, what: str) -> ir.Value:
     """An index in `range(length)`, from one that may count from the end or be out of range."""
     if has_items(key) or isinstance(key, List):
+        if isinstance(key, ArrayView) and key.type.element is BOOL:
+            raise _no_masks()
         hint = (
             "For the element at a vector of coordinates, write a[tuple(v)]. An index array can "
-            "only be read with, and only after plain integers, as in x[corners] or f[i, order]."
+            "only be read with, and only after plain integers, as in x[corners] or f[i, order]. "
+            "For x[corners, 0], write x[:, 0][corners]; to store, loop over the indices."
         )
         raise CompileError(f"an index must be an integer, not {describe(key)}", hint=hint)
     number = as_integer(emitter, key, "an index")

@@ -56,8 +56,8 @@ from gpukern.types import FLOAT64, INT64, Record
 
 _ZERO, _ONE, _TRUE = Literal(0), Literal(1), Literal(True)
 _SHAPE_HINT = (
-    "Use a literal, a global, a parameter annotated with gk.Const, or a short extent of an "
-    "argument. For more room, pass a scratch array with a row for each thread."
+    "Use a literal, a global, a parameter or an attribute annotated with gk.Const, or a short "
+    "extent of an argument. For more room, pass a scratch array with a row for each thread."
 )
 
 

@@ -31,7 +31,7 @@ from gpukern.frontend.terms import (
     leaves,
     python,
 )
-from gpukern.frontend.terms.conversions import cast, truth
+from gpukern.frontend.terms.conversions import as_real, cast, truth
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.merging import fill, select
 from gpukern.frontend.terms.promotion import Kind
@@ -46,7 +46,7 @@ from gpukern.frontend.terms.small_arrays import (
 )
 from gpukern.types import BOOL, FLOAT32, INT64, UINT64
 
-_FALSE = Literal(False)
+_ZERO, _FALSE = Literal(0), Literal(False)
 
 Reducer = Callable[[Sequence[Axis], Callable[[Index], Number]], Number]
 """Gives one number, from the axes that are reduced and the element at each index of them."""
@@ -169,6 +169,37 @@ def _total(
     return reduce_axes(emitter, array, axis, keepdims, element, reducer)
 
 
+def _spread(
+    name: str,
+    emitter: Emitter,
+    a: Term,
+    axis: Term = NONE,
+    *,
+    ddof: Term = _ZERO,
+    keepdims: Term = _FALSE,
+) -> Term:
+    """`var` or `std`. As in NumPy, a first pass finds the mean."""
+    array = _read_reals(emitter, a, f"{name}()")
+    is_float = Kind(array.element).part.is_float
+    element = array.element if is_float else emitter.promotion.default_float
+    kind, lost = working_kind(element), as_real(emitter, ddof, "ddof")
+
+    def reducer(axes: Sequence[Axis], at: Callable[[Index], Number]) -> Number:
+        count = python(product(emitter, [x.value for x in axes]))
+        mean = binary("/", emitter, total_of("+", emitter, axes, at, kind), count)
+
+        def square(index: Index) -> Number:
+            deviation = binary("-", emitter, cast(emitter, at(index), kind), mean)
+            return binary("*", emitter, deviation, deviation)
+
+        freedom = cast(emitter, binary("-", emitter, count, lost), kind)
+        divisor = Real(emitter.against("maximum", leaves(freedom)[0], 0))
+        variance = binary("/", emitter, total_of("+", emitter, axes, square, kind), divisor)
+        return variance if name == "var" else Real(emitter.compute("sqrt", *leaves(variance)))
+
+    return reduce_axes(emitter, array, axis, keepdims, element, reducer)
+
+
 def extreme_of(
     name: str, emitter: Emitter, axes: Sequence[Axis], at: Callable[[Index], Number]
 ) -> Number:
@@ -229,6 +260,7 @@ def _vote(
 
 REDUCTION_METHODS: dict[str, Rule] = {
     **{name: partial(_total, name) for name in ("sum", "prod", "mean")},
+    **{name: partial(_spread, name) for name in ("var", "std")},
     **{name: partial(_extreme, name) for name in ("min", "max")},
     **{name: partial(_position, name) for name in ("argmin", "argmax")},
     **{name: partial(_vote, name) for name in ("any", "all")},

@@ -209,7 +209,11 @@ def _store(emitter: Emitter, array: Memory, indices: tuple[ir.Value, ...], value
         return
     if isinstance(value, Tuple | ArrayExpression):
         problem = f"one element of {describe(array)} cannot hold {describe(value)}"
-        raise CompileError(problem, hint="Store it to a row of an array with one more axis.")
+        hint = (
+            "Store it to a row of an array with one more axis, or reduce it to a number. For the "
+            "element at a vector of coordinates, write a[tuple(v)]: a[v] takes rows."
+        )
+        raise CompileError(problem, hint=hint)
     store(emitter, array, indices, as_number(emitter, value, "an array element"))
 
 

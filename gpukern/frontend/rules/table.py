@@ -133,8 +133,9 @@ def _is_large(terms: tuple[Term, ...]) -> bool:
 def _of_arrays(function: Any, rule: Rule) -> Rule:
     """One of NumPy's functions of numbers, for arrays too."""
     general = broadcasting(rule, f"np.{function.__name__}()")
-    is_ufunc = isinstance(function, np.ufunc) and function.nout == 1
-    return with_output(function, general) if is_ufunc else general
+    if isinstance(function, np.ufunc) and function.nout == 1:
+        return with_output(function.__name__, function.nin, general)
+    return with_output("clip", 3, general) if function is np.clip else general
 
 
 def _part(which: int, emitter: Emitter, val: Term) -> Term:
@@ -161,6 +162,7 @@ _RULES: dict[object, Rule] = {
     **views.VIEWS,
     **REDUCTIONS,
     **PRODUCTS,
+    np.matmul: with_output("matmul", 2, PRODUCTS[np.matmul]),
     **LINALG,
     **INTRINSICS,
     **ITERATORS,

@@ -368,7 +368,10 @@ def run_body(activation: Activation, arguments: Sequence[Term]) -> Term | None:
     if isinstance(binding.term, Conflict):
         hint = binding.term.hint
         if "None" in binding.term.problem:
-            hint = "Every path must end in a `return` of a value."
+            hint = (
+                "Every path must end in a `return` of a value. For a miss, return a flag beside "
+                "it, or one with a number such as -1 or math.inf."
+            )
         problem = f"the result of '{activation.scope.name}' {binding.term.problem}"
         activation.at(activation.scope.node)
         raise CompileError(problem, activation.emitter.span, hint)

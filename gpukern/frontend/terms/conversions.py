@@ -120,7 +120,8 @@ def as_known_int(term: Term, what: str, hint: str = "") -> int:
                 raise size.refusal(what, hint)
             return value
         raise UnknownSizeError(f"{what} must be known at compile time", hint=hint)
-    raise CompileError(f"{what} must be an integer, not {describe(term)}")
+    hint = hint_for_operand(term)
+    raise CompileError(f"{what} must be an integer, not {describe(term)}", hint=hint)
 
 
 def constant_of(emitter: Emitter, axis: Axis, what: str, hint: str = LOOP_HINT) -> int | None:

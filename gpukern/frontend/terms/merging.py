@@ -49,6 +49,8 @@ from gpukern.ir.builder import blank_view
 from gpukern.language.subclasses import has_own_meaning
 from gpukern.types import INT64, Array, Record, Space
 
+_CHOICES = "Only numbers, arrays, and tuples and dataclasses of them can be chosen at run time."
+
 
 class Mismatch(Exception):
     """Two terms have no template in common. The argument is the way out."""
@@ -84,7 +86,7 @@ def join(emitter: Emitter, left: Term, right: Term) -> Term:
         raise Mismatch("Make it an array on every path: write np.zeros(3) for the number 0.")
     if is_none(left) or is_none(right):
         raise Mismatch("A value cannot be None only at times. Use a flag, or -1 or math.inf.")
-    raise Mismatch("Only numbers, arrays and tuples of them can be chosen at run time.")
+    raise Mismatch(_CHOICES)
 
 
 def _needs_fields(left: Term, right: Term) -> bool:
@@ -170,7 +172,7 @@ def _join_compounds(emitter: Emitter, left: Compound, right: Compound) -> Compou
     elif isinstance(left, List) and isinstance(right, List) and len(left.items) != len(right.items):
         raise Mismatch("A list has one length on every path. To grow one, fill an array.")
     elif (type(left), label, len(left.items)) != (type(right), right.label, len(right.items)):
-        raise Mismatch("Only numbers, arrays and tuples of them can be chosen at run time.")
+        raise Mismatch(_CHOICES)
     items = zip(left.items, right.items, strict=True)
     return type(left)(tuple(join(emitter, *each) for each in items), label)
 
@@ -260,6 +262,8 @@ def fill(template: Term, values: Iterable[ir.Value]) -> Term:
 
 def disagreement(left: Term, right: Term, mismatch: Mismatch, lines: tuple[int, int]) -> Conflict:
     first, second = sorted(zip(lines, map(describe, (left, right)), strict=True))
+    if first[1] == second[1]:
+        second = second[0], "another"
     if lines[0] == lines[1]:
         return Conflict(f"may be {first[1]} or {second[1]}", str(mismatch))
     problem = f"may be {first[1]} (line {first[0]}) or {second[1]} (line {second[0]})"

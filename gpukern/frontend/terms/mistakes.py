@@ -39,7 +39,7 @@ _ALLOCATE = (
     "Allocate it before the launch and pass it as an argument, or make a small array, such as "
     "np.zeros(shape, dtype) with a constant shape."
 )
-_LOOK_UP = "Use a named tuple, or look values up in a tuple or an array."
+_LOOK_UP = "Use a dataclass or a named tuple, or look values up in a tuple or an array."
 _RANDOM = "Use gk.random.uniform(seed, counter) or gk.random.normal(seed, counter)."
 _F_STRING = "Strings are only for print, raise and assert. Build them with an f-string."
 
@@ -50,7 +50,7 @@ _SYNTAX: dict[str, tuple[str, str]] = {
     "SetComp": ("sets", "Use a tuple: `x in (1, 2, 3)`."),
     "Try": ("`try`", "An exception ends the launch. Test for the problem with `if` first."),
     "TryStar": ("`try`", "An exception ends the launch. Test for the problem with `if` first."),
-    "ClassDef": ("classes", "Define a named tuple outside the kernel, or use a structured dtype."),
+    "ClassDef": ("classes", "Define a dataclass or a named tuple outside the kernel."),
     "With": ("`with`", "Put it around the launch instead."),
     "Match": ("`match`", "Write `if` and `elif`."),
     "Import": ("`import`", "Move it to the top of the file."),
@@ -59,12 +59,37 @@ _SYNTAX: dict[str, tuple[str, str]] = {
     "YieldFrom": ("generators", "Store each value in an array instead of yielding it."),
 }
 
-_ALLOCATORS = (
-    "ascontiguousarray linspace empty zeros ones full empty_like zeros_like ones_like full_like "
-    "tile repeat append insert delete to_device"
-)
+_ALLOCATORS = "empty zeros ones full empty_like zeros_like ones_like full_like to_device"
+RESPELLINGS = {
+    "np.allclose(a, b)": "np.isclose(a, b).all()",
+    "np.append(a, b)": "np.hstack((a, b))",
+    "np.array_equal(a, b)": "(a == b).all()",
+    "np.ascontiguousarray(m)": "m.copy()",
+    "np.atleast_2d(a)": "a[None]",
+    "np.average(a, weights=b)": "a @ b / b.sum()",
+    "np.broadcast_to(a, (2, 3))": "np.full((2, 3), a)",
+    "np.count_nonzero(a)": "(a != 0).sum()",
+    "np.delete(a, 1)": "np.hstack((a[:1], a[2:]))",
+    "np.diff(a)": "a[1:] - a[:-1]",
+    "np.einsum('ij,j', m, a)": "(m * a).sum(axis=1)",
+    "np.fliplr(m)": "m[:, ::-1]",
+    "np.flipud(m)": "m[::-1]",
+    "np.inner(a, b)": "a @ b",
+    "np.insert(a, 1, b)": "np.hstack((a[:1], b, a[1:]))",
+    "np.linalg.cross(a, b)": "np.cross(a, b)",
+    "np.linalg.matrix_power(m, 3)": "m @ m @ m",
+    "np.linalg.pinv(m)": "np.linalg.solve(m.T @ m, m.T)",
+    "np.linspace(0, 1, 5)": "np.arange(5) / 4",
+    "np.ptp(a)": "a.max() - a.min()",
+    "np.repeat(a, 2)": "np.column_stack((a, a)).ravel()",
+    "np.split(m, 3)[0]": "m[:1]",
+    "np.take(a, [2, 0])": "a[[2, 0]]",
+    "np.tile(a, 2)": "np.hstack((a, a))",
+    "np.unravel_index(5, m.shape)": "divmod(5, m.shape[1])",
+    "np.vecdot(a, b)": "np.vdot(a, b)",
+}
+"""Calls of NumPy that kernels lack, on vectors `a` and `b` and a matrix `m`, and their equals."""
 _METHODS = {
-    **dict.fromkeys(("std", "var"), "Write it with the mean: ((a - a.mean()) ** 2).mean()."),
     **dict.fromkeys(("cumsum", "cumprod", "sort", "argsort", "nonzero"), _LOOP),
     **dict.fromkeys(("norm", "norm_sqr", "normalized"), "Use np.linalg.norm(v)."),
     **dict.fromkeys("xyzw", "Index it, as in v[0], or unpack it: x, y, z = v."),
@@ -96,6 +121,8 @@ def hint_for_operand(term: Term) -> str:
             return "Index it, or make an array of it with np.array(...)."
         case Static(Dim3() as dimensions):
             return f"Take one of its axes: {dimensions!r}.x."
+        case Static(value) if value is np.r_ or value is np.c_:
+            return "Join arrays with np.hstack or np.column_stack."
         case Static(str()) | Text():
             return _F_STRING
         case Static(value) if problem := departure(value):
@@ -185,20 +212,26 @@ def uncallable(function: Any, spelled: str = "") -> CompileError:
         return CompileError(f"a kernel cannot call or launch the kernel '{name}'", hint=hint)
     if "random" in module:
         return CompileError(f"kernels cannot use the host's random numbers ({name})", hint=_RANDOM)
+    for call, equal in RESPELLINGS.items():
+        if package == "numpy" and call.startswith(f"{full_name}("):
+            hint = f"In place of {call}, write {equal}."
+            return CompileError(f"kernels cannot call {full_name}()", hint=hint)
     if package in ("numpy", "gpukern", "cupy", "torch") and name in _ALLOCATORS.split():
         problem = f"{full_name}() allocates an array, which a kernel cannot do"
         return CompileError(problem, hint=_ALLOCATE)
     hint = "Compute it before the launch, and pass the result as an argument."
     if isinstance(owner, str) or function in (str, repr, format):
         hint = _F_STRING
-    elif function in (set, sorted, bytearray):
+    elif function is sorted:
+        hint = "Sort a small array in place with a loop, or take its min and max."
+    elif function in (set, bytearray):
         hint = _SCRATCH
     elif function is dict:
         hint = _LOOK_UP
     elif function in (map, filter, iter, next):
         hint = "Write a `for` loop."
     elif isinstance(function, type):
-        hint = "Use a named tuple or a structured dtype."
+        hint = "Kernels make dataclasses and named tuples: decorate the class with @dataclass."
         return CompileError(f"kernels cannot create objects of class '{name}'", hint=hint)
     elif package == "numpy":
         hint = f"Kernels have only some of NumPy's functions of arrays. {_LOOP}"
