@@ -100,7 +100,7 @@ def test_updates_that_cannot_be_done_are_refused():
         kernel[1, 1](np.zeros(3), np.zeros(2))
 
 
-@pytest.mark.parametrize("form", [lambda x: x.var(), lambda x: np.std(x)])
+@pytest.mark.parametrize("form", [lambda x: x.var(), np.std])
 def test_variances_are_refused_since_numba_rounds_them_differently(form):
     @cuda.jit
     def spread(x):
@@ -108,3 +108,13 @@ def test_variances_are_refused_since_numba_rounds_them_differently(form):
 
     with pytest.raises(gk.CompileError, match=r"a Numba kernel has no (var|std)"):
         spread[1, 1](SINGLES.copy())
+
+
+def test_a_row_at_a_0d_index_is_a_view():
+    @cuda.jit
+    def mark(a, k):
+        a[k][1] = 7
+
+    a = np.zeros((2, 2))
+    mark[1, 1](a, np.array(1))
+    assert a.tolist() == [[0, 0], [0, 7]]

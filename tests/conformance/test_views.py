@@ -127,3 +127,13 @@ def test_without_wraparound_only_a_constant_counts_from_the_end(target, dtype):
     assert out[0] == a[-1] + a[1] + a[-2:][0]
     with pytest.raises(IndexError, match="index -2 is out of bounds for axis 0 of 'a' with size 4"):
         pick[1, 1](a, np.array([-2], dtype), out)
+
+
+def test_a_0d_array_is_an_index(target):
+    @checked
+    def step(a, k):
+        a[k] += a[k - 1]
+        a[k, 0] = a[k][1]
+        a[int(k)][2] = 7
+
+    step[1, 1](np.arange(12.0).reshape(4, 3), np.array(2))

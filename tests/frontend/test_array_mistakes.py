@@ -101,6 +101,7 @@ def test_a_mismatch_of_shapes_is_in_numpys_words(function):
         (lambda v, m, long, k: bump(long.diagonal()[::-1].reshape(4, 5).T[1]), ["read-only"]),
         (lambda v, m, long, k: store(v if k else np.diag(np.eye(3)), 0), ["read-only"]),
         (lambda v, m, long, k: gk.atomic.add(np.diagonal(m), 0, 1), ["read-only"]),
+        (lambda v, m, long, k: bump(long[np.array(k)]), ["0-d array gives a copy", "a[int(k)]"]),
         (lambda v, m, long, k: add_to([1.0], v), ["would change a list"]),
         (lambda v, m, long, k: sum_from_zero(m), ["a Python int", "np.zeros(3)"]),
         (lambda v, m, long, k: gk.atomic.add(m, 0, 1), ["single element", "np.full(3, x)"]),

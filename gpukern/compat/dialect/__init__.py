@@ -17,6 +17,7 @@ NUMBA = Dialect(
     calls_special_methods=False,
     unwraps_single_records=True,
     overlap_buffer_bytes=1024,
+    takes_0d_index_as_integer=True,
     array_operator=ufuncs.array_operator,
     array_method=arrays.METHODS.get,
     index_error_suffix=(

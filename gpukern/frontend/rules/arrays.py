@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpukern import ir
 from gpukern.errors import CompileError
@@ -16,6 +17,7 @@ from gpukern.frontend.terms import (
     Matrix,
     Memory,
     Number,
+    ReadOnly,
     RecordView,
     Slice,
     Static,
@@ -49,13 +51,21 @@ from gpukern.types import BOOL, INT64, UINT64, Array, Record
 LValue = tuple[Memory, tuple[ir.Value, ...] | None]
 """An array and the indices of one element in it, or a view and `None`."""
 
+_COPY = ReadOnly(
+    "an index that is a 0-d array gives a copy in NumPy, so the store would be lost",
+    "Write a[int(k)] for a view, or a[k].copy() for a copy.",
+)
+
 
 def get_item(emitter: Emitter, array: Memory | Table, key: Term, name: str) -> Term:
     if isinstance(array, Table) and (constant := _look_up(array, key)):
         return constant
     if gathered := _gather(emitter, array, key, name):
         return gathered
-    return read(emitter, locate(emitter, as_view(emitter, array), key, name))
+    item = read(emitter, locate(emitter, as_view(emitter, array), key, name))
+    keys = key.items if isinstance(key, Tuple) else (key,)
+    is_copy = any(map(is_array, keys)) and not emitter.dialect.takes_0d_index_as_integer
+    return replace(item, read_only=_COPY) if is_copy and isinstance(item, ArrayView) else item
 
 
 def _look_up(table: Table, key: Term) -> Number | None:

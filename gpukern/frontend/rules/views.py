@@ -17,6 +17,7 @@ from gpukern.frontend.terms import (
     ArrayView,
     Literal,
     Memory,
+    ReadOnly,
     Slice,
     Table,
     Term,
@@ -46,6 +47,10 @@ from gpukern.types import INT64, Array, Complex
 
 _ZERO, _ONE = Literal(0), Literal(1)
 _BACKWARDS = Slice((NONE, NONE, Literal(-1)))
+_DIAGONAL = ReadOnly(
+    "as in NumPy, a diagonal is a read-only view",
+    "Work on a .copy() of it, or store to the matrix itself: m[k, k] = x.",
+)
 _NEEDS_COPY = (
     "NumPy would copy here, as the array's strides allow no view of that shape; write .copy() "
     "first, or .flatten()"
@@ -176,7 +181,7 @@ def diagonal(
     step = emitter.op("add", *(emitter.op("stride", array.value, attribute=x) for x in axes))
     for axis in sorted(axes, reverse=True):
         array = subarray(emitter, array, axis, ir.ZERO)
-    return replace(_with_axis(emitter, array, extent_of(length), length, step), is_read_only=True)
+    return replace(_with_axis(emitter, array, extent_of(length), length, step), read_only=_DIAGONAL)
 
 
 def _with_axis(

@@ -66,6 +66,13 @@ class Pair:
 Root = ir.Value | ir.Allocation
 
 
+class ReadOnly(NamedTuple):
+    """Why a view cannot be stored to, and the way out."""
+
+    reason: str
+    hint: str
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Memory:
     """An IR array, the extents known at compile time, and the arrays that it may be a view of."""
@@ -73,8 +80,7 @@ class Memory:
     value: ir.Value
     shape: tuple[Extent, ...]
     roots: tuple[Root, ...]
-    is_read_only: bool = False
-    """Whether NumPy would refuse a store to it, as it does to a diagonal."""
+    read_only: ReadOnly | None = None
 
     @property
     def type(self) -> Array:
@@ -82,7 +88,7 @@ class Memory:
 
     def derived(self, value: ir.Value, shape: tuple[Extent, ...]) -> ArrayView:
         """Another view of the same memory."""
-        return ArrayView(value, shape, self.roots, self.is_read_only)
+        return ArrayView(value, shape, self.roots, self.read_only)
 
 
 class ArrayView(Memory):
@@ -344,7 +350,7 @@ def map_leaves(
             return pair(change(re), change(im), weak)
         case Memory(value, shape):
             changed = change(value)
-            return type(term)(changed, shape, reroot(term, changed), term.is_read_only)
+            return type(term)(changed, shape, reroot(term, changed), term.read_only)
         case Compound(items, label):
             return type(term)(tuple(map_leaves(item, change, reroot) for item in items), label)
     return term
@@ -360,7 +366,7 @@ def form(term: Term) -> object:
         case Pair(re, im, weak):
             return _leaf_form(re), _leaf_form(im), weak
         case Memory(value, shape):
-            return type(term), value.type, shape, term.is_read_only
+            return type(term), value.type, shape, term.read_only
         case Compound(items, label):
             return type(term), label, tuple(map(form, items))
         case Static(str() | np.dtype() as value):

@@ -208,7 +208,7 @@ def load(emitter: Emitter, array: Memory, indices: tuple[ir.Value, ...]) -> Numb
     if isinstance(element, Record):
         for index in indices:
             array = subarray(emitter, array, 0, index)
-        return RecordView(array.value, (), array.roots, array.is_read_only)
+        return RecordView(array.value, (), array.roots, array.read_only)
     if isinstance(element, Complex):
         re, im = complex_parts(emitter, array, element)
         return Pair(emitter.op("load", re.value, *indices), emitter.op("load", im.value, *indices))
@@ -233,11 +233,9 @@ def require_writable(array: Memory) -> None:
             "an array captured from outside the kernel is a read-only copy",
             hint="Pass it to the kernel as an argument, or work on a .copy() of it.",
         )
-    if array.is_read_only:
-        raise CompileError(
-            "assignment destination is read-only: as in NumPy, a diagonal is a read-only view",
-            hint="Work on a .copy() of it, or store to the matrix itself: m[k, k] = x.",
-        )
+    if array.read_only:
+        reason, hint = array.read_only
+        raise CompileError(f"assignment destination is read-only: {reason}", hint=hint)
 
 
 def truth(emitter: Emitter, term: Term) -> ir.Value:

@@ -43,6 +43,8 @@ class Dialect:
     """Whether an argument that is an array of records with no axes is seen as its one record."""
     overlap_buffer_bytes: int = 0
     """The most that `a[...] = b` copies aside when the two may overlap. More is an error."""
+    takes_0d_index_as_integer: bool = False
+    """Whether a row that a 0-d array picks is a view. In NumPy it is a copy."""
     index_error_suffix: str = ""
     array_operator: Callable[[str, Emitter, Sequence[Term], bool], Term] | None = None
     """An operator on arrays, if it is not that of numbers at each index. It takes the name of the

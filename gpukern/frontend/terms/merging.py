@@ -140,13 +140,13 @@ def _join_arrays(left: Memory, right: Memory) -> Memory:
         )
     shape = tuple(map(join_extents, left.shape, right.shape))
     roots = tuple(dict.fromkeys(left.roots + right.roots))
-    is_read_only = left.is_read_only or right.is_read_only
+    read_only = left.read_only or right.read_only
     if first.space is second.space is not Space.TEMPORARY:
-        return type(left)(left.value, shape, roots, is_read_only)
+        return type(left)(left.value, shape, roots, read_only)
     if isinstance(first.element, Record):
         raise Mismatch("Records to choose from must share an address space.")
     shape = tuple(map(_fixed, shape))
-    return type(left)(ir.Value(replace(first, space=Space.TEMPORARY)), shape, roots, is_read_only)
+    return type(left)(ir.Value(replace(first, space=Space.TEMPORARY)), shape, roots, read_only)
 
 
 def _fixed(length: Extent) -> Extent:
