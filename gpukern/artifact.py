@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from gpukern.core import versions
 from gpukern.core.parameters import POINTER, SHARED_BLOCK, KernelParameter
 from gpukern.core.subset import LARGEST, pointer
-from gpukern.core.versions import IS_DISJOINT, IS_SMALL, ArrayLayout, Bound, Requirements
+from gpukern.core.versions import IS_DISJOINT, IS_SMALL, ArrayLayout, Bound, Multiple, Requirements
 from gpukern.errors import Advice, KernelError, Span
 from gpukern.ir import Mailbox, Message, Site
 from gpukern.signature import ArrayArgument, ScalarArgument, Signature, SizeGuard, Word
@@ -38,6 +38,9 @@ class Guards:
     inequalities: tuple[Inequality, ...] = ()
     sizes: tuple[SizeGuard, ...] = ()
     """Those of the translation: no more general version can do without them."""
+    multiples: tuple[Multiple, ...] = ()
+    """The addresses and strides on which wide accesses rest. Those that kept an access narrow must
+    not hold, so that a launch that is better aligned gets faster code."""
 
     def allow_sizes(self, frame: Sequence[int]) -> bool:
         return all(least <= frame[word] <= most for word, least, most in self.sizes)
@@ -101,10 +104,23 @@ class Artifact:
     """On request, the places that cost something, as `analysis.remarks` names them."""
     cache: bool = False
     """Whether what a driver makes of the code may be kept on disk."""
+    elements: int = 1
+    """How many elements of a `forall` each thread takes."""
 
-    def accepts(self, frame: Sequence[int]) -> bool:
-        """Whether the guards hold for a launch of this signature."""
-        return versions.passes_guards(self.requirements, pointer(frame))
+    def accepts(self, frame: Sequence[int], any_alignment: bool = False) -> bool:
+        """Whether the guards hold for a launch of this signature, given as for `own_frame`."""
+        requirements = self.requirements
+        if any_alignment:
+            requirements = requirements._replace(multiples=())
+        return versions.passes_guards(requirements, pointer(self.own_frame(frame)))
+
+    def own_frame(self, frame: Sequence[int]) -> list[int]:
+        """A frame that has a thread for each element, with the grid that this code needs."""
+        words = list(frame)
+        if self.elements > 1:
+            rank, width, height = self.signature.forall or 0, *frame[Word.BLOCK : Word.BLOCK + 2]
+            versions.cover(words, rank, width, height, self.elements, frame[Word.GRID])
+        return words
 
     @functools.cached_property
     def requirements(self) -> Requirements:
@@ -121,6 +137,8 @@ class Artifact:
             bounds=(*(Bound(*each) for each in guards.sizes), *bounds),
             inequalities=tuple(tuple(map(versions.Product._make, x)) for x in guards.inequalities),
             needs=(IS_SMALL if guards.small else 0) | (IS_DISJOINT if guards.disjoint else 0),
+            multiples=guards.multiples,
+            elements=self.elements,
         )
 
     @property
@@ -162,11 +180,10 @@ class Artifact:
         return "".join(lines)
 
 
-def is_small(signature: Signature, frame: Sequence[int]) -> bool:
-    """Whether 32 bits hold every index of a launch."""
-    return bool(
-        versions.size_and_overlap(_layout(signature, frozenset()), pointer(frame)) & IS_SMALL
-    )
+def is_small(signature: Signature, frame: Sequence[int], elements: int = 1) -> bool:
+    """Whether 32 bits hold every index of a launch, whose threads take so many elements each."""
+    layout = _layout(signature, frozenset())._replace(elements=elements)
+    return bool(versions.size_and_overlap(layout, pointer(frame)) & IS_SMALL)
 
 
 def is_disjoint(signature: Signature, written: frozenset[int], frame: Sequence[int]) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpukern import targets
+from gpukern.analysis.alignment import Alignment
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import op_names, shared_bytes, spin_loops, written_origins
 from gpukern.analysis.launch import Launch, describe_launch
@@ -18,20 +19,22 @@ from gpukern.artifact import Artifact, Code, Guards, Inequality, Slot, is_disjoi
 from gpukern.cache.code import cached_code
 from gpukern.errors import Advice, CompileError, Triple
 from gpukern.frontend import translate_library
-from gpukern.ir import Effect, Function, Kernel, Value, format_function, walk_ops
+from gpukern.ir import WARP_SIZE, Effect, Function, Kernel, Value, format_function, walk_ops
 from gpukern.ir.ops import ATOMICS, COLLECTIVES, EFFECTS, REDUCTIONS
 from gpukern.passes import lint
 from gpukern.passes.assemble import assemble, entry_name, read_only_pointers
 from gpukern.passes.atomics import expand_atomics
 from gpukern.passes.bounds import apply_ranges
+from gpukern.passes.coarsening import coarsen, elements_per_thread, is_worthwhile, sink_stores
 from gpukern.passes.converge import Convergence, converge
 from gpukern.passes.counters import add_counters
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.decompose import decompose, unfuse_polynomials
 from gpukern.passes.flatten import flatten
-from gpukern.passes.global_ids import recognise_global_ids
+from gpukern.passes.global_ids import expand_global_ids, recognise_global_ids
 from gpukern.passes.indices import expand_indices
 from gpukern.passes.inline import inline
+from gpukern.passes.merging import merge_accesses, unroll_adjacent
 from gpukern.passes.narrow import narrow
 from gpukern.passes.polling import poll_mailbox
 from gpukern.passes.positions import check_forall, resolve_positions
@@ -87,6 +90,7 @@ def compile_kernel(
     sizes: tuple[SizeGuard, ...] = (),
     grid_known: bool = True,
     speculate: bool = True,
+    align: bool = True,
     listings: bool = False,
     cache: bool = False,
 ) -> Artifact:
@@ -94,6 +98,7 @@ def compile_kernel(
 
     The artifact's guards say what was assumed: small sizes and arrays that do not overlap, where
     the example has them; and, with `speculate`, whatever else about it proves a check away.
+    With `align` too, a GPU's code rests on the example's alignment where that widens an access.
     They include the `sizes` that the translation has assumed.
     """
     try:
@@ -122,7 +127,7 @@ def compile_kernel(
         disjoint = frame is not None and is_disjoint(signature, written, frame)
         fixed = {word for word, least, most in sizes if least == most}
         launch = describe_launch(signature, frame, small, grid_known, speculate, fixed)
-        return _compile(inlined, artifact, launch, disjoint, listings)
+        return _compile(inlined, artifact, launch, disjoint, align and speculate, listings)
     except RecursionError:
         message = "this kernel's branches and loops are nested too deeply to compile"
         hint = "Replace a long chain of elifs or early exits with a loop over a table."
@@ -134,6 +139,7 @@ def _compile(
     artifact: Artifact,
     launch: Launch,
     disjoint: bool,
+    align: bool,
     listings: bool,
 ) -> Artifact:
     signature, codegen = artifact.signature, targets.codegen(artifact.target)
@@ -145,11 +151,17 @@ def _compile(
     exact = tuple((word, least) for word, least, most in sizes if least == most)
     specialised = dataclasses.replace(signature, fixed=signature.fixed + exact)
     function = _keep_in_registers(run_pass(flatten, function, specialised, launch, disjoint))
-    function = run_pass(resolve_positions, function, signature.block, signature.forall)
+    alignment = Alignment(launch.example) if align and traits.is_gpu and launch.example else None
+    if alignment:
+        function = run_pass(unroll_adjacent, function)
+    flat = function
+    function = run_pass(resolve_positions, flat, signature.block, signature.forall)
     if prints := messages_of(function):
         function = run_pass(log_prints, function)
     function, inequalities = _optimise(function, launch, disjoint)
     remarks = find_remarks(function, signature.block) if listings else ()
+    if alignment and (found := _coarsened(flat, function, artifact, launch, disjoint, alignment)):
+        function, inequalities, artifact = found
 
     if not traits.has_float64:
         lint.refuse_float64(function)
@@ -166,6 +178,9 @@ def _compile(
     machine = _Machine(artifact.target, artifact.arch, signature.block, warps)
     read_only = read_only_pointers(function)
     function = _legalise(function, machine, read_only if disjoint else frozenset())
+    if alignment:
+        function = run_pass(merge_accesses, function, alignment, disjoint)
+    multiples = tuple(sorted(alignment.answers)) if alignment else ()
 
     lint.refuse_excess_shared(function, traits.max_shared_bytes)
     kernel = assemble(function, signature.block, read_only, disjoint, spins)
@@ -182,7 +197,7 @@ def _compile(
             for each in kernel.parameters
             if isinstance(each.type, Scalar | Pointer)
         ),
-        guards=Guards(launch.small, disjoint, inequalities, sizes),
+        guards=Guards(launch.small, disjoint, inequalities, sizes, multiples),
         shared_bytes=shared_bytes(function),
         sites=kernel.sites,
         prints=prints,
@@ -225,6 +240,41 @@ def _optimise(
         tuple((factor, words) for words, factor in each.items()) for each in ranges.assumptions
     )
     return function, tuple(assumed)
+
+
+def _coarsened(
+    flat: Function,
+    plain: Function,
+    artifact: Artifact,
+    launch: Launch,
+    disjoint: bool,
+    alignment: Alignment,
+) -> tuple[Function, tuple[Inequality, ...], Artifact] | None:
+    """A `forall` with several elements a thread, if that widens the accesses of the `plain` one.
+
+    It is optimised again from `flat`, as if its blocks had a thread for each element.
+    """
+    signature = artifact.signature
+    width, height, _ = signature.block or (0, 0, 0)
+    if not signature.forall or width < WARP_SIZE or (elements := elements_per_thread(plain)) == 1:
+        return None
+    artifact = dataclasses.replace(artifact, elements=elements)
+    frame = artifact.own_frame(list(launch.example.values()))
+    if launch.small and not is_small(signature, frame, elements):
+        return None
+    tile = width * elements, height, 1
+    launch = dataclasses.replace(launch, block=tile, example=dict(enumerate(frame)))
+    function = run_pass(resolve_positions, flat, tile, signature.forall)
+    function, inequalities = _optimise(function, launch, disjoint)
+    function = run_pass(sink_stores, run_pass(expand_global_ids, function))
+    if elements_per_thread(function) != elements:
+        return None
+    function = run_pass(remove_dead_code, run_pass(coarsen, function, elements))
+    trial = Alignment(launch.example)
+    if is_worthwhile(plain, run_pass(merge_accesses, function, trial, disjoint), elements):
+        return function, inequalities, artifact
+    alignment.answers.update(answer for answer in trial.answers if not answer.holds)
+    return None
 
 
 def _legalise(function: Function, machine: _Machine, unchanging: frozenset[Value]) -> Function:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpukern.analysis.alignment import WIDEST_ACCESS
 from gpukern.errors import CompileError, Triple, UnknownSizeError
 from gpukern.frontend import Translation, translate
 from gpukern.ir import Function
@@ -143,7 +144,9 @@ def dense_frame(signature: Signature, shapes: Shapes, apart: bool) -> list[int]:
             shape, step = next(remaining), array.element.itemsize // array.unit
             strides = (step * math.prod(shape[axis + 1 :]) for axis in range(array.ndim))
             frame += address, *shape, *strides
-            address += array.element.itemsize * math.prod(shape) if apart else 0
+            if apart:
+                address += array.element.itemsize * math.prod(shape)
+                address += -address % WIDEST_ACCESS
         else:
             frame += [1] * leaf.argument.words
     return frame

@@ -2,14 +2,15 @@
 
 | version | arrays | block | guards |
 |---|---|---|---|
+| wide | as the next, and aligned for a GPU's wide accesses, if it has any | the same | the same |
 | speculative | aligned, unit last stride | the export's; each of a `forall`'s | all that help |
 | plain | the same, and may overlap | the export's; one for a `forall` | small sizes |
 | general | aligned | any | none |
 | narrow | aligned | 32 threads, for a `forall` on a driver that allows no more | none |
 | unaligned | any | any | none |
 
-All assume the extents and the block that the kernel needs as constants. The speculative one also
-assumes the examples' extents wherever that spares it a loop.
+All assume the extents and the block that the kernel needs as constants. The first two also assume
+the examples' extents wherever that spares them a loop.
 """
 
 from __future__ import annotations
@@ -64,7 +65,11 @@ class BuiltVersion:
                 stride = array.element.itemsize // array.unit
                 bounds.append(Bound(leaf.word + 1 + array.ndim + array.unit_axis, stride, stride))
         bounds += guards.bounds
-        return guards._replace(bounds=tuple(bounds), architecture=self.architecture.number)
+        # No better version can be compiled later, so this one takes better alignment too.
+        multiples = tuple(each for each in guards.multiples if each.holds)
+        return guards._replace(
+            bounds=tuple(bounds), multiples=multiples, architecture=self.architecture.number
+        )
 
 
 class VersionCompiler:
@@ -96,7 +101,12 @@ class VersionCompiler:
         """The rows of the table above, over a shape of some `rank` or else over a grid."""
 
         def version(
-            block: Triple | None, *, unit: bool, speculate: bool = False, aligned: bool = True
+            block: Triple | None,
+            *,
+            unit: bool,
+            speculate: bool = False,
+            aligned: bool = True,
+            wide: bool = False,
         ) -> BuiltVersion:
             arguments = tuple(_laid_out(x, unit, aligned) for x in overload.signature.arguments)
             signature = Signature(overload.signature.names, arguments, block, rank)
@@ -113,18 +123,24 @@ class VersionCompiler:
                 _example_frame(signature, overload.shapes, sizes, speculate) if unit else None,
                 sizes=sizes,
                 speculate=speculate,
+                align=wide,
             )
             return BuiltVersion(artifact, architecture, aligned)
 
+        def speculative(block: Triple | None) -> Iterator[BuiltVersion]:
+            yield (fastest := version(block, unit=True, speculate=True, wide=True))
+            if fastest.requirements().multiples:
+                yield version(block, unit=True, speculate=True)
+
         block = overload.signature.block
         if rank is None:
-            yield version(block, unit=True, speculate=True)
+            yield from speculative(block)
         else:
             is_host = architecture.target == "cpu"
             block = choose_tiling((ORDINARY_WIDTH,) * rank, is_host).block
             for tiling in _tilings(rank, is_host):
-                fastest = version(tiling.block, unit=True, speculate=True)
-                yield dataclasses.replace(fastest, widths=(tiling.least, tiling.most))
+                for fastest in speculative(tiling.block):
+                    yield dataclasses.replace(fastest, widths=(tiling.least, tiling.most))
         yield version(block, unit=True)
         try:
             general = version(block if rank else overload.needed_block, unit=False)

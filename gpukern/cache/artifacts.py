@@ -12,6 +12,7 @@ from gpukern.artifact import Artifact, Code, Guards, Slot
 from gpukern.cache import store
 from gpukern.cache.keys import UnkeyableError, digest
 from gpukern.cache.objects import Objects
+from gpukern.core.versions import Multiple
 from gpukern.errors import Advice, Span
 from gpukern.ir import Hole, Message, Site
 from gpukern.signature import Signature, SizeGuard
@@ -31,6 +32,8 @@ def encode(artifact: Artifact, objects: Objects) -> dict[str, Any]:
         "name": artifact.name,
         "slots": [(slot.word, str(slot.type)) for slot in artifact.slots],
         "guards": (guards.small, guards.disjoint, guards.inequalities, guards.sizes),
+        "multiples": guards.multiples,
+        "elements": artifact.elements,
         "written": sorted(map(int, artifact.written)),
         "shared_bytes": artifact.shared_bytes,
         "sites": [
@@ -60,7 +63,13 @@ def decode(fields: dict[str, Any], signature: Signature, objects: Objects) -> Ar
         signature,
         Code(b""),
         slots=tuple(Slot(word, _TYPES[type]) for word, type in fields["slots"]),
-        guards=Guards(small, disjoint, _tuples(inequalities), tuple(map(SizeGuard._make, sizes))),
+        guards=Guards(
+            small,
+            disjoint,
+            _tuples(inequalities),
+            tuple(map(SizeGuard._make, sizes)),
+            tuple(map(Multiple._make, fields["multiples"])),
+        ),
         written=frozenset(fields["written"]),
         shared_bytes=fields["shared_bytes"],
         sites=tuple(
@@ -73,6 +82,7 @@ def decode(fields: dict[str, Any], signature: Signature, objects: Objects) -> Ar
             for category, message, span in fields["advice"]
         ),
         cache=True,
+        elements=fields["elements"],
     )
 
 

@@ -37,6 +37,14 @@ class Bound(NamedTuple):
     between: bool = True
 
 
+class Multiple(NamedTuple):
+    """A word must be a multiple of a power of two, or must not be one unless this `holds`."""
+
+    word: int
+    factor: int
+    holds: bool = True
+
+
 class Product(NamedTuple):
     """A coefficient times the product of some words."""
 
@@ -59,6 +67,9 @@ class Requirements(NamedTuple):
     tile_height: int = 0
     architecture: int = 0
     """A number for the instruction set or the dialect of its code, as `Limits` counts them."""
+    multiples: tuple[Multiple, ...] = ()
+    elements: int = 1
+    """How many elements of a `forall` each thread takes, along the last axis."""
 
 
 class Limits(NamedTuple):
@@ -85,19 +96,29 @@ def takes(version: Requirements, frame: Words, limits: Limits) -> bool:
         return False
     if version.forall_rank:
         width = version.tile_width
-        cover(frame, version.forall_rank, width, version.tile_height, limits.grid_width)
+        cover(
+            frame,
+            version.forall_rank,
+            width,
+            version.tile_height,
+            version.elements,
+            limits.grid_width,
+        )
         if width * version.tile_height > limits.block_threads:
             return False
     return passes_guards(version, frame)
 
 
-def cover(frame: Words, rank: int, width: int, height: int, grid_width: int) -> None:
-    """Fills in a grid with a block of `width` by `height` for each tile of a `forall`'s shape."""
+def cover(frame: Words, rank: int, width: int, height: int, elements: int, grid_width: int) -> None:
+    """Fills in a grid with a block of `width` by `height` for each tile of a `forall`'s shape.
+
+    A tile is `elements` times as wide as its block.
+    """
     tiles = 1
     for axis in range(rank):
         extent = frame[HEADER_WORDS + rank - 1 - axis]
         if axis < 2:
-            extent = _divide_up(extent, height if axis else width)
+            extent = _divide_up(extent, height if axis else width * elements)
         tiles = LARGEST if overflows(tiles * extent) else tiles * extent
     rows = _divide_up(tiles, grid_width) if tiles > grid_width else 1
     frame[Word.GRID] = _divide_up(tiles, rows) if rows > 1 else tiles
@@ -109,10 +130,13 @@ def cover(frame: Words, rank: int, width: int, height: int, grid_width: int) -> 
 
 
 def passes_guards(version: Requirements, frame: Words) -> bool:
-    """Whether a complete frame meets a version's bounds, inequalities and needs."""
+    """Whether a complete frame meets a version's bounds, multiples, inequalities and needs."""
     for bound in version.bounds:
         word = frame[bound.word]
         if (bound.least <= word <= bound.most) != bound.between:
+            return False
+    for multiple in version.multiples:
+        if (frame[multiple.word] & multiple.factor - 1 == 0) != multiple.holds:
             return False
     for terms in version.inequalities:
         if not holds(terms, frame):
@@ -140,7 +164,8 @@ def size_and_overlap(version: Requirements, frame: Words) -> int:
     facts = IS_SMALL | IS_DISJOINT
     for axis in range(3):
         blocks = frame[Word.GRID + axis]
-        if blocks > SMALL or blocks * frame[Word.BLOCK + axis] > SMALL:
+        tile = frame[Word.BLOCK + axis] * (1 if axis else version.elements)
+        if blocks > SMALL or blocks * tile > SMALL:
             facts &= ~IS_SMALL
     for axis in range(version.forall_rank):
         if frame[HEADER_WORDS + axis] > SMALL:

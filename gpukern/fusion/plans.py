@@ -164,12 +164,13 @@ def _launch(step: Step, values: dict[int, Any], captured: Sequence[object], devi
         block = (WARP_SIZE, rows) if layout.has_warps else rows
         step.kernel[-(-math.prod(outer) // rows), block](*arguments)
 
+    is_elementwise = layout.outer == len(layout.extents)
     if layout.has_warps:
         launch_within_limit(in_blocks, _WARPS * WARP_SIZE)
-    elif len(outer) > 1:
+    elif len(outer) > 1 or (outer and is_elementwise and device.is_gpu):
         step.kernel.forall(outer)(*arguments)
-    else:  # A `forall` would choose its block by the size, and compile again for each.
-        is_light = device.target == "cpu" and layout.outer == len(layout.extents)
+    else:  # On the host, a `forall` would choose its block by the size, and compile again for each.
+        is_light = device.target == "cpu" and is_elementwise
         threads = _HOST_THREADS if is_light else _THREADS
         launch_within_limit(in_blocks, min(threads, device.max_threads_per_block))
 

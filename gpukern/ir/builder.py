@@ -53,10 +53,9 @@ class Builder:
         return result
 
     def several(
-        self, name: str, *operands: Value, attribute: Attribute = None
+        self, name: str, *operands: Value, types: Sequence[Type], attribute: Attribute = None
     ) -> tuple[Value, ...]:
         """The values of an op that has more than one."""
-        types = (_result_type(name, letter, operands) for letter in OPS[name].results)
         results = tuple(map(Value, types))
         self.statements.append(Op(name, operands, results, attribute, self.span))
         return results

@@ -11,6 +11,7 @@ A type rule lists operands and results as letters. A capital is one type through
 builder's caller. `@` is a place in memory that holds an `E`: an array and an int64 index in range
 for each axis or, once arrays are flattened, a pointer and an offset, counted in units of
 `attribute` bytes. The address is a multiple of that unit. `*` is the operands of a message.
+`+` repeats the letter before it.
 """
 
 from __future__ import annotations
@@ -247,6 +248,9 @@ INTERNAL: dict[str, Row] = {
     "invoke": _row("* -> ?", attribute=Function),
     "prefetch": _row("@ ->", Effect.WRITE),  # a hint, for which the place need not be in range
     "address": _row("@ -> l"),  # only its alignment, and its distance from another, have a meaning
+    # Adjacent elements, from an address that is a multiple of their total size.
+    "load_vector": _row("@ -> E+", Effect.READ),
+    "store_vector": _row("@ E+ ->", Effect.WRITE),
     "volatile_load": _row("@ -> E", Effect.READ),  # is done just once, and where it stands
     "advance": _row("V -> V", attribute=int),  # a pointer, moved on by so many bytes
     "global_offset": _row("-> I", attribute=int),  # OpenCL's, along an axis; always zero

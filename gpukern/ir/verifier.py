@@ -133,6 +133,8 @@ def _is_well_typed(op: Op) -> bool:
             return False
         types = types[: len(rule)]
     letters, types = rule + row.results, types + _types(op.results)
+    if letters.endswith("+"):
+        letters = letters[:-1].ljust(len(types), letters[-2])
     if len(letters) != len(types):
         return False
     if op.name == "bitcast" and op.operands[0].scalar.bits != op.value.scalar.bits:

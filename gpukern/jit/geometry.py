@@ -156,7 +156,7 @@ def choose_tiling(shape: tuple[int, ...], is_host: bool, threads: int = _MAX_THR
 def cover(shape: tuple[int, ...], block: Triple, widest_grid: int) -> Geometry:
     """A grid with a block for each tile of a shape."""
     frame = Geometry(block, block, 0, shape).header()
-    versions.cover(frame, len(shape), block[0], block[1], widest_grid)
+    versions.cover(frame, len(shape), block[0], block[1], 1, widest_grid)
     return Geometry((frame[Word.GRID], frame[Word.GRID + 1], 1), block, 0, shape)
 
 

@@ -106,6 +106,7 @@ def launch(
         check_limits(geometry, device)
         frame[: Word.SHARED_BYTES] = *geometry.grid, *geometry.block
     artifact = version.program.artifact
+    frame = artifact.own_frame(frame)
     _check_artifact_needs(artifact, call, words, geometry, device)
     _announce_writes(artifact, call, words)
 

@@ -30,6 +30,9 @@ _SPECULATIVE_VERSIONS = 2
 """Below this generality, a version assumes whatever of its launch makes the code faster."""
 _GUARDED_VERSIONS = 4
 """Below this one, it may still assume small sizes and no overlap. At it, it assumes nothing."""
+_ALIGNMENTS = 3
+"""So many more versions may differ from another only in the alignment that they assume. The next
+assumes none."""
 _KEPT_VERSIONS = 8 * (_GUARDED_VERSIONS + 1)
 """For a signature: enough for eight sets of captured values at every generality."""
 _BLOCK_SHAPES = 4
@@ -57,6 +60,7 @@ def build(
     *,
     guarded: bool = True,
     speculate: bool = True,
+    align: bool = True,
     grid_known: bool = True,
     listings: bool = False,
     cache: bool = False,
@@ -65,14 +69,15 @@ def build(
 
     `frame` is an example launch, from which guards are drawn; with `None` there are no guards.
     Unless `guarded`, they only fix the extents that the kernel takes as constants. Without
-    `speculate` they add only that sizes are small and arrays do not overlap. `grid_known` is false
-    if the example's grid was made up. `listings` keeps the IR, the LLVM and the assembly.
+    `speculate` they add only that sizes are small and arrays do not overlap. Without `align`
+    they leave out the alignment that wide accesses need. `grid_known` is false if the example's
+    grid was made up. `listings` keeps the IR, the LLVM and the assembly.
     """
     request = None
     if cache and not listings and target != targets.INTERPRETED and store.folder():
         choices = [str(getattr(options, each.name)) for each in dataclasses.fields(options)]
         # The surroundings are what the target takes from this machine, such as the CPU's model.
-        settings = targets.surroundings(target, arch), choices, speculate, grid_known
+        settings = targets.surroundings(target, arch), choices, speculate, align, grid_known
         request = Request(body.key, signature, frame, guarded, settings)
         if found := request.load():
             return Build(*found)
@@ -91,6 +96,7 @@ def build(
         frame if guarded else None,
         sizes=translation.sizes,
         speculate=speculate,
+        align=align,
         grid_known=grid_known,
         listings=listings,
         cache=request is not None,
@@ -111,6 +117,8 @@ class Version:
     generality: int
     """With `frame`, the example launch, what it was compiled with."""
     frame: tuple[int, ...] = ()
+    realignment: int = 0
+    """Counts from one the versions that were made only because alignment differed."""
     launches: int = 0
     """Those that went through Python."""
 
@@ -173,9 +181,8 @@ class Versions:
             return None
         old = version.program.artifact
         with compiler_lock:
-            return self._build(
-                old.signature, old.target, old.arch, version.frame, version.generality, True
-            ).artifact
+            made_with = version.frame, version.generality, version.realignment
+            return self._build(old.signature, old.target, old.arch, *made_with, True).artifact
 
     def advise(self, advice: Sequence[Advice]) -> None:
         """Gives each of the compiler's warnings once."""
@@ -187,29 +194,27 @@ class Versions:
     def _find_or_compile(
         self, device: Device, signature: Signature, frame: Sequence[int]
     ) -> Version:
-        """Looks again, now that the lock is held, and else adds a version.
-
-        Each version whose guards have refused this launch makes the new one more general. Those
-        for other captured values or other constant extents do not count.
-        """
+        """Looks again, now that the lock is held, and else adds a version."""
         known = self._versions.get((device, signature), [])
         for version in known:
             version.captures = tuple(map(_rebound, version.captures))
         if fit := _first_fit(known, frame):
             return fit
         current = [version for version in known if version.is_current()]
-        generality = sum(each.program.artifact.guards.allow_sizes(frame) for each in current)
+        generality, realignment = _next_version(current, frame)
         if known and not current:
             self._note_recompile(known[-1])
         with profiling.timed(profiling.COMPILATION, self.function.__name__, device):
             if twin := self._on_same_arch(device, signature, frame):
                 built = Build(twin.program.artifact, twin.captures)
-                generality, frame = twin.generality, twin.frame
+                frame, generality, realignment = twin.frame, twin.generality, twin.realignment
             else:
-                built = self._build(signature, device.target, device.arch, frame, generality)
+                made_with = frame, generality, realignment
+                built = self._build(signature, device.target, device.arch, *made_with)
             self.advise(built.artifact.advice)
             warn_of_shortfalls(device)
-            version = Version(device.load(built.artifact), built.captures, generality, tuple(frame))
+            program = device.load(built.artifact)
+            version = Version(program, built.captures, generality, tuple(frame), realignment)
         self._keep(device, signature, [*known, version])
         self._newest = version
         return version
@@ -221,6 +226,7 @@ class Versions:
         arch: str,
         frame: Sequence[int],
         generality: int,
+        realignment: int,
         listings: bool = False,
     ) -> Build:
         """Compiles a version. The more there have been (`generality`), the less it assumes."""
@@ -233,6 +239,7 @@ class Versions:
             frame,
             guarded=generality < _GUARDED_VERSIONS,
             speculate=generality < _SPECULATIVE_VERSIONS,
+            align=realignment <= _ALIGNMENTS,
             listings=listings,
             cache=self.cache,
         )
@@ -289,6 +296,20 @@ def _first_fit(versions: Sequence[Version], frame: Sequence[int]) -> Version | N
         if version.is_current() and version.accepts(frame):
             return version
     return None
+
+
+def _next_version(refusing: Sequence[Version], frame: Sequence[int]) -> tuple[int, int]:
+    """The generality and the realignment of a version for a launch that others have refused.
+
+    Each of those makes it more general, unless it is for other constant extents, or unless one has
+    refused only the launch's alignment.
+    """
+    rivals = [each for each in refusing if each.program.artifact.guards.allow_sizes(frame)]
+    realigned = sum(each.realignment > 0 for each in rivals)
+    for each in rivals if realigned <= _ALIGNMENTS else ():
+        if each.program.artifact.accepts(frame, any_alignment=True):
+            return each.generality, realigned + 1
+    return len(rivals) - realigned, 0
 
 
 def _rebound(capture: Capture) -> Capture:

@@ -43,6 +43,10 @@ def emit_region(
 
     def results_of(statement: Statement) -> list[Operand]:
         match statement:
+            case Op("load_vector", arguments, results):
+                vector = rules["load_vector"](body, statement, *map(get, arguments))
+                assert vector is not None
+                return [body.extract(vector, lane) for lane in range(len(results))]
             case Op(name, arguments, results):
                 result = rules[name](body, statement, *map(get, arguments))
                 if result is not None and name in POSITION:

@@ -8,7 +8,7 @@ from gpukern.ir.ops import ATOMICS
 from gpukern.lowering.emitter import Rule
 from gpukern.lowering.model import DataModel, from_memory, memory_type, to_memory
 from gpukern.lowering.scalars import half_type
-from gpukern.lowering.text import Body, Operand, pointer_type
+from gpukern.lowering.text import Body, Operand, pointer_type, vector_type
 from gpukern.types import Pointer, Scalar, Space
 
 
@@ -48,6 +48,19 @@ def load(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
 def store(body: Body, op: Op, pointer: Operand, offset: Operand, value: Operand) -> None:
     place = address(body, op, pointer, offset)
     body.do(f"store {to_memory(body, value)}, {place}, align {alignment_of(op)}")
+
+
+def load_vector(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
+    scalar, lanes = element_of(op), len(op.results)
+    element, place = memory_type(scalar), address(body, op, pointer, offset)
+    instruction = f"load {vector_type(element, lanes)}, {place}, align {lanes * scalar.itemsize}"
+    return from_memory(body, body.let(element, instruction, lanes), scalar)
+
+
+def store_vector(body: Body, op: Op, pointer: Operand, offset: Operand, *values: Operand) -> None:
+    vector = body.pack([to_memory(body, value) for value in values])
+    place = address(body, op, pointer, offset)
+    body.do(f"store {vector}, {place}, align {len(values) * element_of(op).itemsize}")
 
 
 def atomic(
@@ -102,6 +115,8 @@ def memory_rules(model: DataModel) -> dict[str, Rule]:
         **dict.fromkeys(ATOMICS, relaxed),
         "load": load,
         "store": store,
+        "load_vector": load_vector,
+        "store_vector": store_vector,
         "address": integer_address,
         "signal_host": signal_host,
         "fence": fence,

@@ -17,6 +17,9 @@ from gpukern.types import Type
 class SourceDialect(Protocol):
     def type(self, type: Type) -> str: ...
 
+    def vector_type(self, op: Op) -> str:
+        """The type that a `load_vector` or a `store_vector` moves."""
+
     def literal(self, constant: Constant) -> str: ...
 
     def op(self, op: Op, operands: Sequence[str]) -> str | None:
@@ -110,6 +113,11 @@ class SourcePrinter:
         expression = self.dialect.op(op, [self.name(operand) for operand in op.operands])
         if expression is None:
             self._define(op.value, expand(op))
+        elif len(op.results) > 1:
+            vector = self.name(Value(op.results[0].type, "vector"))
+            self.line(f"{self.dialect.vector_type(op)} {vector} = {expression};")
+            for lane, result in enumerate(op.results):
+                self.declare(result, f"{vector}.s{lane:x}")
         elif op.results:
             self.declare(op.value, expression)
         else:

@@ -149,6 +149,16 @@ class Body:
             return self.convert("trunc", integer, element)
         return self.convert("sext" if signed else "zext", integer, element)
 
+    def extract(self, vector: Operand, lane: int) -> Operand:
+        return self.let(vector.element, f"extractelement {vector}, i32 {lane}")
+
+    def pack(self, items: Sequence[Operand]) -> Operand:
+        vector = Operand(items[0].element, "undef", len(items))
+        for lane, item in enumerate(items):
+            instruction = f"insertelement {vector}, {item}, i32 {lane}"
+            vector = self.let(vector.element, instruction, vector.lanes)
+        return vector
+
     def freeze(self, operand: Operand) -> Operand:
         return self.let(operand.element, f"freeze {operand}", operand.lanes)
 

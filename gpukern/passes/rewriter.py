@@ -86,7 +86,8 @@ class Rewriter(Builder):
             case []:
                 self.effect(op.name, *operands, attribute=op.attribute)
                 return None
-        return self.several(op.name, *operands, attribute=op.attribute)
+        types = [result.type for result in op.results]
+        return self.several(op.name, *operands, types=types, attribute=op.attribute)
 
     def visit_if(self, statement: If) -> Sequence[Value]:
         return self.branch(

@@ -116,6 +116,17 @@ def test_any_layout(built, layout, allocate):
     np.testing.assert_array_equal(whole, expected)
 
 
+@pytest.mark.parametrize(
+    ("start", "stride", "width"), [(0, 96, 96), (0, 96, 91), (1, 96, 90), (0, 97, 90)]
+)
+def test_rows_of_any_alignment(built, start, stride, width):
+    source = np.arange(9 * stride, dtype=np.int32).reshape(9, -1)[:, start:][:, :width]
+    out = np.zeros((9, stride), np.int32)
+    built.shift(source, out, forall=source.shape)
+    assert (out[:, :width] == source + 1).all()
+    assert not out[:, width:].any()
+
+
 def test_arrays_that_overlap_still_alias(built):
     both = np.zeros((6, 40), np.int32)
     built.shift(both, both, forall=both.shape)

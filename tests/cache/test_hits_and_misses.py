@@ -14,6 +14,7 @@ import textwrap
 import types
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -321,7 +322,7 @@ def test_an_artifact_comes_back_whole(name, load, work):
     # A new field must be set by this kernel, or comparing the two says nothing about it.
     unset = {f.name for f in dataclasses.fields(cold) if not getattr(cold, f.name)}
     assert unset <= {"function", "ir", "remarks"}
-    assert all(dataclasses.astuple(cold.guards))
+    assert all(dataclasses.astuple(cold.guards)[:-1])  # `multiples` has a test of its own
     assert isinstance(warm.slots[0], artifact.Slot)
 
 
@@ -429,3 +430,25 @@ def test_a_cached_kernel_follows_the_class_of_an_argument_and_a_partial(load, wo
     assert result(kernel, module.P(3)) == 15
     module.P.__neg__ = module.P.__len__
     assert result(kernel, module.P(3)) == 1
+
+
+def test_wide_code_comes_back_only_for_its_own_alignment():
+    @gk.kernel
+    def copy(a, out):
+        out[gk.grid(1)] = a[gk.grid(1)]
+
+    array = ArrayArgument(FLOAT32, 1, unit_axis=0)
+    signature = Signature(("a", "out"), (array, array), (256, 1, 1), forall=1)
+
+    def artifact(address):
+        frame = [4, 1, 1, 256, 1, 1, 0, 0, 0, 1000, address, 1000, 1, 1 << 20, 1000, 1]
+        body = copy._versions.body
+        return versions.build(
+            body, signature, Options(), "ptx", "sm_90", frame, cache=True
+        ).artifact
+
+    wide, narrow = artifact(4096), artifact(4100)
+    assert wide.guards.multiples != narrow.guards.multiples
+    assert wide.elements == 4
+    with mock.patch("gpukern.pipeline.compile_kernel", side_effect=AssertionError):
+        assert (artifact(8192), artifact(8196)) == (wide, narrow)

@@ -105,7 +105,7 @@ def _place(memory):
     pool = (_tiny_pool if memory.is_tiny else _pool)(memory.dtype)
     shape, layout = memory.shape, memory.layout
     count = math.prod(shape)
-    start = GUARD_LENGTH + (layout == "unaligned")
+    start = GUARD_LENGTH + {"unaligned": 1, "shifted": pool.itemsize}.get(layout, 0)
     spacing = 3 if layout == "stepped" else 1
     raw = np.full(start + count * spacing * pool.itemsize + GUARD_LENGTH, GUARD_BYTE, np.uint8)
     flat = raw[start:-GUARD_LENGTH].view(pool.dtype)[::spacing]

@@ -9,7 +9,7 @@ import time
 import traceback
 from collections import Counter
 
-from tests.fuzz import array_programs, comparison, programs
+from tests.fuzz import array_programs, comparison, programs, streams
 from tests.fuzz.statements import SIZES
 
 PROGRAMS_PER_PROCESS = 500
@@ -106,6 +106,9 @@ def parse(arguments):
     parser.add_argument(
         "--arrays", type=int, default=25, help="the percentage of programs that use small arrays"
     )
+    parser.add_argument(
+        "--streams", type=int, default=10, help="the percentage that stream through adjacent memory"
+    )
     parser.add_argument("--first", type=int, default=0, help="the number of the first program")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--faults", type=int, default=10, help="stop after this many")
@@ -116,6 +119,8 @@ def parse(arguments):
 
 def generate(options, number):
     source = random.Random(f"{options.seed}/{number}")
+    if (number + 1) * options.streams % 100 < options.streams:
+        return streams.generate(source)
     if number * options.arrays % 100 < options.arrays:
         return array_programs.generate(source, options.size)
     return programs.generate(source, options.target != "sanitizer", options.size)

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
 from tests.conftest import find_device
-from tests.fuzz import array_programs, campaign, comparison, oracle
+from tests.fuzz import array_programs, campaign, comparison, oracle, streams
 from tests.fuzz.programs import generate
 
 ROOT = Path(__file__).parents[2]
@@ -43,6 +43,14 @@ def test_random_kernels_with_small_arrays_agree_with_python(target):
     device, outcomes = find_device(target), Counter()
     for seed in range(30 if target == "sanitizer" else 1):
         outcomes += comparison.check(array_programs.generate(random.Random(seed), size=5), device)
+    assert outcomes["agreed"] > 0.9 * outcomes.total()
+
+
+@pytest.mark.only_on("ptx", "amdgpu")
+def test_random_kernels_that_stream_agree_with_python(target):
+    device, outcomes = find_device(target), Counter()
+    for seed in range(8):
+        outcomes += comparison.check(streams.generate(random.Random(seed)), device)
     assert outcomes["agreed"] > 0.9 * outcomes.total()
 
 

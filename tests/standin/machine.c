@@ -114,6 +114,11 @@ void give_way(void) {
     suspend(READY);
 }
 
+/* Called before every vector access, which this processor would carry out at any address. */
+void check_alignment(uintptr_t address, uint64_t alignment) {
+    if (address % alignment) fail(ILLEGAL_ADDRESS, "a thread made a misaligned access");
+}
+
 /* Collectives. */
 
 Meeting meet_warp(const void *site, uint32_t value) {

@@ -19,6 +19,8 @@ _SHARED = re.compile(
     r'^@"?([^ "]+)"? = [^\n"]*addrspace\(3\) global (.+?)( undef| poison)?,.*', re.M
 )
 _ATOMIC = re.compile(r"^(?=  \S+ = (?:load atomic|load volatile|cmpxchg|atomicrmw) )", re.M)
+_WIDE_ACCESS = re.compile(r"^(  (?:\S+ = load|store) <.*, ptr (%\S+)), align (\d+)", re.M)
+_CHECKED, _UNCHECKED = r"  call void @check_alignment(ptr \2, i64 \3)\n\g<0>", r"\1, align 1"
 _VENDORS = re.compile(r"@llvm\.((?:nvvm|amdgcn|fmuladd)\.[\w.]+)")
 _INLINE_PTX = re.compile(r'\basm "([^"]*)", "=(\w)[^"]*"')
 _OPCODE = re.compile(r"(?<![\w.])(?!mov\.)[a-z]+(?:\.\w+)+")
@@ -100,12 +102,15 @@ class HostKernel:
 
 def _port(text):
     """One address space, calls in place of the vendor's intrinsics, and shared memory imported."""
+    # AMD's instructions need no alignment, so modules that differ in it may share a binary.
+    wide_access = _CHECKED if "ptx_kernel" in text else _UNCHECKED
     text = _SHARED.sub(r'@"\1" = external global \2', text)
     text = _ONLY_FOR_GPUS.sub("", text).replace("addrspacecast", "bitcast")
     text = _VENDORS.sub(lambda found: "@" + found[1].replace(".", "_"), text)
     text = _ATOMIC.sub("  call void @give_way()\n", text)
+    text = _WIDE_ACCESS.sub(wide_access, text)
     text = _INLINE_PTX.sub(_name_inline_ptx, text)
-    called = {"give_way", *re.findall(r"@(ptx_\w+)\(", text)}
+    called = {"give_way", "check_alignment", *re.findall(r"@(ptx_\w+)\(", text)}
     return text + "".join(f"\ndeclare void @{name}()" for name in called)
 
 

@@ -74,7 +74,10 @@ class _Hider(Rewriter):
             x if shows and isinstance(x, Constant) and x.value else self.get_all([x])[0]
             for x in op.operands
         ]
-        if isinstance(result := self.copy(op, operands), Value):
+        result = self.copy(op, operands)
+        if isinstance(result, tuple):
+            self.bind(op.results, result)
+        elif result:
             hides = _may_be_known(op) or op.name == "copysign"
             self.values[op.value] = self.hide(result) if hides else result
         return None

@@ -80,6 +80,9 @@ class _OpenCLC:
         assert isinstance(type, Scalar)
         return opencl_c_scalars.register_name(type)
 
+    def vector_type(self, op: Op) -> str:
+        return f"{names.type_name(element_of(op))}{len(op.results or op.operands[2:])}"
+
     def literal(self, constant: Constant) -> str:
         return opencl_c_scalars.literal(constant)
 
@@ -112,6 +115,12 @@ class _OpenCLC:
                 return self.place(op, *operands)
             case "store":
                 return f"{self.place(op, *operands[:2])} = {operands[2]}"
+            case "load_vector":
+                return self.vector_place(op, *operands)
+            case "store_vector":
+                item = names.type_name(element_of(op))
+                items = ", ".join(f"({item}){each}" for each in operands[2:])
+                return f"{self.vector_place(op, *operands[:2])} = ({self.vector_type(op)})({items})"
             case "address":
                 return f"(size_t)({_address(op, *operands)})"
             case "barrier":
@@ -137,6 +146,12 @@ class _OpenCLC:
         if op.unit == scalar.itemsize:
             return f"({cast}{pointer})[{offset}]"
         return f"*{cast}({_address(op, pointer, offset)})"
+
+    def vector_place(self, op: Op, pointer: str, offset: str) -> str:
+        plain = self.vector_type(op)
+        name = f"{plain}_at"
+        self.definitions[name] = f"typedef {plain} __attribute__((may_alias)) {name};"
+        return f"*(__global {name} *)({_address(op, pointer, offset)})"
 
     def atomic(self, op: Op, pointer: str, offset: str, *values: str) -> str:
         scalar, kind = element_of(op), op.name.removeprefix("atomic_")
