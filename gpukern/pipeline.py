@@ -20,12 +20,14 @@ from gpukern.cache.code import cached_code
 from gpukern.errors import Advice, CompileError, Triple
 from gpukern.frontend import translate_library
 from gpukern.ir import WARP_SIZE, Effect, Function, Kernel, Value, format_function, walk_ops
-from gpukern.ir.ops import ATOMICS, COLLECTIVES, EFFECTS, REDUCTIONS
+from gpukern.ir.ops import APPROXIMABLE, ATOMICS, COLLECTIVES, EFFECTS, REDUCTIONS
 from gpukern.passes import lint
+from gpukern.passes.approximation import approximate
 from gpukern.passes.assemble import assemble, entry_name, read_only_pointers
 from gpukern.passes.atomics import expand_atomics
 from gpukern.passes.bounds import apply_ranges
 from gpukern.passes.coarsening import coarsen, elements_per_thread, is_worthwhile, sink_stores
+from gpukern.passes.combining import combine_atomics
 from gpukern.passes.converge import Convergence, converge
 from gpukern.passes.counters import add_counters
 from gpukern.passes.dead_code import remove_dead_code
@@ -177,6 +179,10 @@ def _compile(
     warps = Warps.EMULATED if spins and traits.warps is Warps.MASKED else traits.warps
     machine = _Machine(artifact.target, artifact.arch, signature.block, warps)
     read_only = read_only_pointers(function)
+    if traits.is_gpu and not op_names(function).isdisjoint(APPROXIMABLE):
+        function = run_pass(approximate, function)
+    if warps is Warps.CONVERGENT and not spins:
+        function = run_pass(combine_atomics, function, signature.block)
     function = _legalise(function, machine, read_only if disjoint else frozenset())
     if alignment:
         function = run_pass(merge_accesses, function, alignment, disjoint)

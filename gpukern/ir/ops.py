@@ -16,6 +16,7 @@ for each axis or, once arrays are flattened, a pointer and an offset, counted in
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import math
 from collections.abc import Callable
@@ -160,6 +161,15 @@ MATHS: dict[str, Row] = {
 }
 """Scalar ops that come from the library where a target has none of its own."""
 
+APPROXIMABLE = frozenset({"exp", "exp2", "log", "log2", "log10", "pow", *_CIRCULAR})
+"""The maths that may be marked `FAST`, and then be written in terms of `NATIVE` ops."""
+MATHS |= {name: dataclasses.replace(MATHS[name], attribute=_FLAGGED) for name in APPROXIMABLE}
+
+NATIVE: dict[str, Row] = {
+    f"native_{name}": _row("F -> F", getattr(np, name)) for name in ("exp2", "log2", "sin", "cos")
+}
+"""A GPU's approximate instructions, for float32. They may take subnormals for zero."""
+
 POSITION: dict[str, Row] = {
     # The attribute is the axis.
     "thread_index": _row("-> L", attribute=int),
@@ -240,6 +250,7 @@ COLLECTIVES: dict[str, Row] = {
 }
 
 INTERNAL: dict[str, Row] = {
+    **NATIVE,
     # Fills the mailbox as a failed check does, and goes on.
     "report": _row("* ->", Effect.WRITE, attribute=Site),
     "failed": _row("-> b", Effect.WRITE),  # whether the mailbox has been filled

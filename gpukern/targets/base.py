@@ -41,6 +41,7 @@ class Traits:
     """
     warps: Warps
     is_gpu: bool = True
+    """A GPU takes `load_vector`, `store_vector` and the ops of `ir.ops.NATIVE`."""
     has_float64: bool = True
     unfused: frozenset[Scalar] = frozenset()
     """The types for which it has no exact `fma`, so that the library's takes its place."""

@@ -12,9 +12,10 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from gpukern.errors import CompileError
-from gpukern.ir import Kernel, Op
+from gpukern.ir import Arithmetic, Kernel, Op
 from gpukern.lowering.device_function import LoweredKernel
 from gpukern.lowering.emitter import Rule
+from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Body, Operand, pointer_type
 from gpukern.targets.llvm_driver import optimise, parsed, run_passes
 from gpukern.types import Space
@@ -118,6 +119,15 @@ def _cut_out(library: MathsLibrary, symbol: str, machine: Any) -> bytes | None:
         defined = {value.name: not value.is_declaration for value in values}
         is_whole = all(is_here or name.startswith("llvm.") for name, is_here in defined.items())
         return bytes(module.as_bitcode()) if is_whole and symbol in defined else None
+
+
+def square_root(body: Body, op: Op, x: Operand) -> Operand | None:
+    """Approximate under `fastmath=True`."""
+    if op.attribute is not Arithmetic.FAST:
+        return SCALAR_RULES["sqrt"](body, op, x)
+    name = f"llvm.sqrt.{x.suffix}"
+    body.module.globals[name] = f"declare {x.type} @{name}({x.type})"
+    return body.let(x.element, f"call afn contract {x.type} @{name}({x})")
 
 
 def library_rule(symbol_of: Callable[[Op], str]) -> Rule:

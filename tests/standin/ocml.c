@@ -37,3 +37,7 @@ double amdgcn_trig_preop_f64(double x, uint32_t stretch) {
         bits = bits << 1 | (bit < KNOWN_BITS && TWO_OVER_PI[bit / 64] >> (63 - bit % 64) & 1);
     return ldexp(bits, -53 - first + (exponent >= 1968 ? 128 : 0));
 }
+
+/* These take an angle in turns. */
+float amdgcn_sin_f32(float x) { return sin(2 * acos(-1) * x); }
+float amdgcn_cos_f32(float x) { return cos(2 * acos(-1) * x); }

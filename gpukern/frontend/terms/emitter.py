@@ -12,6 +12,7 @@ from gpukern.errors import Advice, PrecisionWarning
 from gpukern.frontend.terms import Instance, Number, Real, Term, leaves
 from gpukern.frontend.terms.promotion import Promotion
 from gpukern.frontend.terms.sizes import LaunchSizes, SizedValue, derive
+from gpukern.ir.ops import APPROXIMABLE
 from gpukern.signature import Options
 from gpukern.types import FLOAT32, FLOAT64, INT64, Scalar, Type
 
@@ -113,7 +114,8 @@ class Emitter(ir.Builder):
         type = operands[0].scalar
         if not type.is_float:
             return self.op(name, *operands)
-        mode = self._float_mode if name in _RELAXED else None
+        is_approximate = name in APPROXIMABLE and self._float_mode is ir.Arithmetic.FAST
+        mode = self._float_mode if name in _RELAXED or is_approximate else None
         if not type.is_half:
             return self.op(name, *operands, attribute=mode)
         result = self.op(name, *map(self.widen, operands), attribute=mode)

@@ -6,15 +6,18 @@ A warp is 32 lanes everywhere, so a wave of 64 holds two, and each half keeps to
 from __future__ import annotations
 
 import functools
+import math
+
+import numpy as np
 
 from gpukern.errors import Triple
 from gpukern.ir import WARP_SIZE, Op
-from gpukern.ir.ops import MATHS, SHUFFLES
+from gpukern.ir.ops import MATHS, NATIVE, SHUFFLES
 from gpukern.lowering.emitter import Rule
 from gpukern.lowering.model import DataModel
 from gpukern.lowering.text import Body, Operand, literal
 from gpukern.targets.amdgpu import ocml
-from gpukern.targets.gpu_backend import library_rule, read_position
+from gpukern.targets.gpu_backend import library_rule, read_position, square_root
 from gpukern.types import Space
 
 MODEL = DataModel(
@@ -36,6 +39,10 @@ INTRINSICS = {
     "lanes below, high": "llvm.amdgcn.mbcnt.hi",
     "ballot": "llvm.amdgcn.ballot",  # ends in the type of a wave's mask
     "shuffle": "llvm.amdgcn.ds.bpermute",
+    "native_exp2": "llvm.amdgcn.exp2.f32",
+    "native_log2": "llvm.amdgcn.log.f32",
+    "native_sin": "llvm.amdgcn.sin.f32",
+    "native_cos": "llvm.amdgcn.cos.f32",
 }
 """All that the rules use of AMD's own. Each exists on every architecture."""
 
@@ -52,6 +59,8 @@ def rules(block: Triple | None, wave_size: int) -> dict[str, Rule]:
         **dict.fromkeys(_HIDDEN_SIZES, functools.partial(_size, block)),
         **dict.fromkeys(SHUFFLES, functools.partial(_shuffle, wave_size)),
         **dict.fromkeys(MATHS, library_rule(lambda op: ocml.symbol(op.name, op.value.scalar))),
+        **dict.fromkeys(NATIVE, _native),
+        "sqrt": square_root,
         "barrier": functools.partial(_barrier, "workgroup"),
         "syncwarp": functools.partial(_barrier, "wavefront"),
         "ballot": functools.partial(_ballot, wave_size),
@@ -76,6 +85,14 @@ def _size(block: Triple | None, body: Body, op: Op) -> Operand:
     bounds = body.module.metadata(f"i{bits} 1", f"i{bits} {greatest + 1}")
     size = body.let(f"i{bits}", f"load i{bits}, {place}, align {bits // 8}, !range {bounds}")
     return body.resize(size, "i32")
+
+
+def _native(body: Body, op: Op, x: Operand) -> Operand:
+    """Angles are counted in turns, of which some processors take no more than 256."""
+    if op.name in ("native_sin", "native_cos"):
+        turns = body.binary("fmul", x, x.like(float(np.float32(1 / math.tau))))
+        x = body.binary("fsub", turns, body.intrinsic("rint", turns))
+    return body.call("float", INTRINSICS[op.name], x)
 
 
 def _barrier(scope: str, body: Body, op: Op) -> None:

@@ -19,6 +19,7 @@ from gpukern.targets import gpu_backend
 from gpukern.targets.base import Pass, Traits, Warps
 from gpukern.targets.ptx import libdevice, workarounds
 from gpukern.targets.ptx.architectures import ARCHITECTURES
+from gpukern.targets.ptx.reductions import use_reductions
 from gpukern.targets.ptx.rules import MODEL, rules
 from gpukern.types import BFLOAT16, Scalar, Space
 
@@ -64,7 +65,7 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     machine = _machine(arch)
     with gpu_backend.optimised(function, machine, libdevice.find()) as module:
         llvm = str(module) if listings else ""
-        ptx = workarounds.respell(machine.emit_assembly(module))
+        ptx = use_reductions(workarounds.respell(machine.emit_assembly(module)))
     return Code(ptx.encode(), llvm=llvm, asm=ptx if listings else "")
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 
 from gpukern.errors import Triple
-from gpukern.ir import Arithmetic, Constant, Op
-from gpukern.ir.ops import MATHS, SHUFFLES
+from gpukern.ir import Constant, Op
+from gpukern.ir.ops import MATHS, NATIVE, SHUFFLES
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.emitter import Rule
 from gpukern.lowering.memory import address, memory_rules, space_of
 from gpukern.lowering.model import DataModel, register_type
 from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Body, Operand, literal
-from gpukern.targets.gpu_backend import library_rule, read_position
+from gpukern.targets.gpu_backend import library_rule, read_position, square_root
 from gpukern.targets.ptx import libdevice
 from gpukern.types import FLOAT32, Space
 
@@ -41,6 +41,10 @@ INTRINSICS = {
     "shuffle_down": "llvm.nvvm.shfl.sync.down.i32",
     "shuffle_xor": "llvm.nvvm.shfl.sync.bfly.i32",
     "rsqrt": "llvm.nvvm.rsqrt.approx.f",
+    "native_exp2": "llvm.nvvm.ex2.approx.ftz.f32",
+    "native_log2": "llvm.nvvm.lg2.approx.ftz.f",
+    "native_sin": "llvm.nvvm.sin.approx.ftz.f",
+    "native_cos": "llvm.nvvm.cos.approx.ftz.f",
     "float to i32": "llvm.nvvm.f2i.rz",
     "float to u32": "llvm.nvvm.f2ui.rz",
     "float to i64": "llvm.nvvm.f2ll.rz",
@@ -71,6 +75,7 @@ def rules(block: Triple | None) -> dict[str, Rule]:
         **dict.fromkeys(positions, functools.partial(_position, block)),
         **dict.fromkeys(SHUFFLES, _shuffle),
         **dict.fromkeys(MATHS, library_rule(lambda op: libdevice.symbol(op.name, op.value.scalar))),
+        **dict.fromkeys(NATIVE, lambda body, op, x: body.call("float", INTRINSICS[op.name], x)),
         "barrier": _instruction("void", _FIRST_BARRIER),
         "barrier_count": _instruction("i32", _FIRST_BARRIER),
         "syncwarp": _instruction("void", _WHOLE_WARP),
@@ -80,7 +85,7 @@ def rules(block: Triple | None) -> dict[str, Rule]:
         "cast": _cast,
         "shl": _shift,
         "shr": _shift,
-        "sqrt": _square_root,
+        "sqrt": square_root,
         "rsqrt": _reciprocal_square_root,
     }
 
@@ -116,14 +121,6 @@ def _shift(body: Body, op: Op, x: Operand, count: Operand) -> Operand | None:
     half = body.binary("lshr", count, count.like(1))
     opcode = "shl" if op.name == "shl" else "lshr"
     return body.binary(opcode, body.binary(opcode, x, half), body.binary("sub", count, half))
-
-
-def _square_root(body: Body, op: Op, x: Operand) -> Operand | None:
-    if op.attribute is not Arithmetic.FAST:
-        return SCALAR_RULES["sqrt"](body, op, x)
-    name = f"llvm.sqrt.{x.suffix}"
-    body.module.globals[name] = f"declare {x.type} @{name}({x.type})"
-    return body.let(x.element, f"call afn contract {x.type} @{name}({x})")
 
 
 def _reciprocal_square_root(body: Body, op: Op, x: Operand) -> Operand | None:

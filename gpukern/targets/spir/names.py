@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpukern.ir.ops import NATIVE
 from gpukern.types import FLOAT32, FLOAT64, Scalar
 
 POSITIONS = {
@@ -22,7 +23,7 @@ MATHS = (
 )
 _EXACT = ("sqrt", "rsqrt", "fma", "floor", "ceil", "trunc", "rint", "copysign", "fmin", "fmax")
 
-FUNCTIONS = {name: name for name in (*MATHS, *_EXACT)}
+FUNCTIONS = {name: name for name in (*MATHS, *_EXACT, *NATIVE)}
 FUNCTIONS |= {"popc": "popcount", "clz": "clz", "mulhi": "mul_hi"}
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}

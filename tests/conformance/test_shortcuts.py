@@ -1,0 +1,72 @@
+"""What a GPU does in a quicker way: approximate maths, and updates of one address by a warp."""
+
+import math
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+
+
+def test_fast_maths_is_close(target):
+    @gk.kernel(fastmath=True)
+    def evaluate(a, out):
+        i = gk.grid(1)
+        x = a[i]
+        out[0, i], out[1, i], out[2, i] = math.exp(x), np.exp2(x), math.sqrt(x + 4)
+        out[3, i], out[4, i], out[5, i] = math.log(x + 4), math.log2(x + 4), math.log10(x + 4)
+        out[6, i], out[7, i], out[8, i] = math.sin(x), math.cos(x), math.tan(x / 3)
+
+    a, out = np.linspace(-3, 3, 101, dtype=np.float32), np.zeros((9, 101), np.float32)
+    evaluate.forall(a.size)(a, out)
+    x = a.astype(np.float64)
+    expected = [np.exp(x), np.exp2(x), np.sqrt(x + 4), np.log(x + 4), np.log2(x + 4)]
+    expected += [np.log10(x + 4), np.sin(x), np.cos(x), np.tan(x / 3)]
+    np.testing.assert_allclose(out, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_a_fast_power_keeps_its_special_cases(target):
+    @gk.kernel(fastmath=True)
+    def power(x, y):
+        x[gk.grid(1)] **= y[gk.grid(1)]
+
+    pairs = [
+        (2.5, 3.5),
+        (-2, 3),
+        (0, 0),
+        (0, 2),
+        (1, math.inf),
+        (math.inf, 0),
+        (-1, 0.5),
+        (9, -0.5),
+    ]
+    x, y = np.array(pairs, np.float32).T.copy()
+    with np.errstate(invalid="ignore"):
+        expected = x**y
+    power.forall(x.size)(x, y)
+    np.testing.assert_allclose(x, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("block", "dtype"), [(64, np.float32), (45, np.float64), ((5, 9), np.int64)]
+)
+def test_updates_of_one_address_from_some_lanes(target, block, dtype):
+    @gk.kernel
+    def summarise(a, out):
+        threads = gk.blockDim.x * gk.blockDim.y
+        first = gk.blockIdx.x * threads + gk.threadIdx.y * gk.blockDim.x + gk.threadIdx.x
+        if first % 7 > 5:
+            return
+        for i in range(first, a.size, 3 * threads):
+            gk.atomic.min(out, 0, a[i])
+            if a[i] > 3:
+                gk.atomic.add(out, 1, a[i])
+                gk.atomic.max(out, 2, -a[i])
+
+    a = np.random.default_rng(0).integers(-50, 50, 1000).astype(dtype)
+    if a.dtype.kind == "f":
+        a[::11] = math.nan
+    seen = a[np.arange(a.size) % (3 * np.prod(block)) % 7 <= 5]
+    out = np.array([0, 100, -99], dtype)
+    summarise[3, block](a, out)
+    assert out.tolist() == [np.nanmin(seen), 100 + seen[seen > 3].sum(), -seen[seen > 3].min()]
