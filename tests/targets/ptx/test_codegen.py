@@ -121,11 +121,11 @@ def tally(totals, values):
 @pytest.mark.parametrize(
     ("dtype", "arch", "instruction"),
     [
-        (np.int32, "sm_75", "atom.global.add.u32"),
-        (np.int64, "sm_75", "atom.global.add.u64"),
-        (np.float64, "sm_75", "atom.global.add.f64"),
-        (np.float16, "sm_75", "atom.global.add.noftz.f16"),
-        (ml_dtypes.bfloat16, "sm_90", "atom.global.add.noftz.bf16"),
+        (np.int32, "sm_75", "red.global.add.u32"),
+        (np.int64, "sm_75", "red.global.add.u64"),
+        (np.float64, "sm_75", "red.global.add.f64"),
+        (np.float16, "sm_75", "red.global.add.noftz.f16"),
+        (ml_dtypes.bfloat16, "sm_90", "red.global.add.noftz.bf16"),
     ],
 )
 def test_atomic_add_is_native(dtype, arch, instruction):
@@ -139,9 +139,9 @@ def test_a_float32_atomic_add_has_a_path_for_tiny_addends_unless_there_can_be_no
         gk.atomic.add(totals, 0, 1.0)
 
     varying, constant = ptx(tally, *floats(2), checks=False), ptx(count, *floats(1), checks=False)
-    assert "atom.global.add.f32" in varying
+    assert "red.global.add.f32" in varying
     assert ".cas." in varying
-    assert "atom.global.add.f32" in constant
+    assert "red.global.add.f32" in constant
     assert ".cas." not in constant
 
 
