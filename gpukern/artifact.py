@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from gpukern.core import versions
@@ -14,6 +14,7 @@ from gpukern.core.versions import IS_DISJOINT, IS_SMALL, ArrayLayout, Bound, Mul
 from gpukern.errors import Advice, KernelError, Span
 from gpukern.ir import Mailbox, Message, Site
 from gpukern.signature import ArrayArgument, ScalarArgument, Signature, SizeGuard, Word
+from gpukern.structs import dataclass
 from gpukern.types import UINT64, Pointer, Scalar
 
 if TYPE_CHECKING:

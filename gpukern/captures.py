@@ -13,13 +13,13 @@ import enum
 import gc
 import linecache
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from gpukern.errors import warn
+from gpukern.structs import dataclass
 
 MISSING: Final = object()
 """The value of a global that is not set, so that its name means a builtin."""

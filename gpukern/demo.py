@@ -7,7 +7,6 @@ import struct
 import time
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from rich.text import Text
 
 import gpukern as gk
 from gpukern.jit.geometry import launch_within_limit
+from gpukern.structs import dataclass
 
 Array = NDArray[Any]
 

@@ -7,14 +7,15 @@ import linecache
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any, cast
+
+from gpukern.structs import dataclass
 
 Triple = tuple[int, int, int]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Span:
     """A stretch of one source line. Columns count characters from zero."""
 

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gpukern import targets
 from gpukern.analysis.alignment import Alignment
@@ -47,6 +46,7 @@ from gpukern.passes.shuffles import normalise_shuffles
 from gpukern.passes.simplify import simplify
 from gpukern.passes.temporaries import has_temporaries, place_temporaries
 from gpukern.signature import ArrayArgument, ConstArgument, Signature, SizeGuard
+from gpukern.structs import dataclass
 from gpukern.targets.base import Codegen, Traits, Warps
 from gpukern.types import Array, Pointer, Scalar
 

@@ -19,10 +19,11 @@ from __future__ import annotations
 import enum
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from gpukern.errors import Triple
+from gpukern.structs import dataclass
 from gpukern.types import Complex, Element, Scalar
 
 SMALL = 10**9

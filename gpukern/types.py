@@ -7,10 +7,11 @@ import enum
 import functools
 import math
 import sys
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+
+from gpukern.structs import dataclass
 
 DType = np.dtype[Any]
 

@@ -13,10 +13,11 @@ elements lets them live in registers, but in Python the merge *is* one of its in
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpukern.ir import Constant, Effect, Function, If, Loop, Op, Region, Value, walk, walk_ops
 from gpukern.ir.ops import EFFECTS
+from gpukern.structs import dataclass
 from gpukern.types import Array, Field, Space
 
 Shape = tuple[int | None, ...]

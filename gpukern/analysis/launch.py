@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpukern.errors import Triple
 from gpukern.signature import HEADER_WORDS, ArrayArgument, Signature, Word
+from gpukern.structs import dataclass
 
 _LONG_AXIS = 64
 _PINNED_STEPS = (0, 2, 3, 4)  # in elements: a broadcast, or the channels of points and pixels

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from gpukern.analysis.launch import Launch
@@ -24,6 +24,7 @@ from gpukern.analysis.polynomial import (
 from gpukern.analysis.prover import Case, Interval, Prover
 from gpukern.ir import Arithmetic, Constant, Function, If, Loop, Op, Parameter, Region, Value
 from gpukern.signature import SMALL, Word
+from gpukern.structs import dataclass
 from gpukern.types import BOOL, INT32, INT64, UINT64, Scalar
 
 _LEAST, _GREATEST = INT32.limits

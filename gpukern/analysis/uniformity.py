@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpukern.ir import Constant, Counter, Function, If, Loop, Op, Region, Value
 from gpukern.ir.ops import OPS, PURE, Effect
+from gpukern.structs import dataclass
 from gpukern.types import Scalar
 
 _MAX_STEP = 1 << 14  # keeps the lanes of a narrowed value clear of wrapping

@@ -8,11 +8,11 @@ import itertools
 import sys
 import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from gpukern.drivers import elf
 from gpukern.host_llvm import native_llvm
+from gpukern.structs import dataclass
 
 _lock = threading.Lock()
 _numbers = itertools.count()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from types import FunctionType
 
 from gpukern import ir
@@ -19,6 +18,7 @@ from gpukern.ir.ops import POSITION
 from gpukern.passes.inline import inline
 from gpukern.passes.temporaries import has_temporaries, place_temporaries
 from gpukern.signature import HEADER_WORDS, Argument, ArrayArgument, Options, Signature
+from gpukern.structs import dataclass
 from gpukern.types import Array, Complex, Scalar, Space
 
 

@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FunctionType
 from typing import Any
 
@@ -51,6 +51,7 @@ from gpukern.signature import (
     TupleArgument,
     place_of,
 )
+from gpukern.structs import dataclass
 from gpukern.types import Array, Complex, Record, Scalar
 
 

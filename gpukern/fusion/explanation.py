@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpukern.fusion.graph import Kind, Node, in_order
 from gpukern.fusion.grouping import Group, Location, group_graph
@@ -14,6 +14,7 @@ from gpukern.fusion.listing import listing
 from gpukern.fusion.nest import build_nest
 from gpukern.fusion.plans import find_overlaps
 from gpukern.jit.ordering import Shape
+from gpukern.structs import dataclass
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
 _COLUMN, _ROW, _BOX_WIDTH, _BOX_HEIGHT = 130, 44, 116, 24

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpukern.jit.ordering import Order, Shape, dense_strides, normalised, order_of_operands
+from gpukern.structs import dataclass
 from gpukern.types import DType
 
 Index = tuple[int | None, ...]

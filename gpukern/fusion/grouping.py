@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.fusion.graph import Index, Kind, Node, loop_axes, operands_at, reduced_extents
 from gpukern.jit.ordering import Order, Shape, dense_strides
+from gpukern.structs import dataclass
 
 
 @dataclass(eq=False)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpukern.fusion.graph import Index, Kind, is_ordered, loop_axes
 from gpukern.fusion.grouping import Group, Location
 from gpukern.ir import WARP_SIZE
 from gpukern.jit.ordering import Shape
+from gpukern.structs import dataclass
 
 
 class Access(NamedTuple):

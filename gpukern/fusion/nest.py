@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from gpukern.fusion.graph import Index, Kind, Node, Operation, in_order, loop_axes, operands_at
 from gpukern.fusion.grouping import Group, Output
 from gpukern.fusion.layout import LoopLayout
+from gpukern.structs import dataclass
 from gpukern.types import DType
 
 _WORTH_KEEPING = frozenset({"exp", "exp2", "expm1", "log", "log1p", "power", "tanh", "sin", "cos"})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, cast
 
@@ -26,6 +25,7 @@ from gpukern.jit.ordering import Extent, identity_of
 from gpukern.runtime.device import Device, host_bytes
 from gpukern.runtime.memory import PooledMemory
 from gpukern.signature import Options
+from gpukern.structs import dataclass
 
 _WARPS = 4
 """In a block whose rows get a warp each."""

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from gpukern.jit import devices
 from gpukern.jit.ordering import Extent, Order, Shape, identity_of
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View
+from gpukern.structs import dataclass
 
 _LONGEST = 200
 """The nodes in a graph. A Python loop can make any number, and compile time grows with them."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from gpukern.errors import Triple
 from gpukern.ir.messages import Site
+from gpukern.structs import dataclass
 
 if TYPE_CHECKING:
     from gpukern.ir.nodes import Allocation, Function, Parameter, Region, Value

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpukern.errors import KernelError, Span, Triple, kernel_error
+from gpukern.structs import dataclass
 from gpukern.types import Complex, Scalar
 
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gpukern.errors import InternalError, Span
 from gpukern.ir.messages import Message, Site
+from gpukern.structs import dataclass
 from gpukern.types import BOOL, INT64, Element, Field, Scalar, Space, Type
 
 

@@ -20,7 +20,6 @@ import dataclasses
 import enum
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any
 
@@ -30,6 +29,7 @@ from gpukern.errors import InternalError
 from gpukern.ir import reference
 from gpukern.ir.messages import Message, Site
 from gpukern.ir.nodes import Allocation, Arithmetic, Function
+from gpukern.structs import dataclass
 from gpukern.types import Field, Scalar
 
 WARP_SIZE = 32

@@ -351,6 +351,8 @@ def _kind_of(value: object) -> str:
 
 
 def _remedy(value: object) -> str:
+    if isinstance(value, list) and any(is_dataclass(type(item)) for item in value):
+        return "make a tuple of it with tuple(x)"
     if isinstance(value, list | range) or hasattr(type(value), "__array__"):
         return "make an array of it with np.asarray(x)"
     if callable(value) or isinstance(value, np.dtype | str) or is_torch_dtype(value):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Protocol
 
 from gpukern.signature import Options, Signature
+from gpukern.structs import dataclass
 
 if TYPE_CHECKING:
     from gpukern.frontend import Translation

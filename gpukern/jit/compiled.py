@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
 from types import FunctionType
 
 from gpukern import config, targets
@@ -23,6 +22,7 @@ from gpukern.jit.launch import choose_device
 from gpukern.jit.versions import Versions, build
 from gpukern.locks import compiler_lock
 from gpukern.signature import Signature
+from gpukern.structs import dataclass
 
 _MAX_GRID = 2**31 - 1
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from gpukern.runtime import tensors
 from gpukern.runtime.device import Buffer, Device, Producer, Queue
 from gpukern.runtime.usage import Usage, make_ready
 from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
+from gpukern.structs import dataclass
 
 _LEGACY_STREAM, _NO_STREAM = 1, -1
 

@@ -8,7 +8,6 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from gpukern.runtime.staging import Staged
 from gpukern.runtime.usage import Usage, ordered
 from gpukern.runtime.views import View
 from gpukern.signature import Signature, Word
+from gpukern.structs import dataclass
 
 _LARGE_COPY_BYTES = 1 << 20
 _COPIES_BEFORE_HINT = 8

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FunctionType
 
 from gpukern import targets
@@ -19,10 +19,11 @@ from gpukern.errors import Advice, PerformanceWarning, Triple, UnknownSizeError,
 from gpukern.jit.arguments import constant_key
 from gpukern.jit.bodies import Body
 from gpukern.jit.devices import warn_of_shortfalls
-from gpukern.locks import compiler_lock
+from gpukern.locks import compiler_lock, compiling
 from gpukern.runtime import profiling
 from gpukern.runtime.device import Device, Program
 from gpukern.signature import Options, Signature
+from gpukern.structs import dataclass
 from gpukern.types import FLOAT32
 
 # A version's *generality* counts the earlier ones for the same signature and captured values.
@@ -50,6 +51,7 @@ class Build:
     captures: tuple[Capture, ...]
 
 
+@compiling()
 def build(
     body: Body,
     signature: Signature,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from gpukern.ir import Allocation, Function, Kernel, Op, Value
 from gpukern.lowering import mailbox
@@ -14,6 +13,7 @@ from gpukern.lowering.memory import memory_rules
 from gpukern.lowering.model import DataModel
 from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Body, ModuleText, Operand, byte_string, pointer_type
+from gpukern.structs import dataclass
 from gpukern.types import Space
 
 

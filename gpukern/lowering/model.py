@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from gpukern.errors import InternalError
 from gpukern.ir import Constant
 from gpukern.lowering.text import Body, Operand, literal, pointer_type
+from gpukern.structs import dataclass
 from gpukern.types import BOOL, FLOAT32, FLOAT64, Pointer, Scalar, Space, Type
 
 

@@ -10,7 +10,6 @@ On a target whose threads may not end early, a failed check clears the predicate
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -39,12 +38,13 @@ from gpukern.passes.counters import Stepper
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.passes.shuffles import source_lane
 from gpukern.signature import SMALL
+from gpukern.structs import dataclass
 from gpukern.types import BOOL, INT32, UINT32, Scalar
 
 _Build = Callable[[], Sequence[Value]]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Convergence:
     """What a target needs to have converge."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from gpukern.analysis.launch import Launch
 from gpukern.errors import CompileError, InternalError
@@ -28,6 +27,7 @@ from gpukern.ir import (
 from gpukern.ir.ops import ACCESSES, ARRAYS, ATOMICS
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.signature import ArrayArgument, Leaf, Signature, Word
+from gpukern.structs import dataclass
 from gpukern.types import (
     FLOAT32,
     FLOAT64,

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpukern.analysis.alignment import (
     PLAIN_ACCESSES,
@@ -38,6 +38,7 @@ from gpukern.ir import (
 )
 from gpukern.passes.editing import edit, with_regions
 from gpukern.passes.rewriter import Rewriter
+from gpukern.structs import dataclass
 from gpukern.types import Scalar
 
 _NARROWEST = 4  # bytes; a smaller vector is not a whole register

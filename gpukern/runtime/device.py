@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Hashable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from gpukern.artifact import Artifact
 from gpukern.errors import Triple
+from gpukern.structs import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from gpukern.runtime import profiling
 from gpukern.runtime.device import Buffer, Device, Queue, host_bytes
 from gpukern.runtime.views import View
+from gpukern.structs import dataclass
 
 _ALIGNMENT = 64
 """A copy keeps the low bits of the address, so that it is as aligned as its original."""

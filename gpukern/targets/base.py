@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gpukern.artifact import Code
 from gpukern.ir import Kernel
+from gpukern.structs import dataclass
 from gpukern.types import Scalar
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from gpukern.lowering.device_function import LoweredKernel
 from gpukern.lowering.emitter import Rule
 from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Body, Operand, pointer_type
+from gpukern.structs import dataclass
 from gpukern.targets.llvm_driver import optimise, parsed, run_passes
 from gpukern.types import Space
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gpukern.jit.ordering import Shape
+from gpukern.structs import dataclass
 
 Core = tuple[str, ...]
 """The core dimensions of one operand. A fixed size is its digits."""

@@ -6,7 +6,7 @@ import contextlib
 import dis
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
@@ -16,6 +16,7 @@ from gpukern.core.subset import LARGEST
 from gpukern.errors import Advice, CompileError, FallbackWarning, Span, warn
 from gpukern.locks import compiler_lock
 from gpukern.signature import Argument, ArrayArgument, ScalarArgument
+from gpukern.structs import dataclass
 from gpukern.types import Complex, DType, Scalar, element_of
 from gpukern.ufunc.definition import Declared, Definition, loop_dtype
 from gpukern.ufunc.layout import Layout

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gpukern.core.versions import Bound
 from gpukern.signature import HEADER_WORDS, ArrayArgument, ConstArgument, Signature, TupleArgument
+from gpukern.structs import dataclass
 from gpukern.types import element_of
 from gpukern.ufunc.layout import Layout
 from gpukern.ufunc.resolution import TypedLoop

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from gpukern.errors import KernelError
 from gpukern.ir import Mailbox
 from gpukern.runtime.device import Buffer, NativeEntry, Program, Queue, frame_words
 from gpukern.signature import Word
+from gpukern.structs import dataclass
 
 if TYPE_CHECKING:
     from gpukern.drivers.cupy.device import CupyDevice

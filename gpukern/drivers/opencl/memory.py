@@ -6,7 +6,6 @@ import functools
 import itertools
 import threading
 import weakref
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpukern.drivers.opencl.library import is_svm, pyopencl
 from gpukern.runtime.device import Buffer
+from gpukern.structs import dataclass
 
 # Invented addresses lie above any that the host can have. Each memory object gets a range of them,
 # so that native code finds it from an address. The margin is for empty views, which may point

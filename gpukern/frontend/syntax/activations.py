@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Hashable
-from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -35,6 +34,7 @@ from gpukern.frontend.terms import (
     parts,
 )
 from gpukern.frontend.terms.emitter import Unreachable
+from gpukern.structs import dataclass
 from gpukern.types import BOOL, Array, Space
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ arms are then merged into one `If`, whose results are the variables that differ 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from gpukern import ir
@@ -26,6 +26,7 @@ from gpukern.frontend.terms.merging import (
     generalise,
     join,
 )
+from gpukern.structs import dataclass
 from gpukern.types import BOOL
 
 NEXT, CONTINUE, BREAK, RETURN = 1, 2, 4, 8

@@ -6,13 +6,13 @@ import ast
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from types import CodeType, FunctionType
 
 from gpukern.captures import make_quotable, source_texts
 from gpukern.errors import CompileError, Span
 from gpukern.frontend.syntax.bytecode import compiles_to
 from gpukern.frontend.syntax.scopes import FunctionNode, Scope
+from gpukern.structs import dataclass
 
 SOURCE_HINT = (
     "Put its text in a .py file and import that; ast.unparse() gives the text of a syntax tree. "

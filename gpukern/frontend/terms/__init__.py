@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple, cast
 
@@ -17,6 +16,7 @@ import numpy as np
 from gpukern import ir
 from gpukern.frontend.terms.sizes import Axis, Extent, extent_of
 from gpukern.signature import UnreadAttributes
+from gpukern.structs import dataclass
 from gpukern.types import Array, Complex, Scalar, Space, is_torch_dtype
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gpukern import ir
@@ -14,6 +13,7 @@ from gpukern.frontend.terms.promotion import Promotion
 from gpukern.frontend.terms.sizes import LaunchSizes, SizedValue, derive
 from gpukern.ir.ops import APPROXIMABLE
 from gpukern.signature import Options
+from gpukern.structs import dataclass
 from gpukern.types import FLOAT32, FLOAT64, INT64, Scalar, Type
 
 Rule = Callable[..., Term]

@@ -8,7 +8,6 @@ and the words of the frame behind it become guards of the version.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpukern import ir
@@ -16,6 +15,7 @@ from gpukern.errors import UnknownSizeError
 from gpukern.frontend import limits
 from gpukern.ir.fold import fold
 from gpukern.signature import ArrayArgument, Signature, SizeGuard
+from gpukern.structs import dataclass
 from gpukern.types import INT64, Scalar, Type
 
 LOOP_HINT = (

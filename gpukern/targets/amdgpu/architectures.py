@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gpukern.errors import DeviceError
+from gpukern.structs import dataclass
 
 WAVE_SIZES = {
     **dict.fromkeys(["gfx906", "gfx908", "gfx90a", "gfx90c", "gfx942", "gfx950"], 64),

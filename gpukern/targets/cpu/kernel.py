@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gpukern.errors import Triple
 from gpukern.ir import Kernel
+from gpukern.structs import dataclass
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import defaultdict
-from dataclasses import dataclass
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.uniformity import UNIFORM, VARYING, Group, row_of
@@ -13,6 +12,7 @@ from gpukern.errors import Triple
 from gpukern.ir import OPS, WARP_SIZE, Allocation, Effect, Kernel, Op, walk_ops
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import element_of, space_of
+from gpukern.structs import dataclass
 from gpukern.targets.cpu.costs import is_better_scalar
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.processor import Processor

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -11,6 +10,7 @@ import llvmlite.binding as llvm
 from gpukern.cache.host_cpu import host_cpu
 from gpukern.errors import DeviceError
 from gpukern.host_llvm import target_machine
+from gpukern.structs import dataclass
 from gpukern.targets.llvm_driver import emit_object, optimise, parsed
 
 _X86_LEVELS = {

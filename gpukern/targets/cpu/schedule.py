@@ -8,13 +8,14 @@ cheap, and otherwise spilled to a *slot*, which has room for every gang.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpukern.analysis.effects import nested_effects
 from gpukern.analysis.uniformity import classify, whole_block
 from gpukern.ir import Constant, Effect, Function, If, Loop, Op, Parameter, Region, Statement, Value
 from gpukern.ir.nodes import uses_of, walk, walk_ops
 from gpukern.ir.ops import COSTLY, OPS, PURE
+from gpukern.structs import dataclass
 from gpukern.types import Pointer, Space
 
 _MAX_RECOMPUTED = 12

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpukern.analysis.uniformity import Patterns
 from gpukern.ir import Allocation, Kernel, Value
 from gpukern.lowering.device_function import define_global
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Body, Operand
+from gpukern.structs import dataclass
 from gpukern.targets.cpu.layout import Layout
 from gpukern.targets.cpu.privatisation import find_privatisable
 from gpukern.targets.cpu.schedule import Schedule

@@ -15,12 +15,12 @@ adds little, or all over a large array, then loses little by trying.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from gpukern.host_llvm import stack_probes
 from gpukern.lowering.control import emit_if, emit_range
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Operand, literal, literal_vector
+from gpukern.structs import dataclass
 from gpukern.targets.cpu.access import hint
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.strips import STRIP, add_strip, changes, plus

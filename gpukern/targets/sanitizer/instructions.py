@@ -7,11 +7,11 @@ lowest address first brings them together again after every branch and loop.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from gpukern.errors import Span
 from gpukern.ir import Allocation, Op
+from gpukern.structs import dataclass
 
 
 @dataclass(frozen=True, slots=True)

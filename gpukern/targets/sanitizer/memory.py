@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpukern.ir import Allocation
 from gpukern.runtime.device import host_bytes
 from gpukern.runtime.views import c_strides
 from gpukern.signature import ArrayArgument, Leaf
+from gpukern.structs import dataclass
 from gpukern.targets.sanitizer.ordering import Ordering
 from gpukern.targets.sanitizer.shadow import Shadow, SharedShadow
 from gpukern.targets.sanitizer.threads import Batch

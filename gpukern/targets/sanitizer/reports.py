@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gpukern.errors import SanitizerError, Span
+from gpukern.structs import dataclass
 from gpukern.targets.sanitizer.threads import ThreadSpace
 from gpukern.types import Space
 

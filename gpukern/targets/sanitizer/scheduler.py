@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 from gpukern.errors import NOWHERE, SanitizerError
 from gpukern.ir import Effect, ops
+from gpukern.structs import dataclass
 from gpukern.targets.sanitizer import reports
 from gpukern.targets.sanitizer.instructions import (
     Collective,

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpukern.structs import dataclass
 from gpukern.targets.sanitizer.ordering import Ordering, Times
 from gpukern.targets.sanitizer.threads import Threads
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpukern.errors import InternalError, Triple
 from gpukern.ir import WARP_SIZE
+from gpukern.structs import dataclass
 
 Threads = NDArray[np.int64]
 """Some threads of a batch, by their place in it, in rising order."""

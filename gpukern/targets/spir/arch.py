@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 from gpukern.errors import DeviceError
+from gpukern.structs import dataclass
 from gpukern.types import FLOAT32, FLOAT64, Scalar
 
 PRIVATE_BYTES = "private_bytes"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 
 from gpukern.ir import Allocation, Builder, Kernel, Op, Parameter
 from gpukern.passes.editing import edit_ops, redefined
+from gpukern.structs import dataclass
 from gpukern.types import INT64, Pointer, Space
 
 CONSTANT_BYTES = 48 * 1024
