@@ -136,7 +136,7 @@ def test_atomic_add_is_native(dtype, arch, instruction):
 
 def test_a_float32_atomic_add_has_a_path_for_tiny_addends_unless_there_can_be_none():
     def count(totals):
-        gk.atomic.add(totals, 0, 1.0)
+        gk.atomic.add(totals, gk.grid(1), 1.0)
 
     varying, constant = ptx(tally, *floats(2), checks=False), ptx(count, *floats(1), checks=False)
     assert "red.global.add.f32" in varying
