@@ -40,7 +40,7 @@ from gpukern.passes.narrow import narrow
 from gpukern.passes.polling import poll_mailbox
 from gpukern.passes.positions import check_forall, resolve_positions
 from gpukern.passes.printing import log_prints, messages_of
-from gpukern.passes.promote import private_arrays, promote, unroll_indexing
+from gpukern.passes.promote import promote, small_arrays, unroll_indexing
 from gpukern.passes.runner import run_pass
 from gpukern.passes.shuffles import normalise_shuffles
 from gpukern.passes.simplify import simplify
@@ -221,10 +221,10 @@ def _generate(kernel: Kernel, codegen: Codegen, arch: str, listings: bool) -> Co
 
 def _keep_in_registers(function: Function) -> Function:
     """Goes round again while that helps, since what one array holds may index another."""
-    arrays = private_arrays(function)
+    arrays = small_arrays(function)
     while arrays:
         function = run_pass(promote, run_pass(unroll_indexing, function))
-        left = private_arrays(function)
+        left = small_arrays(function)
         arrays = left if left < arrays else set()
     return function
 

@@ -1,7 +1,8 @@
 """Keeps private arrays in registers: those whose every access has a constant offset.
 
 Both passes work on flattened IR. `unroll_indexing` first makes constants of the indices that short
-loops count, as in `for k in range(3): v[k]`.
+loops count, as in `for k in range(3): v[k]`. It does the same for captured tables, whose entries
+then become constants.
 """
 
 from __future__ import annotations
@@ -34,30 +35,38 @@ from gpukern.types import INT64, Pointer, Scalar, Space
 
 _MOST_UNROLLED_STATEMENTS = 4000
 """In one nest of loops, before the offsets fold away."""
+_MOST_FOR_A_TABLE = 1000  # which gains less than an array that leaves memory
 _MOST_ELEMENTS = 256
 
 _Slot = tuple[Value, int, Scalar]
 """A pointer, a byte offset and the type of the number there."""
 
 
-def private_arrays(function: Function) -> set[Allocation]:
-    """Those that are small enough for registers."""
+def small_arrays(function: Function) -> set[Allocation]:
+    """The private arrays and the tables that are still in memory, and short enough to leave it."""
     allocations = (op.allocation for op in walk_ops(function.body) if op.name == "allocate")
-    return set(filter(_is_candidate, allocations))
+    return {each for each in allocations if _is_candidate(each) or _is_table(each)}
 
 
 def _is_candidate(allocation: Allocation) -> bool:
-    most_bytes = _MOST_ELEMENTS * allocation.element.itemsize
-    return allocation.space is Space.PRIVATE and allocation.nbytes <= most_bytes
+    return allocation.space is Space.PRIVATE and _is_short(allocation)
+
+
+def _is_table(allocation: Allocation) -> bool:
+    return allocation.space is Space.CONSTANT and _is_short(allocation)
+
+
+def _is_short(allocation: Allocation) -> bool:
+    return allocation.nbytes <= _MOST_ELEMENTS * allocation.element.itemsize
 
 
 def unroll_indexing(function: Function) -> Function:
-    """Unrolls short loops, where that leaves a private array with only constant offsets."""
+    """Unrolls short loops, where that leaves a small array with only constant offsets."""
     offsets = defaultdict(list)
     for op in walk_ops(function.body):
         match op.name, op.operands:
-            case "load" | "store", (Value(type=Pointer(Space.PRIVATE)) as pointer, offset, *_):
-                if not isinstance(offset, Constant):
+            case "load" | "store", (Value(type=Pointer(space)) as pointer, offset, *_):
+                if space in (Space.PRIVATE, Space.CONSTANT) and not isinstance(offset, Constant):
                     offsets[pointer].append(offset)
     if not offsets:
         return function
@@ -67,13 +76,28 @@ def unroll_indexing(function: Function) -> Function:
     unrolled: set[Loop] = set()
     for pointer, used in offsets.items():
         made = dependences.defined_by(pointer, "allocate")
-        behind = dependences.behind(used)
-        is_counted = all(each in counters or _folds(each, dependences) for each in behind)
-        if made and _is_candidate(made.allocation) and is_counted:
-            needed = unrolled | {counters[each] for each in behind & counters.keys()}
-            if all(_size(loop, needed) <= _MOST_UNROLLED_STATEMENTS for loop in needed):
-                unrolled = needed
+        if not made or not _is_short(made.allocation):
+            continue
+        is_table = _is_table(made.allocation)
+        # A table's entry is worth knowing even where others are read at run time.
+        for together in [[each] for each in used] if is_table else [used]:
+            behind = dependences.behind(together)
+            if all(each in counters or _folds(each, dependences) for each in behind):
+                needed = unrolled | {counters[each] for each in behind & counters.keys()}
+                if _fits(needed, needed - unrolled, is_table):
+                    unrolled = needed
     return _Unroller(unrolled).run(function) if unrolled else function
+
+
+def _fits(unrolled: set[Loop], new: set[Loop], for_table: bool) -> bool:
+    if for_table:
+        # Where a loop inside remains, it does the work, and copies of it would gain nothing.
+        inside = (each for loop in new for each in walk(loop.body) if isinstance(each, Loop))
+        if any(_rounds(each) is None for each in inside):
+            return False
+        if any(_size(loop, unrolled) > _MOST_FOR_A_TABLE for loop in new):
+            return False
+    return not new or all(_size(x, unrolled) <= _MOST_UNROLLED_STATEMENTS for x in unrolled)
 
 
 def _folds(value: Value, dependences: Dependences) -> bool:
@@ -113,10 +137,11 @@ class _Folder(Rewriter):
             self.tables[op.value] = op.allocation.data
         elif op.name == "load" and op.operands[0] in self.tables:
             data, offset, type = self.tables[op.operands[0]], operands[1], op.value.scalar
-            if isinstance(offset, Constant) and not type.is_float:
-                start = offset.value * op.unit
-                if 0 <= start <= len(data) - type.itemsize:
-                    return constant(type, np.frombuffer(data, type.dtype, 1, start)[0])
+            start = offset.value * op.unit if isinstance(offset, Constant) else -1
+            if 0 <= start <= len(data) - type.itemsize:
+                entry = np.frombuffer(data, type.dtype, 1, start)[0]
+                if entry == entry:  # a Python float would lose the payload of a NaN
+                    return constant(type, entry)
         return self.copy(op, operands)
 
 
