@@ -10,7 +10,7 @@ from gpukern.signature import HEADER_WORDS, ArrayArgument, Signature, Word
 from gpukern.structs import dataclass
 
 _LONG_AXIS = 64
-_PINNED_STEPS = (0, 2, 3, 4)  # in elements: a broadcast, or the channels of points and pixels
+_PINNED_STEPS = (0, *range(2, 17))  # in elements: a broadcast, or the fields of a point or a cell
 
 
 @dataclass(frozen=True)

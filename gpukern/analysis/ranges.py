@@ -364,8 +364,9 @@ class _Analysis:
             return None
         result = self.quotient(x, y)
         if op.name == "mod":
-            self.ranges.near[op] = not isinstance(op.operands[1], Constant) and prover.prove(
-                add(x, y), difference(add(y, y), x, 1), speculate=False
+            is_mask = isinstance(op.operands[1], Constant) and y[()].bit_count() == 1
+            self.ranges.near[op] = not is_mask and prover.prove(
+                add(x, y), difference(add(y, y), x, 1)
             )
             remainder = difference(x, multiply(result, y))
             result = prover.fresh((0, max(prover.bounds(y)[1] - 1, 0)))

@@ -103,6 +103,9 @@ class _Narrower(Rewriter):
             return self.op(op.name, *map(self.short, op.operands), type=INT32, attribute=op.axis)
         if op.name == "index" and all(x.type is not INT64 or self.fits(x) for x in op.operands):
             return self.op(op.name, *map(self.short, op.operands), attribute=op.attribute)
+        if op.name == "index" and fit_in(self.fitting, op.operands[1]) is Fit.WITH_ROOM:
+            written, extent = self.whole(op.operands[0]), self.short(op.operands[1])
+            return self.op(op.name, written, extent, attribute=op.attribute)
         fit = all(map(self.fits, op.operands))
         if _is_modular(op) and (result.type is not INT64 or self.is_short(result)):
             type = INT32 if result.type is INT64 else result.type

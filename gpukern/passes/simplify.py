@@ -7,6 +7,8 @@ from collections import ChainMap
 from collections.abc import Hashable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 from gpukern.analysis.writes import Writes
 from gpukern.ir import (
     FALSE,
@@ -20,6 +22,7 @@ from gpukern.ir import (
     Region,
     Statement,
     Value,
+    constant,
     walk_ops,
 )
 from gpukern.ir.ops import COLLECTIVES, COSTLY, EXACT, POSITION, PURE
@@ -48,10 +51,15 @@ class _Simplifier(Rewriter):
         self.contents: MutableMapping[Hashable, tuple[Value, int]] = {}
         """What each place was last seen to hold, and when. It lasts as long as its region."""
         self.visited = 0
+        self.radicands: dict[Value, Value] = {}
 
     def define(
         self, name: str, operands: tuple[Value, ...], result: Value, attribute: Attribute
     ) -> Value:
+        if name in ("lt", "le") and (squared := self.compare_squares(name, *operands)):
+            return squared
+        if name == "sqrt":
+            self.radicands[result] = operands[0]
         if name in _REUSABLE:
             # An index that has passed once passes again, whichever line asks.
             key = name, operands, result.type, attribute is None if name == "index" else attribute
@@ -59,6 +67,20 @@ class _Simplifier(Rewriter):
                 return earlier
         self.writes.note_definition(name, operands, result, attribute)
         return super().define(name, operands, result, attribute)
+
+    def compare_squares(self, name: str, left: Value, right: Value) -> Value | None:
+        """Tests `sqrt(x)` against a constant by `x` itself, so that a branch need not wait."""
+        is_upper_limit = left in self.radicands
+        root, limit = (left, right) if is_upper_limit else (right, left)
+        if root not in self.radicands or not isinstance(limit, Constant):
+            return None
+        if not 2.0**-60 < limit.value < 2.0**60:
+            return None
+        x, type = self.radicands[root], limit.scalar
+        square = constant(type, _least_radicand(limit, is_reached=is_upper_limit == (name == "lt")))
+        if not is_upper_limit:
+            return self.op("le", square, x)
+        return self.op("and", self.op("le", constant(type, 0), x), self.op("lt", x, square))
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         """Reuses loads. A row such as `x[i]` is often spelled many times, and each may gather."""
@@ -186,6 +208,15 @@ class _Simplifier(Rewriter):
                 self.values[counter.index] = Constant(INT64, index)
             state = self.splice(loop.body)
         return state if counter else None
+
+
+def _least_radicand(limit: Constant, is_reached: bool) -> float:
+    """The least float whose rounded root passes the limit or, with `is_reached`, equals it."""
+    root = limit.scalar.dtype.type(limit.value)
+    x = root * root * (1 - 4 * np.finfo(root.dtype).eps)
+    while np.sqrt(x) < root or (np.sqrt(x) == root and not is_reached):
+        x = np.nextafter(x, x + x)
+    return float(x)
 
 
 def _moving(loop: Loop, initial: Sequence[Value]) -> list[int]:
