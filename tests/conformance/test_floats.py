@@ -215,3 +215,23 @@ def test_the_two_zeros_are_different_constants():
         out[i] = 0.0 if i % 3 else -0.0, a[i] * 0.0, a[i] * -0.0, carried
 
     zeros[1, 12](np.arange(-6.0, 6), np.ones((12, 4)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_root_compared_with_a_constant(target, dtype):
+    limit = dtype(0.05)
+
+    @gk.kernel
+    def compare(x, out):
+        root = np.sqrt(x[gk.grid(1)])
+        out[gk.grid(1)] = root < limit, root <= limit, root > limit, root >= limit
+
+    near = limit * limit + np.spacing(limit * limit) * np.arange(-8, 9, dtype=dtype)
+    x = np.concatenate([near, [-1, -0.0, 0, np.inf, -np.inf, np.nan]], dtype=dtype)
+    compare.forall(len(x))(x, out := np.zeros((len(x), 4), bool))
+    with np.errstate(invalid="ignore"):
+        root = np.sqrt(x)
+    assert (
+        out.T.tolist()
+        == np.array([root < limit, root <= limit, root > limit, root >= limit]).tolist()
+    )

@@ -1,5 +1,8 @@
 """The passes that keep small arrays in registers, as IR before and after."""
 
+import numpy as np
+
+import gpukern as gk
 from gpukern.passes.promote import promote, unroll_indexing
 from gpukern.passes.temporaries import place_temporaries
 from tests.passes.rewrites import assert_becomes, assert_unchanged, function_of
@@ -86,3 +89,19 @@ def test_promote_turns_elements_into_results_of_branches_and_loops():
         return %y
     """
     assert_becomes(promote(before), after)
+
+
+def test_a_loop_over_a_captured_table_leaves_constant_offsets():
+    steps, weights = np.array([0, 1, -1]), np.float32([0.5, 0.25, 0.125])
+
+    @gk.kernel
+    def smooth(a, out):
+        i = gk.grid(1)
+        for k in range(len(steps)):
+            out[i] += weights[k] * a[i + steps[k] + 1]
+
+    a, out = np.arange(102, dtype=np.float32), np.zeros(100, np.float32)
+    text = smooth.compile(a, out, target="ptx", block=64).ir
+    assert "constant pointer" not in text and " in range" not in text
+    smooth.forall(100)(a, out)
+    assert out.tolist() == (0.5 * a[1:-1] + 0.25 * a[2:] + 0.125 * a[:-2]).tolist()

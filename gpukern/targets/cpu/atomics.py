@@ -12,7 +12,8 @@ from gpukern.lowering.memory import element_of, space_of
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.scalars import emit_binary
 from gpukern.lowering.text import Body, Operand, literal
-from gpukern.targets.cpu.access import hint, locate
+from gpukern.targets.cpu.access import hint
+from gpukern.targets.cpu.addresses import locate
 from gpukern.targets.cpu.gang import Gang
 from gpukern.types import Space
 
@@ -25,54 +26,32 @@ def atomic(gang: Gang, op: Op, is_used: bool) -> Operand | None:
     if op.name == "atomic_add" and not is_used and addresses.gap(scalar.itemsize) == 0:
         _add_together(gang, op, addresses.at(body, addresses.offset), values[0], is_exclusive)
         return None
-    pointers = _spill(body, addresses.pointer) if addresses.pointer.lanes else addresses.pointer
-    offsets = _spill(body, gang.spread(addresses.offset, addresses.step))
+    address_of = addresses.by_lane(gang)
     operands = [
-        gang.held(value) if gang.patterns.is_uniform(value) else _spill(body, vector)
+        gang.spill(gang.held(value) if gang.patterns.is_uniform(value) else vector)
         for value, vector in zip(op.operands[2:], values, strict=True)
     ]
     results = Operand(memory_type(scalar), "zeroinitializer", gang.lanes)
-    olds = _spill(body, results)
+    olds = body.alloca(results.type, 64)
+    body.do(f"store {results}, {olds}, align 64")
 
     def update(lane: Operand) -> None:
-        own = addresses._replace(pointer=_fetch(body, pointers, lane))
-        where = own.at(body, _fetch(body, offsets, lane))
-        old = _update(
-            body, op, where, [_fetch(body, operand, lane) for operand in operands], is_exclusive
-        )
+        old = _update(body, op, address_of(lane), [each(lane) for each in operands], is_exclusive)
         if old is not None and is_used:
-            body.do(f"store {old}, {_entry(body, olds, lane)}")
+            entry = body.let("ptr", f"getelementptr {old.element}, {olds}, {lane}")
+            body.do(f"store {old}, {entry}")
 
     if gang.mask is None and is_exclusive:
         for lane in range(gang.lanes):
             update(literal("i32", lane))
     else:
-        if not is_exclusive and not addresses.pointer.lanes and gang.lanes > 1:
+        if not is_exclusive and gang.lanes > 1:
             # A locked instruction waits for its cache line alone; these arrive together.
             for lane in range(gang.lanes):
-                hint(body, addresses.at(body, _fetch(body, offsets, literal("i32", lane))), True)
+                hint(body, address_of(literal("i32", lane)), True)
         gang.each_lane(gang.bits(gang.active), update)
-    return body.let(results.element, f"load {results.type}, ptr {olds.text}, align 64", gang.lanes)
-
-
-def _spill(body: Body, vector: Operand) -> Operand:
-    """Puts a vector on the stack. The result has the vector's type and the memory's name."""
-    space = body.alloca(vector.type, 64)
-    body.do(f"store {vector}, {space}, align 64")
-    return vector._replace(text=space.text)
-
-
-def _entry(body: Body, spilled: Operand, lane: Operand) -> Operand:
-    return body.let("ptr", f"getelementptr {spilled.element}, ptr {spilled.text}, {lane}")
-
-
-def _fetch(body: Body, spilled: Operand, lane: Operand) -> Operand:
-    """One lane of a vector that `_spill` stored, or else the scalar itself."""
-    if not spilled.lanes:
-        return spilled
-    # Volatile, or LLVM would take the lane from the register, which costs more than a load.
-    instruction = f"load volatile {spilled.element}, {_entry(body, spilled, lane)}"
-    return body.let(spilled.element, instruction)
+    lanes = gang.lanes if gang.layout.lanes > 1 else 0
+    return body.let(results.element, f"load {results._replace(lanes=lanes).type}, {olds}", lanes)
 
 
 def _update(

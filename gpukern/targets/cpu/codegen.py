@@ -28,16 +28,19 @@ from gpukern.targets.cpu.costs import block_cost
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.hoisting import hoist_gathers
 from gpukern.targets.cpu.interchange import interchange_loops
+from gpukern.targets.cpu.interior import split_interior
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import choose_layout, choose_scalar, widest_gang
 from gpukern.targets.cpu.prefetch import add_prefetches
 from gpukern.targets.cpu.privatisation import finish_sums
 from gpukern.targets.cpu.processor import compile_module, processor
+from gpukern.targets.cpu.saturate import saturate_sums
 from gpukern.targets.cpu.schedule import schedule
+from gpukern.targets.cpu.shorten import shorten
 from gpukern.targets.cpu.storage import Storage, plan_storage
 from gpukern.targets.cpu.sums import Sums
 from gpukern.targets.cpu.vectorize import Vectorizer
-from gpukern.types import FLOAT16, Scalar
+from gpukern.types import FLOAT16, Scalar, Space
 
 MAX_SHARED_BYTES = 1 << 20
 
@@ -69,6 +72,9 @@ def passes(arch: str) -> Sequence[Pass]:
         add_prefetches,
         choose_scalar,
         hoist_gathers,
+        saturate_sums,
+        shorten,
+        split_interior,
         *([hide_blends] if processor(arch).has("avx512f") else []),
         expand_indices,
         expand_counters,
@@ -104,6 +110,7 @@ def generate(kernel: CpuKernel, arch: str, listings: bool) -> Code:
     gang = Gang(body, cpu, layout, patterns)
     gang.values.update(arguments.items())
     gang.private_stride = storage.private_stride
+    gang.padded = {x for each, x in storage.arrays.items() if each.space is Space.SHARED}
     storage.open(body, kernel, layout)
     sizes = [
         _read(body, "i64", word + axis) for word in (Word.GRID, Word.BLOCK) for axis in kernel.axes

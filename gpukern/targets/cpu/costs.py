@@ -40,6 +40,11 @@ _COSTLY_OP = 12  # as so many plain ones
 _ALONG_X = Group(0, (Pattern(1), UNIFORM, UNIFORM), lambda op: True, active_only=True)
 
 
+def patterns_along_x(function: Function) -> Patterns:
+    """The patterns in a gang that lies along x, of any width."""
+    return classify(function, _ALONG_X)
+
+
 def block_cost(function: Function, gangs: int) -> int | None:
     """A bound on the statements that a block runs, if there is one."""
 
@@ -61,7 +66,7 @@ def block_cost(function: Function, gangs: int) -> int | None:
 
 def memory_cost(function: Function) -> int:
     """What the accesses cost if lanes run along x."""
-    patterns = classify(function, _ALONG_X)
+    patterns = patterns_along_x(function)
     return 1 + sum(
         _LOOP_WEIGHT ** len(loops) * (1 if _is_within(1, op, patterns) else _GATHER_COST)
         for op, loops in _with_loops(function.body)
@@ -69,9 +74,9 @@ def memory_cost(function: Function) -> int:
     )
 
 
-def apart_accesses(function: Function) -> set[Op]:
+def apart_accesses(function: Function, patterns: Patterns | None = None) -> set[Op]:
     """The accesses at which neighbouring lanes touch neither one element nor neighbours."""
-    patterns = classify(function, _ALONG_X)
+    patterns = patterns or patterns_along_x(function)
     accesses = (op for op in walk_ops(function.body) if op.name in ACCESSES)
     return {op for op in accesses if not _is_within(1, op, patterns)}
 
@@ -92,7 +97,7 @@ def _only_moves_rows(function: Function) -> bool:
     if any(EFFECTS[op.name] is Effect.BLOCK or op.name in ATOMICS for op in ops):
         return False
     dependences = Dependences(function)
-    scattered = scattered_accesses(function, classify(function, _ALONG_X), dependences.ops)
+    scattered = scattered_accesses(function, patterns_along_x(function), dependences.ops)
     places = (op.operands[1] for op in ops if op.name in (*ACCESSES, "prefetch"))
     addresses = dependences.behind(places)
     work = (op for op in ops if op.name in PURE and addresses.isdisjoint(op.results))
@@ -102,7 +107,7 @@ def _only_moves_rows(function: Function) -> bool:
 
 
 def is_better_scalar(function: Function) -> bool:
-    """Whether threads do little but walk along rows of their own, which vectors would gather."""
+    """Whether threads do little but walk rows or trees of their own, which vectors would gather."""
     repeated = [(op, loops) for op, loops in _with_loops(function.body) if loops]
     if not any(op.name == "load" for op, _ in repeated):
         return not repeated and _only_moves_rows(function)
@@ -120,6 +125,8 @@ def is_better_scalar(function: Function) -> bool:
                 price = _GATHERED_LOAD
                 walks |= any(isinstance(steps_of(loops[-1]).get(x), Constant) for x in terms)
         if not patterns.divergent.isdisjoint(loops):
+            if op.name == "store" and space_of(op) is Space.PRIVATE:  # a stack, as for a tree
+                walks |= not patterns.is_uniform(op.operands[1])
             price *= 2  # lanes that leave a loop at different times are idle for half of it
         saving += _LOOP_WEIGHT ** len(loops) * _INSTRUCTIONS.get(op.name, 1) * (price - _SCALAR_OP)
     return walks and saving > 0

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from gpukern.analysis.uniformity import Patterns
-from gpukern.ir import Constant, Value
+from gpukern.ir import Constant, Op, Value
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.model import lower_constant
 from gpukern.lowering.text import Body, Operand, literal, literal_vector
@@ -17,7 +17,7 @@ from gpukern.targets.cpu.processor import Processor
 class Gang:
     """A varying value is held as a vector; any other as the scalar that lane 0 has, or would have.
 
-    Some lane is active whenever code runs. `mask` is `None` where all are.
+    Some lane is active whenever code runs, unless `may_be_idle`. `mask` is `None` where all are.
     """
 
     def __init__(self, body: Body, cpu: Processor, layout: Layout, patterns: Patterns) -> None:
@@ -25,6 +25,11 @@ class Gang:
         self.lanes = layout.lanes
         self.values: dict[Value, Operand] = {}
         self.mask: Operand | None = None
+        self.may_be_idle = False
+        self.ops: Mapping[Value, Op] = {}
+        """The op that defines each value."""
+        self.padded: set[Operand] = set()
+        """The shared arrays, which have room for a gang's elements beyond either end."""
         self.private_offset = literal("i64", 0)
         """The bytes from the private arrays of the first gang to those of this one."""
         self.private_stride = 0
@@ -93,6 +98,34 @@ class Gang:
             return vector
         return self.body.let(vector.element, f"extractelement {vector}, {number}")
 
+    def concatenate(self, vectors: Sequence[Operand]) -> Operand:
+        """Joins vectors of one type, whose number is a power of two."""
+        while len(vectors) > 1:
+            order = range(2 * vectors[0].lanes)
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [self.shuffle(*pair, order) for pair in pairs]
+        return vectors[0]
+
+    def shuffle(self, left: Operand, right: Operand, sources: Sequence[int]) -> Operand:
+        """Picks from the lanes of two vectors, numbered on from those of the first."""
+        order = literal_vector("i32", sources)
+        return self.body.let(left.element, f"shufflevector {left}, {right}, {order}", len(sources))
+
+    def spill(self, value: Operand) -> Callable[[Operand], Operand]:
+        """Puts a vector on the stack. Gives a function that emits the load of a lane."""
+        if not value.lanes:
+            return lambda lane: value
+        body, element = self.body, value.element
+        space = body.alloca(value.type, 64)
+        body.do(f"store {value}, {space}, align 64")
+
+        def fetch(lane: Operand) -> Operand:
+            # Volatile, or LLVM would take the lane from the register, which costs more than a load.
+            where = body.let("ptr", f"getelementptr {element}, {space}, {lane}")
+            return body.let(element, f"load volatile {element}, {where}")
+
+        return fetch
+
     # Masks
 
     @contextmanager
@@ -100,6 +133,12 @@ class Gang:
         outer, self.mask = self.mask, mask
         yield
         self.mask = outer
+
+    @contextmanager
+    def maybe_idle(self) -> Iterator[None]:
+        outer, self.may_be_idle = self.may_be_idle, True
+        yield
+        self.may_be_idle = outer
 
     def mask_xor(self, by: Operand | None) -> AbstractContextManager[None]:
         """Within the `with`, the mask is reordered as by `swap_lanes`."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gpukern.errors import Triple
-from gpukern.ir import Kernel
 from gpukern.structs import dataclass
+from gpukern.ir import Kernel, Value
 
 
 @dataclass(frozen=True)
@@ -18,3 +18,5 @@ class CpuKernel(Kernel):
     """
     is_scalar: bool = False
     """Whether threads run one at a time, and not as SIMD lanes."""
+    interior: Value | None = None
+    """The condition of an `if` whose first arm is only a quicker form of the second."""

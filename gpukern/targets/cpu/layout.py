@@ -9,14 +9,14 @@ from collections import defaultdict
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.uniformity import UNIFORM, VARYING, Group, row_of
 from gpukern.errors import Triple
-from gpukern.ir import OPS, WARP_SIZE, Allocation, Effect, Kernel, Op, walk_ops
+from gpukern.ir import OPS, WARP_SIZE, Allocation, Effect, If, Kernel, Op, walk, walk_ops
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import element_of, space_of
 from gpukern.structs import dataclass
-from gpukern.targets.cpu.costs import is_better_scalar
+from gpukern.targets.cpu.costs import is_better_scalar, patterns_along_x
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.processor import Processor
-from gpukern.types import Space
+from gpukern.types import BOOL, Scalar, Space
 
 MAX_THREADS = 1024
 _SHORTEST_ROW = 4
@@ -51,7 +51,7 @@ class Layout:
             aligned = math.gcd(self.lanes, self.block[0] if self.block else 1)
         indices = row_of(aligned) if self.in_rows else (VARYING,) * 3
         if self.lanes == 1:
-            indices = (UNIFORM,) * 3
+            return Group(1, (UNIFORM,) * 3, lambda op: True, within_warp=True, active_only=True)
         return Group(self.lanes, indices, _reads_common_memory, within_warp=True, active_only=True)
 
 
@@ -76,6 +76,8 @@ def choose_layout(kernel: CpuKernel, lanes: int) -> Layout:
     """`lanes` is the most that a gang may have, unless it must be a warp."""
     ops, block = list(walk_ops(kernel.function.body)), kernel.block
     in_rows = True
+    if _has_narrow_vectors(kernel):
+        lanes = min(2 * lanes, WARP_SIZE)
     if kernel.is_scalar:
         lanes = 1
     elif any(OPS[op.name].effect is Effect.WARP for op in ops):
@@ -87,6 +89,21 @@ def choose_layout(kernel: CpuKernel, lanes: int) -> Layout:
         useful = 1 << (block[0] - 1).bit_length() if block and in_rows else _DEFAULT_LANES
         lanes = min(lanes, useful)
     return Layout(block, kernel.merges_blocks, lanes, in_rows, _can_interleave(kernel, ops))
+
+
+def _has_narrow_vectors(kernel: CpuKernel) -> bool:
+    """Whether, away from the edges, all that varies freely between lanes has at most 16 bits."""
+    last = kernel.body.statements[-1] if kernel.interior else None
+    values = [
+        x for each in walk(last.then if isinstance(last, If) else kernel.body) for x in each.results
+    ]
+    if not any(
+        isinstance(x.type, Scalar) and x.type is not BOOL and x.type.bits <= 16 for x in values
+    ):
+        return False
+    patterns = patterns_along_x(kernel.function)
+    vectors = (x.type for x in values if patterns[x].step is None)
+    return all(isinstance(each, Scalar) and each.itemsize <= 2 for each in vectors)
 
 
 def _can_interleave(kernel: Kernel, ops: list[Op]) -> bool:

@@ -16,6 +16,7 @@ from gpukern.lowering.memory import space_of
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.targets.cpu.costs import CACHE_LINE
 from gpukern.targets.cpu.kernel import CpuKernel
+from gpukern.targets.cpu.rows import split_offset
 from gpukern.types import Space
 
 _BLOCKS_AHEAD = 4
@@ -72,12 +73,8 @@ class _Prefetcher(Rewriter):
 
     def is_new_line(self, access: Op) -> bool:
         """Whether no earlier access is within a few elements, as all of a short row are."""
-        pointer, base, shift = *access.operands[:2], 0
-        while (op := self.ops.get(base)) and op.name == "add":
-            if not isinstance(constant := op.operands[1], Constant):
-                break
-            base, shift = op.operands[0], shift + constant.value * access.unit
-        earlier = self.shifts[pointer, base]
+        base, shift = split_offset(access.operands[1], self.ops)
+        earlier, shift = self.shifts[access.operands[0], base], shift * access.unit
         is_new = all(abs(shift - each) >= CACHE_LINE for each in earlier)
         if is_new:
             earlier.append(shift)

@@ -7,11 +7,12 @@ grouped in any way, and reach it as late as the end of the thread's last chunk o
 from __future__ import annotations
 
 from gpukern.analysis.dependence import Dependences
-from gpukern.ir import Constant, Kernel, Loop, Op, Statement, Value, walk, walk_ops
+from gpukern.ir import Kernel, Loop, Op, Statement, Value, walk, walk_ops
 from gpukern.lowering.control import emit_if
 from gpukern.lowering.memory import element_of
 from gpukern.lowering.text import Operand
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.rows import split_offset
 from gpukern.targets.cpu.runs import add_alone, add_to_run, end_run
 from gpukern.targets.cpu.strips import plus
 from gpukern.targets.cpu.sums import Room, Sums, i32
@@ -57,7 +58,7 @@ def add_privatised(sums: Sums, op: Op, dependences: Dependences) -> None:
         add_alone(sums, gang.vector(offset), addends)
     else:
         # With no branch since the last addition, the same lanes of the same gang make this one.
-        base, distance = _split(offset, dependences)
+        base, distance = split_offset(offset, dependences.ops)
         follows = sums.next_in_run == (gang.body.label, gang.lanes, gang.mask, base, distance)
         add_to_run(sums, gang.vector(offset), addends, follows)
         sums.next_in_run = gang.body.label, gang.lanes, gang.mask, base, distance + 1
@@ -79,14 +80,6 @@ def _is_alone(addition: Op, dependences: Dependences) -> bool:
     terms = dependences.behind([offset], lambda value: not dependences.defined_by(value, "load"))
     loops = (each for each in walk(dependences.body) if isinstance(each, Loop))
     return all(terms.isdisjoint(loop.carried) for loop in loops)
-
-
-def _split(offset: Value, dependences: Dependences) -> tuple[Value, int]:
-    """An offset as a value plus a constant."""
-    match dependences.ops.get(offset):
-        case Op("add", (base, Constant(value=distance))):
-            return base, int(distance)
-    return offset, 0
 
 
 def _add_one(sums: Sums, offset: Operand, addend: Operand) -> None:

@@ -32,6 +32,10 @@ class Processor:
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
     def has_masks(self) -> bool:
         """Whether a masked load or store costs no more than a plain one."""
         return self.has("avx512bw")

@@ -10,9 +10,10 @@ from __future__ import annotations
 import functools
 
 from gpukern.lowering.control import emit_if, emit_loop, emit_range
-from gpukern.lowering.text import Operand, literal, literal_vector
+from gpukern.lowering.text import Operand, literal
 from gpukern.targets.cpu.access import hint
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.gathers import stage
 from gpukern.targets.cpu.strips import plus
 from gpukern.targets.cpu.sums import LONGEST_RUN, MOST_LANES, Room, Sums, i32
 
@@ -304,19 +305,9 @@ class _Run:
 
         def several() -> None:
             rows = [self.row_or_nothing(body.binary("add", first, i32(n))) for n in range(_WIDTH)]
-            while half := len(rows) // 2:
-                rows = [self.zip(*pair) for pair in zip(rows[:half], rows[half:], strict=True)]
-            transposed = body.alloca(rows[0].type, 64)
-            body.do(f"store {rows[0]}, {transposed}, align 64")
-            _add_columns(sums, lanes, self.indices, first, transposed, _WIDTH)
+            _add_columns(sums, lanes, self.indices, first, stage(self.gang, rows), _WIDTH)
 
         def one() -> None:
             _add_columns(sums, lanes, self.indices, first, _row(sums, first), 1)
 
         emit_if(body, body.compare("eq", left, i32(1)), one, several)
-
-    def zip(self, left: Operand, right: Operand) -> Operand:
-        """The elements of two vectors, taken from each in turn."""
-        count = left.lanes
-        order = literal_vector("i32", (n // 2 + n % 2 * count for n in range(2 * count)))
-        return self.body.let(left.element, f"shufflevector {left}, {right}, {order}", 2 * count)

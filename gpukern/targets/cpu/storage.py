@@ -46,11 +46,11 @@ class Storage:
     private_stride: int = 0
     private_piece: Operand | None = None
 
-    def reserve(self, nbytes: int) -> Operand:
+    def reserve(self, nbytes: int, margin: int = 0) -> Operand:
         """Adds a piece of scratch memory, and gives the parameter that points to it."""
         piece = Operand("ptr", f"%scratch{len(self.pieces)}")
-        self.pieces.append((piece, self.scratch_bytes))
-        self.scratch_bytes += _padded(nbytes)
+        self.pieces.append((piece, self.scratch_bytes + margin))
+        self.scratch_bytes += _padded(nbytes) + 2 * margin
         return piece
 
     def open(self, body: Body, kernel: Kernel, layout: Layout) -> None:
@@ -76,7 +76,8 @@ def plan_storage(kernel: Kernel, layout: Layout, schedule: Schedule, patterns: P
 
     storage = Storage()
     for allocation in of(Space.SHARED):
-        storage.arrays[allocation] = storage.reserve(allocation.nbytes)
+        # A masked store may write back what the inactive lanes find beyond either end.
+        storage.arrays[allocation] = storage.reserve(allocation.nbytes, _padded(8 * layout.lanes))
     for slot in schedule.slots:
         itemsize = slot.type.itemsize if isinstance(slot.type, Scalar) else 8
         lanes = slot_form(slot, patterns, layout.lanes).lanes or 1

@@ -32,13 +32,16 @@ from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand, literal, vector_type
 from gpukern.targets.cpu import access, atomics, warp
 from gpukern.targets.cpu.affine import Affine, AffineAnalysis
-from gpukern.targets.cpu.costs import LONG, MANY_SCATTERED, scattered_accesses
+from gpukern.targets.cpu.costs import LONG, MANY_SCATTERED, apart_accesses, scattered_accesses
 from gpukern.targets.cpu.division import DIVISIONS, divide
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.privatisation import add_privatised
+from gpukern.targets.cpu.rows import Row, find_rows
+from gpukern.targets.cpu.scalars import round_trip_source, scalar_rules, truncate
+from gpukern.targets.cpu.spans import can_overread
 from gpukern.targets.cpu.sums import Sums
-from gpukern.types import Scalar
+from gpukern.types import INT64, Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
 _MASK_COST = 12  # statements for each access, up to which even cheap masks are worth avoiding
@@ -70,9 +73,12 @@ class Vectorizer:
         """Indices and sizes by op name and axis, which the loops over blocks and gangs set."""
         self.failures: list[tuple[str, Sequence[Operand]]] = []
         """The blocks that end in a jump to `failure`, each with its words for the mailbox."""
+        self._rules = scalar_rules(gang.cpu)
         self._dependences = Dependences(kernel.function)
         self._ops = self._dependences.ops
+        gang.ops = self._ops
         self._scattered = scattered_accesses(kernel.function, gang.patterns, self._ops)
+        self._rows = find_rows(kernel, apart_accesses(kernel.function, gang.patterns), self._ops)
         self._tail_mask: Operand | None = None  # the lanes that exist, in a row's last gang
         self._is_whole = literal("i1", True)  # whether that is all of them
         self._copied = 0  # the statements that have an unmasked copy
@@ -108,8 +114,11 @@ class Vectorizer:
         gang = self.gang
         if op.name in DIVISIONS and gang.patterns[op.value].step is None:
             return divide(self.body, op, *map(gang.vector, op.operands))
-        if rule := SCALAR_RULES.get(op.name):
-            if op.attribute is Arithmetic.NO_WRAP and not gang.patterns.is_uniform(op.value):
+        if rule := self._rules.get(op.name):
+            if (source := round_trip_source(op, self._ops)) and gang.has(source):
+                return truncate(self.body, gang.like(op.value, source))
+            is_shared = gang.patterns.is_uniform(op.value)
+            if op.attribute is Arithmetic.NO_WRAP and gang.mask and not is_shared:
                 # An inactive lane may wrap, and its poison would reach the mask.
                 op = dataclasses.replace(op, attribute=None)
             return rule(self.body, op, *(gang.like(op.value, value) for value in op.operands))
@@ -121,10 +130,8 @@ class Vectorizer:
                 return self.invoke(op)
             case "allocate":
                 return self.arrays[op.allocation]
-            case "load":
-                return access.load(gang, op, self.affine_offset(op))
-            case "store":
-                access.store(gang, op, self.affine_offset(op))
+            case "load" | "store":
+                self.access(op)
             case "prefetch":
                 access.prefetch(gang, op)
             case "address":
@@ -179,6 +186,17 @@ class Vectorizer:
         body.do(f"ret {gang.vector(result) if lanes else gang.held(result)}")
         return name
 
+    def access(self, op: Op) -> None:
+        """Emits a load or a store, with the rest of its row if it is the row's anchor."""
+        row = self._rows.get(op) or Row([op], op)
+        if op is not row.anchor:
+            return
+        if op.results:
+            values = access.load(self.gang, row, self.affine_offset(op))
+            self.bind((each.value for each in row.accesses), values)
+        else:
+            access.store(self.gang, row, self.affine_offset(op))
+
     def affine_offset(self, access: Op) -> Affine | None:
         """The affine form of an access's offset, where its pattern says only that it varies."""
         offset = access.operands[1]
@@ -205,12 +223,22 @@ class Vectorizer:
             for axis, pattern in enumerate(gang.layout.group.thread_index):
                 indices = gang.spread(self.positions["thread_index", axis], pattern.step or 0)
                 position.append(gang.lane(indices, lane))
-            values = [gang.lane(gang.vector(value), lane) for value in op.operands[1:]]
+            values = [self.in_lane(value, lane) for value in op.operands[1:]]
             region = mailbox.describe(self.kernel, op, op.operands[1:])
             description = emit_region(body, SCALAR_RULES, region, op.operands[1:], values)
             self.failures.append((failed, [*position, *description]))
             body.jump("failure")
         body.start(passed)
+
+    def in_lane(self, value: Value, lane: Operand, depth: int = 6) -> Operand:
+        """One lane's value. An int64 is computed afresh, as its vector may have no other use."""
+        op, gang = self._ops.get(value), self.gang
+        is_simple = op and value.type is INT64 and op.name in ("cast", "widen", "add", "sub")
+        if op and is_simple and depth and all(map(gang.has, op.operands)):
+            operands = [self.in_lane(each, lane, depth - 1) for each in op.operands]
+            region = Region((op,), op.results)
+            return emit_region(self.body, SCALAR_RULES, region, op.operands, operands)[0]
+        return gang.lane(gang.vector(value), lane)
 
     def has_failed(self) -> Operand:
         # Volatile and not atomic, so that LLVM still moves other loads across it.
@@ -245,6 +273,9 @@ class Vectorizer:
             return emit_if(
                 body, gang.held(statement.condition), then, otherwise, statement.is_likely
             )
+
+        if statement.condition is self.kernel.interior:
+            return self.interior_or_edge(statement.condition, then, otherwise)
 
         def divergent() -> list[Operand]:
             condition = gang.vector(statement.condition)
@@ -283,7 +314,8 @@ class Vectorizer:
                 return isinstance(each, If) and not gang.patterns.is_uniform(each.condition)
             if each.name not in ("load", "store"):
                 return each.name in PURE and each.name not in COSTLY
-            return gang.cpu.has_masks and access.is_adjacent(gang, each)
+            is_cheap = gang.cpu.has_masks or (each.name == "load" and can_overread(each))
+            return is_cheap and access.is_adjacent(gang, each)
 
         is_predictable = AffineAnalysis(gang, self._ops).is_index_test(branch.condition)
         return (
@@ -305,19 +337,31 @@ class Vectorizer:
         accesses = sum(isinstance(each, Op) and each.name in _MEMORY for each in inside)
         # Gathers and scatters take a mask anyway, and are what LLVM spends the longest on.
         scattered = len(self._scattered.intersection(inside))
-        if gang.cpu.has_masks and scattered >= MANY_SCATTERED:
+        if scattered >= MANY_SCATTERED:
             return masked()
-        # Without mask registers, one masked access costs enough to justify any copy.
-        worth = accesses * (_MASK_COST if gang.cpu.has_masks else _MAX_COPIED)
+        worth = accesses * _MASK_COST * (1 if gang.cpu.has_masks else 2)
         if not 0 < len(inside) <= min(worth, _MAX_COPIED - self._copied):
             return masked()
         self._copied += len(inside)
-        test = everywhere()
-        if gang.mask:
+        return self.if_whole(everywhere(), unmasked, masked)
+
+    def interior_or_edge(self, is_inside: Value, interior: _Code, edge: _Code) -> list[Operand]:
+        """The code for the edge is right for every lane, and too seldom run to get more copies."""
+
+        def without_copies() -> list[Operand]:
+            self._copied = _MAX_COPIED
+            return edge()
+
+        test = AffineAnalysis(self.gang, self._ops).in_all_lanes(is_inside, True)
+        return self.if_whole(test, interior, without_copies)
+
+    def if_whole(self, test: Operand, unmasked: _Code, masked: _Code) -> list[Operand]:
+        """Runs `unmasked` with no mask where the test passes and all the gang's lanes exist."""
+        if self.gang.mask:
             test = self.body.binary("and", self._is_whole, test)
 
         def without_mask() -> list[Operand]:
-            with gang.masked(None):
+            with self.gang.masked(None):
                 return unmasked()
 
         return emit_if(self.body, test, without_mask, masked)
@@ -349,7 +393,8 @@ class Vectorizer:
         mask = self.gang.restrict(lanes)
         with self.gang.masked(mask):
             if unconditional:
-                return blended()
+                with self.gang.maybe_idle():
+                    return blended()
             return emit_if(self.body, self.gang.reduce("or", mask), blended, lambda: others)
 
     def zeros(self, values: Iterable[Value]) -> list[Operand]:

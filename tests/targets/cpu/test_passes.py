@@ -1,11 +1,15 @@
 """The CPU target's own passes, as IR before and after."""
 
+from gpukern.ir import format_function
 from gpukern.targets.cpu.axes import choose_axes
 from gpukern.targets.cpu.hoisting import hoist_gathers
 from gpukern.targets.cpu.interchange import interchange_loops
+from gpukern.targets.cpu.interior import split_interior
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import choose_scalar
 from gpukern.targets.cpu.prefetch import add_prefetches
+from gpukern.targets.cpu.saturate import saturate_sums
+from gpukern.targets.cpu.shorten import shorten
 from tests.passes.rewrites import assert_becomes, assert_unchanged, kernel_of
 
 
@@ -152,3 +156,89 @@ def test_choose_scalar_for_threads_that_walk_rows_but_not_columns():
     assert_unchanged(choose_scalar, rows)
     assert choose_scalar(rows).is_scalar
     assert not choose_scalar(cpu_kernel_of(walk.format("%k", "%thread"))).is_scalar
+
+
+CLAMPED = """
+    def f(%a: global pointer, %n: int32):
+        %i: int32 = thread_index[0]
+        %next: int32 = {} %i, 2
+        %clamped: int32 = minimum %next, %n
+        store[4] %a, %clamped, %i
+"""
+
+
+def test_split_interior_drops_a_clamp_for_the_threads_that_it_leaves_alone():
+    after = """
+        %wide: int64 = cast %n
+        %limit: int64 = add -2, %wide
+        %below: int64 = minimum 2147483646, %limit
+        %above: int64 = maximum %below, -1
+        %x: int32 = thread_index[0]
+        %last: int32 = cast %above
+        %from_first: bool = le 0, %x
+        %to_last: bool = le %x, %last
+        %is_inside: bool = and %from_first, %to_last
+        if %is_inside:
+            %j: int32 = thread_index[0]
+            %plain: int32 = add[no_wrap] %j, 2
+            store[4] %a, %plain, %j
+        else:
+            %i: int32 = thread_index[0]
+            %next: int32 = add[no_wrap] %i, 2
+            %clamped: int32 = minimum %next, %n
+            store[4] %a, %clamped, %i
+    """
+    assert_becomes(split_interior(cpu_kernel_of(CLAMPED.format("add[no_wrap]"))), after)
+    assert_unchanged(split_interior, cpu_kernel_of(CLAMPED.format("add")))
+
+
+PIXELS = """
+    def f(%a: global pointer, %b: global pointer, %out: global pointer):
+        %i: int32 = thread_index[0]
+        %p: uint8 = load[1] %a, %i
+        %q: uint8 = load[1] %b, %i
+        %x: int32 = cast %p
+        %y: int32 = cast %q
+        %z: int32 = {}
+        %result: {}
+        %byte: uint8 = cast %result
+        store[1] %out, %i, %byte
+"""
+
+
+def test_shorten_computes_the_bits_that_are_used():
+    after = """
+        %i: int32 = thread_index[0]
+        %p: uint8 = load[1] %a, %i
+        %q: uint8 = load[1] %b, %i
+        %x: int16 = cast %p
+        %y: int16 = cast %q
+        %z: int16 = mul %x, %y
+        %result: int16 = shr %z, 8
+        %byte: uint8 = cast %result
+        store[1] %out, %i, %byte
+    """
+    assert_becomes(shorten(cpu_kernel_of(PIXELS.format("mul %x, %y", "int32 = shr %z, 8"))), after)
+    whole = shorten(cpu_kernel_of(PIXELS.format("mul %x, %y", "int32 = shr %z, 9")))
+    assert "int32 = mul" in format_function(whole.function)
+
+
+def test_saturate_sums_keeps_a_count_in_bytes():
+    after = """
+        %i: int32 = thread_index[0]
+        %p: uint8 = load[1] %a, %i
+        %q: uint8 = load[1] %b, %i
+        %x: int32 = cast %p
+        %y: int32 = cast %q
+        %left: uint8 = cast %x
+        %right: uint8 = cast %y
+        %room: uint8 = not %right
+        %fitting: uint8 = minimum %left, %room
+        %z: uint8 = add %fitting, %right
+        %result: bool = eq %z, 254
+        %byte: uint8 = cast %result
+        store[1] %out, %i, %byte
+    """
+    small, large = (PIXELS.format("add %x, %y", f"bool = eq %z, {n}") for n in (254, 255))
+    assert_becomes(saturate_sums(cpu_kernel_of(small)), after)
+    assert_unchanged(saturate_sums, cpu_kernel_of(large))

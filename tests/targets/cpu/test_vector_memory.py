@@ -1,0 +1,123 @@
+"""Rows, masked accesses, edges and narrow integers, against the same kernels run by Python."""
+
+import ctypes
+import math
+import mmap
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpukern as gk
+
+RANDOM = np.random.default_rng(0)
+
+
+def assert_as_in_python(step, shape, *arrays):
+    """`step(index, *arrays)` is one thread."""
+
+    @gk.kernel(target="cpu")
+    def kernel(arrays):
+        step(gk.grid(len(shape)), *arrays)
+
+    expected = [each.copy() for each in arrays]
+    with np.errstate(over="ignore"):
+        for index in np.ndindex(shape):
+            step(index if len(shape) > 1 else index[0], *expected)
+    kernel.forall(shape)(arrays)
+    for found, wanted in zip(arrays, expected):
+        assert_array_equal(found, wanted)
+
+
+def between_forbidden_pages(values, at_end):
+    """A copy that starts just after a page that cannot be read, or ends just before one."""
+    if sys.platform == "win32":
+        pytest.skip("mprotect is missing")
+    size = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for start in 0, size + mmap.PAGESIZE:
+        address = ctypes.c_void_p(pages.ctypes.data + start)
+        assert not ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0)
+    first = mmap.PAGESIZE + (size - values.nbytes) * at_end
+    copy = pages[first : first + values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "width"),
+    [(np.uint8, 1), (np.uint8, 3), (np.int16, 7), (np.float32, 3), (np.float32, 9), (np.int64, 5)],
+)
+def test_idle_lanes_touch_nothing_beyond_an_array(dtype, width, at_end):
+    def move(i, wanted, order, rows, near, far):
+        if wanted[i]:
+            near[i - 7] = rows[i - 7][::-1]
+            far[order[i]] = rows[order[i - 1]]
+
+    wanted = np.pad(RANDOM.random(75) < 0.7, (7, 18))
+    order = np.pad(RANDOM.permutation(75), (7, 18))
+    arrays = (RANDOM.integers(0, 99, (75, width)).astype(dtype) for _ in range(3))
+    guarded = (between_forbidden_pages(each, at_end) for each in arrays)
+    assert_as_in_python(move, (100,), wanted, order, *guarded)
+
+
+def clamped(index, image, out):
+    i, j = index
+    total = 0
+    for d in range(-2, 3):
+        total += (d + 3) * np.int32(image[i, min(max(j + d, 0), image.shape[1] - 1)])
+    out[i, j] = total // 15
+
+
+def periodic(index, image, out):
+    (i, j), n = index, image.shape[1]
+    count = np.int32(image[i, (j + 1) % n]) + image[i - 1, j - 1] + image[i, (j - 1) % n]
+    out[i, j] = count == 3 or (count > 200 and image[i, j] & 1 == 1)
+
+
+def reflected(index, image, out):
+    (i, j), n = index, image.shape[1]
+    left, right = j - 2, j + 2
+    left, right = -left if left < 0 else left, right if right < n else 2 * n - 2 - right
+    out[i, j] = (200 * np.int32(image[i, left]) + 56 * np.int32(image[i, right]) + 128) >> 8
+
+
+def bordered(index, image, out):
+    (i, j), n = index, image.shape[1]
+    if j == 0 or j == n - 1:
+        out[i, j] = 9
+    else:
+        slope = np.int64(image[i, j + 1]) - np.int64(image[i, n - 2 - j])
+        out[i, j] = min(abs(slope * 200) >> 7, 255)
+
+
+@pytest.mark.parametrize("step", [clamped, periodic, reflected, bordered])
+def test_edges_and_interior_of_byte_images(step):
+    for width in 3, 33, 66, 131:
+        image = RANDOM.choice(np.uint8([0, 1, 1, 1, 128, 254, 255]), (3, width))
+        assert_as_in_python(step, image.shape, image, np.zeros_like(image))
+
+
+@pytest.mark.parametrize("far", [2**31 - 1, -(2**31), 2.0**32, 2.0**32 + 512, -(2.0**63), 1e30])
+def test_an_index_far_out_of_range_is_not_taken_for_its_low_bits(far):
+    @gk.kernel(target="cpu")
+    def mark(places, out):
+        out[np.int64(places[gk.grid(1)]) + 1] = 1
+
+    places = np.zeros(40, np.int32 if isinstance(far, int) else np.float32)
+    places[21] = far
+    shown = np.int64(min(int(far), 2**63 - 1)) + np.ones(1, np.int64)
+    with pytest.raises(IndexError, match=f"index {shown[0]} "):
+        mark.forall(40)(places, np.zeros(1000))
+
+
+def test_a_float_through_an_integer_and_back():
+    @gk.kernel(target="cpu")
+    def whole(x, out):
+        out[gk.grid(1)] = np.float32(np.int64(x[gk.grid(1)]))
+
+    x = np.float32([-0.5, 2.75, -2.75, 3e9, math.nan, math.inf, -1e30])
+    whole.forall(len(x))(x, out := np.empty_like(x))
+    assert out.tobytes() == np.float32([0, 2, -2, 3e9, 0, 2**63, -(2**63)]).tobytes()
