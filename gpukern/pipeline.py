@@ -154,7 +154,7 @@ def _compile(
     specialised = dataclasses.replace(signature, fixed=signature.fixed + exact)
     function = _keep_in_registers(run_pass(flatten, function, specialised, launch, disjoint))
     alignment = Alignment(launch.example) if align and traits.is_gpu and launch.example else None
-    if alignment:
+    if alignment or not traits.is_gpu:
         function = run_pass(unroll_adjacent, function)
     flat = function
     function = run_pass(resolve_positions, flat, signature.block, signature.forall)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gpukern.errors import Triple
-from gpukern.structs import dataclass
 from gpukern.ir import Kernel, Value
+from gpukern.structs import dataclass
 
 
 @dataclass(frozen=True)
