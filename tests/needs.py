@@ -32,9 +32,9 @@ def need_module(name):
         missing(f"the Python module {name}")
 
 
-def need_native_launcher():
+def need_plans_for_drivers():
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
-        pytest.skip("the native launcher is missing: free-threaded Python launches through Python")
+        pytest.skip("the GIL is missing, without which launches on a driver go through Python")
 
 
 def need_glibc():

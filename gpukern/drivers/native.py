@@ -39,8 +39,11 @@ class python(Library):
     PyObject_RichCompareBool: Callable[[Object, Object, Int32], Int32]
     PyObject_Vectorcall: Callable[[Object, Words, int, Object], Object]
     PyOS_setsig: Callable[[Int32, object], int]
+    PySequence_GetItem: Callable[[Object, int], Object]
     PySet_Contains: Callable[[Object, Object], Int32]
     PyThread_get_thread_ident: Callable[[], int]
+    PyTuple_New: Callable[[int], Object]
+    PyTuple_SetItem: Callable[[Object, int, Object], Int32]
     PyType_GetFlags: Callable[[Object], int]
 
 

@@ -15,6 +15,7 @@ from gpukern.jit.compiled import find_attributes
 from gpukern.jit.geometry import Geometry, read_configuration, read_shape
 from gpukern.jit.launch import Launched, launch
 from gpukern.jit.launcher import is_built, the_launcher
+from gpukern.jit.layouts import IS_FREE_THREADED
 from gpukern.jit.versions import Versions
 from gpukern.runtime import profiling
 from gpukern.runtime.device import entered
@@ -111,6 +112,8 @@ class LaunchEntry:
         version = launched.version
         if launched.has_copied or version.program.artifact.prints or not version.program.native:
             return
+        if IS_FREE_THREADED and not launched.device.is_host:
+            return  # Only the GIL keeps two threads from setting a driver's arguments at once.
         function = self._versions.function
         owners = (type(view.owner) for view in call.views)
         kinds = *call.kinds, *owners, *_identities_of_defaults(function)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import enum
 import sys
-import sysconfig
 from types import CellType
 from typing import Any, cast
 
@@ -13,23 +12,28 @@ import numpy as np
 
 from gpukern.core.subset import Words
 
+_HEADER = object.__basicsize__
+"""The bytes that every object begins with, which end in its type: 16, or 32 if free-threaded."""
+IS_FREE_THREADED = hasattr(sys, "_is_gil_enabled") and _HEADER == 32
+
 
 class Offset(enum.IntEnum):
     """The bytes from the start of an object to a field."""
 
-    TYPE = 8
-    LENGTH = 16
-    NUMBER = 16
-    CELL_CONTENTS = 16
-    LIST_ITEMS = 24
-    INSTANCE_BYTES = 32
+    TYPE = _HEADER - 8
+    LENGTH = _HEADER
+    NUMBER = _HEADER
+    CELL_CONTENTS = _HEADER
+    LIST_ITEMS = _HEADER + 8
+    INSTANCE_BYTES = _HEADER + 16
+    FUNCTION_CODE = _HEADER + 32
     TUPLE_ITEMS = tuple.__basicsize__
-    ARRAY_DATA = 16
-    ARRAY_RANK = 24
-    ARRAY_SHAPE = 32
-    ARRAY_STRIDES = 40
-    ARRAY_DTYPE = 56
-    ARRAY_FLAGS = 64
+    ARRAY_DATA = _HEADER
+    ARRAY_RANK = _HEADER + 8
+    ARRAY_SHAPE = _HEADER + 16
+    ARRAY_STRIDES = _HEADER + 24
+    ARRAY_DTYPE = _HEADER + 40
+    ARRAY_FLAGS = _HEADER + 48
 
 
 WRITEABLE, WARN_ON_WRITE = 0x400, 1 << 31
@@ -43,12 +47,7 @@ def field(address: int, offset: int) -> int:
 
 def layouts_match() -> bool:
     """Whether sample objects have their fields where `Offset` says. Pointers are followed last."""
-    if (
-        sys.implementation.name != "cpython"
-        or sys.byteorder != "little"
-        or object.__basicsize__ != 16
-        or sysconfig.get_config_var("Py_GIL_DISABLED")
-    ):
+    if sys.implementation.name != "cpython" or sys.byteorder != "little" or _HEADER not in (16, 32):
         return False
 
     def read(address: int, kind: Any = ctypes.c_int64) -> Any:
@@ -70,6 +69,7 @@ def layouts_match() -> bool:
         and read(id(pair) + Offset.TUPLE_ITEMS + 8) == id(frozen)
         and read(id(items) + Offset.LENGTH) == len(items)
         and read(id(cell) + Offset.CELL_CONTENTS) == id(array)
+        and read(id(field) + Offset.FUNCTION_CODE) == id(field.__code__)
         and read(id(CellType) + Offset.INSTANCE_BYTES) == CellType.__basicsize__
         and all(
             ctypes.string_at(id(number) + Offset.NUMBER, np.asarray(number).nbytes)

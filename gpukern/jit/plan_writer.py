@@ -82,6 +82,9 @@ class PlanWriter:
     def apply(self, function: Callable[[Any], object], argument: int) -> int:
         return self._owning(steps.apply, argument, function)
 
+    def apply_to_tuple(self, function: Callable[[Any], object], item: int) -> int:
+        return self._owning(steps.apply_to_tuple, item, function)
+
     def unpack(self, source: int, kind: type, count: int) -> range:
         """The registers of the items of a tuple, which must have this type and length."""
         first = self.registers(count)
@@ -110,6 +113,10 @@ class PlanWriter:
     def expect_same(self, register: int, value: object) -> None:
         """Tests that a register holds this very object."""
         self.add(steps.between, register, 0, self.keep(value), id(value))
+
+    def expect_field(self, owner: object, offset: Offset, value: object) -> None:
+        """Tests that a field of an object holds this very object."""
+        self.add(steps.field_is, 0, 0, self.keep(owner), offset, self.keep(value))
 
     def expect(self, register: int, value: Any) -> None:
         """Tests for a compile-time value, which need not be the same object."""

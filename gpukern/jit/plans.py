@@ -41,7 +41,7 @@ from gpukern.jit.layouts import WARN_ON_WRITE, WRITEABLE, Offset
 from gpukern.jit.plan_writer import NoPlanError, PackedPlan, PlanWriter
 from gpukern.jit.steps import ArrayForm, Register
 from gpukern.jit.streams import Stream, is_default
-from gpukern.runtime import profiling, tensors
+from gpukern.runtime import dlpack, profiling, tensors
 from gpukern.runtime.device import entered
 from gpukern.runtime.usage import Usage
 from gpukern.runtime.views import Resident, View
@@ -225,7 +225,7 @@ class _LaunchPlanner:
     def announce_writes(self) -> None:
         """Tells autograd of written tensors. That is an effect, so no test may follow it."""
         for register in self._written_tensors:
-            self.plan.apply(tensors.version_mover(), register)
+            self.plan.apply_to_tuple(tensors.version_mover(), register)
 
     def _limit(self, words: Sequence[int], most: int) -> None:
         """Bounds the product of some words of the frame."""
@@ -325,30 +325,39 @@ class _LaunchPlanner:
 
     def _read_tensor(self, register: int, word: int, value: Any, array: ArrayArgument) -> None:
         """Reads a tensor's layout. One that is sparse, nested or without memory fails a step."""
-        plan, kind, rank = self.plan, type(value), array.ndim
-        plan.expect_type(register, kind)
-        plan.expect_same(plan.attribute(register, "dtype"), value.dtype)
-        native = self.version.program.native
+        plan, kind, native = self.plan, type(value), self.version.program.native
         if value.is_cuda:
-            plan.expect_same(plan.attribute(register, "is_cuda"), True)
-            plan.expect(plan.apply(kind.get_device, register), self.device.ordinal)
             self._gpu_tensors += 1
-        elif native and native.takes_host_arrays:
-            plan.expect_same(plan.attribute(register, "is_cpu"), True)
-        else:
+        elif not (native and native.takes_host_arrays):
             raise NoPlanError
+        plan.expect_type(register, kind)
+        describer = dlpack.describer(value) if tensors.is_plain(value) else None
+        # DLPack takes PyTorch's integers of under eight bits for bytes.
+        if not describer or array.element.itemsize == 1:
+            plan.expect_same(plan.attribute(register, "dtype"), value.dtype)
+        if describer:
+            plan.add(steps.tensor, register, word, *describer)
+        else:
+            self._ask_tensor(register, word, value, array)
         plan.expect_same(plan.apply(kind.is_neg, register), False)
         if isinstance(array.element, Complex):
             plan.expect_same(plan.apply(kind.is_conj, register), False)
         if word in self.artifact.written:
             # A write that autograd must record is left to Python.
-            plan.expect_same(plan.apply(tensors.is_recorded, register), False)
+            requires_grad = plan.attribute(register, "requires_grad")
+            is_enabled = plan.keep(sys.modules["torch"].is_grad_enabled)
+            plan.add(steps.not_both, requires_grad, 0, is_enabled, plan.keep(False))
             self._written_tensors.append(register)
+        get_offset = plan.keep(kind.storage_offset)
+        plan.add(steps.has_storage, register, word, get_offset, array.element.itemsize)
+
+    def _ask_tensor(self, register: int, word: int, value: Any, array: ArrayArgument) -> None:
+        """Reads a tensor's device and layout through its methods, which a subclass may override."""
+        plan, kind, rank = self.plan, type(value), array.ndim
+        plan.expect_same(plan.attribute(register, "is_cuda" if value.is_cuda else "is_cpu"), True)
+        if value.is_cuda:
+            plan.expect(plan.apply(kind.get_device, register), self.device.ordinal)
         plan.integer(plan.apply(kind.data_ptr, register), word)
-        offset = plan.registers()
-        plan.integer(plan.apply(kind.storage_offset, register), offset)
-        # A freed storage starts at zero, so data_ptr - storage_offset * itemsize must be positive.
-        plan.inequality(((1, (word,)), (-array.element.itemsize, (offset,)), (-1, ())))
         plan.sizes(plan.attribute(register, "shape"), word + 1, rank, rank)
         plan.sizes(plan.apply(kind.stride, register), word + 1 + rank, rank, rank)
         for stride in range(word + 1 + rank, word + 1 + 2 * rank):
@@ -419,9 +428,11 @@ def test_ambient_state(plan: PlanWriter, captures: Sequence[Capture]) -> None:
             case GlobalCapture(namespace, name, value):
                 _expect_item(plan, namespace, sys.intern(name), value)
             case CellCapture(cell, value):
-                plan.add(steps.cell_holds, 0, 0, plan.keep(cell), plan.keep(value))
+                plan.expect_field(cell, Offset.CELL_CONTENTS, value)
             case SizeCapture(namespace, size):
                 plan.expect(plan.apply(len, plan.constant(namespace)), size)
+            case AttributeCapture(FunctionType() as function, "__code__", value):
+                plan.expect_field(function, Offset.FUNCTION_CODE, value)
             case AttributeCapture(owner, name, value):
                 plan.expect(plan.attribute(plan.constant(owner), name), value)
             case _:

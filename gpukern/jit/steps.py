@@ -16,7 +16,7 @@ import enum
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
-from gpukern.core.subset import Int32, Ptr, Words, native, overflows, pointer, stack
+from gpukern.core.subset import Int32, Ptr, Struct, Words, native, overflows, pointer, stack
 from gpukern.core.versions import Limits, Product, Requirements, holds, takes
 from gpukern.drivers.native import Object, call_python, python
 from gpukern.jit.layouts import WRITEABLE, Offset, field
@@ -25,6 +25,7 @@ from gpukern.signature import Word
 
 _RAISED, _FORWARD = 1, 2
 _EQUAL, _TUPLE_SUBCLASS = 2, 1 << 26  # Py_EQ and Py_TPFLAGS_TUPLE_SUBCLASS
+_LARGEST_STORAGE = 1 << 46  # 64 TiB. Most addresses are higher, and so cannot be mere offsets.
 
 
 class Register(enum.IntEnum):
@@ -74,13 +75,26 @@ class ArrayForm(NamedTuple):
     shift: int
 
 
+class _DLTensor(Struct):
+    data: int
+    device: int
+    """Its type and its ordinal."""
+    form: int
+    """The rank in 32 bits; then the element's kind in 8, its bits in 8 and its lanes in 16."""
+    shape: Words
+    strides: Words
+    byte_offset: int
+
+
+_Describer = Callable[[Object, _DLTensor], Int32]
+
+
 def launch(table: Object, arguments: Words, positional: int, names: Object) -> Object:
     """A vectorcall function, bound to the list `[function for other calls, tuple of plans]`."""
-    entries = cast(Words, field(table, Offset.LIST_ITEMS))
-    # Another thread may replace the plans while this one runs a kernel without the GIL.
-    plans = entries[1]
-    python.Py_IncRef(plans)
-    result = _dispatch(entries[0], plans, arguments, positional, names)
+    miss = cast(Words, field(table, Offset.LIST_ITEMS))[0]
+    # A reference of its own, since another thread may replace the plans at any time.
+    plans = python.PySequence_GetItem(table, 1)
+    result = _dispatch(miss, plans, arguments, positional, names)
     python.Py_DecRef(plans)
     return result
 
@@ -214,7 +228,7 @@ def has_form(source: Words, result: Words, form: ArrayForm) -> bool:
     return is_aligned == form.is_aligned and unit_axis == form.unit_axis
 
 
-# Steps on objects. Only `attribute`, `call` and `apply` give a new reference.
+# Steps on objects. Only `attribute`, `call` and the two that `apply` give a new reference.
 
 
 def has_type(source: Words, result: Words, kind: Object) -> bool:
@@ -241,9 +255,9 @@ def contains(source: Words, result: Words) -> bool:
     return python.PySet_Contains(source[0], result[0]) == 1
 
 
-def cell_holds(source: Words, result: Words, cell: Object, expected: Object) -> bool:
-    """Whether a closure's cell has this very object."""
-    return field(cell, Offset.CELL_CONTENTS) == expected
+def field_is(source: Words, result: Words, owner: Object, offset: int, expected: Object) -> bool:
+    """Whether a field of an object, such as the contents of a cell, is this very object."""
+    return field(owner, offset) == expected
 
 
 def context_holds(source: Words, result: Words, variable: Object, expected: Object) -> bool:
@@ -268,6 +282,27 @@ def call(source: Words, result: Words, function: Object) -> bool:
 def apply(source: Words, result: Words, function: Object) -> bool:
     result[0] = python.PyObject_Vectorcall(function, source, 1, 0)
     return result[0] != 0
+
+
+def apply_to_tuple(source: Words, result: Words, function: Object) -> bool:
+    """`function((source,))`."""
+    items = python.PyTuple_New(1)
+    if not items:
+        return False
+    python.Py_IncRef(source[0])
+    python.PyTuple_SetItem(items, 0, source[0])
+    has_passed = apply(native.address_of(items), result, function)
+    python.Py_DecRef(items)
+    return has_passed
+
+
+def not_both(source: Words, result: Words, function: Object, false: Object) -> bool:
+    """Whether the object in `source` is `False`, or else what a function gives is."""
+    if source[0] == false:
+        return True
+    found = python.PyObject_CallNoArgs(function)
+    python.Py_DecRef(found)
+    return found == false
 
 
 def unpack(source: Words, result: Words, kind: Object, count: int) -> bool:
@@ -347,8 +382,36 @@ def ndarray(
     return True
 
 
+def tensor(source: Words, result: Words, describe: _Describer, device: int, form: int) -> bool:
+    """Reads an address, extents and strides through DLPack's exchange API. Strides become bytes."""
+    found = stack(_DLTensor, 1)[0]
+    if describe(source[0], found) or found.device != device or found.form != form:
+        return False
+    rank = form & 0xFFFF_FFFF
+    itemsize = (form >> 40 & 0xFF) // 8
+    result[0] = found.data + found.byte_offset
+    for axis in range(rank):
+        result[1 + axis] = found.shape[axis]
+        result[1 + rank + axis] = found.strides[axis] * itemsize
+    return True
+
+
+def has_storage(source: Words, result: Words, get_offset: Object, itemsize: int) -> bool:
+    """Whether a tensor whose address is in `result` has memory. A freed storage starts at zero."""
+    if result[0] >= _LARGEST_STORAGE:
+        return True
+    boxed = python.PyObject_Vectorcall(get_offset, source, 1, 0)
+    offset = 0
+    is_read = boxed != 0 and integer(
+        native.address_of(boxed), native.address_of(offset), pointer(python.PyLong_Type)
+    )
+    python.Py_DecRef(boxed)
+    return is_read and not overflows(offset * itemsize) and result[0] > offset * itemsize
+
+
 STEPS: tuple[Callable[..., bool], ...] = (
     *(put, between, scale, narrow, inequality, meets, has_form),
-    *(has_type, equals, item_is, contains, cell_holds, context_holds, attribute, call, apply),
-    *(lacks, unpack, integer, number, sizes, ndarray),
+    *(has_type, equals, item_is, contains, field_is, context_holds, attribute, call, apply),
+    *(apply_to_tuple, not_both, lacks, unpack, integer, number, sizes),
+    *(ndarray, tensor, has_storage),
 )

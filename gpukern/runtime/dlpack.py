@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,25 @@ class _Versioned(ctypes.Structure):
         ("flags", ctypes.c_uint64),
         ("tensor", _Tensor),
     )
+
+
+class _ExchangeAPI(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("previous", ctypes.c_void_p),
+        ("of_managed_tensors", ctypes.c_void_p * 3),
+        ("dltensor_from_py_object_no_sync", ctypes.c_void_p),
+    )
+
+
+class Describer(NamedTuple):
+    """A library's C function that fills in a `DLTensor` for one of its arrays, with no capsule."""
+
+    function: int
+    device: int
+    """With `form`, what it gave for an example: the second and third words of the `DLTensor`."""
+    form: int
 
 
 _READ_ONLY, _COPIED = 1, 2
@@ -98,6 +117,19 @@ def export_view(
     if is_bfloat:
         tensor.code = _BFLOAT
     return capsule
+
+
+def describer(example: object) -> Describer | None:
+    """That of an array's class, if it has DLPack's exchange API. Its strides are never null."""
+    capsule = getattr(type(example), "__dlpack_c_exchange_api__", None)
+    if type(capsule).__name__ != "PyCapsule" or (name := _name(capsule)) != b"dlpack_exchange_api":
+        return None
+    api = _ExchangeAPI.from_address(_pointer(capsule, name))
+    if api.major != 1 or not (function := api.dltensor_from_py_object_no_sync):
+        return None
+    words = (ctypes.c_int64 * (ctypes.sizeof(_Tensor) // 8))()
+    ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(function)(example, words)
+    return Describer(function, words[1], words[2])
 
 
 def _open(capsule: object) -> tuple[_Tensor, int]:

@@ -1,6 +1,6 @@
 """Reads PyTorch's tensors, and keeps autograd informed of writes. It never imports PyTorch.
 
-DLPack will not do: it is slow, refuses what requires grad, and loses the negation bit.
+`__dlpack__` will not do: it is slow, refuses what requires grad, and loses the negation bit.
 """
 
 from __future__ import annotations
@@ -33,6 +33,12 @@ _NUMPY_NAMES = (
 
 def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_plain(tensor: object) -> bool:
+    """Whether a tensor is of one of PyTorch's own classes, which override none of its methods."""
+    torch = sys.modules["torch"]
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter)
 
 
 def view_of_tensor(tensor: Any) -> View:
@@ -79,12 +85,13 @@ def announce_write(tensor: Any, description: str) -> None:
     if is_recorded(tensor):
         _overwritten().apply(_base_of(tensor), description)
     else:
-        version_mover()(tensor)
+        version_mover()((tensor,))
 
 
-def version_mover() -> Callable[[Any], None]:
-    """The function that tells autograd that what it saved of a tensor is gone."""
-    return sys.modules["torch"].autograd.graph.increment_version  # type: ignore[no-any-return]
+def version_mover() -> Callable[[tuple[Any, ...]], None]:
+    """The function that tells autograd that what it saved of some tensors is gone."""
+    # The public torch.autograd.graph.increment_version only wraps this, at twice the cost.
+    return sys.modules["torch"]._C._increment_version  # type: ignore[no-any-return]
 
 
 def _base_of(tensor: Any) -> Any:

@@ -315,3 +315,20 @@ def test_an_array_field_of_an_argument_takes_an_operator_in_place():
     body = Body(Counter(), np.ones(3))
     kick[1, 1](body, 0.5)
     assert_same(body.v, 1 + 0.5 * np.array([0, -10, 4]))
+
+
+def test_a_list_of_dataclasses_is_told_to_be_a_tuple():
+    @dataclass
+    class Weight:
+        mass: np.float32
+
+    @gk.kernel
+    def total(weights, out):
+        for weight in weights:
+            out[0] += weight.mass
+
+    weights, out = [Weight(np.float32(1)), Weight(np.float32(2.5))], np.zeros(1, np.float32)
+    with pytest.raises(TypeError, match=r"make a tuple of it with tuple\(x\)"):
+        total[1, 1](weights, out)
+    total[1, 1](tuple(weights), out)
+    assert out[0] == 3.5

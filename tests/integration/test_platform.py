@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from tests.needs import need_native_launcher
 
 README = Path(__file__).parents[2] / "README.md"
 
@@ -43,7 +42,6 @@ def test_the_readme_example_is_right_at_every_launch(example):
 
 @pytest.mark.only_on("cpu")
 def test_a_warm_launch_runs_no_python(example):
-    need_native_launcher()
     accumulate, a, b = example["accumulate"], example["a"], example["b"]
     accumulate[4, 256](a, b)
     assert python_calls(accumulate[4, 256], a, b) == []

@@ -9,6 +9,7 @@ import enum
 import gc
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -23,7 +24,7 @@ from gpukern.jit import devices, entry, launcher, layouts, versions
 from gpukern.runtime.device import NativeEntry, Program, Queue
 from gpukern.runtime.host_device import HostDevice
 from gpukern.signature import HEADER_WORDS, ArrayArgument, Word
-from tests.needs import need_native_launcher
+from tests.needs import need_plans_for_drivers
 
 Start = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 Point = collections.namedtuple("Point", "x y")
@@ -112,7 +113,6 @@ class Compiler:
 
 @pytest.fixture
 def compiler(monkeypatch):
-    need_native_launcher()
     assert launcher.the_launcher() is not None
     monkeypatch.setattr(versions, "build", Compiler())
     return versions.build
@@ -444,6 +444,7 @@ def test_forced_copies_are_watched(recorder, monkeypatch):
 
 
 def test_device_arrays_and_queues(compiler):
+    need_plans_for_drivers()
     kern, device, other = taking(2), Recorder(is_host=False), Recorder(is_host=False)
     a, b = gk.empty((4, 6), np.float32, device), gk.empty(5, np.int8, device)
     assert ways(device, kern, (1, 1), a, b) == LEARNT
@@ -463,6 +464,8 @@ def test_device_arrays_and_queues(compiler):
 
 
 def test_cupy_arrays_and_streams(compiler, monkeypatch):
+    need_plans_for_drivers()
+
     class Array:
         def __init__(self, like, device_id=0):
             self.shape, self.strides, self.dtype = like.shape, like.strides, like.dtype
@@ -556,3 +559,22 @@ def test_no_reference_is_gained_or_lost(recorder):
         launch(a, value, c=b)
     assert abs(sys.getrefcount(None) - before) < 200
     assert recorder.log[-1][0] == "native"
+
+
+def test_threads_launch_while_others_replace_the_plans():
+    @gk.kernel(target="cpu")
+    def bump(a):
+        a[0] += 1
+
+    def work(_):
+        counts = np.zeros(1, np.int64)
+        for number in range(2000):
+            if number % 50 == 0:
+                bump._grid._plans = {}
+                bump._grid.through_python((1, 1), counts)
+            else:
+                bump[1, 1](counts)
+        return counts[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(work, range(4))] == [2000] * 4

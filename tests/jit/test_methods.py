@@ -11,7 +11,6 @@ import pytest
 
 import gpukern as gk
 from gpukern.jit import bodies, entry
-from tests.needs import need_native_launcher
 
 
 @dataclass(slots=True)
@@ -46,7 +45,6 @@ def calls(monkeypatch):
 
 
 def test_warm_launches_are_native_and_see_every_change(calls):
-    need_native_launcher()
     for _ in range(3):
         Ramp().fill.forall(4)(1.0)
     translations = calls(bodies.PythonBody, "translate")

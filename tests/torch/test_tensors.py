@@ -86,7 +86,13 @@ def test_tensors_of_no_dimensions_and_of_no_elements():
     assert out.item() == 20
 
 
-@pytest.mark.parametrize("wrap", [torch.Tensor.detach, torch.nn.Parameter])
+class Subclass(torch.Tensor):
+    """The launcher asks its methods, where it reads PyTorch's own classes through DLPack."""
+
+
+@pytest.mark.parametrize(
+    "wrap", [torch.Tensor.detach, torch.nn.Parameter, lambda x: x.as_subclass(Subclass)]
+)
 def test_the_native_launcher_takes_tensors_and_their_sizes(wrap, python_launches):
     out = wrap(torch.zeros(4))
     with torch.no_grad():
@@ -97,6 +103,17 @@ def test_the_native_launcher_takes_tensors_and_their_sizes(wrap, python_launches
     assert not python_launches.called
     assert out.tolist() == [5, 6, 7, 8]
     assert out._version == version + 1
+
+
+def test_a_warm_launch_tells_apart_types_of_one_size():
+    out = torch.zeros(4)
+    for dtypes in [(torch.float16, torch.bfloat16, torch.int16), (torch.bool, torch.uint8)]:
+        for dtype in dtypes:
+            source = torch.tensor([0, 1, 2, 3, 4, 5, 6, 7]).to(dtype)[1::2]
+            warm(source, out)
+            assert out.tolist() == source.tolist()
+    with pytest.raises(TypeError, match=r"kernels do not support torch\.uint4"):
+        copy.forall(4)(source.view(torch.uint4), out)
 
 
 def test_only_a_written_tensor_gets_a_new_version():
