@@ -105,7 +105,8 @@ def generate(kernel: CpuKernel, arch: str, listings: bool) -> Code:
     operands += arguments.values()
     declared = [f"{x.type} {'noalias ' * (x in unaliased)}{x.text}" for x in operands]
     attributes = f"nounwind {stack_probes(cpu.triple)}"
-    body = module.function("internal void @blocks", declared, attributes)
+    # Left to the ordinary inliner, it would be optimised twice: before and after.
+    body = module.function("internal void @blocks", declared, f"alwaysinline {attributes}")
 
     gang = Gang(body, cpu, layout, patterns)
     gang.values.update(arguments.items())
