@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING
 
@@ -77,7 +77,12 @@ class Code:
     properties: Mapping[str, int | str] = field(default_factory=dict)
     """Whatever the target's two halves need to tell each other."""
     llvm: str = ""
-    asm: str = ""
+    asm: str | Callable[[], str] = ""
+    """A function, where the text takes long to make. `assembly` gives it in either case."""
+
+    @functools.cached_property
+    def assembly(self) -> str:
+        return self.asm if isinstance(self.asm, str) else self.asm()
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def listing_html(function: FunctionType, artifact: Artifact) -> Html:
     for kind, span in artifact.remarks:
         if span != NOWHERE and kind not in marks[span.filename][span.line]:
             marks[span.filename][span.line].append(kind)
-    asm = artifact.code.asm
+    asm = artifact.code.assembly
     if artifact.target == "cpu":  # whose directives and constants would fill the first screen
         asm = re.sub(r"^(\s+\.|\.LCPI).*\n", "", asm, flags=re.MULTILINE)
     texts = {"IR": artifact.ir, "assembly": asm}
@@ -62,7 +62,7 @@ def _facts(artifact: Artifact) -> list[str]:
 
 
 def _registers(artifact: Artifact) -> str | None:
-    asm = artifact.code.asm
+    asm = artifact.code.assembly
     match artifact.target:
         case "cpu":
             used = set(re.findall(r"%[xyz]mm(\d+)|\bv(\d+)\.", asm))

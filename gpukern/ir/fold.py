@@ -48,9 +48,13 @@ def fold(name: str, operands: tuple[Value, ...], type: Type) -> Value | None:
         if not isinstance(left, Constant) or name not in _COMMUTATIVE:
             return None
         left, right = right, left
-    elif all(isinstance(operand, Constant) for operand in operands):
+    elif isinstance(left, Constant) and (len(operands) < 3 or _are_constant(operands)):
         return _evaluate(name, operands, type)
     return None if type.is_float else _fold_identity(name, left, right, type)
+
+
+def _are_constant(operands: tuple[Value, ...]) -> bool:
+    return all(isinstance(operand, Constant) for operand in operands)
 
 
 def _fold_select(condition: Value, if_true: Value, if_false: Value) -> Value | None:
@@ -77,7 +81,7 @@ def _evaluate(name: str, operands: tuple[Any, ...], type: Scalar) -> Constant | 
         return Constant(type, at % size) if -size <= at < size else None
     # Small arrays fold thousands of offsets, for which NumPy's scalars would be slow.
     if type.is_integer and name in _ON_INTEGERS and operands[0].type.is_integer:
-        return constant(type, _ON_INTEGERS[name](*(operand.value for operand in operands)))
+        return constant(type, _ON_INTEGERS[name](*[operand.value for operand in operands]))
     function = OPS[name].reference
     if function is None:
         return None

@@ -39,18 +39,18 @@ class Value:
 class Constant(Value):
     """A Python bool, int or float that its type holds exactly. It needs no definition."""
 
-    __slots__ = ("_key", "value")
+    __slots__ = ("_hash", "_key", "value")
 
     def __init__(self, type: Scalar, value: Any) -> None:
-        super().__init__(type)
-        self.value = value
+        self.type, self.name, self.value = type, "", value
         self._key = (type, (value.hex(), math.copysign(1, value)) if type.is_float else value)
+        self._hash = hash(self._key)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Constant) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return self._hash
 
     def __repr__(self) -> str:
         return f"<{self.value}: {self.type}>"

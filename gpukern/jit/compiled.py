@@ -63,7 +63,7 @@ class Compiled:
     @property
     def asm(self) -> str:
         """PTX, AMDGPU or host assembly, or SPIR-V as text."""
-        return self.artifact.code.asm
+        return self.artifact.code.assembly
 
     @property
     def binary(self) -> bytes:

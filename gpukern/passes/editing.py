@@ -55,7 +55,9 @@ def redefined(op: Op, name: str, *operands: Value, attribute: Attribute = None) 
 def _edit_region(region: Region, replace: Replace) -> Region:
     statements: list[Statement] = []
     for old in region.statements:
-        new = with_regions(old, *(_edit_region(inner, replace) for inner in regions_of(old)))
+        new = old
+        if not isinstance(old, Op):
+            new = with_regions(old, *(_edit_region(inner, replace) for inner in regions_of(old)))
         statements += replace(new) or [new]
     return Region(tuple(statements), region.yields)
 

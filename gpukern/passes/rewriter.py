@@ -43,9 +43,8 @@ class Rewriter(Builder):
     def get(self, value: Value) -> Value:
         return self.values.get(value, value)
 
-    def get_all(self, values: Iterable[Value]) -> tuple[Value, ...]:
-        known = self.values
-        return tuple([known.get(value, value) for value in values])
+    def get_all(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        return tuple(map(self.values.get, values, values))
 
     def bind(self, old: Iterable[Value], new: Iterable[Value]) -> None:
         self.values.update(zip(old, new, strict=True))

@@ -11,7 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from gpukern.errors import CompileError
-from gpukern.ir import Arithmetic, Kernel, Op
+from gpukern.ir import Arithmetic, Kernel, Op, walk_ops
 from gpukern.lowering.device_function import LoweredKernel
 from gpukern.lowering.emitter import Rule
 from gpukern.lowering.scalars import SCALAR_RULES
@@ -19,6 +19,8 @@ from gpukern.lowering.text import Body, Operand, pointer_type
 from gpukern.structs import dataclass
 from gpukern.targets.llvm_driver import optimise, parsed, run_passes
 from gpukern.types import Space
+
+_MANY_ACCESSES = 256
 
 
 @functools.cache
@@ -45,6 +47,17 @@ def _keep_only(module: Any, names: Collection[str]) -> None:
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and not value.name.startswith("llvm."):
             value.linkage = "external" if value.name in names else "internal"
+
+
+def is_slow_to_merge(kernel: Kernel) -> bool:
+    """Whether LLVM's search for adjacent accesses would take long, and repeat `merge_accesses`.
+
+    It compares each access with dozens of others. Only it merges those to a kernel's own arrays.
+    """
+    if kernel.allocations or any(each.word is None for each in kernel.parameters):
+        return False
+    accesses = (op for op in walk_ops(kernel.function.body) if op.name in ("load", "store"))
+    return sum(1 for _ in accesses) > _MANY_ACCESSES
 
 
 def check_memory(kernel: Kernel, space: Space, limit: int, arch: str) -> None:

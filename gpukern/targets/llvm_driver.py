@@ -2,13 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import enum
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from gpukern.errors import InternalError
+from gpukern.locks import compiler_lock
+
+
+class Skip(enum.Enum):
+    """Passes whose time grows too fast. Each has an option, and the value that turns it off."""
+
+    CONSTRAINT_ELIMINATION = "enable-constraint-elimination", False
+    SINKING = "disable-machine-sink", True
+    NVPTX_MERGING = "disable-nvptx-load-store-vectorizer", True
+    AMDGPU_MERGING = "amdgpu-load-store-vectorizer", False
+
+
+@contextmanager
+def skipping(passes: Collection[Skip]) -> Iterator[None]:
+    """The options are the whole process's, so they are put back for LLVM's other users."""
+    for option, off in (each.value for each in passes):
+        llvm.set_option("gpukern", f"-{option}={off:d}")
+    try:
+        yield
+    finally:
+        for option, off in (each.value for each in passes):
+            llvm.set_option("gpukern", f"-{option}={not off:d}")
 
 
 @contextmanager
@@ -49,26 +72,28 @@ def optimise(module: Any, machine: Any) -> None:
         _run_once(_standard_pipeline(builder), module, builder)
 
 
-def emit_object(module: Any, machine: Any, listings: bool) -> tuple[bytes, str, str]:
-    """The object file and, if asked for, the LLVM text and the assembly."""
-    text = assembly = ""
-    if listings:
-        with module.clone() as copy:  # the back end changes what it is given
-            text, assembly = str(module), machine.emit_assembly(copy)
-    return bytes(machine.emit_object(module)), text, assembly
+def emit_object(
+    module: Any, machine: Any, listings: bool, skipped: Collection[Skip] = ()
+) -> tuple[bytes, str, str | Callable[[], str]]:
+    """The object file and, if asked for, the LLVM text and a function that gives the assembly."""
+    text = str(module) if listings else ""
+
+    def assembly() -> str:
+        """It takes a second run of the back end, so it waits until it is wanted."""
+        with compiler_lock, parsed(text, machine) as copy, skipping(skipped):
+            return str(machine.emit_assembly(copy))
+
+    with skipping(skipped):
+        return bytes(machine.emit_object(module)), text, assembly if listings else ""
 
 
 def _standard_pipeline(builder: Any) -> Any:
     """Without constraint elimination, whose work range analysis has done.
 
     That pass expands shared sums as trees, so `x, y = x + y, x` repeated takes exponential time.
-    The option is the whole process's, and is read only here, so it is put back for other users.
     """
-    llvm.set_option("gpukern", "-enable-constraint-elimination=false")
-    try:
+    with skipping([Skip.CONSTRAINT_ELIMINATION]):
         return builder.getModulePassManager()
-    finally:
-        llvm.set_option("gpukern", "-enable-constraint-elimination=true")
 
 
 def _pass_builder(machine: Any) -> Any:

@@ -21,7 +21,7 @@ from gpukern.targets.amdgpu.architectures import Architecture, parse_architectur
 from gpukern.targets.amdgpu.linker import link
 from gpukern.targets.amdgpu.rules import LARGEST_BLOCK, MODEL, rules
 from gpukern.targets.base import Pass, Traits, Warps
-from gpukern.targets.llvm_driver import emit_object, parsed
+from gpukern.targets.llvm_driver import Skip, emit_object, parsed
 from gpukern.types import Pointer, Scalar, Space
 
 _DEFAULT_ARCHITECTURE = "gfx942"
@@ -69,13 +69,14 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     with gpu_backend.optimised(function, machine, ocml.find(architecture)) as module:
         text = str(module)
         if (mended := workarounds.keep_signs_of_zeros(text)) == text:
-            return _emit(module, machine, listings)
+            return _emit(kernel, module, machine, listings)
     with parsed(mended, machine) as module:
-        return _emit(module, machine, listings)
+        return _emit(kernel, module, machine, listings)
 
 
-def _emit(module: Any, machine: Any, listings: bool) -> Code:
-    relocatable, llvm, asm = emit_object(module, machine, listings)
+def _emit(kernel: Kernel, module: Any, machine: Any, listings: bool) -> Code:
+    skipped = [Skip.AMDGPU_MERGING] if gpu_backend.is_slow_to_merge(kernel) else []
+    relocatable, llvm, asm = emit_object(module, machine, listings, skipped)
     return Code(link(relocatable), llvm=llvm, asm=asm)
 
 

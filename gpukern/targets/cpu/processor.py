@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -11,7 +12,7 @@ from gpukern.cache.host_cpu import host_cpu
 from gpukern.errors import DeviceError
 from gpukern.host_llvm import target_machine
 from gpukern.structs import dataclass
-from gpukern.targets.llvm_driver import emit_object, optimise, parsed
+from gpukern.targets.llvm_driver import Skip, emit_object, optimise, parsed
 
 _X86_LEVELS = {
     "x86-64": "",
@@ -20,6 +21,8 @@ _X86_LEVELS = {
     "x86-64-v4": "+avx2,+f16c,+avx512f,+avx512bw",
 }
 ARCHITECTURES = ("host", *_X86_LEVELS, "aarch64")
+_HUGE_LINES = 15_000
+"""LLVM sinks instructions in quadratic time, which from here on is much of a compile."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +76,12 @@ def _machine(cpu: Processor) -> Any:
     return target_machine(cpu.triple, cpu.name, cpu.features, level=2)
 
 
-def compile_module(text: str, cpu: Processor, listings: bool) -> tuple[bytes, str, str]:
-    """The object file and, if asked for, the optimised LLVM text and the assembly."""
+def compile_module(
+    text: str, cpu: Processor, listings: bool
+) -> tuple[bytes, str, str | Callable[[], str]]:
+    """Optimises the text, and gives what `emit_object` does."""
     machine = _machine(cpu)
     with parsed(text, machine) as module:
         optimise(module, machine)
-        return emit_object(module, machine, listings)
+        skipped = [Skip.SINKING] if text.count("\n") > _HUGE_LINES else []
+        return emit_object(module, machine, listings, skipped)

@@ -17,6 +17,7 @@ from gpukern.passes.global_ids import expand_global_ids
 from gpukern.passes.indices import expand_indices
 from gpukern.targets import gpu_backend
 from gpukern.targets.base import Pass, Traits, Warps
+from gpukern.targets.llvm_driver import Skip, skipping
 from gpukern.targets.ptx import libdevice, workarounds
 from gpukern.targets.ptx.architectures import ARCHITECTURES
 from gpukern.targets.ptx.reductions import use_reductions
@@ -65,7 +66,8 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     machine = _machine(arch)
     with gpu_backend.optimised(function, machine, libdevice.find()) as module:
         llvm = str(module) if listings else ""
-        ptx = use_reductions(workarounds.respell(machine.emit_assembly(module)))
+        with skipping([Skip.NVPTX_MERGING] if gpu_backend.is_slow_to_merge(kernel) else []):
+            ptx = use_reductions(workarounds.respell(machine.emit_assembly(module)))
     return Code(ptx.encode(), llvm=llvm, asm=ptx if listings else "")
 
 
