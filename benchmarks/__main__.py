@@ -25,6 +25,7 @@ SUITES = (
     "ufunc",
     "fusion",
     "simulation",
+    "scatter",
 )
 
 

@@ -7,7 +7,7 @@ wrapped. Branch conditions, loop bounds and passed checks are facts for the prov
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import NamedTuple
 
@@ -22,7 +22,18 @@ from gpukern.analysis.polynomial import (
     unknown,
 )
 from gpukern.analysis.prover import Case, Interval, Prover
-from gpukern.ir import Arithmetic, Constant, Function, If, Loop, Op, Parameter, Region, Value
+from gpukern.ir import (
+    Arithmetic,
+    Constant,
+    Function,
+    If,
+    Loop,
+    Op,
+    Parameter,
+    Region,
+    Value,
+    walk_ops,
+)
 from gpukern.signature import SMALL, Word
 from gpukern.structs import dataclass
 from gpukern.types import BOOL, INT32, INT64, UINT64, Scalar
@@ -78,7 +89,8 @@ class Ranges:
 
 
 def analyse_ranges(function: Function, launch: Launch) -> Ranges:
-    analysis = _Analysis(launch)
+    divided = {op.operands for op in walk_ops(function.body) if op.name == "floordiv"}
+    analysis = _Analysis(launch, divided)
     analysis.region(function.body)
     analysis.ranges.assumptions = analysis.prover.assumptions
     return analysis.ranges
@@ -113,8 +125,9 @@ def _is_integer(value: Value) -> bool:
 
 
 class _Analysis:
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
+    def __init__(self, launch: Launch, divided: Container[tuple[Value, ...]]) -> None:
+        """`divided` has the operands of every floor division."""
+        self.launch, self.divided = launch, divided
         self.prover = Prover(launch.example if launch.speculate else {})
         for word, stride in launch.strides.items():
             self.prover.intervals[word] = stride, stride
@@ -364,9 +377,12 @@ class _Analysis:
             return None
         result = self.quotient(x, y)
         if op.name == "mod":
-            is_mask = isinstance(op.operands[1], Constant) and y[()].bit_count() == 1
+            is_constant = isinstance(op.operands[1], Constant)
+            is_mask = is_constant and y[()].bit_count() == 1
+            # Where the quotient is wanted too, only a small launch keeps it at zero or one.
+            is_periodic = not is_constant and op.operands not in self.divided
             self.ranges.near[op] = not is_mask and prover.prove(
-                add(x, y), difference(add(y, y), x, 1)
+                add(x, y), difference(add(y, y), x, 1), speculate=is_periodic
             )
             remainder = difference(x, multiply(result, y))
             result = prover.fresh((0, max(prover.bounds(y)[1] - 1, 0)))

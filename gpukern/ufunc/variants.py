@@ -111,7 +111,12 @@ def choose_variant(
     elements = [math.prod(given[size] for size in sizes[1:]) for sizes in at.sizes]
     is_heavy = loop.arithmetic >= _ARITHMETIC_PER_GATHER * sum(elements)
     has_lanes = is_small and max(elements) <= (_GATHERED_CORE if is_heavy else _SMALL_GAP)
-    block = _BLOCK if has_lanes and not is_ordered else 1
+    # Where the elements lie side by side, as along a strided axis, lanes gather nothing.
+    outer = [
+        (known.get(steps[0]), dtype) for steps, dtype in zip(at.steps, loop.dtypes, strict=True)
+    ]
+    is_across = all(step in (0, dtype.itemsize) for step, dtype in outer)
+    block = _BLOCK if (has_lanes or is_across) and not is_ordered else 1
     signature = Signature(
         ("kinds", "in_order", "inputs", "outputs"),
         (*(ConstArgument(each, each) for each in (loop.kinds, is_ordered)), *groups),

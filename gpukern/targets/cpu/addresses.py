@@ -74,7 +74,7 @@ def locate(gang: Gang, op: Op) -> Addresses:
     step = gang.patterns[op.operands[1]].step or 0
     if space_of(op) is not Space.PRIVATE:
         is_padded = pointer in gang.padded
-        if step and not pointer.lanes:
+        if not offset.lanes and not pointer.lanes:
             *fixed, moving = _terms(gang, op.operands[1])
             for term in fixed:
                 pointer = Addresses(pointer, offset, 0, unit).at(body, gang.held(term))
@@ -92,14 +92,14 @@ def locate(gang: Gang, op: Op) -> Addresses:
     return Addresses(pointer, offset, step * scale + apart, unit, is_padded=not step)
 
 
-def _terms(gang: Gang, offset: Value) -> list[Value]:
+def _terms(gang: Gang, offset: Value, depth: int = 4) -> list[Value]:
     """An exact sum as its uniform terms and then the rest, so that LLVM can hoist the former."""
-    match gang.ops.get(offset):
+    match gang.ops.get(offset) if depth else None:
         case Op("add", operands, attribute=Arithmetic.NO_WRAP) if all(map(gang.has, operands)):
             moving, fixed = sorted(operands, key=gang.patterns.is_uniform)
             if gang.patterns.is_uniform(fixed):
-                return [fixed, *_terms(gang, moving)]
+                return [*_terms(gang, fixed, depth - 1), *_terms(gang, moving, depth - 1)]
         case Op("sub", (moving, Constant(value=n) as fixed), attribute=Arithmetic.NO_WRAP):
             if gang.has(moving) and n > 0:
-                return [Constant(fixed.scalar, -n), *_terms(gang, moving)]
+                return [Constant(fixed.scalar, -n), *_terms(gang, moving, depth - 1)]
     return [offset]

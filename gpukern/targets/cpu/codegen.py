@@ -31,6 +31,7 @@ from gpukern.targets.cpu.interchange import interchange_loops
 from gpukern.targets.cpu.interior import split_interior
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import choose_layout, choose_scalar, widest_gang
+from gpukern.targets.cpu.predication import predicate_loops
 from gpukern.targets.cpu.prefetch import add_prefetches
 from gpukern.targets.cpu.privatisation import finish_sums
 from gpukern.targets.cpu.processor import compile_module, processor
@@ -75,6 +76,7 @@ def passes(arch: str) -> Sequence[Pass]:
         saturate_sums,
         shorten,
         split_interior,
+        predicate_loops,
         *([hide_blends] if processor(arch).has("avx512f") else []),
         expand_indices,
         expand_counters,

@@ -33,6 +33,7 @@ from gpukern.ir import (
 )
 from gpukern.ir.ops import ACCESSES, COLLECTIVES, PURE
 from gpukern.passes.dead_code import remove_dead_code
+from gpukern.passes.editing import redefined
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.types import BOOL, INT32, INT64, UINT32
@@ -57,12 +58,14 @@ class _Form(NamedTuple):
 
 def split_interior(kernel: CpuKernel) -> CpuKernel:
     names = op_names(kernel.function)
-    if kernel.is_scalar or names.isdisjoint(_EDGE_CASES) or not names.isdisjoint(COLLECTIVES):
+    if kernel.is_scalar or not names.isdisjoint(COLLECTIVES):
+        return kernel
+    if names.isdisjoint(_EDGE_CASES) and sum(isinstance(x, If) for x in walk(kernel.body)) < 2:
         return kernel
     accesses = sum(op.name in ACCESSES for op in walk_ops(kernel.body))
     if _size(kernel.body) > min(_MOST_STATEMENTS, _MOST_FOR_AN_ACCESS * accesses):
         return kernel
-    specialiser = _Specialiser()
+    specialiser = _Specialiser(kernel.body)
     inside = specialiser.run(kernel.function)
     if not specialiser.has_gained:
         return kernel
@@ -95,8 +98,9 @@ class _Prologue(Builder):
 
 
 class _Specialiser(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, body: Region) -> None:
         super().__init__()
+        self.outermost = set(body.statements)
         self.prologue = _Prologue()
         self.has_gained = False
         self.ops: dict[Value, Op] = {}
@@ -115,29 +119,35 @@ class _Specialiser(Rewriter):
         self, name: str, operands: tuple[Value, ...], result: Value, attribute: Attribute
     ) -> Value:
         op = self.ops[result] = Op(name, operands, (result,), attribute, self.span)
-        self.statements.append(op)
         if (name, attribute) == ("thread_index", 0):
             if result.type is INT32:
                 self.forms[result] = _Form({_X: 1})
-            return result
-        early = [
-            x if isinstance(x, Constant | Parameter) else self.invariant.get(x) for x in operands
-        ]
-        if name in PURE and result.type in (INT32, INT64) and all(early):
-            hoisted = filter(None, early)
-            self.invariant[result] = self.prologue.op(
-                name, *hoisted, type=result.type, attribute=attribute
-            )
-        if result.type in (INT32, INT64) and (form := self.derive(op)):
+        elif result.type in (INT32, INT64) and (form := self.derive(op)):
             self.forms[result] = form
+        if early := self.hoist(op):
+            self.invariant[result] = early
+            op = redefined(op, "cast", early)  # a value of its own, whose form holds only here
+        self.statements.append(op)
         return result
+
+    def hoist(self, op: Op) -> Value | None:
+        """Builds an op in the prologue, if it depends neither on x nor on memory."""
+        if op.name not in PURE or op.value.type not in (INT32, INT64, BOOL):
+            return None
+        operands = [self.early(each) for each in op.operands]
+        if not all(operands) or (op.name, op.attribute) == ("thread_index", 0):
+            return None
+        name, type = op.name, op.value.type
+        return self.prologue.op(name, *filter(None, operands), type=type, attribute=op.attribute)
+
+    def early(self, value: Value) -> Value | None:
+        return value if isinstance(value, Constant | Parameter) else self.invariant.get(value)
 
     def form(self, value: Value) -> _Form | None:
         if isinstance(value, Constant):
             is_modest = value.scalar.is_integer and abs(value.value) < 1 << 32
             return _Form(number(value.value)) if is_modest else None
-        known = self.forms.get(value)
-        early = value if isinstance(value, Parameter) else self.invariant.get(value)
+        known, early = self.forms.get(value), self.early(value)
         if early and value.type is INT32 and not (known and known.is_exact):
             return _Form(self.symbol(early))
         return known
@@ -268,9 +278,11 @@ class _Specialiser(Rewriter):
 
     def visit_if(self, statement: If) -> Sequence[Value]:
         then, otherwise = _size(statement.then), _size(statement.otherwise)
-        condition = self.get(statement.condition)
+        condition, known = self.get(statement.condition), len(self.limits)
         if then != otherwise and min(then, otherwise) <= max(_SMALL_ARM, max(then, otherwise) // 4):
             condition = self.decide(condition, then > otherwise)
+            # The kernel's outermost guard gets an unmasked copy without this pass.
+            self.has_gained |= len(self.limits) > known and statement not in self.outermost
         return self.branch(
             condition, lambda: self.splice(statement.then), lambda: self.splice(statement.otherwise)
         )

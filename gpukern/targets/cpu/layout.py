@@ -9,17 +9,18 @@ from collections import defaultdict
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.uniformity import UNIFORM, VARYING, Group, row_of
 from gpukern.errors import Triple
-from gpukern.ir import OPS, WARP_SIZE, Allocation, Effect, If, Kernel, Op, walk, walk_ops
+from gpukern.ir import OPS, WARP_SIZE, Allocation, Effect, If, Kernel, Loop, Op, walk, walk_ops
 from gpukern.ir.ops import ACCESSES
 from gpukern.lowering.memory import element_of, space_of
 from gpukern.structs import dataclass
 from gpukern.targets.cpu.costs import is_better_scalar, patterns_along_x
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.processor import Processor
-from gpukern.types import BOOL, Scalar, Space
+from gpukern.types import BOOL, FLOAT32, FLOAT64, Scalar, Space
 
 MAX_THREADS = 1024
 _SHORTEST_ROW = 4
+_MANY_CARRIED = 32
 _DEFAULT_LANES = 16  # where no row's length decides
 
 
@@ -78,6 +79,8 @@ def choose_layout(kernel: CpuKernel, lanes: int) -> Layout:
     in_rows = True
     if _has_narrow_vectors(kernel):
         lanes = min(2 * lanes, WARP_SIZE)
+    elif _carries_many_floats(kernel):
+        lanes //= 2
     if kernel.is_scalar:
         lanes = 1
     elif any(OPS[op.name].effect is Effect.WARP for op in ops):
@@ -89,6 +92,13 @@ def choose_layout(kernel: CpuKernel, lanes: int) -> Layout:
         useful = 1 << (block[0] - 1).bit_length() if block and in_rows else _DEFAULT_LANES
         lanes = min(lanes, useful)
     return Layout(block, kernel.merges_blocks, lanes, in_rows, _can_interleave(kernel, ops))
+
+
+def _carries_many_floats(kernel: CpuKernel) -> bool:
+    """Whether a loop would have most of its values in memory, at two registers each."""
+    loops = (each for each in walk(kernel.body) if isinstance(each, Loop))
+    counts = (sum(x.type in (FLOAT32, FLOAT64) for x in loop.carried) for loop in loops)
+    return max(counts, default=0) >= _MANY_CARRIED
 
 
 def _has_narrow_vectors(kernel: CpuKernel) -> bool:

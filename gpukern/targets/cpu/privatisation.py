@@ -20,8 +20,8 @@ from gpukern.types import INT32, Pointer, Scalar, Space
 
 # The most that one OS thread keeps for an array, and for all of a kernel's. It touches only as much
 # as it needs.
-_BYTES_FOR_ONE = 16 << 20
-_BYTES_FOR_ALL = 32 << 20
+_BYTES_FOR_ONE = 32 << 20
+_BYTES_FOR_ALL = 48 << 20
 
 
 def find_privatisable(kernel: Kernel) -> dict[Value, Room]:

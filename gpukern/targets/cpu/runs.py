@@ -303,9 +303,13 @@ class _Run:
         body, sums = self.body, self.sums
         left = body.binary("sub", self.length, first)
 
+        def together(width: int) -> None:
+            rows = [self.row_or_nothing(body.binary("add", first, i32(n))) for n in range(width)]
+            _add_columns(sums, lanes, self.indices, first, stage(self.gang, rows), width)
+
         def several() -> None:
-            rows = [self.row_or_nothing(body.binary("add", first, i32(n))) for n in range(_WIDTH)]
-            _add_columns(sums, lanes, self.indices, first, stage(self.gang, rows), _WIDTH)
+            is_pair = body.compare("eq", left, i32(2))
+            emit_if(body, is_pair, lambda: together(2), lambda: together(_WIDTH))
 
         def one() -> None:
             _add_columns(sums, lanes, self.indices, first, _row(sums, first), 1)

@@ -33,8 +33,8 @@ MOST_LANES = 32
 _PAGE_BITS = 8
 _SLOT_ELEMENTS = (1 << _PAGE_BITS) + LONGEST_RUN
 _TABLE_ENTRIES = 1 << 18
-_MOST_ADDITIONS = 1 << 28  # that are counted
-_FREE_REACH, _REACH_PER_ADDITION = 256, 4
+_MOST_ADDITIONS = 1 << 26  # that are counted
+_FREE_REACH, _REACH_PER_ADDITION = 256, 16
 # A page takes 256 additions to earn, and more with each that is in use: the more there are, the
 # likelier that they are out of the cache, and that none will be added to often.
 _PAGE_PRICE, _PRICE_SHIFT = 256, 5
@@ -60,9 +60,9 @@ class Room:
 
     @classmethod
     def within(cls, nbytes: int, element: Scalar) -> Room:
-        """Gives about a quarter of the bytes to the flat copy, and the rest to pages."""
-        quarter = max(nbytes // element.itemsize // 4 // (MOST_LANES << _PAGE_BITS), 1) * MOST_LANES
-        return cls(element, quarter << _PAGE_BITS, 3 * quarter)
+        """Gives about half of the bytes to the flat copy, and half to pages."""
+        half = max(nbytes // element.itemsize // 2 // (MOST_LANES << _PAGE_BITS), 3) * MOST_LANES
+        return cls(element, half << _PAGE_BITS, half)
 
     @property
     def sums(self) -> int:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
-from gpukern.ir import Constant, Region, Value
+from gpukern.ir import Constant, Op, Region, Value
+from gpukern.ir.ops import PURE
 from gpukern.lowering.control import emit_range
 from gpukern.lowering.model import from_memory, to_memory
 from gpukern.lowering.text import Operand, literal
@@ -68,10 +69,26 @@ class Sweeper:
             in_row = body.binary("udiv", body.binary("add", width, x.like(gang.lanes - 1)), lanes)
             above = body.binary("mul", body.binary("add", body.binary("mul", z, height), y), in_row)
             number = body.binary("add", above, body.binary("udiv", x, lanes))
-            self.run(sweep, number, x, end, sizes[0])
+            self.run(rest, number, x, end, sizes[0])
 
-        row = functools.partial(along, 0, reach, known, one_gang)
+        def row() -> None:
+            self.vectorizer.run(common)
+            along(0, reach, known, one_gang)
+
+        common, rest = self.split_off_common(sweep)
         along(2, depth, sizes[2], lambda: along(1, height, sizes[1], row))
+
+    def split_off_common(self, sweep: Sweep) -> tuple[list[Op], Sweep]:
+        """The arithmetic that all of a row's gangs share, and the rest. LLVM moves no division."""
+        common: dict[Value, Op] = {}
+        for each in sweep.statements:
+            if not isinstance(each, Op) or each.name not in PURE or len(each.results) != 1:
+                continue
+            is_x = (each.name, each.attribute) == ("thread_index", 0)
+            if not is_x and all(x in common or self.gang.has(x) for x in each.operands):
+                common[each.value] = each
+        rest = [each for each in sweep.statements if common.keys().isdisjoint(each.results)]
+        return list(common.values()), dataclasses.replace(sweep, statements=rest)
 
     def x_limit(self, sweep: Sweep) -> tuple[Operand, int | None]:
         """How far along x the sweep has work, and that as a number if it is constant."""

@@ -1,5 +1,7 @@
 """The CPU target's own passes, as IR before and after."""
 
+import dataclasses
+
 from gpukern.ir import format_function
 from gpukern.targets.cpu.axes import choose_axes
 from gpukern.targets.cpu.hoisting import hoist_gathers
@@ -7,6 +9,7 @@ from gpukern.targets.cpu.interchange import interchange_loops
 from gpukern.targets.cpu.interior import split_interior
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import choose_scalar
+from gpukern.targets.cpu.predication import predicate_loops
 from gpukern.targets.cpu.prefetch import add_prefetches
 from gpukern.targets.cpu.saturate import saturate_sums
 from gpukern.targets.cpu.shorten import shorten
@@ -242,3 +245,31 @@ def test_saturate_sums_keeps_a_count_in_bytes():
     small, large = (PIXELS.format("add %x, %y", f"bool = eq %z, {n}") for n in (254, 255))
     assert_becomes(saturate_sums(cpu_kernel_of(small)), after)
     assert_unchanged(saturate_sums, cpu_kernel_of(large))
+
+
+def test_predicate_loops_tests_the_ends_of_a_range_once():
+    before = cpu_kernel_of("""
+        def f(%a: global pointer, %n: int32, %first: int32, %end: int32):
+            for[up] %k: int32 in range(%first, %end, 1):
+                %at: int32 = index[IndexError, line 1] %k, %n
+                store[4] %a, %at, %k
+    """)
+    after = """
+        %start: int64 = cast %first
+        %stop: int64 = cast %end
+        %rounds: int64 = sub %stop, %start
+        %is_short: bool = le %rounds, 65536
+        %from_zero: bool = le 0, %start
+        %extent: int64 = cast %n
+        %to_end: bool = le %stop, %extent
+        %both: bool = and %is_short, %from_zero
+        %holds: bool = and %both, %to_end
+        if[likely] %holds:
+            for[rounds <= 65536, up] %j: int32 in range(%first, %end, 1):
+                store[4] %a, %j, %j
+        else:
+            for[up] %k: int32 in range(%first, %end, 1):
+                %at: int32 = index[IndexError, line 1] %k, %n
+                store[4] %a, %at, %k
+    """
+    assert_becomes(predicate_loops(dataclasses.replace(before, is_scalar=True)), after)

@@ -121,3 +121,15 @@ def test_a_float_through_an_integer_and_back():
     x = np.float32([-0.5, 2.75, -2.75, 3e9, math.nan, math.inf, -1e30])
     whole.forall(len(x))(x, out := np.empty_like(x))
     assert out.tobytes() == np.float32([0, 2, -2, 3e9, 0, 2**63, -(2**63)]).tobytes()
+
+
+def test_rows_whose_bounds_wrap_or_pass_the_end():
+    def add_up(i, bounds, values, out):
+        for k in range(bounds[i, 0], bounds[i, 1]):
+            out[i] += values[k] * values[k + 1]
+
+    values, bounds = np.arange(1, 10), np.int32([[0, 8], [-9, 3], [5, 2], [-1, 0], [20, 20]])
+    assert_as_in_python(add_up, (5,), bounds, values, np.zeros(5, int))
+    kernel = gk.kernel(target="cpu")(lambda arrays: add_up(gk.grid(1), *arrays))
+    with pytest.raises(IndexError, match="index 9 "):
+        kernel.forall(5)((bounds + np.int32([0, 1]), values, np.zeros(5, int)))
