@@ -29,6 +29,10 @@ class _Pool:
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self.lent: dict[int, Buffer] = {}
+        """Keeps each buffer reachable. In a cycle of garbage with its owner, its own finalisers
+        would run, and take its address away, before the owner's gave it back to the pool.
+        """
         self.retired: deque[Buffer] = deque()
         self.retired_bytes = 0
         self.idle: dict[int, deque[Buffer]] = {}
@@ -51,6 +55,7 @@ class _Pool:
         return self.device.allocate(nbytes)
 
     def retire(self, buffer: Buffer) -> None:
+        del self.lent[id(buffer)]
         if self.device.is_host:
             self.keep(buffer)
             return
@@ -99,6 +104,7 @@ class PooledMemory(Usage):
         """Unless it is to be `exact`, the size is rounded up."""
         pool = _pool_of(device)
         self.buffer = pool.take(nbytes, exact)
+        pool.lent[id(self.buffer)] = self.buffer
         self._pool = pool
         super().__init__(device.default_queue())
 

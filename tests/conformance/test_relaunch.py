@@ -1,9 +1,12 @@
 """What the first launch suggests about sizes, signs and strides must not bind later ones."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.runtime.memory import reclaim
 from tests.conformance.checking import checked
 from tests.conformance.data import cover, scrambled
 
@@ -249,3 +252,22 @@ def test_what_holds_inside_a_loop_says_nothing_if_it_never_ran():
     last[1, 40](scrambled(80), 80, scrambled(40))
     for n in (0, -1, 81):
         refused(last[1, 40], scrambled(80), n, scrambled(40))
+
+
+def test_memory_that_the_garbage_collector_freed_serves_warm_launches(device):
+    @gk.kernel
+    def fill(out, value):
+        out[gk.grid(1)] = value
+
+    cycle = [gk.zeros(777, np.int32) for _ in range(8)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    bystanders = [gk.zeros(5555, np.int32) for _ in range(8)]
+    reclaim(device)
+    arrays = [gk.zeros(777, np.int32) for _ in range(8)]
+    for value in range(5):
+        for each in arrays:
+            fill[1, 7](each, value)
+    assert [each.numpy()[:7].tolist() for each in arrays] == [[4] * 7] * 8
+    assert not any(each.numpy().any() for each in bystanders)
