@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 from gpukern import language
-from gpukern.arrays import DeviceArray, empty, empty_like, to_device, zeros, zeros_like
 from gpukern.errors import (
     CompileError,
     DeviceError,
@@ -23,6 +22,7 @@ from gpukern.runtime.device import Device
 if TYPE_CHECKING:
     from gpukern import aot as aot
     from gpukern import torch as torch
+    from gpukern.arrays import DeviceArray, empty, empty_like, to_device, zeros, zeros_like
     from gpukern.fusion import fuse
     from gpukern.ufunc import guvectorize, vectorize
 
@@ -57,7 +57,12 @@ __all__ = [
 ]
 __all__ += language.__all__
 
-_LAZY = {"fuse": "fusion", "guvectorize": "ufunc", "vectorize": "ufunc"}
+_LAZY = {
+    **dict.fromkeys(("DeviceArray", "to_device"), "arrays"),
+    **dict.fromkeys(("empty", "empty_like", "zeros", "zeros_like"), "arrays"),
+    **dict.fromkeys(("guvectorize", "vectorize"), "ufunc"),
+    "fuse": "fusion",
+}
 """The names that are imported on first use, each with its module."""
 
 

@@ -13,35 +13,16 @@ An `fma` whose addend is a constant is a step of a polynomial, and must not coun
 a device without an exact `fma` it is a multiplication and an addition.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
-from gpukern.library import (
-    exponentials,
-    floats,
-    integers,
-    logarithms,
-    multiply_add,
-    powers,
-    remainders,
-    special,
-    trigonometry,
-)
+if TYPE_CHECKING:
+    from gpukern.library.table import MATH as MATH
+else:
 
-MATH: Mapping[str, Callable[..., Any]] = {
-    name: function
-    for module in (
-        exponentials,
-        floats,
-        integers,
-        logarithms,
-        multiply_add,
-        powers,
-        remainders,
-        special,
-        trigonometry,
-    )
-    for name, function in vars(module).items()
-    if getattr(function, "__module__", None) == module.__name__
-}
-"""Every function that these modules define. One that stands in for an op has the op's name."""
+    def __getattr__(name: str) -> object:
+        """The table imports most of the library, which many kernels never need."""
+        if name != "MATH":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from gpukern.library.table import MATH
+
+        return globals().setdefault(name, MATH)

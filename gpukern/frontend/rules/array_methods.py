@@ -1,13 +1,9 @@
-"""The attributes and the methods of arrays."""
+"""The methods of arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
-from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend.rules import creation, maths, products, stores, views
 from gpukern.frontend.rules.array_operators import broadcasting
@@ -17,24 +13,15 @@ from gpukern.frontend.terms import (
     NONE,
     ArrayView,
     List,
-    Literal,
     Memory,
     Term,
-    Tuple,
     describe,
-    python,
 )
 from gpukern.frontend.terms.conversions import as_element, as_number, as_view, extent
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.sizes import Extent, extent_of
 from gpukern.frontend.terms.small_arrays import Items, elements
-from gpukern.types import INT64, Array, Complex, Element
-
-
-def _size(emitter: Emitter, array: Memory, unit: int = 1) -> Term:
-    return python(
-        views.product(emitter, [ir.constant(INT64, unit), *views.extents(emitter, array)])
-    )
+from gpukern.types import Array, Complex, Element
 
 
 def _view(emitter: Emitter, a: Term, /, dtype: Term) -> Term:
@@ -94,18 +81,6 @@ def _clip(emitter: Emitter, array: Term, /, min: Term = NONE, max: Term = NONE) 
     return broadcasting(NUMPY_FUNCTIONS[np.clip], "clip()")(emitter, array, min, max)
 
 
-ARRAY_ATTRIBUTES: dict[str, Callable[[Emitter, Memory], Term]] = {
-    "shape": views.shape_of,
-    "size": _size,
-    "nbytes": lambda emitter, array: _size(emitter, array, array.type.element.itemsize),
-    "ndim": lambda _, array: Literal(len(array.shape)),
-    "itemsize": lambda _, array: Literal(array.type.element.itemsize),
-    "strides": lambda emitter, array: Tuple(tuple(map(python, views.strides(emitter, array)))),
-    "T": views.transpose,
-    "mT": views.matrix_transpose,
-    "real": partial(views.part, 0),
-    "imag": partial(views.part, 1),
-}
 ARRAY_METHODS: dict[str, Rule] = {
     **REDUCTION_METHODS,
     **dict.fromkeys(("conj", "conjugate"), _conjugate),

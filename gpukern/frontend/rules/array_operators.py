@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gpukern.errors import CompileError
-from gpukern.frontend.rules import elementwise, products
+from gpukern.frontend.rules import elementwise
 from gpukern.frontend.rules.elementwise import has_axes
 from gpukern.frontend.rules.stores import store_result
 from gpukern.frontend.terms import NONE, List, Number, Term, Tuple, is_none
@@ -54,7 +54,9 @@ def binary(
         hint = "Make an array of it first, with np.array(...)."
         raise CompileError(f"'{symbol}=' would change a list, which kernels cannot do", hint=hint)
     if symbol == "@":
-        result = products.matmul(emitter, left, right)
+        from gpukern.frontend.rules.products import matmul
+
+        result = matmul(emitter, left, right)
     elif own := emitter.dialect.array_operator:
         return own(_UFUNCS[symbol], emitter, (left, right), in_place and is_array(left))
     else:

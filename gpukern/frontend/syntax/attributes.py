@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from gpukern.errors import CompileError
 from gpukern.frontend.rules import arrays, maths
-from gpukern.frontend.rules.array_methods import ARRAY_ATTRIBUTES, ARRAY_METHODS
+from gpukern.frontend.rules.array_attributes import ARRAY_ATTRIBUTES
 from gpukern.frontend.rules.intrinsics import position
-from gpukern.frontend.rules.reductions import REDUCTION_METHODS
 from gpukern.frontend.syntax import classes, instances
 from gpukern.frontend.syntax.activations import Activation
 from gpukern.frontend.terms import (
@@ -64,7 +63,7 @@ def attribute(activation: Activation, owner: Term, name: str) -> Term:
             )
         case Static(value) | Literal(value) if _is_object(owner, name):
             return resolve(emitter, activation.session.outside.attribute(value, name))
-        case ArrayExpression() if name in ARRAY_METHODS:
+        case ArrayExpression() if name in _array_methods():
             return _array_method(emitter, owner, name)
         case ArrayExpression(element=element) if name == "dtype":
             return Static(element.dtype)
@@ -106,7 +105,7 @@ def resolve(emitter: Emitter, term: Term) -> Term:
 
 
 def _array_method(emitter: Emitter, array: Term, name: str) -> Method:
-    return Method((array,), emitter.dialect.array_method(name) or ARRAY_METHODS[name])
+    return Method((array,), emitter.dialect.array_method(name) or _array_methods()[name])
 
 
 def _of_number(emitter: Emitter, number: Number, name: str) -> Term:
@@ -119,6 +118,8 @@ def _of_number(emitter: Emitter, number: Number, name: str) -> Term:
         return Literal(kind.type.itemsize)
     if name in _NUMBER_METHODS:
         return Method((number,), _NUMBER_METHODS[name])
+    from gpukern.frontend.rules.reductions import REDUCTION_METHODS
+
     if name in REDUCTION_METHODS:
         return Method((number,), REDUCTION_METHODS[name])
     if name in ARRAY_ATTRIBUTES:
@@ -188,6 +189,13 @@ def _of_array(emitter: Emitter, owner: Memory | Table, name: str) -> Term:
         raise CompileError(error.message, hint=error.hint or f"Its fields are {', '.join(fields)}.")
     if name in ARRAY_ATTRIBUTES:
         return ARRAY_ATTRIBUTES[name](emitter, array)
-    if name in ARRAY_METHODS:
+    if name in _array_methods():
         return _array_method(emitter, owner, name)
-    raise no_attribute(array, name, [*fields, *ARRAY_ATTRIBUTES, *ARRAY_METHODS])
+    raise no_attribute(array, name, [*fields, *ARRAY_ATTRIBUTES, *_array_methods()])
+
+
+def _array_methods() -> dict[str, Rule]:
+    """They need most of NumPy's rules, so they are imported only for a kernel that calls one."""
+    from gpukern.frontend.rules.array_methods import ARRAY_METHODS
+
+    return ARRAY_METHODS
