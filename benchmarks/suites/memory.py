@@ -89,4 +89,4 @@ def _llvm_alone() -> Step:
     from gpukern.targets.cpu.processor import compile_module, processor
 
     text = _scaling_kernel(3).compile(np.ones(64), np.zeros(64), grid=2, block=32).llvm
-    return lambda number: compile_module(text, processor("host"), False)
+    return lambda number: compile_module(text, processor("host"))

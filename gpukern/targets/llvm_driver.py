@@ -69,7 +69,22 @@ def run_passes(module: Any, machine: Any, *names: str) -> None:
 def optimise(module: Any, machine: Any) -> None:
     """LLVM's standard pipeline, with the passes that the back end adds to it."""
     with _pass_builder(machine) as builder:
-        _run_once(_standard_pipeline(builder), module, builder)
+        _run_once(_pipeline(builder.getModulePassManager), module, builder)
+
+
+def simplify(module: Any, machine: Any) -> None:
+    """Two thirds of the work of `optimise`, for code that is already vectors.
+
+    It leaves out the late passes, whose partial unrolling pays only in scalar loops, and all that
+    look across functions. So a module that still has calls gets the whole pipeline.
+    """
+    run_passes(module, machine, "always_inliner")
+    function, *others = (each for each in module.functions if not each.is_declaration)
+    if others:
+        optimise(module, machine)
+        return
+    with _pass_builder(machine) as builder:
+        _run_once(_pipeline(builder.getFunctionPassManager), function, builder)
 
 
 def emit_object(
@@ -87,13 +102,13 @@ def emit_object(
         return bytes(machine.emit_object(module)), text, assembly if listings else ""
 
 
-def _standard_pipeline(builder: Any) -> Any:
+def _pipeline(build: Callable[[], Any]) -> Any:
     """Without constraint elimination, whose work range analysis has done.
 
     That pass expands shared sums as trees, so `x, y = x + y, x` repeated takes exponential time.
     """
     with skipping([Skip.CONSTRAINT_ELIMINATION]):
-        return builder.getModulePassManager()
+        return build()
 
 
 def _pass_builder(machine: Any) -> Any:

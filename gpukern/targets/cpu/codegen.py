@@ -129,7 +129,7 @@ def generate(kernel: CpuKernel, arch: str, listings: bool) -> Code:
     BlockRunner(vectorizer, storage, sizes).emit(steps, _FIRST, _END)
     _define_entry(gang, kernel, storage, attributes)
 
-    binary, llvm, assembly = compile_module(str(module), cpu, listings)
+    binary, llvm, assembly = compile_module(str(module), cpu, listings, layout.lanes == 1)
     properties = {"scratch_bytes": storage.scratch_bytes, "cost": -1 if cost is None else cost}
     # Each chunk of blocks starts an interchanged loop afresh.
     properties["long_chunks"] = int(kernel.merges_blocks and not steps.only_sweep)

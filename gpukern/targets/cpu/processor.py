@@ -12,7 +12,7 @@ from gpukern.cache.host_cpu import host_cpu
 from gpukern.errors import DeviceError
 from gpukern.host_llvm import target_machine
 from gpukern.structs import dataclass
-from gpukern.targets.llvm_driver import Skip, emit_object, optimise, parsed
+from gpukern.targets.llvm_driver import Skip, emit_object, optimise, parsed, simplify
 
 _X86_LEVELS = {
     "x86-64": "",
@@ -77,11 +77,11 @@ def _machine(cpu: Processor) -> Any:
 
 
 def compile_module(
-    text: str, cpu: Processor, listings: bool
+    text: str, cpu: Processor, listings: bool = False, is_scalar: bool = False
 ) -> tuple[bytes, str, str | Callable[[], str]]:
     """Optimises the text, and gives what `emit_object` does."""
     machine = _machine(cpu)
     with parsed(text, machine) as module:
-        optimise(module, machine)
+        (optimise if is_scalar else simplify)(module, machine)
         skipped = [Skip.SINKING] if text.count("\n") > _HUGE_LINES else []
         return emit_object(module, machine, listings, skipped)
