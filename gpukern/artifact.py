@@ -42,6 +42,8 @@ class Guards:
     multiples: tuple[Multiple, ...] = ()
     """The addresses and strides on which wide accesses rest. Those that kept an access narrow must
     not hold, so that a launch that is better aligned gets faster code."""
+    equal_strides: tuple[tuple[int, int], ...] = ()
+    """Pairs of words. With `multiples`, these are the guards on *layout*."""
 
     def allow_sizes(self, frame: Sequence[int]) -> bool:
         return all(least <= frame[word] <= most for word, least, most in self.sizes)
@@ -113,11 +115,12 @@ class Artifact:
     elements: int = 1
     """How many elements of a `forall` each thread takes."""
 
-    def accepts(self, frame: Sequence[int], any_alignment: bool = False) -> bool:
+    def accepts(self, frame: Sequence[int], any_layout: bool = False) -> bool:
         """Whether the guards hold for a launch of this signature, given as for `own_frame`."""
         requirements = self.requirements
-        if any_alignment:
-            requirements = requirements._replace(multiples=())
+        if any_layout:
+            own = requirements.inequalities[: len(self.guards.inequalities)]
+            requirements = requirements._replace(inequalities=own, multiples=())
         return versions.passes_guards(requirements, pointer(self.own_frame(frame)))
 
     def own_frame(self, frame: Sequence[int]) -> list[int]:
@@ -139,9 +142,11 @@ class Artifact:
             for leaf in self.signature.leaves()
             if leaf.word in used and leaf.argument == ScalarArgument(UINT64)
         )
+        pairs = (each for pair in guards.equal_strides for each in (pair, pair[::-1]))
+        inequalities = *guards.inequalities, *(((1, (a,)), (-1, (b,))) for a, b in pairs)
         return _layout(self.signature, self.written)._replace(
             bounds=(*(Bound(*each) for each in guards.sizes), *bounds),
-            inequalities=tuple(tuple(map(versions.Product._make, x)) for x in guards.inequalities),
+            inequalities=tuple(tuple(map(versions.Product._make, x)) for x in inequalities),
             needs=(IS_SMALL if guards.small else 0) | (IS_DISJOINT if guards.disjoint else 0),
             multiples=guards.multiples,
             elements=self.elements,

@@ -11,9 +11,10 @@ from gpukern import targets
 from gpukern.analysis.alignment import Alignment
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import op_names, shared_bytes, spin_loops, written_origins
-from gpukern.analysis.launch import Launch, describe_launch
+from gpukern.analysis.launch import Launch, describe_launch, equal_strides
 from gpukern.analysis.ranges import analyse_ranges
 from gpukern.analysis.remarks import find_remarks
+from gpukern.analysis.uniformity import has_warps_in_rows
 from gpukern.artifact import Artifact, Code, Guards, Inequality, Slot, is_disjoint, is_small
 from gpukern.cache.code import cached_code
 from gpukern.errors import Advice, CompileError, Triple
@@ -31,6 +32,7 @@ from gpukern.passes.converge import Convergence, converge
 from gpukern.passes.counters import add_counters
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.decompose import decompose, unfuse_polynomials
+from gpukern.passes.deferral import defer_checks
 from gpukern.passes.flatten import flatten
 from gpukern.passes.global_ids import expand_global_ids, recognise_global_ids
 from gpukern.passes.indices import expand_indices
@@ -151,9 +153,12 @@ def _compile(
     # Arrays and positions become plain integers first, so that one analysis sees all of them.
     sizes = artifact.guards.sizes
     exact = tuple((word, least) for word, least, most in sizes if least == most)
-    specialised = dataclasses.replace(signature, fixed=signature.fixed + exact)
-    function = _keep_in_registers(run_pass(flatten, function, specialised, launch, disjoint))
     alignment = Alignment(launch.example) if align and traits.is_gpu and launch.example else None
+    equal = equal_strides(signature, launch) if alignment else ()
+    specialised = dataclasses.replace(
+        signature, fixed=signature.fixed + exact, repeated=signature.repeated + equal
+    )
+    function = _keep_in_registers(run_pass(flatten, function, specialised, launch, disjoint))
     if alignment or not traits.is_gpu:
         function = run_pass(unroll_adjacent, function)
     flat = function
@@ -173,10 +178,14 @@ def _compile(
     if spins and not traits.spinning_progresses:
         advice += lint.lock_step_spins(function)
 
+    if traits.is_gpu:
+        function = run_pass(defer_checks, function)
     # Only the checks that range analysis has left can strand a waiting thread.
     if op_names(function) & {"check", "index"}:
         function = run_pass(poll_mailbox, function)
     warps = Warps.EMULATED if spins and traits.warps is Warps.MASKED else traits.warps
+    if traits.warps_need_rows and not has_warps_in_rows(signature.block):
+        warps = Warps.EMULATED
     machine = _Machine(artifact.target, artifact.arch, signature.block, warps)
     read_only = read_only_pointers(function)
     if traits.is_gpu and not op_names(function).isdisjoint(APPROXIMABLE):
@@ -203,7 +212,7 @@ def _compile(
             for each in kernel.parameters
             if isinstance(each.type, Scalar | Pointer)
         ),
-        guards=Guards(launch.small, disjoint, inequalities, sizes, multiples),
+        guards=Guards(launch.small, disjoint, inequalities, sizes, multiples, equal),
         shared_bytes=shared_bytes(function),
         sites=kernel.sites,
         prints=prints,

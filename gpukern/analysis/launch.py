@@ -54,6 +54,23 @@ def describe_launch(
     return Launch(signature.block, small, sizes, example, speculate, strides)
 
 
+def equal_strides(signature: Signature, launch: Launch) -> tuple[tuple[int, int], ...]:
+    """The strides that the example's arrays share with an earlier array of the same layout.
+
+    Each word comes with that array's word. Taking the two as one lets the arrays share offsets.
+    """
+    firsts: dict[object, int] = {}
+    pairs = []
+    for leaf in signature.leaves():
+        if isinstance(array := leaf.argument, ArrayArgument):
+            words = range(leaf.word + 1, leaf.word + array.words)
+            first = firsts.setdefault(tuple(launch.example[word] for word in words), leaf.word)
+            for axis, word in enumerate(words[array.ndim :]):
+                if first != leaf.word and axis != array.unit_axis and word not in launch.strides:
+                    pairs.append((word, word - leaf.word + first))
+    return tuple(pairs)
+
+
 def _dense_strides(
     first: int, array: ArrayArgument, frame: Sequence[int], fixed: Container[int]
 ) -> Iterator[tuple[int, int]]:

@@ -18,6 +18,7 @@ from gpukern.analysis.polynomial import (
     difference,
     is_manageable,
     multiply,
+    newest,
     number,
     unknown,
 )
@@ -138,6 +139,8 @@ class _Analysis:
         self.conditions: dict[Value, Op | tuple[If, int]] = {}
         self.positions: dict[tuple[str, int], Polynomial] = {}
         self.quotients: dict[object, Polynomial] = {}
+        self.dividends: dict[int, tuple[Polynomial, Polynomial]] = {}
+        """For the unknown of each quotient by a constant, its dividend and divisor."""
         self.guesses: dict[Loop, _Guesses] = {}
 
     # Values
@@ -203,7 +206,8 @@ class _Analysis:
                 for part in parts:
                     self.learn(part, truth, depth + 1)
             case Op("lt" | "le" as name, (x, y)):
-                self.prover.learn(self.ordering(name, x, y, truth))
+                self.prover.learn(fact := self.ordering(name, x, y, truth))
+                self.learn_of_dividend(fact)
             case Op("eq" | "ne" as name, (x, y)):
                 gap = difference(self.form(x), self.form(y))
                 for side in (gap, add({}, gap, -1)):
@@ -216,6 +220,14 @@ class _Analysis:
                     if other.yields[position] == Constant(BOOL, not truth):
                         self.learn(inner, taken, depth + 1)
                         self.learn(arm.yields[position], truth, depth + 1)
+
+    def learn_of_dividend(self, fact: Polynomial) -> None:
+        """From `i < n // 4`, that `4 * i + 4 <= n`, which goals that lack the quotient can use."""
+        symbol = newest(fact)
+        if symbol in self.dividends and fact.get((symbol,)) == 1:
+            dividend, divisor = self.dividends[symbol]
+            rest = difference(fact, unknown(symbol))
+            self.prover.learn(add(multiply(rest, divisor), dividend))
 
     def ordering(self, name: str, x: Value, y: Value, truth: bool) -> Polynomial:
         """What is at least zero exactly when the comparison has this outcome."""
@@ -354,7 +366,11 @@ class _Analysis:
             case "or" | "xor":
                 lows, highs = zip(prover.bounds(x), prover.bounds(y), strict=True)
                 if min(lows) >= 0:
-                    return prover.fresh((0, (1 << max(highs).bit_length()) - 1))
+                    narrow, wide = ((1 << high.bit_length()) - 1 for high in sorted(highs))
+                    # The facts at hand may show more than the intervals do.
+                    gaps = (difference(number(narrow), side) for side in (x, y))
+                    is_narrow = narrow < wide and prover.prove(*gaps, speculate=False)
+                    return prover.fresh((0, narrow if is_narrow else wide))
         return None
 
     def quotient(self, x: Polynomial, divisor: Polynomial) -> Polynomial:
@@ -366,6 +382,8 @@ class _Analysis:
             result = self.quotients[key] = prover.fresh((min(ends), max(ends)))
             remainder = difference(x, multiply(result, divisor))
             prover.define(remainder, difference(divisor, remainder, 1))
+            if newest(divisor) < 0:
+                self.dividends[newest(result)] = x, divisor
         return self.quotients[key]
 
     def division(self, op: Op, x: Polynomial, y: Polynomial) -> Polynomial | None:
@@ -396,7 +414,8 @@ class _Analysis:
         goals = [below] if is_natural else [below, add(index, extent)]
         is_safe = self.ranges.safe[op] = op.attribute is None or prover.prove(*goals)
         if not is_safe:
-            prover.learn(below)
+            for goal in goals:
+                prover.learn(goal)
         if is_natural:
             return index
         result = prover.fresh((0, max(prover.bounds(extent)[1] - 1, 0)))

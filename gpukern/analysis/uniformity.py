@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from gpukern.ir import Constant, Counter, Function, If, Loop, Op, Region, Value
+from gpukern.errors import Triple
+from gpukern.ir import WARP_SIZE, Constant, Counter, Function, If, Loop, Op, Region, Value
 from gpukern.ir.ops import OPS, PURE, Effect
 from gpukern.structs import dataclass
 from gpukern.types import Scalar
@@ -71,6 +72,16 @@ def whole_block(is_uniform: Callable[[Op], bool], merges_vary: bool = False) -> 
 def row_of(lanes: int) -> tuple[Pattern, Pattern, Pattern]:
     """The thread indices of `lanes` threads that are next to each other along x."""
     return Pattern(1, lanes), UNIFORM, UNIFORM
+
+
+def has_warps_in_rows(block: Triple | None) -> bool:
+    """Whether the lanes of each warp are known to be next to each other along x."""
+    return block is not None and (block[0] % WARP_SIZE == 0 or block[1:] == (1, 1))
+
+
+def in_warp(block: Triple | None) -> tuple[Pattern, Pattern, Pattern]:
+    """The thread indices of a warp's lanes."""
+    return row_of(WARP_SIZE) if has_warps_in_rows(block) else (VARYING,) * 3
 
 
 def _join(a: Pattern, b: Pattern) -> Pattern:

@@ -129,7 +129,7 @@ class VersionCompiler:
 
         def speculative(block: Triple | None) -> Iterator[BuiltVersion]:
             yield (fastest := version(block, unit=True, speculate=True, wide=True))
-            if fastest.requirements().multiples:
+            if fastest.requirements().multiples or fastest.artifact.guards.equal_strides:
                 yield version(block, unit=True, speculate=True)
 
         block = overload.signature.block

@@ -263,6 +263,7 @@ INTERNAL: dict[str, Row] = {
     "load_vector": _row("@ -> E+", Effect.READ),
     "store_vector": _row("@ E+ ->", Effect.WRITE),
     "volatile_load": _row("@ -> E", Effect.READ),  # is done just once, and where it stands
+    "opaque": _row("i -> i"),  # the same number, of which LLVM then knows nothing
     "advance": _row("V -> V", attribute=int),  # a pointer, moved on by so many bytes
     "global_offset": _row("-> I", attribute=int),  # OpenCL's, along an axis; always zero
 }

@@ -309,7 +309,7 @@ def _next_version(refusing: Sequence[Version], frame: Sequence[int]) -> tuple[in
     rivals = [each for each in refusing if each.program.artifact.guards.allow_sizes(frame)]
     realigned = sum(each.realignment > 0 for each in rivals)
     for each in rivals if realigned <= _ALIGNMENTS else ():
-        if each.program.artifact.accepts(frame, any_alignment=True):
+        if each.program.artifact.accepts(frame, any_layout=True):
             return each.generality, realigned + 1
     return len(rivals) - realigned, 0
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpukern.analysis.dependence import Dependences
-from gpukern.analysis.uniformity import VARYING, Group, classify, row_of
+from gpukern.analysis.uniformity import Group, classify, in_warp
 from gpukern.errors import Triple
 from gpukern.ir import (
     TRUE,
@@ -59,9 +59,8 @@ def _is_combinable(op: Op) -> bool:
 
 def _contended(function: Function, block: Triple | None) -> Iterator[Op]:
     dependences = Dependences(function)
-    in_rows = block is not None and (block[0] % WARP_SIZE == 0 or block[1:] == (1, 1))
-    indices = row_of(WARP_SIZE) if in_rows else (VARYING,) * 3
-    patterns = classify(function, Group(WARP_SIZE, indices, lambda op: False, within_warp=True))
+    warp = Group(WARP_SIZE, in_warp(block), lambda op: False, within_warp=True)
+    patterns = classify(function, warp)
 
     def picks_a_lane(condition: Value) -> bool:
         """As `threadIdx.x == 0` does, after which there is nothing to combine."""

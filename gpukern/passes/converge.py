@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import nested_effects
-from gpukern.analysis.uniformity import VARYING, Group, Patterns, classify, row_of, whole_block
+from gpukern.analysis.uniformity import Group, Patterns, classify, in_warp, whole_block
 from gpukern.errors import Triple
 from gpukern.ir import (
     TRUE,
@@ -100,9 +100,7 @@ class _Converger(Rewriter):
 
         if scope is Effect.BLOCK:
             return classify(self.function, whole_block(reads_constant, predicated))
-        block = self.needs.block
-        in_rows = block is not None and (block[0] % WARP_SIZE == 0 or block[1:] == (1, 1))
-        indices = row_of(WARP_SIZE) if in_rows else (VARYING,) * 3
+        indices = in_warp(self.needs.block)
         group = Group(WARP_SIZE, indices, reads_constant, within_warp=True, merges_vary=predicated)
         return classify(self.function, group)
 

@@ -40,6 +40,8 @@ class Traits:
     - `barrier_count`, asked of bool.
     """
     warps: Warps
+    warps_need_rows: bool = False
+    """Whether its own warps may not span rows of a block. Other blocks then get emulated ones."""
     is_gpu: bool = True
     """A GPU takes `load_vector`, `store_vector` and the ops of `ir.ops.NATIVE`."""
     has_float64: bool = True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -14,7 +14,7 @@ from gpukern.locks import compiler_lock
 
 
 class Skip(enum.Enum):
-    """Passes whose time grows too fast. Each has an option, and the value that turns it off."""
+    """Passes that can cost more than they gain, each with its option and the value for off."""
 
     CONSTRAINT_ELIMINATION = "enable-constraint-elimination", False
     SINKING = "disable-machine-sink", True
@@ -23,15 +23,21 @@ class Skip(enum.Enum):
 
 
 @contextmanager
-def skipping(passes: Collection[Skip]) -> Iterator[None]:
-    """The options are the whole process's, so they are put back for LLVM's other users."""
-    for option, off in (each.value for each in passes):
-        llvm.set_option("gpukern", f"-{option}={off:d}")
+def switched(option: str, value: int, default: int) -> Iterator[None]:
+    """An option is the whole process's, so it is put back for LLVM's other users."""
+    llvm.set_option("gpukern", f"-{option}={value:d}")
     try:
         yield
     finally:
+        llvm.set_option("gpukern", f"-{option}={default:d}")
+
+
+@contextmanager
+def skipping(passes: Collection[Skip]) -> Iterator[None]:
+    with ExitStack() as stack:
         for option, off in (each.value for each in passes):
-            llvm.set_option("gpukern", f"-{option}={not off:d}")
+            stack.enter_context(switched(option, off, not off))
+        yield
 
 
 @contextmanager

@@ -322,7 +322,7 @@ def test_an_artifact_comes_back_whole(name, load, work):
     # A new field must be set by this kernel, or comparing the two says nothing about it.
     unset = {f.name for f in dataclasses.fields(cold) if not getattr(cold, f.name)}
     assert unset <= {"function", "ir", "remarks"}
-    assert all(dataclasses.astuple(cold.guards)[:-1])  # `multiples` has a test of its own
+    assert all(dataclasses.astuple(cold.guards)[:-2])  # Those on layout have a test of their own.
     assert isinstance(warm.slots[0], artifact.Slot)
 
 

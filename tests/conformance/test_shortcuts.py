@@ -70,3 +70,55 @@ def test_updates_of_one_address_from_some_lanes(target, block, dtype):
     out = np.array([0, 100, -99], dtype)
     summarise[3, block](a, out)
     assert out.tolist() == [np.nanmin(seen), 100 + seen[seen > 3].sum(), -seen[seen > 3].min()]
+
+
+def row_sums(starts, stops, links, values, out, row):
+    total = 0
+    for k in range(starts[row], stops[row]):
+        link = links[k]
+        if link != 2:
+            total += values[link] * values[-1 - k % 3]
+    out[row] = total
+
+
+@gk.kernel
+def each_row_sum(starts, stops, links, values, out):
+    row_sums(starts, stops, links, values, out, gk.grid(1))
+
+
+def sparse_rows():
+    starts, stops = np.array([[0, 3, -4, 5, 9, 1], [3, 9, 2, 5, 2, 12]], np.int32)
+    links = np.array([0, 1, 2, 3, -1, 4, 2, -5, 1, 0, 3, 3], np.int32)
+    return starts, stops, links, np.arange(5) + 10, np.zeros(6, np.int64)
+
+
+def test_a_loop_that_only_reads_still_wraps(target):
+    arguments, expected = sparse_rows(), sparse_rows()
+    for row in range(6):
+        row_sums(*expected, row)
+    each_row_sum.forall(6)(*arguments)
+    np.testing.assert_array_equal(arguments[-1], expected[-1])
+
+
+@pytest.mark.parametrize(("array", "at", "number", "shown"), [(1, 0, 2**31 - 1, 12), (2, 10, 7, 7)])
+def test_a_loop_that_only_reads_still_raises(target, array, at, number, shown):
+    arguments = sparse_rows()
+    arguments[array][at] = number
+    with pytest.raises(IndexError, match=f"index {shown} is out of"):
+        each_row_sum.forall(6)(*arguments)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 4, 8])
+def test_a_ring_of_buffers(target, steps):
+    @gk.kernel
+    def fibonacci(ring, steps):
+        i = gk.grid(1)
+        for k in range(2, steps):
+            ring[k % 3, i] = ring[(k - 1) % 3, i] + ring[(k - 2) % 3, i] + k
+
+    ring = np.arange(3 * 40).reshape(3, 40)
+    expected = ring.copy()
+    for k in range(2, steps):
+        expected[k % 3] = expected[(k - 1) % 3] + expected[(k - 2) % 3] + k
+    fibonacci.forall(40)(ring, steps)
+    np.testing.assert_array_equal(ring, expected)

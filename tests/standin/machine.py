@@ -115,7 +115,8 @@ def _port(text):
 
 
 def _name_inline_ptx(found):
-    opcode = _OPCODE.search(re.sub(r"\\..", " ", found[1]))[0]
+    other = _OPCODE.search(re.sub(r"\\..", " ", found[1]))
+    opcode = other[0] if other else "mov"
     return f"@ptx_{opcode.replace('.', '_')}_{found[2]}"
 
 

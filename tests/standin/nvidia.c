@@ -70,5 +70,6 @@ CONVERT(d2ll, double, int64_t, INT64_MIN, INT64_MAX, INT64_MIN)
 CONVERT(d2ull, double, uint64_t, 0, UINT64_MAX, 1ull << 63)
 
 float nvvm_rsqrt_approx_f(float x) { return 1 / sqrt(x); }
+uint32_t ptx_mov_r(uint32_t x) { return x; }
 float nvvm_sin_approx_ftz_f(float x) { return sin(x); }
 float nvvm_cos_approx_ftz_f(float x) { return cos(x); }

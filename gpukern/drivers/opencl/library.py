@@ -21,6 +21,8 @@ _INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
 BROKEN: dict[str, None] = {}
 """What is wrong with each platform or device that has been left out of the list."""
 
+_SUB_GROUP_SIZES_INTEL = 0x4108
+
 FORKED = ctypes.c_int64(0)
 """Set in a process forked from one that had loaded the drivers. Native code reads it too."""
 
@@ -96,6 +98,15 @@ def query(subject: Any, name: str, default: Any) -> Any:
         return getattr(subject, name)
     except (pyopencl().Error, AttributeError, UnicodeError):
         return default
+
+
+def sub_group_sizes(hardware: Any) -> list[int]:
+    """Those that a kernel may require. PyOpenCL does not know this property."""
+    size, sizes = ctypes.c_size_t, (ctypes.c_size_t * 16)()
+    types = ctypes.c_void_p, ctypes.c_uint32, size, ctypes.c_void_p, ctypes.c_void_p
+    ask = ctypes.CFUNCTYPE(ctypes.c_int32, *types)(function_address("clGetDeviceInfo"))
+    status = ask(hardware.int_ptr, _SUB_GROUP_SIZES_INTEL, ctypes.sizeof(sizes), sizes, None)
+    return [] if status else [each for each in sizes if each]
 
 
 def require_own_process() -> None:

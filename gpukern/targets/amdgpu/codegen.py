@@ -15,6 +15,7 @@ from gpukern.lowering.text import Operand
 from gpukern.passes.counters import expand_counters
 from gpukern.passes.global_ids import expand_global_ids
 from gpukern.passes.indices import expand_indices
+from gpukern.passes.rings import unroll_rings
 from gpukern.targets import gpu_backend
 from gpukern.targets.amdgpu import ocml, workarounds
 from gpukern.targets.amdgpu.architectures import Architecture, parse_architecture
@@ -54,7 +55,7 @@ def _supports(architecture: Architecture, name: str, scalar: Scalar) -> bool:
 
 
 def passes(arch: str) -> Sequence[Pass]:
-    return expand_global_ids, expand_indices, expand_counters
+    return unroll_rings, expand_global_ids, expand_indices, expand_counters
 
 
 def generate(kernel: Kernel, arch: str, listings: bool) -> Code:

@@ -15,11 +15,13 @@ from gpukern.lowering.device_function import LoweredKernel, lower
 from gpukern.passes.counters import expand_counters
 from gpukern.passes.global_ids import expand_global_ids
 from gpukern.passes.indices import expand_indices
+from gpukern.passes.rings import unroll_rings
 from gpukern.targets import gpu_backend
 from gpukern.targets.base import Pass, Traits, Warps
-from gpukern.targets.llvm_driver import Skip, skipping
+from gpukern.targets.llvm_driver import Skip, skipping, switched
 from gpukern.targets.ptx import libdevice, workarounds
 from gpukern.targets.ptx.architectures import ARCHITECTURES
+from gpukern.targets.ptx.hiding import hide_global_ids, hide_strides
 from gpukern.targets.ptx.reductions import use_reductions
 from gpukern.targets.ptx.rules import MODEL, rules
 from gpukern.types import BFLOAT16, Scalar, Space
@@ -53,7 +55,14 @@ def _supports(arch: str, name: str, scalar: Scalar) -> bool:
 
 
 def passes(arch: str) -> Sequence[Pass]:
-    return expand_global_ids, expand_indices, expand_counters
+    return (
+        unroll_rings,
+        hide_global_ids,
+        expand_global_ids,
+        expand_indices,
+        expand_counters,
+        hide_strides,
+    )
 
 
 def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
@@ -64,15 +73,22 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     function = lower(kernel, MODEL, rules(kernel.block))
     _add_entry_point(function)
     machine = _machine(arch)
-    with gpu_backend.optimised(function, machine, libdevice.find()) as module:
+    # With its usual budget, LLVM does not unroll a loop such as `range(lane, n, 32)`.
+    unrolling = switched("scev-cheap-expansion-budget", 16, 4)
+    with unrolling, gpu_backend.optimised(function, machine, libdevice.find()) as module:
         llvm = str(module) if listings else ""
-        with skipping([Skip.NVPTX_MERGING] if gpu_backend.is_slow_to_merge(kernel) else []):
+        slow = [Skip.NVPTX_MERGING] if gpu_backend.is_slow_to_merge(kernel) else []
+        # Sinking copies shared work into each branch, which the assembler then predicates.
+        with skipping([Skip.SINKING, *slow]):
             ptx = use_reductions(workarounds.respell(machine.emit_assembly(module)))
     return Code(ptx.encode(), llvm=llvm, asm=ptx if listings else "")
 
 
+@functools.cache
 def _machine(arch: str) -> Any:
-    return gpu_backend.target_machine("nvptx64-nvidia-cuda", arch)
+    """With addresses of 32 bits for shared, local and constant memory."""
+    with switched("nvptx-short-ptr", True, False):
+        return gpu_backend.target_machine("nvptx64-nvidia-cuda", arch)
 
 
 def _check_limits(kernel: Kernel, arch: str) -> None:

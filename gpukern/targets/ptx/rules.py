@@ -82,6 +82,7 @@ def rules(block: Triple | None) -> dict[str, Rule]:
         "ballot": _instruction("i32", _WHOLE_WARP),
         "atomic_add": _atomic_add,
         "brev": lambda body, op, x: body.intrinsic("bitreverse", x),
+        "opaque": _opaque,
         "cast": _cast,
         "shl": _shift,
         "shr": _shift,
@@ -109,6 +110,12 @@ def _position(block: Triple | None, body: Body, op: Op) -> Operand:
 def _shuffle(body: Body, op: Op, value: Operand, lane: Operand) -> Operand:
     last_lane = literal("i32", 0 if op.name == "shuffle_up" else 31)
     return body.call("i32", INTRINSICS[op.name], _WHOLE_WARP, value, lane, last_lane)
+
+
+def _opaque(body: Body, op: Op, x: Operand) -> Operand:
+    """A move that LLVM cannot see into, and that the assembler removes."""
+    move = 'asm "mov.b32 $0, $1;", "=r,r"'
+    return body.let("i32", f"call i32 {move}({x}) nounwind willreturn memory(none)")
 
 
 def _shift(body: Body, op: Op, x: Operand, count: Operand) -> Operand | None:

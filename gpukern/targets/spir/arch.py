@@ -25,6 +25,7 @@ _FLAGS = (
     "no-fma64",
     "atomic-float32",
     "atomic-float64",
+    "sub-groups",
     "intel",
     "mesa",
     "pocl",
@@ -46,6 +47,11 @@ class Arch:
     def unfused(self) -> frozenset[Scalar]:
         """The types whose `fma` is not exact on the device."""
         return frozenset(each for each in (FLOAT32, FLOAT64) if f"no-fma{each.bits}" in self)
+
+    @property
+    def has_sub_groups(self) -> bool:
+        """Of 32 lanes, with shuffles and ballots, which came with SPIR-V 1.3."""
+        return "sub-groups" in self and self.language in ("spirv1.3", "spirv1.4")
 
     def __str__(self) -> str:
         words = [self.language, *(flag for flag in _FLAGS if flag in self)]

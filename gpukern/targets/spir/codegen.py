@@ -47,7 +47,8 @@ def traits(arch: str) -> Traits:
 
     return Traits(
         supports,
-        Warps.EMULATED,
+        Warps.CONVERGENT if device.has_sub_groups else Warps.EMULATED,
+        warps_need_rows=True,
         is_gpu="cpu" not in device,
         has_float64="no-float64" not in device,
         unfused=device.unfused,

@@ -20,16 +20,21 @@ from gpukern.drivers.opencl.library import (
     pyopencl,
     query,
     require_own_process,
+    sub_group_sizes,
 )
 from gpukern.drivers.opencl.memory import buffer_behind
 from gpukern.drivers.opencl.queue import OpenCLQueue
 from gpukern.errors import DeviceError
+from gpukern.ir import WARP_SIZE
 from gpukern.runtime.device import Buffer, Device, Queue
 from gpukern.targets.spir.arch import PRIVATE_BYTES, SOURCE, SPIRV_VERSIONS, Arch, parse_arch
 from gpukern.targets.spir.probe import SHORTFALLS, probe
 from gpukern.types import FLOAT32, FLOAT64
 
 _SOURCE_OPTIONS = "-cl-std=CL1.2 -w"
+_SUB_GROUP_EXTENSIONS = frozenset(
+    {"cl_intel_required_subgroup_size", "cl_khr_subgroup_ballot", "cl_khr_subgroup_shuffle"}
+)
 
 _listing = threading.Lock()
 
@@ -156,6 +161,8 @@ def arch_of(hardware: Any) -> Arch:
         <= extensions,
         "no-generic": versions and not (has_generic or hardware.version.startswith("OpenCL 2")),
     }
+    if not is_cpu and extensions >= _SUB_GROUP_EXTENSIONS:
+        flags["sub-groups"] = WARP_SIZE in sub_group_sizes(hardware)
     for bits in (32, 64):
         needed = {f"__opencl_c_ext_fp{bits}_{space}_atomic_add" for space in ("global", "local")}
         flags[f"atomic-float{bits}"] = versions and needed <= features

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpukern.ir import Arithmetic, Op, Parameter
+from gpukern.ir import WARP_SIZE, Arithmetic, Op, Parameter
 from gpukern.ir.ops import ATOMICS
 from gpukern.lowering.device_function import LoweredKernel, lower
 from gpukern.lowering.emitter import Rule
@@ -13,7 +13,7 @@ from gpukern.lowering.model import DataModel, from_memory, memory_type
 from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.source import identifier
 from gpukern.lowering.text import Body, Operand, literal, pointer_type
-from gpukern.targets.spir import names
+from gpukern.targets.spir import names, sub_groups
 from gpukern.targets.spir.arch import Arch
 from gpukern.targets.spir.arguments import CONSTANT_BYTES, EntryPoint
 from gpukern.types import INT32, SIGNED, UINT32, Pointer, Scalar, Space, Type
@@ -80,6 +80,8 @@ def _write_entry(function: LoweredKernel, interface: EntryPoint) -> None:
     attachments = _describe(function, parameters)
     if kernel.block:
         attachments["reqd_work_group_size"] = [f"i32 {size}" for size in kernel.block]
+    if sub_groups.are_used(kernel):
+        attachments["intel_reqd_sub_group_size"] = [f"i32 {WARP_SIZE}"]
     metadata = (f"!{key} {module.metadata(*items)}" for key, items in attachments.items())
     entry = module.function(
         f"spir_kernel void @{kernel.name}",
@@ -207,6 +209,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(ATOMICS, _atomic),
     **dict.fromkeys(names.POSITIONS, _position),
     **{name: _builtin(builtin) for name, builtin in names.FUNCTIONS.items()},
+    **sub_groups.RULES,
     "barrier": _barrier,
     "fence": _memory_barrier,
     "volatile_load": _volatile_load,

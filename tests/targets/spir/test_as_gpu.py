@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.drivers.opencl.library import sub_group_sizes
 from gpukern.targets.spir.arch import parse_arch
 from tests.fuzz import comparison, streams
 
@@ -42,3 +43,26 @@ def test_native_maths_is_called_and_close(posing):
     assert "native_exp2" in wave.compile(a, forall=a.size).ir
     wave.forall(a.size)(a)
     np.testing.assert_allclose(a, expected, rtol=1e-2)  # OpenCL sets no bound
+
+
+@pytest.mark.only_on("spir-intel")
+@pytest.mark.parametrize(
+    ("block", "is_native"), [((32, 2), True), ((45, 1), True), ((9, 5), False)]
+)
+def test_warps_are_sub_groups_where_they_lie_in_rows(device, monkeypatch, block, is_native):
+    @gk.kernel
+    def exchange(out):
+        t = gk.threadIdx.y * gk.blockDim.x + gk.threadIdx.x
+        if t % 3:
+            out[0, t], out[1, t] = gk.warp.sum(t), gk.warp.ballot(t % 2 == 0)
+        gk.syncwarp()
+        out[2, t], out[3, t] = gk.warp.shuffle_up(t, 2), gk.warp.shuffle_xor(t, 4)
+
+    assert 32 in sub_group_sizes(device.hardware)
+    monkeypatch.setattr(device, "arch", f"{device.arch},sub-groups")
+    out, expected = np.zeros((2, 4, math.prod(block)), np.int64)
+    exchange[1, block](out)
+    with gk.device("sanitizer"):
+        exchange[1, block](expected)
+    np.testing.assert_array_equal(out, expected)
+    assert ("barrier" not in exchange.compile(out, block=block).ir) == is_native
