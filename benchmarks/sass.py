@@ -2,18 +2,21 @@
 
 The common path is the one that does the most work (floating-point arithmetic, memory accesses and
 barriers) and, among those, the shortest. It passes no unconditional call or returning global
-atomic: those open the slow cases of division and square root, and the report of a failed check.
+atomic: those open the slow cases of division, square root and float atomics, and the report of a
+failed check.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
 _LABEL = re.compile(r"(\S+):")
 _INSTRUCTION = re.compile(r"/\*[0-9a-f]+\*/\s+(@!?\w+\s+)?([\w.]+)\s*(.*?)\s*;")
 _TARGET = re.compile(r"`\((\.L\w+)\)")
-_WORK = re.compile(r"(FADD|FMUL|FFMA|MUFU|LDG|STG|LDS|STS|ATOMS|REDG?|BAR)\b")
-_COLD = re.compile(r"(CALL|ATOMG?|RET|BPT)\b")
+_WORK = re.compile(r"([FD]ADD|[FD]MUL|[FD]FMA|MUFU|LDG|STG|LDS|STS|ATOMS|REDG?|BAR)\b")
+_COLD = re.compile(r"(CALL|ATOMG?|LDG.E.STRONG|RET|BPT)\b")
+_STORE = "STG|REDG?|global_store|global_atomic"
 
 END = -1
 Path = list[int]
@@ -24,14 +27,19 @@ class Instruction:
     opcode: str
     successors: tuple[int, ...]
     """The positions that may run next on the common path; `END` after an exit."""
+    is_work: bool
 
 
 @dataclass(frozen=True)
 class Marker:
-    """An opcode that one iteration of a source loop runs `count` times, however it is unrolled."""
+    """An opcode that one iteration of a source loop runs `count` times, however it is unrolled.
+
+    Opcodes are patterns. `without` tells the loop from others that hold the same one.
+    """
 
     opcode: str
     count: int
+    without: str = ""
 
 
 def parse(listing: str, kernel: str) -> list[Instruction]:
@@ -58,7 +66,25 @@ def parse(listing: str, kernel: str) -> list[Instruction]:
             return (END, *(following if guard or operands else ()))
         return () if _COLD.match(opcode) and not guard else following
 
-    return [Instruction(row[1], successors(position, *row)) for position, row in enumerate(rows)]
+    return [
+        Instruction(row[1], successors(position, *row), bool(_WORK.match(row[1])))
+        for position, row in enumerate(rows)
+    ]
+
+
+def count(code: list[Instruction], loops: Sequence[Marker], inner: Marker | None) -> float:
+    """One iteration of each of the hot `loops`, or a whole thread if there are none."""
+    if not loops:
+        return per_thread(code, inner)
+    return sum(per_iteration(code, marker, inner) for marker in loops)
+
+
+def access_widths(code: list[Instruction]) -> list[int]:
+    """The bytes of each global load and store that is in no loop."""
+    looping = {position for trip in _trips(code, innermost=False) for position in trip}
+    opcodes = (each.opcode for position, each in enumerate(code) if position not in looping)
+    found = (re.match(r"(?:LDG|STG)\.E(?:\.[US]?(\d+))?", opcode) for opcode in opcodes)
+    return [int(each[1] or 32) // 8 for each in found if each]
 
 
 def per_iteration(code: list[Instruction], marker: Marker, inner: Marker | None = None) -> float:
@@ -69,7 +95,7 @@ def per_iteration(code: list[Instruction], marker: Marker, inner: Marker | None 
     costs = []
     for trip in _trips(code, innermost=inner is None):
         iterations, rest = divmod(_count(code, trip, marker.opcode), marker.count)
-        if iterations and not rest:
+        if iterations and not rest and not (marker.without and _count(code, trip, marker.without)):
             total = inner and Marker(inner.opcode, inner.count * iterations)
             costs.append(_executed(code, trip, total) / iterations)
     if not costs:
@@ -80,7 +106,7 @@ def per_iteration(code: list[Instruction], marker: Marker, inner: Marker | None 
 def per_thread(code: list[Instruction], inner: Marker | None = None) -> float:
     """Instructions from entry to exit. `inner` is what the source's loop runs in all, if any."""
     path = _common_path(code, _back_edges(code), 0, END)
-    if not _count(code, path, "STG"):
+    if not _count(code, path, _STORE):
         raise ValueError("no path free of calls reaches the kernel's store")
     return _executed(code, path, inner)
 
@@ -140,7 +166,7 @@ def _common_path(
     for position in TopologicalSorter(graph).static_order():
         if choices := [(*best[to][:2], to) for to in graph[position] if to in best]:
             work, shortness, to = max(choices)
-            best[position] = (work + bool(_WORK.match(code[position].opcode)), shortness - 1, to)
+            best[position] = (work + code[position].is_work, shortness - 1, to)
     if start not in best:
         return []
     path = [start]
@@ -150,8 +176,8 @@ def _common_path(
 
 
 def _count(code: list[Instruction], path: Path, opcode: str) -> int:
-    return sum(f"{code[position].opcode}.".startswith(f"{opcode}.") for position in path)
+    return sum(bool(re.match(f"(?:{opcode})(?:[._]|$)", code[at].opcode)) for at in path)
 
 
 def _length(code: list[Instruction], path: Path) -> int:
-    return len(path) - _count(code, path, "NOP")
+    return len(path) - _count(code, path, "NOP|s_nop")

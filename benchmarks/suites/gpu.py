@@ -26,8 +26,8 @@ _STREAMING = (*workloads.STREAMING, "black_scholes", "histogram", "softmax")
 def run(options: Options, report: Report) -> None:
     bandwidth = None
     with Worker() as worker, report.attempt("CuPy", "copy"):
-        report.note("GPU", worker.call(_gpu_name))
-        bandwidth = worker.call(_copy_bandwidth, 2**20 if options.quick else 2**30)
+        report.note("GPU", worker.call(gpu_name))
+        bandwidth = worker.call(copy_bandwidth, 2**20 if options.quick else 2**30)
         report.note("Copy bandwidth", f"{bandwidth / 1e9:.0f} GB/s, read plus written")
     if bandwidth is None:
         return
@@ -63,14 +63,14 @@ def _print_times(options: Options, report: Report, race: Race, bandwidth: float)
     report.table("Share of copy bandwidth, %", shares, unit=0.01)
 
 
-def _gpu_name() -> str:
+def gpu_name() -> str:
     import cupy
 
     properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
     return str(properties["name"].decode())
 
 
-def _copy_bandwidth(size: int) -> float:
+def copy_bandwidth(size: int) -> float:
     """Bytes read plus bytes written per second, by the driver's own copy."""
     import cupy
     import numpy as np

@@ -9,24 +9,35 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from unittest import mock
 
-from benchmarks import cuda_tools, sass, workloads
+from benchmarks import cuda_tools, elementwise, sass, workloads
 from benchmarks.options import Options
 from benchmarks.report import Figures, Report
 from benchmarks.sass import Marker
 from benchmarks.worker import Worker
 from benchmarks.workloads import BLOCK, TILE, Launch
 
-WORKLOADS = workloads.FIRST_EIGHT
+WORKLOADS = workloads.NAMES
 PEERS = ("nvcc", "numba-cuda")
 
 _HOT_LOOPS = {
-    "mandelbrot": Marker("FSETP", 1),
-    "matmul": Marker("BAR", 2),
-    "histogram": Marker("ATOMS", 1),
-    "nbody": Marker("MUFU.RSQ", 1),
+    "mandelbrot": [Marker("FSETP", 1)],
+    "matmul": [Marker("BAR", 2)],
+    "histogram": [Marker("ATOMS", 1)],
+    "nbody": [Marker("MUFU.RSQ", 1)],
+    "grid_stride": [Marker("STG", 1)],
+    "spmv": [Marker("FFMA", 1)],
+    "softmax": [Marker("LDG", 1, "STG"), Marker("MUFU.EX2", 1), Marker("STG", 1, "MUFU.EX2")],
+    "monte_carlo": [Marker("FSETP", 1)],
+    "dtw": [Marker("BAR", 1)],
 }
 # Loops of constant length, which some compilers unroll away. Each is counted in full.
-_INNER_LOOPS = {"matmul": Marker("FFMA", TILE), "reduce": Marker("FADD", BLOCK.bit_length() - 1)}
+_STEPS = BLOCK.bit_length() - 1
+_INNER_LOOPS = {
+    "matmul": Marker("FFMA", TILE),
+    "reduce": Marker("FADD", _STEPS),
+    "scan": Marker("BAR", 1 + 2 * _STEPS),
+    "bitonic": Marker("BAR", 1 + _STEPS * (_STEPS + 1) // 2),
+}
 
 
 def run(options: Options, report: Report) -> None:
@@ -47,17 +58,26 @@ def run(options: Options, report: Report) -> None:
                     for quantity, value in row.items():
                         tables[quantity][compiler][name] = value
 
+        for form in elementwise.FORMS:
+            for dtype in elementwise.DTYPES:
+                with report.attempt("gpukern", f"{form} of {dtype}"):
+                    tables["widths"][form][dtype] = worker.call(_narrowest_access, form, dtype)
+
     pairs = {
+        "checked / nvcc": ("gpukern", "nvcc"),
         "unchecked / nvcc": ("gpukern unchecked", "nvcc"),
         "checked / numba-cuda": ("gpukern", "numba-cuda"),
     }
     report.table(
         "Instructions per iteration of the hot loop, or per thread", tables["instructions"]
     )
-    report.ratios("gpukern's instructions over the peer's", pairs, tables["instructions"])
+    report.ratios(
+        "gpukern's instructions over the peer's", pairs, tables["instructions"], worst=max
+    )
     report.table("Registers", tables["registers"])
     report.ratios("gpukern's registers over the peer's", pairs, tables["registers"])
-    report.table("Bytes spilled", tables["spills"])
+    report.table("Bytes of local memory", tables["local"])
+    report.table("Bytes in the narrowest access of an elementwise kernel", tables["widths"])
     tables["seconds"].pop("nvcc", None)
     report.table("Source to PTX, ms", tables["seconds"], unit=1e-3)
     pairs = {"numba-cuda": ("numba-cuda", "gpukern")}
@@ -81,16 +101,19 @@ def _measure(compiler: str, name: str, rounds: int) -> dict[str, float]:
     (entry,) = [name] if name in entries else entries
     assembled = cuda_tools.assemble(ptx, entry)
     code = sass.parse(assembled.listing, entry)
-    if name in _HOT_LOOPS:
-        instructions = sass.per_iteration(code, _HOT_LOOPS[name], _INNER_LOOPS.get(name))
-    else:
-        instructions = sass.per_thread(code, _INNER_LOOPS.get(name))
     return {
-        "instructions": instructions,
+        "instructions": sass.count(code, _HOT_LOOPS.get(name, ()), _INNER_LOOPS.get(name)),
         "registers": assembled.registers,
-        "spills": assembled.spilled_bytes,
+        "local": assembled.local_bytes,
         "seconds": min(seconds),
     }
+
+
+def _narrowest_access(form: str, dtype: str) -> int:
+    """On the path of a thread that is clear of the array's end."""
+    ptx = elementwise.compile_ptx(form, dtype, cuda_tools.ARCH)
+    [entry] = re.findall(r"\.entry\s+([\w$]+)", ptx)
+    return min(sass.access_widths(sass.parse(cuda_tools.assemble(ptx, entry).listing, entry)))
 
 
 @functools.cache

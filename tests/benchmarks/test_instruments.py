@@ -2,11 +2,12 @@
 
 import importlib
 import os
+import re
 
 import numpy as np
 import pytest
 
-from benchmarks import case_files, sass, workloads
+from benchmarks import case_files, elementwise, gcn, sass, workloads
 from benchmarks.report import Report
 from benchmarks.worker import FailedError, MissingError, Worker
 
@@ -131,3 +132,32 @@ def test_each_group_has_its_own_mean_and_worst():
     report.ratios("Ratios", {"peer": ("peer", "ours")}, times, groups, labels={"a": "A"}, worst=min)
     expected = {"A": 2, "b": 8, "**geometric mean, two**": 4, "**worst, two**": 2}
     assert report.tables["Ratios"]["peer"] == pytest.approx(expected)
+
+
+def test_gcn_is_counted_by_the_same_rule():
+    listing = """
+k:
+\ts_cbranch_execz .L2
+.L1: ; the loop
+\tglobal_load_dword v1, v[2:3], off
+\ts_nop 0
+\tglobal_store_dword v[2:3], v1, off
+\ts_cbranch_execnz .L1
+.L2:
+\ts_endpgm
+\t.section .rodata
+    .name:           k
+    .private_segment_fixed_size: 0
+    .sgpr_count:     12
+    .vgpr_count:     4
+"""
+    kernel = gcn.read(listing, "k")
+    assert sass.per_iteration(kernel.code, sass.Marker("global_store", 1)) == 3
+    assert sass.per_thread(kernel.code) == 5
+    assert (kernel.vector_registers, kernel.scalar_registers, kernel.local_bytes) == (4, 12, 0)
+
+
+@pytest.mark.parametrize("form", elementwise.FORMS)
+def test_each_elementwise_form_has_wide_accesses(form):
+    ptx = elementwise.compile_ptx(form, "float16", "sm_90")
+    assert len(re.findall(r"(?:ld|st)\.global\S*\.(?:v4\.b32|v2\.b64)", ptx)) == 3
