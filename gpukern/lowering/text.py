@@ -135,8 +135,10 @@ class Body:
         opcode = "fcmp" if left.element in ("float", "double") else "icmp"
         return self.let("i1", f"{opcode} {predicate} {left}, {right.text}", left.lanes)
 
-    def select(self, condition: Operand, if_true: Operand, if_false: Operand) -> Operand:
-        instruction = f"select {condition}, {if_true}, {if_false}"
+    def select(
+        self, condition: Operand, if_true: Operand, if_false: Operand, likely: bool = False
+    ) -> Operand:
+        instruction = f"select {condition}, {if_true}, {if_false}{self._weights(likely)}"
         return self.let(if_true.element, instruction, if_true.lanes)
 
     def convert(self, opcode: str, operand: Operand, element: str) -> Operand:
@@ -199,11 +201,11 @@ class Body:
 
     def branch(self, condition: Operand, if_true: str, if_false: str, likely: bool = False) -> None:
         """`likely` says that the condition nearly always holds."""
-        instruction = f"br {condition}, label %{if_true}, label %{if_false}"
-        if likely:
-            weights = self.module.metadata('!"branch_weights"', "i32 1048575", "i32 1")
-            instruction += f", !prof {weights}"
-        self.do(instruction)
+        self.do(f"br {condition}, label %{if_true}, label %{if_false}{self._weights(likely)}")
+
+    def _weights(self, likely: bool) -> str:
+        weights = '!"branch_weights"', "i32 1048575", "i32 1"
+        return f", !prof {self.module.metadata(*weights)}" if likely else ""
 
     def phi(self, like: Operand) -> Phi:
         """A phi of the same type as `like`, whose incoming values may be added at any time."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 
-from gpukern.ir import Op
+from gpukern.ir import Op, Value
 from gpukern.ir.ops import combiner
 from gpukern.lowering import memory
 from gpukern.lowering.control import emit_loop
@@ -12,21 +12,25 @@ from gpukern.lowering.memory import element_of, space_of
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.scalars import emit_binary
 from gpukern.lowering.text import Body, Operand, literal
-from gpukern.targets.cpu.access import hint
-from gpukern.targets.cpu.addresses import locate
+from gpukern.targets.cpu.access import hint, is_adjacent
+from gpukern.targets.cpu.addresses import Addresses, locate
 from gpukern.targets.cpu.gang import Gang
-from gpukern.types import Space
+from gpukern.types import UINT8, Space
 
 
-def atomic(gang: Gang, op: Op, is_used: bool) -> Operand | None:
-    """Runs the op for each active lane in turn. `is_used` says whether its result matters."""
+def atomic(gang: Gang, op: Op, is_used: bool, unchanging: Container[Value]) -> Operand | None:
+    """Runs the op for each active lane in turn.
+
+    `is_used` says whether its result matters. Nothing writes through the `unchanging` pointers.
+    """
     body, scalar, addresses = gang.body, element_of(op), locate(gang, op)
     is_exclusive = space_of(op) is Space.SHARED  # no other OS thread sees the memory
     values = [gang.vector(value) for value in op.operands[2:]]
     if op.name == "atomic_add" and not is_used and addresses.gap(scalar.itemsize) == 0:
         _add_together(gang, op, addresses.at(body, addresses.offset), values[0], is_exclusive)
         return None
-    address_of = addresses.by_lane(gang)
+    reloaded = is_exclusive and _reload_offsets(gang, op, addresses, unchanging)
+    address_of = reloaded or addresses.by_lane(gang)
     operands = [
         gang.spill(gang.held(value) if gang.patterns.is_uniform(value) else vector)
         for value, vector in zip(op.operands[2:], values, strict=True)
@@ -52,6 +56,28 @@ def atomic(gang: Gang, op: Op, is_used: bool) -> Operand | None:
         gang.each_lane(gang.bits(gang.active), update)
     lanes = gang.lanes if gang.layout.lanes > 1 else 0
     return body.let(results.element, f"load {results._replace(lanes=lanes).type}, {olds}", lanes)
+
+
+def _reload_offsets(
+    gang: Gang, op: Op, addresses: Addresses, unchanging: Container[Value]
+) -> Callable[[Operand], Operand] | None:
+    """Where offsets are bytes that were just loaded, as in a histogram, each lane reads its own.
+
+    Taking them from the vector would have the first lanes wait for its way through the stack.
+    """
+    source = gang.ops.get(op.operands[1])
+    while source and source.name == "cast" and source.value.scalar.itemsize > 1:
+        source = gang.ops.get(source.operands[0]) if source.value.scalar.is_integer else None
+    if not source or source.name != "load" or source.value.type is not UINT8:
+        return None
+    if source.operands[0] not in unchanging or not all(map(gang.has, source.operands)):
+        return None
+    if addresses.pointer.lanes or not is_adjacent(gang, source):
+        return None
+    body, byte_of = gang.body, locate(gang, source).by_lane(gang)
+    return lambda lane: addresses.at(
+        body, body.resize(body.let("i8", f"load i8, {byte_of(lane)}"), "i64")
+    )
 
 
 def _update(

@@ -139,7 +139,9 @@ class Vectorizer:
             case "atomic_add" if sums := self.privatised.get(op.operands[0]):
                 add_privatised(sums, op, self._dependences)
             case name if name in ATOMICS:
-                return atomics.atomic(gang, op, any(map(self._dependences.is_used, op.results)))
+                is_used = any(map(self._dependences.is_used, op.results))
+                unchanging = self.kernel.exclusive & self.kernel.read_only
+                return atomics.atomic(gang, op, is_used, unchanging)
             case "fence":
                 self.body.do("fence seq_cst")
             case "check":
