@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from gpukern.analysis.uniformity import Patterns
+from gpukern.host_llvm import stack_probes
 from gpukern.ir import Constant, Op, Value
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.model import lower_constant
@@ -26,6 +27,8 @@ class Gang:
         self.values: dict[Value, Operand] = {}
         self.mask: Operand | None = None
         self.may_be_idle = False
+        self.has_many_rows = False
+        """Whether the kernel gathers so many rows that they should share their code."""
         self.ops: Mapping[Value, Op] = {}
         """The op that defines each value."""
         self.padded: set[Operand] = set()
@@ -125,6 +128,22 @@ class Gang:
             return body.let(element, f"load volatile {element}, {where}")
 
         return fetch
+
+    def call(self, name: str, write: Callable[..., None], *operands: Operand) -> None:
+        """Calls a function, which `write(gang, *parameters)` defines at the first call.
+
+        The first operand points to memory that no other reaches.
+        """
+        module = self.body.module
+        if name not in module.globals:
+            module.globals[name] = f"; {name} is defined below"
+            first, *rest = (x._replace(text=f"%p{n}") for n, x in enumerate(operands))
+            parameters = [f"ptr noalias {first.text}", *map(str, rest)]
+            attributes = f"noinline nounwind {stack_probes(self.cpu.triple)}"
+            body = module.function(f"internal void @{name}", parameters, attributes)
+            write(Gang(body, self.cpu, self.layout, self.patterns), first, *rest)
+            body.do("ret void")
+        self.body.call("void", name, *operands, declare=False)
 
     # Masks
 

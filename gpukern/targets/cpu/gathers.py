@@ -36,7 +36,32 @@ def load(gang: Gang, op: Op, addresses: Addresses, count: int) -> list[Operand]:
     if count == 1 and (addresses.gap(scalar.itemsize) is None or (is_native and gang.mask)):
         where = addresses.of_all_lanes(gang)
         return [call_masked(body, op, "gather", zeros, where, [mask, zeros])]
-    address_of = addresses.by_lane(gang)
+    if gang.has_many_rows and addresses.offset.lanes and not addresses.pointer.lanes:
+        return _call_to_read(gang, op, addresses, count)
+    columns = _read_rows(gang, op, addresses, count)
+    return list(map(body.freeze, columns)) if gang.mask else columns
+
+
+def _call_to_read(gang: Gang, op: Op, addresses: Addresses, count: int) -> list[Operand]:
+    """Shares one copy of the code, as LLVM would take long over many, and spill their values."""
+    body, like = gang.body, Operand(memory_type(element_of(op)), "poison", gang.lanes)
+
+    def define(inner: Gang, out: Operand, pointer: Operand, offset: Operand) -> None:
+        inner.lanes, places = gang.lanes, addresses._replace(pointer=pointer, offset=offset)
+        for n, column in enumerate(_read_rows(inner, op, places, count)):
+            target = _element(inner.body, like, out, n * like.lanes)
+            inner.body.do(f"store {column}, {target}, align 1")
+
+    kinds = "rows", like.suffix, count, addresses.offset.element, addresses.unit, alignment_of(op)
+    out = body.alloca(f"[{count} x {like.type}]", 64)
+    gang.call(".".join(map(str, kinds)), define, out, addresses.pointer, addresses.offset)
+    sources = (_element(body, like, out, n * like.lanes) for n in range(count))
+    return [body.let(like.element, f"load {like.type}, {x}, align 1", like.lanes) for x in sources]
+
+
+def _read_rows(gang: Gang, op: Op, addresses: Addresses, count: int) -> list[Operand]:
+    body, address_of = gang.body, addresses.by_lane(gang)
+    zeros = Operand(memory_type(element_of(op)), "zeroinitializer", gang.lanes)
     starts = [address_of(literal("i32", lane)) for lane in range(gang.lanes)]
 
     def read(start: Operand, first: int, length: int) -> Operand:
@@ -59,7 +84,7 @@ def load(gang: Gang, op: Op, addresses: Addresses, count: int) -> list[Operand]:
                 pieces = [_fenced(body, piece) for piece in pieces]
             joined = [_fenced(body, gang.concatenate(pieces[n::width])) for n in range(width)]
             columns += _transpose(gang, joined)[:length]
-    return list(map(body.freeze, columns)) if gang.mask else columns
+    return columns
 
 
 def store(gang: Gang, op: Op, addresses: Addresses, values: Sequence[Operand]) -> None:

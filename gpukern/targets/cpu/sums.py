@@ -16,7 +16,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpukern.host_llvm import stack_probes
 from gpukern.lowering.control import emit_if, emit_range
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Operand, literal, literal_vector
@@ -120,18 +119,11 @@ class Sums:
 
     def call(self, write: Callable[..., None], *operands: Operand) -> None:
         """Calls a function, which `write(sums, *operands)` defines once for each element type."""
-        module, gang, name = self.body.module, self.gang, self._symbol(write)
-        operands = self.memory, self.array, *operands
-        if not self.has_called(write):
-            module.globals[name] = f"; {name} is defined below"
-            memory, array, *rest = (x._replace(text=f"%p{n}") for n, x in enumerate(operands))
-            parameters = [f"ptr noalias {memory.text}", *map(str, (array, *rest))]
-            attributes = f"noinline nounwind {stack_probes(gang.cpu.triple)}"
-            body = module.function(f"internal void @{name}", parameters, attributes)
-            inner = Gang(body, gang.cpu, gang.layout, gang.patterns)
-            write(Sums(inner, self.room, memory, array), *rest)
-            body.do("ret void")
-        self.body.call("void", name, *operands, declare=False)
+
+        def define(gang: Gang, memory: Operand, array: Operand, *rest: Operand) -> None:
+            write(Sums(gang, self.room, memory, array), *rest)
+
+        self.gang.call(self._symbol(write), define, self.memory, self.array, *operands)
 
     def has_called(self, write: Callable[..., None]) -> bool:
         return self._symbol(write) in self.body.module.globals

@@ -79,6 +79,7 @@ class Vectorizer:
         gang.ops = self._ops
         self._scattered = scattered_accesses(kernel.function, gang.patterns, self._ops)
         self._rows = find_rows(kernel, apart_accesses(kernel.function, gang.patterns), self._ops)
+        gang.has_many_rows = len({row.anchor for row in self._rows.values()}) >= 2 * MANY_SCATTERED
         self._tail_mask: Operand | None = None  # the lanes that exist, in a row's last gang
         self._is_whole = literal("i1", True)  # whether that is all of them
         self._copied = 0  # the statements that have an unmasked copy

@@ -63,6 +63,15 @@ def test_idle_lanes_touch_nothing_beyond_an_array(dtype, width, at_end):
     assert_as_in_python(move, (100,), wanted, order, *guarded)
 
 
+def test_many_rows_from_anywhere():
+    def gather(i, order, rows, out):
+        for k in gk.static(range(16)):
+            out[i] += (k + 1) * rows[order[i + k]]
+
+    rows = between_forbidden_pages(RANDOM.integers(0, 99, (70, 3)).astype(np.float32), True)
+    assert_as_in_python(gather, (50,), RANDOM.permutation(70), rows, np.zeros((50, 3), np.float32))
+
+
 def clamped(index, image, out):
     i, j = index
     total = 0
