@@ -339,7 +339,7 @@ class Vectorizer:
         inside = list(walk(region))
         accesses = sum(isinstance(each, Op) and each.name in _MEMORY for each in inside)
         # Gathers and scatters take a mask anyway, and are what LLVM spends the longest on.
-        scattered = len(self._scattered.intersection(inside))
+        scattered = sum(op.name not in ATOMICS for op in self._scattered.intersection(inside))
         if scattered >= MANY_SCATTERED:
             return masked()
         worth = accesses * _MASK_COST * (1 if gang.cpu.has_masks else 2)
