@@ -19,7 +19,17 @@ from gpukern.artifact import Artifact, Code, Guards, Inequality, Slot, is_disjoi
 from gpukern.cache.code import cached_code
 from gpukern.errors import Advice, CompileError, Triple
 from gpukern.frontend import translate_library
-from gpukern.ir import WARP_SIZE, Effect, Function, Kernel, Value, format_function, walk_ops
+from gpukern.ir import (
+    WARP_SIZE,
+    Effect,
+    Function,
+    Kernel,
+    Parameter,
+    Value,
+    format_function,
+    walk_ops,
+)
+from gpukern.ir.nodes import parameters_of
 from gpukern.ir.ops import APPROXIMABLE, ATOMICS, COLLECTIVES, EFFECTS, REDUCTIONS
 from gpukern.passes import lint
 from gpukern.passes.approximation import approximate
@@ -47,10 +57,10 @@ from gpukern.passes.runner import run_pass
 from gpukern.passes.shuffles import normalise_shuffles
 from gpukern.passes.simplify import simplify
 from gpukern.passes.temporaries import has_temporaries, place_temporaries
-from gpukern.signature import ArrayArgument, ConstArgument, Signature, SizeGuard
+from gpukern.signature import HEADER_WORDS, ArrayArgument, ConstArgument, Signature, SizeGuard
 from gpukern.structs import dataclass
 from gpukern.targets.base import Codegen, Traits, Warps
-from gpukern.types import Array, Pointer, Scalar
+from gpukern.types import INT64, Array, Pointer, Scalar
 
 
 @dataclass(frozen=True)
@@ -284,7 +294,11 @@ def _coarsened(
     function = run_pass(sink_stores, run_pass(expand_global_ids, function))
     if elements_per_thread(function) != elements:
         return None
-    function = run_pass(remove_dead_code, run_pass(coarsen, function, elements))
+    word = HEADER_WORDS + signature.forall - 1
+    read = {each.word: each for each in parameters_of(function)}
+    extent = read.get(word) or Parameter(INT64, "extent", word)
+    function = run_pass(coarsen, run_pass(expand_indices, function), elements, width, extent)
+    function = run_pass(remove_dead_code, function)
     trial = Alignment(launch.example)
     if is_worthwhile(plain, run_pass(merge_accesses, function, trial, disjoint), elements):
         return function, inequalities, artifact

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,9 @@ class Site:
     exception: type[BaseException]
     message: Message
     span: Span
+    is_placed: bool = field(default=False, compare=False)
+    """Whether two int64s follow the message's operands: the block's number and the thread's x, to
+    be reported as the position."""
 
     def error(self, values: Sequence[Any], block: Triple, thread: Triple) -> KernelError:
         return kernel_error(self.exception, self.message.render(values), self.span, block, thread)

@@ -127,6 +127,8 @@ def _is_well_typed(op: Op) -> bool:
         message = op.attribute.message if isinstance(op.attribute, Site) else op.attribute
         rule = rule[:-1]
         wanted: Sequence[Type] = message.types if isinstance(message, Message) else ()
+        if isinstance(op.attribute, Site) and op.attribute.is_placed:
+            wanted = *wanted, INT64, INT64
         if isinstance(op.attribute, Function):
             wanted = _types(op.attribute.parameters)
         if types[len(rule) :] != list(wanted):

@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpukern.ir import Builder, Constant, Function, Kernel, Mailbox, Op, Parameter, Region, Value
+from gpukern.ir import (
+    ZERO,
+    Builder,
+    Constant,
+    Function,
+    Kernel,
+    Mailbox,
+    Op,
+    Parameter,
+    Region,
+    Value,
+)
 from gpukern.signature import Word
 from gpukern.types import INT32, INT64, UINT64, UNSIGNED, Pointer, Space
 
@@ -23,22 +34,27 @@ def describe(kernel: Kernel, op: Op, values: Sequence[Value]) -> Region:
         return build.cast(value, UINT64)
 
     site = Constant(INT32, kernel.sites.index(op.site) + 1)
-    padding = [Constant(UINT64, 0)] * (_value_words(kernel) - len(values))
-    return build.region(lambda: [site, *map(word, values), *padding])
+    count = len(op.site.message.types)
+    padding = [Constant(UINT64, 0)] * (_value_words(kernel) - count)
+    return build.region(lambda: [site, *map(word, values[:count]), *padding, *values[count:]])
 
 
 def report_function(kernel: Kernel, signals_host: bool) -> Function:
     """Claims the mailbox and, if no other thread has, fills it.
 
-    It takes the mailbox, a site's number, and as many words as the kernel's longest message needs.
+    It takes the mailbox, a site's number, and as many words as the kernel's longest message needs;
+    and then the position, if the kernel's sites are placed.
     """
     mailbox, site = Value(Pointer(Space.GLOBAL), "mailbox"), Value(INT32, "site")
     values = [Value(UINT64, "value") for _ in range(_value_words(kernel))]
+    place = [Value(INT64, "block"), Value(INT64, "thread")] if kernel.sites[0].is_placed else []
     build = Builder()
 
     def fill() -> None:
         names = "block_index", "thread_index"
         position = [build.op(name, attribute=axis) for name in names for axis in range(3)]
+        if place:
+            position[:4] = place[0], ZERO, ZERO, place[1]
         for word, value in enumerate([*position, *values], Mailbox.BLOCK):
             build.effect("store", mailbox, Constant(INT64, word), value, attribute=_WORD_BYTES)
         if signals_host:
@@ -49,7 +65,7 @@ def report_function(kernel: Kernel, signals_host: bool) -> Function:
         earlier = build.op("atomic_cas", *operands, type=INT32, attribute=_WORD_BYTES)
         build.branch(build.op("eq", earlier, _NO_SITE), fill)
 
-    parameters = mailbox, site, *values
+    parameters = mailbox, site, *values, *place
     return Function("report", parameters, build.region(claim), build.span)
 
 

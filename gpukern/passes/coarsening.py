@@ -19,6 +19,7 @@ from gpukern.analysis.effects import nested_effects
 from gpukern.analysis.uniformity import UNIFORM, VARYING, Group, Patterns, classify
 from gpukern.ir import (
     FALSE,
+    ONE,
     Arithmetic,
     Constant,
     Effect,
@@ -43,10 +44,7 @@ _COSTLY_WORK, _MATHS_WORK = 8, 20
 
 
 def elements_per_thread(function: Function) -> int:
-    """The fewest with which the widest stream of memory moves in whole vectors, or else one.
-
-    A kernel with a check keeps a thread for each element, which is how a failure is reported.
-    """
+    """The fewest with which the widest stream of memory moves in whole vectors, or else one."""
     ops = list(walk_ops(function.body))
     if not all(map(_is_elementwise, ops)) or _work(function.body) > _MOST_WORK:
         return 1
@@ -100,9 +98,12 @@ def sink_stores(function: Function) -> Function:
     return edit(function, replace)
 
 
-def coarsen(function: Function, elements: int) -> Function:
-    """Takes a function whose blocks are `elements` times as wide as those that will run it."""
-    return _Coarsener(function, elements).run(function)
+def coarsen(function: Function, elements: int, width: int, extent: Value) -> Function:
+    """Takes a function with no `index` op, for blocks `elements` times their real `width`.
+
+    `extent` is that of the last axis of the `forall`.
+    """
+    return _Coarsener(function, elements, width, extent).run(function)
 
 
 def _is_thread(op: Op) -> bool:
@@ -117,6 +118,8 @@ def _is_integer_sum(statement: Statement) -> TypeGuard[Op]:
 def _is_elementwise(op: Op) -> bool:
     if op.name == "allocate":
         return op.allocation.space is Space.CONSTANT
+    if op.name in ("check", "index"):
+        return op.attribute is not None  # or else it ends the thread, and its other elements too
     return op.name in PURE or op.name in ("load", "store")
 
 
@@ -151,8 +154,9 @@ def _count_accesses(function: Function, region: Region) -> int:
 class _Coarsener(Rewriter):
     """`values` is the map of the element whose copy of a statement is being built."""
 
-    def __init__(self, function: Function, elements: int) -> None:
+    def __init__(self, function: Function, elements: int, width: int, extent: Value) -> None:
         super().__init__()
+        self.width, self.extent = width, extent
         self.maps: list[dict[Value, Value]] = [{} for _ in range(elements)]
         self.patterns = _along_x(function)
         self.dependences = Dependences(function)
@@ -188,12 +192,32 @@ class _Coarsener(Rewriter):
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if _is_thread(op):
             return self.cast(self.thread, op.value.scalar)
-        return self.copy(op, operands)
+        if op.name != "check":
+            return self.copy(op, operands)
+        site = dataclasses.replace(op.site, is_placed=True)
+
+        def fail() -> None:
+            self.effect("check", FALSE, *operands[1:], *self.place(), attribute=site)
+
+        self.branch(operands[0], tuple, fail)
+        return None
+
+    def place(self) -> tuple[Value, Value]:
+        """The block and the thread that would have had this element, with one to a thread."""
+        op, count = self.op, Constant(INT64, len(self.maps))
+        width, thread = Constant(INT64, self.width), self.cast(self.thread, INT64)
+        rows = op("mul", op("block_index", attribute=1), op("grid_dim", attribute=0))
+        block = op("add", rows, op("block_index", attribute=0))
+        last_tile = op("udiv", op("sub", self.extent, ONE), width)
+        tiles, wide_tiles = op("add", last_tile, ONE), op("add", op("udiv", last_tile, count), ONE)
+        row, wide_tile = op("udiv", block, wide_tiles), op("urem", block, wide_tiles)
+        tile = op("add", op("mul", wide_tile, count), op("udiv", thread, width))
+        return op("add", op("mul", row, tiles), tile), op("urem", thread, width)
 
     def together(self, region: Region) -> Value:
         """Runs a region for all elements if all pass the tests of position that it opens with.
 
-        Gives whether it has left them to be run one at a time, having written nothing.
+        Gives whether it has left them to be run one at a time, having had no effect.
         """
         if (found := self.opening_test(region)) is None:
             self.jam(region.statements)
@@ -207,18 +231,18 @@ class _Coarsener(Rewriter):
         )[0]
 
     def opening_test(self, region: Region) -> tuple[Value, bool, Region] | None:
-        """The condition around all that a region writes, its outcome there, and that arm."""
+        """The condition around all the effects of a region, its outcome there, and that arm."""
         match region.statements:
             case [*before, If(condition, then, otherwise, ())]:
                 reads = (self.dependences.ops.get(x) for x in self.dependences.behind([condition]))
                 is_of_data = any(op and op.name == "load" for op in reads)
                 has_one_arm = not (then.statements and otherwise.statements)
-                if has_one_arm and not is_of_data and not any(map(self.writes, before)):
+                if has_one_arm and not is_of_data and not any(map(self.has_effect, before)):
                     return condition, bool(then.statements), then if then.statements else otherwise
         return None
 
-    def writes(self, statement: Statement) -> bool:
-        return Effect.WRITE in self.effects[statement]
+    def has_effect(self, statement: Statement) -> bool:
+        return not self.effects[statement] <= {Effect.PURE, Effect.READ}
 
     def for_elements(self, condition: Value, truth: bool, every: bool) -> Value:
         """Whether every element has an outcome; or else, whether some element may have it."""
@@ -251,7 +275,8 @@ class _Coarsener(Rewriter):
 
     def jam(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
-            if not self.writes(statement) and all(map(self.patterns.is_uniform, statement.results)):
+            is_uniform = all(map(self.patterns.is_uniform, statement.results))
+            if is_uniform and not self.has_effect(statement):
                 self.repeat(statement, 0)
                 shared = {result: self.get(result) for result in statement.results}
                 for each in self.maps:

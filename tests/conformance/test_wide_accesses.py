@@ -113,18 +113,37 @@ def test_a_thread_sees_its_own_stores_through_any_name(target):
         np.testing.assert_array_equal(arrays, expected)
 
 
-def test_a_failure_names_the_thread_of_its_element(target):
+@pytest.mark.parametrize(
+    ("shape", "place"), [((9000,), (5037,)), ((9003,), (9001,)), ((20, 608), (13, 549))]
+)
+def test_a_failure_names_the_same_thread_at_any_alignment(target, shape, place):
     @gk.kernel
     def copy(a, out):
-        i = gk.grid(1)
-        assert a[i] < 100
-        out[i] = a[i]
+        at = gk.grid(a.ndim)
+        assert a[at] < 100, f"{a[at]} is too large"
+        out[at] = a[at]
 
-    a = numbers(60, np.uint8)
-    a[37] = 100
-    with pytest.raises(AssertionError) as caught:
-        copy.forall(60)(a, numbers(60, np.uint8))
-    assert (caught.value.block, caught.value.thread) == ((0, 0, 0), (37, 0, 0))
+    positions, size = set(), math.prod(shape)
+    for start in (0, 1):
+        a, out = (numbers(size + 1, np.uint8)[start:][:size].reshape(shape) for _ in range(2))
+        a[place] = 123
+        with pytest.raises(AssertionError, match="123 is too large") as caught:
+            copy.forall(shape)(a, out)
+        positions.add((caught.value.block, caught.value.thread))
+    assert len(positions) == 1
+
+
+@pytest.mark.only_on("ptx", "amdgpu")
+def test_more_tiles_than_a_row_of_the_grid_holds(device, monkeypatch):
+    @gk.kernel
+    def increment(a):
+        a[gk.grid(1)] += 1
+
+    monkeypatch.setattr(device, "max_grid", (3, 65535, 65535))
+    a = gk.zeros(11_000, np.float32)
+    for _ in range(4):
+        increment.forall(a.size - 1)(a)
+    assert np.asarray(a).tolist() == [4] * (a.size - 1) + [0]
 
 
 @pytest.mark.only_on("ptx", "amdgpu")

@@ -63,6 +63,9 @@ class _Maker:
             body = tuple(self.statement(depth - 1) for _ in range(pick([1, 2])))
             self.counter = None
             return Node(f"for k in range({self.width}):\n{{}}", (body,))
+        if kind == 3 and self.random.random() < 0.5:
+            divisor = f"(np.int32({self.element('b')} > {pick([-5, -5, 2])}))"
+            return Node(f"{target} = np.{self.dtype}(np.int32(i % 9) // {divisor})")
         if kind in (4, 5):
             test = pick([Node("flag"), Node("{} > 0", (self.number(0),))])
             other = Node(f"{target} = {{}}", (self.number(1),))

@@ -6,7 +6,7 @@ import pytest
 import gpukern as gk
 from gpukern.analysis.alignment import Alignment
 from gpukern.core.versions import Multiple
-from gpukern.ir.nodes import parameters_of
+from gpukern.ir.nodes import ONE, parameters_of
 from gpukern.passes.coarsening import coarsen, sink_stores
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.merging import merge_accesses, unroll_adjacent
@@ -124,7 +124,7 @@ def test_coarsen_interleaves_elements_and_loops_at_the_edge():
         "    store[8] %b, %t, %x",
     )
     assert_becomes(
-        remove_dead_code(coarsen(function, 2)),
+        remove_dead_code(coarsen(function, 2, 64, ONE)),
         """
         %t: int32 = thread_index[0]
         %i: int32 = mul[no_wrap] %t, 2
