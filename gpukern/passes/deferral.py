@@ -180,6 +180,8 @@ class _Optimist(Rewriter):
         """An index that is computed, as `-1 - k` is, may well be negative in every round."""
         source = self.dependences.ops.get(self.source(op.operands[0]))
         is_plain = op in self.hoisted or (source is not None and source.name == "load")
+        if written.scalar.bits > extent.scalar.bits:
+            extent = self.cast(extent, INT64)
         index = self.cast(written, extent.scalar) if is_plain else wrap_index(self, written, extent)
         self.values[op.value] = self.cast(index, op.value.scalar)
         return TRUE if op in self.hoisted else is_in_range(self, index, extent, extent.scalar)

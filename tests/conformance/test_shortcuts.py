@@ -86,9 +86,9 @@ def each_row_sum(starts, stops, links, values, out):
     row_sums(starts, stops, links, values, out, gk.grid(1))
 
 
-def sparse_rows():
+def sparse_rows(dtype=np.int32):
     starts, stops = np.array([[0, 3, -4, 5, 9, 1], [3, 9, 2, 5, 2, 12]], np.int32)
-    links = np.array([0, 1, 2, 3, -1, 4, 2, -5, 1, 0, 3, 3], np.int32)
+    links = np.array([0, 1, 2, 3, -1, 4, 2, -5, 1, 0, 3, 3], dtype)
     return starts, stops, links, np.arange(5) + 10, np.zeros(6, np.int64)
 
 
@@ -100,9 +100,13 @@ def test_a_loop_that_only_reads_still_wraps(target):
     np.testing.assert_array_equal(arguments[-1], expected[-1])
 
 
-@pytest.mark.parametrize(("array", "at", "number", "shown"), [(1, 0, 2**31 - 1, 12), (2, 10, 7, 7)])
+@pytest.mark.parametrize(
+    ("array", "at", "number", "shown"),
+    [(1, 0, 2**31 - 1, 12), (2, 5, 7, 7), (2, 10, 2**32 + 1, 2**32 + 1)],
+)
 def test_a_loop_that_only_reads_still_raises(target, array, at, number, shown):
-    arguments = sparse_rows()
+    arguments = sparse_rows(np.int64)
+    arguments[2][:] %= 5  # so that nothing else runs the loop again
     arguments[array][at] = number
     with pytest.raises(IndexError, match=f"index {shown} is out of"):
         each_row_sum.forall(6)(*arguments)
