@@ -102,7 +102,7 @@ def test_a_loop_that_only_reads_still_wraps(target):
 
 @pytest.mark.parametrize(
     ("array", "at", "number", "shown"),
-    [(1, 0, 2**31 - 1, 12), (2, 5, 7, 7), (2, 10, 2**32 + 1, 2**32 + 1)],
+    [(1, 0, 2**31 - 1, 12), (2, 5, 7, 7), (2, 7, 2**32 + 1, 2**32 + 1)],
 )
 def test_a_loop_that_only_reads_still_raises(target, array, at, number, shown):
     arguments = sparse_rows(np.int64)
@@ -126,3 +126,22 @@ def test_a_ring_of_buffers(target, steps):
         expected[k % 3] = expected[(k - 1) % 3] + expected[(k - 2) % 3] + k
     fibonacci.forall(40)(ring, steps)
     np.testing.assert_array_equal(ring, expected)
+
+
+@pytest.mark.parametrize("far", [2.0**32 + 1, -(2.0**40)])
+def test_a_float_as_an_index(target, far):
+    @gk.kernel
+    def look_up(x, table, limit, out):
+        i = gk.grid(1)
+        cell = int(x[i])
+        twice = 2 * cell
+        if abs(x[i]) < limit:
+            out[i, 0] = table[cell] + twice
+        out[i, 1] = twice
+
+    x, table = np.array([0.5, 2.9, -1.5, -4, far]), np.arange(4) * 10
+    out = np.zeros((5, 2), np.int64)
+    look_up.forall(5)(x, table, 5.0, out)
+    assert out.T.tolist() == [[0, 24, 28, -8, 0], [0, 4, -2, -8, 2 * int(far)]]
+    with pytest.raises(IndexError, match=f"index {int(far)} is out of"):
+        look_up.forall(5)(x, table, math.inf, out)
