@@ -125,6 +125,27 @@ def test_ctrl_c_stops_a_launch_once_and_leaves_the_process_usable(tmp_path):
 
 
 @posix
+def test_ctrl_c_stops_a_chunk_of_short_loops_whose_bounds_are_loaded(tmp_path):
+    source = """
+        @gk.kernel(target="cpu")
+        def row_sums(flags, bounds, values, out):
+            i, total = gk.grid(1), 0.0
+            flags[int(i == 2**18 - 1)] = 1  # the second is many seconds away, in the first chunk
+            for k in range(bounds[i % 2], bounds[i % 2 + 2]):
+                total += values[k]
+            out[i % 2] = total
+
+        flags, bounds = np.zeros(2, np.int32), np.int32([0, 1, 65_000, 65_001])
+        when_started(flags, interrupt)
+        try:
+            row_sums[2**20, 256](flags, bounds, np.ones(65_001), np.zeros(2))
+        except KeyboardInterrupt:
+            print(flags[1])
+    """
+    assert run_script(tmp_path, TRIANGLE, WAIT, source).stdout == "0\n"
+
+
+@posix
 def test_a_handler_of_the_programs_own_lets_the_launch_finish(tmp_path):
     source = """
         signal.signal(signal.SIGINT, lambda *_: print("handled"))

@@ -32,7 +32,13 @@ from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand, literal, vector_type
 from gpukern.targets.cpu import access, atomics, warp
 from gpukern.targets.cpu.affine import Affine, AffineAnalysis
-from gpukern.targets.cpu.costs import LONG, MANY_SCATTERED, apart_accesses, scattered_accesses
+from gpukern.targets.cpu.costs import (
+    LONG,
+    MANY_SCATTERED,
+    apart_accesses,
+    block_cost,
+    scattered_accesses,
+)
 from gpukern.targets.cpu.division import DIVISIONS, divide
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.kernel import CpuKernel
@@ -47,6 +53,7 @@ _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
 _MASK_COST = 12  # statements for each access, up to which even cheap masks are worth avoiding
 _LONG_INNER = 1 << 32  # rounds, beyond which a loop polls even inside one that does
 _LONG_NEST = 1 << 26  # rounds in all, beyond which a nest of short loops polls
+_BRIEF_NEST = 1 << 8  # rounds in all, up to which a whole chunk of blocks may run it without a poll
 _MAX_PREDICATED = 10  # statements
 _MEMORY = ACCESSES | {"prefetch"}
 
@@ -85,6 +92,7 @@ class Vectorizer:
         self._copied = 0  # the statements that have an unmasked copy
         self._long_loops = 0  # those around the current statement
         self._polls = True
+        self._has_known_cost = block_cost(kernel.function, 1) is not None
         self._symbols: dict[tuple[Function, int], str] = {}
 
     def run(self, statements: Iterable[Statement]) -> None:
@@ -255,7 +263,16 @@ class Vectorizer:
         longer.
         """
         is_long = loop.rounds is None or loop.rounds > (_LONG_INNER if self._long_loops else LONG)
-        if (is_long or _nested_rounds(loop) > _LONG_NEST) and self._polls:
+        if is_long or _nested_rounds(loop) > _LONG_NEST:
+            self.leave_if_failed()
+
+    def poll_before(self, loop: Loop) -> None:
+        """The pool sizes its chunks by a kernel's cost. Where it cannot, short loops may add up."""
+        if not self._has_known_cost and not self._long_loops and _nested_rounds(loop) > _BRIEF_NEST:
+            self.leave_if_failed()
+
+    def leave_if_failed(self) -> None:
+        if self._polls:
             failed, going = self.has_failed(), self.body.fresh("going")
             self.body.branch(self.body.binary("xor", failed, failed.like(True)), going, EXIT, True)
             self.body.start(going)
@@ -405,6 +422,7 @@ class Vectorizer:
         return [Operand(element, "zeroinitializer", self.gang.lanes) for element in elements]
 
     def loop(self, loop: Loop) -> list[Operand]:
+        self.poll_before(loop)
         initial = list(map(self.gang.like, loop.carried, loop.initial))
         if not self.gang.patterns.is_uniform(loop.test.yields[0]):
             return self.divergent_loop(loop, initial)
