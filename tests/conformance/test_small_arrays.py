@@ -286,6 +286,17 @@ def test_a_tuple_of_rows_is_read_first_only_if_it_is_broadcast(target):
     assert_agrees(stored, *(sample(shape, seed=seed) for seed, shape in enumerate(shapes)))
 
 
+def test_a_column_is_read_before_the_row_that_it_crosses_is_stored(target):
+    @gk.kernel
+    def cross(m):
+        m[1] = m[:, 2]
+
+    m, expected = np.arange(9).reshape(3, 3), np.arange(9).reshape(3, 3)
+    expected[1] = expected[:, 2].copy()  # without the copy, NumPy 2.4 gives [2, 8, 8]
+    cross[1, 1](m)
+    assert m.tolist() == expected.tolist()
+
+
 def test_slices_of_constant_length(target):
     @checked
     def windows(a, starts, out):
