@@ -25,6 +25,10 @@ class Span:
     end_column: int = 0
     function: str = ""
 
+    def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
+        """An exception that the first release pickled has the fields as a list."""
+        vars(self).update(vars(Span(*state)) if isinstance(state, list) else state)
+
     def excerpt(self) -> str:
         """The position as a traceback shows it, with the line and carets if it can be read."""
         place = f"  {_name_file(self.filename)}, line {self.line}"

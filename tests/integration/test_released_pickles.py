@@ -69,3 +69,15 @@ def test_a_device_array(name, kind):
     array = load(name)
     assert type(array) is kind
     np.testing.assert_array_equal(array.numpy(), TABLE, strict=True)
+
+
+def test_a_kernel_error():
+    error = load("kernel_error")
+    assert isinstance(error, IndexError)
+    assert (error.filename, error.lineno, error.thread) == ("make_pickles.py", 20, (3, 0, 0))
+
+
+def test_a_compile_error():
+    error = load("compile_error")
+    assert isinstance(error, gk.CompileError)
+    assert 'File "make_pickles.py", line 26, in kernel' in str(error)

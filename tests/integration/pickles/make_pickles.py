@@ -56,10 +56,18 @@ def numba_ufunc(x, y):
     return x * y
 
 
+def raised(*arguments):
+    try:
+        kernel.forall(4)(*arguments)
+    except (gk.KernelError, gk.CompileError) as error:
+        return error
+
+
 if __name__ == "__main__":
     table = np.arange(6, dtype=np.int16).reshape(2, 3)
     functions = kernel, ufunc, gufunc, fused, numba_kernel, numba_ufunc
     objects = {each.__name__: each for each in functions}
     objects |= {"array": gk.to_device(table, "cpu"), "numba_array": cuda.to_device(table)}
+    objects |= {"kernel_error": raised(np.ones(4, np.float32)), "compile_error": raised(1.0)}
     for name, value in objects.items():
         Path(f"{name}.pickle").write_bytes(pickle.dumps(value))
