@@ -92,7 +92,7 @@ class ArrayStatements(ArrayExpressions):
         return self.update()
 
     def place(self, dtype, shape):
-        """The oracle evaluates the target of a store twice, so it must have no effects."""
+        """The target of a store, which calls no helper."""
         with self.changed(has_helper=False):
             return self.array(dtype, shape, self.pick(0, 0, 0, 1), True)
 

@@ -47,6 +47,15 @@ def convert(dtype, value):
     return np.asarray(value).astype(dtype)[()]
 
 
+def store(value, array, index):
+    """Copies first, since NumPy may overwrite an element of a column that it stores to a row."""
+    if type(value) is tuple and np.ndim(array[index]) == 2 and np.ndim(value[0]) == 1:
+        for row, item in zip(array[index], value, strict=True):
+            row[...] = np.copy(item)
+    else:
+        array[index] = value.copy() if type(value) is np.ndarray else convert(array.dtype, value)
+
+
 class _KernelRules(ast.NodeTransformer):
     def visit_BinOp(self, node):
         self.generic_visit(node)
@@ -65,11 +74,10 @@ class _KernelRules(ast.NodeTransformer):
 
     def visit_Assign(self, node):
         self.generic_visit(node)
-        if isinstance(target := node.targets[0], ast.Subscript):
-            node.value = _call(
-                "_convert", ast.Attribute(target.value, "dtype", ast.Load()), node.value
-            )
-        return node
+        if not isinstance(target := node.targets[0], ast.Subscript):
+            return node
+        index = ast.Subscript(ast.Name("_index", ast.Load()), target.slice, ast.Load())
+        return ast.Expr(_call("_store", node.value, target.value, index))
 
 
 def _call(name, *arguments):
@@ -105,7 +113,8 @@ _NAMES = {
     "abs": lambda value: wrap(abs(value)),
     "namedtuple": namedtuple,
     "_wrap": wrap,
-    "_convert": convert,
+    "_index": np.s_,
+    "_store": store,
     "_FloorDiv": functools.partial(divide, operator.floordiv),
     "_Mod": functools.partial(divide, operator.mod),
 }
