@@ -18,6 +18,7 @@ class Skip(enum.Enum):
 
     CONSTRAINT_ELIMINATION = "enable-constraint-elimination", False
     SINKING = "disable-machine-sink", True
+    VECTOR_COMBINING = "disable-vector-combine", True
     NVPTX_MERGING = "disable-nvptx-load-store-vectorizer", True
     AMDGPU_MERGING = "amdgpu-load-store-vectorizer", False
 

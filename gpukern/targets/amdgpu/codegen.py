@@ -22,7 +22,7 @@ from gpukern.targets.amdgpu.architectures import Architecture, parse_architectur
 from gpukern.targets.amdgpu.linker import link
 from gpukern.targets.amdgpu.rules import LARGEST_BLOCK, MODEL, rules
 from gpukern.targets.base import Pass, Traits, Warps
-from gpukern.targets.llvm_driver import Skip, emit_object, parsed
+from gpukern.targets.llvm_driver import Skip, emit_object, parsed, skipping
 from gpukern.types import Pointer, Scalar, Space
 
 _DEFAULT_ARCHITECTURE = "gfx942"
@@ -67,7 +67,9 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     function = lower(kernel, model, rules(kernel.block, architecture.wave_size))
     _add_entry_point(function, architecture)
     machine = _machine(architecture)
-    with gpu_backend.optimised(function, machine, ocml.find(architecture)) as module:
+    # Arithmetic on the vectors of wide accesses would escape the workarounds, which read scalars.
+    scalars = skipping([Skip.VECTOR_COMBINING])
+    with scalars, gpu_backend.optimised(function, machine, ocml.find(architecture)) as module:
         text = str(module)
         if (mended := workarounds.keep_signs_of_zeros(text)) == text:
             return _emit(kernel, module, machine, listings)

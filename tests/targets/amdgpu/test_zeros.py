@@ -153,3 +153,11 @@ define void @f(ptr %a, ptr %out) {
         run(a.ctypes.data, out.ctypes.data)
         assert out[:2].tobytes() == np.array([0 - value, value + 0]).tobytes()
         assert np.signbit(out[2:].view(HALF)[0]) == np.signbit(value)
+
+
+@pytest.mark.parametrize("function", [multiply, multiply_twice])
+def test_wide_accesses_leave_arithmetic_on_scalars(function):
+    arrays = [np.ones(64, dtype) for dtype in (HALF, HALF, SINGLE)]
+    llvm = gk.kernel(cache=False)(function).compile(*arrays, target="amdgpu", forall=32).llvm
+    assert "store <4 x float>" in llvm
+    assert set(re.findall(r"= fmul (?:contract )?(\S+)", llvm)) == {"half"}
