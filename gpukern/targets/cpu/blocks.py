@@ -13,10 +13,11 @@ from gpukern.lowering.memory import memory_rules
 from gpukern.lowering.model import DataModel
 from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand
+from gpukern.targets.cpu.exits import EXIT
 from gpukern.targets.cpu.schedule import Branch, Repeat, Schedule, Step, Sweep
 from gpukern.targets.cpu.storage import Storage
 from gpukern.targets.cpu.sweeps import Sweeper
-from gpukern.targets.cpu.vectorize import EXIT, Vectorizer
+from gpukern.targets.cpu.vectorize import Vectorizer
 from gpukern.types import Space
 
 MODEL = DataModel(dict.fromkeys(Space, 0))
@@ -48,7 +49,7 @@ class BlockRunner:
 
         emit_loop(body, [first], lambda state: body.compare("ult", state[0], end), row)
         body.jump(EXIT)
-        if failures := self.vectorizer.failures:
+        if failures := self.vectorizer.exits.failures:
             body.start("failure")
             words = body.merge(failures)
             self.report(self.launch_position(words[:6]), words[6:])
@@ -65,7 +66,7 @@ class BlockRunner:
             "thread_index": lambda body, op: position[3 + op.axis],
         }
         function = mailbox.report_function(self.vectorizer.kernel, signals_host=False)
-        operands = [self.vectorizer.mailbox, *description]
+        operands = [self.vectorizer.exits.mailbox, *description]
         emit_region(self.body, rules, function.body, function.parameters, operands)
 
     def launch_position(self, position: Sequence[Operand]) -> list[Operand]:
@@ -124,7 +125,7 @@ class BlockRunner:
             return self.decide(step.condition)
 
         def advance(state: list[Operand]) -> list[Operand]:
-            self.vectorizer.poll(loop)
+            self.vectorizer.exits.poll(loop)
             self.steps(step.body)
             return [held(loop.body.yields[n]) for n in step.common]
 

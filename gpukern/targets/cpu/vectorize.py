@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.uniformity import UNIFORM, VARYING, classify
@@ -24,22 +24,18 @@ from gpukern.ir import (
 )
 from gpukern.ir.nodes import regions_of, walk
 from gpukern.ir.ops import ACCESSES, ATOMICS, COSTLY, PURE, REDUCTIONS
-from gpukern.lowering import mailbox
 from gpukern.lowering.control import emit_if, emit_loop
-from gpukern.lowering.emitter import emit_region
 from gpukern.lowering.model import register_type
-from gpukern.lowering.scalars import SCALAR_RULES
 from gpukern.lowering.text import Operand, literal, vector_type
 from gpukern.targets.cpu import access, atomics, warp
 from gpukern.targets.cpu.affine import Affine, AffineAnalysis
 from gpukern.targets.cpu.costs import (
-    LONG,
     MANY_SCATTERED,
     apart_accesses,
-    block_cost,
     scattered_accesses,
 )
 from gpukern.targets.cpu.division import DIVISIONS, divide
+from gpukern.targets.cpu.exits import Exits
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.privatisation import add_privatised
@@ -47,20 +43,14 @@ from gpukern.targets.cpu.rows import Row, find_rows
 from gpukern.targets.cpu.scalars import round_trip_source, scalar_rules, truncate
 from gpukern.targets.cpu.spans import can_overread
 from gpukern.targets.cpu.sums import Sums
-from gpukern.types import INT64, Scalar
+from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
 _MASK_COST = 12  # statements for each access, up to which even cheap masks are worth avoiding
-_LONG_INNER = 1 << 32  # rounds, beyond which a loop polls even inside one that does
-_LONG_NEST = 1 << 26  # rounds in all, beyond which a nest of short loops polls
-_BRIEF_NEST = 1 << 8  # rounds in all, up to which a whole chunk of blocks may run it without a poll
 _MAX_PREDICATED = 10  # statements
 _MEMORY = ACCESSES | {"prefetch"}
 
 _Code = Callable[[], list[Operand]]
-
-EXIT = "exit"
-"""The block that abandons the launch."""
 
 
 class Vectorizer:
@@ -75,11 +65,10 @@ class Vectorizer:
         privatised: dict[Value, Sums],
     ) -> None:
         self.gang, self.body, self.kernel = gang, gang.body, kernel
-        self.mailbox, self.arrays, self.privatised = mailbox, arrays, privatised
+        self.arrays, self.privatised = arrays, privatised
         self.positions: dict[tuple[str, int], Operand] = {}
         """Indices and sizes by op name and axis, which the loops over blocks and gangs set."""
-        self.failures: list[tuple[str, Sequence[Operand]]] = []
-        """The blocks that end in a jump to `failure`, each with its words for the mailbox."""
+        self.exits = Exits(gang, kernel, mailbox, self.positions)
         self._rules = scalar_rules(gang.cpu)
         self._dependences = Dependences(kernel.function)
         self._ops = self._dependences.ops
@@ -90,9 +79,6 @@ class Vectorizer:
         self._tail_mask: Operand | None = None  # the lanes that exist, in a row's last gang
         self._is_whole = literal("i1", True)  # whether that is all of them
         self._copied = 0  # the statements that have an unmasked copy
-        self._long_loops = 0  # those around the current statement
-        self._polls = True
-        self._has_known_cost = block_cost(kernel.function, 1) is not None
         self._symbols: dict[tuple[Function, int], str] = {}
 
     def run(self, statements: Iterable[Statement]) -> None:
@@ -154,9 +140,9 @@ class Vectorizer:
             case "fence":
                 self.body.do("fence seq_cst")
             case "check":
-                self.check(op)
+                self.exits.check(op)
             case "failed":
-                return self.has_failed()
+                return self.exits.has_failed()
             case "ballot":
                 return warp.ballot(gang, op)
             case "shuffle":
@@ -190,8 +176,8 @@ class Vectorizer:
         patterns = classify(callee, layout.group, VARYING if lanes else UNIFORM)
         gang = Gang(body, self.gang.cpu, layout, patterns)
         kernel = dataclasses.replace(self.kernel, function=callee)
-        inner = Vectorizer(gang, kernel, self.mailbox, self.arrays, {})
-        inner._polls = False  # every loop of the library is short
+        inner = Vectorizer(gang, kernel, self.exits.mailbox, self.arrays, {})
+        inner.exits.polls = False  # every loop of the library is short
         inner.bind(callee.parameters, arguments)
         inner.run(callee.body.statements)
         body.do(f"ret {gang.vector(result) if lanes else gang.held(result)}")
@@ -213,69 +199,6 @@ class Vectorizer:
         offset = access.operands[1]
         is_varying = self.gang.patterns[offset].step is None
         return AffineAnalysis(self.gang, self._ops).form_of(offset) if is_varying else None
-
-    def check(self, op: Op) -> None:
-        """Emits a check. A failure leaves the whole block, as no other OS thread waits for it."""
-        gang, body, condition = self.gang, self.body, op.operands[0]
-        passed, failed = body.fresh("passed"), body.fresh("failed")
-        if gang.patterns.is_uniform(condition):
-            failing, passes = gang.mask, gang.held(condition)
-        else:
-            vector = gang.vector(condition)
-            failing = gang.restrict(body.binary("xor", vector, vector.like(True)))
-            any_fails = gang.reduce("or", failing)
-            passes = body.compare("eq", any_fails, any_fails.like(False))
-        has_site = op.attribute is not None  # without one, it leaves in silence
-        body.branch(passes, passed, failed if has_site else EXIT, likely=True)
-        if has_site:
-            body.start(failed)
-            lane = gang.first_lane(failing)
-            position = [self.positions["block_index", axis] for axis in range(3)]
-            for axis, pattern in enumerate(gang.layout.group.thread_index):
-                indices = gang.spread(self.positions["thread_index", axis], pattern.step or 0)
-                position.append(gang.lane(indices, lane))
-            values = [self.in_lane(value, lane) for value in op.operands[1:]]
-            region = mailbox.describe(self.kernel, op, op.operands[1:])
-            description = emit_region(body, SCALAR_RULES, region, op.operands[1:], values)
-            self.failures.append((failed, [*position, *description]))
-            body.jump("failure")
-        body.start(passed)
-
-    def in_lane(self, value: Value, lane: Operand, depth: int = 6) -> Operand:
-        """One lane's value. An int64 is computed afresh, as its vector may have no other use."""
-        op, gang = self._ops.get(value), self.gang
-        is_simple = op and value.type is INT64 and op.name in ("cast", "widen", "add", "sub")
-        if op and is_simple and depth and all(map(gang.has, op.operands)):
-            operands = [self.in_lane(each, lane, depth - 1) for each in op.operands]
-            region = Region((op,), op.results)
-            return emit_region(self.body, SCALAR_RULES, region, op.operands, operands)[0]
-        return gang.lane(gang.vector(value), lane)
-
-    def has_failed(self) -> Operand:
-        # Volatile and not atomic, so that LLVM still moves other loads across it.
-        site = self.body.let("i32", f"load volatile i32, {self.mailbox}")
-        return self.body.compare("ne", site, site.like(0))
-
-    def poll(self, loop: Loop) -> None:
-        """Leaves a long loop once the launch has failed elsewhere or been interrupted.
-
-        `loop.rounds` bounds its trip count. Inside another long loop, which polls, it may be
-        longer.
-        """
-        is_long = loop.rounds is None or loop.rounds > (_LONG_INNER if self._long_loops else LONG)
-        if is_long or _nested_rounds(loop) > _LONG_NEST:
-            self.leave_if_failed()
-
-    def poll_before(self, loop: Loop) -> None:
-        """The pool sizes its chunks by a kernel's cost. Where it cannot, short loops may add up."""
-        if not self._has_known_cost and not self._long_loops and _nested_rounds(loop) > _BRIEF_NEST:
-            self.leave_if_failed()
-
-    def leave_if_failed(self) -> None:
-        if self._polls:
-            failed, going = self.has_failed(), self.body.fresh("going")
-            self.body.branch(self.body.binary("xor", failed, failed.like(True)), going, EXIT, True)
-            self.body.start(going)
 
     # Control flow
 
@@ -422,7 +345,7 @@ class Vectorizer:
         return [Operand(element, "zeroinitializer", self.gang.lanes) for element in elements]
 
     def loop(self, loop: Loop) -> list[Operand]:
-        self.poll_before(loop)
+        self.exits.poll_before(loop)
         initial = list(map(self.gang.like, loop.carried, loop.initial))
         if not self.gang.patterns.is_uniform(loop.test.yields[0]):
             return self.divergent_loop(loop, initial)
@@ -436,12 +359,8 @@ class Vectorizer:
 
     def iteration(self, loop: Loop) -> list[Operand]:
         """Emits a loop's body, and gives the next values of what it carries."""
-        self.poll(loop)
-        is_long = loop.rounds is None or loop.rounds > LONG
-        self._long_loops += is_long
-        following = self.region(loop.body, loop.carried)
-        self._long_loops -= is_long
-        return following
+        with self.exits.inside(loop):
+            return self.region(loop.body, loop.carried)
 
     def divergent_loop(self, loop: Loop, initial: list[Operand]) -> list[Operand]:
         """Emits a loop that runs until its last lane leaves.
@@ -482,19 +401,3 @@ class Vectorizer:
 
     def unpack_mask(self, mask: Operand) -> Operand:
         return mask if mask.element == "i1" else self.body.compare("slt", mask, mask.like(0))
-
-
-def _nested_rounds(loop: Loop) -> int:
-    """The most rounds of a short loop and the short loops within it. A long one counts as one."""
-    if loop.rounds is None or loop.rounds > LONG:
-        return 1
-    return loop.rounds * max(map(_nested_rounds, _outermost_loops(loop.body)), default=1)
-
-
-def _outermost_loops(region: Region) -> Iterator[Loop]:
-    for statement in region.statements:
-        if isinstance(statement, Loop):
-            yield statement
-        else:
-            for inner in regions_of(statement):
-                yield from _outermost_loops(inner)
