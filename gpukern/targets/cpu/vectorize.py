@@ -282,7 +282,7 @@ class Vectorizer:
         scattered = sum(op.name not in ATOMICS for op in self._scattered.intersection(inside))
         if scattered >= MANY_SCATTERED:
             return masked()
-        worth = accesses * _MASK_COST * (1 if gang.cpu.has_masks else 2)
+        worth = accesses * _MASK_COST * (1 if gang.cpu.has_masks else 4)
         if not 0 < len(inside) <= min(worth, _MAX_COPIED - self._copied):
             return masked()
         self._copied += len(inside)
