@@ -46,16 +46,18 @@ def time_on_cpu(case: Case, rounds: int) -> dict[str, float]:
 
 
 def inspect_ptx(case: Case, form: str) -> dict[str, float]:
-    """The instructions for a thread or for a round of its loop, and what memory a thread takes."""
+    """The instructions for an element or for a round of its loop, and a thread's memory."""
     launch = case.launch
     options = {"target": "ptx", "arch": cuda_tools.ARCH, "forall": launch.extents}
-    ptx = kernel(case, form).compile(*launch.arguments, **options).asm
+    compiled = kernel(case, form).compile(*launch.arguments, **options)
+    ptx, elements = compiled.asm, compiled.artifact.elements
     (entry,) = re.findall(r"\.entry\s+([\w$]+)", ptx)
     assembled = cuda_tools.assemble(ptx, entry)
     code = sass.parse(assembled.listing, entry)
     loop = _HOT_LOOPS.get(launch.name)
+    count = sass.per_iteration(code, loop) if loop else sass.per_thread(code) / elements
     return {
-        "instructions": sass.per_iteration(code, loop) if loop else sass.per_thread(code),
+        "instructions": count,
         "registers": assembled.registers,
         "local bytes": assembled.local_bytes,
     }
