@@ -17,7 +17,7 @@ from gpukern.analysis.polynomial import (
 )
 from gpukern.core.versions import Multiple
 from gpukern.ir import Arithmetic, Constant, Counter, Function, Loop, Op, Parameter, Value, walk
-from gpukern.types import Pointer, Scalar, Space
+from gpukern.types import Pointer, Space
 
 WIDEST_ACCESS = 16
 """The bytes that a GPU thread moves with one instruction."""
@@ -57,7 +57,7 @@ class Addresses:
         for bits in sorted({op.operands[1].scalar.bits for op in accesses}):
             for statement in statements:
                 match statement:
-                    case Op(results=[Value(type=Scalar(is_integer=True)) as result]):
+                    case Op(results=[Value(is_integer=True) as result]):
                         self._record(result, bits, self._of_op(statement, bits))
                     case Loop(Counter() as counter):
                         self._record(counter.index, bits, self._of_counter(counter, bits))
@@ -99,7 +99,7 @@ class Addresses:
         return add(start, multiply(step, self._symbol(counter.index)))
 
     def _of_op(self, op: Op, bits: int) -> Polynomial | None:
-        if not op.operands or not all(_is_integer(operand) for operand in op.operands):
+        if not op.operands or not all(operand.is_integer for operand in op.operands):
             return None
         first, last = op.operands[0], op.operands[-1]
         x, y = self._form(first, bits), self._form(last, bits)
@@ -119,10 +119,6 @@ class Addresses:
             case "shl", Constant(value=count) if 0 <= count < bits:
                 return multiply(x, number(1 << count))
         return None
-
-
-def _is_integer(value: Value) -> bool:
-    return isinstance(value.type, Scalar) and value.type.is_integer
 
 
 class Alignment:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpukern.analysis.dependence import Dependences
-from gpukern.ir import Constant, Loop, Op, Region, Value, constant, walk
+from gpukern.ir import TRUE, Constant, Loop, Op, Region, Value, constant, walk
 from gpukern.ir.ops import PURE
 
 
@@ -34,3 +34,13 @@ def induction_steps(loop: Loop, dependences: Dependences) -> dict[Value, Value]:
             case Op("sub", (x, Constant() as y)) if x is variable:
                 steps[variable] = constant(y.scalar, -y.value)
     return steps
+
+
+def constant_indices(loop: Loop) -> range | None:
+    """The values of a loop's counter, if they are constants and it takes them all."""
+    if (counter := loop.counter) is None or loop.test.yields != (TRUE,):
+        return None
+    match counter.start, counter.stop, counter.step:
+        case Constant(value=start), Constant(value=stop), Constant(value=step) if step:
+            return range(start, stop, step)
+    return None

@@ -37,7 +37,7 @@ from gpukern.ir import (
 )
 from gpukern.signature import SMALL, Word
 from gpukern.structs import dataclass
-from gpukern.types import BOOL, INT32, INT64, UINT64, Scalar
+from gpukern.types import BOOL, INT32, INT64, UINT64
 
 _LEAST, _GREATEST = INT32.limits
 _ROOMY = _GREATEST - (1 << 20)
@@ -119,10 +119,6 @@ _INVARIANTS: dict[_Guess, Callable[[Polynomial, Polynomial], Polynomial]] = {
     _Guess.BELOW_GREATEST: lambda value, first: difference(number(_GREATEST), value),
     _Guess.ABOVE_LEAST: lambda value, first: difference(value, number(_LEAST)),
 }
-
-
-def _is_integer(value: Value) -> bool:
-    return isinstance(value.type, Scalar) and value.type.is_integer
 
 
 class _Analysis:
@@ -275,7 +271,7 @@ class _Analysis:
             self.learn(op.operands[0], True)
         elif result is None or op.attribute is Arithmetic.NO_WRAP:
             return
-        elif op.name in ("lt", "le", "eq", "ne") and _is_integer(op.operands[0]):
+        elif op.name in ("lt", "le", "eq", "ne") and op.operands[0].is_integer:
             self.conditions[result] = op
             low, high = self.prover.bounds(
                 self.ordering(op.name, op.operands[0], op.operands[1], True)
@@ -284,7 +280,7 @@ class _Analysis:
             self.ranges.decided[result] = low >= 0 if is_decided else None
         elif result.type is BOOL and op.name in ("and", "or", "not"):
             self.conditions[result] = op
-        elif _is_integer(result):
+        elif result.is_integer:
             self.settle(result, self.integer(op))
 
     def integer(self, op: Op) -> Polynomial | None:
@@ -302,7 +298,7 @@ class _Analysis:
                 return self.prover.fresh((0, 1))
             case "barrier_count", _:
                 return self.prover.fresh((0, _MAX_BLOCK))
-            case _, operands if operands and all(map(_is_integer, operands)):
+            case _, operands if operands and all(each.is_integer for each in operands):
                 return self.arithmetic(op, self.form(operands[0]), self.form(operands[-1]))
         return None
 
@@ -433,12 +429,12 @@ class _Analysis:
         for position, result in enumerate(statement.results):
             if result.type is BOOL:
                 self.conditions[result] = statement, position
-            elif _is_integer(result):
+            elif result.is_integer:
                 cases = [(self.form(arm.yields[position]), facts) for arm, facts in arms]
                 self.settle(result, self.choice(result, cases))
 
     def loop(self, loop: Loop) -> None:
-        firsts = {n: self.form(value) for n, value in enumerate(loop.initial) if _is_integer(value)}
+        firsts = {n: self.form(value) for n, value in enumerate(loop.initial) if value.is_integer}
         # An enclosing loop may bring the analysis here again; a refuted guess is not retried.
         every = {(n, kind) for n in firsts for kind in _Guess}
         guesses = {

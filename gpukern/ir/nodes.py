@@ -32,6 +32,10 @@ class Value:
             raise InternalError(f"expected a scalar, found {self.type}")
         return self.type
 
+    @property
+    def is_integer(self) -> bool:
+        return isinstance(self.type, Scalar) and self.type.is_integer
+
     def __repr__(self) -> str:
         return f"<{self.name or 'value'}: {self.type}>"
 

@@ -293,6 +293,7 @@ EFFECTS = {name: row.effect for name, row in OPS.items()}
 PURE = frozenset(name for name, effect in EFFECTS.items() if effect is Effect.PURE)
 COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt", "invoke"})
 """The ops, maths apart, that take many times as long as an addition."""
+COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 ACCESSES = frozenset({"load", "store", *ATOMICS})
 WRITES = ACCESSES - {"load", "atomic_load"}
 

@@ -21,6 +21,7 @@ from gpukern.analysis.alignment import (
     is_global,
 )
 from gpukern.analysis.effects import nested_effects
+from gpukern.analysis.induction import constant_indices
 from gpukern.ir import (
     TRUE,
     Builder,
@@ -73,13 +74,8 @@ def unroll_adjacent(function: Function) -> Function:
 
 def _indices(loop: Loop) -> range | None:
     """Those of a loop that always runs the same few rounds."""
-    if (counter := loop.counter) is None or loop.test.yields[0] != TRUE:
-        return None
-    match counter.start, counter.stop, counter.step:
-        case Constant(value=start), Constant(value=stop), Constant(value=step) if step:
-            indices = range(start, stop, step)
-            return indices if indices[1:] and not indices[WIDEST_ACCESS:] else None
-    return None
+    indices = constant_indices(loop)
+    return indices if indices and indices[1:] and not indices[WIDEST_ACCESS:] else None
 
 
 def _copy(value: Value, result: Value, origin: Statement) -> Op:

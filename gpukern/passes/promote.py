@@ -13,8 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.induction import constant_indices
 from gpukern.ir import (
-    TRUE,
     Allocation,
     Constant,
     Function,
@@ -110,11 +110,8 @@ def _folds(value: Value, dependences: Dependences) -> bool:
 
 def _rounds(loop: Loop) -> range | None:
     """The values of a loop's counter, if they are few constants and it takes them all."""
-    bounds = [each.value for each in loop.operands[:3] if isinstance(each, Constant)]
-    if not loop.counter or len(bounds) < 3 or not bounds[2] or loop.test.yields != (TRUE,):
-        return None
-    rounds = range(*bounds)
-    return None if rounds[_MOST_ELEMENTS:] else rounds
+    rounds = constant_indices(loop)
+    return None if rounds is None or rounds[_MOST_ELEMENTS:] else rounds
 
 
 def _size(statement: Statement, unrolled: set[Loop]) -> int:

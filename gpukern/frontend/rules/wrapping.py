@@ -7,7 +7,6 @@ import operator
 from collections.abc import Mapping, Sequence
 
 from gpukern import ir
-from gpukern.types import Scalar
 
 _Bounds = tuple[int, int]
 _MONOTONIC = {
@@ -26,14 +25,10 @@ def may_wrap(statements: Sequence[object], name: str, a: ir.Value, b: ir.Value) 
     known: dict[ir.Value, _Bounds] = {}
     for op in statements[-_RECENT:]:
         if isinstance(op, ir.Op) and op.results:
-            is_on_integers = all(map(_is_integer, (*op.operands, *op.results)))
+            is_on_integers = all(each.is_integer for each in (*op.operands, *op.results))
             if is_on_integers and (found := _bounds(op.name, op.operands, op.results[0], known)):
                 known[op.results[0]] = found
     return _bounds(name, (a, b), a, known) is None
-
-
-def _is_integer(value: ir.Value) -> bool:
-    return isinstance(value.type, Scalar) and value.type.is_integer
 
 
 def _bounds(

@@ -10,13 +10,13 @@ import dataclasses
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.ir import Constant, Op, Statement, Value, walk_ops
+from gpukern.ir.ops import COMPARISONS
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.types import BOOL, UINT8
 
 _GREATEST = UINT8.limits[1]
-_COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 
 
 def saturate_sums(kernel: CpuKernel) -> CpuKernel:
@@ -45,7 +45,7 @@ def saturate_sums(kernel: CpuKernel) -> CpuKernel:
 
 
 def _is_small_test(user: Statement) -> bool:
-    if not isinstance(user, Op) or user.name not in _COMPARISONS:
+    if not isinstance(user, Op) or user.name not in COMPARISONS:
         return False
     return any(isinstance(x, Constant) and 0 <= x.value < _GREATEST for x in user.operands)
 
@@ -59,6 +59,6 @@ class _Saturator(Rewriter):
         if op in self.sums:
             x, y = (self.cast(each, UINT8) for each in operands)
             return self.op("add", self.op("minimum", x, self.op("not", y)), y)
-        if op.name in _COMPARISONS and len({each.type for each in operands}) > 1:
+        if op.name in COMPARISONS and len({each.type for each in operands}) > 1:
             return self.op(op.name, *(self.cast(each, UINT8) for each in operands))
         return self.copy(op, operands)

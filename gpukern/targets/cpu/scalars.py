@@ -26,9 +26,7 @@ def _extreme(body: Body, op: Op, x: Operand, y: Operand) -> Operand | None:
     ordered = body.select(body.compare("olt" if op.name == "minimum" else "ogt", x, y), x, y)
     # The sum is the same NaN, and keeps LLVM from joining the selects again.
     is_number, nan = body.compare("ord", x, x), body.binary("fadd", x, x)
-    if x.lanes:
-        return body.select(is_number, ordered, nan)
-    return body.select(is_number, ordered, nan, likely=True)
+    return body.select(is_number, ordered, nan, likely=not x.lanes)
 
 
 def _cast(body: Body, op: Op, x: Operand) -> Operand:

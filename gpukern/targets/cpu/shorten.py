@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gpukern.ir import Constant, Counter, If, Loop, Op, Region, Value, uses_of, walk, walk_ops
+from gpukern.ir.ops import COMPARISONS
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.targets.cpu.costs import patterns_along_x
 from gpukern.targets.cpu.kernel import CpuKernel
@@ -38,7 +39,6 @@ _BY_CONSTANT: dict[str, Callable[..., int]] = {
     "floordiv": operator.floordiv,
 }
 _BY_VALUE = frozenset({"minimum", "maximum", "abs", "shr", "udiv", "floordiv"})
-_COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 _MOST_STEPS = 10_000  # statements times rounds, up to which intervals are followed round by round
 
 _Interval = tuple[int, int]
@@ -46,7 +46,7 @@ _Interval = tuple[int, int]
 
 def shorten(kernel: CpuKernel) -> CpuKernel:
     loads = (op.value for op in walk_ops(kernel.body) if op.name == "load")
-    if kernel.is_scalar or not any(_is_integer(each) and not _is_wide(each) for each in loads):
+    if kernel.is_scalar or not any(each.is_integer and not _is_wide(each) for each in loads):
         return kernel
     intervals = _Intervals()
     intervals.region(kernel.body, min(_MOST_STEPS // sum(1 for _ in walk(kernel.body)), 128))
@@ -54,12 +54,8 @@ def shorten(kernel: CpuKernel) -> CpuKernel:
     return _Shortener(short, intervals).run(kernel) if short else kernel
 
 
-def _is_integer(value: Value) -> bool:
-    return isinstance(value.type, Scalar) and value.type.is_integer
-
-
 def _is_wide(value: Value) -> bool:
-    return _is_integer(value) and value.scalar.bits > _BITS
+    return value.is_integer and value.scalar.bits > _BITS
 
 
 def _count_of(op: Op) -> int | None:
@@ -83,13 +79,13 @@ class _Intervals:
         return INT16.limits[0] <= low and high <= INT16.limits[1]
 
     def of(self, value: Value) -> _Interval:
-        if isinstance(value, Constant) and _is_integer(value):
+        if isinstance(value, Constant) and value.is_integer:
             return value.value, value.value
         is_whole = isinstance(value.type, Scalar) and not value.type.is_float
         return self.now.get(value) or (value.scalar.limits if is_whole else (-(2**64), 2**64))
 
     def record(self, value: Value, *candidates: Iterable[int]) -> None:
-        if _is_integer(value):
+        if value.is_integer:
             ends, limits = list(itertools.chain(*candidates)), value.scalar.limits
             has_wrapped = not ends or min(ends) < limits[0] or max(ends) > limits[1]
             low, high = self.now[value] = limits if has_wrapped else (min(ends), max(ends))
@@ -99,7 +95,7 @@ class _Intervals:
     def region(self, region: Region, most_rounds: int) -> list[_Interval]:
         for statement in region.statements:
             match statement:
-                case Op(results=[result]) if _is_integer(result):
+                case Op(results=[result]) if result.is_integer:
                     self.record(result, self.extremes(statement))
                 case If(_, then, otherwise, results):
                     arms = (self.region(arm, most_rounds) for arm in (then, otherwise))
@@ -166,7 +162,7 @@ def _demanded_bits(kernel: CpuKernel) -> dict[Value, int]:
     passing = {
         result: (inputs, _count_of(op) or 0 if op and op.name == "shr" else 0)
         for result, inputs, op in _sources(kernel)
-        if _is_integer(result)
+        if result.is_integer
         if not op or op.name in _MODULAR or (op.name in ("shl", "shr") and _count_of(op))
     }
     pending: list[tuple[Value, int]] = []
@@ -178,7 +174,7 @@ def _demanded_bits(kernel: CpuKernel) -> dict[Value, int]:
     demanded: dict[Value, int] = defaultdict(int)
     while pending:
         value, bits = pending.pop()
-        if _is_integer(value) and (bits := min(bits, value.scalar.bits)) > demanded[value]:
+        if value.is_integer and (bits := min(bits, value.scalar.bits)) > demanded[value]:
             demanded[value] = bits
             inputs, shift = passing.get(value, ((), 0))
             pending += ((each, bits + shift) for each in inputs)
@@ -223,7 +219,7 @@ class _Shortener(Rewriter):
         return self.cast(self.get(old), old.scalar) if old in self.short else self.get(old)
 
     def shaped_like(self, model: Value, old: Value) -> Value:
-        is_short = model in self.short and _is_integer(old)
+        is_short = model in self.short and old.is_integer
         return self.cast(self.get(old), INT16) if is_short else self.whole(old)
 
     def copy_counter(self, loop: Loop) -> Counter | None:
@@ -239,9 +235,9 @@ class _Shortener(Rewriter):
             if op.name == "cast":
                 return self.cast(operands[0], INT16)
             return self.op(op.name, *(self.shaped_like(op.value, each) for each in op.operands))
-        if op.name == "cast" and _is_integer(op.value) and not _is_wide(op.value):
+        if op.name == "cast" and op.value.is_integer and not _is_wide(op.value):
             return self.copy(op, operands)
-        if op.name in _COMPARISONS and shorts and all(map(self.intervals.fits, op.operands)):
+        if op.name in COMPARISONS and shorts and all(map(self.intervals.fits, op.operands)):
             return self.op(op.name, *(self.cast(each, INT16) for each in operands))
         return self.copy(op, list(map(self.whole, op.operands)))
 

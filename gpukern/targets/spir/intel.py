@@ -19,7 +19,7 @@ from gpukern.ir import (
     walk,
     walk_ops,
 )
-from gpukern.ir.ops import ACCESSES
+from gpukern.ir.ops import ACCESSES, COMPARISONS
 from gpukern.lowering.memory import space_of
 from gpukern.passes.editing import edit_ops, redefined
 from gpukern.targets.spir.fusing import as_fma, fused
@@ -36,7 +36,6 @@ _SIGN_OPERANDS = {
 }
 """The ops that can flip a sign, and the operands that make a float one do so if constant."""
 _LINEAR = (*_ARITHMETIC, "neg", "not", "shl", "cast", "widen")
-_COMPARISONS = ("lt", "le", "eq", "ne")
 _BEYOND_INDICES = 1 << 62
 
 
@@ -74,7 +73,7 @@ def hide_wrapping(kernel: Kernel) -> Kernel:
             operands = tuple(x if x in indices else _clamp(builder, x) for x in operands)
         return dataclasses.replace(op, operands=operands)
 
-    return edit_ops(kernel, ("cast", *_COMPARISONS), replace)
+    return edit_ops(kernel, ("cast", *COMPARISONS), replace)
 
 
 def _clamp(builder: Builder, bound: Value) -> Value:
