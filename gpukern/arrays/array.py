@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import operator
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpukern.arrays.arithmetic import Arithmetic, fusion
+from gpukern.arrays.arithmetic import Arithmetic
+from gpukern.arrays.indexing import Indexing
 from gpukern.arrays.mirrors import Mirrors, in_numpy
 from gpukern.arrays.nesting import leaves, mapped
 from gpukern.jit import devices, ordering, transfer
-from gpukern.jit.foreign import export_to, exported_stream, view_of
+from gpukern.jit.foreign import export_to, exported_stream
 from gpukern.runtime.device import Device
-from gpukern.runtime.views import Resident, View, view_of_numpy
+from gpukern.runtime.views import View, view_of_numpy
 from gpukern.types import as_dtype, element_of
 
 
-class DeviceArray(Resident, Arithmetic):
+class DeviceArray(Indexing, Arithmetic):
     """An array on a device, made by `to_device`, `empty`, `zeros` and their like.
 
     Kernels use it where it is, with no copy. Basic indexing gives views, and operators,
@@ -33,13 +32,13 @@ class DeviceArray(Resident, Arithmetic):
     [[-1, -1], [2, 5]]
     """
 
-    __slots__ = ("__weakref__", "_last_read")
+    __slots__ = ("__weakref__",)
 
     def __init__(self, view: View) -> None:
         if not isinstance(view, View):
             raise TypeError("make a DeviceArray with gk.to_device, gk.empty or gk.zeros")
         self._view = view
-        self._last_read: object = None
+        self._last_read = None
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.shape} of {self.dtype} on {devices.label(self.device)}>"
@@ -163,25 +162,6 @@ class DeviceArray(Resident, Arithmetic):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, key: Any) -> Any:
-        self._last_read = access_site(key)
-        view, is_element = self._select(key)
-        return transfer.to_host(view)[()] if is_element else DeviceArray(view)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        source = None if isinstance(value, np.generic | bytes) else view_of(value)
-        is_own_row = source and source.shape and source.owner is self._view.owner
-        if is_own_row and self._last_read and self._last_read == access_site(key):
-            raise TypeError(
-                "native code, such as NumPy's shuffle, moves the rows of a DeviceArray as it would "
-                "a list's items, which loses some. Shuffle its .numpy(), and assign that to it"
-            )
-        target, _ = self._select(key)
-        if ordering.may_overlap_itself(target):
-            fusion().evaluate(operator.setitem, (self, key, value), {})  # NumPy writes it, in order
-            return
-        transfer.assign(target, source or view_of_numpy(np.asarray(value, target.dtype)))
-
     def __bool__(self) -> bool:
         return bool(self.numpy())
 
@@ -274,18 +254,18 @@ class DeviceArray(Resident, Arithmetic):
 
         return mapped(detached, result)
 
+    @staticmethod
+    def _of_view(view: View) -> DeviceArray:
+        return DeviceArray(view)
+
+    def _gather(self, key: Any) -> Any:
+        self._select(key)
+
+    def _scatter(self, key: Any, value: Any) -> None:
+        self._select(key)
+
     def _viewed(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> DeviceArray:
         return DeviceArray(transfer.rearranged(self._view, change))
-
-    def _select(self, key: Any) -> tuple[View, bool]:
-        """The view that an index picks, and whether NumPy would give an element instead."""
-        if isinstance(key, str):
-            return transfer.rearranged(self._view, operator.itemgetter(key)), False
-        parts = [_basic(part) for part in (key if isinstance(key, tuple) else (key,))]
-        is_element = len(parts) == self.ndim and all(isinstance(part, int) for part in parts)
-        if not any(part is ... for part in parts):
-            parts.append(...)  # so that NumPy gives a view, and reads nothing
-        return transfer.rearranged(self._view, operator.itemgetter(tuple(parts))), is_element
 
 
 def absent(name: str) -> Any:
@@ -304,29 +284,6 @@ def absent(name: str) -> Any:
 for _name in set(dir(np.ndarray)) - set(dir(DeviceArray)):
     if not _name.startswith("_"):
         setattr(DeviceArray, _name, absent(_name))
-
-
-def access_site(key: Any) -> tuple[int, int, int] | None:
-    """For a `__getitem__` or `__setitem__` to call: its integer key, and its caller's instruction.
-
-    Only native code reads and writes one item within one instruction. NumPy's `shuffle` does, to
-    swap the items of what it takes for a list, and so overwrites a row that it has only viewed.
-    """
-    if type(key) is not int:
-        return None
-    caller = sys._getframe(2)
-    return key, id(caller), caller.f_lasti
-
-
-def _basic(part: Any) -> Any:
-    if part is None or part is ... or isinstance(part, slice):
-        return part
-    if isinstance(part, int | np.integer) and not isinstance(part, bool):
-        return int(part)
-    raise IndexError(
-        f"a DeviceArray is indexed by integers, slices, None and ..., not {type(part).__name__}; "
-        "index its .numpy(), or gather in a kernel"
-    )
 
 
 def _restore(values: NDArray[Any], target: str) -> DeviceArray:

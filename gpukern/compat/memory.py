@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpukern.arrays.array import DeviceArray, absent, access_site
+from gpukern.arrays.array import DeviceArray, absent
+from gpukern.arrays.indexing import access_site
 from gpukern.compat.signatures import dtype_of
 from gpukern.compat.streams import check_stream, in_turn
 from gpukern.jit import devices, transfer

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpukern.arrays import DeviceArray, memory
 from gpukern.arrays.arithmetic import ArrayMixin
-from gpukern.arrays.array import access_site
+from gpukern.arrays.indexing import access_site
 from gpukern.arrays.nesting import leaves, mapped
 from gpukern.errors import CompileError, Span
 from gpukern.fusion import elementwise, functions, unfused

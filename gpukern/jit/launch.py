@@ -41,6 +41,7 @@ class Launched:
     version: Version
     tiling: Tiling | None
     has_copied: bool
+    frame: Sequence[int]
 
 
 def choose_device(call: BoundCall, target: str, stream: object = None) -> Device:
@@ -129,7 +130,8 @@ def launch(
         if item.is_copy and words[position] in artifact.written:
             staging.copy_back(item, queue)
     version.launches += 1
-    return Launched(device, version, tiling, any(item.is_copy for item in staged.values()))
+    has_copied = any(item.is_copy for item in staged.values())
+    return Launched(device, version, tiling, has_copied, frame)
 
 
 def _choose_queue(call: BoundCall, device: Device, stream: object) -> Queue:

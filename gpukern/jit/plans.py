@@ -42,7 +42,7 @@ from gpukern.jit.plan_writer import NoPlanError, PackedPlan, PlanWriter
 from gpukern.jit.steps import ArrayForm, Register
 from gpukern.jit.streams import Stream, is_default
 from gpukern.runtime import dlpack, profiling, tensors
-from gpukern.runtime.device import entered
+from gpukern.runtime.device import entered, recorder
 from gpukern.runtime.usage import Usage
 from gpukern.runtime.views import Resident, View
 from gpukern.signature import (
@@ -415,10 +415,12 @@ def test_ambient_state(plan: PlanWriter, captures: Sequence[Capture]) -> None:
     """Tests all outside the call on which the choice of device and of code depends.
 
     The device of a `with` (`entered`), that of `gk.use`, the environment and the kernel's captured
-    values must be as they are now. No profile may be active, nor PyTorch be skipping launches.
+    values must be as they are now. No profile or recorder may be active, nor PyTorch be skipping
+    launches.
     """
     plan.add(steps.context_holds, 0, 0, plan.keep(entered), plan.keep(entered.get()))
     plan.add(steps.context_holds, 0, 0, plan.keep(tensors.skipping_launches), plan.keep(False))
+    plan.add(steps.context_holds, 0, 0, plan.keep(recorder), plan.keep(None))
     environment, keys = config.launch_settings(devices.has_fallen_back())
     for key in keys:
         _expect_item(plan, environment, key, environment.get(key, MISSING))

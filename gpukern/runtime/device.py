@@ -246,6 +246,9 @@ class Device(ABC):
 
 entered: ContextVar[Device | None] = ContextVar("gpukern.device", default=None)
 """The device of the innermost `with` statement."""
+recorder: ContextVar[Any] = ContextVar("gpukern.recorder", default=None)
+"""What takes the work on devices in place of their queues, as `gk.capture` does. No shortcut that
+goes past `jit/launch.py` or `jit/transfer.py` may be taken while there is one."""
 _outer: ContextVar[tuple[Device | None, ...]] = ContextVar("gpukern.outer_devices", default=())
 
 
