@@ -1,0 +1,76 @@
+"""Views of device arrays in the forms that the primitives' kernels take."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from gpukern.arrays import DeviceArray
+from gpukern.jit import transfer
+from gpukern.jit.ordering import Shape
+from gpukern.runtime.device import Device
+from gpukern.runtime.views import View
+from gpukern.types import DType
+
+INDEX = np.dtype(np.int64)
+
+
+def works_in_teams(device: Device) -> bool:
+    """Whether neighbouring threads should touch neighbouring elements, and not each walk a run.
+
+    The sanitizer stands for a GPU.
+    """
+    return device.is_gpu or device.target == "sanitizer"
+
+
+def allocate(device: Device, shape: Shape, dtype: DType) -> DeviceArray:
+    return DeviceArray(transfer.allocate(device, shape, dtype))
+
+
+def laid_out(view: View, shape: Shape, strides: Shape, offset: int = 0) -> DeviceArray:
+    """Other elements of the same memory, which start `offset` bytes on."""
+    return DeviceArray(View(view.device, view.address + offset, shape, strides, *view[4:]))
+
+
+def transposed(view: View, axes: Shape) -> View:
+    shape, strides = (tuple([sizes[axis] for axis in axes]) for sizes in (view.shape, view.strides))
+    return View(view.device, view.address, shape, strides, *view[4:])
+
+
+def merged_stride(shape: Shape, strides: Shape) -> int | None:
+    """The one stride that walks some axes in C order, if there is one."""
+    step, reach = 0, None
+    for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if extent == 1:
+            continue
+        if reach is None:
+            step = stride
+        elif stride != reach:
+            return None
+        reach = stride * extent
+    return step
+
+
+def as_bits(view: View) -> View:
+    """For moving elements. Types of one size then share a kernel, which needs no float64."""
+    return View(*view[:4], bits_of(view.dtype), *view[5:])
+
+
+@functools.lru_cache(maxsize=256)
+def bits_of(dtype: DType) -> DType:
+    """A type of unsigned integers that covers the same bytes, and leaves out a record's gaps."""
+    if dtype.subdtype:
+        return np.dtype((bits_of(dtype.base), dtype.shape))
+    if dtype.fields is None:
+        return np.dtype("u8,u8" if dtype.itemsize == 16 else f"u{dtype.itemsize}")
+    fields: list[Any] = [dtype.fields[name] for name in dtype.names or ()]
+    return np.dtype(
+        {
+            "names": [f"f{number}" for number in range(len(fields))],
+            "formats": [bits_of(field[0]) for field in fields],
+            "offsets": [field[1] for field in fields],
+            "itemsize": dtype.itemsize,
+        }
+    )

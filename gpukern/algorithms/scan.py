@@ -1,0 +1,120 @@
+"""Running totals along an axis."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from gpukern.algorithms.combiner import Combiner
+from gpukern.algorithms.folding import Element
+from gpukern.algorithms.operands import laid_out, merged_stride, transposed
+from gpukern.arrays import DeviceArray
+from gpukern.jit import ordering, transfer
+from gpukern.runtime.views import View, view_of_numpy
+from gpukern.signature import Options
+from gpukern.types import DType, as_dtype
+
+_OPTIONS = Options(checks=False, fastmath="strict")
+_ON_BOOLS: dict[np.ufunc, np.ufunc] = {np.add: np.logical_or, np.multiply: np.logical_and}
+
+
+@functools.lru_cache(maxsize=64)
+def _combiner(f: Any, takes_tuples: bool) -> Combiner:
+    return Combiner(f, takes_tuples, _OPTIONS)
+
+
+def scan(
+    f: Any, arrays: tuple[DeviceArray, ...], identity: Element, axis: int, exclusive: bool
+) -> tuple[DeviceArray, ...]:
+    """The running totals of arrays of one shape. `f` takes two tuples, and gives one."""
+    seed = tuple(a.dtype.type(value) for a, value in zip(arrays, identity, strict=True))
+    axis = normalize_axis_index(axis, arrays[0].ndim)
+    views, dtypes = [a._view for a in arrays], [a.dtype for a in arrays]
+    extent = arrays[0].shape[axis]
+    return _scan(_combiner(f, True), views, dtypes, axis, extent, seed, True, int(exclusive))
+
+
+def accumulate(
+    ufunc: np.ufunc,
+    a: DeviceArray,
+    axis: int | None,
+    dtype: DTypeLike | None,
+    include_initial: bool = False,
+) -> DeviceArray:
+    """`ufunc.accumulate`, with NumPy's default dtype. With no axis, the array is flattened."""
+    if axis is None or not a.ndim:
+        a, axis = a.ravel(), axis or 0
+    axis = normalize_axis_index(axis, a.ndim)
+    result, seed = _types(ufunc, a.dtype, None if dtype is None else as_dtype(dtype))
+    if include_initial and ufunc.identity is None:
+        raise ValueError(f"{ufunc.__name__} has no identity to start with")
+    if result.kind == "b":
+        ufunc = _ON_BOOLS.get(ufunc, ufunc)
+    shift = int(include_initial)
+    extent = a.shape[axis] + shift
+    return _scan(_combiner(ufunc, False), [a._view], [result], axis, extent, seed, False, shift)[0]
+
+
+@functools.lru_cache(maxsize=256)
+def _types(ufunc: np.ufunc, operand: DType, dtype: DType | None) -> tuple[DType, Element]:
+    """The dtype of the result, and the identity in the type that the totals are kept in."""
+    result = ufunc.accumulate(np.empty(0, operand if dtype is None else dtype), dtype=dtype).dtype
+    kept = result
+    if result.itemsize < 4 and result.kind != "b":
+        kept = np.dtype(np.int32 if result.kind in "iu" else np.float32)
+    return result, (np.asarray(ufunc.identity or 0).astype(kept)[()],)
+
+
+def _scan(
+    combiner: Combiner,
+    sources: list[View],
+    dtypes: list[DType],
+    axis: int,
+    extent: int,
+    seed: Element,
+    is_seeded: bool,
+    shift: int,
+) -> tuple[DeviceArray, ...]:
+    """The results have `extent` elements along the axis, and the first source's order in memory."""
+    first = sources[0]
+    assert first.device is not None
+    shape = *first.shape[:axis], extent, *first.shape[axis + 1 :]
+    order = ordering.order_of_operands(first.shape, (first.shape, first.strides))
+    results = [transfer.allocate(first.device, shape, dtype, order) for dtype in dtypes]
+    if extent <= shift or 0 in shape:
+        for result, value in zip(results, seed, strict=True):
+            transfer.assign(result, view_of_numpy(np.asarray(value)))
+        return tuple(map(DeviceArray, results))
+
+    place = order.index(axis) if order else axis
+    inputs, outputs = [], []
+    for pair in zip(sources, results, strict=True):
+        source, result = [transposed(each, order) for each in pair] if order else pair
+        lines = as_lines(source, place)
+        if lines is None or not np.can_cast(source.dtype, result.dtype):
+            # It is copied to the result and scanned there, which takes no more memory.
+            taken = *result.shape[:place], extent - shift, *result.shape[place + 1 :]
+            copy = laid_out(result, taken, result.strides, shift * result.strides[place])._view
+            transfer.assign(copy, source._replace(shape=taken))
+            lines = as_lines(copy, place)
+        inputs.append(lines)
+        outputs.append(as_lines(result, place))
+    combiner.scan(tuple(inputs), tuple(outputs), seed, is_seeded, shift)
+    return tuple(map(DeviceArray, results))
+
+
+def as_lines(view: View, axis: int) -> Any:
+    """The axes before one as one axis, and any after it as another; `None` if strides forbid it."""
+    shape, strides = view.shape, view.strides
+    outer = merged_stride(shape[:axis], strides[:axis])
+    inner = merged_stride(shape[axis + 1 :], strides[axis + 1 :])
+    if outer is None or inner is None:
+        return None
+    extents = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    rank = 2 if extents[2] == 1 else 3
+    return laid_out(view, extents[:rank], (outer, strides[axis], inner)[:rank])
