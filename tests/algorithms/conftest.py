@@ -1,3 +1,5 @@
+"""Chooses the kernels that a device is tested with."""
+
 import pytest
 
 from gpukern.algorithms import operands
