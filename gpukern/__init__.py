@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpukern import torch as torch
     from gpukern.arrays import DeviceArray, empty, empty_like, to_device, zeros, zeros_like
     from gpukern.fusion import fuse
+    from gpukern.jit.capture import capture
     from gpukern.ufunc import guvectorize, vectorize
 
 __version__ = "0.1.0"
@@ -41,6 +42,7 @@ __all__ = [
     "PrecisionWarning",
     "SanitizerError",
     "Stream",
+    "capture",
     "device",
     "devices",
     "empty",
@@ -62,6 +64,7 @@ _LAZY = {
     **dict.fromkeys(("empty", "empty_like", "zeros", "zeros_like"), "arrays"),
     **dict.fromkeys(("guvectorize", "vectorize"), "ufunc"),
     "fuse": "fusion",
+    "capture": "jit.capture",
 }
 """The names that are imported on first use, each with its module."""
 

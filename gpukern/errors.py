@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import linecache
 import sys
 import warnings
@@ -13,6 +14,8 @@ from typing import Any, cast
 from gpukern.structs import dataclass
 
 Triple = tuple[int, int, int]
+
+_LIBRARIES = frozenset({"gpukern", "numpy", "cupy", "torch"})
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,18 @@ def warn(message: str, category: type[Warning]) -> None:
     while caller and caller.f_globals.get("__name__", "").startswith("gpukern."):
         level, caller = level + 1, caller.f_back
     warnings.warn(message, category, stacklevel=level)
+
+
+def users_line() -> Span | None:
+    """The innermost call that is neither in gpukern nor in a library whose arrays it takes."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    if not frame:
+        return None
+    code = frame.f_code
+    _, _, start, end = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+    return Span(code.co_filename, frame.f_lineno, start or 0, end or 0, code.co_name)
 
 
 def kernel_error(

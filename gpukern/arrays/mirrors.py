@@ -20,6 +20,7 @@ class Mirror:
     """A device array in host memory, with the same strides: its own memory, or else a copy."""
 
     def __init__(self, view: View, is_snapshot: bool) -> None:
+        transfer.prepare_to_read(view)
         self.view, self.extent = view, ordering.Extent.of(view)
         self.is_snapshot = is_snapshot
         """Whether it is a copy that keeps its values when the array changes. A write ends that."""

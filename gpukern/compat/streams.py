@@ -55,6 +55,7 @@ class Stream:
         return _queue(self, device).handle if device.target in _WITH_HANDLES else 0
 
     def synchronize(self) -> None:
+        streams.announce_wait()
         for each in list(self._streams.values()):
             each.synchronize()
 

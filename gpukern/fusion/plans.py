@@ -22,6 +22,7 @@ from gpukern.jit import devices
 from gpukern.jit.geometry import launch_within_limit
 from gpukern.jit.kernel import Kernel
 from gpukern.jit.ordering import Extent, identity_of
+from gpukern.runtime import recording
 from gpukern.runtime.device import Device, host_bytes
 from gpukern.runtime.memory import PooledMemory
 from gpukern.signature import Options
@@ -81,6 +82,8 @@ class Planner:
             plan = self._plans[key] = self._plan(numbers, roots, overlaps, device)
 
         values = {number: node.value for node, number in numbers.items()}
+        if recording.active():
+            values = _recordable(values, roots, device, keep_there)
         with device:
             for step in plan.steps:
                 for new in step.allocations:
@@ -117,6 +120,20 @@ class Planner:
         body = FusedBody(nest, self._captured)
         kernel = Kernel(cast(FunctionType, fused), devices.AUTO, options, self._cache, body)
         return self._kernels.setdefault(nest, kernel)
+
+
+def _recordable(
+    values: dict[int, Any], roots: Sequence[Node], device: Device, keep_there: bool
+) -> dict[int, Any]:
+    """Replaces the host arrays that a recorded graph reads with constants. It may write none."""
+    if not keep_there or any(type(root.value) is np.ndarray for root in roots):
+        recording.announce_host_result()
+    return {
+        slot: DeviceArray(recording.constant(memory.view_of(value), device))
+        if type(value) is np.ndarray
+        else value
+        for slot, value in values.items()
+    }
 
 
 def find_overlaps(

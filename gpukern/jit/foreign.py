@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukern.errors import DeviceError
 from gpukern.jit import devices
-from gpukern.runtime import tensors
+from gpukern.runtime import recording, tensors
 from gpukern.runtime.device import Buffer, Device, Producer, Queue
 from gpukern.runtime.usage import Usage, make_ready
 from gpukern.runtime.views import Resident, View, c_strides, view_of_numpy
@@ -75,6 +75,7 @@ class RawStream:
 def export_to(view: View, stream: int | None) -> None:
     """Makes an array on a GPU ready on the stream that a consumer has passed to `__dlpack__`."""
     assert view.device is not None
+    recording.announce_export()
     if isinstance(view.owner, Usage):
         view.owner.is_exported = True
     if stream != _NO_STREAM:

@@ -20,8 +20,8 @@ from gpukern.jit.arguments import BoundCall
 from gpukern.jit.geometry import Geometry, Tiling, check_limits, lay_out_forall
 from gpukern.jit.streams import Stream, is_default, queue_of
 from gpukern.jit.versions import Version, Versions
-from gpukern.runtime import profiling, staging, tensors
-from gpukern.runtime.device import Buffer, Device, Program, Queue
+from gpukern.runtime import profiling, recording, staging, tensors
+from gpukern.runtime.device import Buffer, Device, Launch, Program, Queue
 from gpukern.runtime.staging import Staged
 from gpukern.runtime.usage import Usage, ordered
 from gpukern.runtime.views import View
@@ -80,7 +80,7 @@ def launch(
     geometry: Geometry | tuple[int, ...],
     stream: object,
 ) -> Launched | None:
-    """Runs a kernel over a grid or a `forall` shape. Gives `None` if there was nothing to do."""
+    """Runs a kernel over a grid or a `forall` shape. Gives `None` if nothing was started."""
     device = choose_device(call, target, stream)
     tiling = None
     if not isinstance(geometry, Geometry):
@@ -88,7 +88,10 @@ def launch(
     check_limits(geometry, device)
     queue = _choose_queue(call, device, stream)
     devices.note_use(device)
-    device.check()
+    if recorder := recording.active():
+        _require_resident(call, device)
+    else:
+        device.check()
     if 0 in geometry.grid:
         return None
 
@@ -109,7 +112,6 @@ def launch(
     artifact = version.program.artifact
     frame = artifact.own_frame(frame)
     _check_artifact_needs(artifact, call, words, geometry, device)
-    _announce_writes(artifact, call, words)
 
     buffers = {
         word: view.buffer
@@ -121,6 +123,10 @@ def launch(
         for position, (word, view) in enumerate(zip(words, call.views, strict=True))
         if position not in staged
     )
+    if recorder:
+        recorder.add(device, Launch(version.program, frame, buffers), list(accesses))
+        return None
+    _announce_writes(artifact, call, words)
     ordering: AbstractContextManager[None] = (
         _AT_ONCE if device.is_host else ordered(queue, accesses)
     )
@@ -132,6 +138,17 @@ def launch(
     version.launches += 1
     has_copied = any(item.is_copy for item in staged.values())
     return Launched(device, version, tiling, has_copied, frame)
+
+
+def _require_resident(call: BoundCall, device: Device) -> None:
+    """A recorded launch can neither copy an array in nor copy its results back."""
+    for name, view in zip(call.view_names, call.views, strict=True):
+        if view.device is not device:
+            place = f"on {devices.label(view.device)}" if view.device else "in host memory"
+            recording.leave(
+                f"a launch on {devices.label(device)} with {call.describe(name)} {place}",
+                "Move the array with gk.to_device(x), before the capture.",
+            )
 
 
 def _choose_queue(call: BoundCall, device: Device, stream: object) -> Queue:

@@ -8,6 +8,7 @@ import traceback
 
 from gpukern.errors import DeviceError, KernelError
 from gpukern.jit import devices
+from gpukern.runtime import recording
 from gpukern.runtime.device import Device, Marker, Queue
 from gpukern.runtime.memory import reclaim
 
@@ -46,6 +47,7 @@ class Stream:
 
     def synchronize(self) -> None:
         """Waits for the work enqueued so far, and raises the error of a kernel that failed."""
+        announce_wait()
         self._queue.synchronize()
         self._device.check()
 
@@ -56,7 +58,8 @@ class Stream:
     def wait(self, event: Event) -> None:
         """Makes later work wait for an event. For that of another device, the host waits."""
         device, marker = event._recorded()
-        if device is self._device:
+        # A graph may be replayed on any stream, so for a recording the host waits too.
+        if device is self._device and not recording.active():
             self._queue.wait(marker)
         else:
             event.synchronize()
@@ -79,6 +82,7 @@ class Event:
 
     def record(self, stream: object = None) -> Event:
         """Marks the present end of a stream, or of the current device's default one."""
+        recording.leave("an event", "Record it before or after graph.launch().")
         device = stream.device if isinstance(stream, Stream) else devices.device()
         self._point = device, queue_of(stream, device).record()
         return self
@@ -117,6 +121,7 @@ def synchronize(device: str | Device | None = None) -> None:
     >>> import gpukern as gk
     >>> gk.synchronize()
     """
+    announce_wait()
     chosen = devices.used_devices() if device is None else [devices.device(device)]
     for each in chosen:
         reclaim(each)
@@ -125,6 +130,11 @@ def synchronize(device: str | Device | None = None) -> None:
             each.check()
     except KernelError as error:
         raise error.with_traceback(None) from None
+
+
+def announce_wait() -> None:
+    remedy = "A graph's work runs in order without it; wait after graph.launch()."
+    recording.leave("waiting for a device or a stream", remedy)
 
 
 def is_default(stream: object) -> bool:

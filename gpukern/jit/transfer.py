@@ -12,12 +12,12 @@ import numpy as np
 from numpy.exceptions import ComplexWarning
 from numpy.typing import NDArray
 
-from gpukern.errors import KernelError, warn
+from gpukern.errors import DeviceError, KernelError, warn
 from gpukern.jit import devices, ordering
 from gpukern.jit.kernel import kernel
 from gpukern.jit.ordering import Extent, Order, Shape
 from gpukern.language import grid
-from gpukern.runtime import profiling
+from gpukern.runtime import profiling, recording
 from gpukern.runtime.device import Device
 from gpukern.runtime.memory import PooledMemory
 from gpukern.runtime.staging import download, write
@@ -32,7 +32,8 @@ _SMALL_BYTES = 1 << 20
 def allocate(device: Device, shape: Shape, dtype: np.dtype[Any], order: Order = None) -> View:
     element_of(dtype)
     devices.note_use(device)
-    memory = PooledMemory(device, math.prod(shape) * dtype.itemsize)
+    nbytes, recorder = math.prod(shape) * dtype.itemsize, recording.active()
+    memory = recorder.allocate(device, nbytes) if recorder else PooledMemory(device, nbytes)
     strides = ordering.dense_strides(shape, order, dtype.itemsize)
     return View(device, memory.buffer.address, shape, strides, dtype, True, memory, memory.buffer)
 
@@ -55,6 +56,7 @@ def to_host(view: View) -> NDArray[Any]:
     """A new NumPy array with the elements of a view."""
     order = "F" if ordering.is_fortran(view) else "C"
     device = view.device
+    prepare_to_read(view)
     if device is None or device.is_host:
         with _timed(profiling.TO_HOST, view):
             return np.array(view.as_numpy(), order=order)  # type: ignore[call-overload,no-any-return]
@@ -69,6 +71,18 @@ def to_host(view: View) -> NDArray[Any]:
             make_ready(view, queue, writes=False)
             download(spanned, view_of_numpy(memory), queue)
     return np.asarray(view.over(memory), order=order)  # type: ignore[call-overload,no-any-return]
+
+
+def prepare_to_read(view: View) -> None:
+    """Raises if a capture leaves a device array without values for the host to read."""
+    if view.device is None:
+        return
+    recording.leave("reading a device array's values on the host")
+    if isinstance(view.owner, recording.Lease) and not view.owner.is_set:
+        raise DeviceError(
+            "the array has no values yet: it was made inside gk.capture(), whose work is recorded "
+            "and not run. Call graph.launch() first, or make the array before the capture"
+        )
 
 
 def copy(source: View, device: Device, dtype: np.dtype[Any], order: str = "A") -> View:
@@ -91,10 +105,15 @@ def assign(target: View, source: View) -> None:
         )
     if not target.size:
         return
-    if source.device is device and not device.is_host:
+    is_recorded = recording.active() is not None
+    if is_recorded:
+        source = _recordable(source, target)
+    elif isinstance(target.owner, recording.Lease):
+        target.owner.is_set = True
+    if source.device is device and (is_recorded or not device.is_host):
         if Extent.of(target).meets(Extent.of(source)):
             source = copy(source, device, source.dtype)
-        with _checked(device):
+        with nullcontext() if is_recorded else _checked(device):
             _launch_copy(target, ordering.broadcast(source, target.shape))
         return
     is_reachable = source.device is None or source.device.is_host
@@ -108,6 +127,19 @@ def assign(target: View, source: View) -> None:
         staged = allocate(device, values.shape, target.dtype)
         _write(staged, values)
         assign(target, staged)
+
+
+def _recordable(source: View, target: View) -> View:
+    """A source on the target's device. Host values are cast by NumPy, and kept as they are now."""
+    assert target.device is not None
+    if source.device is None:
+        values = np.empty_like(source.as_numpy(), target.dtype)
+        values[...] = source.as_numpy()
+        return recording.constant(view_of_numpy(values), target.device)
+    if source.device is not target.device:
+        places = f"from {devices.label(source.device)} to {devices.label(target.device)}"
+        recording.leave(f"a copy {places}", "A graph has one device; copy between its launches.")
+    return source
 
 
 def _timed(direction: str, view: View) -> AbstractContextManager[None]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -160,6 +160,18 @@ class Program(ABC):
         """Raises the exception that a native entry's status and the mailbox stand for."""
         raise NotImplementedError
 
+    def native_for(self, buffers: Mapping[int, Buffer]) -> NativeEntry | None:
+        """The native entry, if it does all that a launch on these buffers needs."""
+        return self.native
+
+
+class Launch(NamedTuple):
+    """What `Program.launch` takes, kept to be started later."""
+
+    program: Program
+    frame: list[int]
+    buffers: Mapping[int, Buffer]
+
 
 class Device(ABC):
     """Something that runs kernels. Each exists once in a process, and serves all threads."""
@@ -232,6 +244,10 @@ class Device(ABC):
         """Another library's stream as a queue of this device, if it is one."""
         return None
 
+    def make_graph(self, launches: Sequence[Launch]) -> Callable[[Queue], None] | None:
+        """A function that enqueues all the launches in one call, if the driver has graphs."""
+        return None
+
     @abstractmethod
     def synchronize(self) -> None:
         """Waits for every queue."""
@@ -247,8 +263,8 @@ class Device(ABC):
 entered: ContextVar[Device | None] = ContextVar("gpukern.device", default=None)
 """The device of the innermost `with` statement."""
 recorder: ContextVar[Any] = ContextVar("gpukern.recorder", default=None)
-"""What takes the work on devices in place of their queues, as `gk.capture` does. No shortcut that
-goes past `jit/launch.py` or `jit/transfer.py` may be taken while there is one."""
+"""The `Recorder` of `recording.py`, if there is one. No shortcut that goes past `jit/launch.py` or
+`jit/transfer.py` may be taken while this is set."""
 _outer: ContextVar[tuple[Device | None, ...]] = ContextVar("gpukern.outer_devices", default=())
 
 

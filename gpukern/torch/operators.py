@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from gpukern.runtime import recording
 from gpukern.torch.gradients import Gradient
 from gpukern.torch.registration import FlatOperator, as_row, tensors_in
 from gpukern.torch.results import NOTHING, annotations_of, nesting_of
@@ -43,6 +44,8 @@ class Operator(FlatOperator):
             raise TypeError(f"{name} returns nothing, so it must name what it writes in mutates=")
 
         def flattened(*args: Any, **kwargs: Any) -> list[torch.Tensor]:
+            # What PyTorch does in the function would be done once, and not at each replay.
+            recording.leave("a PyTorch operator", "Capture it with torch.cuda.graph instead.")
             return list(result.flatten(function(*args, **kwargs), path))
 
         super().__init__(name, flattened, list(parameters.values()), result.count, mutates)

@@ -13,6 +13,7 @@ from gpukern.arrays.memory import WEAK, Array, type_of, view_of
 from gpukern.jit import ordering
 from gpukern.jit.kernel import Kernel
 from gpukern.jit.ordering import Extent, Shape, broadcast
+from gpukern.runtime import recording
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View
 from gpukern.types import DType
@@ -64,6 +65,10 @@ def call(
         for operand, dtype, kind in zip(inputs, loop.inputs, loop.kinds, strict=False)
     ]
     mask = None if where is None else _input(as_mask(where), np.dtype(bool), None, views, True)
+    if home and recording.active():
+        if any(view.device is None for view in views):
+            recording.announce_host_result()
+        *read, mask = (_recordable(each, home) for each in (*read, mask))
     _launch(kernel, loop, shape, cores, [*read, *views, mask])
     for result, array in zip(results, written, strict=True):
         if array is not result:
@@ -101,6 +106,11 @@ def reduce(
     if out is not None:
         out[...] = result
     return result
+
+
+def _recordable(operand: Any, device: Device) -> Any:
+    is_on_host = isinstance(operand, View) and operand.device is None
+    return recording.constant(operand, device) if is_on_host else operand
 
 
 def _launch(

@@ -21,7 +21,7 @@ from gpukern.jit.entry import device_settings
 from gpukern.jit.foreign import view_of
 from gpukern.jit.ordering import may_overlap_itself
 from gpukern.language.functions import Decorated, remember_source
-from gpukern.runtime import tensors
+from gpukern.runtime import recording, tensors
 from gpukern.runtime.device import Device
 from gpukern.signature import Options
 from gpukern.types import DType
@@ -178,6 +178,8 @@ class Ufunc(Decorated):
         if (view := view_of(indices)) and view.device:
             indices = np.asarray(memory.array_of(view))
         home = next((each.device for each in operands if isinstance(each, DeviceArray)), None)
+        if home is None:
+            recording.announce_host_result()
         call_on_host(run, (target, indices, *others), {}, home)
 
     def __gpukern_loop__(
@@ -420,6 +422,8 @@ class Ufunc(Decorated):
     def _locate(self, names: Sequence[str], operands: list[Any]) -> tuple[Device | None, Device]:
         """The device that has the operands, if one does, and the device that runs the call."""
         home = home_of(self.__name__, names, operands)
+        if home is None:
+            recording.announce_host_result()
         return home, devices.device(home or self._definition.target)
 
     def _numpy_ufunc(self, loop: TypedLoop) -> np.ufunc:

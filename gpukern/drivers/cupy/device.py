@@ -7,8 +7,9 @@ import functools
 import sys
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,7 +18,8 @@ from numpy.typing import NDArray
 from gpukern.artifact import Artifact
 from gpukern.drivers.cupy.program import CupyProgram, Driver, Mailboxes
 from gpukern.errors import DeviceError
-from gpukern.runtime.device import Buffer, Device, Marker, Producer, Queue
+from gpukern.locks import compiling
+from gpukern.runtime.device import Buffer, Device, Launch, Marker, Producer, Queue
 
 _OUT_OF_MEMORY = 2
 _RELAXED_CAPTURE = 2
@@ -220,13 +222,29 @@ class CupyDevice(Device):
         )
         return (CupyQueue if is_owned else _TransientQueue)(self, handle, stream)
 
+    def make_graph(self, launches: Sequence[Launch]) -> Callable[[Queue], None] | None:
+        if not self.can_capture:
+            return None
+        # A wait for the whole device would spoil the capture. The lock keeps other threads from
+        # one, and `compiling` keeps the collector from freeing an array, which may end in one.
+        with compiling(), self.lock, self.active("make a graph") as runtime:
+            stream = _Resource(self, self.cuda.Stream(non_blocking=True))
+            stream.held.begin_capture(runtime.streamCaptureModeRelaxed)
+            try:
+                for program, frame, _ in launches:
+                    assert isinstance(program, CupyProgram)
+                    program.capture(frame, stream.held.ptr)
+            finally:
+                graph = _Graph(self, stream.held.end_capture())
+        return graph.launch
+
     def synchronize(self) -> None:
-        with self.active("synchronise") as runtime:
+        with self.lock, self.active("synchronise") as runtime:
             runtime.deviceSynchronize()
 
 
 class _Resource:
-    """Holds a stream or an event, and destroys it with its own device current.
+    """Holds a stream, an event or a graph, and destroys it with its own device current.
 
     CUDA would otherwise make a context on GPU 0 for a thread that has none.
     """
@@ -237,8 +255,14 @@ class _Resource:
 
     def __del__(self) -> None:
         if sys is not None and not sys.is_finalizing():
-            with suppress(DeviceError), self.device.active("destroy a stream or an event"):
+            with suppress(DeviceError), self.device.active("destroy a stream, event or graph"):
                 del self.held
+
+
+class _Graph(_Resource):
+    def launch(self, queue: Queue) -> None:
+        with self.device.active("launch a graph"):
+            self.held.launch(SimpleNamespace(ptr=queue.handle))  # CuPy reads no more of a stream.
 
 
 class CupyQueue(Queue):

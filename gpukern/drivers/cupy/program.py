@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpukern.drivers.cupy.device import CupyDevice
 
 _SLAB_WORDS = 8192
+_NO_FAILURE = ctypes.c_int32(0)
 
 
 @dataclass(frozen=True)
@@ -119,17 +120,15 @@ class CupyProgram(Program):
         self.device = device
         self.artifact = artifact
         driver, parameters = device.driver, artifact.parameters
-        kernel = CudaKernel(address_of(driver.launch), function, parameters)
-        self._table = Packed(
-            _Entry(
-                kernel,
-                address_of(driver.get_context),
-                address_of(driver.set_context),
-                device.context,
-                mailboxes.add(artifact) if artifact.can_fail else 0,
-                pointer(ctypes.addressof(mailboxes.flag)),
-            )
+        self._entry = _Entry(
+            CudaKernel(address_of(driver.launch), function, parameters),
+            address_of(driver.get_context),
+            address_of(driver.set_context),
+            device.context,
+            mailboxes.add(artifact) if artifact.can_fail else 0,
+            pointer(ctypes.addressof(mailboxes.flag)),
         )
+        self._table = Packed(self._entry)
         self.native = NativeEntry(_load_start(), self._table.address)
         self._start = functools.partial(python_callable(self.native.start, 3), self.native.context)
 
@@ -138,6 +137,14 @@ class CupyProgram(Program):
         while (status := self._start(words.buffer_info()[0], queue.handle)) == NativeEntry.DECLINED:
             self.device.check()
         if status:
+            self.fail(status, ())
+
+    def capture(self, frame: list[int], stream: int) -> None:
+        """Launches on a stream that is being captured, whether or not a failure is waiting."""
+        words = frame_words(frame)
+        table = Packed(self._entry._replace(has_failed=pointer(ctypes.addressof(_NO_FAILURE))))
+        start = python_callable(_load_start(), 3)
+        if status := start(table.address, words.buffer_info()[0], stream):
             self.fail(status, ())
 
     def run(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:

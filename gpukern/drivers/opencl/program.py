@@ -132,6 +132,11 @@ class OpenCLProgram(Program):
         start = _load_native()[start_opencl]
         return NativeEntry(start, self._entries[0].address, device.takes_host_pointers)
 
+    def native_for(self, buffers: Mapping[int, Buffer]) -> NativeEntry | None:
+        """A PyOpenCL array must be given the event of each launch."""
+        is_watched = any(buffer.handle.array is not None for buffer in buffers.values())
+        return None if is_watched else self.native
+
     def fail(self, status: int, mailbox: Sequence[int]) -> None:
         if status < 0:
             name = status_name(status - NativeEntry.DECLINED)
