@@ -115,7 +115,9 @@ class Combiner:
         runs, lines = -(-extent // cut.length), outer * math.prod(inner)
         arguments = *self._function, *arguments, extent, cut.length
         if cut.width == 1:
-            self._by_threads.forall((outer, runs, *inner) if inner else outer * runs)(*arguments)
+            is_across = lines >= outer * _NARROW_TEAM
+            threads = (outer, runs, *inner) if is_across else lines * runs
+            self._by_threads.forall(threads)(*arguments, is_across)
             return
 
         def in_blocks(threads: int) -> None:

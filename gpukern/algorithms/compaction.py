@@ -1,40 +1,34 @@
 """Keeps the elements that a mask selects, in order.
 
-One kernel counts the selected elements in each run of the mask, and a scan of the counts gives each
-run its place. A second kernel then calls an *action* with the position of each selected element
-and its rank among them.
+One kernel packs the mask into words of 64 bits, and counts those that are set in each run of words.
+A scan of the counts gives each run its place. A second kernel then calls an *action* with the
+position of each selected element, and its rank among them.
 """
 
 from __future__ import annotations
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
 
 from gpukern.algorithms import moves, operands, scan
 from gpukern.algorithms.operands import INDEX, allocate, as_bits, laid_out, merged_stride
+from gpukern.algorithms.runs import ONE, WORD_BITS, own_run, visit_bits
 from gpukern.arrays import DeviceArray
-from gpukern.jit.geometry import launch_within_limit
 from gpukern.jit.kernel import kernel
 from gpukern.jit.ordering import Shape
-from gpukern.language import (
-    Const,
-    blockDim,
-    blockIdx,
-    func,
-    local,
-    popc,
-    threadIdx,
-    warp,
-    warpsize,
-)
+from gpukern.language import Const, func, grid, popc, static
 from gpukern.runtime.views import View
 
-_THREAD_RUN, _WARP_RUN = 2**12, 2**10
-_BATCH = 256
-"""How many elements a thread, or a warp, looks at before it acts on any."""
-_BLOCK = 128
+_WORD = np.dtype(np.uint64)
+_RUN = 256
+"""The words that a thread of a processor takes. On a GPU, a run is one word."""
+
+_LOW_BITS = np.uint64(0x7F7F7F7F7F7F7F7F)
+_GATHER_HIGH_BITS = np.uint64(0x0002040810204081)
+
+_kernel = kernel(checks=False, wraparound=False)
 
 
 def compress(mask: DeviceArray, *arrays: DeviceArray) -> tuple[DeviceArray, ...]:
@@ -48,6 +42,17 @@ def compress(mask: DeviceArray, *arrays: DeviceArray) -> tuple[DeviceArray, ...]
     return tuple([selection.take(a._view) for a in arrays])
 
 
+def fill(target: View, mask: View, value: np.generic) -> None:
+    """`target[mask] = value`, for the bits of a number. Nothing is read back."""
+    assert target.device is not None
+    is_flat = target.shape == mask.shape and merged_stride(target.shape, target.strides)
+    # A processor's masked stores are slow, even where no lane stores.
+    if is_flat and target.size > _RUN * WORD_BITS and not operands.works_in_teams(target.device):
+        Selection(DeviceArray(mask)).fill(target, value)
+    else:
+        moves.write_where(target, mask, value)
+
+
 def nonzero(mask: DeviceArray) -> tuple[DeviceArray, ...]:
     """As `np.nonzero`, for an array of any numbers."""
     if not mask.ndim:
@@ -56,22 +61,36 @@ def nonzero(mask: DeviceArray) -> tuple[DeviceArray, ...]:
 
 
 class Selection:
-    """The elements of a mask that are true. Making one reads their `count` back to the host."""
+    """The elements of a mask that are true, as it was when this was made."""
 
     def __init__(self, mask: DeviceArray) -> None:
-        self._shape, self._device = mask.shape, mask.device
-        self._in_warps = operands.works_in_teams(self._device)
-        self.count = 0
-        if not mask.size:
+        view, device = mask._view, mask.device
+        self._shape, self._size, self._device = view.shape, view.size, device
+        if not self._size:
             return
-        if mask.dtype.kind != "b" or not _is_contiguous(mask._view):
-            mask = mask.astype(bool, "C")
-        self._mask = laid_out(mask._view, (mask.size,), (1,))
-        self._runs = -(-mask.size // (_WARP_RUN if self._in_warps else _THREAD_RUN))
-        counts = allocate(self._device, (self._runs,), INDEX)
-        self._launch(_count_by_warps if self._in_warps else _count_by_threads, counts)
-        self._ends = counts if self._runs == 1 else scan.accumulate(np.add, counts, 0, None)
-        self.count = laid_out(self._ends._view, (), (), INDEX.itemsize * (self._runs - 1)).item()
+        if view.dtype.kind != "b" or merged_stride(view.shape, view.strides) != 1:
+            view = mask.astype(bool, "C")._view
+        words = -(-self._size // WORD_BITS)
+        self._in_teams = operands.works_in_teams(device)
+        self._runs = runs = words if self._in_teams else -(-words // _RUN)
+        self._words = allocate(device, (words,), _WORD)
+        self._counts = allocate(device, (runs,), INDEX)
+        flags = laid_out(view, (self._size,), (1,))
+        octets = DeviceArray(View(device, view.address, (self._size // 8,), (8,), _WORD, *view[5:]))
+        pack = _pack.forall(runs) if self._in_teams else _pack[runs, 1]
+        pack(flags, octets, self._words, self._counts, 1 if self._in_teams else _RUN)
+
+    @functools.cached_property
+    def _ends(self) -> DeviceArray:
+        """How many elements are selected up to the end of each run."""
+        return self._counts if self._runs == 1 else scan.accumulate(np.add, self._counts, 0, None)
+
+    @functools.cached_property
+    def count(self) -> int:
+        """It is read back from the device."""
+        if not self._size:
+            return 0
+        return int(laid_out(self._ends._view, (), (), INDEX.itemsize * (self._runs - 1)))
 
     def indices(self) -> tuple[DeviceArray, ...]:
         results = tuple([allocate(self._device, (self.count,), INDEX) for _ in self._shape])
@@ -95,32 +114,21 @@ class Selection:
         elif self.count:
             moves.write(target, *self._as_indices(), values, are_distinct=True)
 
+    def fill(self, target: View, value: np.generic) -> None:
+        """`target[mask] = value` on a processor, for a target with one stride."""
+        _by_runs[self._runs, 1](self._words, None, _fill, (self._flattened(target), value))
+
     def _as_indices(self) -> tuple[list[View], Shape]:
         return [each._view for each in self.indices()], tuple(range(len(self._shape)))
 
     def _flattened(self, view: View) -> DeviceArray | None:
         """The bits of an array along one axis, if it has the mask's shape and its strides allow."""
-        stride = merged_stride(view.shape, view.strides) if view.shape == self._shape else None
-        return None if stride is None else laid_out(as_bits(view), (view.size,), (stride,))
+        return operands.flattened(as_bits(view), self._shape) if view.shape == self._shape else None
 
     def _act(self, action: Any, arrays: tuple[object, ...]) -> None:
         if self.count:
-            select = _select_by_warps if self._in_warps else _select_by_threads
-            self._launch(select, self._ends, action, arrays)
-
-    def _launch(self, chosen: Any, *arguments: object) -> None:
-        def in_blocks(threads: int) -> None:
-            warps = max(threads // warpsize, 1)
-            chosen[-(-self._runs // warps), (warpsize, warps)](self._mask, *arguments)
-
-        if self._in_warps:
-            launch_within_limit(in_blocks, _BLOCK)
-        else:
-            chosen[self._runs, 1](self._mask, *arguments)
-
-
-def _is_contiguous(view: View) -> bool:
-    return math.prod(view.shape) == 1 or merged_stride(view.shape, view.strides) == 1
+            select = _by_bits.forall(self._size) if self._in_teams else _by_runs[self._runs, 1]
+            select(self._words, self._ends, action, arrays)
 
 
 @func
@@ -136,6 +144,12 @@ def _put(arrays: Any, position: int, rank: int) -> None:
 
 
 @func
+def _fill(arrays: Any, position: int, rank: int) -> None:
+    target, value = arrays
+    target[position] = value
+
+
+@func
 def _store_indices(arrays: Any, position: int, rank: int) -> None:
     results, shape = arrays
     for result, extent in zip(results[:0:-1], shape[:0:-1]):  # noqa: B905
@@ -143,60 +157,45 @@ def _store_indices(arrays: Any, position: int, rank: int) -> None:
     results[0][rank] = position
 
 
-@kernel(checks=False, wraparound=False)
-def _count_by_threads(mask: Any, counts: Any) -> None:
-    run = blockIdx.x
-    count = np.int32(0)
-    for position in range(run * _THREAD_RUN, min((run + 1) * _THREAD_RUN, mask.size)):
-        count += mask[position]
+@func
+def _packed(octet: np.uint64) -> np.uint64:
+    """A bit for each of eight bytes, which is set unless the byte is zero."""
+    high_bits = (((octet & _LOW_BITS) + _LOW_BITS) | octet) & ~_LOW_BITS
+    return (high_bits * _GATHER_HIGH_BITS) >> 56
+
+
+@_kernel
+def _pack(mask: Any, octets: Any, words: Any, counts: Any, length: Const) -> None:
+    """`octets` is the mask again, eight elements at a time. A run has `length` words."""
+    run, count = grid(1) if length == 1 else own_run(), 0
+    for index in range(run * length, min((run + 1) * length, len(words))):
+        word = np.uint64(0)
+        if (index + 1) * WORD_BITS <= len(mask):
+            for k in static(range(8)):
+                word |= _packed(octets[8 * index + k]) << 8 * k
+        else:
+            for bit in range(len(mask) - index * WORD_BITS):
+                word |= np.uint64(mask[index * WORD_BITS + bit]) << bit
+        words[index] = word
+        count += popc(word)
     counts[run] = count
 
 
-@kernel(checks=False, wraparound=False)
-def _select_by_threads(mask: Any, ends: Any, action: Const, arrays: Any) -> None:
-    """Lists the selected elements of a batch with no branch, which would be mispredicted."""
-    run = blockIdx.x
-    rank = int(ends[run - 1]) if run else 0
-    offsets = local.array(_BATCH, np.uint8)
-    start = run * _THREAD_RUN
-    while rank < ends[run]:
-        count = 0
-        for offset in range(min(_BATCH, mask.size - start)):
-            offsets[count] = offset
-            count += int(mask[start + offset])
-        for k in range(count):
-            action(arrays, start + int(offsets[k]), rank + k)
-        start, rank = start + _BATCH, rank + count
+@_kernel
+def _by_runs(words: Any, ends: Any, action: Const, arrays: Any) -> None:
+    """With no `ends`, the action has no use for ranks."""
+    run = own_run()
+    rank = int(ends[run - 1]) if ends is not None and run else 0
+    for index in range(run * _RUN, min((run + 1) * _RUN, len(words))):
+        visit_bits(words[index], action, arrays, index * WORD_BITS, rank)
+        rank += popc(words[index])
 
 
-@func
-def _batch_of_warp(mask: Any, start: int) -> Any:
-    """Whether each of this lane's elements is selected. No branch parts the loads."""
-    positions = [start + k * warpsize + threadIdx.x for k in range(_BATCH // warpsize)]
-    return [mask[min(each, mask.size - 1)] & (each < mask.size) for each in positions]
-
-
-@kernel(checks=False, wraparound=False)
-def _count_by_warps(mask: Any, counts: Any) -> None:
-    run = blockIdx.x * blockDim.y + threadIdx.y
-    count = np.int32(0)
-    for start in range(0, _WARP_RUN, _BATCH):
-        for is_selected in _batch_of_warp(mask, run * _WARP_RUN + start):
-            count += is_selected
-    total = warp.sum(count)
-    if threadIdx.x == 0 and run < counts.size:
-        counts[run] = total
-
-
-@kernel(checks=False, wraparound=False)
-def _select_by_warps(mask: Any, ends: Any, action: Const, arrays: Any) -> None:
-    run, lane = blockIdx.x * blockDim.y + threadIdx.y, threadIdx.x
-    rank = int(ends[run - 1]) if 0 < run < ends.size else 0
-    for offset in range(0, _WARP_RUN, _BATCH):
-        start = run * _WARP_RUN + offset
-        for k, is_selected in enumerate(_batch_of_warp(mask, start)):
-            votes = np.uint32(warp.ballot(is_selected))
-            if is_selected:
-                earlier = popc(votes & np.uint32((1 << lane) - 1))
-                action(arrays, start + k * warpsize + lane, rank + earlier)
-            rank += popc(votes)
+@_kernel
+def _by_bits(words: Any, ends: Any, action: Const, arrays: Any) -> None:
+    """A thread takes one element, so both sides of a move are coalesced."""
+    position = grid(1)
+    index, bit = divmod(position, WORD_BITS)
+    from_here, end = words[index] >> bit, int(ends[index])
+    if from_here & ONE:
+        action(arrays, position, end - popc(from_here))

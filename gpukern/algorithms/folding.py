@@ -60,14 +60,14 @@ def fold_by_threads(
     shift: int,
     extent: int,
     length: int,
+    is_across: Const,
 ) -> None:
-    """A `forall` over the runs: all in one dimension, or by outer index, run and inner index."""
-    if sources[0].ndim == 3:
+    """A `forall` over the runs, in one dimension; or in three, for vectors across the lines."""
+    if is_across:
         outer, run, inner = grid(3)
-    elif totals is None:
-        outer, run, inner = grid(1), 0, 0
     else:
-        (outer, run), inner = divmod(grid(1), totals[0].shape[1]), 0
+        rest, inner = (grid(1), 0) if sources[0].ndim == 2 else divmod(grid(1), sources[0].shape[2])
+        outer, run = (rest, 0) if totals is None else divmod(rest, totals[0].shape[1])
     source = _line(sources, outer, inner)
     start = run * length
     stop = min(start + length, extent)

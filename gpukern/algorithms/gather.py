@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.algorithms import moves
-from gpukern.algorithms.compaction import Selection
+from gpukern.algorithms.compaction import Selection, fill
 from gpukern.algorithms.keys import Key, is_mask, read_key
 from gpukern.algorithms.operands import allocate, bits_of, transposed
 from gpukern.arrays import DeviceArray
@@ -73,6 +73,7 @@ def _is_one_mask(key: Key) -> bool:
 def _scatter_by_mask(key: Key, values: View) -> bool:
     """Stores without making indices of the mask, if it can."""
     target, [mask] = key.view, key.arrays
+    assert target.device is not None
     rest = target.shape[len(mask.shape) :]
     if not rest and len(values.shape) > 1 and key.axes == (0,):
         raise TypeError(
@@ -85,8 +86,9 @@ def _scatter_by_mask(key: Key, values: View) -> bool:
     if len(values.shape) < -at or values.shape[at] == 1:
         fitted = _fitted(values, (*rest[: key.place], 1, *rest[key.place :]))
         mask = _apart(target, mask, mask.dtype)
-        if fitted.device is None and fitted.size == 1 and not bits_of(target.dtype).names:
-            moves.write_where(target, mask, fitted.as_numpy().astype(target.dtype).flat[0])
+        bits = bits_of(target.dtype)
+        if fitted.device is None and fitted.size == 1 and not bits.names:
+            fill(target, mask, transfer.to_host(fitted).astype(target.dtype).view(bits).flat[0])
             return True
         fitted = _apart(target, fitted, target.dtype)
         steps = list(ordering.broadcast_strides(fitted.shape, fitted.strides, len(rest) + 1))
@@ -96,7 +98,7 @@ def _scatter_by_mask(key: Key, values: View) -> bool:
         return True
     if rest or len(values.shape) > 1:
         return False
-    selection = Selection(DeviceArray(_apart(target, mask, mask.dtype)))
+    selection = Selection(DeviceArray(_on(target.device, mask)))
     if selection.count != values.size:
         raise ValueError(
             f"NumPy boolean array indexing assignment cannot assign {values.size} input values "

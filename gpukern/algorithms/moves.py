@@ -12,19 +12,36 @@ from typing import Any
 
 import numpy as np
 
+from gpukern import config
 from gpukern.algorithms import operands
 from gpukern.algorithms.operands import allocate, as_bits, laid_out
+from gpukern.algorithms.runs import WORD_BITS, own_run, visit_bits
 from gpukern.arrays import DeviceArray
 from gpukern.jit import ordering, transfer
 from gpukern.jit.kernel import kernel
 from gpukern.jit.ordering import Shape
-from gpukern.language import Const, atomic, blockIdx, func, grid, local, mulhi
+from gpukern.language import (
+    Const,
+    atomic,
+    blockIdx,
+    func,
+    grid,
+    mulhi,
+    static,
+    threadIdx,
+    warp,
+    warpsize,
+)
 from gpukern.runtime.views import View
 
-_BATCH = 256
-"""How many indices an owner looks at before it stores anything."""
+_RUN = 2**12
+"""The indices that a thread of a processor reads through."""
+_LONG_ROW = 32
+"""From so many elements for each index, a processor moves them as vectors."""
+_CACHED_BYTES = 2**20
+"""A target that is no larger stays in one core's cache, and a second would only add work."""
 _SHARED_STORES = 2**16
-"""Fewer than this are left to one thread of a processor."""
+"""Fewer stores than this are left to one thread of a processor."""
 _OWNERS = 8
 """The most threads that share a scatter on a processor. Each reads all the indices."""
 _CLAIMS = 2**26
@@ -40,13 +57,29 @@ def _position(rank: int) -> Any:
 
 
 @func
-def _checked(index: Any, extent: int, axis: int) -> int:
-    """An index counted from the start. A uint64 wraps to a negative one, as in NumPy."""
+def _wrapped(index: Any, extent: int) -> int:
+    """An index counted from the start. A large uint64 is a negative one, as in NumPy."""
     signed = int(np.int64(index))
-    wrapped = signed + extent if signed < 0 else signed
+    return signed + extent if signed < 0 else signed
+
+
+@func
+def _checked(index: Any, extent: int, axis: int) -> int:
+    wrapped = _wrapped(index, extent)
     if np.uint64(wrapped) >= np.uint64(extent):
+        signed = np.int64(index)
         raise IndexError(f"index {signed} is out of bounds for axis {axis} with size {extent}")
     return wrapped
+
+
+@func
+def _move(target: Any, to: Any, source: Any, at: Any) -> None:
+    """`target[to] = source[at]`, for arrays that do not overlap."""
+    if source.ndim == len(at):
+        target[to] = source[at]
+    else:
+        for rest in np.ndindex(source.shape[len(at) :]):
+            target[to + rest] = source[at + rest]
 
 
 @func
@@ -75,16 +108,23 @@ def _check(index: Any, extent: int, axis: int) -> None:
 
 def read(source: View, indices: Sequence[View], axes: Shape, result: View) -> None:
     """`result[...] = source[*indices]`. The kernel checks each index, and names its axis."""
+    source, result = as_bits(source), as_bits(result)
+    assert source.device is not None
     count, shape = len(indices), result.shape
-    rest = len(source.shape) - count
-    spread = [each if each.shape == shape else _spread(each, shape, rest) for each in indices]
-    walk = source._replace(strides=(0,) * (len(shape) - rest) + source.strides[count:])
-    shape, [output, *arrays, walked] = _merged(shape, [as_bits(result), *spread, walk])
+    rest = source.shape[count:]
+    if math.prod(rest) < _LONG_ROW and not operands.works_in_teams(source.device):
+        leading = shape[: len(shape) - len(rest)]
+        *arrays, rows = flat = [operands.flattened(each, leading) for each in (*indices, result)]
+        if all(each is not None for each in flat):
+            runs = -(-math.prod(leading) // _RUN)
+            _read_by_runs[runs, 1](DeviceArray(source), tuple(arrays), axes, rows)
+            return
+    spread = [_spread(each, shape, len(rest)) for each in indices]
+    walk = source._replace(strides=(0,) * (len(shape) - len(rest)) + source.strides[count:])
+    shape, [output, *merged, walked] = _merged(shape, [result, *spread, walk])
     steps = walked.strides if rest else ()
-    source_array = laid_out(
-        as_bits(source), source.shape[:count] + shape[: len(steps)], source.strides[:count] + steps
-    )
-    _read.forall(shape)(source_array, tuple(arrays), axes, output)
+    layout = source.shape[:count] + shape[: len(steps)], source.strides[:count] + steps
+    _read.forall(shape)(laid_out(source, *layout), tuple(merged), axes, output)
 
 
 def _spread(index: View, shape: Shape, rest: int) -> View:
@@ -99,8 +139,16 @@ def _read(source: Any, indices: Any, axes: Any, result: Any) -> None:
     result[at] = source[_place(source, indices, axes, at) + at[: source.ndim - len(indices)]]
 
 
+@_kernel
+def _read_by_runs(source: Any, indices: Any, axes: Any, result: Any) -> None:
+    """A processor has more loads in flight from this short loop than from a vector's gather."""
+    start = own_run() * _RUN
+    for position in range(start, min(start + _RUN, len(result))):
+        _move(result, (position,), source, _place(source, indices, axes, position))
+
+
 def write_where(target: View, mask: View, values: View | np.generic) -> None:
-    """Stores a number, or values of the target's shape, where a mask of its leading axes holds."""
+    """Stores a number's bits, or values of the target's shape, where a leading mask holds."""
     spread = _spread(mask, target.shape, len(target.shape) - len(mask.shape))
     views = [as_bits(target), spread]
     if isinstance(values, View):
@@ -108,7 +156,7 @@ def write_where(target: View, mask: View, values: View | np.generic) -> None:
         _write_where.forall(shape)(*arrays, False)
     else:
         shape, arrays = _merged(target.shape, views)
-        _write_where.forall(shape)(*arrays, values.view(views[0].dtype), True)
+        _write_where.forall(shape)(*arrays, values, True)
 
 
 @_kernel
@@ -126,46 +174,58 @@ def write(
     assert device is not None
     arrays = DeviceArray(as_bits(target)), tuple(map(DeviceArray, indices)), axes
     given = DeviceArray(as_bits(values))
+    is_large = values.size >= _SHARED_STORES and target.size * target.dtype.itemsize > _CACHED_BYTES
     if ordering.may_overlap_itself(target):
-        _write_in_order[1, 1](*arrays, given, None)
-    elif are_distinct:
-        _write_winners.forall(values.shape)(*arrays, given, None)
+        _write_in_order[1, 1](*arrays, given)
     elif operands.works_in_teams(device):
+        if are_distinct:
+            _write_winners.forall(values.shape)(*arrays, given, None)
+            return
         for start in range(0, count, _CLAIMS):
             part = slice(start, start + _CLAIMS)
             _write_by_claims(arrays[0], tuple(each[part] for each in arrays[1]), axes, given[part])
-    elif values.size < _SHARED_STORES:
-        _write_in_order[1, 1](*arrays, given, None)
+    elif is_large and device.is_host:
+        owners = min(config.thread_count(), _OWNERS)
+        _write_by_owners[owners, warpsize](*arrays, given, -(-target.shape[0] // owners))
     else:
-        _write_in_order[2, 1](*arrays, given, -(-target.shape[0] // 2))
-
-
-@func
-def _store(target: Any, place: Any, values: Any, position: int) -> None:
-    if values.ndim == 1:
-        target[place] = values[position]
-    else:
-        for rest in np.ndindex(values.shape[1:]):
-            target[place + rest] = values[(position,) + rest]  # noqa: RUF005
+        _write_in_order[1, 1](*arrays, given)
 
 
 @_kernel
-def _write_in_order(target: Any, indices: Any, axes: Any, values: Any, share: int | None) -> None:
-    """Each block owns a `share` of the first axis, and makes the stores to it in order."""
-    if share is None:
-        for position in range(len(values)):
-            _store(target, _place(target, indices, axes, position), values, position)
+def _write_in_order(target: Any, indices: Any, axes: Any, values: Any) -> None:
+    for position in range(len(values)):
+        _move(target, _place(target, indices, axes, position), values, (position,))
+
+
+@_kernel
+def _write_by_owners(target: Any, indices: Any, axes: Any, values: Any, share: int) -> None:
+    """A block of one warp owns a `share` of the first axis, and makes the stores to it in order."""
+    lane, least = threadIdx.x, blockIdx.x * share
+    for start in range(0, len(values), WORD_BITS):
+        word = np.uint64(0)
+        for half in static((0, warpsize)):
+            position, is_own = start + half + lane, False
+            if position < len(values):
+                row = _wrapped(indices[0][position], len(target))
+                is_own = bool(np.uint64(row - least) < np.uint64(share))
+            word |= np.uint64(warp.ballot(is_own)) << half
+        if values.ndim > 1 or lane == 0:
+            visit_bits(word, _store_by_warp, (target, indices, axes, values), start, 0)
+
+
+@func
+def _store_by_warp(arguments: Any, position: int, rank: int) -> None:
+    """A lane always has the same elements of a row, so it alone orders the stores to them."""
+    target, indices, axes, values = arguments
+    place = _place(target, indices, axes, position)
+    if values.ndim == 1:
+        target[place] = values[position]
         return
-    offsets = local.array(_BATCH, np.uint8)
-    for start in range(0, len(values), _BATCH):
-        count = 0
-        for offset in range(min(_BATCH, len(values) - start)):  # with no branch to mispredict
-            row = _checked(indices[0][start + offset], len(target), axes[0])
-            offsets[count] = offset
-            count += int(np.uint64(row - blockIdx.x * share) < np.uint64(share))
-        for k in range(count):
-            position = start + int(offsets[k])
-            _store(target, _place(target, indices, axes, position), values, position)
+    for rest in np.ndindex(values.shape[1:-1]):
+        row, given = target[place + rest], values[position][rest]
+        for start in range(0, len(row), warpsize):
+            if (column := start + threadIdx.x) < len(row):
+                row[column] = given[column]
 
 
 def _write_by_claims(

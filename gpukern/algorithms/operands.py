@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,18 @@ def merged_stride(shape: Shape, strides: Shape) -> int | None:
             return None
         reach = stride * extent
     return step
+
+
+def flattened(view: View, leading: Shape) -> DeviceArray | None:
+    """A view with its leading axes as one, if they have that shape and their strides allow it."""
+    count, shape, strides = len(leading), view.shape, view.strides
+    if shape[:count] != leading:
+        return None
+    if count == 1:
+        return DeviceArray(view)
+    if (stride := merged_stride(leading, strides[:count])) is None:
+        return None
+    return laid_out(view, (math.prod(leading), *shape[count:]), (stride, *strides[count:]))
 
 
 def as_bits(view: View) -> View:

@@ -56,7 +56,7 @@ def check_scatter(a, key, value):
 
 @pytest.mark.parametrize("density", [0, 0.002, 0.5, 1])
 def test_masks(density):
-    mask = np.random.default_rng(0).random(9001) < density
+    mask = np.random.default_rng(0).random(17_001) < density
     a = np.arange(mask.size, dtype=np.int32)
     assert_same(gather(gk.to_device(a), gk.to_device(mask)).numpy(), a[mask])
     assert_same(nonzero(gk.to_device(mask))[0].numpy(), np.nonzero(mask)[0])
@@ -109,6 +109,7 @@ def test_the_last_of_equal_indices_wins(extent):
 def test_a_scatter_that_is_shared_out(monkeypatch):
     monkeypatch.setattr(moves, "_CLAIMS", 300)
     monkeypatch.setattr(moves, "_SHARED_STORES", 1)
+    monkeypatch.setattr(moves, "_CACHED_BYTES", 1)
     index = np.random.default_rng(2).integers(-51, 51, 1000)
     check_scatter(np.zeros(51, np.int32), index, np.arange(1000, dtype=np.int32))
     check_scatter(CUBE, (index % 4, index % 5), np.arange(6000, dtype=np.int32).reshape(-1, 6))
