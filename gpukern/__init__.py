@@ -22,6 +22,7 @@ from gpukern.runtime.device import Device
 if TYPE_CHECKING:
     from gpukern import aot as aot
     from gpukern import torch as torch
+    from gpukern.algorithms.sort import sort_by_key
     from gpukern.arrays import DeviceArray, empty, empty_like, to_device, zeros, zeros_like
     from gpukern.fusion import fuse
     from gpukern.jit.capture import capture
@@ -50,6 +51,7 @@ __all__ = [
     "fuse",
     "guvectorize",
     "kernel",
+    "sort_by_key",
     "synchronize",
     "to_device",
     "use",
@@ -65,6 +67,7 @@ _LAZY = {
     **dict.fromkeys(("guvectorize", "vectorize"), "ufunc"),
     "fuse": "fusion",
     "capture": "jit.capture",
+    "sort_by_key": "algorithms.sort",
 }
 """The names that are imported on first use, each with its module."""
 

@@ -87,7 +87,7 @@ def build(
     from gpukern.pipeline import compile_kernel
 
     targets.prepare(target, arch)
-    if options.default_float is None and not _has_float64(target, arch):
+    if options.default_float is None and not has_float64(target, arch):
         options = dataclasses.replace(options, default_float=FLOAT32)
     translation = body.translate(signature, options, frame)
     artifact = compile_kernel(
@@ -331,5 +331,5 @@ def _rebound(capture: Capture) -> Capture:
 
 
 @functools.cache
-def _has_float64(target: str, arch: str) -> bool:
+def has_float64(target: str, arch: str) -> bool:
     return target == targets.INTERPRETED or targets.codegen(target).traits(arch).has_float64
