@@ -24,7 +24,6 @@ class python(Library):
     Py_IncRef: Callable[[Object], None]
     PyContextVar_Get: Callable[[Object, Object, Words], Int32]
     PyDict_GetItemWithError: Callable[[Object, Object], Object]
-    PyErr_CheckSignals: Callable[[], Int32]
     PyErr_Clear: Callable[[], None]
     PyErr_ExceptionMatches: Callable[[Object], Int32]
     PyErr_Occurred: Callable[[], Object]

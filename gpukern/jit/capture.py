@@ -91,11 +91,10 @@ class Graph:
 
     def _take(self, recorded: _Recording) -> None:
         self._mistake = recorded.find_rebinding()
-        self._unset = recorded.survivors()
         self._accesses = accesses = recorded.accesses()
-        self._written_tensors = [
-            view.owner for view, writes in accesses if writes and tensors.is_tensor(view.owner)
-        ]
+        written = [view.owner for view, writes in accesses if writes]
+        self._unset = [*recorded.survivors(), *(x for x in written if isinstance(x, Lease))]
+        self._written_tensors = [*filter(tensors.is_tensor, written)]
         self._device, self._length = recorded.device, len(recorded.launches)
         if recorded.device:
             self._replay = Replay(recorded.device, recorded.launches)

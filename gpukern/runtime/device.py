@@ -117,6 +117,11 @@ class NativeEntry:
     context: int
     takes_host_arrays: bool = False
     """Whether the frame may hold addresses of host arrays. It then waits for the kernel."""
+    series: int = 0
+    """If not null, `int32 series(body, argument, mailbox)`, the same for all of a device's
+    programs. It gives `body(argument, queue handle)`, which may start any number of them with that
+    handle and mailbox. The GIL is released, and Ctrl-C watched for, once for them all.
+    """
 
     DECLINED = -1
 

@@ -71,7 +71,8 @@ class CpuProgram(Program):
 
     @functools.cached_property
     def native(self) -> NativeEntry:  # type: ignore[override]
-        return NativeEntry(the_pool().entry, self._packed.address, takes_host_arrays=True)
+        pool, context = the_pool(), self._packed.address
+        return NativeEntry(pool.entry, context, takes_host_arrays=True, series=pool.series)
 
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
         words, mailbox = frame_words(frame), self._mailbox_type()

@@ -33,6 +33,8 @@ from gpukern.runtime.device import NativeEntry
 
 _IS_WINDOWS = sys.platform == "win32"
 _LONG_MASK = 2**32 - 1 if _IS_WINDOWS else -1
+_IN_SERIES = 1
+"""The queue of a launch whose caller has released the GIL already. Any other's is 0."""
 _ACTION_WORDS = 32
 """Room for a `struct sigaction`, whose first field is the handler on Linux, macOS and the BSDs."""
 
@@ -61,18 +63,32 @@ def start(kernel: HostKernel, frame: Words, queue: int) -> Int32:
     saved = stack(int, _ACTION_WORDS)
     is_watched = False
     thread = 0
-    if work > pool.TINY_WORK:
-        if pool.lacks_workers(kernel, frame):
-            return NativeEntry.DECLINED
+    if work > pool.TINY_WORK and pool.lacks_workers(kernel, frame):
+        return NativeEntry.DECLINED
+    if work > pool.TINY_WORK and queue != _IN_SERIES:
         is_watched = work > pool.LONG_WORK and _interrupt_would_raise()
         if is_watched:
-            _watch(frame, saved)
+            _watch(pool.site_of(frame), saved)
         thread = python.PyEval_SaveThread()
     status = pool.run_on_pool(kernel, frame, pointer(0), 0)
     if is_watched:
         _unwatch(saved)
     if thread:
         python.PyEval_RestoreThread(thread)
+    return status
+
+
+def series(body: Callable[[int, int], Int32], argument: int, mailbox: Ptr[Int32]) -> Int32:
+    """The `NativeEntry.series` of every program."""
+    saved = stack(int, _ACTION_WORDS)
+    is_watched = _interrupt_would_raise()
+    if is_watched:
+        _watch(mailbox, saved)
+    thread = python.PyEval_SaveThread()
+    status = body(argument, _IN_SERIES)
+    if is_watched:
+        _unwatch(saved)
+    python.PyEval_RestoreThread(thread)
     return status
 
 
@@ -96,9 +112,9 @@ def _interrupt_would_raise() -> bool:
     return handler == _interrupts.default_handler
 
 
-def _watch(frame: Words, saved: Words) -> None:
+def _watch(site: Ptr[Int32], saved: Words) -> None:
     """Makes Ctrl-C stop a launch, and keeps the signal's earlier action in `saved`."""
-    native.atomic_store(_interrupts.watched, pool.site_of(frame))
+    native.atomic_store(_interrupts.watched, site)
     if _IS_WINDOWS:
         saved[0] = python.PyOS_setsig(_signal.SIGINT, _on_interrupt)
     else:
@@ -128,7 +144,7 @@ def _on_interrupt(signal: Int32) -> None:
     native.atomic_add(_interrupts.running, -1)
 
 
-EXPORTS: tuple[Callable[..., object], ...] = start, reset, pool.start_workers
+EXPORTS: tuple[Callable[..., object], ...] = start, series, reset, pool.start_workers
 
 
 class ThreadPool:
@@ -137,7 +153,7 @@ class ThreadPool:
     def __init__(self) -> None:
         # A first result may be waiting for this, and little of a launch's time is spent in it.
         self._addresses = load_native(*EXPORTS, level=0)
-        self.entry = self._addresses[start]
+        self.entry, self.series = self._addresses[start], self._addresses[series]
         self._start = python_callable(self.entry, 3)
         self._get_handler = functools.partial(_signal.getsignal, _signal.SIGINT)
         self._reset(threading.main_thread().ident or 0)
