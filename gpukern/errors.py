@@ -15,7 +15,7 @@ from gpukern.structs import dataclass
 
 Triple = tuple[int, int, int]
 
-_LIBRARIES = frozenset({"gpukern", "numpy", "cupy", "torch"})
+_LIBRARIES = sys.stdlib_module_names | {"gpukern", "numpy", "cupy", "torch"}
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def warn(message: str, category: type[Warning]) -> None:
 
 
 def users_line() -> Span | None:
-    """The innermost call that is neither in gpukern nor in a library whose arrays it takes."""
+    """The innermost call outside gpukern, the standard library and those whose arrays it takes."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back

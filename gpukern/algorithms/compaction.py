@@ -19,6 +19,7 @@ from gpukern.arrays import DeviceArray
 from gpukern.jit.kernel import kernel
 from gpukern.jit.ordering import Shape
 from gpukern.language import Const, func, grid, popc, static
+from gpukern.runtime import recording
 from gpukern.runtime.views import View
 
 _WORD = np.dtype(np.uint64)
@@ -90,6 +91,7 @@ class Selection:
         """It is read back from the device."""
         if not self._size:
             return 0
+        recording.leave("a result whose size depends on values", "Use np.where, with a fixed size.")
         return int(laid_out(self._ends._view, (), (), INDEX.itemsize * (self._runs - 1)))
 
     def indices(self) -> tuple[DeviceArray, ...]:

@@ -5,7 +5,9 @@ import contextlib
 import contextvars
 import copy
 import gc
+import os
 import pickle
+import signal
 import sys
 import threading
 import time
@@ -17,11 +19,12 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.algorithms import compaction, gather, scan
 from gpukern.compat import cuda
 from gpukern.jit import replay
 from gpukern.runtime.memory import PooledMemory
 from tests import standin
-from tests.needs import need_module, need_plans_for_drivers
+from tests.needs import need_module, need_plans_for_drivers, posix
 
 pytestmark = pytest.mark.filterwarnings("error:every replay")
 on_gpus = pytest.mark.only_on("ptx", "amdgpu")
@@ -113,6 +116,21 @@ def test_generalised_ufuncs_reductions_and_numba_kernels(target):
         sums, whole = total(ours.reshape(2, 2)), add.reduce(ours)
     graph.launch(2)
     assert (sums.tolist(), whole.item()) == ([12, 28], 40)
+
+
+@pytest.mark.only_on("cpu", "ptx")
+def test_sorts_scans_and_index_arrays_follow_their_inputs(target):
+    keys, counts = gk.empty(300, np.int32), gk.empty(300, np.int32)
+    with gk.capture() as graph:
+        ordered, moved = gk.sort_by_key(keys, counts)
+        ends = scan.accumulate(np.add, moved, 0, np.int32)
+        picked = gather.gather(ends, [0, -1])
+    for seed in range(2):
+        keys[...], counts[...] = given = np.random.default_rng(seed).integers(0, 99, (2, 300))
+        graph.launch()
+        expected = given[1][np.argsort(given[0], kind="stable")].cumsum()
+        assert (ordered.tolist(), ends.tolist()) == (sorted(given[0]), expected.tolist())
+        assert picked.tolist() == [expected[0], expected[-1]]
 
 
 def test_host_values_are_those_of_the_recording_at_every_replay(target):
@@ -231,6 +249,7 @@ REFUSED = {
         lambda x: gk.Stream().synchronize(),
         lambda x: cuda.stream().add_callback(print),
     ],
+    "a result whose size depends on values": [lambda x: compaction.nonzero(x)[0]],
     "an event": [lambda x: gk.Event().record(), lambda x: gk.Stream().record()],
     "another capture": [lambda x: gk.capture().__enter__()],
 }
@@ -311,8 +330,39 @@ def test_a_failure_is_raised_with_its_line_and_ends_the_replays(device):
     assert count.tolist() == [2]
 
 
+@pytest.fixture
+def interruptible():
+    """A process that a shell starts in the background ignores Ctrl-C."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+@posix
+def test_ctrl_c_stops_a_kernel_in_the_middle_of_a_replay(on_cpu, interruptible):
+    @gk.kernel
+    def count_for_ever(x):
+        while gk.atomic.add(x, 0, 1) >= 0:
+            pass
+
+    count, after = gk.zeros(1, np.int64), numbers()
+    with gk.capture() as graph:
+        count_for_ever[1, 1](count)
+        advance.forall(4)(after, 1)
+
+    def interrupt():
+        while not count.item():
+            time.sleep(0.001)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        graph.launch()
+    assert after.tolist() == [1, 2, 3, 4]
+
+
 @pytest.mark.not_on("ptx", "amdgpu")  # A stand-in's own Python would swallow the exception.
-def test_another_thread_runs_during_a_replay_and_can_interrupt_it(target):
+def test_another_thread_runs_during_a_replay_and_can_interrupt_it(target, interruptible):
     x, main = numbers(), threading.get_ident()
     with gk.capture() as graph:
         advance.forall(4)(x, 1)
