@@ -22,6 +22,7 @@ from gpukern.runtime.device import Device
 if TYPE_CHECKING:
     from gpukern import aot as aot
     from gpukern import torch as torch
+    from gpukern.algorithms.associative import reduce, scan
     from gpukern.algorithms.sort import sort_by_key
     from gpukern.arrays import DeviceArray, empty, empty_like, to_device, zeros, zeros_like
     from gpukern.fusion import fuse
@@ -51,6 +52,8 @@ __all__ = [
     "fuse",
     "guvectorize",
     "kernel",
+    "reduce",
+    "scan",
     "sort_by_key",
     "synchronize",
     "to_device",
@@ -67,6 +70,7 @@ _LAZY = {
     **dict.fromkeys(("guvectorize", "vectorize"), "ufunc"),
     "fuse": "fusion",
     "capture": "jit.capture",
+    **dict.fromkeys(("reduce", "scan"), "algorithms.associative"),
     "sort_by_key": "algorithms.sort",
 }
 """The names that are imported on first use, each with its module."""

@@ -192,6 +192,14 @@ def as_dtype(spelling: Any) -> np.dtype[Any]:
     raise TypeError(f"kernels do not support {spelling}")
 
 
+def identity_as(identity: Any, dtype: np.dtype[Any]) -> Any:
+    """A reduction's identity as `astype` converts it, so -1 is all bits in an unsigned type."""
+    value = np.asarray(identity)
+    if dtype.kind in "iu" and np.isinf(value):
+        return dtype.type(np.iinfo(dtype).max if value > 0 else np.iinfo(dtype).min)
+    return value.astype(dtype)[()]
+
+
 class Space(enum.Enum):
     """Where an array lives."""
 

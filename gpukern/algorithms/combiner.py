@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import math
 from types import FunctionType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from gpukern.algorithms import folding, operands
-from gpukern.algorithms.folding import Element
 from gpukern.arrays import DeviceArray
+from gpukern.captures import PASSED_ATTRIBUTE
 from gpukern.jit import devices
+from gpukern.jit.arguments import constant_key
 from gpukern.jit.geometry import launch_within_limit
 from gpukern.jit.kernel import Kernel
 from gpukern.jit.ordering import Shape
+from gpukern.library.lines import Element
 from gpukern.runtime.device import Device
 from gpukern.signature import Options
 
 Lines = tuple[DeviceArray, ...]
 """Arrays of two or three axes, with their lines along axis 1."""
 
+_CHECKED = Options()
+_COMBINERS = 64
+_LONGEST_SUM = 2**7
+"""The run of one thread in a reduction. A float sum's error grows with it."""
 _BLOCK, _NARROW_TEAM = 128, 8
 _THREAD_BYTES = 60
 """The most that a thread of a team takes from one tile."""
@@ -73,12 +79,25 @@ def _cut(device: Device, shape: Shape, seed: Element) -> _Cut:
 class Combiner:
     """An associative function, which need not commute, with its kernels."""
 
-    def __init__(self, f: Any, takes_tuples: bool, options: Options, cache: bool = True) -> None:
-        self._function = f, takes_tuples
-        self._by_threads, self._by_teams = (
-            Kernel(cast(FunctionType, function), devices.AUTO, options, cache)
-            for function in (folding.fold_by_threads, folding.fold_by_teams)
-        )
+    def __init__(
+        self,
+        f: Any,
+        call: Any,
+        options: Options = _CHECKED,
+        cache: bool = True,
+        captured: tuple[object, ...] = (),
+    ) -> None:
+        """`call` is one of `folding`'s. `captured` has the device arrays that `f` reads."""
+        self.f, self._call, self._captured = f, call, captured
+
+        def kernel(template: Any) -> Kernel:
+            function = FunctionType(template.__code__, template.__globals__)
+            function.__annotations__ = template.__annotations__
+            setattr(function, PASSED_ATTRIBUTE, captured)
+            return Kernel(function, devices.AUTO, options, cache)
+
+        self._by_threads = kernel(folding.fold_by_threads)
+        self._by_teams = kernel(folding.fold_by_teams)
 
     def scan(
         self, sources: Lines, outputs: Lines, seed: Element, is_seeded: bool, shift: int = 0
@@ -99,7 +118,10 @@ class Combiner:
     def reduce(self, sources: Lines, seed: Element, is_seeded: bool) -> Lines:
         """The total of each line, in new arrays whose lines have one element."""
         shape = sources[0].shape
-        totals = self._totals(_cut(sources[0].device, shape, seed), shape, sources, seed, is_seeded)
+        cut = _cut(sources[0].device, shape, seed)
+        if cut.width == 1:
+            cut = _Cut(_LONGEST_SUM)
+        totals = self._totals(cut, shape, sources, seed, is_seeded)
         return totals if totals[0].shape[1] == 1 else self.reduce(totals, seed, is_seeded=False)
 
     def _totals(
@@ -113,16 +135,43 @@ class Combiner:
     def _launch(self, cut: _Cut, shape: Shape, *arguments: object) -> None:
         outer, extent, *inner = shape
         runs, lines = -(-extent // cut.length), outer * math.prod(inner)
-        arguments = *self._function, *arguments, extent, cut.length
+        arguments = self.f, self._call, *arguments, extent, cut.length
         if cut.width == 1:
             is_across = lines >= outer * _NARROW_TEAM
             threads = (outer, runs, *inner) if is_across else lines * runs
-            self._by_threads.forall(threads)(*arguments, is_across)
+            self._by_threads.forall(threads)(*arguments, is_across, self._captured)
             return
 
         def in_blocks(threads: int) -> None:
             width = min(cut.width, threads)
             teams = threads // width
-            self._by_teams[-(-lines // teams) * runs, (width, teams)](*arguments, lines, cut.items)
+            launch = self._by_teams[-(-lines // teams) * runs, (width, teams)]
+            launch(*arguments, lines, cut.items, self._captured)
 
         launch_within_limit(in_blocks, _BLOCK)
+
+
+_combiners: dict[object, Combiner] = {}
+
+
+def combiner_of(f: Any, call: Any) -> Combiner:
+    """One for all functions that mean the same, so that a `lambda` in a loop is compiled once."""
+    key = _meaning(f), call
+    found = _combiners.get(key)
+    # A variable that the first such function closes over may have been rebound since.
+    if found is None or (found.f is not f and _meaning(found.f) != key[0]):
+        if len(_combiners) >= _COMBINERS:
+            _combiners.clear()
+        found = _combiners[key] = Combiner(f, call)
+    return found
+
+
+def _meaning(f: Any) -> object:
+    """Its ids stay valid for as long as the function lives."""
+    if type(f) is not FunctionType or f.__kwdefaults__:
+        return id(f)
+    try:
+        cells = tuple([cell.cell_contents for cell in f.__closure__ or ()])
+        return id(f.__code__), id(f.__globals__), constant_key((cells, f.__defaults__))
+    except (TypeError, ValueError):  # It has an array, say, or an empty cell.
+        return id(f)

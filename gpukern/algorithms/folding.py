@@ -12,55 +12,50 @@ one thread, or by a team of them. The arguments say what becomes of it:
 
 `seed` has the types in which elements are combined. If `is_seeded`, it precedes each line. With a
 `shift` of 1 it is also the first output, and the others follow it. `f` is never given a value that
-does not come from the line or the seed, so it needs no identity.
+does not come from the line or the seed, so it needs no identity. `call` says how it takes elements,
+and `captured` has any device arrays that it reads from outside.
 """
 
 from typing import Any
 
 from gpukern.language import Const, blockDim, blockIdx, func, grid, shared, syncthreads, threadIdx
-
-Element = tuple[Any, ...]
-Arrays = tuple[Any, ...]
+from gpukern.library.lines import Arrays, Element, get, like, line, put
 
 
 @func
-def _like(model: Element, values: Element) -> Element:
-    return tuple(kind.dtype.type(value) for kind, value in zip(model, values))  # noqa: B905
+def call_on_numbers(f: Any, left: Element, right: Element) -> Element:
+    return like(left, (f(left[0], right[0]),))
 
 
 @func
-def _combine(f: Any, takes_tuples: bool, left: Element, right: Element) -> Element:
-    return _like(left, f(left, right) if takes_tuples else (f(left[0], right[0]),))
+def call_on_tuples(f: Any, left: Element, right: Element) -> Element:
+    result = f(left, right)
+    if not isinstance(result, tuple) or len(result) != len(left):
+        raise TypeError("the function must give a tuple with a number for each array")
+    return like(left, result)
 
 
 @func
-def _get(arrays: Arrays, index: int) -> Element:
-    return tuple(array[index] for array in arrays)
-
-
-@func
-def _put(arrays: Arrays, index: int, element: Element) -> None:
-    for array, value in zip(arrays, element):  # noqa: B905
-        array[index] = value
-
-
-@func
-def _line(arrays: Arrays, outer: int, inner: int) -> Arrays:
-    return tuple(a[outer] if a.ndim == 2 else a[outer, :, inner] for a in arrays)
+def call_where(f: Any, left: Element, right: Element) -> Element:
+    """An element is a number, and whether it counts."""
+    if not (left[1] and right[1]):
+        return right if right[1] else left
+    return like(left, (f(left[0], right[0]), True))
 
 
 def fold_by_threads(
     f: Const,
-    takes_tuples: Const,
+    call: Const,
     sources: Arrays,
-    outputs: Arrays | None,
-    totals: Arrays | None,
+    outputs: Any,
+    totals: Any,
     seed: Element,
     is_seeded: bool,
     shift: int,
     extent: int,
     length: int,
     is_across: Const,
+    captured: Any,
 ) -> None:
     """A `forall` over the runs, in one dimension; or in three, for vectors across the lines."""
     if is_across:
@@ -68,31 +63,30 @@ def fold_by_threads(
     else:
         rest, inner = (grid(1), 0) if sources[0].ndim == 2 else divmod(grid(1), sources[0].shape[2])
         outer, run = (rest, 0) if totals is None else divmod(rest, totals[0].shape[1])
-    source = _line(sources, outer, inner)
+    source = line(sources, outer, inner)
     start = run * length
     stop = min(start + length, extent)
-    total = _like(seed, _get(source, start))
+    total = like(seed, get(source, start))
 
     if outputs is None:
-        assert totals is not None
         for index in range(start + 1, stop):
-            total = _combine(f, takes_tuples, total, _like(seed, _get(source, index)))
+            total = call(f, total, like(seed, get(source, index)))
         if is_seeded and run == 0:
-            total = _combine(f, takes_tuples, seed, total)
-        _put(_line(totals, outer, inner), run, total)
+            total = call(f, seed, total)
+        put(line(totals, outer, inner), run, total)
         return
 
-    output, carry = _line(outputs, outer, inner), seed
+    output, carry = line(outputs, outer, inner), seed
     if totals is not None and run > 0:
-        carry = _get(_line(totals, outer, inner), run - 1)
+        carry = get(line(totals, outer, inner), run - 1)
     if shift and run == 0:
-        _put(output, 0, seed)
+        put(output, 0, seed)
     # The run is summed apart from the carry, whose size would cost a float sum its accuracy.
     has_carry = is_seeded or run > 0
-    _put(output, start + shift, _combine(f, takes_tuples, carry, total) if has_carry else total)
+    put(output, start + shift, call(f, carry, total) if has_carry else total)
     for index in range(start + 1, stop):
-        total = _combine(f, takes_tuples, total, _like(seed, _get(source, index)))
-        _put(output, index + shift, _combine(f, takes_tuples, carry, total) if has_carry else total)
+        total = call(f, total, like(seed, get(source, index)))
+        put(output, index + shift, call(f, carry, total) if has_carry else total)
 
 
 @func
@@ -102,10 +96,10 @@ def _team_array(length: int, model: Any) -> Any:
 
 def fold_by_teams(
     f: Const,
-    takes_tuples: Const,
+    call: Const,
     sources: Arrays,
-    outputs: Arrays | None,
-    totals: Arrays | None,
+    outputs: Any,
+    totals: Any,
     seed: Element,
     is_seeded: bool,
     shift: int,
@@ -113,6 +107,7 @@ def fold_by_teams(
     length: int,
     lines: int,
     items: Const,
+    captured: Any,
 ) -> None:
     """Each row of a block's threads is a team, and the block takes the same run of several lines.
 
@@ -121,66 +116,65 @@ def fold_by_teams(
     """
     lane, width = threadIdx.x, blockDim.x
     group, run = (blockIdx.x, 0) if totals is None else divmod(blockIdx.x, totals[0].shape[1])
-    line = group * blockDim.y + threadIdx.y
-    has_line = line < lines  # A team without one repeats the last, and stores nothing.
-    line = min(line, lines - 1)
-    outer, inner = (line, 0) if sources[0].ndim == 2 else divmod(line, sources[0].shape[2])
-    source = _line(sources, outer, inner)
+    own = group * blockDim.y + threadIdx.y
+    has_own = own < lines  # A team without one repeats the last, and stores nothing.
+    own = min(own, lines - 1)
+    outer, inner = (own, 0) if sources[0].ndim == 2 else divmod(own, sources[0].shape[2])
+    source = line(sources, outer, inner)
     tile = tuple(_team_array(blockDim.x * items, each) for each in seed)
     sums = tuple(_team_array(blockDim.x, each) for each in seed)
 
     carry, has_carry = seed, is_seeded and run == 0
     if outputs is not None:
-        output = _line(outputs, outer, inner)
+        output = line(outputs, outer, inner)
         if totals is not None and run > 0:
-            carry, has_carry = _get(_line(totals, outer, inner), run - 1), True
-        if shift and run == 0 and lane == 0 and has_line:
-            _put(output, 0, seed)
+            carry, has_carry = get(line(totals, outer, inner), run - 1), True
+        if shift and run == 0 and lane == 0 and has_own:
+            put(output, 0, seed)
 
     stop = min((run + 1) * length, extent)
     for start in range(run * length, stop, width * items):
         count = min(stop - start, width * items)
         # Loads without a branch between them are all in flight at once.
-        loaded = [_get(source, start + min(k * width + lane, count - 1)) for k in range(items)]
+        loaded = [get(source, start + min(k * width + lane, count - 1)) for k in range(items)]
         for k, element in enumerate(loaded):
-            _put(tile, k * width + lane, _like(seed, element))
+            put(tile, k * width + lane, like(seed, element))
         syncthreads()
 
         first = lane * items
-        total = _get(tile, first)
+        total = get(tile, first)
         if has_carry and lane == 0:
-            total = _combine(f, takes_tuples, carry, total)
-            _put(tile, 0, total)
+            total = call(f, carry, total)
+            put(tile, 0, total)
         for index in range(first + 1, min(first + items, count)):
-            total = _combine(f, takes_tuples, total, _get(tile, index))
+            total = call(f, total, get(tile, index))
             if outputs is not None:
-                _put(tile, index, total)
-        _scan_team(f, takes_tuples, sums, total, first < count)
+                put(tile, index, total)
+        _scan_team(f, call, sums, total, first < count)
 
-        if outputs is not None and has_line:
+        if outputs is not None and has_own:
             for index in range(lane, count, width):
-                total = _get(tile, index)
+                total = get(tile, index)
                 if index >= items:
-                    total = _combine(f, takes_tuples, _get(sums, index // items - 1), total)
-                _put(output, start + index + shift, total)
-        carry, has_carry = _get(sums, (count - 1) // items), True
+                    total = call(f, get(sums, index // items - 1), total)
+                put(output, start + index + shift, total)
+        carry, has_carry = get(sums, (count - 1) // items), True
         syncthreads()
 
-    if outputs is None and lane == 0 and has_line:
-        assert totals is not None
-        _put(_line(totals, outer, inner), run, carry)
+    if outputs is None and lane == 0 and has_own:
+        put(line(totals, outer, inner), run, carry)
 
 
 @func
-def _scan_team(f: Any, takes_tuples: bool, sums: Arrays, total: Element, counts: bool) -> None:
+def _scan_team(f: Any, call: Any, sums: Arrays, total: Element, counts: bool) -> None:
     """Leaves the running totals of a team's first threads in `sums`, as Hillis and Steele do."""
     lane, distance = threadIdx.x, 1
-    _put(sums, lane, total)
+    put(sums, lane, total)
     syncthreads()
     while distance < blockDim.x:
         if counts and lane >= distance:
-            total = _combine(f, takes_tuples, _get(sums, lane - distance), total)
+            total = call(f, get(sums, lane - distance), total)
         syncthreads()
-        _put(sums, lane, total)
+        put(sums, lane, total)
         syncthreads()
         distance *= 2

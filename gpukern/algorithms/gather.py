@@ -16,7 +16,8 @@ from gpukern.algorithms.operands import allocate, bits_of, transposed
 from gpukern.arrays import DeviceArray
 from gpukern.jit import foreign, ordering, transfer
 from gpukern.jit.ordering import Extent, Shape
-from gpukern.runtime.device import Device, recorder
+from gpukern.runtime import recording
+from gpukern.runtime.device import Device
 from gpukern.runtime.views import View, view_of_numpy
 
 
@@ -152,11 +153,11 @@ class _Indices:
         """Waits for kernels that check indices, and raises NumPy's error for the first bad one."""
         try:
             yield
-            if self._unchecked and not self._device.is_host and recorder.get() is None:
+            if self._unchecked and not self._device.is_host and not recording.active():
                 self._device.default_queue().synchronize()
                 self._device.check()
         except IndexError:
-            if recorder.get() is None:
+            if not recording.active():
                 for each in self._unchecked:
                     _check_on_host(*each)
             raise  # An earlier kernel has failed.

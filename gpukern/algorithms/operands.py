@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gpukern.arrays import DeviceArray
-from gpukern.jit import transfer
+from gpukern.jit import devices, foreign, transfer
 from gpukern.jit.ordering import Shape
+from gpukern.runtime import recording
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View
-from gpukern.types import DType
+from gpukern.types import DType, element_of
 
 INDEX = np.dtype(np.int64)
 
@@ -28,6 +30,37 @@ def works_in_teams(device: Device) -> bool:
 
 def allocate(device: Device, shape: Shape, dtype: DType) -> DeviceArray:
     return DeviceArray(transfer.allocate(device, shape, dtype))
+
+
+def on_one_device(arrays: Sequence[Any]) -> tuple[list[View], Device | None]:
+    """Arrays of any kind on the device that works on them, and the device that had any before."""
+    views = [foreign.view_or_array(each) for each in arrays]
+    homes = {view.device for view in views if view.device}
+    if len(homes) > 1:
+        names = " and ".join(sorted(map(devices.label, homes)))
+        raise ValueError(f"the arrays are on {names}; copy them to one with gk.to_device")
+    if (home := next(iter(homes), None)) is None:
+        recording.announce_host_result()
+    device = devices.device(home)
+    return [reachable(view, device) for view in views], home
+
+
+def reachable(view: View, device: Device) -> View:
+    """An array to be read on a device. One that works in host memory needs no copy."""
+    if view.device is device:
+        return view
+    if view.device is None and device.is_host and not recording.active():
+        element_of(view.dtype)  # refuses what a device cannot hold
+        return View(device, *view[1:])
+    return transfer.copy(view, device, view.dtype, "K")
+
+
+def delivered(result: View, home: Device | None) -> Any:
+    """A new array, on a device or else as NumPy's."""
+    if home is None:
+        is_there = result.device is not None and result.device.is_host
+        return result.as_numpy() if is_there else transfer.to_host(result)
+    return DeviceArray(reachable(result, home))
 
 
 def laid_out(view: View, shape: Shape, strides: Shape, offset: int = 0) -> DeviceArray:
@@ -64,6 +97,18 @@ def flattened(view: View, leading: Shape) -> DeviceArray | None:
     if (stride := merged_stride(leading, strides[:count])) is None:
         return None
     return laid_out(view, (math.prod(leading), *shape[count:]), (stride, *strides[count:]))
+
+
+def as_lines(view: View, axis: int) -> Any:
+    """The axes before one as one axis, and any after it as another; `None` if strides forbid it."""
+    shape, strides = view.shape, view.strides
+    outer = merged_stride(shape[:axis], strides[:axis])
+    inner = merged_stride(shape[axis + 1 :], strides[axis + 1 :])
+    if outer is None or inner is None:
+        return None
+    extents = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    rank = 2 if extents[2] == 1 else 3
+    return laid_out(view, extents[:rank], (outer, strides[axis], inner)[:rank])
 
 
 def as_bits(view: View) -> View:

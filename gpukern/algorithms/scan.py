@@ -3,40 +3,41 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from gpukern.algorithms.combiner import Combiner
-from gpukern.algorithms.folding import Element
-from gpukern.algorithms.operands import laid_out, merged_stride, transposed
+from gpukern.algorithms.combiner import Combiner, combiner_of
+from gpukern.algorithms.folding import call_on_numbers, call_on_tuples
+from gpukern.algorithms.operands import as_lines, laid_out, transposed
 from gpukern.arrays import DeviceArray
 from gpukern.jit import ordering, transfer
+from gpukern.library.lines import Element
 from gpukern.runtime.views import View, view_of_numpy
 from gpukern.signature import Options
-from gpukern.types import DType, as_dtype
+from gpukern.types import DType, as_dtype, identity_as
 
 _OPTIONS = Options(checks=False, fastmath="strict")
 _ON_BOOLS: dict[np.ufunc, np.ufunc] = {np.add: np.logical_or, np.multiply: np.logical_and}
-
-
-@functools.lru_cache(maxsize=64)
-def _combiner(f: Any, takes_tuples: bool) -> Combiner:
-    return Combiner(f, takes_tuples, _OPTIONS)
 
 
 def scan(
     f: Any, arrays: tuple[DeviceArray, ...], identity: Element, axis: int, exclusive: bool
 ) -> tuple[DeviceArray, ...]:
     """The running totals of arrays of one shape. `f` takes two tuples, and gives one."""
-    seed = tuple(a.dtype.type(value) for a, value in zip(arrays, identity, strict=True))
-    axis = normalize_axis_index(axis, arrays[0].ndim)
-    views, dtypes = [a._view for a in arrays], [a.dtype for a in arrays]
-    extent = arrays[0].shape[axis]
-    return _scan(_combiner(f, True), views, dtypes, axis, extent, seed, True, int(exclusive))
+    seed = tuple(identity_as(value, a.dtype) for a, value in zip(arrays, identity, strict=True))
+    combiner, axis = combiner_of(f, call_on_tuples), normalize_axis_index(axis, arrays[0].ndim)
+    views = scan_with(combiner, [a._view for a in arrays], seed, axis, exclusive)
+    return tuple(map(DeviceArray, views))
+
+
+def scan_with(
+    combiner: Combiner, views: list[View], seed: Element, axis: int, exclusive: bool
+) -> list[View]:
+    dtypes, extent = [view.dtype for view in views], views[0].shape[axis]
+    return _scan(combiner, views, dtypes, axis, extent, seed, True, int(exclusive))
 
 
 def accumulate(
@@ -57,7 +58,13 @@ def accumulate(
         ufunc = _ON_BOOLS.get(ufunc, ufunc)
     shift = int(include_initial)
     extent = a.shape[axis] + shift
-    return _scan(_combiner(ufunc, False), [a._view], [result], axis, extent, seed, False, shift)[0]
+    [totals] = _scan(_combiner(ufunc), [a._view], [result], axis, extent, seed, False, shift)
+    return DeviceArray(totals)
+
+
+@functools.cache
+def _combiner(ufunc: np.ufunc) -> Combiner:
+    return Combiner(ufunc, call_on_numbers, _OPTIONS)
 
 
 @functools.lru_cache(maxsize=256)
@@ -79,7 +86,7 @@ def _scan(
     seed: Element,
     is_seeded: bool,
     shift: int,
-) -> tuple[DeviceArray, ...]:
+) -> list[View]:
     """The results have `extent` elements along the axis, and the first source's order in memory."""
     first = sources[0]
     assert first.device is not None
@@ -89,7 +96,7 @@ def _scan(
     if extent <= shift or 0 in shape:
         for result, value in zip(results, seed, strict=True):
             transfer.assign(result, view_of_numpy(np.asarray(value)))
-        return tuple(map(DeviceArray, results))
+        return results
 
     place = order.index(axis) if order else axis
     inputs, outputs = [], []
@@ -105,16 +112,4 @@ def _scan(
         inputs.append(lines)
         outputs.append(as_lines(result, place))
     combiner.scan(tuple(inputs), tuple(outputs), seed, is_seeded, shift)
-    return tuple(map(DeviceArray, results))
-
-
-def as_lines(view: View, axis: int) -> Any:
-    """The axes before one as one axis, and any after it as another; `None` if strides forbid it."""
-    shape, strides = view.shape, view.strides
-    outer = merged_stride(shape[:axis], strides[:axis])
-    inner = merged_stride(shape[axis + 1 :], strides[axis + 1 :])
-    if outer is None or inner is None:
-        return None
-    extents = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-    rank = 2 if extents[2] == 1 else 3
-    return laid_out(view, extents[:rank], (outer, strides[axis], inner)[:rank])
+    return results

@@ -18,7 +18,7 @@ from gpukern.language import Const, func, grid
 from gpukern.ufunc.definition import Definition
 
 if TYPE_CHECKING:
-    from gpukern.fusion import Reducer
+    from gpukern.algorithms.reduce import Reducer
 
 
 @func
@@ -75,7 +75,7 @@ class Kernels:
 
     @functools.cached_property
     def reducer(self) -> Reducer:
-        from gpukern.fusion import Reducer
+        from gpukern.algorithms.reduce import Reducer
 
         return Reducer(self._definition.function, self._definition.options, self._definition.cache)
 

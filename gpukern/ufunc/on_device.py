@@ -24,7 +24,7 @@ from gpukern.ufunc.resolution import Casting, TypedLoop, can_cast
 from gpukern.ufunc.results import as_seen_by_function
 
 if TYPE_CHECKING:
-    from gpukern.fusion import Reducer
+    from gpukern.algorithms.reduce import Reducer
 
 
 def call(

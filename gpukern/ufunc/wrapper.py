@@ -24,7 +24,7 @@ from gpukern.language.functions import Decorated, remember_source
 from gpukern.runtime import recording, tensors
 from gpukern.runtime.device import Device
 from gpukern.signature import Options
-from gpukern.types import DType
+from gpukern.types import DType, identity_as
 from gpukern.ufunc import on_device
 from gpukern.ufunc.definition import Definition, loop_dtype
 from gpukern.ufunc.kernels import Kernels
@@ -319,7 +319,7 @@ class Ufunc(Decorated):
         operands = [*inputs, out, where]
         home, device = self._locate([*required, "out", "where"], operands)
         if method == "reduce" and self.identity is not None:
-            initial = keywords.setdefault("initial", _identity_as(self.identity, dtype))
+            initial = keywords.setdefault("initial", identity_as(self.identity, dtype))
             axis, keepdims = keywords.get("axis", 0), bool(keywords.get("keepdims"))
             is_tree = initial is not None and axis != () and shape_of(array) and array.size
             if is_tree and _is_beyond_numpy(home, device) and _can_launch(loop, inputs):
@@ -456,14 +456,6 @@ def _with_shape(value: Any) -> Any:
 
 def _is_beyond_numpy(home: Device | None, device: Device) -> bool:
     return home is not None or device.target != "cpu"
-
-
-def _identity_as(identity: Any, dtype: DType) -> Any:
-    """As `astype` converts it, so that -1 has all bits set in an unsigned type too."""
-    value = np.asarray(identity)
-    if dtype.kind in "iu" and np.isinf(value):
-        return dtype.type(np.iinfo(dtype).max if value > 0 else np.iinfo(dtype).min)
-    return value.astype(dtype)[()]
 
 
 def _with_short_traceback(function: Callable[..., Any], *args: Any) -> Any:

@@ -188,3 +188,19 @@ def test_errors_are_numpys(key, value):
     if numpys.type is IndexError:
         with pytest.raises(IndexError, match=re.escape(str(numpys.value))):
             gather(gk.to_device(CUBE), on_device(key))
+
+
+@pytest.mark.only_on("cpu", "sanitizer", "spir-intel", "ptx")
+def test_a_graph_checks_its_indices_at_each_replay():
+    d, index = gk.to_device(np.arange(50, dtype=np.int32)), gk.to_device([1, 49, 1])
+    mask = gk.to_device(np.arange(50) < 2)
+    with gk.capture() as graph:
+        scatter(d, index, np.array([7, 8, 9]))
+        taken = gather(d, index)
+        scatter(d, mask, -1)
+    graph.launch()
+    assert (taken.tolist(), d[:3].tolist()) == ([9, 8, 9], [-1, -1, 2])
+    index[1] = 50
+    with pytest.raises(IndexError, match="index 50 is out of bounds for axis 0 with size 50"):  # noqa: PT012
+        graph.launch()
+        gk.synchronize()

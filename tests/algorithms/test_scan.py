@@ -93,8 +93,9 @@ def test_no_axis_and_a_wrong_one():
 
 
 @pytest.mark.only_on("cpu", "ptx")
-def test_a_float_sum_is_more_accurate_than_numpys():
+def test_a_float_sum_is_more_accurate_than_numpys(device):
     a = np.random.default_rng(0).random(200_000, np.float32)
     exact = np.cumsum(a, dtype=np.float64)
     ours = accumulate(np.add, gk.to_device(a), 0, None).numpy()
+    assert device.target != "cpu" or (np.diff(ours) >= 0).all()
     assert abs(ours - exact).max() < abs(np.cumsum(a) - exact).max() / 4

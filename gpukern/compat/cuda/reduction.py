@@ -24,7 +24,7 @@ class Reduce:
 
     @functools.cached_property
     def _reducer(self) -> Any:
-        from gpukern.fusion import Reducer
+        from gpukern.algorithms.reduce import Reducer
 
         function, options = self._combine.frozen, numba_options()
         return Reducer(function, options, cache=True, captured=passing_device_arrays(function)[1])
