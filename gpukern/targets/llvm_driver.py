@@ -73,9 +73,9 @@ def run_passes(module: Any, machine: Any, *names: str) -> None:
         _run_once(manager, module, builder)
 
 
-def optimise(module: Any, machine: Any) -> None:
+def optimise(module: Any, machine: Any, vectorises_loops: bool = False) -> None:
     """LLVM's standard pipeline, with the passes that the back end adds to it."""
-    with _pass_builder(machine) as builder:
+    with _pass_builder(machine, vectorises_loops) as builder:
         _run_once(_pipeline(builder.getModulePassManager), module, builder)
 
 
@@ -118,10 +118,11 @@ def _pipeline(build: Callable[[], Any]) -> Any:
         return build()
 
 
-def _pass_builder(machine: Any) -> Any:
+def _pass_builder(machine: Any, vectorises_loops: bool = False) -> Any:
     # Level 3 takes no longer on kernels than level 2, and unrolls as far as the vendors' compilers.
     options = llvm.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
+    options.loop_vectorization = vectorises_loops
+    options.loop_interleaving = options.slp_vectorization = False
     return llvm.create_pass_builder(machine, options)
 
 

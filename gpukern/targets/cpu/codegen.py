@@ -129,7 +129,9 @@ def generate(kernel: CpuKernel, arch: str, listings: bool) -> Code:
     BlockRunner(vectorizer, storage, sizes).emit(steps, _FIRST, _END)
     _define_entry(gang, kernel, storage, attributes)
 
-    binary, llvm, assembly = compile_module(str(module), cpu, listings, layout.lanes == 1)
+    # A block of one thread has no threads to make lanes of, so LLVM may make them of its loops.
+    is_alone = kernel.block == (1, 1, 1)
+    binary, llvm, assembly = compile_module(str(module), cpu, listings, layout.lanes == 1, is_alone)
     properties = {"scratch_bytes": storage.scratch_bytes, "cost": -1 if cost is None else cost}
     # Each chunk of blocks starts an interchanged loop afresh.
     properties["long_chunks"] = int(kernel.merges_blocks and not steps.only_sweep)

@@ -77,11 +77,18 @@ def _machine(cpu: Processor) -> Any:
 
 
 def compile_module(
-    text: str, cpu: Processor, listings: bool = False, is_scalar: bool = False
+    text: str,
+    cpu: Processor,
+    listings: bool = False,
+    is_scalar: bool = False,
+    vectorises_loops: bool = False,
 ) -> tuple[bytes, str, str | Callable[[], str]]:
     """Optimises the text, and gives what `emit_object` does."""
     machine = _machine(cpu)
     with parsed(text, machine) as module:
-        (optimise if is_scalar else simplify)(module, machine)
+        if is_scalar:
+            optimise(module, machine, vectorises_loops)
+        else:
+            simplify(module, machine)
         skipped = [Skip.SINKING] if text.count("\n") > _HUGE_LINES else []
         return emit_object(module, machine, listings, skipped)

@@ -44,6 +44,19 @@ def test_maths_is_inlined_as_vectors(arch):
     assert not re.search(r"^\s+(callq|bl)\s", code.asm, re.MULTILINE)
 
 
+@pytest.mark.parametrize("arch", FUSED)
+def test_a_block_of_one_thread_has_its_loops_vectorised(arch):
+    def pick(a, out):
+        tile = gk.shared.array(512, a.dtype)
+        for i in range(512):
+            tile[i] = a[gk.blockIdx.x, i] >> 3
+        out[gk.blockIdx.x] = tile[out[0]]
+
+    rows = np.zeros((2, 512), np.int32)
+    code = gk.kernel(pick).compile(rows, rows[0].copy(), target="cpu", arch=arch, grid=2, block=1)
+    assert re.search(r"ashr <\d+ x i32>", code.llvm)
+
+
 def test_a_loop_that_lanes_leave_apart_is_still_vector_code():
     def halve(x):
         value = x[gk.threadIdx.x]
