@@ -66,6 +66,22 @@ class Items(NamedTuple):
 
     bits: Any
     positions: Any
+    """An array or `None`; or, for items that have not moved yet, the position of the first."""
+
+    @func
+    def part(self, start: int, end: int | None = None) -> Items:
+        if self.positions is None:
+            return Items(self.bits[start:end], None)
+        if isinstance(self.positions, int):
+            return Items(self.bits[start:end], self.positions + start)
+        return Items(self.bits[start:end], self.positions[start:end])
+
+    @func
+    def set(self, place: Any, source: Items, i: int) -> None:
+        self.bits[place] = source.bits[i]
+        if self.positions is not None:
+            has_moved = not isinstance(source.positions, int)
+            self.positions[place] = source.positions[i] if has_moved else source.positions + i
 
 
 @func

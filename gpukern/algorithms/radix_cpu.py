@@ -1,7 +1,8 @@
 """The radix sort's passes for a processor, where a thread takes a long run of memory.
 
 A long row is first dealt, by the leading bits of its keys, into buckets that fit a core's cache.
-One thread then sorts each bucket, as it does each shorter row.
+One thread then sorts each bucket, as it does each shorter row. Every block has one thread, and
+reuses the start of its own part of `spare`, which so stays in the cache.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from gpukern.algorithms import scan
 from gpukern.algorithms.operands import allocate
 from gpukern.algorithms.order import Array, Items, Order, distance
 from gpukern.jit.kernel import kernel
-from gpukern.language import blockIdx, clz, func, local, shared, static
+from gpukern.language import blockIdx, clz, ffs, func, local, shared, static
 
 LONG_ROW = 1 << 16
 """From this length on, a row is shared between threads, unless there are rows for all of them."""
@@ -34,13 +35,12 @@ _INSERTED = 24
 _DEPTH = 8
 """Each level of `_sort_range` settles at least 9 of a key's 64 bits."""
 _STRIP = 512
-"""Loops over memory go in strips, since LLVM vectorises only a loop whose length has a bound."""
 _GROUP = 4
 
-_kernel = kernel(checks=False, wraparound=False)
+Classify = Callable[[Array, Array], None]
+"""Writes the digits of a strip of elements. That is a loop of its own, which can be vectorised."""
 
-Classify = Callable[[Array, int, int, Array], None]
-"""Finds the digits of some number of elements from a place on."""
+_kernel = kernel(checks=False, wraparound=False)
 
 
 def sort_rows(source: Any, home: Items, spare: Items, length: int, order: Order) -> None:
@@ -66,42 +66,51 @@ def sort_rows(source: Any, home: Items, spare: Items, length: int, order: Order)
 
 
 @func
-def _count(bits: Array, size: int, classify: Classify, counts: Array) -> None:
-    digits = shared.array(_STRIP, np.uint32)
-    for start in range(0, size, _STRIP):
-        length = min(size - start, _STRIP)
-        classify(bits, start, length, digits)
-        for i in range(length):
-            counts[digits[i]] += 1
+def _count(bits: Array, classify: Classify, table: Array | None, counts: Array) -> None:
+    digits = shared.array(_STRIP, np.int32)
+    for start in range(0, len(bits), _STRIP):
+        strip = bits[start : start + _STRIP]
+        classify(strip, digits)
+        for i in range(_length(strip)):
+            counts[digits[i] if table is None else table[digits[i]]] += 1
 
 
 @func
-def _deal(source: Items, target: Items, size: int, classify: Classify, cursors: Array) -> None:
+def _deal(
+    source: Items, target: Items, classify: Classify, table: Array | None, cursors: Array
+) -> None:
     """Moves each item to the cursor of its digit, which then advances."""
-    digits = shared.array(_STRIP, np.uint32)
+    digits = shared.array(_STRIP, np.int32)
 
     def advance(i: int) -> Any:
-        place = cursors[digits[i]]
-        cursors[digits[i]] = place + 1
+        digit = digits[i] if table is None else table[digits[i]]
+        place = cursors[digit]
+        cursors[digit] = place + 1
         return place
 
-    for start in range(0, size, _STRIP):
-        length = min(size - start, _STRIP)
-        classify(source.bits, start, length, digits)
-        whole = length - length % _GROUP
-        for i in range(0, whole, _GROUP):
-            places = [advance(i + k) for k in range(_GROUP)]
+    for start in range(0, len(source.bits), _STRIP):
+        strip = source.part(start, start + _STRIP)
+        classify(strip.bits, digits)
+        groups, rest = divmod(_length(strip.bits), _GROUP)
+        for group in range(groups):
+            places = [advance(group * _GROUP + k) for k in range(_GROUP)]
             for k in static(range(_GROUP)):
-                _move(source, start + i + k, target, places[k])
-        for k in range(length % _GROUP):
-            _move(source, start + whole + k, target, advance(whole + k))
+                target.set(places[k], strip, group * _GROUP + k)
+        for k in range(rest):
+            target.set(advance(groups * _GROUP + k), strip, groups * _GROUP + k)
 
 
 @func
-def _copy(source: Items, start: int, target: Items, place: int, size: int) -> None:
-    for strip in range(0, size, _STRIP):
-        for i in range(min(size - strip, _STRIP)):
-            _move(source, start + strip + i, target, place + strip + i)
+def _copy(source: Items, target: Items) -> None:
+    for start in range(0, len(source.bits), _STRIP):
+        for i in range(_length(source.bits, start)):
+            target.set(start + i, source, start + i)
+
+
+@func
+def _length(bits: Array, start: int = 0) -> int:
+    """Of the strip at `start`. A loop with so plain a bound looks out for no interrupt."""
+    return min(max(len(bits) - start, 0), _STRIP)
 
 
 # Dealing a row into buckets
@@ -114,18 +123,17 @@ def _choose_buckets(source: Array, length: int, order: Order, table: Array, scal
     buckets = bins // _BINS_PER_BUCKET
     samples = buckets * _SAMPLES_PER_BUCKET
     step = length // samples
-    sample = local.array(_MOST_BUCKETS * _SAMPLES_PER_BUCKET, order.flip.dtype)
-    low = high = order.key(source[row * length])
+    sample = shared.array(_MOST_BUCKETS * _SAMPLES_PER_BUCKET, source.dtype)
     for i in range(samples):
         jitter = (i * 40503 & 0xFFFF) * step >> 16  # so that no period in the row misleads it
-        sample[i] = key = order.key(source[row * length + i * step + jitter])
-        low, high = min(low, key), max(high, key)
+        sample[i] = source[row * length + i * step + jitter]
+    low, high, _ = _survey(sample[:samples], order)
     shift = _bit_length(distance(high, low) // distance(low.dtype.type(bins), 0))
     scales[row] = low, shift
     for i in range(bins):
         table[row, i] = 0
     for i in range(samples):
-        place = distance(sample[i], low) >> shift
+        place = distance(order.key(sample[i]), low) >> shift
         table[row, place] = int(table[row, place]) + 1
     before = 0
     for i in range(bins):
@@ -140,12 +148,10 @@ def _by_bucket(order: Order, table: Array, scale: Array) -> Classify:
     """Keys beyond the range of the sample join those at its ends."""
     low, shift = scale[0], scale[1]
 
-    def classify(bits: Array, start: int, length: int, digits: Array) -> None:
-        for i in range(length):
-            offset = _shifted(distance(max(order.key(bits[start + i]), low), low), shift)
+    def classify(bits: Array, digits: Array) -> None:
+        for i in range(_length(bits)):
+            offset = _shifted(distance(max(order.key(bits[i]), low), low), shift)
             digits[i] = min(offset, offset.dtype.type(table.size - 1))
-        for i in range(length):
-            digits[i] = table[digits[i]]
 
     return classify
 
@@ -155,14 +161,14 @@ def _count_buckets(
     source: Array, length: int, order: Order, table: Array, scales: Array, counts: Array
 ) -> None:
     row, buckets, tiles = blockIdx.y, table.shape[1] // _BINS_PER_BUCKET, -(-length // _TILE)
+    bits = source[row * length : (row + 1) * length]
     classify = _by_bucket(order, table[row], scales[row])
     own = local.array(_MOST_BUCKETS, np.int32)
     first = blockIdx.x * _TILES_PER_BLOCK
     for tile in range(first, min(first + _TILES_PER_BLOCK, tiles)):
         for bucket in range(buckets):
             own[bucket] = 0
-        start = tile * _TILE
-        _count(source[row * length + start :], min(length - start, _TILE), classify, own)
+        _count(bits[tile * _TILE : (tile + 1) * _TILE], classify, table[row], own)
         for bucket in range(buckets):
             counts[(row * buckets + bucket) * tiles + tile] = own[bucket]
 
@@ -180,38 +186,36 @@ def _fill_buckets(
 ) -> None:
     """Sorts each tile in the cache first, so that memory is written in whole lines."""
     row, buckets, tiles = blockIdx.y, table.shape[1] // _BINS_PER_BUCKET, -(-length // _TILE)
+    items = Items(source[row * length : (row + 1) * length], 0)
     classify = _by_bucket(order, table[row], scales[row])
-    cursors = local.array(_MOST_BUCKETS, np.int64)
+    cursors = local.array(_MOST_BUCKETS, np.int32)
     first = blockIdx.x * _TILES_PER_BLOCK
-    room = _from(spare, row * length + first * _TILE)
+    room = spare.part(row * length + first * _TILE)
     for tile in range(first, min(first + _TILES_PER_BLOCK, tiles)):
         total = 0
         for bucket in range(buckets):
             entry = (row * buckets + bucket) * tiles + tile
             cursors[bucket] = total
             total += int(starts[entry + 1] - starts[entry])
-        start = tile * _TILE
-        _deal(Items(source[row * length + start :], start), room, total, classify, cursors)
-        total = 0
+        _deal(items.part(tile * _TILE, (tile + 1) * _TILE), room, classify, table[row], cursors)
+        start = 0
         for bucket in range(buckets):
-            place = int(starts[(row * buckets + bucket) * tiles + tile])
-            _copy(room, total, home, place, int(cursors[bucket]) - total)
-            total = int(cursors[bucket])
+            place, end = starts[(row * buckets + bucket) * tiles + tile], int(cursors[bucket])
+            _copy(room.part(start, end), home.part(place))
+            start = end
 
 
-# Sorting in one thread. A block's ranges all use the start of its part of `spare`, which so stays
-# in the cache.
+# Sorting in one thread
 
 
 @_kernel
 def _sort_buckets(
-    home: Items, spare: Items, starts: Array, runs: int, each: int, order: Order
+    home: Items, spare: Items, starts: Array, tiles: int, each: int, order: Order
 ) -> None:
     first = blockIdx.x * each
-    room = _from(spare, starts[first * runs])
-    for bucket in range(first, min(first + each, starts.size // runs)):
-        start, end = starts[bucket * runs], starts[(bucket + 1) * runs]
-        _sort_range(_from(home, start), room, int(end - start), order)
+    room = spare.part(starts[first * tiles])
+    for bucket in range(first, min(first + each, starts.size // tiles)):
+        _sort_range(home.part(starts[bucket * tiles], starts[(bucket + 1) * tiles]), room, order)
 
 
 @_kernel
@@ -219,27 +223,28 @@ def _sort_whole_rows(
     source: Array, home: Items, spare: Items, length: int, each: int, order: Order
 ) -> None:
     first = blockIdx.x * each
-    room = _from(spare, first * length)
+    room = spare.part(first * length)
     for row in range(first, min(first + each, source.size // length)):
-        _copy(Items(source[row * length :], 0), 0, home, row * length, length)
-        _sort_range(_from(home, row * length), room, length, order)
+        items = home.part(row * length, (row + 1) * length)
+        _copy(Items(source[row * length : (row + 1) * length], 0), items)
+        _sort_range(items, room, order)
 
 
 @func
-def _sort_range(items: Items, room: Items, size: int, order: Order) -> None:
+def _sort_range(items: Items, room: Items, order: Order) -> None:
     """Sorts by the leading bits, and then again each run that agrees in those and is out of order.
 
     The stack holds the ranges that have been sorted by leading bits and are not yet in order.
     """
     bounds = local.array((_DEPTH, 2), np.int64)
     scales = local.array((_DEPTH, 2), order.flip.dtype)
-    start, end, depth = 0, size, 0
+    start, end, depth = 0, len(items.bits), 0
     while True:
-        cursor = end
+        cursor, part = end, items.part(start, end)
         if end - start <= _INSERTED:
-            _insertion_sort(items, start, end, order)
+            _insertion_sort(part, order)
         else:
-            low, shift = _sort_by_leading_bits(_from(items, start), room, end - start, order)
+            low, shift = _sort_by_leading_bits(part, room.part(0, end - start), order)
             if shift:
                 bounds[depth], scales[depth] = (start, end), (low, shift)
                 cursor, depth = start + 1, depth + 1
@@ -254,45 +259,50 @@ def _sort_range(items: Items, room: Items, size: int, order: Order) -> None:
 
 
 @func
-def _sort_by_leading_bits(items: Items, room: Items, size: int, order: Order) -> tuple[Any, int]:
+def _sort_by_leading_bits(items: Items, room: Items, order: Order) -> tuple[Any, int]:
     """Sorts by `(key - low) >> shift` in at most two passes, and gives `low` and `shift`."""
-    low = high = order.key(items.bits[0])
-    for strip in range(0, size, _STRIP):
-        for i in range(min(_STRIP, size - strip)):
-            key = order.key(items.bits[strip + i])
-            low, high = min(low, key), max(high, key)
-    differing = _bit_length(distance(high, low))
-    if not differing:
+    low, high, changes = _survey(items.bits, order)
+    if not changes:
         return low, 0
-    wanted = min(_bit_length(size) + _SPARE_BITS, 2 * _DIGIT_BITS)
+    leading, trailing = _bit_length(distance(high, low)), ffs(changes) - 1
+    differing, needed = leading - trailing, _bit_length(len(items.bits))
+    wanted = min(needed + _SPARE_BITS, 2 * _DIGIT_BITS)
     if differing <= min(wanted + _SPARE_BITS, 2 * _DIGIT_BITS):
         wanted = differing
-    passes = 1 if wanted <= min(_DIGIT_BITS, _bit_length(size)) else 2
-    width, shift = -(-wanted // passes), differing - wanted
-    mask = (1 << width) - 1
-
-    cursors = local.array(1 << _DIGIT_BITS, np.int64)
-    for each in range(passes):
-        classify = _by_digit(order, low, shift + each * width, mask)
-        source, target = (room, items) if each else (items, room)
-        for digit in range(mask + 1):
+    passes = 1 if wanted <= min(_DIGIT_BITS, needed) else 2
+    width, shift = -(-wanted // passes), leading - wanted
+    cursors = local.array(1 << _DIGIT_BITS, np.int64)[: min(1 << width, 1 << _DIGIT_BITS)]
+    for number in range(passes):
+        classify = _by_digit(order, low, shift + number * width, len(cursors) - 1)
+        source, target = (room, items) if number else (items, room)
+        for digit in range(len(cursors)):
             cursors[digit] = 0
-        _count(source.bits, size, classify, cursors)
+        _count(source.bits, classify, None, cursors)
         total = 0
-        for digit in range(mask + 1):
+        for digit in range(len(cursors)):
             cursors[digit], total = total, total + int(cursors[digit])
-        _deal(source, target, size, classify, cursors)
+        _deal(source, target, classify, None, cursors)
     if passes == 1:
-        _copy(room, 0, items, 0, size)
-    return low, shift
+        _copy(room, items)
+    return low, shift if wanted < differing else 0
+
+
+@func
+def _survey(bits: Array, order: Order) -> tuple[Any, Any, Any]:
+    low = high = first = order.key(bits[0])
+    changes = first ^ first
+    for start in range(0, len(bits), _STRIP):
+        for i in range(_length(bits, start)):
+            key = order.key(bits[start + i])
+            low, high, changes = min(low, key), max(high, key), changes | (key ^ first)
+    return low, high, changes
 
 
 @func
 def _by_digit(order: Order, low: Any, shift: int, mask: int) -> Classify:
-    def classify(bits: Array, start: int, length: int, digits: Array) -> None:
-        for i in range(length):
-            offset = distance(order.key(bits[start + i]), low)
-            digits[i] = np.uint32(_shifted(offset, shift)) & np.uint32(mask)
+    def classify(bits: Array, digits: Array) -> None:
+        for i in range(_length(bits)):
+            digits[i] = np.int32(_shifted(distance(order.key(bits[i]), low), shift)) & mask
 
     return classify
 
@@ -313,38 +323,25 @@ def _run_around(
     def leading(i: int) -> Any:
         return _shifted(distance(order.key(bits[i]), scale[0]), scale[1])
 
-    shared, start, end = leading(place), place - 1, place + 1
-    while start > bounds[0] and leading(start - 1) == shared:
+    common, start, end = leading(place), place - 1, place + 1
+    while start > bounds[0] and leading(start - 1) == common:
         start -= 1
-    while end < bounds[1] and leading(end) == shared:
+    while end < bounds[1] and leading(end) == common:
         end += 1
     return start, end
 
 
 @func
-def _insertion_sort(items: Items, start: int, end: int, order: Order) -> None:
-    for i in range(start + 1, end):
+def _insertion_sort(items: Items, order: Order) -> None:
+    for i in range(1, len(items.bits)):
         bits, place = items.bits[i], i
         position = None if items.positions is None else items.positions[i]
-        while place > start and order.key(items.bits[place - 1]) > order.key(bits):
-            _move(items, place - 1, items, place)
+        while place and order.key(items.bits[place - 1]) > order.key(bits):
+            items.set(place, items, place - 1)
             place -= 1
         items.bits[place] = bits
         if items.positions is not None:
             items.positions[place] = position
-
-
-@func
-def _move(source: Items, i: int, target: Items, place: int) -> None:
-    target.bits[place] = source.bits[i]
-    if target.positions is not None:
-        counted = isinstance(source.positions, int)
-        target.positions[place] = source.positions + i if counted else source.positions[i]
-
-
-@func
-def _from(items: Items, start: int) -> Items:
-    return Items(items.bits[start:], None if items.positions is None else items.positions[start:])
 
 
 @func
