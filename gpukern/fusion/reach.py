@@ -82,6 +82,8 @@ class AliasSearch:
                 self._add_owner(value, vars(value))
             elif value is sys and "modules" in self.names:
                 self.gap = "it uses sys.modules"
+        elif kind.__module__ == "gpukern.jit.capture":
+            self.gap = "it may launch a graph"
         elif kind.__name__ == "cython_function_or_method":
             self._add_names({value.__name__})
         elif issubclass(kind, type):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 import threading
+import traceback
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
@@ -70,6 +71,11 @@ class Graph:
 
     def __enter__(self) -> Self:
         recording.leave("another capture", "Leave out the inner one, or end the outer one first.")
+        if _is_in_fused_function():
+            raise RuntimeError(
+                "gk.capture() cannot begin in a fused function, which puts off its work; "
+                "call the function inside the capture"
+            )
         if not self._is_new:
             raise RuntimeError("a graph is recorded only once; call gk.capture() for another")
         self._is_new, self._obstacle = False, "is still being recorded; launch it after the block"
@@ -146,6 +152,11 @@ class Graph:
         for lease in self._unset:
             lease.is_set = True
         self._unset = []
+
+
+def _is_in_fused_function() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(frame.f_globals.get("__name__") == "gpukern.fusion.function" for frame in frames)
 
 
 def _read_repeat(repeat: int) -> int:

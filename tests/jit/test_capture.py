@@ -481,6 +481,23 @@ def test_an_exception_in_the_block_leaves_all_as_it_was(target):
     assert x.tolist() == advanced([1, 2, 3, 4], 2)
 
 
+def test_a_fused_function_may_launch_a_graph_but_not_begin_one(on_cpu):
+    x = numbers()
+    with gk.capture() as graph:
+        x += x
+
+    @gk.fuse
+    def around(a):
+        a += 1
+        before = a + 0
+        graph.launch()
+        return before, a + 0
+
+    assert [each.tolist() for each in around(x)] == [[2, 3, 4, 5], [4, 6, 8, 10]]
+    with pytest.raises(RuntimeError, match="call the function inside the capture"):
+        gk.fuse(lambda a: gk.capture().__enter__())(x)
+
+
 def test_misuse_is_explained(on_cpu):
     with pytest.raises(RuntimeError, match="has not been recorded; write `with"):
         gk.capture().launch()
