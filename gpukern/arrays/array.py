@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, cast
+from types import ModuleType
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,18 +14,41 @@ from gpukern.arrays.arithmetic import Arithmetic
 from gpukern.arrays.indexing import Indexing
 from gpukern.arrays.mirrors import Mirrors, in_numpy
 from gpukern.arrays.nesting import leaves, mapped
+from gpukern.arrays.printing import text_of
+from gpukern.errors import PerformanceWarning, warn
 from gpukern.jit import devices, ordering, transfer
 from gpukern.jit.foreign import export_to, exported_stream
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View, view_of_numpy
 from gpukern.types import as_dtype, element_of
 
+_API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12"
+_warned: set[str] = set()
+
+
+def namespace() -> ModuleType:
+    """`gpukern.numpy`. The import points up, as the standard has an array give its namespace."""
+    import gpukern.numpy
+
+    return gpukern.numpy
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: DeviceArray, /, *args: Any, **kwargs: Any) -> Any:
+        if in_numpy.get():  # `np.cumsum(d)` calls this, and gives a host array.
+            return getattr(np.asarray(self), name)(*args, **kwargs)
+        return getattr(namespace(), name)(self, *args, **kwargs)
+
+    method.__name__ = name
+    method.__doc__ = f"As `gpukern.numpy.{name}`. The result stays on the device."
+    return method
+
 
 class DeviceArray(Indexing, Arithmetic):
     """An array on a device, made by `to_device`, `empty`, `zeros` and their like.
 
-    Kernels use it where it is, with no copy. Basic indexing gives views, and operators,
-    ufuncs and reductions give new device arrays, as in NumPy.
+    Kernels use it where it is, with no copy. Basic indexing gives views. Masks, index arrays,
+    operators, methods and the functions of `gpukern.numpy` give new device arrays, as in NumPy.
 
     >>> import numpy as np, gpukern as gk
     >>> d = gk.to_device(np.arange(6).reshape(2, 3))
@@ -42,6 +67,14 @@ class DeviceArray(Indexing, Arithmetic):
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.shape} of {self.dtype} on {devices.label(self.device)}>"
+
+    def __str__(self) -> str:
+        return text_of(self._view)
+
+    def __format__(self, specification: str) -> str:
+        if not self.shape:
+            return format(self.numpy(), specification)
+        return super().__format__(specification)
 
     def _repr_html_(self) -> str:
         from gpukern.display.tables import array_html
@@ -69,6 +102,13 @@ class DeviceArray(Indexing, Arithmetic):
     @property
     def T(self) -> DeviceArray:
         return DeviceArray(self._view._replace(shape=self.shape[::-1], strides=self.strides[::-1]))
+
+    @property
+    def mT(self) -> DeviceArray:
+        """A view in which the last two axes have changed places."""
+        if self.ndim < 2:
+            raise ValueError(f"a matrix transpose needs two axes, and the shape is {self.shape}")
+        return self.swapaxes(-1, -2)
 
     @property
     def real(self) -> DeviceArray:
@@ -107,14 +147,45 @@ class DeviceArray(Indexing, Arithmetic):
 
     def ravel(self, order: Any = "C") -> DeviceArray:
         """The elements along one axis: a view where NumPy gives one, else a copy."""
-        if order != "C":
-            return cast("DeviceArray", np.ravel(self, order))
-        is_view = self._view.as_numpy().flags.c_contiguous
-        return (self if is_view else self.copy()).reshape(self.size)
+        array = self._turned_to(order)
+        is_view = array._view.as_numpy().flags.c_contiguous
+        return (array if is_view else array.copy()).reshape(self.size)
+
+    def flatten(self, order: Any = "C") -> DeviceArray:
+        """A copy of the elements along one axis."""
+        return self._turned_to(order).copy().reshape(self.size)
+
+    def conj(self) -> DeviceArray:
+        """The complex conjugates; for a real array, the array itself, as in NumPy."""
+        return np.conjugate(self) if self.dtype.kind == "c" else self  # type: ignore[return-value]
+
+    conjugate = conj
+
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+        """Sorts in place. The sort is always stable, and NaNs come last."""
+        self[...] = namespace().sort(self, operator.index(axis))
+
+    argmax, argmin, argsort = map(_method, ("argmax", "argmin", "argsort"))
+    cumsum, cumprod, nonzero = map(_method, ("cumsum", "cumprod", "nonzero"))
+    dot, trace, diagonal = map(_method, ("dot", "trace", "diagonal"))
+    take, repeat, searchsorted = map(_method, ("take", "repeat", "searchsorted"))
+
+    def to_device(self, device: str | Device, /, *, stream: None = None) -> DeviceArray:
+        """The array itself if it is on that device, or else a copy there."""
+        if stream is not None:
+            raise ValueError("to_device takes no stream; work on an array is ordered without one")
+        place = devices.device(device)
+        if place is self.device:
+            return self
+        return DeviceArray(transfer.copy(self._view, place, self.dtype))
 
     def numpy(self) -> NDArray[Any]:
         """A copy in host memory, made once earlier work on the array has finished."""
         return transfer.to_host(self._view)
+
+    def get(self) -> NDArray[Any]:
+        """CuPy's name for `numpy`."""
+        return self.numpy()
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -170,6 +241,24 @@ class DeviceArray(Indexing, Arithmetic):
 
     def __float__(self) -> float:
         return float(self.numpy())
+
+    def __complex__(self) -> complex:
+        return complex(self.numpy())
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return int(self)
+
+    def __matmul__(self, other: Any) -> Any:
+        if type(self) is type(other) is DeviceArray and self.ndim + other.ndim > 2:
+            return namespace().matmul(self, other)  # There is nothing to fuse, so no need to trace.
+        return super().__matmul__(other)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *_API_VERSIONS):
+            raise ValueError(f"api_version must be one of {_API_VERSIONS}, not {api_version!r}")
+        return namespace()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if not copy and (mirrors := in_numpy.get()):
@@ -242,6 +331,9 @@ class DeviceArray(Indexing, Arithmetic):
         finally:
             in_numpy.reset(token)
         mirrors.write_back()
+        if mirrors.has_been_used:
+            prefix = "linalg." if "linalg" in (function.__module__ or "") else ""
+            warn_of_host_call(prefix + function.__name__, self.device, is_fused=False)
         owners = {id(x._view.owner) for x in leaves((args, kwargs)) if isinstance(x, DeviceArray)}
 
         def detached(value: Any) -> Any:
@@ -259,13 +351,36 @@ class DeviceArray(Indexing, Arithmetic):
         return DeviceArray(view)
 
     def _gather(self, key: Any) -> Any:
-        self._select(key)
+        return namespace().indexing.gather(self, key)
 
     def _scatter(self, key: Any, value: Any) -> None:
-        self._select(key)
+        namespace().indexing.scatter(self, key, value)
+
+    def _turned_to(self, order: Any) -> DeviceArray:
+        """A view whose C order is what NumPy's `order` means for this array."""
+        if order in ("K", "k"):
+            axes = ordering.order_of_operands(self.shape, (self.shape, self.strides))
+        else:
+            axes = ordering.order_of_copy(self._view, order or "C")
+        return self.transpose(axes) if axes else self
 
     def _viewed(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> DeviceArray:
         return DeviceArray(transfer.rearranged(self._view, change))
+
+
+def warn_of_host_call(name: str, device: Device, is_fused: bool) -> None:
+    """Warns, once for each function, that NumPy has had a GPU's arrays copied to the host."""
+    if not device.is_gpu or name in _warned:
+        return
+    module, _, short = name.rpartition(".")
+    if is_fused:
+        remedy = "nothing on the device does this with these arguments"
+    elif short in (namespace().linalg if module else namespace()).__all__:
+        remedy = f"xp.{name} stays on the device, after `import gpukern.numpy as xp`"
+    else:
+        return
+    _warned.add(name)
+    warn(f"NumPy's {name} runs on a copy in host memory; {remedy}", PerformanceWarning)
 
 
 def absent(name: str) -> Any:

@@ -83,9 +83,11 @@ class Mirrors:
 
     def __init__(self) -> None:
         self._mirrors: list[Mirror] = []
+        self.has_been_used = False
 
     def of(self, view: View, snapshot: bool = False) -> Mirror:
         """A mirror that has the array's present values: an earlier one, if that will do."""
+        self.has_been_used = True
         wanted = ordering.identity_of(view), view.writable
         for mirror in reversed(self._mirrors):
             if (ordering.identity_of(mirror.view), mirror.view.writable) != wanted:

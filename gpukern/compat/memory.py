@@ -39,6 +39,18 @@ class DeviceNDArray(DeviceArray):
     __hash__ = object.__hash__
     # Numba's have none of these, so NumPy's functions of the same names give host arrays.
     real, imag, swapaxes = map(absent, ("real", "imag", "swapaxes"))
+    argmax, argmin, argsort, sort = map(absent, ("argmax", "argmin", "argsort", "sort"))
+    cumsum, cumprod, nonzero = map(absent, ("cumsum", "cumprod", "nonzero"))
+    dot, trace, diagonal, flatten = map(absent, ("dot", "trace", "diagonal", "flatten"))
+    take, repeat, searchsorted = map(absent, ("take", "repeat", "searchsorted"))
+    conj, conjugate, mT, to_device = map(absent, ("conj", "conjugate", "mT", "to_device"))
+    __array_namespace__ = absent("__array_namespace__")
+
+    def __str__(self) -> str:
+        return repr(self)
+
+    def __format__(self, specification: str) -> str:
+        return object.__format__(self, specification)
 
     def __init__(self, shape: Any, strides: Any = None, dtype: Any = None, stream: Any = 0) -> None:
         """Allocates, or takes over a `View` that is given for the shape."""
@@ -151,6 +163,9 @@ class DeviceNDArray(DeviceArray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return to_device, (self.numpy(),)
+
+    def _scatter(self, key: Any, value: Any) -> None:
+        self._select(key)  # It refuses masks and index arrays, as Numba does.
 
     def _rearranged(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> DeviceNDArray:
         return DeviceNDArray(transfer.rearranged(self._view, change))

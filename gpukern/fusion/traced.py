@@ -17,6 +17,7 @@ from gpukern.arrays.nesting import leaves, mapped
 from gpukern.errors import CompileError, Span
 from gpukern.fusion import elementwise, functions, unfused
 from gpukern.fusion.elementwise import UnfusableError
+from gpukern.fusion.trace import Storage
 from gpukern.fusion.values import Value, read, write
 from gpukern.runtime.views import Resident, View
 
@@ -80,6 +81,8 @@ class Traced(Value, ArrayMixin):
             return value._result() if value._trace is trace else value._released(reason)
 
         def traced(value: Any) -> Any:
+            if type(value) is unfused.Scalar:
+                return Traced(trace, Storage(None, value.array), is_scalar=True)
             if type(value) is np.ndarray or isinstance(value, Resident):
                 return originals[id(value)] if id(value) in originals else self._of_array(value)
             # An iterator or a record, say, has a way into the operands.

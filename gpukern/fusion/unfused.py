@@ -1,24 +1,70 @@
-"""Runs a call that no kernel covers, in NumPy or CuPy, on arrays that may be on a device."""
+"""Runs a call that no kernel of fusion's covers, on arrays that may be on a device.
+
+The arrays' namespace makes the call if it has a function that means the same. Otherwise NumPy
+does, on the host.
+"""
 
 from __future__ import annotations
 
-import importlib
+import operator
 from collections.abc import Callable
-from contextlib import suppress
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
-from gpukern.arrays.memory import as_cupy, from_cupy
+from gpukern.arrays import DeviceArray, empty, empty_like
+from gpukern.arrays.array import namespace, warn_of_host_call
+from gpukern.arrays.indexing import is_basic
+from gpukern.arrays.memory import order_of
 from gpukern.arrays.nesting import leaves, mapped
 from gpukern.arrays.through_host import call_on_host
+from gpukern.errors import KernelError
 from gpukern.fusion.elementwise import is_compiled
 from gpukern.fusion.trace import Trace
-from gpukern.runtime.views import Resident
+from gpukern.jit.ordering import may_overlap_itself
+from gpukern.runtime import recording
+from gpukern.runtime.device import Device
+from gpukern.structs import dataclass
+from gpukern.types import is_number
 
-_IN_CUPY = frozenset({"matmul", "dot", "einsum", "tensordot", "sort", "argsort", "cumsum"})
-READ_ONLY = _IN_CUPY | {"argmax", "argmin", "concatenate", "stack", "getitem", "reshape", "outer"}
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+READ_ONLY = _names(
+    "argmax argmin argsort concatenate cumsum dot einsum getitem matmul outer reshape sort stack "
+    "tensordot"
+)
 """Functions that write to no operand, as long as they are not given `out`."""
+
+_PRODUCTS = _names("dot einsum matmul tensordot")
+_GIVE_SCALARS = _PRODUCTS - {"tensordot"} | _names(
+    "argmax argmin count_nonzero getitem inner isclose median nanmax nanmean nanmin nansum norm "
+    "ptp searchsorted take trace vdot vecdot"
+)
+_GIVE_ARRAYS = _names(
+    "append argsort bincount column_stack concatenate cross cumprod cumsum cumulative_prod "
+    "cumulative_sum flatnonzero hstack isin lexsort nonzero outer pad repeat roll sort stack "
+    "take_along_axis tensordot tile tril triu unique vstack"
+)
+_MAY_GIVE_VIEWS = _names("array_split diag diagonal diff fliplr flipud ravel reshape split")
+_OWN_METHODS = _names("astype copy flatten ravel reshape sort")
+"""The methods that differ from the function of the same name."""
+_KEEP_ORDER = _names("accumulate cumprod cumsum sort")
+_UNIFORM_IF_EMPTY = _names(
+    "all amax amin any around astype clip copy empty_like max mean min ones_like power prod "
+    "reduce round std sum var where zeros_like"
+)
+_PLAIN = np.number | np.bool | int | float | complex | str | slice | type | np.dtype | EllipsisType
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A result that is a 0-d array on the device, where NumPy would give a scalar."""
+
+    array: DeviceArray
 
 
 def call(name: str, function: Callable[..., Any], args: Any, kwargs: Any, trace: Trace) -> Any:
@@ -26,19 +72,116 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: Any, trace:
     home = trace.home
     if home is None or is_compiled(getattr(function, "__self__", function)):
         return function(*args, **kwargs)
-    arrays = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, np.ndarray | Resident)]
-    if (
-        home.ordinal >= 0
-        and name in _IN_CUPY
-        and "out" not in kwargs
-        and all(isinstance(a, Resident) and a._view.dtype.kind != "V" for a in arrays)
-    ):
-        # CuPy loads cuBLAS on demand, and it may not be installed.
-        with importlib.import_module("cupy").cuda.Device(home.ordinal), suppress(ImportError):
-            operands, options = mapped(as_cupy, (args, kwargs))
-            return from_cupy(function(*operands, **options))
+    operands = leaves((args, kwargs))
+    short = name.strip(".()").rpartition(".")[2]
+    if all(map(_is_plain, operands)):
+        result = NotImplemented
+        if ours := _counterpart(name, function, args):
+            result = _call_on_device(short, ours, args, kwargs, home)
+        elif short in _UNIFORM_IF_EMPTY or _is_elementwise(function):
+            result = _call_on_nothing(function, args, kwargs, home)
+        if result is not NotImplemented:
+            return result
+    warn_of_host_call(name, home, is_fused=True)
     function = _matmul if function is np.matmul else function
     return call_on_host(function, args, kwargs, home, trace.mirrors)
+
+
+def _is_plain(value: object) -> bool:
+    if type(value) is DeviceArray or type(value) is np.ndarray:
+        return is_number(value.dtype)
+    return value is None or isinstance(value, _PLAIN)
+
+
+def _is_elementwise(function: object) -> bool:
+    return isinstance(function, np.ufunc) and not function.signature
+
+
+def _counterpart(name: str, function: Any, args: Any) -> Callable[..., Any] | None:
+    """What does the same on the device, as long as it takes the arguments."""
+    xp, first = namespace(), args[0] if args else None
+    if function is operator.getitem:
+        return None if is_basic(args[1]) else lambda x, key: xp.asarray(x)[key]
+    if function is np.where:
+        return xp.nonzero if len(args) == 1 else None
+    if function is np.einsum and len(args) < 3:  # That may be a view to write through.
+        return None
+    if function is np.linalg.norm:
+        return xp.linalg.norm  # type: ignore[no-any-return]
+    if name.endswith((".accumulate", ".outer")):
+        ufunc, _, method = name.partition(".")
+        is_numpys = function.__self__ is getattr(np, ufunc, None)
+        return getattr(getattr(xp, ufunc, None), method, None) if is_numpys else None
+    is_method = not hasattr(function, "_implementation") and not isinstance(function, np.ufunc)
+    if not is_method and function is not getattr(np, name, None):  # as `np.linalg.trace` is not
+        return None
+    name, is_there = name.strip(".()"), type(first) is DeviceArray
+    if function is operator.setitem:
+        is_sure = is_there and not (is_basic(args[1]) or may_overlap_itself(first))
+        return operator.setitem if is_sure else None
+    if is_method and name in _OWN_METHODS:
+        return getattr(DeviceArray, name) if is_there else None
+    if name in _GIVE_ARRAYS or name in _GIVE_SCALARS or (name in _MAY_GIVE_VIEWS and is_there):
+        return getattr(xp, name)  # type: ignore[no-any-return]
+    return None
+
+
+def _call_on_device(name: str, function: Any, args: Any, kwargs: Any, home: Device) -> Any:
+    try:
+        with home:
+            result = function(*args, **kwargs)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        if isinstance(error, KernelError):
+            raise
+        return NotImplemented  # NumPy can do more, and has its own words for what it cannot.
+    if type(result) is not DeviceArray or any(result is x for x in (*args, *kwargs.values())):
+        return result
+    if name == "argsort":
+        return result.astype(result.dtype, "C", copy=False)
+    if name in _KEEP_ORDER and result.shape == np.shape(args[0]) and result.ndim > 1:
+        return _in_order_of(args[0], result)
+    if result.ndim or name not in _GIVE_SCALARS or any(x is ... for x in leaves(args)):
+        return result
+    stays = name == "matmul" or (name in _PRODUCTS and home.ordinal >= 0) or recording.active()
+    return Scalar(result) if stays else result[()]
+
+
+def _in_order_of(model: Any, result: DeviceArray) -> DeviceArray:
+    if isinstance(model, list | tuple) or order_of(model) == order_of(result):
+        return result
+    arranged = empty_like(model, result.dtype, result.device)
+    arranged[...] = result
+    return arranged
+
+
+def _call_on_nothing(function: Any, args: Any, kwargs: Any, home: Device) -> Any:
+    """If an operand is empty, so is the result, or else it is a reduction's identity throughout.
+
+    NumPy works out which from arrays of the same shapes, and no element has to be moved.
+    """
+    arrays = [x for x in leaves((args, kwargs)) if type(x) is DeviceArray or type(x) is np.ndarray]
+    if all(x.size for x in arrays):
+        return NotImplemented
+    stand_ins = {id(x): _without_elements(x) for x in arrays}
+    originals = {id(stand_ins[id(x)]): x for x in arrays}
+    is_elementwise = _is_elementwise(function) or function in (np.where, np.clip, operator.pow)
+    if not is_elementwise and any(x.size for x in arrays):  # such as an `out`, or an `initial`
+        return NotImplemented
+
+    def on_device(value: Any) -> Any:
+        if id(value) in originals:
+            return originals[id(value)]
+        result = empty(value.shape, value.dtype, home)
+        if value.size:
+            result.fill(value.flat[0])
+        return result if result.ndim else Scalar(result)
+
+    args, kwargs = mapped(lambda x: stand_ins.get(id(x), x), (args, kwargs))
+    return mapped(on_device, function(*args, **kwargs))
+
+
+def _without_elements(array: Any) -> Any:
+    return np.ndarray(array.shape, array.dtype, bytearray(array.itemsize), 0, (0,) * array.ndim)
 
 
 def _matmul(*args: Any, **kwargs: Any) -> Any:

@@ -125,8 +125,7 @@ def test_like_keeps_the_device_and_the_order():
     [
         (lambda d: d[3], IndexError, "index 3 is out of bounds for axis 0 with size 3"),
         (lambda d: d[0, 0, 0, 0], IndexError, "too many indices"),
-        (lambda d: d[[0, 1]], IndexError, "indexed by integers, slices, None and ..., not list"),
-        (lambda d: d[True], IndexError, "not bool"),
+        (lambda d: d[0.5], IndexError, "only integers, slices"),
         (lambda d: d.reshape(7), ValueError, "cannot reshape array of size 60"),
         (lambda d: d.__setitem__(0, np.ones(4)), ValueError, r"shape \(4,\) to shape \(4, 5\)"),
         (lambda d: d.fill(2**40), OverflowError, "out of bounds for int32"),

@@ -92,8 +92,8 @@ def test_read_only_views(view):
 
 
 def test_an_attribute_of_numpys_alone_has_a_hint():
-    with pytest.raises(AttributeError, match=r"no attribute 'sort'. Use d.numpy\(\).sort"):
-        gk.zeros(3).sort()
+    with pytest.raises(AttributeError, match=r"no attribute 'flat'. Use d.numpy\(\).flat"):
+        gk.zeros(3).flat  # noqa: B018
 
 
 def test_numbas_arrays_still_give_host_arrays():

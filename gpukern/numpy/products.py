@@ -1,0 +1,156 @@
+"""Products of vectors, matrices and tensors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from gpukern.arrays import DeviceArray, memory, zeros
+from gpukern.fusion import fuse
+from gpukern.numpy import libraries, tiled_product
+from gpukern.numpy.joining import stack
+from gpukern.numpy.operands import ArrayLike, Axes, arrays_of, into
+from gpukern.numpy.reductions import sum
+from gpukern.numpy.views import broadcast_to, diagonal, moveaxis, unstack
+from gpukern.types import DType
+
+_NARROW = 8
+"""A result with no more rows or columns than this would leave most of a tile's threads idle."""
+
+
+def matmul(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> DeviceArray:
+    """`x1 @ x2`: by the device's BLAS if it has one for the dtype, and else by a kernel.
+
+    >>> import gpukern.numpy as xp
+    >>> print(xp.matmul(xp.asarray([[1, 2], [3, 4]]), xp.asarray([1, -1])))
+    [-1 -1]
+    """
+    a, b = arrays_of(x1, x2)
+    shape, dtype = _product_type(a.shape, b.shape, a.dtype, b.dtype)
+    if not (a.size and b.size):
+        return into(out, zeros(shape, dtype, a.device))
+    if not shape:
+        return into(out, sum_of_products(dtype, -1, a, b))
+    if libraries.has_blas(a.device, dtype):
+        result = memory.allocate(a.device, shape, dtype, None)
+        libraries.multiply(a, b, result)
+        return into(out, result)
+    a, b = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
+    if min(a.shape[-2], b.shape[-1]) <= _NARROW:
+        result = sum_of_products(dtype, -2, a[..., None], b[..., None, :, :])
+        return into(out, result.astype(dtype, "C", copy=False).reshape(shape))
+    result = memory.allocate(a.device, shape, dtype, None)
+    a, b = (_stack_of(each.astype(dtype, copy=False), shape[:-2]) for each in (a, b))
+    tiled_product.multiply(a, b, result.reshape(-1, *shape[-2:]), _accumulator(dtype).type(0))
+    return into(out, result)
+
+
+def dot(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> DeviceArray:
+    """The sums of products along the last axis of `x1` and the last but one of `x2`."""
+    a, b = arrays_of(x1, x2)
+    if not (a.ndim and b.ndim):
+        return into(out, a * b)
+    return matmul(a, b, out) if b.ndim <= 2 else into(out, tensordot(a, b, ([-1], [-2])))
+
+
+def vdot(x1: ArrayLike, x2: ArrayLike, /) -> DeviceArray:
+    """The dot product of two flattened arrays, of which the first is conjugated."""
+    a, b = arrays_of(x1, x2)
+    return vecdot(a.reshape(a.size), b.reshape(b.size))
+
+
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> DeviceArray:
+    """The dot products of the vectors along an axis, of which the first are conjugated."""
+    a, b = (moveaxis(each, axis, -1) for each in arrays_of(x1, x2))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vectors of {a.shape[-1]} and {b.shape[-1]} elements have no dot product")
+    return cast("DeviceArray", _conjugate_dot(a, b))
+
+
+def inner(x1: ArrayLike, x2: ArrayLike, /) -> DeviceArray:
+    """The sums of products along the last axis of each array."""
+    a, b = arrays_of(x1, x2)
+    return tensordot(a, b, ([-1], [-1])) if a.ndim and b.ndim else a * b
+
+
+def outer(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> DeviceArray:
+    """The matrix of the products of every pair of elements."""
+    a, b = arrays_of(x1, x2)
+    return into(out, a.reshape(a.size, 1) * b.reshape(b.size))
+
+
+def tensordot(
+    x1: ArrayLike, x2: ArrayLike, /, axes: int | tuple[Sequence[int], Sequence[int]] = 2
+) -> DeviceArray:
+    """The sums of products over pairs of axes: the last so many with the first, or those listed."""
+    a, b = arrays_of(x1, x2)
+    mine, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
+    mine, theirs = normalize_axis_tuple(mine, a.ndim), normalize_axis_tuple(theirs, b.ndim)
+    if (summed := [a.shape[at] for at in mine]) != [b.shape[at] for at in theirs]:
+        raise ValueError(f"axes {mine} of shape {a.shape} do not match axes {theirs} of {b.shape}")
+    a, b = moveaxis(a, mine, range(-len(mine), 0)), moveaxis(b, theirs, range(len(theirs)))
+    rows, columns = a.shape[: a.ndim - len(mine)], b.shape[len(theirs) :]
+    depth = math.prod(summed)
+    product = matmul(a.reshape(math.prod(rows), depth), b.reshape(depth, math.prod(columns)))
+    return product.reshape((*rows, *columns))
+
+
+def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> DeviceArray:
+    """The cross products of the vectors of three elements that lie along an axis."""
+    a, b = (unstack(each, axis=axis) for each in arrays_of(x1, x2))
+    if len(a) != 3 or len(b) != 3:
+        raise ValueError(f"a cross product takes vectors of 3 elements, not {len(a)} and {len(b)}")
+    return stack(_cross(a, b), axis)
+
+
+def trace(
+    x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> DeviceArray:
+    """The sum along a diagonal."""
+    return sum(diagonal(x, offset, axis1, axis2), -1, dtype)
+
+
+@fuse
+def sum_of_products(dtype: DType, axes: Axes, *factors: Any) -> Any:
+    """One kernel that multiplies arrays, with broadcasting, and sums the result over axes."""
+    wide = _accumulator(dtype)
+    terms = functools.reduce(np.multiply, (x.astype(dtype).astype(wide) for x in factors))
+    return (np.any(terms, axes) if dtype.kind == "b" else np.sum(terms, axes, wide)).astype(dtype)
+
+
+@fuse
+def _conjugate_dot(a: Any, b: Any) -> Any:
+    return sum_of_products(np.result_type(a, b), -1, a.conj(), b)
+
+
+@fuse
+def _cross(a: Any, b: Any) -> Any:
+    return [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+
+
+def _stack_of(x: DeviceArray, batch: tuple[int, ...]) -> DeviceArray:
+    """Matrices, broadcast to a batch's shape, along one axis."""
+    return broadcast_to(x, (*batch, *x.shape[-2:])).reshape(-1, *x.shape[-2:])
+
+
+def _accumulator(dtype: DType) -> DType:
+    """Narrow integers wrap in the end just as they would have on the way, and bools count."""
+    if dtype.itemsize >= 4:
+        return dtype
+    return np.dtype(np.int32 if dtype.kind in "biu" else np.float32)
+
+
+@functools.lru_cache(maxsize=256)
+def _product_type(
+    a: tuple[int, ...], b: tuple[int, ...], a_dtype: DType, b_dtype: DType
+) -> tuple[tuple[int, ...], DType]:
+    if not (a and b) or a[-1] != b[-min(len(b), 2)]:
+        raise ValueError(f"matmul: shapes {a} and {b} do not have a core dimension in common")
+    shape = *np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())
+    return shape, np.matmul.resolve_dtypes((a_dtype, b_dtype, None))[-1]

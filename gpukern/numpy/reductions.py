@@ -1,0 +1,262 @@
+"""Functions that reduce axes, by default all. A result of one number is a 0-d array."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, cast
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import DTypeLike
+
+from gpukern.arrays import DeviceArray
+from gpukern.fusion import fuse
+from gpukern.numpy.creation import arange
+from gpukern.numpy.operands import ArrayLike, Axes, array_of, arrays_of, into, operand, viewed
+from gpukern.numpy.views import flattened, moveaxis
+
+Out = DeviceArray | None
+_LONG = 1 << 16
+"""Along a longer axis, `argmax` would spend more on an array of positions than on the search."""
+
+
+def sum(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    keepdims: bool = False,
+) -> DeviceArray:
+    """The sum. Integers and bools are summed in 64 bits.
+
+    >>> import gpukern.numpy as xp
+    >>> print(xp.sum(xp.ones((2, 3)), axis=1))
+    [3. 3.]
+    """
+    return _reduce(np.sum, x, out, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def prod(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    keepdims: bool = False,
+) -> DeviceArray:
+    """The product. Integers and bools are multiplied in 64 bits."""
+    return _reduce(np.prod, x, out, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def mean(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    keepdims: bool = False,
+) -> DeviceArray:
+    """The arithmetic mean."""
+    return _reduce(np.mean, x, out, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def var(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float = 0.0,
+) -> DeviceArray:
+    """The variance. Its divisor is the count less `correction`, which NumPy calls `ddof`."""
+    return _spread(np.var, x, out, ddof, correction, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def std(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float = 0.0,
+) -> DeviceArray:
+    """The standard deviation, which is the root of `var`."""
+    return _spread(np.std, x, out, ddof, correction, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def max(x: ArrayLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> DeviceArray:
+    """The greatest element, or NaN if there is one."""
+    return _reduce(np.max, x, out, axis=axis, keepdims=keepdims)
+
+
+def min(x: ArrayLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> DeviceArray:
+    """The least element, or NaN if there is one."""
+    return _reduce(np.min, x, out, axis=axis, keepdims=keepdims)
+
+
+def all(x: ArrayLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> DeviceArray:
+    """Whether every element is true."""
+    return _reduce(np.all, x, out, axis=axis, keepdims=keepdims)
+
+
+def any(x: ArrayLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> DeviceArray:
+    """Whether some element is true."""
+    return _reduce(np.any, x, out, axis=axis, keepdims=keepdims)
+
+
+def argmax(
+    x: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False
+) -> DeviceArray:
+    """The index of the first NaN, or else of the first greatest element.
+
+    >>> import gpukern.numpy as xp
+    >>> print(xp.argmax(xp.asarray([[3, 7, 7], [9, 1, 2]]), axis=1))
+    [1 0]
+    """
+    return into(out, _index_of(np.max, array_of(x), axis, keepdims))
+
+
+def argmin(
+    x: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False
+) -> DeviceArray:
+    """The index of the first NaN, or else of the first least element."""
+    return into(out, _index_of(np.min, array_of(x), axis, keepdims))
+
+
+def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> DeviceArray:
+    """The number of elements that are not zero."""
+    return cast("DeviceArray", _count_true(operand(x), axis, keepdims))
+
+
+def ptp(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> DeviceArray:
+    """The greatest element less the least."""
+    return cast("DeviceArray", _range(operand(x), axis, keepdims))
+
+
+def average(
+    x: ArrayLike, /, axis: Axes = None, weights: ArrayLike = None, *, keepdims: bool = False
+) -> DeviceArray:
+    """The mean, with weights of the array's shape or as long as one axis."""
+    if weights is None:
+        return mean(x, axis, keepdims=keepdims)
+    array, given = arrays_of(x, weights)
+    if given.shape != array.shape:
+        if not isinstance(axis, int) or given.shape != (array.shape[axis],):
+            raise ValueError(f"weights of shape {given.shape} fit neither the array nor the axis")
+        given = moveaxis(given.reshape(given.size, *[1] * (array.ndim - 1)), 0, axis)
+    dtype = np.result_type(array, given, np.float64 if array.dtype.kind in "biu" else array)
+    return cast("DeviceArray", _weighted_mean(array, given, dtype, axis, keepdims))
+
+
+def nansum(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> DeviceArray:
+    """The sum of the elements that are not NaN."""
+    return cast("DeviceArray", _sum_of_numbers(operand(x), axis, keepdims))
+
+
+def nanmean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> DeviceArray:
+    """The mean of the elements that are not NaN."""
+    if (array := operand(x)).dtype.kind in "biu":
+        return mean(array, axis, keepdims=keepdims)
+    return cast("DeviceArray", _mean_of_numbers(array, axis, keepdims))
+
+
+def nanmax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> DeviceArray:
+    """The greatest element that is not NaN, if there is one."""
+    return cast("DeviceArray", _extreme_number(np.max, -np.inf, operand(x), axis, keepdims))
+
+
+def nanmin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> DeviceArray:
+    """The least element that is not NaN, if there is one."""
+    return cast("DeviceArray", _extreme_number(np.min, np.inf, operand(x), axis, keepdims))
+
+
+def _reduce(function: Any, x: ArrayLike, out: Out, **options: Any) -> DeviceArray:
+    return into(out, function(operand(x), **options))
+
+
+def _spread(
+    function: Any, x: ArrayLike, out: Out, ddof: float, correction: float, **options: Any
+) -> DeviceArray:
+    if ddof and correction:
+        raise ValueError("ddof and correction mean the same, so give only one")
+    array, axis, lost = operand(x), options["axis"], float(ddof or correction)
+    axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    if lost >= math.prod(array.shape[each] for each in axes):
+        return into(out, function(array, **options) * np.nan)
+    return into(out, function(array, ddof=lost, **options))
+
+
+def _index_of(extreme: Any, x: DeviceArray, axis: int | None, keepdims: bool) -> DeviceArray:
+    if x.dtype.kind == "c":
+        raise TypeError("complex numbers have no order; take their abs or their real parts")
+    lines, along = flattened(x, axis)
+    lines = lines if along == lines.ndim - 1 else moveaxis(lines, along, -1)
+    if not (length := lines.shape[-1]):
+        raise ValueError(f"attempt to get arg{extreme.__name__} of an empty sequence")
+    index = np.int32 if length < 2**31 else np.int64
+    if length <= _LONG:
+        found = _first(extreme, lines, -1, arange(length, dtype=index, device=x.device), 0)
+    else:
+        # A position is a window's start plus an offset. The windows overlap a little, so that
+        # they cover any length.
+        step, overlap = divmod(length, count := math.isqrt(length) // 16)
+        windows = viewed(sliding_window_view, lines, step + overlap, -1)[..., ::step, :]
+        starts = arange(0, count * step, step, index, device=x.device)[:, None]
+        offsets = arange(step + overlap, dtype=index, device=x.device)
+        found = _first(extreme, windows, (-2, -1), offsets, starts)
+    if keepdims:
+        found = found.reshape(
+            [1 if axis is None or at == along else n for at, n in enumerate(x.shape)]
+        )
+    return cast("DeviceArray", found)
+
+
+@fuse
+def _first(extreme: Any, x: Any, axes: Axes, offsets: Any, starts: Any) -> Any:
+    is_wanted = (x == extreme(x, axes, keepdims=True)) | (x != x)
+    beyond = np.iinfo(offsets.dtype).max
+    return np.where(is_wanted, starts + offsets, beyond).min(axes).astype(np.int64)
+
+
+@fuse
+def _count_true(x: Any, axis: Axes, keepdims: bool) -> Any:
+    return np.sum(x != 0, axis, keepdims=keepdims)
+
+
+@fuse
+def _range(x: Any, axis: Axes, keepdims: bool) -> Any:
+    return x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims)
+
+
+@fuse
+def _weighted_mean(x: Any, weights: Any, dtype: Any, axis: Axes, keepdims: bool) -> Any:
+    weights = weights.astype(dtype)
+    return np.sum(x * weights, axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
+
+
+@fuse
+def _sum_of_numbers(x: Any, axis: Axes, keepdims: bool) -> Any:
+    return np.where(x == x, x, 0).sum(axis, keepdims=keepdims)
+
+
+@fuse
+def _mean_of_numbers(x: Any, axis: Axes, keepdims: bool) -> Any:
+    wide = x.astype(np.promote_types(x.dtype, np.float32))
+    count = np.sum(x == x, axis, keepdims=keepdims).astype(wide.dtype)
+    return (_sum_of_numbers(wide, axis, keepdims) / count).astype(x.dtype)
+
+
+@fuse
+def _extreme_number(extreme: Any, worst: float, x: Any, axis: Axes, keepdims: bool) -> Any:
+    if x.dtype.kind in "biu":
+        return extreme(x, axis, keepdims=keepdims)
+    best = extreme(np.where(x == x, x, worst), axis, keepdims=keepdims)
+    return np.where(np.any(x == x, axis, keepdims=keepdims), best, np.nan)
