@@ -260,21 +260,24 @@ def _sort_range(items: Items, room: Items, order: Order) -> None:
 
 @func
 def _sort_by_leading_bits(items: Items, room: Items, order: Order) -> tuple[Any, int]:
-    """Sorts by `(key - low) >> shift` in at most two passes, and gives `low` and `shift`."""
+    """Sorts by `(key - low) >> shift`, the lowest digit first, and gives `low` and `shift`."""
     low, high, changes = _survey(items.bits, order)
     if not changes:
         return low, 0
     leading, trailing = _bit_length(distance(high, low)), ffs(changes) - 1
     differing, needed = leading - trailing, _bit_length(len(items.bits))
-    wanted = min(needed + _SPARE_BITS, 2 * _DIGIT_BITS)
-    if differing <= min(wanted + _SPARE_BITS, 2 * _DIGIT_BITS):
-        wanted = differing
-    passes = 1 if wanted <= min(_DIGIT_BITS, needed) else 2
+    if order.infinity is not None:  # Most floats of a range have one of its few greatest exponents.
+        needed += max(leading - ffs(order.infinity) - 2, 0)
+    widest = min(_bit_length(len(items.bits)), _DIGIT_BITS)
+    passes = -(-min(needed + _SPARE_BITS // 2, differing) // widest)
+    wanted = (
+        differing if differing <= passes * widest else min(needed + _SPARE_BITS, passes * widest)
+    )
     width, shift = -(-wanted // passes), leading - wanted
     cursors = local.array(1 << _DIGIT_BITS, np.int64)[: min(1 << width, 1 << _DIGIT_BITS)]
     for number in range(passes):
         classify = _by_digit(order, low, shift + number * width, len(cursors) - 1)
-        source, target = (room, items) if number else (items, room)
+        source, target = (room, items) if number % 2 else (items, room)
         for digit in range(len(cursors)):
             cursors[digit] = 0
         _count(source.bits, classify, None, cursors)
@@ -282,7 +285,7 @@ def _sort_by_leading_bits(items: Items, room: Items, order: Order) -> tuple[Any,
         for digit in range(len(cursors)):
             cursors[digit], total = total, total + int(cursors[digit])
         _deal(source, target, classify, None, cursors)
-    if passes == 1:
+    if passes % 2:
         _copy(room, items)
     return low, shift if wanted < differing else 0
 

@@ -18,7 +18,7 @@ from gpukern.runtime.device import Device
 from gpukern.runtime.views import View
 from gpukern.types import DType
 
-SHORT_ROW = 128
+SHORT_ROW = 64
 """Up to this length, it is quicker to compare each key with all the others of its row."""
 
 _kernel = kernel(checks=False, wraparound=False)
@@ -177,10 +177,14 @@ def _flat(a: DeviceArray, dtype: DType, offset: int = 0) -> DeviceArray:
 def _sort_by_counting(source: Array, result: Items, length: int, order: Order) -> None:
     row, i = grid(2)
     bits = source[row * length + i]
-    key, rank = order.key(bits), np.int32(0)
-    for other in range(length):
+    key = order.key(bits)
+    rank = key.dtype.type(i)
+    for other in range(min(max(length, 0), SHORT_ROW)):
+        # An element moves up for each later one that is less, and down for each earlier one that is
+        # greater. Inverting both keys turns the second test into the first.
+        earlier = key.dtype.type(other - i) >> (8 * key.itemsize - 1)
         rival = order.key(source[row * length + other])
-        rank += (rival < key) | ((rival == key) & (other < i))
+        rank += (earlier | 1) if rival ^ earlier < key ^ earlier else 0
     if result.bits is not None:
         result.bits[row * length + int(rank)] = bits
     if result.positions is not None:
