@@ -23,7 +23,6 @@ from gpukern.language import (
     func,
     gridDim,
     laneid,
-    local,
     popc,
     shared,
     static,
@@ -39,12 +38,13 @@ _DIGIT_BITS = 8
 _WARPS = THREADS // warpsize
 _TILE_BYTES = 16 * 1024
 """With its counters, a block stays within the 32 KiB of shared memory that OpenCL promises."""
+_MOST_ITEMS = 12
+"""With more in each thread, so many registers are needed that few blocks run at once."""
 LONG_ROW = 1 << 13
 """Above this length a row is shared between blocks, unless there are rows for all of them."""
 _BLOCKS = 2048
 _FEW_RUNS = 64
 """Up to this many blocks for a row, each adds up their counts itself, which saves launches."""
-_RUN = 4096
 
 _kernel = kernel(checks=False, wraparound=False)
 
@@ -54,7 +54,8 @@ def sort_rows(source: Any, home: Items, spare: Items, length: int, order: Order)
     if length <= LONG_ROW or (rows >= _BLOCKS // 2 and length < 2**31):
         _sort_whole_rows[min(rows, 16 * _BLOCKS), THREADS](source, home, spare, length, order)
         return
-    run = -(-length // (-(-_BLOCKS // rows) * _RUN)) * _RUN
+    tile = _items_per_thread(home) * THREADS
+    run = max(-(-length * rows // (_BLOCKS * tile)), 2) * tile
     runs = -(-length // run)
     grid = runs, rows
     surveys = allocate(device, (rows, runs, 3), order.flip.dtype)
@@ -223,33 +224,29 @@ def _scatter(
 
     A tile is first sorted in shared memory, so that neighbouring threads write neighbouring places.
     """
-    word = np.promote_types(before.bits.dtype, np.int32)
-    if before.positions is not None:
-        word = np.promote_types(word, before.positions.dtype)
-    each = _TILE_BYTES // THREADS // word.itemsize
-    tile = shared.array(each * THREADS, word)
+    each = _items_per_thread(after)
+    tile = Items(
+        shared.array(each * THREADS, after.bits.dtype),
+        None if after.positions is None else shared.array(each * THREADS, after.positions.dtype),
+    )
     peers = shared.array((_WARPS, THREADS), np.uint32)
     counts = shared.array((_WARPS, THREADS), np.uint16)
     offsets = shared.array(THREADS, cursor.dtype)
-    held = local.array(each, before.bits.dtype)
-    slots = local.array(each, np.int32)
-    places = local.array(each, cursor.dtype)
     thread, warp = threadIdx.x, threadIdx.x // warpsize
     own = warp * each * warpsize + laneid  # a warp takes adjacent items, which keeps their order
-    for other in static(range(_WARPS)):
-        peers[other, thread] = 0
+    peers[:, thread] = 0
 
     for base in range(start, end, each * THREADS):
-        size = min(end - base, each * THREADS)
-        for other in static(range(_WARPS)):
-            counts[other, thread] = 0
-        for k in static(range(each)):
-            i = own + k * warpsize
-            held[k] = before.bits[first + base + i] if i < size else 0
+        counts[:, thread] = 0
+        # What lies beyond the end takes the last digit, and so the last slots of the tile.
+        places = [min(base + own + k * warpsize, end - 1) for k in range(each)]
+        held = [before.bits[first + place] for place in places]
+        own_digits = [
+            _digit(held[k], digits) | (0 if k * warpsize < end - base - own else THREADS - 1)
+            for k in range(each)
+        ]
         syncthreads()
-        for k in static(range(each)):
-            is_item = own + k * warpsize < size
-            slots[k] = _rank_in_warp(_digit(held[k], digits), is_item, peers[warp], counts[warp])
+        ranks = [_rank_in_warp(digit, peers[warp], counts[warp]) for digit in own_digits]
         syncthreads()
 
         total = np.int32(0)
@@ -263,39 +260,31 @@ def _scatter(
         syncthreads()
 
         for k in static(range(each)):
-            if own + k * warpsize < size:
-                slots[k] += counts[warp, _digit(held[k], digits)]
-                tile[slots[k]] = held[k]
+            slot = ranks[k] + counts[warp, own_digits[k]]
+            tile.bits[slot] = held[k]
+            if tile.positions is not None:
+                tile.positions[slot] = before.positions[first + places[k]] if number else places[k]
         syncthreads()
-        for k in static(range(each)):
-            places[k] = 0
-            if (i := k * THREADS + thread) < size:
-                bits = held.dtype.type(tile[i])
-                places[k] = offsets[_digit(bits, digits)] + i
-                after.bits[first + places[k]] = bits
-        syncthreads()
-        if before.positions is not None:
-            for k in static(range(each)):
-                if (i := own + k * warpsize) < size:
-                    tile[slots[k]] = before.positions[first + base + i] if number else base + i
-            syncthreads()
-            for k in static(range(each)):
-                if (i := k * THREADS + thread) < size:
-                    after.positions[first + places[k]] = tile[i]
-            syncthreads()
+        for i in range(thread, min(end - base, each * THREADS), THREADS):
+            after.set(first + int(offsets[_digit(tile.bits[i], digits)]) + i, tile, i)
 
 
 @func
-def _rank_in_warp(digit: int, is_item: bool, peers: Array, counts: Array) -> Any:
+def _items_per_thread(items: Items) -> int:
+    nbytes = items.bits.itemsize + (0 if items.positions is None else items.positions.itemsize)
+    return int(min(_TILE_BYTES // THREADS // nbytes, _MOST_ITEMS))
+
+
+@func
+def _rank_in_warp(digit: int, peers: Array, counts: Array) -> Any:
     """How many of the warp's earlier items have this digit. It leaves `peers` all zero again."""
     lane = np.uint32(1) << np.uint32(laneid)
-    if is_item:
-        atomic.or_(peers, digit, lane)
+    atomic.or_(peers, digit, lane)
     syncwarp()
     lanes, earlier = peers[digit], np.int32(counts[digit])
     syncwarp()
     below = popc(lanes & (lane - 1))
-    if is_item and not below:
+    if not below:
         peers[digit] = 0
         counts[digit] = earlier + popc(lanes)
     syncwarp()
