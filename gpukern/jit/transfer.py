@@ -77,7 +77,10 @@ def prepare_to_read(view: View) -> None:
     """Raises if a capture leaves a device array without values for the host to read."""
     if view.device is None:
         return
-    recording.leave("reading a device array's values on the host")
+    recording.leave(
+        "reading a device array's values on the host",
+        "Do that after graph.launch(), or stay on the device, as gpukern.numpy's functions do.",
+    )
     if isinstance(view.owner, recording.Lease) and not view.owner.is_set:
         raise DeviceError(
             "the array has no values yet: it was made inside gk.capture(), whose work is recorded "

@@ -15,8 +15,6 @@ from gpukern.runtime.memory import PooledMemory
 from gpukern.runtime.usage import Usage
 from gpukern.runtime.views import View
 
-AFTERWARDS = "Do that after graph.launch(), or compute it on the device."
-
 
 class Lease(Usage):
     """The memory of an array that was made during a recording."""
@@ -55,7 +53,7 @@ def active() -> Recorder | None:
     return found if found is not None and found.is_recording() else None
 
 
-def leave(action: str, remedy: str = AFTERWARDS) -> None:
+def leave(action: str, remedy: str) -> None:
     """Announces what cannot be recorded. `action` is the subject of a sentence, as "waiting" is."""
     if found := active():
         found.leave(action, remedy)

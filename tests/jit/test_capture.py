@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.algorithms import compaction, gather, scan
+import gpukern.numpy as xp
 from gpukern.compat import cuda
 from gpukern.jit import replay
 from gpukern.runtime.memory import PooledMemory
@@ -83,6 +83,7 @@ def test_array_operations_repeat_as_in_numpy(target):
         x[0] = total % 7
         y[...] = fused(old, y)
         y[:2].fill(5)
+        y[3:].fill(total)
         return blend(x, y)
 
     fused = gk.fuse(lambda a, b: (a + b) % 11)
@@ -123,14 +124,26 @@ def test_sorts_scans_and_index_arrays_follow_their_inputs(target):
     keys, counts = gk.empty(300, np.int32), gk.empty(300, np.int32)
     with gk.capture() as graph:
         ordered, moved = gk.sort_by_key(keys, counts)
-        ends = scan.accumulate(np.add, moved, 0, np.int32)
-        picked = gather.gather(ends, [0, -1])
+        ends = xp.cumsum(moved, dtype=np.int32)
+        picked = ends[[0, -1]]
     for seed in range(2):
         keys[...], counts[...] = given = np.random.default_rng(seed).integers(0, 99, (2, 300))
         graph.launch()
         expected = given[1][np.argsort(given[0], kind="stable")].cumsum()
         assert (ordered.tolist(), ends.tolist()) == (sorted(given[0]), expected.tolist())
         assert picked.tolist() == [expected[0], expected[-1]]
+
+
+@pytest.mark.only_on("cpu", "ptx")
+def test_a_matrix_product_is_a_kernel_and_not_a_librarys_call(target):
+    turn = np.float32([[1, 1], [1, 0]])
+    a, b = gk.to_device(turn), gk.to_device(turn)
+    with gk.capture() as graph:
+        a[...] = a @ b
+        with pytest.raises(gk.DeviceError, match=r"linalg\.inv.* cannot be recorded"):
+            xp.linalg.inv(a)
+    graph.launch(9)
+    assert a.tolist() == [[89, 55], [55, 34]]
 
 
 def test_host_values_are_those_of_the_recording_at_every_replay(target):
@@ -249,7 +262,6 @@ REFUSED = {
         lambda x: gk.Stream().synchronize(),
         lambda x: cuda.stream().add_callback(print),
     ],
-    "a result whose size depends on values": [lambda x: compaction.nonzero(x)[0]],
     "an event": [lambda x: gk.Event().record(), lambda x: gk.Stream().record()],
     "another capture": [lambda x: gk.capture().__enter__()],
 }
@@ -266,6 +278,13 @@ def test_what_cannot_be_recorded_is_refused_with_its_line(target, action):
             assert f'test_capture.py", line {attempt.__code__.co_firstlineno}' in str(caught.value)
     graph.launch()
     assert x.tolist() == advanced([1, 2, 3, 4], 1)
+
+
+def test_a_mask_is_refused_with_its_line(on_cpu):
+    x = numbers()
+    expected = r"(?s)size depends on values.*x\[x > 2\].*Use np.where"
+    with gk.capture(), pytest.raises(gk.DeviceError, match=expected):
+        x[x > 2]
 
 
 def test_a_ufuncs_shortcut_is_not_taken(on_cpu):
