@@ -1,16 +1,17 @@
-"""gpukern's `ptx` target against CUDA C, numba-cuda and Triton, on an NVIDIA GPU."""
+"""gpukern's `ptx` target against CUDA C, numba-cuda, Triton and CuPy, on an NVIDIA GPU."""
 
+import itertools
 import statistics
 
-from benchmarks import workloads
+from benchmarks import primitives, workloads
 from benchmarks.options import Options
 from benchmarks.race import Race
-from benchmarks.report import Report
+from benchmarks.report import Figures, Report
 from benchmarks.runners import GpuRunner, Peer, device_seconds
 from benchmarks.worker import Worker
 
 WORKLOADS = workloads.NAMES
-PEERS = ("cuda-c", "numba-cuda", "triton")
+PEERS = ("cuda-c", "numba-cuda", "triton", "cupy")
 
 _CONTENDERS = (
     Peer("gpukern", "with_gpukern", {"target": "ptx"}),
@@ -32,6 +33,10 @@ def run(options: Options, report: Report) -> None:
     if bandwidth is None:
         return
 
+    if options.only in ((), tuple(WORKLOADS)):
+        _time_primitives(options, report)
+    if not options.only:
+        return
     peers = [peer for peer in _CONTENDERS if options.wants(peer.name)]
     with Race(report, peers, GpuRunner) as race:
         costs = race.run({"saxpy": 32}, options.rounds(5), "launch_cost")
@@ -43,6 +48,19 @@ def run(options: Options, report: Report) -> None:
             report.save()
 
 
+def _time_primitives(options: Options, report: Report) -> None:
+    size, rounds = 2**12 if options.quick else 2**24, options.rounds(9)
+    times: Figures = {library: {} for library in primitives.NAMESPACES if options.wants(library)}
+    with Worker() as worker:
+        for name, library in itertools.product(primitives.CASES, times):
+            with report.attempt(library, name):
+                times[library][name] = worker.call(primitives.time_of, library, name, size, rounds)
+    report.table(f"Time for {size:,} elements, ms", times, unit=1e-3)
+    title = "CuPy's time over gpukern's (above 1, gpukern is faster)"
+    report.ratios(title, {"cupy": ("cupy", "gpukern")}, times, worst=min)
+    report.save()
+
+
 def _print_times(options: Options, report: Report, race: Race, bandwidth: float) -> None:
     times = race.figures
     report.table("Time on the GPU, ms", times, unit=1e-3)
@@ -50,7 +68,7 @@ def _print_times(options: Options, report: Report, race: Race, bandwidth: float)
     pairs = {peer.name: (peer.name, "gpukern") for peer in _CONTENDERS[1:]}
     report.ratios(title, pairs, times, options.groups(), worst=min)
     title = "Time over gpukern's without checks (above 1, gpukern is faster)"
-    pairs = {peer: (peer, "gpukern unchecked") for peer in PEERS}
+    pairs = {peer: (peer, "gpukern unchecked") for peer in PEERS if peer != "cupy"}
     report.ratios(title, pairs, times, options.groups(), worst=min)
     shares = {
         peer: {
