@@ -49,8 +49,15 @@ def scatter(a: DeviceArray, key: Any, value: Any) -> None:
     if not parsed.arrays:
         transfer.assign(target, values)
         return
-    if _is_one_mask(parsed) and _scatter_by_mask(parsed, values):
-        return
+    if _is_one_mask(parsed):
+        is_alone = not isinstance(key, tuple) or len(key) == 1
+        if len(values.shape) > 1 and is_alone and parsed.arrays[0].shape == a.shape == target.shape:
+            raise TypeError(
+                "NumPy boolean array indexing assignment requires a 0 or 1-dimensional input, "
+                f"input has {len(values.shape)} dimensions"
+            )
+        if _scatter_by_mask(parsed, values):
+            return
 
     indices = _Indices(parsed, device)
     fitted = _fitted(values, indices.result_shape)
@@ -76,11 +83,6 @@ def _scatter_by_mask(key: Key, values: View) -> bool:
     target, [mask] = key.view, key.arrays
     assert target.device is not None
     rest = target.shape[len(mask.shape) :]
-    if not rest and len(values.shape) > 1 and key.axes == (0,):
-        raise TypeError(
-            "NumPy boolean array indexing assignment requires a 0 or 1-dimensional input, "
-            f"input has {len(values.shape)} dimensions"
-        )
     if ordering.may_overlap_itself(target) or not target.size or not mask.size:
         return False
     at = key.place - len(rest) - 1  # the axis of the selected elements, from the end
@@ -139,8 +141,9 @@ class _Indices:
         return transposed(view, (*range(start, stop), *range(start), *range(stop, len(view.shape))))
 
     def check(self) -> None:
+        """As in NumPy, of indices that pick nothing only those with no axes are checked."""
         if 0 in self.shape:
-            return
+            self._unchecked = [each for each in self._unchecked if not each[0].shape]
         with self.checked():
             for array, extent, axis in self._unchecked:
                 if array.device is self._device:

@@ -32,6 +32,10 @@ class Key(NamedTuple):
 
 
 def read_key(a: View, key: Any) -> Key:
+    if type(key) is DeviceArray and a.shape:  # The commonest keys leave the array as it is.
+        own = key._view
+        if own.dtype.kind in "iu" or (is_mask(own) and own.shape == a.shape):
+            return Key(a, (own,), (0,), 0)
     parts = [_read_part(part) for part in (key if isinstance(key, tuple) else (key,))]
     indexed = sum(map(_axes_taken, parts))
     if sum(part is ... for part in parts) > 1:
@@ -96,6 +100,8 @@ def _read_part(part: Any) -> Any:
         view = found
     if view.dtype.kind not in "biu":
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
+    if view.device is None and not view.shape and not is_mask(view):
+        return int(view.as_numpy())
     return view
 
 
