@@ -92,7 +92,7 @@ class Selection:
         if not self._size:
             return 0
         recording.leave("a result whose size depends on values", "Use np.where, with a fixed size.")
-        return int(laid_out(self._ends._view, (), (), INDEX.itemsize * (self._runs - 1)))
+        return int(self._ends[-1])
 
     def indices(self) -> tuple[DeviceArray, ...]:
         results = tuple([allocate(self._device, (self.count,), INDEX) for _ in self._shape])

@@ -66,27 +66,38 @@ def fold_by_threads(
     source = line(sources, outer, inner)
     start = run * length
     stop = min(start + length, extent)
-    total = like(seed, get(source, start))
+    carry, has_carry = seed, is_seeded and run == 0
+    if outputs is not None:
+        output = line(outputs, outer, inner)
+        if totals is not None and run > 0:
+            carry, has_carry = get(line(totals, outer, inner), run - 1), True
+        if shift and run == 0:
+            put(output, 0, seed)
 
-    if outputs is None:
-        for index in range(start + 1, stop):
-            total = call(f, total, like(seed, get(source, index)))
-        if is_seeded and run == 0:
-            total = call(f, seed, total)
-        put(line(totals, outer, inner), run, total)
-        return
-
-    output, carry = line(outputs, outer, inner), seed
-    if totals is not None and run > 0:
-        carry = get(line(totals, outer, inner), run - 1)
-    if shift and run == 0:
-        put(output, 0, seed)
     # The run is summed apart from the carry, whose size would cost a float sum its accuracy.
-    has_carry = is_seeded or run > 0
-    put(output, start + shift, call(f, carry, total) if has_carry else total)
-    for index in range(start + 1, stop):
+    def carried(total: Element) -> Element:
+        return call(f, carry, total) if has_carry else total
+
+    total = like(seed, get(source, start))
+    if outputs is not None:
+        put(output, start + shift, carried(total))
+    # Pairs halve the chain of results that wait for each other. Both phases group elements alike,
+    # so a run ends on exactly the next one's carry. A whole line is summed in NumPy's order.
+    unpaired = start + 1 if totals is None else stop - (stop - start - 1) % 2
+    if totals is not None:
+        for index in range(start + 1, unpaired, 2):
+            first, second = like(seed, get(source, index)), like(seed, get(source, index + 1))
+            if outputs is not None:
+                put(output, index + shift, carried(call(f, total, first)))
+            total = call(f, total, call(f, first, second))
+            if outputs is not None:
+                put(output, index + 1 + shift, carried(total))
+    for index in range(unpaired, stop):
         total = call(f, total, like(seed, get(source, index)))
-        put(output, index + shift, call(f, carry, total) if has_carry else total)
+        if outputs is not None:
+            put(output, index + shift, carried(total))
+    if outputs is None:
+        put(line(totals, outer, inner), run, carried(total))
 
 
 @func

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpukern.algorithms import moves
 from gpukern.algorithms.compaction import Selection, fill
@@ -44,6 +45,9 @@ def scatter(a: DeviceArray, key: Any, value: Any) -> None:
         raise ValueError("assignment destination is read-only")
     parsed, device = read_key(a._view, key), a.device
     target = parsed.view
+    is_number = isinstance(value, int | float | np.number | np.bool_)
+    if is_number and _is_one_mask(parsed) and _fill_by_mask(parsed, np.asarray(value, a.dtype)):
+        return
     given = None if isinstance(value, np.generic | bytes) else foreign.view_of(value)
     values = given or view_of_numpy(np.asarray(value, a.dtype))
     if not parsed.arrays:
@@ -64,11 +68,11 @@ def scatter(a: DeviceArray, key: Any, value: Any) -> None:
     indices.check()
     if 0 in indices.result_shape:
         return
-    fitted = ordering.broadcast(_apart(target, fitted, a.dtype), indices.result_shape)
+    fitted = _stretched(_apart(target, fitted, a.dtype), indices.result_shape)
     count, rest = math.prod(indices.shape), indices.rest
     rows = _reshaped(indices.leading(fitted), (count, *rest))
     arrays = [
-        _reshaped(ordering.broadcast(_apart(target, each, each.dtype), indices.shape), (count,))
+        _reshaped(_stretched(_apart(target, each, each.dtype), indices.shape), (count,))
         for each in indices.arrays
     ]
     moves.write(target, arrays, indices.axes, rows, are_distinct=_is_one_mask(parsed))
@@ -76,6 +80,16 @@ def scatter(a: DeviceArray, key: Any, value: Any) -> None:
 
 def _is_one_mask(key: Key) -> bool:
     return len(key.arrays) == 1 and is_mask(key.arrays[0])
+
+
+def _fill_by_mask(key: Key, number: NDArray[Any]) -> bool:
+    """Passes the number to a kernel, if it fits a word, so that it need not be copied there."""
+    target, [mask] = key.view, key.arrays
+    bits = bits_of(target.dtype)
+    if bits.names or 0 in target.shape + mask.shape or ordering.may_overlap_itself(target):
+        return False
+    fill(target, _apart(target, mask, mask.dtype), number.view(bits)[()])
+    return True
 
 
 def _scatter_by_mask(key: Key, values: View) -> bool:
@@ -89,10 +103,6 @@ def _scatter_by_mask(key: Key, values: View) -> bool:
     if len(values.shape) < -at or values.shape[at] == 1:
         fitted = _fitted(values, (*rest[: key.place], 1, *rest[key.place :]))
         mask = _apart(target, mask, mask.dtype)
-        bits = bits_of(target.dtype)
-        if fitted.device is None and fitted.size == 1 and not bits.names:
-            fill(target, mask, transfer.to_host(fitted).astype(target.dtype).view(bits).flat[0])
-            return True
         fitted = _apart(target, fitted, target.dtype)
         steps = list(ordering.broadcast_strides(fitted.shape, fitted.strides, len(rest) + 1))
         del steps[key.place]
@@ -185,6 +195,8 @@ def _common_shape(shapes: Sequence[Shape]) -> Shape:
 
 def _fitted(values: View, shape: Shape) -> View:
     """The values without any leading axes of extent 1 that the shape lacks, if they fit it."""
+    if values.shape == shape:
+        return values
     extra = max(len(values.shape) - len(shape), 0)
     pairs = zip(reversed(values.shape), (*reversed(shape), *[1] * extra), strict=False)
     if any(own not in (1, wanted) for own, wanted in pairs):
@@ -212,6 +224,10 @@ def _apart(target: View, view: View, dtype: np.dtype[Any]) -> View:
     if is_there and not Extent.of(target).meets(Extent.of(view)):
         return view
     return transfer.copy(view, target.device, dtype, "C")
+
+
+def _stretched(view: View, shape: Shape) -> View:
+    return view if view.shape == shape else ordering.broadcast(view, shape)
 
 
 def _reshaped(view: View, shape: Shape) -> View:

@@ -129,6 +129,8 @@ def read(source: View, indices: Sequence[View], axes: Shape, result: View) -> No
 
 def _spread(index: View, shape: Shape, rest: int) -> View:
     """An array broadcast to a shape, of which it lacks the last `rest` axes."""
+    if index.shape == shape and not rest:
+        return index
     padded = index._replace(shape=index.shape + (1,) * rest, strides=index.strides + (0,) * rest)
     return ordering.broadcast(padded, shape)
 

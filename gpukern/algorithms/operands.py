@@ -102,6 +102,8 @@ def flattened(view: View, leading: Shape) -> DeviceArray | None:
 def as_lines(view: View, axis: int) -> Any:
     """The axes before one as one axis, and any after it as another; `None` if strides forbid it."""
     shape, strides = view.shape, view.strides
+    if len(shape) == 1:
+        return laid_out(view, (1, *shape), (0, *strides))
     outer = merged_stride(shape[:axis], strides[:axis])
     inner = merged_stride(shape[axis + 1 :], strides[axis + 1 :])
     if outer is None or inner is None:
