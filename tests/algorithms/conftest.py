@@ -6,7 +6,7 @@ from gpukern.algorithms import operands
 
 
 @pytest.fixture
-def as_on_a_gpu(device, monkeypatch):
-    """OpenCL's devices here are processors, and are given the kernels that its GPUs would get."""
-    if device.target == "spir":
+def as_on_a_gpu(target, monkeypatch):
+    """Intel's OpenCL gets the kernels that a GPU would, and PoCL keeps those of a processor."""
+    if target == "spir-intel":
         monkeypatch.setattr(operands, "works_in_teams", lambda device: True)

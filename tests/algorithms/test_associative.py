@@ -61,7 +61,7 @@ def test_several_axes_are_reduced_in_c_order(axes, order):
     assert_same(gk.reduce(compose, arrays, (1, 0), axes), [each[-1] for each in composed(rows, 0)])
 
 
-@pytest.mark.only_on("cpu", "sanitizer", "ptx")
+@pytest.mark.only_on("cpu", "sanitizer", "spir-pocl")
 def test_results_are_of_the_arguments_kind(device):
     a = np.array([[3, -1, 4], [-1, -5, -9]], np.int16)
     totals = gk.scan(max, a, -np.inf)

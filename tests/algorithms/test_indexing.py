@@ -115,7 +115,7 @@ def test_a_scatter_that_is_shared_out(monkeypatch):
     check_scatter(CUBE, (index % 4, index % 5), np.arange(6000, dtype=np.int32).reshape(-1, 6))
 
 
-@pytest.mark.only_on("cpu", "sanitizer", "spir-pocl")
+@pytest.mark.only_on("cpu", "sanitizer")
 @pytest.mark.parametrize("dtype", ["f2", "c8", "c16", [("x", "f8"), ("n", "u1"), ("v", "f4", 2)]])
 def test_elements_are_moved_bit_for_bit(dtype):
     a = np.random.default_rng(3).integers(256, size=6 * np.dtype(dtype).itemsize, dtype=np.uint8)

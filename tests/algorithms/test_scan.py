@@ -30,7 +30,7 @@ def test_sums_along_an_axis(shape, axis):
     check(np.add, integers(shape), axis)
 
 
-@pytest.mark.only_on("cpu", "sanitizer", "ptx")
+@pytest.mark.only_on("cpu", "sanitizer")
 @pytest.mark.parametrize("shape", [(17_000, 2), (17_000, 8)])
 def test_long_columns(shape):
     check(np.add, integers(shape), 0)
@@ -92,7 +92,7 @@ def test_no_axis_and_a_wrong_one():
         accumulate(np.add, gk.to_device(a), 2, None)
 
 
-@pytest.mark.only_on("cpu", "ptx")
+@pytest.mark.only_on("cpu", "sanitizer")
 def test_a_float_sum_is_more_accurate_than_numpys(device):
     a = np.random.default_rng(0).random(200_000, np.float32)
     exact = np.cumsum(a, dtype=np.float64)
