@@ -16,13 +16,12 @@ from gpukern.algorithms import scan
 from gpukern.algorithms.operands import allocate
 from gpukern.algorithms.order import Array, Items, Order, distance
 from gpukern.jit.kernel import kernel
-from gpukern.language import blockIdx, clz, ffs, func, local, shared, static
+from gpukern.language import blockIdx, clz, ffs, func, gridDim, local, shared, static
 
-LONG_ROW = 1 << 16
+LONG_ROW = 1 << 17
 """From this length on, a row is shared between threads, unless there are rows for all of them."""
 _BLOCKS = 64
 _TILE = 1 << 15
-_TILES_PER_BLOCK = 8
 _BUCKET = 1 << 13
 _MOST_BUCKETS = 512
 _BINS_PER_BUCKET = 64
@@ -46,20 +45,25 @@ _kernel = kernel(checks=False, wraparound=False)
 def sort_rows(source: Any, home: Items, spare: Items, length: int, order: Order) -> None:
     rows, device = source.size // length, source.device
     if length < LONG_ROW or rows >= _BLOCKS:
-        each = max(-(-rows // _BLOCKS), _BUCKET // length, 1)
-        _sort_whole_rows[-(-rows // each), 1](source, home, spare, length, each, order)
+        blocks = min(rows, _BLOCKS, -(-source.size // _BUCKET))
+        _sort_whole_rows[blocks, 1](source, home, spare, length, order)
         return
     buckets, tiles = min(-(-length // _BUCKET), _MOST_BUCKETS), -(-length // _TILE)
     table = allocate(device, (rows, buckets * _BINS_PER_BUCKET), np.dtype(np.uint16))
     scales = allocate(device, (rows, 2), order.flip.dtype)
     counts = allocate(device, (rows * buckets * tiles,), np.dtype(np.int32))
-    grid = -(-tiles // _TILES_PER_BLOCK), rows
+    grid = min(tiles, -(-_BLOCKS // rows)), rows
     _choose_buckets[rows, 1](source, length, order, table, scales)
     _count_buckets[grid, 1](source, length, order, table, scales, counts)
     starts = scan.accumulate(np.add, counts, 0, None, include_initial=True)
     _fill_buckets[grid, 1](source, home, spare, length, order, table, scales, starts)
-    each = max(rows * buckets // _BLOCKS, 1)
-    _sort_buckets[-(-rows * buckets // each), 1](home, spare, starts, tiles, each, order)
+    _sort_buckets[min(rows * buckets, _BLOCKS), 1](home, spare, starts, tiles, order)
+
+
+@func
+def _own_share(count: int) -> tuple[int, int]:
+    """Where the block's part of so many things starts and ends."""
+    return blockIdx.x * count // gridDim.x, (blockIdx.x + 1) * count // gridDim.x
 
 
 # A counting sort
@@ -164,8 +168,8 @@ def _count_buckets(
     bits = source[row * length : (row + 1) * length]
     classify = _by_bucket(order, table[row], scales[row])
     own = local.array(_MOST_BUCKETS, np.int32)
-    first = blockIdx.x * _TILES_PER_BLOCK
-    for tile in range(first, min(first + _TILES_PER_BLOCK, tiles)):
+    first, last = _own_share(tiles)
+    for tile in range(first, last):
         for bucket in range(buckets):
             own[bucket] = 0
         _count(bits[tile * _TILE : (tile + 1) * _TILE], classify, table[row], own)
@@ -189,9 +193,9 @@ def _fill_buckets(
     items = Items(source[row * length : (row + 1) * length], 0)
     classify = _by_bucket(order, table[row], scales[row])
     cursors = local.array(_MOST_BUCKETS, np.int32)
-    first = blockIdx.x * _TILES_PER_BLOCK
+    first, last = _own_share(tiles)
     room = spare.part(row * length + first * _TILE)
-    for tile in range(first, min(first + _TILES_PER_BLOCK, tiles)):
+    for tile in range(first, last):
         total = 0
         for bucket in range(buckets):
             entry = (row * buckets + bucket) * tiles + tile
@@ -210,21 +214,21 @@ def _fill_buckets(
 
 @_kernel
 def _sort_buckets(
-    home: Items, spare: Items, starts: Array, tiles: int, each: int, order: Order
+    home: Items, spare: Items, starts: Array, tiles: int, order: Order
 ) -> None:
-    first = blockIdx.x * each
+    first, last = _own_share(starts.size // tiles)
     room = spare.part(starts[first * tiles])
-    for bucket in range(first, min(first + each, starts.size // tiles)):
+    for bucket in range(first, last):
         _sort_range(home.part(starts[bucket * tiles], starts[(bucket + 1) * tiles]), room, order)
 
 
 @_kernel
 def _sort_whole_rows(
-    source: Array, home: Items, spare: Items, length: int, each: int, order: Order
+    source: Array, home: Items, spare: Items, length: int, order: Order
 ) -> None:
-    first = blockIdx.x * each
+    first, last = _own_share(source.size // length)
     room = spare.part(first * length)
-    for row in range(first, min(first + each, source.size // length)):
+    for row in range(first, last):
         items = home.part(row * length, (row + 1) * length)
         _copy(Items(source[row * length : (row + 1) * length], 0), items)
         _sort_range(items, room, order)
