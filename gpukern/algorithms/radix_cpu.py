@@ -21,9 +21,9 @@ from gpukern.language import blockIdx, clz, ffs, func, gridDim, local, shared, s
 LONG_ROW = 1 << 17
 """From this length on, a row is shared between threads, unless there are rows for all of them."""
 _BLOCKS = 64
-_TILE = 1 << 15
-_BUCKET = 1 << 13
+_TILE, _BUCKET = 1 << 15, 1 << 13
 _MOST_BUCKETS = 512
+"""With more, a tile has too few elements for each to fill lines of the cache."""
 _BINS_PER_BUCKET = 64
 _SAMPLES_PER_BUCKET = 8
 
@@ -31,10 +31,12 @@ _DIGIT_BITS = 11
 _SPARE_BITS = 4
 """With this many more bits than it takes to count a range, few of its keys agree in all of them."""
 _INSERTED = 24
+"""Up to this length, a range takes an insertion sort."""
 _DEPTH = 8
 """Each level of `_sort_range` settles at least 9 of a key's 64 bits."""
 _STRIP = 512
 _GROUP = 4
+"""So many cursors advance before any item is stored. Among few digits that is twice as quick."""
 
 Classify = Callable[[Array, Array], None]
 """Writes the digits of a strip of elements. That is a loop of its own, which can be vectorised."""
@@ -71,6 +73,8 @@ def _own_share(count: int) -> tuple[int, int]:
 
 @func
 def _count(bits: Array, classify: Classify, table: Array | None, counts: Array) -> None:
+    """Adds to the count of each element's digit, or of that digit's entry in a `table`."""
+    # A kernel without shared memory might have its blocks run as the lanes of a vector.
     digits = shared.array(_STRIP, np.int32)
     for start in range(0, len(bits), _STRIP):
         strip = bits[start : start + _STRIP]
@@ -131,13 +135,13 @@ def _choose_buckets(source: Array, length: int, order: Order, table: Array, scal
     for i in range(samples):
         jitter = (i * 40503 & 0xFFFF) * step >> 16  # so that no period in the row misleads it
         sample[i] = source[row * length + i * step + jitter]
-    low, high, _ = _survey(sample[:samples], order)
+    low, high = _usual_range(sample[:samples], order)
     shift = _bit_length(distance(high, low) // distance(low.dtype.type(bins), 0))
     scales[row] = low, shift
     for i in range(bins):
         table[row, i] = 0
     for i in range(samples):
-        place = distance(order.key(sample[i]), low) >> shift
+        place = _bin(order.key(sample[i]), low, shift, bins)
         table[row, place] = int(table[row, place]) + 1
     before = 0
     for i in range(bins):
@@ -148,14 +152,34 @@ def _choose_buckets(source: Array, length: int, order: Order, table: Array, scal
 
 
 @func
-def _by_bucket(order: Order, table: Array, scale: Array) -> Classify:
-    """Keys beyond the range of the sample join those at its ends."""
+def _usual_range(sample: Array, order: Order) -> tuple[Any, Any]:
+    """The range of a sample, cut short where its least or greatest key is far out, as a NaN is."""
+    least, greatest, _ = _survey(sample, order)
+    low, high = greatest, least
+    for bits in sample:
+        if least < (key := order.key(bits)) < greatest:
+            low, high = min(low, key), max(high, key)
+    if low >= high:
+        return least, greatest
+    width = distance(high, low)
+    below, above = min(distance(low, least), width), min(distance(greatest, high), width)
+    return low - below.view(low.dtype), high + above.view(low.dtype)
+
+
+@func
+def _bin(key: Any, low: Any, shift: Any, bins: int) -> Any:
+    """Keys beyond the range of the bins join those at its ends."""
+    offset = _shifted(distance(max(key, low), low), shift)
+    return min(offset, offset.dtype.type(bins - 1))
+
+
+@func
+def _by_bin(order: Order, scale: Array, bins: int) -> Classify:
     low, shift = scale[0], scale[1]
 
     def classify(bits: Array, digits: Array) -> None:
         for i in range(_length(bits)):
-            offset = _shifted(distance(max(order.key(bits[i]), low), low), shift)
-            digits[i] = min(offset, offset.dtype.type(table.size - 1))
+            digits[i] = _bin(order.key(bits[i]), low, shift, bins)
 
     return classify
 
@@ -166,7 +190,7 @@ def _count_buckets(
 ) -> None:
     row, buckets, tiles = blockIdx.y, table.shape[1] // _BINS_PER_BUCKET, -(-length // _TILE)
     bits = source[row * length : (row + 1) * length]
-    classify = _by_bucket(order, table[row], scales[row])
+    classify = _by_bin(order, scales[row], table.shape[1])
     own = local.array(_MOST_BUCKETS, np.int32)
     first, last = _own_share(tiles)
     for tile in range(first, last):
@@ -191,7 +215,7 @@ def _fill_buckets(
     """Sorts each tile in the cache first, so that memory is written in whole lines."""
     row, buckets, tiles = blockIdx.y, table.shape[1] // _BINS_PER_BUCKET, -(-length // _TILE)
     items = Items(source[row * length : (row + 1) * length], 0)
-    classify = _by_bucket(order, table[row], scales[row])
+    classify = _by_bin(order, scales[row], table.shape[1])
     cursors = local.array(_MOST_BUCKETS, np.int32)
     first, last = _own_share(tiles)
     room = spare.part(row * length + first * _TILE)
@@ -213,9 +237,7 @@ def _fill_buckets(
 
 
 @_kernel
-def _sort_buckets(
-    home: Items, spare: Items, starts: Array, tiles: int, order: Order
-) -> None:
+def _sort_buckets(home: Items, spare: Items, starts: Array, tiles: int, order: Order) -> None:
     first, last = _own_share(starts.size // tiles)
     room = spare.part(starts[first * tiles])
     for bucket in range(first, last):
@@ -223,9 +245,7 @@ def _sort_buckets(
 
 
 @_kernel
-def _sort_whole_rows(
-    source: Array, home: Items, spare: Items, length: int, order: Order
-) -> None:
+def _sort_whole_rows(source: Array, home: Items, spare: Items, length: int, order: Order) -> None:
     first, last = _own_share(source.size // length)
     room = spare.part(first * length)
     for row in range(first, last):
@@ -264,7 +284,10 @@ def _sort_range(items: Items, room: Items, order: Order) -> None:
 
 @func
 def _sort_by_leading_bits(items: Items, room: Items, order: Order) -> tuple[Any, int]:
-    """Sorts by `(key - low) >> shift`, the lowest digit first, and gives `low` and `shift`."""
+    """Sorts by `(key - low) >> shift`, the lowest digit first, and gives `low` and `shift`.
+
+    A shift of zero says that the items are in order.
+    """
     low, high, changes = _survey(items.bits, order)
     if not changes:
         return low, 0
@@ -296,6 +319,7 @@ def _sort_by_leading_bits(items: Items, room: Items, order: Order) -> tuple[Any,
 
 @func
 def _survey(bits: Array, order: Order) -> tuple[Any, Any, Any]:
+    """The least and the greatest key, and the bits in which any two keys differ."""
     low = high = first = order.key(bits[0])
     changes = first ^ first
     for start in range(0, len(bits), _STRIP):
@@ -327,6 +351,8 @@ def _first_descent(bits: Array, start: int, end: int, order: Order) -> int:
 def _run_around(
     bits: Array, place: int, bounds: Array, scale: Array, order: Order
 ) -> tuple[int, int]:
+    """The start and end of the keys that have the same leading bits as the two at a descent."""
+
     def leading(i: int) -> Any:
         return _shifted(distance(order.key(bits[i]), scale[0]), scale[1])
 

@@ -10,8 +10,8 @@ import numpy as np
 from gpukern.algorithms import compaction, moves, operands, scan, sort
 from gpukern.algorithms.operands import INDEX, allocate
 from gpukern.algorithms.order import Array, Order, order_of, signed_bits
-from gpukern.arrays import DeviceArray, to_device, zeros
-from gpukern.jit import foreign
+from gpukern.arrays import DeviceArray, zeros
+from gpukern.jit import foreign, transfer
 from gpukern.jit.geometry import launch_within_limit
 from gpukern.jit.kernel import kernel
 from gpukern.jit.versions import has_float64
@@ -176,14 +176,8 @@ def bincount(a: DeviceArray, weights: Any = None, minlength: int = 0) -> DeviceA
         raise ValueError(f"bincount needs an array with one axis, not {a.ndim}")
     if minlength < 0:
         raise ValueError("'minlength' must not be negative")
-    dtype: DType = INDEX
     if weights is not None:
-        dtype = np.dtype(np.float64 if has_float64(device.target, device.arch) else np.float32)
-        weights = _on(device, weights)
-        if weights.dtype.kind == "c" or weights.dtype.names:
-            raise TypeError(f"weights must be real numbers, not {weights.dtype}")
-        if weights.shape != a.shape:
-            raise ValueError("The weights and list don't have the same length.")
+        weights = _read_weights(weights, a)
     if not a.size:
         return zeros(minlength, INDEX, device)  # with weights too, as in NumPy
     if a.dtype.kind == "b":
@@ -194,19 +188,34 @@ def bincount(a: DeviceArray, weights: Any = None, minlength: int = 0) -> DeviceA
         raise ValueError("'list' argument must have no negative elements")
     bins = max(greatest + 1, minlength)
     if not operands.works_in_teams(device):
-        return _add_in_runs(a, weights, bins, dtype)
+        return _add_in_runs(a, weights, bins)
     if weights is not None:
-        return _add_in_order(a, weights, bins, dtype)
+        return _add_in_order(a, weights, bins)
     result = _count_in_blocks(a[:_MOST_COUNTED], bins).astype(INDEX)
     for start in range(_MOST_COUNTED, a.size, _MOST_COUNTED):
         result += _count_in_blocks(a[start : start + _MOST_COUNTED], bins)
     return result
 
 
-def _add_in_runs(a: DeviceArray, weights: Any, bins: int, dtype: DType) -> DeviceArray:
+def _read_weights(weights: Any, a: DeviceArray) -> DeviceArray:
+    view = foreign.view_or_array(weights)
+    if view.dtype.kind == "c" or view.dtype.names:
+        raise TypeError(f"weights must be real numbers, not {view.dtype}")
+    if view.shape != a.shape:
+        raise ValueError("The weights and list don't have the same length.")
+    if view.device is not a.device:
+        view = transfer.copy(view, a.device, _sum_type(a.device))
+    return DeviceArray(view)
+
+
+def _sum_type(device: Device) -> DType:
+    return np.dtype(np.float64 if has_float64(device.target, device.arch) else np.float32)
+
+
+def _add_in_runs(a: DeviceArray, weights: DeviceArray | None, bins: int) -> DeviceArray:
     """On a processor, each run of the array has sums of its own."""
     runs = max(min(a.size // max(_RUN, 4 * bins), _MOST_RUNS), 1)
-    sums = allocate(a.device, (runs, bins), dtype)
+    sums = allocate(a.device, (runs, bins), INDEX if weights is None else _sum_type(a.device))
     _add_run[runs, 1](a, weights, sums)
     result: DeviceArray = sums[0] if runs == 1 else sums.sum(axis=0)
     return result
@@ -246,9 +255,10 @@ def _count(a: Array, counts: Array) -> None:
             atomic.add(counts, i, own[i])
 
 
-def _add_in_order(a: DeviceArray, weights: DeviceArray, bins: int, dtype: DType) -> DeviceArray:
+def _add_in_order(a: DeviceArray, weights: DeviceArray, bins: int) -> DeviceArray:
     """Sorts and scans, since atomic additions would round differently from run to run."""
     ordered, positions = sort.sort_with_positions(a)
+    dtype = _sum_type(a.device)
     terms = allocate(a.device, a.shape, dtype)
     moves.read(weights.astype(dtype, copy=False)._view, [positions._view], (0,), terms._view)
     _, totals = scan.scan(_add_in_last_bin, (ordered, terms), (0, 0), 0, False)
@@ -272,7 +282,7 @@ def _store_totals(ordered: Array, totals: Array, result: Array) -> None:
 
 
 def _on(device: Device, x: Any) -> DeviceArray:
-    return x if isinstance(x, DeviceArray) and x.device is device else to_device(x, device)
+    return DeviceArray(operands.reachable(foreign.view_or_array(x), device))
 
 
 def _flat(a: DeviceArray) -> DeviceArray:

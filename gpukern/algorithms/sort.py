@@ -11,7 +11,7 @@ from gpukern.algorithms import moves, operands, radix_cpu, radix_gpu
 from gpukern.algorithms.operands import INDEX, allocate
 from gpukern.algorithms.order import Array, Items, Order, index_type, order_of, signed_bits
 from gpukern.arrays import DeviceArray
-from gpukern.jit import devices, foreign, transfer
+from gpukern.jit import transfer
 from gpukern.jit.kernel import kernel
 from gpukern.language import grid
 from gpukern.runtime.device import Device
@@ -54,7 +54,7 @@ def sort_by_key(keys: Any, *values: Any) -> tuple[Any, ...]:
     >>> cells.tolist(), points.tolist()
     ([2, 7, 7], [[2, 3], [0, 1], [4, 5]])
     """
-    views = [foreign.view_or_array(each) for each in (keys, *values)]
+    views, home = operands.on_one_device((keys, *values))
     if len(views[0].shape) != 1:
         raise ValueError(f"the keys must have one axis, not the shape {views[0].shape}")
     for view in views[1:]:
@@ -62,19 +62,13 @@ def sort_by_key(keys: Any, *values: Any) -> tuple[Any, ...]:
             raise ValueError(
                 f"values of shape {view.shape} do not have one row for each of {views[0].size} keys"
             )
-    homes = {view.device for view in views if view.device}
-    if len(homes) > 1:
-        names = " and ".join(sorted(map(devices.label, homes)))
-        raise ValueError(f"the arrays are on {names}; copy them to one with gk.to_device")
-    device = devices.device(next(iter(homes), None))
-    views = [x if x.device is device else transfer.copy(x, device, x.dtype, "C") for x in views]
     ordered, positions = _sort(_dense_rows(DeviceArray(views[0]), 0), False, True, bool(values))
-    results = [ordered]
+    results = [ordered._view]
     for view in views[1:]:
-        results.append(allocate(device, view.shape, view.dtype))
+        results.append(transfer.allocate(ordered.device, view.shape, view.dtype))
         if view.size:
-            moves.read(view, [positions._view], (0,), results[-1]._view)
-    return tuple(results if homes else [each.numpy() for each in results])
+            moves.read(view, [positions._view], (0,), results[-1])
+    return tuple([operands.delivered(each, home) for each in results])
 
 
 def _sort(
@@ -179,7 +173,7 @@ def _sort_by_counting(source: Array, result: Items, length: int, order: Order) -
     bits = source[row * length + i]
     key = order.key(bits)
     rank = key.dtype.type(i)
-    for other in range(min(max(length, 0), SHORT_ROW)):
+    for other in range(min(max(length, 0), SHORT_ROW)):  # a loop so bounded needs no poll
         # An element moves up for each later one that is less, and down for each earlier one that is
         # greater. Inverting both keys turns the second test into the first.
         earlier = key.dtype.type(other - i) >> (8 * key.itemsize - 1)

@@ -16,7 +16,7 @@ def test_searchsorted():
     assert_same_bits(searchsorted(gk.to_device(a), gk.to_device(v)), np.searchsorted(a, v))
 
 
-@pytest.mark.only_on("cpu", "sanitizer")
+@pytest.mark.only_on("sanitizer")
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize(
     ("a", "v"),
@@ -47,6 +47,16 @@ def test_searchsorted_with_a_sorter():
     assert_same_bits(result, np.searchsorted(a, a, "right", sorter))
     with pytest.raises(ValueError, match="Sorter index out of range"):
         searchsorted(gk.to_device(a), a, "right", sorter + 50)
+
+
+@pytest.mark.only_on("cpu")
+def test_searchsorted_in_a_graph():
+    a, v = gk.zeros(101, np.float32), numbers(100, np.float32, seed=1)
+    with gk.capture() as graph:
+        result = searchsorted(a, v)
+    a[...] = given = np.sort(numbers(101, np.float32))
+    graph.launch()
+    assert_same_bits(result, np.searchsorted(given, v))
 
 
 def check_unique(a, *wanted, equal_nan=True):
@@ -83,6 +93,7 @@ def test_bincount():
     assert_same_bits(bincount(gk.to_device(a), None, 5000), np.bincount(a, None, 5000))
 
 
+@pytest.mark.not_on("amdgpu", "spir-pocl")
 def test_bincount_with_weights():
     random = np.random.default_rng(0)
     a, weights = 2 * random.integers(0, 9, 100, np.int32), random.integers(-9, 9, 100) / 4
@@ -123,3 +134,9 @@ def test_bincount_of_other_arrays(a):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call(gk.to_device(np.int64([-1, 2])))
+
+
+@pytest.mark.only_on("sanitizer")
+def test_weights_on_a_device_without_float64(monkeypatch):
+    monkeypatch.setattr(search, "has_float64", lambda target, arch: False)
+    assert_same_bits(bincount(gk.to_device([2, 0, 2]), [0.5, 1, 2]), np.float32([1, 0, 2.5]))

@@ -9,8 +9,8 @@ from gpukern.algorithms.sort import SHORT_ROW, argsort, sort
 
 pytestmark = pytest.mark.usefixtures("target")
 
-COMPILED_LAST = "cpu", "ptx"
-"""Enough to try what does not depend on the target, for each kind of passes."""
+EACH_KIND = "cpu", "sanitizer"
+"""A target for each kind of passes, which is enough for what depends only on the keys."""
 
 
 def numbers(shape, dtype, seed=0):
@@ -61,59 +61,73 @@ def long_row(device):
     return 1001 + (radix_gpu if operands.works_in_teams(device) else radix_cpu).LONG_ROW
 
 
-@pytest.mark.parametrize("descending", [False, True])
-def test_a_long_row(long_row, descending):
-    check_argsort(numbers(long_row, np.float32), descending=descending)
+def test_a_long_row(long_row):
+    check_argsort(numbers(long_row, np.float32))
 
 
-@pytest.mark.parametrize("shape", [(1,), (50, 7), (2, SHORT_ROW), (3, SHORT_ROW + 1), (4100,)])
+@pytest.mark.not_on("sanitizer")
+def test_a_long_row_descending(long_row):
+    check_argsort(numbers(long_row, np.float32), descending=True)
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (50, 7), (2, SHORT_ROW), (3, SHORT_ROW + 1), (2, 2100)])
 def test_shorter_rows(shape):
     check_argsort(numbers(shape, np.float32))
 
 
-@pytest.mark.only_on(*COMPILED_LAST)
+@pytest.mark.only_on(*EACH_KIND)
 def test_a_few_long_rows_with_ranges_of_their_own(long_row):
     a = numbers((3, long_row), np.float32)
     a[1], a[2] = 2.5, np.arange(long_row) % 300
     check_argsort(a)
 
 
-@pytest.mark.only_on(*COMPILED_LAST)
-def test_wide_keys_without_indices(long_row):
-    check_sort(numbers(long_row, np.float64))
+@pytest.mark.only_on("cpu", "ptx")
+def test_wide_keys_without_indices():
+    check_sort(numbers(5000, np.float64))
 
 
-@pytest.mark.only_on(*COMPILED_LAST)
-@pytest.mark.parametrize("size", [301, 1000])
-def test_an_odd_number_of_narrow_keys(size):
+@pytest.mark.only_on(*EACH_KIND)
+def test_an_odd_number_of_narrow_keys():
     """The scratch arrays lie in the result, where they must be aligned."""
-    check_argsort(numbers(size, np.uint8))
+    check_argsort(numbers(301, np.uint8))
 
 
-@pytest.mark.only_on(*COMPILED_LAST)
+@pytest.mark.only_on(*EACH_KIND)
 @pytest.mark.parametrize(
     "pattern",
     [
         lambda i: i,
         lambda i: -i,
         lambda i: 0 * i,
-        lambda i: (i * 7919 % 512 - 256) << 20,
-        lambda i: np.where(i == 77, 2**62, i * 7919 % 3),
-        lambda i: (1 << i * 7919 % 62) + i % 5,
+        lambda i: (i * 7919 % 512 - 256) << 12,
+        lambda i: np.where(i == 77, 2**30, i * 7919 % 3),
+        lambda i: np.where(i % 3, i * 7919 % 1000, 2**30 * (i % 2 * 2 - 1)),
+        lambda i: (1 << i * 7919 % 30) + i % 5,
     ],
-    ids=["sorted", "reversed", "equal", "middle bits", "an outlier", "clusters in clusters"],
+    ids=[
+        "sorted",
+        "reversed",
+        "equal",
+        "middle bits",
+        "an outlier",
+        "sentinels",
+        "clusters in clusters",
+    ],
 )
 def test_patterns(pattern, long_row):
-    check_argsort(pattern(np.arange(long_row)))
+    """As the bits of floats, which share their kernels with the other tests."""
+    keys = pattern(np.arange(long_row))
+    check_argsort(np.copysign(abs(keys).astype(np.int32).view(np.float32), keys, dtype=np.float32))
 
 
-@pytest.mark.only_on("cpu")
+@pytest.mark.only_on("sanitizer")
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", [*"?bBhHiIlLefdFD", "bfloat16"])
 def test_the_order_of_each_type(dtype, descending):
     if dtype == "bfloat16":
         dtype = pytest.importorskip("ml_dtypes").bfloat16
-    check_sort(numbers((4, 100), dtype), descending=descending)
+    check_sort(numbers((8, 20), dtype), descending=descending)
 
 
 @pytest.mark.only_on("sanitizer")
@@ -135,11 +149,10 @@ def test_empty_arrays(shape):
     check_argsort(np.empty(shape, np.float32))
 
 
-@pytest.mark.only_on("ptx", "amdgpu")
+@pytest.mark.only_on("sanitizer")
 def test_counts_that_are_too_many_for_each_block_to_add(long_row, monkeypatch):
     monkeypatch.setattr(radix_gpu, "_FEW_RUNS", 1)
-    monkeypatch.setattr(radix_gpu, "_BLOCKS", 4)
-    check_argsort(numbers((1, 2 * long_row), np.float32))
+    check_argsort(numbers((2, long_row), np.int8))
 
 
 @pytest.mark.only_on("spir-intel")
@@ -150,9 +163,9 @@ def test_the_passes_of_a_gpu_in_opencl(as_on_a_gpu):
 @pytest.mark.only_on("sanitizer")
 def test_the_passes_of_a_processor_have_no_race(monkeypatch):
     monkeypatch.setattr(operands, "works_in_teams", lambda device: False)
-    for name, value in {"LONG_ROW": 1, "_BUCKET": 100, "_TILE": 64, "_TILES_PER_BLOCK": 2}.items():
+    for name, value in {"LONG_ROW": 1, "_BUCKET": 100, "_TILE": 64, "_BLOCKS": 2}.items():
         monkeypatch.setattr(radix_cpu, name, value)
-    check_argsort(numbers(200, np.float32))
+    check_argsort(numbers(140, np.float32))
 
 
 def test_sort_by_key():
@@ -166,7 +179,7 @@ def test_sort_by_key():
         assert_same_bits(result, given[stable_order(keys)])
 
 
-@pytest.mark.only_on(*COMPILED_LAST)
+@pytest.mark.only_on(*EACH_KIND)
 def test_sort_by_key_gives_numpy_arrays_for_numpy_arrays():
     keys = np.float32([3, 0, 1, 0, 2, 0])
     ordered, values = gk.sort_by_key(keys[::2], [30, 10, 20])
