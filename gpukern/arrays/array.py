@@ -18,7 +18,6 @@ from gpukern.arrays.printing import text_of
 from gpukern.errors import PerformanceWarning, warn
 from gpukern.jit import devices, ordering, transfer
 from gpukern.jit.foreign import export_to, exported_stream
-from gpukern.runtime import recording
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View, view_of_numpy
 from gpukern.types import as_dtype, element_of
@@ -215,7 +214,7 @@ class DeviceArray(Indexing, Arithmetic):
         """Sets every element to one value."""
         if isinstance(value, DeviceArray) and value.ndim:
             raise ValueError(f"fill takes one value, not an array of shape {value.shape}")
-        if isinstance(value, DeviceArray) and recording.active():
+        if isinstance(value, DeviceArray):
             transfer.assign(self._view, value._view)
             return
         element = np.empty((), self.dtype)

@@ -54,9 +54,10 @@ _OWN_METHODS = _names("astype copy flatten ravel reshape sort")
 """The methods that differ from the function of the same name."""
 _KEEP_ORDER = _names("accumulate cumprod cumsum sort")
 _UNIFORM_IF_EMPTY = _names(
-    "all amax amin any around astype clip copy empty_like max mean min ones_like power prod "
-    "reduce round std sum var where zeros_like"
+    "all amax amin any around astype copy empty_like max mean min ones_like prod "
+    "reduce round std sum var zeros_like"
 )
+_COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
 _PLAIN = np.number | np.bool | int | float | complex | str | slice | type | np.dtype | EllipsisType
 
 
@@ -79,7 +80,7 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: Any, trace:
         if ours := _counterpart(name, function, args):
             result = _call_on_device(short, ours, args, kwargs, home)
         elif short in _UNIFORM_IF_EMPTY or _is_elementwise(function):
-            result = _call_on_nothing(function, args, kwargs, home)
+            result = _call_if_uniform(function, args, kwargs, home)
         if result is not NotImplemented:
             return result
     warn_of_host_call(name, home, is_fused=True)
@@ -94,7 +95,9 @@ def _is_plain(value: object) -> bool:
 
 
 def _is_elementwise(function: object) -> bool:
-    return isinstance(function, np.ufunc) and not function.signature
+    if isinstance(function, np.ufunc):
+        return not function.signature
+    return function in (np.where, np.clip, operator.pow, operator.setitem)
 
 
 def _counterpart(name: str, function: Any, args: Any) -> Callable[..., Any] | None:
@@ -154,23 +157,23 @@ def _in_order_of(model: Any, result: DeviceArray) -> DeviceArray:
     return arranged
 
 
-def _call_on_nothing(function: Any, args: Any, kwargs: Any, home: Device) -> Any:
-    """If an operand is empty, so is the result, or else it is a reduction's identity throughout.
+def _call_if_uniform(function: Any, args: Any, kwargs: Any, home: Device) -> Any:
+    """For a result that is empty, or the same throughout whatever the elements are.
 
-    NumPy works out which from arrays of the same shapes, and no element has to be moved.
+    NumPy works it out from stand-ins of the same shapes, so no element has to be moved.
     """
     arrays = [x for x in leaves((args, kwargs)) if type(x) is DeviceArray or type(x) is np.ndarray]
-    if all(x.size for x in arrays):
+    sizes = [x.size for x in arrays]
+    # A reduction of nothing may still have an `out` or an `initial`.
+    is_empty = not (all if _is_elementwise(function) else any)(sizes)
+    if not (is_empty or (function in _COMPARISONS and not kwargs and _is_out_of_range(*args))):
         return NotImplemented
-    stand_ins = {id(x): _without_elements(x) for x in arrays}
+    stand_ins = {id(x): _zeros_in_one_place(x) for x in arrays}
     originals = {id(stand_ins[id(x)]): x for x in arrays}
-    is_elementwise = _is_elementwise(function) or function in (np.where, np.clip, operator.pow)
-    if not is_elementwise and any(x.size for x in arrays):  # such as an `out`, or an `initial`
-        return NotImplemented
 
     def on_device(value: Any) -> Any:
-        if id(value) in originals:
-            return originals[id(value)]
+        if value is None or id(value) in originals:
+            return originals.get(id(value))
         result = empty(value.shape, value.dtype, home)
         if value.size:
             result.fill(value.flat[0])
@@ -180,7 +183,15 @@ def _call_on_nothing(function: Any, args: Any, kwargs: Any, home: Device) -> Any
     return mapped(on_device, function(*args, **kwargs))
 
 
-def _without_elements(array: Any) -> Any:
+def _is_out_of_range(first: Any, second: Any) -> bool:
+    """Whether one is a Python int that the other's integer dtype cannot hold."""
+    number, array = (first, second) if type(first) is int else (second, first)
+    if type(number) is not int or type(array) is not DeviceArray or array.dtype.kind not in "iu":
+        return False
+    return not np.iinfo(array.dtype).min <= number <= np.iinfo(array.dtype).max
+
+
+def _zeros_in_one_place(array: Any) -> Any:
     return np.ndarray(array.shape, array.dtype, bytearray(array.itemsize), 0, (0,) * array.ndim)
 
 

@@ -65,6 +65,7 @@ WITHOUT_WAITING = _lines("""
     xp.isclose(gaps, gaps[::-1]), xp.isclose(k, 3, atol=1)
     xp.allclose(gaps, gaps, equal_nan=True), xp.array_equal(x, y), xp.array_equal(x, m)
     xp.abs(z), xp.angle(z), z.conj(), xp.real(z), xp.imag(z)
+    image < 256, -1 == image, k.max() >= 2**70
     (image >> 4) | (image << 4)
     xp.subtract.outer(x[:3], y[:4])
     xp.sum(m, axis=0), xp.sum(image), xp.prod(x[:4])
@@ -126,6 +127,7 @@ WITHOUT_WAITING = _lines("""
     x[order[:5]] += 1; x
     hot = xp.zeros((24, 6), xp.float32); hot[xp.arange(24), k] = 1; hot
     xp.copyto(x, y, where=k > 2); x
+    y.fill(x.max()); y
     xp.fill_diagonal(m, 0); m
     total = xp.zeros(6, xp.float32); xp.add.at(total, k, x); total
     xp.add.at(m.T, (k, k % 4), 1); m
@@ -148,7 +150,7 @@ WITHOUT_WAITING = _lines("""
     e = xp.exp(m - m.max(axis=1, keepdims=True)); e / e.sum(axis=1, keepdims=True)
     none + points[0], xp.exp(none), none > 0, xp.where(none > 0, none, points[:1])
     none.sum(), none.sum(axis=0), xp.prod(none), none.max(axis=1), none.any(), xp.all(none, 0)
-    none += 1; none.astype(int), xp.clip(none, 0, 1), none**2
+    none += 1; none.astype(int), xp.clip(none, 0, 1), none**2, xp.nan_to_num(none)
     none.T @ none, none @ points[:3], xp.linalg.norm(none), xp.count_nonzero(none)
     xp.sort(none), xp.cumsum(none), none.argmax(axis=1), xp.vstack([none, points])
     x[order[:0]], xp.roll(none, 1), xp.tile(none, 2), xp.pad(none, 1), xp.diff(none)

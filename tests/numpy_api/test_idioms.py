@@ -1,4 +1,7 @@
-"""Everyday lines of CuPy give NumPy's results, and keep their elements on the device."""
+"""Everyday lines of CuPy give NumPy's results, and keep their elements on the device.
+
+Those that wait for nothing are also recorded on arrays of zeros, and replayed on the real values.
+"""
 
 import numpy as np
 import pytest
@@ -28,6 +31,14 @@ def check(line):
     with on_the_device(counts=6 if line in WITH_COUNTS else 0):
         found = run(line, xp, arrays)
     assert_matches(found, expected)
+    if line in WITHOUT_WAITING:
+        arrays = {name: gk.zeros_like(array) for name, array in inputs().items()}
+        with gk.capture() as graph:
+            found = run(line, xp, dict(arrays))
+        for name, array in inputs().items():
+            arrays[name][...] = array
+        graph.launch()
+        assert_matches(found, expected)
 
 
 @pytest.mark.only_on("sanitizer")
