@@ -10,9 +10,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import gpukern as gk
-from gpukern.algorithms.compaction import nonzero
-from gpukern.algorithms.gather import gather, scatter
-from gpukern.algorithms.scan import accumulate
 
 Calls = tuple[Callable[[], object], Callable[[], object]]
 
@@ -37,7 +34,14 @@ def _indices(size: int) -> NDArray[np.int64]:
 def cumsum(dtype: DTypeLike, columns: int, axis: int, quick: bool) -> Calls:
     a = _values(_size(quick), dtype).reshape(-1, columns).squeeze()
     d = gk.to_device(a)
-    return lambda: accumulate(np.add, d, axis, None), lambda: np.cumsum(a, axis)
+    return lambda: d.cumsum(axis), lambda: np.cumsum(a, axis)
+
+
+def running_maximum(quick: bool) -> Calls:
+    a = _values(_size(quick), np.float32)
+    return functools.partial(gk.scan, max, gk.to_device(a), -np.inf), lambda: np.maximum.accumulate(
+        a
+    )
 
 
 def select(density: float, quick: bool) -> Calls:
@@ -47,7 +51,7 @@ def select(density: float, quick: bool) -> Calls:
 def find(quick: bool) -> Calls:
     mask = _mask(_size(quick), 0.5)
     d = gk.to_device(mask)
-    return lambda: nonzero(d), lambda: np.nonzero(mask)
+    return d.nonzero, mask.nonzero
 
 
 def assign_selected(quick: bool) -> Calls:
@@ -69,7 +73,8 @@ def put(quick: bool) -> Calls:
 
 
 def _reading(a: NDArray[Any], key: NDArray[Any]) -> Calls:
-    return functools.partial(gather, gk.to_device(a), gk.to_device(key)), lambda: a[key]
+    d, device_key = gk.to_device(a), gk.to_device(key)
+    return lambda: d[device_key], lambda: a[key]
 
 
 def _writing(a: NDArray[Any], key: NDArray[Any], values: Any) -> Calls:
@@ -77,7 +82,7 @@ def _writing(a: NDArray[Any], key: NDArray[Any], values: Any) -> Calls:
     device_values = gk.to_device(values) if np.ndim(values) else values
 
     def ours() -> object:
-        scatter(d, device_key, device_values)
+        d[device_key] = device_values
         return d
 
     def numpys() -> object:
@@ -93,6 +98,7 @@ CASES: dict[str, Callable[[bool], Calls]] = {
     "cumsum int64": functools.partial(cumsum, np.int64, 1, 0),
     "cumsum of rows of 8": functools.partial(cumsum, np.float32, 8, 1),
     "cumsum of 2,048 columns": functools.partial(cumsum, np.float32, 2048, 0),
+    "gk.scan(max)": running_maximum,
     "a[mask], half": functools.partial(select, 0.5),
     "a[mask], 1 in 100": functools.partial(select, 0.01),
     "nonzero": find,

@@ -88,7 +88,7 @@ def _fill_by_mask(key: Key, number: NDArray[Any]) -> bool:
     bits = bits_of(target.dtype)
     if bits.names or 0 in target.shape + mask.shape or ordering.may_overlap_itself(target):
         return False
-    fill(target, _apart(target, mask, mask.dtype), number.view(bits)[()])
+    fill(target, _apart(target, mask, mask.dtype), number.view(bits).flat[0])
     return True
 
 
