@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
 import operator
 from collections.abc import Callable, Collection
@@ -14,7 +15,30 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from gpukern.runtime.views import Resident
 
+OPERATORS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+"""The binary operators that are each exactly an elementwise ufunc, by their methods' names."""
+_NUMBERS = frozenset({bool, int, float, complex, np.float64, np.float32, np.int64, np.int32})
 
+
+@functools.cache
 def fusion() -> ModuleType:
     """The one import that points up: operators run as fused functions, which give device arrays."""
     import gpukern.fusion
@@ -24,6 +48,8 @@ def fusion() -> ModuleType:
 
 def _method(function: Any) -> Callable[..., Any]:
     def method(self: Arithmetic, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_fused and not args and not kwargs:
+            return fusion().evaluate(function, (self,), kwargs)
         return function(self, *args, **kwargs)
 
     method.__name__ = function.__name__
@@ -31,6 +57,7 @@ def _method(function: Any) -> Callable[..., Any]:
     return method
 
 
+@functools.lru_cache(maxsize=256)
 def _is_ours(kind: type) -> bool:
     """Whether a class of operand leaves NumPy's calls to us."""
     handler = getattr(kind, "__array_ufunc__", np.ndarray.__array_ufunc__)
@@ -73,11 +100,21 @@ class Arithmetic(ArrayMixin):
     """Each operation is one kernel. `@gk.fuse` makes one of many."""
 
     __slots__ = ()
+    _is_fused = True
+    """Whether NumPy's calls come to the two methods below, so that they may be gone past."""
+
+    def __init_subclass__(cls) -> None:
+        cls._is_fused = all(
+            getattr(cls, name) is getattr(Arithmetic, name)
+            for name in ("__array_ufunc__", "__array_function__")
+        )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if not all(_is_ours(type(each)) for each in (*inputs, *kwargs.get("out", ()))):
-            return NotImplemented
-        return fusion().evaluate(getattr(ufunc, method), inputs, kwargs)
+        for each in (*inputs, *kwargs.get("out", ())) if kwargs else inputs:
+            if not _is_ours(type(each)):  # type: ignore[arg-type]
+                return NotImplemented
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return fusion().evaluate(function, inputs, kwargs)
 
     def __array_function__(
         self, function: Any, types: Collection[type], args: Any, kwargs: Any
@@ -107,3 +144,33 @@ class Arithmetic(ArrayMixin):
     sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
     min, max, any, all = map(_method, (np.min, np.max, np.any, np.all))
     clip, round = map(_method, (np.clip, np.round))
+
+
+def _operator(name: str, ufunc: np.ufunc, form: str) -> Callable[..., Any]:
+    """A method that goes past NumPy's dispatch, where that could only come back here."""
+    through_numpy = getattr(NDArrayOperatorsMixin, name)
+
+    def method(self: Arithmetic, other: Any) -> Any:
+        if not self._is_fused or not (type(other) is type(self) or type(other) in _NUMBERS):
+            return through_numpy(self, other)
+        inputs = (other, self) if form == "r" else (self, other)
+        return fusion().evaluate(ufunc, inputs, {"out": (self,)} if form == "i" else {})
+
+    method.__name__ = name
+    return method
+
+
+def _unary_operator(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
+    def method(self: Arithmetic) -> Any:
+        return fusion().evaluate(ufunc, (self,), {}) if self._is_fused else ufunc(self)
+
+    method.__name__ = name
+    return method
+
+
+for _stem, _ufunc in {**OPERATORS, "matmul": np.matmul}.items():
+    for _form in ("", "r") if _ufunc is np.matmul else ("", "r", "i"):
+        if hasattr(NDArrayOperatorsMixin, _name := f"__{_form}{_stem}__"):
+            setattr(Arithmetic, _name, _operator(_name, _ufunc, _form))
+for _name, _ufunc in ("__neg__", np.negative), ("__abs__", np.absolute), ("__invert__", np.invert):
+    setattr(Arithmetic, _name, _unary_operator(_name, _ufunc))

@@ -62,8 +62,7 @@ class DeviceArray(Indexing, Arithmetic):
     def __init__(self, view: View) -> None:
         if not isinstance(view, View):
             raise TypeError("make a DeviceArray with gk.to_device, gk.empty or gk.zeros")
-        self._view = view
-        self._last_read = None
+        super().__init__(view)
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.shape} of {self.dtype} on {devices.label(self.device)}>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.arrays.array import DeviceArray
-from gpukern.jit import foreign, transfer
+from gpukern.arrays.descriptors import Descriptor
+from gpukern.jit import devices, foreign, transfer
 from gpukern.jit.ordering import Order, Shape, dense_strides, order_of_operands
-from gpukern.runtime.device import Device
+from gpukern.runtime.device import Device, host_bytes, recorder
+from gpukern.runtime.memory import lender
 from gpukern.runtime.views import Resident, View, view_of_numpy
 from gpukern.types import DType
 
@@ -21,6 +24,8 @@ Change = Callable[[NDArray[Any]], NDArray[Any]]
 """A NumPy function that gives a view, and reads no element."""
 WEAK = (int, float, complex)
 """Python's numbers, which adapt to the dtype that they meet."""
+_POOLED_BYTES = 1 << 20
+"""From this size up, faulting in fresh pages costs as much as a kernel takes to fill them."""
 
 
 def type_of(operand: Any) -> DType | type:
@@ -48,6 +53,37 @@ def allocate(device: Device | None, shape: Shape, dtype: DType, order: Order) ->
     if device is not None:
         return DeviceArray(transfer.allocate(device, shape, dtype, order))
     return np.ndarray(shape, dtype, strides=order and dense_strides(shape, order, dtype.itemsize))
+
+
+def allocator(descriptor: Descriptor) -> Callable[[], Array]:
+    """What makes dense arrays of one kind. Large NumPy arrays take their memory from the pool."""
+    device, shape, strides = descriptor.device, descriptor.shape, descriptor.strides
+    dtype, nbytes = descriptor.dtype, descriptor.above
+
+    def on_device() -> Array:
+        if recorder.get():
+            return allocate(device, shape, dtype, descriptor.order)
+        memory = take()
+        buffer = memory.buffer
+        array = object.__new__(DeviceArray)
+        fields = device, buffer.address, shape, strides, dtype, True, memory, buffer, None
+        array._view = tuple.__new__(View, fields)
+        array._descriptor, array._host, array._last_read = descriptor, None, None
+        return array
+
+    def in_pool() -> NDArray[Any]:
+        memory = take()
+        buffer = host_bytes(memory.buffer.address, nbytes, memory)
+        return np.ndarray(shape, dtype, buffer, 0, strides)
+
+    if device is not None:
+        devices.note_use(device)
+        take = lender(device, nbytes)
+        return on_device
+    if nbytes >= _POOLED_BYTES and (host := devices.devices_of("cpu")):
+        take = lender(host[0], nbytes, exact=True)
+        return in_pool
+    return functools.partial[Array](np.ndarray, shape, dtype, None, 0, strides)
 
 
 def changed(array: Array, change: Change) -> Array:

@@ -17,7 +17,7 @@ from gpukern.arrays.memory import WEAK, type_of
 from gpukern.captures import LOOP_METHOD
 from gpukern.fusion import prelude
 from gpukern.fusion.graph import Kind, Node, Operation, Resolution
-from gpukern.fusion.trace import Trace
+from gpukern.fusion.trace import Trace, UnfusableError
 from gpukern.jit.ordering import Order, Shape, broadcast_strides
 from gpukern.types import DType, is_number
 
@@ -36,10 +36,6 @@ _PARTS_OF_DIVMOD = np.floor_divide, np.remainder
 _CONSTANT_POWERS = frozenset(range(-1, 9))
 _POWER_OR_ROOT = Operation("power", prelude.power_or_root)
 _WHERE = Operation("where", np.where)
-
-
-class UnfusableError(Exception):
-    """The call must run in NumPy."""
 
 
 def is_compiled(function: object) -> bool:
@@ -64,8 +60,8 @@ def apply_ufunc(
         raise UnfusableError
     inputs, outputs = loop
     nodes = [cast(trace, each, dtype) for each, dtype in zip(operands, inputs, strict=True)]
-    shape = _broadcast_shapes(*[node.shape for node in nodes])
-    if ufunc is np.power and (operation := _constant_power(*nodes)):
+    shape = broadcast_shapes(*[node.shape for node in nodes])
+    if ufunc is np.power and (operation := _constant_power(trace, *nodes)):
         return [trace.node(Kind.MAP, operation, inputs[0], shape, nodes[0])]
     if (
         ufunc is np.power
@@ -76,12 +72,20 @@ def apply_ufunc(
     return [trace.node(Kind.MAP, operation, dtype, shape, *nodes) for operation, dtype in outputs]
 
 
+def outer(trace: Trace, a: Operand, b: Operand | None = None, *, ufunc: Any) -> Node:
+    """`ufunc.outer(a, b)`."""
+    if type(a) is not Node or type(b) is not Node or (ufunc.nin, ufunc.nout) != (2, 1):
+        raise UnfusableError
+    if not (a.shape and b.shape and has_loops(ufunc)):
+        raise UnfusableError
+    places = tuple(None if extent == 1 else axis for axis, extent in enumerate(a.shape))
+    column = trace.node(Kind.AXES, places, a.dtype, (*a.shape, *[1] * len(b.shape)), a)
+    return apply_ufunc(trace, ufunc, [column, b])[0]
+
+
 def cast(trace: Trace, operand: Operand, dtype: DType) -> Node:
     if type(operand) is not Node:
-        try:
-            return Node(Kind.SCALAR, None, dtype, (), (), dtype.type(operand))
-        except (ArithmeticError, TypeError, ValueError):
-            raise UnfusableError from None
+        return trace.scalar(operand, dtype)
     if operand.dtype == dtype:
         return operand
     if not is_number(dtype) or (operand.dtype.kind == "c" and dtype.kind not in "cb"):
@@ -93,7 +97,7 @@ def cast(trace: Trace, operand: Operand, dtype: DType) -> Node:
 
 
 def broadcast(trace: Trace, node: Node, shape: Shape, order: Order) -> Node:
-    if _broadcast_shapes(node.shape, shape) != shape:
+    if node.shape != shape and broadcast_shapes(node.shape, shape) != shape:
         raise UnfusableError
     return trace.arranged(node, shape, order)
 
@@ -102,7 +106,7 @@ def where(trace: Trace, condition: Operand, x: Operand, y: Operand, /) -> Node:
     dtype = _result_type(x, y)
     nodes = cast(trace, condition, BOOL), cast(trace, x, dtype), cast(trace, y, dtype)
     return trace.node(
-        Kind.MAP, _WHERE, dtype, _broadcast_shapes(*[node.shape for node in nodes]), *nodes
+        Kind.MAP, _WHERE, dtype, broadcast_shapes(*[node.shape for node in nodes]), *nodes
     )
 
 
@@ -141,7 +145,7 @@ def _result_type(*operands: Operand) -> DType:
 
 
 @functools.lru_cache(maxsize=1024)
-def _broadcast_shapes(*shapes: Shape) -> Shape:
+def broadcast_shapes(*shapes: Shape) -> Shape:
     distinct = {*shapes} - {()}
     try:  # NumPy's function takes fewer axes than its arrays may have.
         return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
@@ -215,12 +219,13 @@ def _is_one_element(exponent: Node, array: Any, shape: Shape) -> bool:
     return bool(array.dtype == exponent.dtype or array.ndim > 1 or array.size > np.getbufsize())
 
 
-def _constant_power(base: Node, exponent: Node) -> Operation | None:
+def _constant_power(trace: Trace, base: Node, exponent: Node) -> Operation | None:
     """The few exponents that are worth a kernel of their own, being many times quicker."""
     if exponent.kind is not Kind.SCALAR or base.dtype.kind == "c":
         return None
-    if exponent.value == 0.5 and base.dtype.char in "fd":
+    value = trace.inputs[exponent.slot]
+    if value == 0.5 and base.dtype.char in "fd":
         return Operation("sqrt", np.sqrt)
-    if exponent.value == 2 or (base.dtype.kind == "f" and exponent.value in _CONSTANT_POWERS):
-        return Operation("product", np.power, constants=(int(exponent.value),))
+    if value == 2 or (base.dtype.kind == "f" and value in _CONSTANT_POWERS):
+        return Operation("product", np.power, constants=(int(value),))
     return None

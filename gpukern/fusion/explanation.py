@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import field
 
-from gpukern.fusion.graph import Kind, Node, in_order
+from gpukern.fusion.graph import Kind, Node, in_order, overlaps_of
 from gpukern.fusion.grouping import Group, Location, group_graph
 from gpukern.fusion.layout import lay_out
 from gpukern.fusion.listing import listing
 from gpukern.fusion.nest import build_nest
-from gpukern.fusion.plans import find_overlaps
+from gpukern.fusion.trace import Run
 from gpukern.jit.ordering import Shape
 from gpukern.structs import dataclass
 
@@ -46,6 +46,8 @@ class Explanation:
     cuts: tuple[str, ...]
     """Why there is more than one kernel."""
     bytes_unfused: int
+    left_to_numpy: tuple[str, ...] = ()
+    """What is not recorded at all, and why."""
 
     @property
     def bytes_moved(self) -> int:
@@ -55,7 +57,7 @@ class Explanation:
         lines = [self._headline()]
         for number, kernel in enumerate(self.kernels, 1):
             lines.append(f"  {number}. {kernel.shape}: {', '.join(kernel.operations) or 'copy'}")
-        return "\n".join([*lines, *(f"  cut: {reason}" for reason in self.cuts)])
+        return "\n".join([*lines, *(f"  {note}" for note in self._notes())])
 
     def _repr_svg_(self) -> str:
         shapes, top, width = [_text(8, 18, self._headline())], 30, 560
@@ -71,11 +73,16 @@ class Explanation:
                 shapes.append(_rectangle(x, y, _BOX_WIDTH, _BOX_HEIGHT, "#48f3"))
                 shapes.append(_text(x + 6, y + 16, box.label))
             top = bottom + 8
-        for reason in self.cuts:
+        for note in self._notes():
             top += 18
-            shapes.append(_text(8, top, f"cut: {reason}"))
+            shapes.append(_text(8, top, note))
+            width = max(width, 7 * len(note))
         size = f'width="{width}" height="{top + 8}" font-family="sans-serif" font-size="12"'
         return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{"".join(shapes)}</svg>'
+
+    def _notes(self) -> list[str]:
+        left = (f"not recorded: {reason}" for reason in self.left_to_numpy)
+        return [*(f"cut: {reason}" for reason in self.cuts), *left]
 
     def _headline(self) -> str:
         count = "1 kernel moves" if len(self.kernels) == 1 else f"{len(self.kernels)} kernels move"
@@ -88,16 +95,22 @@ class Observer:
     def __init__(self) -> None:
         self._kernels: list[FusedKernel] = []
         self._cuts: list[str] = []
-        self._unfused: dict[Node, int] = {}
+        self._unfused = 0
 
-    def __call__(self, event: Sequence[Node] | str) -> None:
+    def __call__(self, event: Run | str) -> None:
         if isinstance(event, str):
             self._cuts.append(event)
             return
-        numbers = in_order(event)
-        groups, _, cuts = group_graph(numbers, event, find_overlaps(numbers, event))
+        for number, stage in enumerate(event.plan.stages):
+            if number:
+                self._cuts.append("an array is used in a different view from the one just updated")
+            self._add(stage.roots)
+
+    def _add(self, roots: Sequence[Node]) -> None:
+        numbers = in_order(roots)
+        groups, _, cuts = group_graph(numbers, roots, overlaps_of(numbers))
         self._cuts += cuts
-        self._unfused |= {node: _unfused_bytes(node) for node in numbers}
+        self._unfused += sum(map(_unfused_bytes, numbers))
         # A reduction in chunks is two launches, which count as one kernel.
         launches: list[list[Group]] = []
         for group in groups:
@@ -112,9 +125,9 @@ class Observer:
             )
             self._kernels.append(_describe(each, numbers, text))
 
-    def explanation(self) -> Explanation:
+    def explanation(self, left_to_numpy: Sequence[str]) -> Explanation:
         cuts = tuple(dict.fromkeys(self._cuts))
-        return Explanation(tuple(self._kernels), cuts, sum(self._unfused.values()))
+        return Explanation(tuple(self._kernels), cuts, self._unfused, tuple(left_to_numpy))
 
 
 def _finishes(group: Group, first: Group) -> bool:

@@ -11,11 +11,16 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from gpukern.arrays import DeviceArray, memory
-from gpukern.arrays.nesting import mapped
+from gpukern.arrays.nesting import leaves, mapped
+from gpukern.errors import PerformanceWarning, warn
+from gpukern.fusion import calls
+from gpukern.fusion.budget import Budget, kind_of, smallest_to_record
 from gpukern.fusion.plans import Planner
 from gpukern.fusion.reach import AliasSearch
-from gpukern.fusion.trace import Storage, Trace
+from gpukern.fusion.storage import storage_of
+from gpukern.fusion.trace import Trace
 from gpukern.fusion.traced import Traced
+from gpukern.fusion.values import Value
 from gpukern.jit import devices, foreign
 from gpukern.language.functions import Decorated
 from gpukern.runtime.views import Resident, View, view_of_numpy
@@ -28,8 +33,8 @@ _SHUFFLES = frozenset({"shuffle", "permuted"})
 """NumPy's generators offer these calls to nobody, and swap a stand-in's rows as a list's items."""
 _WITHOUT_MEMORY = frozenset({FunctionType, ModuleType, type, dict, list, tuple})
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
-
-_shared_planner = Planner()
+_OWN_ARITHMETIC = frozenset({"torch", "xarray", "pandas"})
+_KINDS_OF_CALL = 1024
 
 
 class Fused(Decorated):
@@ -43,12 +48,37 @@ class Fused(Decorated):
         functools.update_wrapper(self, function, updated=())
         self._target = target
         self._planner = Planner()
+        self._small = smallest_to_record(function)
+        self._is_numpys: dict[object, bool] = {}
+        """For each kind of call, whether the first was all left to NumPy, as the rest then are."""
+        self._has_warned = False
 
     def __repr__(self) -> str:
         return f"<gpukern fused {self.__wrapped__!r}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _call(Trace(self._planner, self._target), self.__wrapped__, args, kwargs)
+        if self._target != devices.AUTO or devices.is_chosen():
+            return self._call(Trace(self._planner, self._target), args, kwargs)
+        kind = kind_of((*args, *kwargs, *kwargs.values()) if kwargs else args)
+        if self._is_numpys.get(kind):
+            return self.__wrapped__(*args, **kwargs)
+        trace = Trace(self._planner, self._target)
+        result = self._call(trace, args, kwargs, self._small)
+        if len(self._is_numpys) >= _KINDS_OF_CALL:
+            self._is_numpys.clear()
+        if budget := trace.budget:
+            is_too_small = budget.credit < 0 or budget.largest < budget.small
+            self._is_numpys.setdefault(kind, is_too_small and not trace.has_launched)
+        return result
+
+    def _call(self, trace: Trace, args: Any, kwargs: Any, small: int = 0) -> Any:
+        result = call_traced(trace, self.__wrapped__, args, kwargs, small)
+        is_quiet = trace.has_launched or self._has_warned or not trace.is_over
+        if not is_quiet and (reasons := _unrecorded(args, kwargs)):
+            self._has_warned = True
+            name = getattr(self, "__name__", "a fused function")
+            warn(f"{name} fused nothing: {reasons[0]}", PerformanceWarning)
+        return result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -73,8 +103,19 @@ class Fused(Decorated):
         trace = Trace(self._planner, self._target)
         trace.observer = observer = Observer()
         kwargs = {name: mapped(copied, value, only_tuples=True) for name, value in kwargs.items()}
-        _call(trace, self.__wrapped__, mapped(copied, args, only_tuples=True), kwargs)
-        return observer.explanation()
+        args = mapped(copied, args, only_tuples=True)
+        is_free = self._target == devices.AUTO and not devices.is_chosen()
+        is_small = all(type(x) is np.ndarray and x.size < self._small for x in copies.values())
+        call_traced(trace, self.__wrapped__, args, kwargs, self._small * (is_free and not is_small))
+        left = _unrecorded(args, kwargs)
+        if is_free and is_small and copies:
+            left.append(
+                f"operations on under {self._small:,} elements, as all the arguments have. "
+                "The kernels here are those for larger arrays, or for a named target"
+            )
+        elif budget := trace.budget:
+            left += budget.reasons()
+        return observer.explanation(left)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         import cloudpickle  # type: ignore[import-untyped]
@@ -128,28 +169,29 @@ def fuse(
     return decorate if function is None else decorate(function)
 
 
-def evaluate(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Calls a function as if it were fused. Its kernels are kept for the whole process."""
-    return _call(Trace(_shared_planner, devices.AUTO), function, args, kwargs)
-
-
-def _call(
-    trace: Trace, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+def call_traced(
+    trace: Trace,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    small: int = 0,
 ) -> Any:
-    if any(type(value) is Traced and not value._trace.is_over for value in args):
-        return function(*args, **kwargs)  # one fused function calls another, and joins its trace
+    """Calls a function on stand-ins. NumPy is left operations on fewer elements than `small`."""
+    for value in args:
+        if type(value) is Traced and not value._trace.is_over:
+            return function(*args, **kwargs)  # a call in another's trace joins it
     traced: dict[int, Traced] = {}
     originals: dict[int, Any] = {}
 
     def enter(value: Any) -> Any:
         if id(value) not in traced and (array := _as_array(value)) is not None:
             trace.admit(array)
-            traced[id(value)] = Traced(trace, Storage(None, array))
+            traced[id(value)] = Traced(trace, storage_of(array))
             originals[id(array)] = value
         return traced.get(id(value), value)
 
     def leave(value: Any) -> Any:
-        if type(value) is not Traced or value._trace is not trace:
+        if not isinstance(value, Value) or value._trace is not trace:
             return value
         result = value._result()
         if id(result) in originals:
@@ -164,11 +206,13 @@ def _call(
         trace.expose_all(f"the function may reach its arguments another way, as {search.gap}")
     for value in search.objects.values():
         if view := _memory_of(value):
-            trace.expose(Resident(view))
+            trace.expose(storage_of(Resident(view)))
+    if small and all(type(array) is np.ndarray for array in originals.values()):
+        trace.budget = Budget(small, max([array.size for array in originals.values()], default=0))
     try:
         if traced and search.names & _SHUFFLES and search.names & _GENERATORS:
             anchor = next(iter(traced.values()))
-            result = anchor._make_call("a function that shuffles", function, stand_ins, named)
+            result = calls.make(anchor, "a function that shuffles", function, stand_ins, named)
         else:
             result = function(*stand_ins, **named)
     finally:  # the updates that came before an exception have happened
@@ -180,9 +224,22 @@ def _as_array(value: Any) -> memory.Array | None:
     """A subclass of `ndarray` has arithmetic of its own, so it is left to do that."""
     if type(value) is np.ndarray or type(value) is DeviceArray:
         return value
-    if type(value) is Traced:
+    if isinstance(value, Value):
         return _as_array(value._result()) if value._trace.is_over else None
     return memory.from_cupy(value) if memory.is_cupy(value) else None
+
+
+def _unrecorded(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+    """Why some arguments that are arrays of a kind get no stand-ins."""
+    kinds = dict.fromkeys(map(type, leaves((args, kwargs))))
+    return [
+        f"a {kind.__name__} of {library} has arithmetic of its own, which is not recorded. "
+        "Pass NumPy, CuPy or device arrays, or write a kernel or a ufunc, which takes it as it is"
+        for kind in kinds
+        if hasattr(kind, "__array__")
+        for library in _OWN_ARITHMETIC
+        & {each.__module__.partition(".")[0] for each in kind.__mro__}
+    ]
 
 
 def _memory_of(value: Any) -> View | None:
@@ -190,7 +247,7 @@ def _memory_of(value: Any) -> View | None:
     kind = type(value)
     if issubclass(kind, np.ndarray):
         return view_of_numpy(np.asarray(value))
-    if kind is Traced:
+    if issubclass(kind, Value):
         return memory.view_of(value._array()) if value._trace.is_over else None
     if kind in _WITHOUT_MEMORY:
         return None

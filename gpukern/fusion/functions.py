@@ -12,9 +12,8 @@ import numpy as np
 from gpukern.arrays import memory
 from gpukern.arrays.nesting import mapped
 from gpukern.fusion import elementwise, reductions
-from gpukern.fusion.elementwise import UnfusableError
 from gpukern.fusion.graph import Node
-from gpukern.fusion.trace import Trace
+from gpukern.fusion.trace import Trace, UnfusableError
 from gpukern.fusion.values import Value, read, write
 from gpukern.runtime.views import Resident
 from gpukern.types import as_dtype, is_number
@@ -81,6 +80,17 @@ def reduce_ufunc(ufunc: Any, origin: Value, /, array: Any, axis: Any = 0, **opti
     return _reduce(name, origin, array, axis, **options)
 
 
+def outer_ufunc(ufunc: Any, origin: Value, /, a: Any, b: Any) -> Any:
+    trace = origin._trace
+    return origin._of_node(elementwise.outer(trace, *read(trace, [a, b]), ufunc=ufunc))
+
+
+def _outer(origin: Value, /, a: Any, b: Any) -> Any:
+    if not all(getattr(each, "ndim", 0) == 1 for each in (a, b)):
+        raise UnfusableError
+    return outer_ufunc(np.multiply, origin, a, b)
+
+
 def indexed(array: Value, key: Any) -> Value:
     """The view that a basic index picks, even of one element."""
     if type(key) is str and array.dtype.names:
@@ -96,6 +106,26 @@ def get_item(origin: Value, array: Value, key: Any) -> Any:
     if view.shape or type(key) is str or key is ... or (type(key) is tuple and ... in key):
         return view
     return origin._of_node(_node(view))
+
+
+def set_item(origin: Value, array: Value, key: Any, value: Any) -> None:
+    if array._is_scalar:
+        raise UnfusableError
+    trace = origin._trace
+    if isinstance(key, Value) and key.dtype.kind == "b" and key.shape == array.shape != ():
+        if np.ndim(value):
+            raise UnfusableError
+        mask, new, old = read(trace, [key, value, array], [array])
+        chosen = elementwise.where(trace, mask, elementwise.cast(trace, new, array.dtype), old)
+        write(trace, array, chosen)
+    else:
+        target = indexed(array, key)
+        [operand] = read(trace, [value], [target])
+        write(trace, target, operand)
+
+
+def assign(array: Any, value: Any) -> None:
+    array[...] = value
 
 
 def _is_basic(part: Any) -> bool:
@@ -263,6 +293,8 @@ RULES: dict[object, Rule] = {
     **{function: functools.partial(_view, function) for function in _VIEWS},
     **{function: functools.partial(_of_shape, function) for function in _OF_SHAPE},
 }
+IN_FUSED: dict[object, Rule] = {**RULES, np.outer: _outer}
+"""With the functions that give host arrays when they are called on device arrays directly."""
 METHODS: dict[str, Rule] = {
     "astype": _astype,
     "clip": _clip,

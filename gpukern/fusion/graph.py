@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gpukern.jit.ordering import Order, Shape, dense_strides, normalised, order_of_operands
-from gpukern.structs import dataclass
 from gpukern.types import DType
 
 Index = tuple[int | None, ...]
@@ -17,9 +17,9 @@ Index = tuple[int | None, ...]
 class Kind(enum.IntEnum):
     """What a node is. The comments say what its `detail` holds."""
 
-    LOAD = enum.auto()  # the strides of the array that is its `value`
+    LOAD = enum.auto()  # the strides of the array in its slot
     STORE = enum.auto()  # the same; its operand overwrites that array
-    SCALAR = enum.auto()  # nothing; its `value` becomes a parameter
+    SCALAR = enum.auto()  # nothing; the number in its slot becomes a parameter
     MAP = enum.auto()  # an `Operation`, applied to operands that broadcast
     AXES = enum.auto()  # for each axis of the operand, its place in the result, or `None`
     REDUCE = enum.auto()  # the combining function and the axes, which stay with extent 1
@@ -48,19 +48,42 @@ class Operation(NamedTuple):
         return [(self._replace(item=item), dtype) for item, dtype in enumerate(dtypes)]
 
 
+BROADCAST = Operation("broadcast")
+
 Resolution = tuple[Sequence[DType], Sequence[tuple[Operation, DType]]]
 """The dtypes that a ufunc casts its inputs to, and the operation and the dtype of each output."""
 
 
-@dataclass(eq=False, slots=True)
 class Node:
-    kind: Kind
-    detail: Any
-    dtype: DType
-    shape: Shape
-    operands: tuple[Node, ...] = ()
-    value: Any = None
-    order: Order = None
+    """It never changes, and it compares by identity, as a trace makes only one of each."""
+
+    __slots__ = (
+        *("detail", "dtype", "inputs", "kind", "operands", "order", "overlaps", "shape", "size"),
+        "slot",
+    )
+
+    def __init__(
+        self,
+        kind: Kind,
+        detail: Any,
+        dtype: DType,
+        shape: Shape,
+        operands: tuple[Node, ...] = (),
+        order: Order = None,
+        slot: int = -1,
+        overlaps: tuple[tuple[int, bool], ...] = (),
+    ) -> None:
+        self.kind, self.detail, self.dtype, self.shape = kind, detail, dtype, shape
+        self.operands, self.order = operands, order
+        self.size = math.prod(shape)
+        self.slot = slot
+        """Where its array or its number is among the inputs of the trace, or of a run."""
+        self.overlaps = overlaps
+        """Of a stage's store: the slots that it may overlap, and whether each is the same view."""
+        self.inputs: int = 1 << slot if slot >= 0 else 0
+        """A bit for each slot that it needs, itself or through its operands."""
+        for operand in operands:
+            self.inputs |= operand.inputs
 
 
 def in_order(roots: Iterable[Node]) -> dict[Node, int]:
@@ -79,12 +102,15 @@ def _number(node: Node, numbers: dict[Node, int]) -> None:
     numbers[node] = len(numbers)
 
 
-def structure(numbers: dict[Node, int]) -> tuple[object, ...]:
-    """All that a plan depends on: everything but the scalars' values and the arrays' addresses."""
-    number = numbers.__getitem__
-    return tuple(
-        [(n.kind, n.detail, n.dtype, n.shape, n.order, *map(number, n.operands)) for n in numbers]
-    )
+def overlaps_of(numbers: dict[Node, int]) -> list[tuple[int, int, bool]]:
+    """Each store and load that may share memory, and whether they are the very same view."""
+    loads = {node.slot: number for node, number in numbers.items() if node.kind is Kind.LOAD}
+    return [
+        (number, loads[slot], is_same)
+        for node, number in numbers.items()
+        for slot, is_same in node.overlaps
+        if slot in loads
+    ]
 
 
 def is_ordered(node: Node) -> bool:

@@ -2,62 +2,114 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter, itemgetter
 from types import FunctionType
-from typing import Any, cast
-
-import numpy as np
+from typing import Any, NamedTuple, cast
 
 from gpukern.arrays import DeviceArray, memory
+from gpukern.arrays.descriptors import Descriptor, describe
 from gpukern.arrays.memory import Array
 from gpukern.fusion.body import FusedBody, fused
-from gpukern.fusion.graph import Kind, Node, in_order, structure
-from gpukern.fusion.grouping import Group, Location, group_graph
+from gpukern.fusion.graph import Kind, Node, in_order, overlaps_of
+from gpukern.fusion.grouping import Group, group_graph
 from gpukern.fusion.layout import Access, LoopLayout, lay_out
 from gpukern.fusion.nest import LoopNest, build_nest
+from gpukern.fusion.stages import Aliasing, Stage, aliasing, cut_into_stages
 from gpukern.ir import WARP_SIZE
 from gpukern.jit import devices
 from gpukern.jit.geometry import launch_within_limit
 from gpukern.jit.kernel import Kernel
-from gpukern.jit.ordering import Extent, identity_of
-from gpukern.runtime import recording
-from gpukern.runtime.device import Device, host_bytes
-from gpukern.runtime.memory import PooledMemory
+from gpukern.jit.ordering import Shape
+from gpukern.jit.repeats import RepeatedLaunch
+from gpukern.runtime.device import BlockLimitError, Device
 from gpukern.signature import Options
-from gpukern.structs import dataclass
 
 _WARPS = 4
 """In a block whose rows get a warp each."""
-_PLANS, _KERNELS = 256, 1024
+_NODES, _PLANS, _KERNELS = 16384, 256, 1024
+_RECENT = 16
 _THREADS, _HOST_THREADS = 256, 1024
-_POOLED_BYTES = 1 << 20
-"""From this size up, faulting in fresh pages costs as much as a kernel takes to fill them."""
+_start = attrgetter("start")
 
 
-@dataclass(frozen=True)
 class Step:
-    kernel: Kernel
-    layout: LoopLayout
-    scalars: tuple[int, ...]
-    """Their slots."""
-    allocations: tuple[Location, ...]
-    """The arrays that it is the first to need."""
-    releases: tuple[int, ...]
-    """The slots that it is the last to need."""
+    """One launch. Its *slots* are places in the list of a run's arrays and scalars."""
+
+    def __init__(
+        self,
+        launch_in: Callable[[int], RepeatedLaunch],
+        threads: int,
+        slots: Sequence[int],
+        allocations: Sequence[tuple[int, Callable[[], Array]]],
+        releases: Sequence[int],
+    ) -> None:
+        self._launch_in, self._threads = launch_in, threads
+        self.launch = launch_in(threads)
+        self.operands = items_at(slots)
+        self.allocations = allocations
+        """The slots that it is the first to need, each with what makes its array."""
+        self.releases = releases
+        """The slots that it is the last to need."""
+
+    def start_in_smaller_blocks(self, operands: Sequence[Any]) -> None:
+        def attempt(threads: int) -> None:
+            launch = self._launch_in(threads)
+            launch.start(*operands)
+            self.launch = launch
+
+        launch_within_limit(attempt, self._threads)
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The launches for graphs of one structure. It holds none of their arrays."""
+class Plan(NamedTuple):
+    """The launches for one graph. It holds none of the arrays."""
 
     steps: tuple[Step, ...]
-    results: tuple[int, ...]
+    spare: tuple[Any, ...]
+    """What follows the graph's inputs in a run's list, where negative slots reach it."""
+    results: tuple[tuple[int, Descriptor], ...]
+    """The slot of each root that is not a store."""
+    stages: Sequence[Stage]
+    equal: Sequence[tuple[int, int]]
+    """The slots of scalars that it takes to be equal."""
+    extents: frozenset[Shape]
+    """Those of its steps' loops."""
+    operations: int
+    work: int
+    """The operations on elements, in all."""
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        """Launches, and gives the list in which the results are."""
+        values = [*inputs, *self.spare]
+        for step in self.steps:
+            for slot, allocate in step.allocations:
+                values[slot] = allocate()
+            try:
+                step.launch.start(*step.operands(values))
+            except BlockLimitError:
+                step.start_in_smaller_blocks(step.operands(values))
+            for slot in step.releases:
+                values[slot] = None
+        return values
+
+
+class _Graph(NamedTuple):
+    """What is kept for some roots: a plan for each way in which their arrays have met."""
+
+    slots: Sequence[int]
+    """Those of the arrays."""
+    written: Sequence[int]
+    """Positions among those."""
+    plans: dict[object, Plan]
+    recent: dict[object, Plan]
+    """The same by the arrays' addresses, which a loop repeats."""
 
 
 class Planner:
-    """The plans and kernels of one function. Threads may race to make a plan, which is harmless."""
+    """The nodes, plans and kernels of one function. Threads may race to make one, harmlessly."""
 
     def __init__(
         self, options: Options | None = None, cache: bool = True, captured: tuple[object, ...] = ()
@@ -67,47 +119,89 @@ class Planner:
         `captured` has the device arrays that a user's function reads from outside.
         """
         self._options, self._cache, self._captured = options, cache, captured
-        self._plans: dict[object, Plan] = {}
+        self.nodes: dict[object, Any] = {}
+        """What traces have recorded, by what it was made of. Equal graphs are then one object."""
+        self._graphs: dict[object, _Graph] = {}
+        self._plans = 0
         self._kernels: dict[LoopNest, Kernel] = {}
 
-    def run(self, roots: Sequence[Node], device: Device, keep_there: bool) -> list[Array]:
-        """Makes the stores among the roots, and gives a new array for each of the others."""
-        numbers = in_order(roots)
-        overlaps = find_overlaps(numbers, roots)
-        key = structure(numbers), tuple([numbers[root] for root in roots]), overlaps, device
-        plan = self._plans.get(key)
-        if plan is None:
-            if len(self._plans) >= _PLANS:
-                self._plans = {}
-            plan = self._plans[key] = self._plan(numbers, roots, overlaps, device)
+    def plan(
+        self, roots: Sequence[Node], inputs: Sequence[Any], device: Device, keep_there: bool
+    ) -> Plan:
+        """What makes a new array for each root that is a value, and then the stores that follow."""
+        if (graph := self._graphs.get(key := tuple(roots))) is None:
+            nodes = [node for node in in_order(roots) if node.kind in (Kind.LOAD, Kind.STORE)]
+            written = [at for at, node in enumerate(nodes) if node.kind is Kind.STORE]
+            graph = self._graphs[key] = _Graph([node.slot for node in nodes], written, {}, {})
+        arrays = [*map(inputs.__getitem__, graph.slots)]
+        plan = graph.recent.get(addresses := (device, keep_there, *map(_start, arrays)))
+        if plan is None or (plan.equal and not _still_equal(plan, inputs)):
+            known = aliasing(arrays, graph.written)
+            plan = graph.plans.get(choice := (known, device, keep_there))
+            if plan is None or not _still_equal(plan, inputs):
+                stages, equal = self._stages(roots, graph.slots, known, inputs)
+                results = range(-1, -1 - sum(root.kind is not Kind.STORE for root in roots), -1)
+                plan = graph.plans[choice] = self._plan(stages, results, equal, device, keep_there)
+            if len(graph.recent) >= _RECENT:
+                graph.recent.clear()
+            graph.recent[addresses] = plan
+        return plan
 
-        values = {number: node.value for node, number in numbers.items()}
-        if recording.active():
-            values = _recordable(values, roots, device, keep_there)
-        with device:
-            for step in plan.steps:
-                for new in step.allocations:
-                    there = device if keep_there or new.slot not in plan.results else None
-                    values[new.slot] = _allocate(there, new)
-                _launch(step, values, self._captured, device)
-                for slot in step.releases:
-                    del values[slot]
-        return [values[slot] for slot in plan.results]
+    def _stages(
+        self, roots: Sequence[Node], slots: Sequence[int], known: Aliasing, inputs: Sequence[Any]
+    ) -> tuple[list[Stage], list[tuple[int, int]]]:
+        equal = []
+
+        def are_equal(one: int, other: int) -> bool:
+            if not _differ(inputs, one, other):
+                equal.append((one, other))
+            return (one, other) in equal[-1:]
+
+        self._plans += 1
+        if self._plans >= _PLANS or len(self.nodes) >= _NODES:
+            self._graphs, self._plans = {}, 0
+            self.nodes.clear()
+        return cut_into_stages(roots, slots, known, are_equal), equal
 
     def _plan(
-        self, numbers: dict[Node, int], roots: Sequence[Node], overlaps: Any, device: Device
+        self,
+        stages: Sequence[Stage],
+        results: range,
+        equal: Sequence[tuple[int, int]],
+        device: Device,
+        keep_there: bool,
     ) -> Plan:
-        groups, results, _ = group_graph(numbers, roots, overlaps)
-        last_reader = {place.slot: group for group in groups for place in group.reads.values()}
-        steps = []
-        for group in groups:
+        lowest = min((slot for stage in stages for slot in stage.values), default=0)
+        unused = itertools.count(lowest - 1, -1)
+        groups = [each for stage in stages for each in _groups_of(stage, unused)]
+        lowest = next(unused) + 1
+        captured = range(lowest - len(self._captured), lowest)
+        last_reader = {slots[p.slot]: g for g, slots in groups for p in g.reads.values()}
+        descriptors, steps = {}, []
+        for group, slots in groups:
             layout = lay_out(group)
             nest, scalars = build_nest(group, layout)
             kernel = self._kernel(nest, _can_fail(group))
-            allocations = tuple(output.place for output in group.outputs if output.place.is_new)
-            releases = tuple(slot for slot, reader in last_reader.items() if reader is group)
-            steps.append(Step(kernel, layout, scalars, allocations, releases))
-        return Plan(tuple(steps), tuple(place.slot for place in results))
+            taken = [slots[n] for n in (*scalars, *(a.slot for a in layout.accesses.values()))]
+            made = {slots[out.place.slot]: out.place for out in group.outputs if out.place.is_new}
+            for slot, new in made.items():
+                there = device if keep_there or slot not in results else None
+                descriptors[slot] = describe(there, new.shape, new.strides, new.dtype, True)
+            steps.append(
+                Step(
+                    functools.partial(_launch, kernel, layout, len(scalars), device),
+                    _threads(layout, device),
+                    [*taken, *captured],
+                    [(slot, memory.allocator(descriptors[slot])) for slot in made],
+                    [s for s in {*taken} if s < results.stop + 1 and last_reader.get(s) is group],
+                )
+            )
+        extents = frozenset((*group.outer, *group.inner) for group, _ in groups)
+        work = sum(math.prod((*g.outer, *g.inner)) * len(g.computed) for g, _ in groups)
+        operations = sum(len(group.computed) for group, _ in groups)
+        spare = *self._captured, *[None] * -lowest
+        found = tuple((slot, descriptors[slot]) for slot in results)
+        return Plan(tuple(steps), spare, found, stages, equal, extents, operations, work)
 
     def _kernel(self, nest: LoopNest, checks: bool) -> Kernel:
         if found := self._kernels.get(nest):
@@ -122,36 +216,31 @@ class Planner:
         return self._kernels.setdefault(nest, kernel)
 
 
-def _recordable(
-    values: dict[int, Any], roots: Sequence[Node], device: Device, keep_there: bool
-) -> dict[int, Any]:
-    """Replaces the host arrays that a recorded graph reads with constants. It may write none."""
-    if not keep_there or any(type(root.value) is np.ndarray for root in roots):
-        recording.announce_host_result()
-    return {
-        slot: DeviceArray(recording.constant(memory.view_of(value), device))
-        if type(value) is np.ndarray
-        else value
-        for slot, value in values.items()
-    }
+def items_at(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """As `itemgetter`, which would give a lone item bare."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1 or None))
 
 
-def find_overlaps(
-    numbers: dict[Node, int], roots: Sequence[Node]
-) -> tuple[tuple[int, int, bool], ...]:
-    """Each store and load that may share memory, and whether they are the very same view."""
-    stores = [_memory_of(root, numbers) for root in roots if root.kind is Kind.STORE]
-    loads = [_memory_of(node, numbers) for node in numbers if stores and node.kind is Kind.LOAD]
-    return tuple(
-        (store, load, written == read)
-        for (store, written, one), (load, read, other) in itertools.product(stores, loads)
-        if one.meets(other)
-    )
+def _still_equal(plan: Plan, inputs: Sequence[Any]) -> bool:
+    return not any(_differ(inputs, *pair) for pair in plan.equal)
 
 
-def _memory_of(node: Node, numbers: dict[Node, int]) -> tuple[int, object, Extent]:
-    view = memory.view_of(node.value)
-    return numbers[node], identity_of(view), Extent.of(view)
+def _differ(inputs: Sequence[Any], one: int, other: int) -> bool:
+    return bool(inputs[one].tobytes() != inputs[other].tobytes())
+
+
+def _groups_of(stage: Stage, unused: Iterator[int]) -> list[tuple[Group, dict[int, int]]]:
+    """Each with the run's slot for each number by which groups know an array or a scalar."""
+    numbers = in_order(stage.roots)
+    groups, results, _ = group_graph(numbers, stage.roots, overlaps_of(numbers))
+    slots = {number: node.slot for node, number in numbers.items()}
+    slots |= {place.slot: slot for place, slot in zip(results, stage.values, strict=True)}
+    for output in (output for group in groups for output in group.outputs):
+        if output.place.slot not in slots:
+            slots[output.place.slot] = next(unused)
+    return [(group, slots) for group in groups]
 
 
 def _can_fail(group: Group) -> bool:
@@ -159,42 +248,37 @@ def _can_fail(group: Group) -> bool:
     return any(node.kind is Kind.MAP and node.detail.can_fail for node, _ in group.computed)
 
 
-def _allocate(device: Device | None, new: Location) -> Array:
-    """Without a device it is a NumPy array, whose memory comes from the pool if it is large."""
-    nbytes = math.prod(new.shape) * new.dtype.itemsize
-    if device is not None or nbytes < _POOLED_BYTES or not (host := devices.devices_of("cpu")):
-        return memory.allocate(device, new.shape, new.dtype, new.order)
-    pooled = PooledMemory(host[0], nbytes, exact=True)
-    buffer = host_bytes(pooled.buffer.address, nbytes, pooled)
-    return np.ndarray(new.shape, new.dtype, buffer, 0, new.strides)
-
-
-def _launch(step: Step, values: dict[int, Any], captured: Sequence[object], device: Device) -> None:
-    """Gives each row a thread, or a warp."""
-    layout, outer = step.layout, step.layout.extents[: step.layout.outer]
-    scalars = tuple([values[slot] for slot in step.scalars])
-    arrays = [_arranged(values[access.slot], access) for access in layout.accesses.values()]
-    arguments = layout.sizes, scalars, (*arrays, *captured)
-
-    def in_blocks(threads: int) -> None:
-        rows = max(threads // WARP_SIZE, 1) if layout.has_warps else threads
-        block = (WARP_SIZE, rows) if layout.has_warps else rows
-        step.kernel[-(-math.prod(outer) // rows), block](*arguments)
-
-    is_elementwise = layout.outer == len(layout.extents)
+def _threads(layout: LoopLayout, device: Device) -> int:
     if layout.has_warps:
-        launch_within_limit(in_blocks, _WARPS * WARP_SIZE)
-    elif len(outer) > 1 or (outer and is_elementwise and device.is_gpu):
-        step.kernel.forall(outer)(*arguments)
-    else:  # On the host, a `forall` would choose its block by the size, and compile again for each.
-        is_light = device.target == "cpu" and is_elementwise
-        threads = _HOST_THREADS if is_light else _THREADS
-        launch_within_limit(in_blocks, min(threads, device.max_threads_per_block))
+        return _WARPS * WARP_SIZE
+    is_light = device.target == "cpu" and layout.outer == len(layout.extents)
+    threads = min(_HOST_THREADS if is_light else _THREADS, device.max_threads_per_block)
+    return 1 << threads.bit_length() - 1
+
+
+def _launch(
+    kernel: Kernel, layout: LoopLayout, scalars: int, device: Device, threads: int
+) -> RepeatedLaunch:
+    """Gives each row a thread, or a warp. Its operands are so many scalars, and then arrays."""
+    sizes, accesses = layout.sizes, [*layout.accesses.values()]
+
+    def arguments(*operands: Any) -> tuple[Any, ...]:
+        arrays = operands[scalars:]
+        captured = arrays[len(accesses) :]
+        return sizes, operands[:scalars], (*map(_arranged, arrays, accesses), *captured)
+
+    outer, is_elementwise = layout.extents[: layout.outer], layout.outer == len(layout.extents)
+    # On the host, a `forall` would choose its block by the size, and compile again for each.
+    if not layout.has_warps and (len(outer) > 1 or (outer and is_elementwise and device.is_gpu)):
+        return RepeatedLaunch(kernel._forall, outer, device, arguments)
+    rows = max(threads // WARP_SIZE, 1) if layout.has_warps else threads
+    block = (WARP_SIZE, rows) if layout.has_warps else rows
+    return RepeatedLaunch(kernel._grid, (-(-math.prod(outer) // rows), block), device, arguments)
 
 
 def _arranged(array: Array, access: Access) -> Array:
     if array.shape == access.shape and array.strides == access.strides:
         return array
-    if type(array) is np.ndarray:
+    if type(array) is not DeviceArray:
         return array.transpose(access.order).reshape(access.shape, copy=False)
     return DeviceArray(array._view._replace(shape=access.shape, strides=access.strides))

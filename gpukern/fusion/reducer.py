@@ -10,6 +10,7 @@ from gpukern.arrays.memory import Array
 from gpukern.fusion import elementwise, prelude, reductions
 from gpukern.fusion.graph import Kind, Operation
 from gpukern.fusion.plans import Planner
+from gpukern.fusion.storage import storage_of
 from gpukern.fusion.trace import Trace
 from gpukern.jit import devices
 from gpukern.jit.ordering import Shape, order_of_operands
@@ -42,10 +43,11 @@ class Reducer:
         trace, dtype = Trace(self._planner, devices.AUTO), initial.dtype
         trace.home = home
         yes = elementwise.cast(trace, True, elementwise.BOOL)
-        total = elementwise.cast(trace, trace.load(array), dtype)
+        total = elementwise.cast(trace, trace.load(storage_of(array)), dtype)
         mask = yes
         if where is not None:
-            mask = elementwise.broadcast(trace, trace.load(where), total.shape, total.order)
+            mask = trace.load(storage_of(where))
+            mask = elementwise.broadcast(trace, mask, total.shape, total.order)
         for axis in sorted((axis for axis in axes if array.shape[axis] != 1), reverse=True):
             total = reductions.fold(trace, self._combine, total, (axis,), mask)
             if where is not None:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from gpukern.fusion.elementwise import BOOL, UnfusableError, apply_ufunc, cast, part
+from gpukern.fusion.elementwise import BOOL, apply_ufunc, cast, part
 from gpukern.fusion.graph import Kind, Node
-from gpukern.fusion.trace import Trace
+from gpukern.fusion.trace import Trace, UnfusableError
 from gpukern.ir import WARP_SIZE
 from gpukern.jit.ordering import Shape
 from gpukern.types import DType, as_dtype

@@ -3,57 +3,82 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from gpukern.arrays import DeviceArray, memory
-from gpukern.arrays.arithmetic import ArrayMixin
+from gpukern.arrays.arithmetic import OPERATORS, ArrayMixin
+from gpukern.arrays.descriptors import spelling
 from gpukern.arrays.indexing import access_site
-from gpukern.arrays.nesting import leaves, mapped
-from gpukern.errors import CompileError, Span
-from gpukern.fusion import elementwise, functions, unfused
-from gpukern.fusion.elementwise import UnfusableError
-from gpukern.fusion.trace import Storage
-from gpukern.fusion.values import Value, read, write
-from gpukern.runtime.views import Resident, View
+from gpukern.errors import CompileError, users_line
+from gpukern.fusion import calls, elementwise, functions, node_rules, slicing
+from gpukern.fusion.budget import LONG_WAY, UNFUSED_CALL
+from gpukern.fusion.trace import UnfusableError
+from gpukern.fusion.values import NodeRule, Value, write
+from gpukern.runtime.views import View
 
-_PLAIN = np.generic | int | float | complex | str | bytes | np.dtype | None
 _LIKE_FUNCTIONS = frozenset(
     "all any argmax argmin argsort cumsum diagonal dot max mean min prod round "  # noqa: SIM905
     "squeeze std sum swapaxes var".split()
 )
 """Methods that mean the same as NumPy's function of that name."""
+_UFUNC_METHODS: dict[str, functions.Rule] = {
+    "reduce": functions.reduce_ufunc,
+    "outer": functions.outer_ufunc,
+}
 
 
 class Traced(Value, ArrayMixin):
-    __slots__ = ()
+    __slots__ = ("_get_item", "_set_item")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if type(self) is _Released:
+            return calls.across_traces(getattr(ufunc, method), inputs, kwargs)
         if self._is_scalar and kwargs.get("out", (None,))[0] is inputs[0] is self:
             del kwargs["out"]  # `total += x` makes a new scalar
         if method == "__call__":
+            if not kwargs and ufunc in node_rules.UFUNCS:
+                is_reflected = inputs[0] is not self
+                other = inputs[not is_reflected] if len(inputs) > 1 else None
+                if node := self._node_again(node_rules.UFUNCS[ufunc][is_reflected], other):
+                    return self._of_node(node)
             call = functools.partial(functions.call_ufunc, ufunc)
             return self._apply(ufunc.__name__, ufunc, call, inputs, kwargs)
+        is_outer = (
+            method == "outer" and not kwargs and inputs[0] is self and ufunc in node_rules.UFUNCS
+        )
+        if is_outer and (node := self._node_again(node_rules.outer(ufunc), inputs[1])):
+            return self._of_node(node)
+        bound = (
+            functools.partial(_UFUNC_METHODS[method], ufunc) if method in _UFUNC_METHODS else None
+        )
         name = f"{ufunc.__name__}.{method}"
-        rule = functools.partial(functions.reduce_ufunc, ufunc) if method == "reduce" else None
-        return self._apply(name, getattr(ufunc, method), rule, inputs, kwargs)
+        return self._apply(name, getattr(ufunc, method), bound, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return self._apply(function.__name__, function, functions.RULES.get(function), args, kwargs)
+        rule = functions.IN_FUSED.get(function)
+        return self._apply(function.__name__, function, rule, args, kwargs)
 
     def _apply(
         self, name: str, function: Any, rule: functions.Rule | None, args: Any, kwargs: Any
     ) -> Any:
         """Records a call by its rule, or else makes it."""
         trace = self._trace
-        operands = (*args, *kwargs.values(), *_outputs(kwargs)) if kwargs else args
-        if trace.is_over or any(type(x) is Traced and x._trace is not trace for x in operands):
-            return _across_traces(function, args, kwargs)
+        operands = (*args, *_named_operands(kwargs)) if kwargs else args
+        budget = trace.budget
+        if self._has_ended():
+            return calls.across_traces(function, args, kwargs)
+        for each in operands:
+            if isinstance(each, Value) and each._trace is not trace:
+                return calls.across_traces(function, args, kwargs)
         if rule is not None:
+            if budget and calls.are_small(operands, budget.small, name.endswith("outer")):
+                return calls.make_small(self, name, function, args, kwargs, operands)
+            if budget:
+                budget.credit -= LONG_WAY
             try:
                 return rule(self, *args, **kwargs)
             except UnfusableError:
@@ -61,58 +86,15 @@ class Traced(Value, ArrayMixin):
             except TypeError as error:
                 if error.__traceback__ and error.__traceback__.tb_next:  # the rule did start
                     raise
-        return self._make_call(name, function, args, kwargs)
-
-    def _make_call(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
-        trace, reason = self._trace, f"{name} is not fused"
-        found = leaves((args, kwargs))
-        own = [x for x in found if type(x) is Traced and x._trace is trace]
-        only_reads = name in unfused.READ_ONLY and "out" not in kwargs and len(args) <= 2
-        trace.settle(reason, [x._storage for x in own] if only_reads else None)
-        held = [x for x in found if type(x) is np.ndarray or type(x) is DeviceArray]
-        for array in held:
-            trace.admit(array)
-            trace.expose(array)  # the result may be a view of it
-        originals = {id(array): array for array in held} | {id(x._array()): x for x in own}
-
-        def real(value: Any) -> Any:
-            if type(value) is not Traced:
-                return value
-            return value._result() if value._trace is trace else value._released(reason)
-
-        def traced(value: Any) -> Any:
-            if type(value) is unfused.Scalar:
-                return Traced(trace, Storage(None, value.array), is_scalar=True)
-            if type(value) is np.ndarray or isinstance(value, Resident):
-                return originals[id(value)] if id(value) in originals else self._of_array(value)
-            # An iterator or a record, say, has a way into the operands.
-            if isinstance(value, np.void) or not isinstance(value, _PLAIN):
-                trace.settle(reason)
-                for operand in own:
-                    trace.expose(operand._array())
-            return value
-
-        args, kwargs = mapped(real, (args, kwargs))
-        arrays = [*held, *(x._array() for x in own)]
-        trace.mirrors.write_back(arrays)
-        result = unfused.call(name, function, args, kwargs, trace)
-        trace.mirrors.refresh(arrays)
-        return mapped(traced, result)
+        if budget:
+            budget.credit -= UNFUSED_CALL
+        return calls.make(self, name, function, args, kwargs)
 
     def _method(self, name: str, rule: functions.Rule | None, /, *args: Any, **kwargs: Any) -> Any:
         def method(array: Any, /, *args: Any, **kwargs: Any) -> Any:
             return getattr(array, name)(*args, **kwargs)
 
         return self._apply(f".{name}()" if not rule else name, method, rule, (self, *args), kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in _LIKE_FUNCTIONS:
-            return functools.partial(getattr(np, name), self)
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"a traced array has no attribute {name!r}")
-        if callable(getattr(np.ndarray, name)):
-            return functools.partial(self._method, name, functions.METHODS.get(name))
-        return self._apply(f".{name}", operator.attrgetter(name), None, (self,), {})
 
     def conjugate(self, /, *out: Any) -> Any:
         """Unlike NumPy's function, the method gives a real array itself."""
@@ -124,6 +106,9 @@ class Traced(Value, ArrayMixin):
         if self.dtype.kind == "b":  # NumPy's operator and its function disagree on the dtype
             return self._apply("power", operator.pow, None, (self, other), {})
         if not self._is_scalar:
+            is_square = type(other) is int and other == 2 and self.dtype.char in "fd"
+            if is_square and (node := self._node_again(node_rules.SQUARE, other)):
+                return self._of_node(node)
             shortcut = elementwise.shortcut_for_power(self.dtype, other)
             return shortcut(self) if shortcut else super().__pow__(other)
         if self.dtype.kind == "f" and issubclass(type(other), float | np.floating) and other == 0.5:
@@ -138,18 +123,64 @@ class Traced(Value, ArrayMixin):
         return shortcut(self, out=self) if shortcut else super().__ipow__(other)
 
     def __getitem__(self, key: Any) -> Any:
-        self._last_read = access_site(key)
+        trace, spelt = self._trace, spelling(key)
+        if self._parts and not trace.is_over:
+            try:
+                return self._parts[spelt]
+            except (KeyError, TypeError):
+                pass
+        if trace.is_all_exposed:
+            self._last_read = access_site(key)
+        elif self._has_ended():
+            if type(self) is _Released:
+                return self[key]
+        elif part := slicing.find_part(self, key, spelt):
+            if not part.is_element:
+                return slicing.view_of(self, part, spelt)
+            if trace.budget:
+                return slicing.element_of(self, key)
         return self._apply("getitem", operator.getitem, functions.get_item, (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        is_row = self._trace.is_all_exposed and type(value) is Traced and value.shape
-        if is_row and self._last_read and self._last_read == access_site(key):
-            raise CompileError(  # It may be a `shuffle` that the search did not get to.
-                "native code moves the rows of an array that a fused function only stands in for",
-                _users_line(),
-                "Pass it np.asarray(x).",
-            )
-        self._apply("setitem", operator.setitem, _set_item, (self, key, value), {})
+        trace, spelt = self._trace, spelling(key)
+        if trace.is_all_exposed:
+            is_row = isinstance(value, Value) and value.shape
+            if is_row and self._last_read and self._last_read == access_site(key):
+                raise CompileError(  # It may be a `shuffle` that the search did not get to.
+                    "native code moves the rows of an array that a fused function only stands "
+                    "in for",
+                    users_line(),
+                    "Pass it np.asarray(x).",
+                )
+        elif not trace.is_over:
+            try:
+                target = self._parts[spelt]  # type: ignore[index]
+            except (KeyError, TypeError):
+                part = None if self._has_ended() else slicing.find_part(self, key, spelt)
+                target = (
+                    slicing.view_of(self, part, spelt) if part and not part.is_element else None
+                )
+            if target is not None and slicing.assign(target, value):
+                return
+        self._apply("setitem", operator.setitem, functions.set_item, (self, key, value), {})
+
+    def _has_ended(self) -> bool:
+        """Whether the trace is over, as it is once its budget is spent."""
+        trace = self._trace
+        if (budget := trace.budget) and budget.credit < 0:
+            trace.settle(None)  # which may earn enough to go on
+            if budget.credit < 0:
+                trace.finish()
+        if trace.is_over and type(self) is Traced:
+            self._release()
+        return trace.is_over
+
+    def _release(self) -> None:
+        """Once the trace is over, has NumPy index the array with no Python in between."""
+        array = self._result()
+        if type(array) is np.ndarray and not self._trace.is_all_exposed:
+            self._get_item, self._set_item = array.__getitem__, array.__setitem__
+            vars(object)["__class__"].__set__(self, _Released)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -192,12 +223,12 @@ class Traced(Value, ArrayMixin):
         self.imag[...] = value
 
     def __bool__(self) -> bool:
-        return bool(self._result()) if self._trace.is_over else _refuse_branch()
+        return bool(self._number())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         array = self._released("an array leaves the trace")
         if type(array) is DeviceArray and not (copy or self._is_scalar or self._trace.is_over):
-            array = self._trace.mirrors.of(array._view, snapshot=True).array()
+            array = self._trace.mirrored().of(array._view, snapshot=True).array()
         return np.asarray(array, dtype, copy=copy)
 
     def __int__(self) -> int:
@@ -232,60 +263,83 @@ class Traced(Value, ArrayMixin):
     def _number(self) -> Any:
         if not self._trace.is_over:
             self._trace.settle("an array's value is needed in Python", only=[self._storage])
-            self._trace.mirrors.write_back([self._array()])
+            self._write_back()
         return np.asarray(self._array())
 
 
-def _outputs(kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    out = kwargs.get("out")
-    return out if type(out) is tuple else ()
+class _Released(Traced):
+    """A stand-in whose trace is over. Its two methods are slots, which hold the array's own."""
+
+    __slots__ = ()
+    __getitem__, __setitem__ = vars(Traced)["_get_item"], vars(Traced)["_set_item"]
 
 
-def _set_item(origin: Value, array: Traced, key: Any, value: Any) -> None:
-    if array._is_scalar:
-        raise UnfusableError
-    trace = origin._trace
-    if type(key) is Traced and key.dtype.kind == "b" and key.shape == array.shape != ():
-        if np.ndim(value):
-            raise UnfusableError
-        mask, new, old = read(trace, [key, value, array], [array])
-        chosen = elementwise.where(trace, mask, elementwise.cast(trace, new, array.dtype), old)
-        write(trace, array, chosen)
-    else:
-        target = functions.indexed(array, key)
-        [operand] = read(trace, [value], [target])
-        write(trace, target, operand)
+def _operator(name: str, rule: NodeRule) -> Callable[[Traced, Any], Any]:
+    """A method that tries the short way before it goes through NumPy's dispatch."""
+    through_numpy = getattr(ArrayMixin, name)
+
+    def method(self: Traced, other: Any) -> Any:
+        if not (node := self._node_again(rule, other)):
+            return through_numpy(self, other)
+        trace = self._trace
+        result = Traced(trace, trace.defer(node), not node.shape)
+        result._epoch = trace.epoch
+        return result
+
+    return method
 
 
-def _across_traces(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Calls again, with real arrays for those of every trace but one that is still running."""
-    traces = (x._trace for x in leaves((args, kwargs)) if type(x) is Traced)
-    kept = next((trace for trace in traces if not trace.is_over), None)
+def _update(name: str, rule: NodeRule) -> Callable[[Traced, Any], Any]:
+    through_numpy = getattr(ArrayMixin, name)
 
-    def real(value: Any) -> Any:
-        is_foreign = type(value) is Traced and value._trace is not kept
-        return value._released("an array meets another trace") if is_foreign else value
+    def method(self: Traced, other: Any) -> Any:
+        node = None if self._is_scalar else self._node_again(rule, other)
+        if not node or node.dtype != self._source.dtype:
+            return through_numpy(self, other)
+        try:
+            write(self._trace, self, node)
+        except UnfusableError:
+            return through_numpy(self, other)
+        return self
 
-    args, kwargs = mapped(real, (args, kwargs))
-    return function(*args, **kwargs)
-
-
-def _users_line() -> Span | None:
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("gpukern", "numpy"):
-        frame = frame.f_back
-    if not frame:
-        return None
-    found = inspect.getframeinfo(frame, context=0)
-    at = found.positions
-    columns = [at.col_offset or 0, at.end_col_offset or 0] if at else [0, 0]
-    return Span(found.filename, found.lineno, columns[0], columns[1], found.function)
+    return method
 
 
-def _refuse_branch() -> NoReturn:
-    raise CompileError(
-        "Python control flow cannot depend on an array's values in a fused function",
-        _users_line(),
-        "Choose with np.where(condition, x, y), combine conditions with & and |, and write "
-        "np.maximum for max. To wait for the value, and so end the kernel here, take its .item().",
+def _attribute(name: str) -> Any:
+    """What stands for an attribute of NumPy's arrays. A `__getattr__` would slow every other."""
+
+    rule = node_rules.METHODS.get(name)
+
+    def method(self: Traced, /, *args: Any, **kwargs: Any) -> Any:
+        if rule and not (args or kwargs) and (node := self._node_again(rule)):
+            return self._of_node(node, self._is_scalar or name != "copy")
+        if type(self) is _Released:
+            return getattr(self._result(), name)(*args, **kwargs)
+        if name in _LIKE_FUNCTIONS:
+            return getattr(np, name)(self, *args, **kwargs)
+        return self._method(name, functions.METHODS.get(name), *args, **kwargs)
+
+    if callable(getattr(np.ndarray, name)):
+        return method
+    return property(
+        lambda self: self._apply(f".{name}", operator.attrgetter(name), None, (self,), {})
     )
+
+
+for _stem, _ufunc in OPERATORS.items():
+    _rule, _reflected = node_rules.UFUNCS[_ufunc]
+    for _form, _make, _each in (
+        ("", _operator, _rule),
+        ("r", _operator, _reflected),
+        ("i", _update, _rule),
+    ):
+        if hasattr(ArrayMixin, _name := f"__{_form}{_stem}__"):
+            setattr(Traced, _name, _make(_name, _each))
+for _name in set(dir(np.ndarray)) - set(dir(Traced)):
+    if not _name.startswith("_"):
+        setattr(Traced, _name, _attribute(_name))
+
+
+def _named_operands(kwargs: dict[str, Any]) -> Iterator[Any]:
+    for name, value in kwargs.items():
+        yield from value if name == "out" and type(value) is tuple else (value,)

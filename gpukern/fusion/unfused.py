@@ -85,7 +85,7 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: Any, trace:
             return result
     warn_of_host_call(name, home, is_fused=True)
     function = _matmul if function is np.matmul else function
-    return call_on_host(function, args, kwargs, home, trace.mirrors)
+    return call_on_host(function, args, kwargs, home, trace.mirrored())
 
 
 def _is_plain(value: object) -> bool:

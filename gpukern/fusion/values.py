@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -12,20 +13,34 @@ from numpy.lib.stride_tricks import as_strided
 from gpukern.arrays import memory
 from gpukern.arrays.memory import Array, Change
 from gpukern.fusion import elementwise
-from gpukern.fusion.elementwise import Operand, UnfusableError
+from gpukern.fusion.elementwise import Operand
 from gpukern.fusion.graph import Kind, Node
-from gpukern.fusion.trace import Storage, Trace
-from gpukern.jit.ordering import Order, Shape, may_overlap_itself
+from gpukern.fusion.storage import Storage, storage_of
+from gpukern.fusion.trace import CONVERSION_ERRORS, LONGEST, Trace, UnfusableError
+from gpukern.jit.ordering import Order, Shape
 from gpukern.runtime.views import Resident
 from gpukern.types import DType, is_number
 
-_NUMBERS = frozenset({bool, *memory.WEAK})
+NUMBERS = frozenset({bool, *memory.WEAK, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
+
+
+NodeRule = Callable[..., Node]
+"""Takes a trace, a node, and perhaps another or a number, whose value must not matter to it."""
+
+
+class _Form(NamedTuple):
+    shape: Shape
+    dtype: DType
+    size: int
 
 
 class Value:
     """Storage, seen through the views that were taken of it before it had elements."""
 
-    __slots__ = ("_dtype", "_is_scalar", "_last_read", "_shape", "_storage", "_trace", "_views")
+    __slots__ = (
+        *("_epoch", "_is_scalar", "_last_read", "_parts", "_source", "_storage", "_trace"),
+        "_views",
+    )
 
     def __init__(self, trace: Trace, storage: Storage, is_scalar: bool = False) -> None:
         self._trace = trace
@@ -34,13 +49,17 @@ class Value:
         self._is_scalar = is_scalar
         """Whether NumPy would have a scalar here, and not a 0-d array."""
         self._last_read: object = None
-        source = storage.node or storage.array
-        self._shape: Shape = source.shape
-        self._dtype: DType = source.dtype
+        self._parts: dict[object, Any] | None = None
+        """The views that indices have given, which a loop takes again and again."""
+        self._source: Any = storage.node or storage.descriptor
+        """What has its shape, its dtype and its size."""
+        self._epoch: object = None
+        """The trace's, when it was last found to be plain."""
 
     @property
     def shape(self) -> Shape:
-        return self._shape
+        shape: Shape = self._source.shape
+        return shape
 
     @shape.setter
     def shape(self, _: Shape) -> None:
@@ -48,17 +67,89 @@ class Value:
 
     @property
     def dtype(self) -> DType:
-        return self._dtype
+        dtype: DType = self._source.dtype
+        return dtype
 
     @dtype.setter
     def dtype(self, _: DType) -> None:
         raise AttributeError("a fused function cannot set an array's dtype; write x.view(...)")
 
     def _of_array(self, array: Array) -> Self:
-        return type(self)(self._trace, Storage(None, array))
+        return type(self)(self._trace, storage_of(array))
 
     def _of_node(self, node: Node, may_be_scalar: bool = True) -> Self:
         return type(self)(self._trace, self._trace.defer(node), may_be_scalar and not node.shape)
+
+    def _is_plain_in(self, trace: Trace) -> bool:
+        """Whether it is a node of a trace, or an array that the trace can load as it is."""
+        if self._epoch is trace.epoch:
+            return True
+        if self._trace is not trace or self._views or trace.is_over or trace.mirrors:
+            return False
+        storage = self._storage
+        if not storage.node and (not storage.descriptor.has_numbers or trace.is_exposed(storage)):
+            return False
+        self._epoch = trace.epoch
+        return True
+
+    def _node_again(self, rule: NodeRule, other: Any = None) -> Node | None:
+        """The short way to apply a rule to this value and perhaps another, or a number.
+
+        It looks up what the rule gave for such operands. `None` means that it does not apply.
+        """
+        trace = self._trace
+        if self._epoch is not trace.epoch and not self._is_plain_in(trace):
+            return None
+        if trace.length > LONGEST:
+            trace.prepare(())
+        first, second, token = self._storage, None, type(other)
+        if token is type(self):
+            if other._epoch is not trace.epoch and not other._is_plain_in(trace):
+                return None
+            second = other._storage
+            token = second.node or second.descriptor
+        inputs = trace.inputs
+        key = rule, first.node or first.descriptor, token, len(inputs)
+        node, length, convert, size = trace.nodes.get(key) or self._learn(key, rule, other)
+        budget = trace.budget
+        if not node or (budget and size < budget.small):
+            return None
+        if convert:
+            try:
+                other = convert(other)
+            except CONVERSION_ERRORS:
+                return None
+        if not first.node:
+            inputs.append(first)
+        if convert:
+            inputs.append(other)
+        elif second and not second.node:
+            inputs.append(second)
+        trace.length += length
+        return node  # type: ignore[no-any-return]
+
+    def _learn(self, key: object, rule: NodeRule, other: Any) -> tuple[Any, ...]:
+        """The rule's node, the graph's growth, the type of a number, and the size of the work."""
+        trace, is_number = self._trace, type(other) in NUMBERS
+        if not (is_number or other is None or type(other) is type(self)):
+            return None, 0, None, 0
+        slot, length = len(trace.inputs), trace.length
+        values = [self] if is_number or other is None else [self, other]
+        nodes = [value._node() for value in values]
+        loads = len(trace.inputs) - slot
+        try:
+            node = rule(trace, *nodes, *[other] * is_number)
+            numbers, growth = trace.inputs[slot + loads :], trace.length - length
+        except UnfusableError:
+            return None, 0, None, 0
+        finally:
+            del trace.inputs[slot:]
+            trace.length = length
+        # What follows a recorded operation is recorded too, however small it is.
+        size = max(each.size for each in (node, *nodes)) if loads == len(nodes) else math.inf
+        assert len(numbers) == is_number
+        entry = trace.nodes[key] = node, growth, type(numbers[0]) if numbers else None, size
+        return entry
 
     def _array(self) -> Array | None:
         """The memory, if there is any yet. Updates to it may be outstanding."""
@@ -66,7 +157,7 @@ class Value:
         if array is not None and self._views:
             for _, change in self._views:
                 array = memory.changed(array, change)
-            self._storage, self._views = Storage(None, array), ()
+            self._storage, self._views = storage_of(array), ()
         return array
 
     def _computed(self, reason: str) -> Array:
@@ -83,21 +174,28 @@ class Value:
         """The real thing, for code outside the trace."""
         if not self._trace.is_over:
             self._trace.settle(reason)
-            self._trace.expose(self._array())
-            self._trace.mirrors.write_back([self._array()])
+            self._write_back()
+            self._trace.expose(self._storage)
         return self._result()
+
+    def _write_back(self) -> None:
+        """Brings in what the function has written to a host copy of this array."""
+        array = self._array()
+        if self._trace.mirrors:
+            self._trace.mirrors.write_back([array])
 
     def _node(self) -> Node:
         node = self._storage.node
         if node is None:
-            return self._trace.load(self._array())
+            self._array()
+            return self._trace.load(self._storage)
         for view, _ in self._views:
             node = view(node)
         return node
 
     def _order(self) -> Order:
         array = self._array()
-        return self._node().order if array is None else memory.order_of(array)
+        return self._node().order if array is None else self._storage.descriptor.order
 
     def _viewed(self, change: Change) -> Self:
         """A view. If it only moves axes about, a value that has no elements yet needs none."""
@@ -114,8 +212,12 @@ class Value:
     ) -> Self:
         result = type(self)(self._trace, self._storage)
         result._views = (*self._views, (view, change)) if view else self._views
-        result._shape, result._dtype = shape, dtype
+        result._source = _Form(shape, dtype, self._source.size)
         return result
+
+
+def real(value: Any) -> Any:
+    return value._result() if isinstance(value, Value) else value
 
 
 def read(trace: Trace, values: Sequence[Any], targets: Sequence[Any] = ()) -> list[Operand]:
@@ -123,52 +225,61 @@ def read(trace: Trace, values: Sequence[Any], targets: Sequence[Any] = ()) -> li
     for target in targets:
         if isinstance(target, Value) and target._views:
             target._computed("part of a computed array is updated")
-    arrays = []
+    storages = []
+    outside = {}
     for value in (*values, *targets):
-        if type(value) in _NUMBERS:
+        if type(value) in NUMBERS:
             continue
         if isinstance(value, Value):
-            array = value._array()
+            if value._array() is None:
+                continue
+            storage = value._storage
         elif type(value) is np.ndarray or isinstance(value, Resident):
-            array = value
-        elif isinstance(value, np.generic):
-            array = None
+            storage = outside[id(value)] = storage_of(value)
+        elif isinstance(value, np.generic) and is_number(value.dtype):
+            continue
         else:
             raise UnfusableError
-        if 0 in value.shape or not is_number(value.dtype):
+        if not storage.descriptor.has_numbers:
             raise UnfusableError
-        if array is not None:
-            arrays.append(array)
-    trace.prepare(arrays)
-    return [_operand(trace, value) for value in values]
-
-
-def _operand(trace: Trace, value: Any) -> Operand:
-    if isinstance(value, Value):
-        return value._node()
-    if type(value) is np.ndarray or isinstance(value, Resident):
-        return trace.capture(value)
-    return value  # type: ignore[no-any-return]
+        storages.append(storage)
+    trace.prepare(storages)
+    if any(map(trace.is_updating, outside.values())):
+        trace.settle("an array from outside the trace is used just after an update")
+    operands: list[Operand] = []
+    for value in values:
+        if isinstance(value, Value):
+            operands.append(value._node())
+        else:
+            operands.append(trace.capture(outside[id(value)]) if id(value) in outside else value)
+    return operands
 
 
 def write(trace: Trace, target: Any, operand: Operand) -> None:
     """Overwrites an array with an operand, which is cast and broadcast to it."""
-    array = target._array() if isinstance(target, Value) else target
-    if isinstance(array, np.generic | int | float | complex):
-        raise UnfusableError
-    if array is not None and (not memory.view_of(array).writable or may_overlap_itself(array)):
-        raise UnfusableError
-    node = elementwise.cast(trace, operand, target.dtype)
-    order = target._order() if isinstance(target, Value) else None
-    node = elementwise.broadcast(trace, node, target.shape, order)
-    if not isinstance(target, Value):
-        trace.admit(target)
-        trace.store(target, node)
-        trace.settle("an array from outside the trace is updated")
-    elif target._storage.node:
-        target._storage.node = node
+    if is_traced := isinstance(target, Value):
+        if target._views:
+            target._array()
+        storage = target._storage
+    elif type(target) is np.ndarray or isinstance(target, Resident):
+        storage = storage_of(target)
     else:
-        trace.store(target._array(), node)
+        raise UnfusableError
+    old = storage.node or storage.descriptor
+    if not storage.node and (not storage.descriptor.writable or storage.descriptor.overlaps_itself):
+        raise UnfusableError
+    is_cast = type(operand) is Node and operand.dtype is old.dtype
+    node: Any = operand if is_cast else elementwise.cast(trace, operand, old.dtype)
+    if storage.node or node.shape != old.shape:
+        node = elementwise.broadcast(trace, node, old.shape, old.order)
+    if storage.node:
+        storage.node = node
+    elif is_traced:
+        trace.store(storage, node)
+    else:
+        trace.admit(target)
+        trace.store(storage, node)
+        trace.settle("an array from outside the trace is updated")
 
 
 def _axis_moves(shape: Shape, change: Change) -> tuple[tuple[int | None, ...], Shape] | None:

@@ -17,7 +17,7 @@ from gpukern.jit.replay import Replay
 from gpukern.jit.streams import queue_of
 from gpukern.runtime import profiling, recording, tensors
 from gpukern.runtime.device import Device, Launch, recorder
-from gpukern.runtime.memory import PooledMemory
+from gpukern.runtime.memory import HostMemory, PooledMemory
 from gpukern.runtime.recording import Lease
 from gpukern.runtime.usage import ordered
 from gpukern.runtime.views import View
@@ -210,7 +210,7 @@ class _Recording:
                 owner = owner.memory
             key = id(owner), view.producer and view.producer.key
             if key not in self._uses:
-                is_input = not is_own and type(owner) in (PooledMemory, Lease)
+                is_input = not is_own and type(owner) in (HostMemory, PooledMemory, Lease)
                 first = users_line() if is_input else None
                 self._uses[key] = _Use(view._replace(owner=owner), False, first)
             self._uses[key].writes |= writes

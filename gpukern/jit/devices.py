@@ -73,6 +73,12 @@ def device(name: str | Device | None = None) -> Device:
     return _named(name)
 
 
+def is_chosen() -> bool:
+    """Whether the program or its environment has said which device is the current one."""
+    environment, (key, *_) = config.launch_settings(False)
+    return bool(_current() or (key in environment and config.target()))
+
+
 def device_for_host_tensors() -> Device:
     """The current device or else the CPU: PyTorch's users move their own tensors to a GPU."""
     return _current() or _named("cpu")

@@ -66,24 +66,27 @@ class LaunchEntry:
             return
         if skipping_launches.get():
             return  # Sizes may be symbolic, and looking at one would fix its value.
+        settings_before = device_settings()
+        call, launched = self.run(configuration, args, kwargs)
+        # Building the launcher takes as long as a compile, so it waits for a launch to be repeated.
+        if launched and (is_built() or launched.version.launches > 1) and can_plan(launched):
+            parts: Any = () if self._is_forall else configuration
+            form = len(parts), *map(type, parts[2:3]), len(args), *kwargs
+            self._plan(launched, call, form, settings_before, configuration, args, kwargs)
+
+    def run(
+        self, configuration: object, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[BoundCall, Launched | None]:
         geometry: Geometry | tuple[int, ...]
         try:
             if self._is_forall:
                 geometry, stream = read_shape("the shape of a forall", configuration), None
             else:
                 geometry, stream = read_configuration(configuration)
-            settings_before = device_settings()
             run = functools.partial(self._launch, geometry, stream)
-            call, launched = self._parameters.using(args, kwargs, run)
+            return self._parameters.using(args, kwargs, run)
         except (CompileError, KernelError) as error:
             raise error.with_traceback(None) from None
-        if profiling.active.cell_contents:
-            return
-        # Building the launcher takes as long as a compile, so it waits for a launch to be repeated.
-        if launched and (is_built() or launched.version.launches > 1):
-            length = 0 if self._is_forall else len(configuration)  # type: ignore[arg-type]
-            form = length, type(stream), len(args), *kwargs
-            self._plan(launched, call, form, settings_before, configuration, args, kwargs)
 
     def _launch(
         self, geometry: Geometry | tuple[int, ...], stream: object, call: BoundCall
@@ -110,10 +113,6 @@ class LaunchEntry:
         `form` tells apart ways of writing the call, such as by position and by keyword.
         """
         version = launched.version
-        if launched.has_copied or version.program.artifact.prints or not version.program.native:
-            return
-        if IS_FREE_THREADED and not launched.device.is_host:
-            return  # Only the GIL keeps two threads from setting a driver's arguments at once.
         function = self._versions.function
         owners = (type(view.owner) for view in call.views)
         kinds = *call.kinds, *owners, *_identities_of_defaults(function)
@@ -140,6 +139,15 @@ class LaunchEntry:
         self._table[1] = tuple(plan for _, plan in ordered if plan)
         if plan and not self._native:
             self._native, self.configure = launcher.bind(self._table)
+
+
+def can_plan(launched: Launched) -> bool:
+    """Whether native code could make such a launch."""
+    program = launched.version.program
+    if launched.has_copied or program.artifact.prints or profiling.active.cell_contents:
+        return False
+    # Only the GIL keeps two threads from setting a driver's arguments at once.
+    return bool(program.native) and (launched.device.is_host or not IS_FREE_THREADED)
 
 
 def _identities_of_defaults(function: FunctionType) -> list[int]:

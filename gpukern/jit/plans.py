@@ -30,7 +30,7 @@ from gpukern.captures import (
     SizeCapture,
 )
 from gpukern.core.subset import LARGEST
-from gpukern.core.versions import Bound, Limits, Product
+from gpukern.core.versions import Bound, Limits, Multiple, Product
 from gpukern.jit import devices, steps
 from gpukern.jit.arguments import Parameters
 from gpukern.jit.foreign import is_instance
@@ -50,6 +50,7 @@ from gpukern.signature import (
     Argument,
     ArrayArgument,
     ConstArgument,
+    Leaf,
     ObjectArgument,
     ScalarArgument,
     TupleArgument,
@@ -110,6 +111,24 @@ def make_plan(
     return plan.finish(positional=1 + len(args), count=count, goal=launched.version.program)
 
 
+def make_repeated_plan(
+    launcher: Launcher, launched: Launched, operands: Sequence[object]
+) -> PackedPlan:
+    """A plan for a `RepeatedLaunch`: this frame again, with other addresses and numbers."""
+    plan = PlanWriter(launcher)
+    first = plan.registers(len(operands))
+    planner = _LaunchPlanner(plan, launched)
+    planner.repeat_frame(launched.frame)
+    leaves = planner.signature.leaves()[-len(operands) :]
+    for register, (value, leaf) in enumerate(zip(operands, leaves, strict=True), first):
+        planner.read_again(register, value, leaf)
+    planner.read_queue(None)
+    planner.test_guards()
+    test_ambient_state(plan, launched.version.captures)
+    planner.test_queue_access()
+    return plan.finish(len(operands), len(operands), goal=launched.version.program)
+
+
 class _ArgumentRegister(int):
     """The register of an argument of the call."""
 
@@ -128,6 +147,7 @@ class _LaunchPlanner:
         self._bounds: list[Bound] = []
         """With `_inequalities`, the device's limits, which are tested along with the guards."""
         self._inequalities: list[tuple[Product, ...]] = []
+        self._multiples: list[Multiple] = []
         self._written_tensors: list[int] = []
         self._gpu_tensors = 0
         self._usages: list[tuple[int, bool]] = []
@@ -155,6 +175,28 @@ class _LaunchPlanner:
                     self._read_array(register, word, value, argument)
                 else:
                     self._read_scalar(register, word, value, argument)
+
+    def repeat_frame(self, frame: Sequence[int]) -> None:
+        if len(frame) > _MOST_FRAME_WORDS:
+            raise NoPlanError
+        self.plan.add(steps.fill, 0, Register.FRAME, tuple(frame))
+        self._bounds.append(Bound(Word.GRID, frame[Word.GRID], frame[Word.GRID]))
+
+    def read_again(self, register: int, value: Any, leaf: Leaf) -> None:
+        """Reads a number, or the address of an array whose layout the caller vouches for."""
+        plan, native, word = self.plan, self.version.program.native, leaf.word
+        if isinstance(leaf.argument, ScalarArgument):
+            self._read_scalar(register, word, value, leaf.argument)
+            return
+        if not leaf.argument.aligned:
+            raise NoPlanError
+        self._multiples.append(Multiple(word, leaf.argument.element.alignment))
+        if type(value) is np.ndarray and native and native.takes_host_arrays:
+            plan.add(steps.number, register, word, plan.keep(np.ndarray), Offset.ARRAY_DATA, 0, -1)
+        else:
+            plan.expect_type(register, type(value))
+            address, *_ = self._device_array_fields(register, value, word in self.artifact.written)
+            plan.integer(address, word)
 
     def read_configuration(self, register: int, configuration: tuple[Any, ...]) -> _Stream | None:
         """Reads the grid, block and shared bytes of `kern[...]`, and gives any stream in it."""
@@ -211,6 +253,7 @@ class _LaunchPlanner:
         guards = self.artifact.requirements
         requirements = guards._replace(
             bounds=(*self._bounds, *guards.bounds),
+            multiples=(*self._multiples, *guards.multiples),
             inequalities=(*self._inequalities, *guards.inequalities),
         )
         # The version is already on its device, whose limits are among the bounds.

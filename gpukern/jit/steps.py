@@ -177,6 +177,12 @@ def put(source: Words, result: Words, value: int) -> bool:
     return True
 
 
+def fill(source: Words, result: Words, words: tuple[int, ...]) -> bool:
+    for index in range(len(words)):
+        result[index] = words[index]
+    return True
+
+
 def between(source: Words, result: Words, least: int, most: int) -> bool:
     word = source[0]
     return least <= word <= most
@@ -410,7 +416,7 @@ def has_storage(source: Words, result: Words, get_offset: Object, itemsize: int)
 
 
 STEPS: tuple[Callable[..., bool], ...] = (
-    *(put, between, scale, narrow, inequality, meets, has_form),
+    *(put, fill, between, scale, narrow, inequality, meets, has_form),
     *(has_type, equals, item_is, contains, field_is, context_holds, attribute, call, apply),
     *(apply_to_tuple, not_both, lacks, unpack, integer, number, sizes),
     *(ndarray, tensor, has_storage),

@@ -19,7 +19,7 @@ from gpukern.jit.ordering import Extent, Order, Shape
 from gpukern.language import grid
 from gpukern.runtime import profiling, recording
 from gpukern.runtime.device import Device
-from gpukern.runtime.memory import PooledMemory
+from gpukern.runtime.memory import lender
 from gpukern.runtime.staging import download, write
 from gpukern.runtime.usage import make_ready
 from gpukern.runtime.views import Resident, View, view_of_numpy
@@ -33,7 +33,7 @@ def allocate(device: Device, shape: Shape, dtype: np.dtype[Any], order: Order = 
     element_of(dtype)
     devices.note_use(device)
     nbytes, recorder = math.prod(shape) * dtype.itemsize, recording.active()
-    memory = recorder.allocate(device, nbytes) if recorder else PooledMemory(device, nbytes)
+    memory = recorder.allocate(device, nbytes) if recorder else lender(device, nbytes)()
     strides = ordering.dense_strides(shape, order, dtype.itemsize)
     return View(device, memory.buffer.address, shape, strides, dtype, True, memory, memory.buffer)
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Callable
 
 from gpukern.errors import DeviceError
 from gpukern.runtime.device import Buffer, Device
@@ -23,7 +24,7 @@ _SMALLEST = 256
 class _Pool:
     """A finaliser may run in any thread and between any two statements, so there are no locks.
 
-    A buffer changes hands only through the atomic operations of a deque or a dictionary. The
+    A buffer changes hands only through the atomic operations of Python's containers. The
     counts of bytes merely steer the policy, and start again from zero at each wait or trim.
     """
 
@@ -35,14 +36,14 @@ class _Pool:
         """
         self.retired: deque[Buffer] = deque()
         self.retired_bytes = 0
-        self.idle: dict[int, deque[Buffer]] = {}
+        self.idle: dict[int, list[Buffer]] = defaultdict(list)
         self.idle_bytes = 0
 
-    def take(self, nbytes: int, exact: bool = False) -> Buffer:
-        size = nbytes if exact else _size_class(nbytes)
+    def take(self, size: int, least: int) -> Buffer:
+        """A buffer of a size or, if memory is short, of the least that will do."""
         try:
             buffer = self.idle[size].pop()
-        except (KeyError, IndexError):
+        except IndexError:
             pass
         else:
             self.idle_bytes -= size
@@ -52,7 +53,7 @@ class _Pool:
         except MemoryError:
             self.reclaim()
             self.trim()
-        return self.device.allocate(nbytes)
+        return self.device.allocate(least)
 
     def retire(self, buffer: Buffer) -> None:
         del self.lent[id(buffer)]
@@ -82,17 +83,30 @@ class _Pool:
             self.keep(buffer)
 
     def keep(self, buffer: Buffer) -> None:
-        if buffer.nbytes <= _LIMIT_BYTES:
-            if self.idle_bytes + buffer.nbytes > _LIMIT_BYTES:
+        nbytes = buffer.nbytes
+        if nbytes <= _LIMIT_BYTES:
+            if self.idle_bytes + nbytes > _LIMIT_BYTES:
                 self.trim()
-            self.idle.setdefault(buffer.nbytes, deque()).append(buffer)
-            self.idle_bytes += buffer.nbytes
+            self.idle[nbytes].append(buffer)
+            self.idle_bytes += nbytes
 
     def trim(self) -> None:
-        self.idle, self.idle_bytes = {}, 0
+        self.idle, self.idle_bytes = defaultdict(list), 0
 
 
 _pools: dict[Device, _Pool] = {}
+
+
+class HostMemory:
+    """As `PooledMemory`, but lighter, for a device whose work is done when a call returns."""
+
+    __slots__ = ("_pool", "buffer")
+
+    def __init__(self, pool: _Pool, buffer: Buffer) -> None:
+        self._pool, self.buffer = pool, buffer
+
+    def __del__(self) -> None:
+        self._pool.keep(self.buffer)
 
 
 class PooledMemory(Usage):
@@ -100,10 +114,9 @@ class PooledMemory(Usage):
 
     __slots__ = ("_pool", "buffer")
 
-    def __init__(self, device: Device, nbytes: int, exact: bool = False) -> None:
-        """Unless it is to be `exact`, the size is rounded up."""
+    def __init__(self, device: Device, nbytes: int) -> None:
         pool = _pool_of(device)
-        self.buffer = pool.take(nbytes, exact)
+        self.buffer = pool.take(_size_class(nbytes), nbytes)
         pool.lent[id(self.buffer)] = self.buffer
         self._pool = pool
         super().__init__(device.default_queue())
@@ -113,6 +126,16 @@ class PooledMemory(Usage):
             # A driver that has failed says so again at the next call, where it can be caught.
             with contextlib.suppress(DeviceError):
                 self._pool.retire(self.buffer)
+
+
+def lender(
+    device: Device, nbytes: int, exact: bool = False
+) -> Callable[[], HostMemory | PooledMemory]:
+    """What takes memory from a device's pool. Only on the host may its size be `exact`."""
+    if not device.is_host:
+        return lambda: PooledMemory(device, nbytes)
+    pool, size = _pool_of(device), nbytes if exact else _size_class(nbytes)
+    return lambda: HostMemory(pool, pool.take(size, nbytes))
 
 
 def reclaim(device: Device) -> None:

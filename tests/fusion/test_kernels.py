@@ -27,7 +27,7 @@ def test_the_listing_of_a_kernel():
 
 def test_a_failure_quotes_the_operation():
     with pytest.raises(ValueError, match="negative integer powers") as caught:
-        gk.fuse(lambda x, y: (x + x) ** y)(np.int64([2, 3]), np.int64([1, -1]))
+        gk.fuse(target="cpu")(lambda x, y: (x + x) ** y)(np.int64([2, 3]), np.int64([1, -1]))
     place, line, carets = caught.value.__notes__[0].splitlines()[:3]
     assert place.endswith("in fused")
     assert line[carets.index("^") : len(carets)] == "np.int64(np.power(v2, v3))"

@@ -11,17 +11,14 @@ from tests.fusing import normal
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
 
-def test_control_flow_on_values_names_the_line():
-    @gk.fuse
-    def function(x):
-        if x.sum() > 0:
-            return x
+def test_control_flow_on_values_cuts_the_graph():
+    def halve(x):
+        while (x * x).sum() > 1:
+            x = x / 2
+        return x
 
-    with pytest.raises(gk.CompileError, match="control flow cannot depend") as caught:
-        function(normal(3))
-    assert "if x.sum() > 0:" in str(caught.value)
-    assert "np.where" in str(caught.value)
-    assert caught.value.filename == __file__
+    np.testing.assert_array_equal(gk.fuse(halve)(normal(9) * 99), halve(normal(9) * 99))
+    assert "an array's value is needed in Python" in gk.fuse(halve).explain(normal(9)).cuts
 
 
 def add_in_place(x, y):
@@ -33,6 +30,7 @@ def add_in_place(x, y):
     [
         lambda x: x + x[1:],
         lambda x: x + 300,
+        lambda x: bool(x + 1),
         lambda x: x.sum(axis=1),
         lambda x: x[9],
         lambda x: x[:0].max(),

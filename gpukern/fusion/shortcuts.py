@@ -1,0 +1,132 @@
+"""Runs one operation on device arrays. One that has been seen before goes straight to its plan."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.arrays import DeviceArray, memory
+from gpukern.arrays.descriptors import Descriptor
+from gpukern.fusion.function import call_traced
+from gpukern.fusion.functions import RULES, assign
+from gpukern.fusion.graph import Kind, in_order
+from gpukern.fusion.plans import Plan, Planner, items_at
+from gpukern.fusion.trace import CONVERSION_ERRORS, Run, Trace
+from gpukern.fusion.values import NUMBERS
+from gpukern.jit import devices
+from gpukern.jit.ordering import identity_of
+
+_KEPT = 4096
+_OPTIONS = frozenset(
+    {bool, int, str, type(None), type, *(type(np.dtype(c)) for c in "?bBhHiIlLefdFD")}
+)
+_WITH_OPERANDS = frozenset({np.where, np.clip, assign})
+"""Beside ufuncs, the functions whose numbers are operands, and not axes or other options."""
+_KNOWN = _WITH_OPERANDS | {*RULES, operator.pow, operator.ipow}
+
+
+class _Shortcut(NamedTuple):
+    plan: Plan
+    constants: tuple[Any, ...]
+    inputs: Callable[[Sequence[Any]], Sequence[Any]]
+    """Picks the plan's inputs from the call's values, which the constants follow."""
+    numbers: tuple[tuple[int, type], ...]
+    """Each value that is a number, and the type that the kernel takes it in."""
+    result: int | None
+    """Its slot in the plan's run."""
+
+
+_planner = Planner()
+_shortcuts: dict[object, _Shortcut] = {}
+
+
+def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Calls a function as if it were fused. Its kernels are kept for the whole process."""
+    values = [*args]
+    key = [function]
+    for name, value in kwargs.items() if kwargs else ():
+        key.append(name)
+        values += value if name == "out" and type(value) is tuple else (value,)
+    is_ufunc = type(function) is np.ufunc
+    has_operands = function is not np.power if is_ufunc else function in _WITH_OPERANDS
+    arrays: tuple[tuple[Descriptor, int], ...] = ()
+    for value in values:
+        if (kind := type(value)) is DeviceArray:
+            own, address = value._descriptor or value._described(), value._view.address
+            key.append(own)
+            for other, at in arrays:  # The plan depends on which are the same, and which overlap.
+                gap = address - at
+                key.append(gap and 1 + (other.below - own.above < gap < other.above - own.below))
+            arrays += ((own, address),)
+        elif has_operands and kind in NUMBERS:
+            key.append(kind)
+        elif kind in _OPTIONS or (kind in NUMBERS and value) or _are_axes(value):
+            key += kind, value
+        else:
+            return call_traced(Trace(_planner, devices.AUTO), function, args, kwargs)
+    if shortcut := _shortcuts.get(found := tuple(key)):
+        plan, constants, inputs, numbers, result = shortcut
+        try:
+            for at, kind in numbers:
+                values[at] = kind(values[at])
+        except CONVERSION_ERRORS:
+            return call_traced(Trace(_planner, devices.AUTO), function, args, kwargs)
+        values += constants
+        run = plan.run(inputs(values))
+        return None if result is None else run[result]
+
+    events: list[Run | str] = []
+    trace = Trace(_planner, devices.AUTO)
+    trace.observer = events.append
+    answer = call_traced(trace, function, args, kwargs)
+    if (is_ufunc or function in _KNOWN) and len(events) == 1 and isinstance(events[0], Run):
+        given = [at for at, each in enumerate(values) if has_operands and type(each) in NUMBERS]
+        is_in_order = all(at < len(args) for at in given)
+        if is_in_order and (shortcut := _learn(events[0], values, given, answer)):
+            if len(_shortcuts) >= _KEPT:
+                _shortcuts.clear()
+            _shortcuts[found] = shortcut
+    return answer
+
+
+def _are_axes(value: Any) -> bool:
+    return type(value) is tuple and all(type(each) is int for each in value)
+
+
+def _learn(
+    run: Run, values: Sequence[Any], numbers: Sequence[int], answer: Any
+) -> _Shortcut | None:
+    """How to repeat a call that was one run, if its inputs and its result can be told.
+
+    A rule makes its scalars of the call's `numbers`, in order. Without any, they are constants.
+    """
+    roots = [root for stage in run.plan.stages for root in stage.roots]
+    nodes = [node for node in in_order(roots) if node.slot >= 0]
+    scalars = sorted(node.slot for node in nodes if node.kind is Kind.SCALAR)
+    if numbers and len(scalars) != len(numbers):
+        return None
+    positions = dict(zip(scalars, numbers, strict=False))
+    arrays = {at: value for at, value in enumerate(values) if type(value) is DeviceArray}
+    places = {identity_of(array._view): at for at, array in arrays.items()}
+    for slot in {node.slot for node in nodes}.difference(scalars):
+        positions[slot] = places.get(identity_of(memory.view_of(run.inputs[slot])), -1)
+    if -1 in positions.values():  # a view that the rule took
+        return None
+    constants = [value if slot in scalars else None for slot, value in enumerate(run.inputs)]
+    picks = [positions.get(slot, len(values) + slot) for slot in range(len(run.inputs))]
+    result: int | None
+    match run.plan.results:
+        case [(slot, descriptor)] if getattr(answer, "_descriptor", None) is descriptor:
+            result = slot
+        case [] if answer is None:
+            result = None
+        case [] if answer is values[-1]:  # `out`
+            result = len(picks)
+            picks.append(len(values) - 1)
+        case _:
+            return None
+    kinds = [(at, type(run.inputs[slot])) for slot, at in zip(scalars, numbers, strict=False)]
+    return _Shortcut(run.plan, tuple(constants), items_at(picks), tuple(kinds), result)

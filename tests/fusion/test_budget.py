@@ -1,0 +1,120 @@
+"""With no target named, NumPy is left what is too small to repay recording."""
+
+import warnings
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+from gpukern.fusion import plans
+from tests.fusing import agree, assert_same, normal
+from tests.needs import need_module
+
+
+@pytest.fixture
+def runs():
+    with mock.patch.object(plans.Plan, "run", autospec=True, side_effect=plans.Plan.run) as run:
+        yield run
+
+
+def wavy(x):
+    return np.sin(x) * x + x.sum()
+
+
+def test_a_small_call_is_numpys_own_unless_a_target_is_named(runs, monkeypatch):
+    x, fused = normal(100), gk.fuse(wavy)
+    for _ in range(3):
+        assert fused(x).tobytes() == wavy(x).tobytes()
+    assert not runs.called
+    assert "under 8,192 elements" in repr(fused.explain(x))
+    runs.reset_mock()
+    gk.fuse(wavy, target="cpu")(x)
+    with gk.device("cpu"):
+        fused(x)
+    fused(gk.to_device(x))
+    fused(normal(10_000))
+    monkeypatch.setenv("GPUKERN_TARGET", "cpu")
+    fused(x)
+    assert runs.call_count == 5
+
+
+def test_the_function_runs_at_every_call_and_gets_real_arrays_once_it_is_numpys():
+    kinds = []
+    fused = gk.fuse(lambda x: kinds.append(type(x)) or -x)
+    for _ in range(3):
+        fused(normal(4))
+    assert [kind is np.ndarray for kind in kinds] == [False, True, True]
+
+
+def test_a_function_that_does_little_needs_larger_arrays(runs):
+    fused = gk.fuse(lambda x, y: x + y)
+    fused(normal(20_000), normal(20_000))
+    assert not runs.called
+    fused(normal(70_000), normal(70_000))
+    assert runs.called
+
+
+def test_small_arrays_that_broadcast_to_a_large_one_are_fused(runs):
+    def distances(x, is_paired):
+        y = x * 2
+        return np.abs(y[:, None] - y).sum() if is_paired else y
+
+    fused, x = gk.fuse(distances), normal(300)
+    for is_paired in False, True, False, True:
+        assert_same(fused(x, is_paired), distances(x, is_paired))
+    assert runs.call_count == 2
+
+
+def test_a_loop_over_rows_is_handed_over():
+    def sweep(a, b):
+        c = a * b
+        first = c[0]
+        for i in range(1, len(a)):
+            c[i] += 0.5 * c[i - 1] + a[i, 0]
+            b[i] = first
+        first *= 2
+        return np.minimum(c, b) + 1, a
+
+    a, b = normal(200, 50), normal(200, 50) + 1
+    assert agree(sweep, a, b) == 1
+    assert "the rest of the call" in gk.fuse(sweep).explain(a, b).left_to_numpy[-1]
+    assert gk.fuse(sweep)(a, b)[1] is a
+
+
+def test_a_loop_of_ever_new_shapes_is_handed_over():
+    def eliminate(a):
+        for k in range(len(a) - 1):
+            a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :]) / 999
+
+    a = normal(300, 300, dtype=float)
+    assert agree(eliminate, a) < 100
+    assert "ever new shapes" in gk.fuse(eliminate).explain(a).left_to_numpy[-1]
+
+
+def test_small_operations_keep_their_order_with_recorded_ones():
+    def function(u, edge):
+        total = u.sum(axis=0)
+        u[1:] *= 2
+        corner = u[1, 0]
+        u[0] = edge
+        scaled = u * edge
+        np.max(u[:3], 0, edge)
+        edge += corner
+        return total, scaled, u[1] + edge
+
+    agree(function, normal(100, 100), normal(100))
+
+
+@pytest.mark.parametrize(
+    ("library", "name"), [("torch", "tensor"), ("xarray", "DataArray"), ("pandas", "Series")]
+)
+def test_other_libraries_arrays_get_one_warning(library, name):
+    x = getattr(need_module(library), name)([1.0, 2.0])
+    fused = gk.fuse(lambda x: x * 2 + 1)
+    with pytest.warns(gk.PerformanceWarning, match=f"fused nothing: .* of {library}") as caught:
+        assert np.asarray(fused(x)).tolist() == [3, 5]
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        fused(x)
+    assert f"of {library} has arithmetic of its own" in repr(fused.explain(x))

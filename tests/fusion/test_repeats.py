@@ -1,0 +1,128 @@
+"""What has been seen before is looked up, and is still right for other numbers and addresses."""
+
+import operator
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+from gpukern.fusion import plans, shortcuts, spans
+from gpukern.jit import entry
+from tests.fusing import agree, assert_same, normal
+from tests.needs import need_plans_for_drivers
+
+OPERATIONS = [
+    lambda a, b, k: a + b,
+    lambda a, b, k: k - a,
+    lambda a, b, k: operator.imul(a, k),
+    lambda a, b, k: np.where(a < b, k, 1 - k),
+    lambda a, b, k: np.clip(a, -k, k),
+    lambda a, b, k: a.mean(axis=0),
+    lambda a, b, k: a[0] @ b[1],
+    lambda a, b, k: operator.setitem(a, slice(1, None), b[:-1]) or a,
+    lambda a, b, k: operator.setitem(a, (..., 0), k) or a,
+]
+
+
+@pytest.mark.only_on("cpu", "spir-pocl", "ptx")
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_a_repeated_operation_is_not_traced_again(target, operation):
+    def check(k):
+        a, b = normal(4, 6) + k, normal(4, 6)[::-1] * k
+        assert_same(operation(gk.to_device(a), gk.to_device(b), k).numpy()[()], operation(a, b, k))
+
+    check(0.5)
+    with mock.patch.object(shortcuts, "call_traced", side_effect=AssertionError):
+        for k in 0.25, 2.0, -0.0, 3.0:
+            check(k)
+
+
+@pytest.mark.only_on("cpu", "spir-pocl", "ptx")
+def test_a_repeated_operation_launches_natively(target):
+    if target != "cpu":
+        need_plans_for_drivers()
+    d = gk.to_device(normal(50))
+    for _ in range(3):
+        d = d * 0.5
+    with mock.patch.object(entry, "launch", side_effect=AssertionError):
+        d = d * 8.0
+    assert_same(d.numpy(), normal(50))
+
+
+def test_a_repeated_update_minds_how_its_arrays_overlap(on_cpu):
+    a = np.arange(40)
+    d = gk.to_device(a)
+    for _ in range(3):
+        for first, second in (0, 20), (1, 0), (0, 0), (0, 9), (10, 0):
+            for x in a, d:
+                x[first : first + 10] += x[second : second + 10]
+            assert_same(d.numpy(), a)
+
+
+def test_a_repeated_operation_minds_the_values_that_choose_its_code(on_cpu):
+    x, small = np.float32([-0.0, 4, 9]), np.uint8([1, 2, 200])
+    d, e = gk.to_device(x), gk.to_device(small)
+    for _ in range(2):
+        for exponent in 2, 0.5, 3, 1.5:
+            assert_same((d**exponent).numpy(), x**exponent)
+            assert_same(np.power(d, exponent).numpy(), x**exponent)
+        assert_same(np.clip(d, max=5, min=5).numpy(), np.clip(x, 5, 5))
+        assert_same(np.clip(d, max=5, min=1).numpy(), np.clip(x, 1, 5))
+        assert_same((e < 3).numpy(), small < 3)
+        assert_same((e < 300).numpy(), small < 300)
+        assert_same((e + 3).numpy(), small + 3)
+        with pytest.raises(OverflowError, match="300 out of bounds"):
+            e + 300
+
+
+def test_a_repeated_operation_minds_alignment_and_write_protection(on_cpu):
+    fused, memory = gk.fuse(lambda x: operator.iadd(x, 1)), np.zeros(8 * 41, np.uint8)
+    for offset in 0, 0, 0, 1, 0:
+        x = memory[offset : offset + 320].view(np.int64)
+        expected = x + 1
+        assert_same(fused(x), expected)
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        fused(x)
+
+
+def test_equal_numbers_share_work_only_while_they_are_equal(on_cpu):
+    fused, x = gk.fuse(lambda x, a, b: np.exp(x * a) - 1 / np.exp(x * b)), normal(9)
+    assert fused.explain(x, 2.0, 2.0).kernels[0].operations.count("exp") == 1
+    for a, b in (2.0, 2.0), (3.0, 3.0), (2.0, 1.0), (2.0, 2.0):
+        assert_same(fused(x, a, b), fused.__wrapped__(x, a, b))
+
+
+def smooth(a, b, steps):
+    for _ in range(steps):
+        around = a[2:] + a[:-2]
+        b[1:-1] = (around + 2 * a[1:-1]) / 4
+        a, b = b, a
+
+
+def test_a_time_loop_has_a_kernel_a_step_and_few_plans(on_cpu):
+    assert agree(smooth, normal(50), normal(50), 7) == 7
+    with mock.patch.object(plans, "cut_into_stages", wraps=plans.cut_into_stages) as planning:
+        gk.fuse(smooth)(normal(50), normal(50), 2000)
+    assert planning.call_count <= 4
+
+
+def test_a_value_keeps_what_it_read_through_later_updates(on_cpu):
+    def function(x):
+        before, doubled = x.copy(), 2 * x
+        x[1:] += 1
+        x[:-1] *= x[1:]
+        x[::2] = 0
+        return before - x, doubled
+
+    agree(function, np.arange(10))
+
+
+def test_spans_are_a_set_of_addresses():
+    chance, found, expected = np.random.default_rng(0), spans.Spans(), set()
+    for start, length, kind in chance.integers(0, (40, 9, 3), (400, 3)).tolist():
+        run = {*range(start, start + length + 1)}
+        assert found.meets(start, start + length + 1) == bool(run & expected)
+        (found.add if kind else found.discard)(start, start + length + 1)
+        expected = expected | run if kind else expected - run
