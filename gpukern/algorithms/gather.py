@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpukern.algorithms import moves
 from gpukern.algorithms.compaction import Selection, fill
 from gpukern.algorithms.keys import Key, is_mask, read_key
-from gpukern.algorithms.operands import allocate, bits_of, transposed
+from gpukern.algorithms.operands import allocate, bits_of, reachable, transposed
 from gpukern.arrays import DeviceArray
 from gpukern.jit import foreign, ordering, transfer
 from gpukern.jit.ordering import Extent, Shape
@@ -28,7 +28,7 @@ def gather(a: DeviceArray, key: Any) -> DeviceArray:
     if not parsed.arrays:
         return DeviceArray(parsed.view).copy()
     if _is_one_mask(parsed) and parsed.arrays[0].shape == parsed.view.shape:
-        return Selection(DeviceArray(_on(device, parsed.arrays[0]))).take(parsed.view)
+        return Selection(DeviceArray(reachable(parsed.arrays[0], device))).take(parsed.view)
     indices = _Indices(parsed, device)
     result = allocate(device, indices.result_shape, a.dtype)
     if result.size and 0 not in parsed.view.shape:
@@ -111,7 +111,7 @@ def _scatter_by_mask(key: Key, values: View) -> bool:
         return True
     if rest or len(values.shape) > 1:
         return False
-    selection = Selection(DeviceArray(_on(target.device, mask)))
+    selection = Selection(DeviceArray(reachable(mask, target.device)))
     if selection.count != values.size:
         raise ValueError(
             f"NumPy boolean array indexing assignment cannot assign {values.size} input values "
@@ -132,12 +132,12 @@ class _Indices:
         self.axes: Shape = ()
         for array, axis in zip(key.arrays, key.axes, strict=True):
             if is_mask(array):
-                found = Selection(DeviceArray(_on(device, array))).indices()
+                found = Selection(DeviceArray(reachable(array, device))).indices()
                 self.arrays += [each._view for each in found]
                 self.axes += tuple(range(axis, axis + len(found)))
             else:
                 self._unchecked.append((array, key.view.shape[len(self.arrays)], axis))
-                self.arrays.append(_on(device, array))
+                self.arrays.append(reachable(array, device))
                 self.axes += (axis,)
         self.shape = _common_shape([each.shape for each in self.arrays])
         self.rest = rest = key.view.shape[len(self.arrays) :]
@@ -211,10 +211,6 @@ def _fitted(values: View, shape: Shape) -> View:
 
 def _spelled(shape: Shape) -> str:
     return str(shape).replace(" ", "")
-
-
-def _on(device: Device, view: View) -> View:
-    return view if view.device is device else transfer.copy(view, device, view.dtype, "C")
 
 
 def _apart(target: View, view: View, dtype: np.dtype[Any]) -> View:

@@ -181,7 +181,7 @@ def write(
         _write_in_order[1, 1](*arrays, given)
     elif operands.works_in_teams(device):
         if are_distinct:
-            _write_winners.forall(values.shape)(*arrays, given, None)
+            _write_winners(*arrays, given, None)
             return
         for start in range(0, count, _CLAIMS):
             part = slice(start, start + _CLAIMS)
@@ -239,7 +239,7 @@ def _write_by_claims(
     winners = allocate(target.device, (2 * count if is_hashed else places,), np.dtype(np.uint32))
     transfer.clear(winners._view)
     _claim.forall(count)(target, indices, axes, winners, is_hashed)
-    _write_winners.forall((len(winners), *values.shape[1:]))(target, indices, axes, values, winners)
+    _write_winners(target, indices, axes, values, winners)
 
 
 @_kernel
@@ -264,11 +264,23 @@ def _claim(target: Any, indices: Any, axes: Any, winners: Any, is_hashed: bool) 
     atomic.max(winners, entry, position + 1)
 
 
-@_kernel
-def _write_winners(target: Any, indices: Any, axes: Any, values: Any, winners: Any) -> None:
+def _write_winners(
+    target: DeviceArray, indices: Any, axes: Shape, values: DeviceArray, winners: DeviceArray | None
+) -> None:
     """With no `winners`, every position is one."""
+    entries, rest = len(values if winners is None else winners), values.shape[1:]
+    is_across = abs(target.strides[len(indices) - 1]) < abs(target.strides[-1])
+    shape = (*rest, entries) if is_across else (entries, *rest)
+    _store_winners.forall(shape)(target, indices, axes, values, winners, is_across)
+
+
+@_kernel
+def _store_winners(
+    target: Any, indices: Any, axes: Any, values: Any, winners: Any, is_across: Const
+) -> None:
+    """Neighbouring threads take neighbouring entries if `is_across`, and else share one's row."""
     at = _position(values.ndim)
-    position = at[0] if winners is None else int(winners[at[0]]) - 1
+    entry, rest = (at[-1], at[:-1]) if is_across else (at[0], at[1:])
+    position = entry if winners is None else int(winners[entry]) - 1
     if position >= 0:
-        place = _place(target, indices, axes, position)
-        target[place + at[1:]] = values[(position,) + at[1:]]  # noqa: RUF005
+        target[_place(target, indices, axes, position) + rest] = values[position, *rest]
