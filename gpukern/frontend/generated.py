@@ -44,10 +44,6 @@ class KernelBuilder:
             raise
         return result if item is None else result.items[item]
 
-    def pass_captured(self, captured: Sequence[object], parameters: Terms) -> None:
-        """Has the functions that are called read these parameters for objects from outside."""
-        self._caller.session.outside.passed = dict(zip(map(id, captured), parameters, strict=True))
-
     def load(self, array: Any, indices: Sequence[ir.Value]) -> Term:
         return arrays.read(self.emitter, self._element(array, indices))
 

@@ -3,14 +3,13 @@
 `traced` records the calls as a `graph`, by the rules in `elementwise` and `reductions`. `grouping`
 cuts that into groups, `layout` orders the loops of each, and `nest` its statements. `body` makes a
 kernel of a nest, with IR from `emission`, and `plans` launches it. What has no rule runs through
-`unfused`. `reducer` builds the graph of a reduction with a user's function. `budget` says what
-is better left to NumPy, and `shortcuts` repeats the operations of device arrays.
+`unfused`. `budget` says what is better left to NumPy, and `shortcuts` repeats the operations of
+device arrays.
 """
 
 from gpukern.fusion.function import Fused, fuse
 from gpukern.fusion.functions import RULES, assign
-from gpukern.fusion.reducer import Reducer
 from gpukern.fusion.shortcuts import evaluate
 from gpukern.fusion.traced import Traced
 
-__all__ = ["RULES", "Fused", "Reducer", "Traced", "assign", "evaluate", "fuse"]
+__all__ = ["RULES", "Fused", "Traced", "assign", "evaluate", "fuse"]

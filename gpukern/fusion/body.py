@@ -23,15 +23,9 @@ def fused(sizes: Any, scalars: Any, arrays: Any) -> None:
 
 
 class FusedBody:
-    def __init__(self, nest: LoopNest, captured: tuple[object, ...]) -> None:
-        self._nest, self._captured = nest, captured
-        self.key = (
-            nest,
-            prelude.add_exactly,
-            prelude.corrected,
-            prelude.across_warp,
-            prelude.fold_in,
-        )
+    def __init__(self, nest: LoopNest) -> None:
+        self._nest = nest
+        self.key = nest, prelude.add_exactly, prelude.corrected, prelude.across_warp
         self._lines = listing(nest)
         text = "".join(self._lines).encode(errors="replace")
         self._filename = f"<fused {hashlib.sha256(text).hexdigest()[:12]}>"
@@ -46,4 +40,4 @@ class FusedBody:
             target, _, value = line.partition(" = ")
             columns = len(line) - len(value), len(line)
             spans[target.strip()] = Span(self._filename, number, *columns, "fused")
-        return emit(self._nest, signature, options, spans, self._captured)
+        return emit(self._nest, signature, options, spans)

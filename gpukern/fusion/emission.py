@@ -26,15 +26,10 @@ _IN_WARP = {np.add: warp.sum, np.minimum: warp.min, np.maximum: warp.max}
 
 
 def emit(
-    nest: LoopNest,
-    signature: Signature,
-    options: Options,
-    spans: Mapping[str, Span],
-    captured: Sequence[object],
+    nest: LoopNest, signature: Signature, options: Options, spans: Mapping[str, Span]
 ) -> Translation:
     """`spans` has the line of the listing for each value, and for "" that of the whole kernel."""
     kernel = KernelBuilder(signature, options, spans[""])
-    kernel.pass_captured(captured, kernel.arguments[-1].items[len(nest.arrays) :])
     _NestEmitter(nest, kernel, spans).emit()
     return kernel.finish("fused")
 
@@ -45,7 +40,7 @@ class _NestEmitter:
         self._op, self._call = kernel.emitter.op, kernel.call
         sizes, scalars, arrays = (argument.items for argument in kernel.arguments)
         self._sizes: list[ir.Value] = [size.value for size in sizes]
-        self._values = dict(zip(nest.scalars + nest.arrays, scalars + arrays, strict=False))
+        self._values = dict(zip(nest.scalars + nest.arrays, scalars + arrays, strict=True))
         self._indices: dict[int, ir.Value] = {}
         self._bounds: dict[int, tuple[ir.Value, ir.Value]]
         self._bounds = {loop: (ir.ZERO, self._sizes[loop]) for loop in nest.inner}
@@ -118,20 +113,11 @@ class _NestEmitter:
     def _reduce(self, reduction: Reduction) -> Any:
         """The total of the terms that one thread visits."""
         call, body = self._call, reduction.body
-        identity = call(reduction.dtype.type, reduction.identity or 0)
-
-        def terms() -> list[Any]:
-            return [self._values[name] for name in reduction.terms]
+        identity = call(reduction.dtype.type, reduction.identity)
 
         def combine(state: State) -> State:
-            return [call(reduction.combine, *state, *terms())]
+            return [call(reduction.combine, *state, self._values[reduction.term])]
 
-        def fold_in(state: State) -> State:
-            constants = reduction.combine, reduction.dtype.type
-            return tuple(call(prelude.fold_in, *state, *terms(), *constants).items)
-
-        if reduction.identity is None:
-            return self._fold(body, fold_in, [identity, call(np.bool, False)])[0]
         if reduction.combine is not np.add or reduction.dtype.kind not in "fc":
             return self._fold(body, combine, [identity])[0]
 

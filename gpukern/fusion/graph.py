@@ -113,11 +113,6 @@ def overlaps_of(numbers: dict[Node, int]) -> list[tuple[int, int, bool]]:
     ]
 
 
-def is_ordered(node: Node) -> bool:
-    """Whether it reduces with a user's function, which takes the terms in order, under a mask."""
-    return node.kind in (Kind.REDUCE, Kind.PARTIAL) and len(node.operands) > 1
-
-
 def reduced_extents(node: Node) -> Shape:
     return tuple(node.operands[0].shape[axis] for axis in node.detail[1])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from gpukern.fusion.graph import Index, Kind, is_ordered, loop_axes
+from gpukern.fusion.graph import Index, Kind, loop_axes
 from gpukern.fusion.grouping import Group, Location
 from gpukern.ir import WARP_SIZE
 from gpukern.jit.ordering import Shape
@@ -76,8 +76,7 @@ def lay_out(group: Group) -> LoopLayout:
             tuple(step[runs[loop][-1]] for loop in loops),
             tuple(loops),
         )
-    is_dense_row = bool(group.inner) and order[-1] >= rows and merged[-1] >= WARP_SIZE
-    has_warps = is_dense_row and not any(is_ordered(node) for node, _ in group.computed)
+    has_warps = bool(group.inner) and order[-1] >= rows and merged[-1] >= WARP_SIZE
     outer = sum(run[0] < rows for run in runs)
     chunked = max(range(outer, len(runs)), key=merged.__getitem__) if group.is_partial else None
     return LoopLayout(tuple(merged), outer, has_warps, accesses, chunked)

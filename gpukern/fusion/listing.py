@@ -34,9 +34,9 @@ def _lines(nest: LoopNest, statements: Iterable[Statement]) -> Iterator[str]:
                 value = _call(operation.function, *arguments, *map(_name, operation.constants))
                 item = "" if operation.item is None else f"[{operation.item}]"
                 yield f"{result} = {_call(dtype.type, value + item)}\n"
-            case Reduction(result, dtype, combine, identity, body, terms):
+            case Reduction(result, dtype, combine, identity, body, term):
                 yield f"{result} = {_call(dtype.type, str(identity).replace('inf', 'np.inf'))}\n"
-                step = f"{result} = {_call(combine, result, terms[0])}\n"
+                step = f"{result} = {_call(combine, result, term)}\n"
                 yield from _in_loops(nest, nest.inner, [*_lines(nest, body), step])
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,17 +42,14 @@ class Apply(NamedTuple):
 
 
 class Reduction(NamedTuple):
-    """Runs `body` in the inner loops, and combines the values of the first of `terms`.
-
-    A user's function has no `identity`, and a second term that says whether the first counts.
-    """
+    """Runs `body` in the inner loops, and combines the values of `term`."""
 
     result: str
     dtype: DType
-    combine: Any
-    identity: float | None
+    combine: np.ufunc
+    identity: float
     body: tuple[Statement, ...]
-    terms: tuple[str, ...]
+    term: str
 
 
 Statement = Load | Store | Apply | Reduction
@@ -147,7 +144,7 @@ class _NestBuilder:
             return _add(scope, Load(next(self._names), *self._element(place.slot, index)))
         operands = operands_at(node, index, len(self._group.outer))
         if node.kind in (Kind.REDUCE, Kind.PARTIAL):
-            return self._reduce(node.detail[0], node.dtype, operands)
+            return self._reduce(node.detail[0], node.dtype, *operands[0])
         names = []
         for operand, at in operands:  # A comprehension would deepen the recursion.
             names.append(self._value(operand, at, scope))
@@ -155,13 +152,12 @@ class _NestBuilder:
             return names[0]
         return _add(scope, Apply(next(self._names), node.dtype, node.detail, tuple(names)))
 
-    def _reduce(self, combine: Any, dtype: DType, operands: list[tuple[Node, Index]]) -> str:
+    def _reduce(self, combine: np.ufunc, dtype: DType, operand: Node, index: Index) -> str:
         loop = _Scope()
-        terms = tuple(self._value(operand, index, loop) for operand, index in operands)
-        self._keep(*operands[0], loop)
-        body = tuple(loop.statements)
-        identity = _identity(combine, dtype) if len(terms) == 1 else None
-        return _add(self._row, Reduction(next(self._names), dtype, combine, identity, body, terms))
+        term = self._value(operand, index, loop)
+        self._keep(operand, index, loop)
+        body, identity = tuple(loop.statements), _identity(combine, dtype)
+        return _add(self._row, Reduction(next(self._names), dtype, combine, identity, body, term))
 
     def _keep(self, node: Node, index: Index, loop: _Scope) -> None:
         """Stores a costly term of a reduction in a result that needs it again, as in a softmax."""

@@ -111,14 +111,7 @@ class _Graph(NamedTuple):
 class Planner:
     """The nodes, plans and kernels of one function. Threads may race to make one, harmlessly."""
 
-    def __init__(
-        self, options: Options | None = None, cache: bool = True, captured: tuple[object, ...] = ()
-    ) -> None:
-        """`options` are for kernels that need not round as NumPy does.
-
-        `captured` has the device arrays that a user's function reads from outside.
-        """
-        self._options, self._cache, self._captured = options, cache, captured
+    def __init__(self) -> None:
         self.nodes: dict[object, Any] = {}
         """What traces have recorded, by what it was made of. Equal graphs are then one object."""
         self._graphs: dict[object, _Graph] = {}
@@ -175,7 +168,6 @@ class Planner:
         unused = itertools.count(lowest - 1, -1)
         groups = [each for stage in stages for each in _groups_of(stage, unused)]
         lowest = next(unused) + 1
-        captured = range(lowest - len(self._captured), lowest)
         last_reader = {slots[p.slot]: g for g, slots in groups for p in g.reads.values()}
         descriptors, steps = {}, []
         for group, slots in groups:
@@ -191,7 +183,7 @@ class Planner:
                 Step(
                     functools.partial(_launch, kernel, layout, len(scalars), device),
                     _threads(layout, device),
-                    [*taken, *captured],
+                    taken,
                     [(slot, memory.allocator(descriptors[slot])) for slot in made],
                     [s for s in {*taken} if s < results.stop + 1 and last_reader.get(s) is group],
                 )
@@ -199,7 +191,7 @@ class Planner:
         extents = frozenset((*group.outer, *group.inner) for group, _ in groups)
         work = sum(math.prod((*g.outer, *g.inner)) * len(g.computed) for g, _ in groups)
         operations = sum(len(group.computed) for group, _ in groups)
-        spare = *self._captured, *[None] * -lowest
+        spare = (None,) * -lowest
         found = tuple((slot, descriptors[slot]) for slot in results)
         return Plan(tuple(steps), spare, found, stages, equal, extents, operations, work)
 
@@ -210,9 +202,8 @@ class Planner:
             self._kernels = {}
         # A fused multiply-add would round one expression differently in two places: `y == y.max()`
         # could then be false everywhere, and `sqrt(a * a - b * b)` NaN where `a == b`.
-        options = self._options or Options(checks, fastmath="strict")
-        body = FusedBody(nest, self._captured)
-        kernel = Kernel(cast(FunctionType, fused), devices.AUTO, options, self._cache, body)
+        options = Options(checks, fastmath="strict")
+        kernel = Kernel(cast(FunctionType, fused), devices.AUTO, options, True, FusedBody(nest))
         return self._kernels.setdefault(nest, kernel)
 
 
@@ -264,8 +255,7 @@ def _launch(
 
     def arguments(*operands: Any) -> tuple[Any, ...]:
         arrays = operands[scalars:]
-        captured = arrays[len(accesses) :]
-        return sizes, operands[:scalars], (*map(_arranged, arrays, accesses), *captured)
+        return sizes, operands[:scalars], tuple(map(_arranged, arrays, accesses))
 
     outer, is_elementwise = layout.extents[: layout.outer], layout.outer == len(layout.extents)
     # On the host, a `forall` would choose its block by the size, and compile again for each.

@@ -35,16 +35,6 @@ def corrected(total: Any, error: Any) -> Any:
 
 
 @func
-def fold_in(
-    total: Any, has_total: Any, term: Any, counts: Any, combine: Any, kind: Any
-) -> tuple[Any, Any]:
-    """The new total, and whether there is one: the first term that counts starts it."""
-    if not counts:
-        return total, has_total
-    return kind(combine(total, term)) if has_total else term, counts
-
-
-@func
 def across_warp(combine: Callable[[Any, Any], Any], value: Any) -> Any:
     for distance in (16, 8, 4, 2, 1):
         value = combine(value, warp.shuffle_xor(value, distance))

@@ -30,8 +30,6 @@ _COMBINE |= {"any": np.maximum, "all": np.minimum}
 _ALONG_LAST_AXIS = 8, 2**16, 2**14
 _ALONG_OTHER_AXES = 2**13, 2**11, 2**8
 _MOST_CHUNKS = 2048
-_IN_ORDER = 16
-"""The length of a chunk for a user's function. One thread takes it, so it is short."""
 
 
 def reduce(trace: Trace, name: str, a: Node, /, **options: Any) -> Node:
@@ -107,23 +105,15 @@ def _moment(trace: Trace, name: str, terms: Node, axes: Shape, ddof: Any) -> Nod
     return variance if name == "var" else apply(np.sqrt, variance)
 
 
-def fold(trace: Trace, combine: Any, terms: Node, axes: Shape, *mask: Node) -> Node:
-    """Reduces axes, which stay with extent 1. Long ones go by chunks, whose totals are reduced.
-
-    `combine` is one of NumPy's ufuncs, or else a user's function. That comes with one axis and
-    with a `mask` of the terms that count, and gets them in order.
-    """
+def fold(trace: Trace, combine: np.ufunc, terms: Node, axes: Shape) -> Node:
+    """Reduces axes, which stay with extent 1. Long ones go by chunks, whose totals are reduced."""
     if not axes:
         return terms
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(terms.shape))
-    chunks = -(-terms.shape[axes[0]] // _IN_ORDER) if mask else _count_chunks(terms.shape, axes)
-    if chunks == 1:
-        return trace.node(Kind.REDUCE, (combine, axes), terms.dtype, kept, terms, *mask)
-    shape = chunks, *kept
-    partial = trace.node(Kind.PARTIAL, (combine, axes), terms.dtype, shape, terms, *mask)
-    if mask and mask[0].shape:  # A chunk counts if any of its terms does.
-        mask = (trace.node(Kind.PARTIAL, (np.maximum, axes), BOOL, shape, *mask),)
-    return without(trace, fold(trace, combine, partial, (0,), *mask), (0,))
+    if (chunks := _count_chunks(terms.shape, axes)) == 1:
+        return trace.node(Kind.REDUCE, (combine, axes), terms.dtype, kept, terms)
+    partial = trace.node(Kind.PARTIAL, (combine, axes), terms.dtype, (chunks, *kept), terms)
+    return without(trace, fold(trace, combine, partial, (0,)), (0,))
 
 
 def _count_chunks(shape: Shape, axes: Shape) -> int:
