@@ -23,6 +23,7 @@ from gpukern.fusion.traced import Traced
 from gpukern.fusion.values import Value
 from gpukern.jit import devices, foreign
 from gpukern.language.functions import Decorated
+from gpukern.runtime.device import recorder
 from gpukern.runtime.views import Resident, View, view_of_numpy
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Fused(Decorated):
         return f"<gpukern fused {self.__wrapped__!r}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._target != devices.AUTO or devices.is_chosen():
+        if self._target != devices.AUTO or devices.is_chosen() or recorder.get():
             return self._call(Trace(self._planner, self._target), args, kwargs)
         kind = kind_of((*args, *kwargs, *kwargs.values()) if kwargs else args)
         if self._is_numpys.get(kind):

@@ -287,6 +287,18 @@ def test_a_mask_is_refused_with_its_line(on_cpu):
         x[x > 2]
 
 
+def test_small_host_arrays_are_not_left_to_numpy():
+    @gk.fuse
+    def step(a):
+        a += 1
+
+    host = np.zeros(4)
+    step(host)
+    with gk.capture(), pytest.raises(gk.DeviceError, match="whose result is a host array"):
+        step(host)
+    assert host.tolist() == [1] * 4
+
+
 def test_a_ufuncs_shortcut_is_not_taken(on_cpu):
     host = np.zeros(4, np.int32)
     for _ in range(3):
