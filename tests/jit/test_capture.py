@@ -27,6 +27,7 @@ from tests import standin
 from tests.needs import need_module, need_plans_for_drivers, posix
 
 pytestmark = pytest.mark.filterwarnings("error:every replay")
+on_the_cpu = pytest.mark.only_on("cpu")
 on_gpus = pytest.mark.only_on("ptx", "amdgpu")
 on_one_of_each_kind = pytest.mark.not_on("spir-intel", "sanitizer")
 
@@ -280,7 +281,8 @@ def test_what_cannot_be_recorded_is_refused_with_its_line(target, action):
     assert x.tolist() == advanced([1, 2, 3, 4], 1)
 
 
-def test_a_mask_is_refused_with_its_line(on_cpu):
+@on_the_cpu
+def test_a_mask_is_refused_with_its_line(target):
     x = numbers()
     expected = r"(?s)size depends on values.*x\[x > 2\].*Use np.where"
     with gk.capture(), pytest.raises(gk.DeviceError, match=expected):
@@ -299,7 +301,8 @@ def test_small_host_arrays_are_not_left_to_numpy():
     assert host.tolist() == [1] * 4
 
 
-def test_a_ufuncs_shortcut_is_not_taken(on_cpu):
+@on_the_cpu
+def test_a_ufuncs_shortcut_is_not_taken(target):
     host = np.zeros(4, np.int32)
     for _ in range(3):
         blend(host, 0, out=host)
@@ -318,7 +321,8 @@ def test_exports_are_refused(target):
                 _ = x.__cuda_array_interface__
 
 
-def test_a_pytorch_operator_is_refused(on_cpu):
+@on_the_cpu
+def test_a_pytorch_operator_is_refused(target):
     torch = need_module("torch")
 
     @gk.torch.op("capture_test::twice")
@@ -370,7 +374,8 @@ def interruptible():
 
 
 @posix
-def test_ctrl_c_stops_a_kernel_in_the_middle_of_a_replay(on_cpu, interruptible):
+@on_the_cpu
+def test_ctrl_c_stops_a_kernel_in_the_middle_of_a_replay(target, interruptible):
     @gk.kernel
     def count_for_ever(x):
         while gk.atomic.add(x, 0, 1) >= 0:
@@ -512,7 +517,8 @@ def test_an_exception_in_the_block_leaves_all_as_it_was(target):
     assert x.tolist() == advanced([1, 2, 3, 4], 2)
 
 
-def test_a_fused_function_may_launch_a_graph_but_not_begin_one(on_cpu):
+@on_the_cpu
+def test_a_fused_function_may_launch_a_graph_but_not_begin_one(target):
     x = numbers()
     with gk.capture() as graph:
         x += x
@@ -529,7 +535,8 @@ def test_a_fused_function_may_launch_a_graph_but_not_begin_one(on_cpu):
         gk.fuse(lambda a: gk.capture().__enter__())(x)
 
 
-def test_misuse_is_explained(on_cpu):
+@on_the_cpu
+def test_misuse_is_explained(target):
     with pytest.raises(RuntimeError, match="has not been recorded; write `with"):
         gk.capture().launch()
     with gk.capture() as empty, pytest.raises(RuntimeError, match="still being recorded"):
@@ -566,7 +573,8 @@ def test_repeating_a_graph_that_rebinds_its_input_warns_once(target):
     assert x.tolist() == [2, 4, 6, 8]
 
 
-def test_rebinding_is_no_mistake_if_the_input_can_still_change(on_cpu):
+@on_the_cpu
+def test_rebinding_is_no_mistake_if_the_input_can_still_change(target):
     given = numbers()
     x, y = given[:], numbers()
     with gk.capture() as graph:
