@@ -28,6 +28,7 @@ SUITES = (
     "fusion",
     "simulation",
     "scatter",
+    "arrays",
 )
 
 

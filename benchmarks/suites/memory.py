@@ -21,6 +21,7 @@ def run(options: Options, report: Report) -> None:
     launches, kernels = (10_000, 20) if options.quick else (1_000_000, 2_000)
     jobs = {
         f"{launches:,} launches": (_launches, launches),
+        f"{launches:,} operations on device arrays": (_operations, launches),
         f"{kernels:,} kernels compiled and dropped": (_kernels, kernels),
         "the same kernels from the disk cache": (_kernels, kernels),
         "LLVM alone on as many modules": (_llvm_alone, kernels),
@@ -51,6 +52,22 @@ def _resident_bytes() -> int:
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
     except OSError as error:
         raise MissingError("resident memory is read from Linux's /proc") from error
+
+
+def _operations() -> Step:
+    """Slices at ever new places, and new numbers, which fill every table of what has been seen."""
+    import gpukern as gk
+
+    d = gk.to_device(np.arange(200_000.0), "cpu")
+
+    def step(number: int) -> None:
+        start = number % 199_000
+        part = d[start : start + 64 + number // 10_000 % 50]
+        total = (part * number + part).sum() if number % 8 else part.max()
+        if number % 1000 == 1 and float(total) != (part.numpy() * (number + 1)).sum():
+            raise AssertionError("a wrong sum")
+
+    return step
 
 
 def _scaling_kernel(factor: int):

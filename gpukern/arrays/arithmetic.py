@@ -35,6 +35,7 @@ OPERATORS: dict[str, np.ufunc] = {
     "ne": np.not_equal,
 }
 """The binary operators that are each exactly an elementwise ufunc, by their methods' names."""
+_NO_OPTIONS: dict[str, Any] = {}
 _NUMBERS = frozenset({bool, int, float, complex, np.float64, np.float32, np.int64, np.int32})
 
 
@@ -151,10 +152,14 @@ def _operator(name: str, ufunc: np.ufunc, form: str) -> Callable[..., Any]:
     through_numpy = getattr(NDArrayOperatorsMixin, name)
 
     def method(self: Arithmetic, other: Any) -> Any:
-        if not self._is_fused or not (type(other) is type(self) or type(other) in _NUMBERS):
+        if type(other) is type(self) and self._is_fused:
+            if not form:
+                return fusion().combine(ufunc, self, other)
+        elif not (type(other) in _NUMBERS and self._is_fused):
             return through_numpy(self, other)
-        inputs = (other, self) if form == "r" else (self, other)
-        return fusion().evaluate(ufunc, inputs, {"out": (self,)} if form == "i" else {})
+        if form == "i":
+            return fusion().evaluate(ufunc, (self, other, self), _NO_OPTIONS)
+        return fusion().evaluate(ufunc, (other, self) if form else (self, other), _NO_OPTIONS)
 
     method.__name__ = name
     return method

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpukern.arrays.arithmetic import Arithmetic
+from gpukern.arrays.descriptors import Descriptor
 from gpukern.arrays.indexing import Indexing
 from gpukern.arrays.mirrors import Mirrors, in_numpy
 from gpukern.arrays.nesting import leaves, mapped
@@ -180,6 +181,8 @@ class DeviceArray(Indexing, Arithmetic):
 
     def numpy(self) -> NDArray[Any]:
         """A copy in host memory, made once earlier work on the array has finished."""
+        if not self._view.shape and (host := self._in_host()) is not None:
+            return host.copy()
         return transfer.to_host(self._view)
 
     def get(self) -> NDArray[Any]:
@@ -253,9 +256,9 @@ class DeviceArray(Indexing, Arithmetic):
         return int(self)
 
     def __matmul__(self, other: Any) -> Any:
-        if type(self) is type(other) is DeviceArray and self.ndim + other.ndim > 2:
+        if type(self) is type(other) is DeviceArray and len(self.shape + other.shape) > 2:
             return namespace().matmul(self, other)  # There is nothing to fuse, so no need to trace.
-        return super().__matmul__(other)
+        return Arithmetic.__matmul__(self, other)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, *_API_VERSIONS):
@@ -349,8 +352,10 @@ class DeviceArray(Indexing, Arithmetic):
         return mapped(detached, result)
 
     @staticmethod
-    def _of_view(view: View) -> DeviceArray:
-        return DeviceArray(view)
+    def _of_view(view: View, descriptor: Descriptor | None = None) -> DeviceArray:
+        array = object.__new__(DeviceArray)  # Its `__init__` would double the time.
+        array._view, array._descriptor, array._host, array._last_read = view, descriptor, None, None
+        return array
 
     def _gather(self, key: Any) -> Any:
         return namespace().indexing.gather(self, key)

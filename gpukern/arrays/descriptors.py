@@ -77,6 +77,8 @@ def spelling(key: Any) -> object:
 
     It is `None` for any other index. Looking it up raises `TypeError` if a bound is an array.
     """
+    if type(key) is slice:
+        return ((key.start, key.stop, key.step),)
     if type(key) is not tuple:
         key = (key,)
     elif len(key) == 2:

@@ -37,7 +37,7 @@ class Indexing(Resident, Arithmetic):
 
     @staticmethod
     @abc.abstractmethod
-    def _of_view(view: View) -> Any: ...
+    def _of_view(view: View, descriptor: Descriptor | None = None) -> Any: ...
 
     @abc.abstractmethod
     def _gather(self, key: Any) -> Any: ...
@@ -49,8 +49,7 @@ class Indexing(Resident, Arithmetic):
         """The same memory as NumPy's array, if that may be used with nothing else done."""
         if recorder.get() or profiling.active.cell_contents:
             return None
-        view = self._view
-        if self._host is None and type(view.owner) is HostMemory and view.writable:
+        if self._host is None and type((view := self._view).owner) is HostMemory and view.writable:
             memory = view.owner.buffer.handle
             offset = view.address - address_of(memory)
             self._host = np.ndarray(view.shape, view.dtype, memory, offset, view.strides)
@@ -60,9 +59,12 @@ class Indexing(Resident, Arithmetic):
         if type(key) is int:
             self._last_read = access_site(key)
         if part := self._part(key):
+            host = self._host if self._host is not None and not part.is_element else self._in_host()
             if not part.is_element:
-                return self._view_of(part)
-            if (host := self._in_host()) is not None:
+                view = self._view_of(part)
+                view._host = None if host is None else host[part.key]
+                return view
+            if host is not None:
                 return host[key]
         elif not is_basic(key):
             return self._gather(key)
@@ -70,7 +72,7 @@ class Indexing(Resident, Arithmetic):
         return transfer.to_host(view)[()] if is_element else self._of_view(view)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        is_own = isinstance(value, Resident) and self._last_read and value._view.shape
+        is_own = self._last_read and isinstance(value, Resident) and value._view.shape
         if is_own and value._view.owner is self._view.owner and self._last_read == access_site(key):
             raise TypeError(
                 "native code, such as NumPy's shuffle, moves the rows of a DeviceArray as it would "
@@ -99,9 +101,7 @@ class Indexing(Resident, Arithmetic):
         own = part.descriptor
         address += part.offset
         fields = device, address, own.shape, own.strides, dtype, writable, owner, buffer, producer
-        view = self._of_view(tuple.__new__(View, fields))
-        view._descriptor = own
-        return view
+        return self._of_view(tuple.__new__(View, fields), own)
 
     def _assign_again(self, part: Part, value: Any) -> bool:
         """The short ways to assign a Python number, or an array like the part, if one will do."""
@@ -109,12 +109,20 @@ class Indexing(Resident, Arithmetic):
         is_array = type(value) is type(self)
         if is_array:
             other = value._descriptor or value._described()
-            if (other.device, other.shape, other.dtype) != (own.device, own.shape, own.dtype):
+            if (
+                other.device is not own.device
+                or other.shape != own.shape
+                or other.dtype != own.dtype
+            ):
                 return False
         elif type(value) not in (bool, int, float):
             return False
         if (host := self._in_host()) is not None:
-            if is_array and (source := value._in_host()) is None:
+            if (
+                is_array
+                and (source := value._host) is None
+                and (source := value._in_host()) is None
+            ):
                 return False
             host[part.key] = source
             return True

@@ -65,11 +65,8 @@ def allocator(descriptor: Descriptor) -> Callable[[], Array]:
             return allocate(device, shape, dtype, descriptor.order)
         memory = take()
         buffer = memory.buffer
-        array = object.__new__(DeviceArray)
         fields = device, buffer.address, shape, strides, dtype, True, memory, buffer, None
-        array._view = tuple.__new__(View, fields)
-        array._descriptor, array._host, array._last_read = descriptor, None, None
-        return array
+        return DeviceArray._of_view(tuple.__new__(View, fields), descriptor)
 
     def in_pool() -> NDArray[Any]:
         memory = take()

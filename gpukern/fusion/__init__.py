@@ -1,15 +1,19 @@
 """Runs a function of whole arrays, written with NumPy, as few kernels.
 
-`traced` records the calls as a `graph`, by the rules in `elementwise` and `reductions`. `grouping`
-cuts that into groups, `layout` orders the loops of each, and `nest` its statements. `body` makes a
-kernel of a nest, with IR from `emission`, and `plans` launches it. What has no rule runs through
-`unfused`. `budget` says what is better left to NumPy, and `shortcuts` repeats the operations of
-device arrays.
+| Step | Modules |
+|---|---|
+| Stand-ins answer NumPy's calls | `function`, `traced`, `values`, `slicing`, `storage`; `reach` |
+| A `trace` records a `graph` | rules in `functions`, `elementwise`, `reductions`, `node_rules` |
+| NumPy makes the other calls | `calls`, `unfused`; `budget` says which are too small to record |
+| The graph becomes loops | `stages`, `grouping`, `layout`, `nest` |
+| Those become kernels, and run | `body`, `emission`, `plans`, `steps` |
+
+`shortcuts` repeats one operation on device arrays.
 """
 
 from gpukern.fusion.function import Fused, fuse
 from gpukern.fusion.functions import RULES, assign
-from gpukern.fusion.shortcuts import evaluate
+from gpukern.fusion.shortcuts import combine, evaluate
 from gpukern.fusion.traced import Traced
 
-__all__ = ["RULES", "Fused", "Traced", "assign", "evaluate", "fuse"]
+__all__ = ["RULES", "Fused", "Traced", "assign", "combine", "evaluate", "fuse"]

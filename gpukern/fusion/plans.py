@@ -2,69 +2,36 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from operator import attrgetter, itemgetter
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from types import FunctionType
 from typing import Any, NamedTuple, cast
 
-from gpukern.arrays import DeviceArray, memory
+from gpukern.arrays import memory
 from gpukern.arrays.descriptors import Descriptor, describe
-from gpukern.arrays.memory import Array
 from gpukern.fusion.body import FusedBody, fused
 from gpukern.fusion.graph import Kind, Node, in_order, overlaps_of
 from gpukern.fusion.grouping import Group, group_graph
-from gpukern.fusion.layout import Access, LoopLayout, lay_out
+from gpukern.fusion.layout import lay_out
 from gpukern.fusion.nest import LoopNest, build_nest
 from gpukern.fusion.stages import Aliasing, Stage, aliasing, cut_into_stages
-from gpukern.ir import WARP_SIZE
+from gpukern.fusion.steps import Step, items_at
 from gpukern.jit import devices
-from gpukern.jit.geometry import launch_within_limit
 from gpukern.jit.kernel import Kernel
 from gpukern.jit.ordering import Shape
-from gpukern.jit.repeats import RepeatedLaunch
 from gpukern.runtime.device import BlockLimitError, Device
 from gpukern.signature import Options
+from gpukern.structs import dataclass
 
-_WARPS = 4
-"""In a block whose rows get a warp each."""
 _NODES, _PLANS, _KERNELS = 16384, 256, 1024
 _RECENT = 16
-_THREADS, _HOST_THREADS = 256, 1024
 _start = attrgetter("start")
 
 
-class Step:
-    """One launch. Its *slots* are places in the list of a run's arrays and scalars."""
-
-    def __init__(
-        self,
-        launch_in: Callable[[int], RepeatedLaunch],
-        threads: int,
-        slots: Sequence[int],
-        allocations: Sequence[tuple[int, Callable[[], Array]]],
-        releases: Sequence[int],
-    ) -> None:
-        self._launch_in, self._threads = launch_in, threads
-        self.launch = launch_in(threads)
-        self.operands = items_at(slots)
-        self.allocations = allocations
-        """The slots that it is the first to need, each with what makes its array."""
-        self.releases = releases
-        """The slots that it is the last to need."""
-
-    def start_in_smaller_blocks(self, operands: Sequence[Any]) -> None:
-        def attempt(threads: int) -> None:
-            launch = self._launch_in(threads)
-            launch.start(*operands)
-            self.launch = launch
-
-        launch_within_limit(attempt, self._threads)
-
-
-class Plan(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Plan:
     """The launches for one graph. It holds none of the arrays."""
 
     steps: tuple[Step, ...]
@@ -179,15 +146,12 @@ class Planner:
             for slot, new in made.items():
                 there = device if keep_there or slot not in results else None
                 descriptors[slot] = describe(there, new.shape, new.strides, new.dtype, True)
-            steps.append(
-                Step(
-                    functools.partial(_launch, kernel, layout, len(scalars), device),
-                    _threads(layout, device),
-                    taken,
-                    [(slot, memory.allocator(descriptors[slot])) for slot in made],
-                    [s for s in {*taken} if s < results.stop + 1 and last_reader.get(s) is group],
-                )
-            )
+            step = Step(kernel, group, layout, len(scalars), device)
+            step.operands = items_at(taken)
+            step.allocations = [(slot, memory.allocator(descriptors[slot])) for slot in made]
+            temporaries = {slot for slot in taken if slot <= results.stop}
+            step.releases = [slot for slot in temporaries if last_reader.get(slot) is group]
+            steps.append(step)
         extents = frozenset((*group.outer, *group.inner) for group, _ in groups)
         work = sum(math.prod((*g.outer, *g.inner)) * len(g.computed) for g, _ in groups)
         operations = sum(len(group.computed) for group, _ in groups)
@@ -205,13 +169,6 @@ class Planner:
         options = Options(checks, fastmath="strict")
         kernel = Kernel(cast(FunctionType, fused), devices.AUTO, options, True, FusedBody(nest))
         return self._kernels.setdefault(nest, kernel)
-
-
-def items_at(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """As `itemgetter`, which would give a lone item bare."""
-    if len(positions) > 1:
-        return itemgetter(*positions)
-    return itemgetter(slice(positions[0], positions[0] + 1 or None))
 
 
 def _still_equal(plan: Plan, inputs: Sequence[Any]) -> bool:
@@ -237,38 +194,3 @@ def _groups_of(stage: Stage, unused: Iterator[int]) -> list[tuple[Group, dict[in
 def _can_fail(group: Group) -> bool:
     """Indices are always in range, so only a user's function or an integer power needs checks."""
     return any(node.kind is Kind.MAP and node.detail.can_fail for node, _ in group.computed)
-
-
-def _threads(layout: LoopLayout, device: Device) -> int:
-    if layout.has_warps:
-        return _WARPS * WARP_SIZE
-    is_light = device.target == "cpu" and layout.outer == len(layout.extents)
-    threads = min(_HOST_THREADS if is_light else _THREADS, device.max_threads_per_block)
-    return 1 << threads.bit_length() - 1
-
-
-def _launch(
-    kernel: Kernel, layout: LoopLayout, scalars: int, device: Device, threads: int
-) -> RepeatedLaunch:
-    """Gives each row a thread, or a warp. Its operands are so many scalars, and then arrays."""
-    sizes, accesses = layout.sizes, [*layout.accesses.values()]
-
-    def arguments(*operands: Any) -> tuple[Any, ...]:
-        arrays = operands[scalars:]
-        return sizes, operands[:scalars], tuple(map(_arranged, arrays, accesses))
-
-    outer, is_elementwise = layout.extents[: layout.outer], layout.outer == len(layout.extents)
-    # On the host, a `forall` would choose its block by the size, and compile again for each.
-    if not layout.has_warps and (len(outer) > 1 or (outer and is_elementwise and device.is_gpu)):
-        return RepeatedLaunch(kernel._forall, outer, device, arguments)
-    rows = max(threads // WARP_SIZE, 1) if layout.has_warps else threads
-    block = (WARP_SIZE, rows) if layout.has_warps else rows
-    return RepeatedLaunch(kernel._grid, (-(-math.prod(outer) // rows), block), device, arguments)
-
-
-def _arranged(array: Array, access: Access) -> Array:
-    if array.shape == access.shape and array.strides == access.strides:
-        return array
-    if type(array) is not DeviceArray:
-        return array.transpose(access.order).reshape(access.shape, copy=False)
-    return DeviceArray(array._view._replace(shape=access.shape, strides=access.strides))

@@ -4,38 +4,44 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpukern.arrays import DeviceArray, memory
 from gpukern.arrays.descriptors import Descriptor
+from gpukern.fusion import node_rules
 from gpukern.fusion.function import call_traced
 from gpukern.fusion.functions import RULES, assign
 from gpukern.fusion.graph import Kind, in_order
-from gpukern.fusion.plans import Plan, Planner, items_at
+from gpukern.fusion.plans import Plan, Planner
+from gpukern.fusion.steps import items_at
 from gpukern.fusion.trace import CONVERSION_ERRORS, Run, Trace
 from gpukern.fusion.values import NUMBERS
 from gpukern.jit import devices
 from gpukern.jit.ordering import identity_of
+from gpukern.structs import dataclass
 
 _KEPT = 4096
+_APART = 1
+"""In a key, for two arrays. It has 0 if they start at one address, and else 2."""
 _OPTIONS = frozenset(
     {bool, int, str, type(None), type, *(type(np.dtype(c)) for c in "?bBhHiIlLefdFD")}
 )
-_WITH_OPERANDS = frozenset({np.where, np.clip, assign})
-"""Beside ufuncs, the functions whose numbers are operands, and not axes or other options."""
-_KNOWN = _WITH_OPERANDS | {*RULES, operator.pow, operator.ipow}
+_WITH_OPERANDS = frozenset({*node_rules.UFUNCS, np.where, np.clip, assign})
+"""The functions whose numbers are operands, and not exponents, axes or other options."""
+_KNOWN = _WITH_OPERANDS | {*RULES, np.matmul, np.power, operator.pow, operator.ipow}
 
 
-class _Shortcut(NamedTuple):
+@dataclass(eq=False, slots=True)
+class _Shortcut:
     plan: Plan
     constants: tuple[Any, ...]
     inputs: Callable[[Sequence[Any]], Sequence[Any]]
     """Picks the plan's inputs from the call's values, which the constants follow."""
     numbers: tuple[tuple[int, type], ...]
     """Each value that is a number, and the type that the kernel takes it in."""
-    result: int | None
+    result: int
     """Its slot in the plan's run."""
 
 
@@ -45,13 +51,12 @@ _shortcuts: dict[object, _Shortcut] = {}
 
 def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Calls a function as if it were fused. Its kernels are kept for the whole process."""
-    values = [*args]
-    key = [function]
-    for name, value in kwargs.items() if kwargs else ():
-        key.append(name)
-        values += value if name == "out" and type(value) is tuple else (value,)
-    is_ufunc = type(function) is np.ufunc
-    has_operands = function is not np.power if is_ufunc else function in _WITH_OPERANDS
+    values, key = [*args], [function]
+    if kwargs:
+        for name, value in kwargs.items():
+            key.append(name)
+            values += value if name == "out" and type(value) is tuple else (value,)
+    has_operands = function in _WITH_OPERANDS
     arrays: tuple[tuple[Descriptor, int], ...] = ()
     for value in values:
         if (kind := type(value)) is DeviceArray:
@@ -59,7 +64,9 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
             key.append(own)
             for other, at in arrays:  # The plan depends on which are the same, and which overlap.
                 gap = address - at
-                key.append(gap and 1 + (other.below - own.above < gap < other.above - own.below))
+                key.append(
+                    gap and _APART + (other.below - own.above < gap < other.above - own.below)
+                )
             arrays += ((own, address),)
         elif has_operands and kind in NUMBERS:
             key.append(kind)
@@ -68,21 +75,19 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         else:
             return call_traced(Trace(_planner, devices.AUTO), function, args, kwargs)
     if shortcut := _shortcuts.get(found := tuple(key)):
-        plan, constants, inputs, numbers, result = shortcut
         try:
-            for at, kind in numbers:
+            for at, kind in shortcut.numbers:
                 values[at] = kind(values[at])
         except CONVERSION_ERRORS:
             return call_traced(Trace(_planner, devices.AUTO), function, args, kwargs)
-        values += constants
-        run = plan.run(inputs(values))
-        return None if result is None else run[result]
+        values += shortcut.constants
+        return shortcut.plan.run(shortcut.inputs(values))[shortcut.result]
 
     events: list[Run | str] = []
     trace = Trace(_planner, devices.AUTO)
     trace.observer = events.append
     answer = call_traced(trace, function, args, kwargs)
-    if (is_ufunc or function in _KNOWN) and len(events) == 1 and isinstance(events[0], Run):
+    if function in _KNOWN and len(events) == 1 and isinstance(events[0], Run):
         given = [at for at, each in enumerate(values) if has_operands and type(each) in NUMBERS]
         is_in_order = all(at < len(args) for at in given)
         if is_in_order and (shortcut := _learn(events[0], values, given, answer)):
@@ -90,6 +95,15 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
                 _shortcuts.clear()
             _shortcuts[found] = shortcut
     return answer
+
+
+def combine(ufunc: np.ufunc, a: DeviceArray, b: DeviceArray) -> Any:
+    """`evaluate(ufunc, (a, b), {})`, with the key for arrays that are apart made more quickly."""
+    key = ufunc, a._descriptor, b._descriptor, _APART
+    if a._view.owner is b._view.owner or (shortcut := _shortcuts.get(key)) is None:
+        return evaluate(ufunc, (a, b), {})
+    # Foreign arrays may overlap after all, which is no matter to a plan that only reads them.
+    return shortcut.plan.run(shortcut.inputs((a, b, *shortcut.constants)))[shortcut.result]
 
 
 def _are_axes(value: Any) -> bool:
@@ -117,16 +131,16 @@ def _learn(
         return None
     constants = [value if slot in scalars else None for slot, value in enumerate(run.inputs)]
     picks = [positions.get(slot, len(values) + slot) for slot in range(len(run.inputs))]
-    result: int | None
     match run.plan.results:
         case [(slot, descriptor)] if getattr(answer, "_descriptor", None) is descriptor:
             result = slot
         case [] if answer is None:
-            result = None
+            result = len(picks)
+            picks.append(len(values) + len(constants))
         case [] if answer is values[-1]:  # `out`
             result = len(picks)
             picks.append(len(values) - 1)
         case _:
             return None
     kinds = [(at, type(run.inputs[slot])) for slot, at in zip(scalars, numbers, strict=False)]
-    return _Shortcut(run.plan, tuple(constants), items_at(picks), tuple(kinds), result)
+    return _Shortcut(run.plan, (*constants, None), items_at(picks), tuple(kinds), result)

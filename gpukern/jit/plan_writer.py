@@ -36,13 +36,17 @@ class PlanWriter:
         self._steps: list[PlanStep] = []
         self._kept: list[object] = []
 
-    def finish(self, positional: int, count: int, goal: Program | np.ufunc) -> PackedPlan:
+    def finish(
+        self, positional: int, count: int, goal: Program | np.ufunc, is_brief: bool = False
+    ) -> PackedPlan:
         """The plan for a call with so many positional arguments, and `count` in all.
 
         If the steps pass, it starts a program on the frame, or hands the call to a ufunc.
         """
         plan = LaunchPlan(positional, count, self._owned, tuple(self._steps), self.keep(goal))
-        if isinstance(goal, Program) and (entry := goal.native):
+        if isinstance(goal, Program) and (
+            entry := goal.native_if_brief() if is_brief else goal.native
+        ):
             plan = plan._replace(
                 callee=self.keep(failure_raiser(goal)),
                 start=pointer(entry.start),

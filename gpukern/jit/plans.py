@@ -112,7 +112,7 @@ def make_plan(
 
 
 def make_repeated_plan(
-    launcher: Launcher, launched: Launched, operands: Sequence[object]
+    launcher: Launcher, launched: Launched, operands: Sequence[object], is_brief: bool
 ) -> PackedPlan:
     """A plan for a `RepeatedLaunch`: this frame again, with other addresses and numbers."""
     plan = PlanWriter(launcher)
@@ -126,7 +126,7 @@ def make_repeated_plan(
     planner.test_guards()
     test_ambient_state(plan, launched.version.captures)
     planner.test_queue_access()
-    return plan.finish(len(operands), len(operands), goal=launched.version.program)
+    return plan.finish(len(operands), len(operands), launched.version.program, is_brief)
 
 
 class _ArgumentRegister(int):

@@ -30,9 +30,11 @@ class RepeatedLaunch:
         configuration: object,
         device: Device,
         arguments: Callable[..., tuple[Any, ...]],
+        is_brief: bool,
     ) -> None:
+        """A launch that `is_brief` is over before a second core would be of use."""
         self._entry, self._configuration, self._device = entry, configuration, device
-        self._arguments = arguments
+        self._arguments, self._is_brief = arguments, is_brief
         self._plans: dict[object, PackedPlan | None] = {}
         self._table: list[Any] = [self._through_python, ()]
         self._is_repeated = False
@@ -61,7 +63,7 @@ class RepeatedLaunch:
         from gpukern.jit.plans import make_repeated_plan
 
         try:
-            plan = make_repeated_plan(launcher, launched, operands)
+            plan = make_repeated_plan(launcher, launched, operands, self._is_brief)
         except NoPlanError:
             plan = None
         if device_settings() != settings:

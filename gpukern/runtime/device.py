@@ -165,6 +165,10 @@ class Program(ABC):
         """Raises the exception that a native entry's status and the mailbox stand for."""
         raise NotImplementedError
 
+    def native_if_brief(self) -> NativeEntry | None:
+        """The native entry for a launch that is known to take some microseconds."""
+        return self.native
+
     def native_for(self, buffers: Mapping[int, Buffer]) -> NativeEntry | None:
         """The native entry, if it does all that a launch on these buffers needs."""
         return self.native

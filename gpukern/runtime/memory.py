@@ -19,6 +19,7 @@ _LIMIT_BYTES = 256 << 20
 """Of retired memory, above which the pool waits for the device; and of idle memory."""
 _LIMIT_BUFFERS = 1024
 _SMALLEST = 256
+_SMALL_BYTES, _SMALL_KEPT = 1 << 16, 16
 
 
 class _Pool:
@@ -38,6 +39,8 @@ class _Pool:
         self.retired_bytes = 0
         self.idle: dict[int, list[Buffer]] = defaultdict(list)
         self.idle_bytes = 0
+        self.small: dict[int, deque[Buffer]] = defaultdict(lambda: deque(maxlen=_SMALL_KEPT))
+        """Idle host buffers that are too small to be worth counting."""
 
     def take(self, size: int, least: int) -> Buffer:
         """A buffer of a size or, if memory is short, of the least that will do."""
@@ -100,13 +103,12 @@ _pools: dict[Device, _Pool] = {}
 class HostMemory:
     """As `PooledMemory`, but lighter, for a device whose work is done when a call returns."""
 
-    __slots__ = ("_pool", "buffer")
-
-    def __init__(self, pool: _Pool, buffer: Buffer) -> None:
-        self._pool, self.buffer = pool, buffer
+    __slots__ = ("buffer", "give_back")
+    buffer: Buffer
+    give_back: Callable[[Buffer], None]
 
     def __del__(self) -> None:
-        self._pool.keep(self.buffer)
+        self.give_back(self.buffer)
 
 
 class PooledMemory(Usage):
@@ -135,7 +137,23 @@ def lender(
     if not device.is_host:
         return lambda: PooledMemory(device, nbytes)
     pool, size = _pool_of(device), nbytes if exact else _size_class(nbytes)
-    return lambda: HostMemory(pool, pool.take(size, nbytes))
+    give_back: Callable[[Buffer], None]
+    if size > _SMALL_BYTES:
+        spare, give_back = deque[Buffer](), pool.keep
+    else:
+        spare = pool.small[size]
+        give_back = spare.append
+
+    def take() -> HostMemory:
+        try:
+            buffer = spare.pop()
+        except IndexError:
+            buffer = pool.take(size, size if size <= _SMALL_BYTES else nbytes)
+        memory = HostMemory()
+        memory.buffer, memory.give_back = buffer, give_back
+        return memory
+
+    return take
 
 
 def reclaim(device: Device) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import platform
 from collections.abc import Mapping, Sequence
@@ -73,6 +74,14 @@ class CpuProgram(Program):
     def native(self) -> NativeEntry:  # type: ignore[override]
         pool, context = the_pool(), self._packed.address
         return NativeEntry(pool.entry, context, takes_host_arrays=True, series=pool.series)
+
+    def native_if_brief(self) -> NativeEntry:
+        """It runs on the caller's thread, which neither wakes another nor watches for Ctrl-C."""
+        return dataclasses.replace(self.native, context=self._brief.address)
+
+    @functools.cached_property
+    def _brief(self) -> Packed:
+        return Packed(self._kernel._replace(cost=1))
 
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
         words, mailbox = frame_words(frame), self._mailbox_type()
