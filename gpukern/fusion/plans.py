@@ -25,8 +25,7 @@ from gpukern.runtime.device import BlockLimitError, Device
 from gpukern.signature import Options
 from gpukern.structs import dataclass
 
-_NODES, _PLANS, _KERNELS = 16384, 256, 1024
-_RECENT = 16
+_PLANS, _RECENT, _KERNELS = 256, 16, 1024
 _start = attrgetter("start")
 
 
@@ -118,9 +117,8 @@ class Planner:
             return (one, other) in equal[-1:]
 
         self._plans += 1
-        if self._plans >= _PLANS or len(self.nodes) >= _NODES:
+        if self._plans >= _PLANS:
             self._graphs, self._plans = {}, 0
-            self.nodes.clear()
         return cut_into_stages(roots, slots, known, are_equal), equal
 
     def _plan(

@@ -35,6 +35,7 @@ _LONGEST_AT_A_STORE = 160
 """A loop's graph is cut after an update where it can be, so that each piece is like the last."""
 _LARGE_COPY_BYTES, _LARGE_COPY = 1 << 20, 20
 """A copy of so many bytes counts as so many nodes, so that a graph does not hold many."""
+_KEPT_NODES = 16384
 CONVERSION_ERRORS = ArithmeticError, TypeError, ValueError
 _LOAD, _STORE = Kind.LOAD, Kind.STORE
 
@@ -128,6 +129,8 @@ class Trace:
         return storage
 
     def _keep(self, key: object, node: Node) -> Node:
+        if len(self.nodes) >= _KEPT_NODES:
+            self.nodes.clear()
         return self.nodes.setdefault(key, node)  # type: ignore[no-any-return]
 
     # Memory
