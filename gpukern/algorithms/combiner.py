@@ -21,7 +21,8 @@ from gpukern.signature import Options
 Lines = tuple[DeviceArray, ...]
 """Arrays of two or three axes, with their lines along axis 1."""
 
-_CHECKED = Options()
+_REPEATABLE = Options(fastmath="strict")
+"""Two versions of a kernel might not fuse the same multiplications and additions."""
 _COMBINERS = 64
 _LONGEST_SUM = 2**7
 """The run of one thread in a reduction. A float sum's error grows with it."""
@@ -83,7 +84,7 @@ class Combiner:
         self,
         f: Any,
         call: Any,
-        options: Options = _CHECKED,
+        options: Options = _REPEATABLE,
         cache: bool = True,
         captured: tuple[object, ...] = (),
     ) -> None:

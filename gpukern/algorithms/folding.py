@@ -62,7 +62,9 @@ def fold_by_threads(
         outer, run, inner = grid(3)
     else:
         rest, inner = (grid(1), 0) if sources[0].ndim == 2 else divmod(grid(1), sources[0].shape[2])
-        outer, run = (rest, 0) if totals is None else divmod(rest, totals[0].shape[1])
+        outer, run = rest, 0
+        if totals is not None and extent > length:
+            outer, run = divmod(rest, totals[0].shape[1])
     source = line(sources, outer, inner)
     start = run * length
     stop = min(start + length, extent)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpukern.arrays import DeviceArray
+from gpukern.arrays import DeviceArray, memory
+from gpukern.arrays.descriptors import describe
 from gpukern.jit import devices, foreign, transfer
-from gpukern.jit.ordering import Shape
+from gpukern.jit.ordering import Order, Shape, dense_strides
 from gpukern.runtime import recording
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View
@@ -28,8 +29,17 @@ def works_in_teams(device: Device) -> bool:
     return device.is_gpu or device.target == "sanitizer"
 
 
-def allocate(device: Device, shape: Shape, dtype: DType) -> DeviceArray:
-    return DeviceArray(transfer.allocate(device, shape, dtype))
+def allocate(device: Device, shape: Shape, dtype: DType, order: Order = None) -> DeviceArray:
+    return _allocator(device, shape, dtype, order)()
+
+
+@functools.lru_cache(maxsize=1024)
+def _allocator(
+    device: Device, shape: Shape, dtype: DType, order: Order
+) -> Callable[[], DeviceArray]:
+    element_of(dtype)  # refuses what a device cannot hold
+    strides = dense_strides(shape, order, dtype.itemsize)
+    return memory.allocator(describe(device, shape, strides, dtype, True))
 
 
 def on_one_device(arrays: Sequence[Any]) -> tuple[list[View], Device | None]:

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from gpukern.algorithms.combiner import Combiner, combiner_of
 from gpukern.algorithms.folding import call_on_numbers, call_on_tuples
-from gpukern.algorithms.operands import as_lines, laid_out, transposed
+from gpukern.algorithms.operands import allocate, as_lines, laid_out, transposed
 from gpukern.arrays import DeviceArray
 from gpukern.jit import ordering, transfer
 from gpukern.library.lines import Element
@@ -92,7 +92,7 @@ def _scan(
     assert first.device is not None
     shape = *first.shape[:axis], extent, *first.shape[axis + 1 :]
     order = ordering.order_of_operands(first.shape, (first.shape, first.strides))
-    results = [transfer.allocate(first.device, shape, dtype, order) for dtype in dtypes]
+    results = [allocate(first.device, shape, dtype, order)._view for dtype in dtypes]
     if extent <= shift or 0 in shape:
         for result, value in zip(results, seed, strict=True):
             transfer.assign(result, view_of_numpy(np.asarray(value)))
