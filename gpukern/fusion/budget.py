@@ -25,11 +25,11 @@ _IN_A_CALL = 8
 """The operations that a call in the function's code is taken for."""
 
 # Credit is counted in microseconds, roughly: those that NumPy would take, less those of Python.
-_FIRST_CREDIT = 200
+_FIRST_CREDIT = 150
 _WORK_A_CREDIT = 2048
-_RUN, _LAUNCH, _OPERATION = 12, 2, 2
+_RUN, _LAUNCH, _OPERATION = 20, 5, 2
 _PLANNING, _FREE_PLANS = 300, 16
-SMALL_OPERATION, LONG_WAY, UNFUSED_CALL = 3, 8, 15
+SMALL_OPERATION, LONG_WAY, UNFUSED_CALL = 4, 20, 30
 
 
 class Budget:

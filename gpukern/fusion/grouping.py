@@ -99,6 +99,7 @@ class _Grouper:
 
     def run(self, roots: Sequence[Node], in_place: bool) -> Grouping:
         places = [self._given(r) if r.kind is Kind.STORE else self._new(r) for r in roots]
+        results = {root: place for root, place in zip(roots, places, strict=True) if place.is_new}
         copies = []
         # Reductions go first, since they fix the nests that plain values may then join.
         for root, place in sorted(
@@ -108,6 +109,8 @@ class _Grouper:
                 self._add(root, place)
             elif in_place:
                 self._add(root.operands[0], place)
+            elif result := results.get(root.operands[0]):
+                copies.append((root, result, place))
             else:
                 copies.append((root, staged := self._new(root), place))
                 self._add(root.operands[0], staged)

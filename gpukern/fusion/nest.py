@@ -94,6 +94,8 @@ class _NestBuilder:
         self.scalars: dict[str, int] = {}
         self._arrays = {key: f"a{number}" for number, key in enumerate(layout.accesses)}
         self._kept: dict[tuple[Node, Index], Output] = {}
+        self._waiting = list(group.outputs)
+        """The outputs that no reduction's loop has stored."""
 
     def build(self) -> LoopNest:
         group, layout = self._group, self._layout
@@ -102,8 +104,8 @@ class _NestBuilder:
         for node, index in group.computed:
             if node.kind is Kind.REDUCE:  # first, so that what they keep is there to be used
                 self._value(node, index, loop)
-        values = [self._value(output.node, output.index, loop) for output in group.outputs]
-        for output, value in zip(group.outputs, values, strict=True):
+        values = [self._value(output.node, output.index, loop) for output in self._waiting]
+        for output, value in zip(self._waiting, values, strict=True):
             store = Store(*self._element(output.place.slot, output.index), value)
             (loop if self._is_inner(output.index) else after).statements.append(store)
         sizes = tuple(f"n{number}" for number in range(len(layout.extents)))
@@ -155,15 +157,24 @@ class _NestBuilder:
     def _reduce(self, combine: np.ufunc, dtype: DType, operand: Node, index: Index) -> str:
         loop = _Scope()
         term = self._value(operand, index, loop)
+        self._store_on_the_way(loop)
         self._keep(operand, index, loop)
         body, identity = tuple(loop.statements), _identity(combine, dtype)
         return _add(self._row, Reduction(next(self._names), dtype, combine, identity, body, term))
+
+    def _store_on_the_way(self, loop: _Scope) -> None:
+        """Stores the new arrays whose elements a reduction's loop has, to save them a loop."""
+        for output in [*self._waiting]:
+            name = loop.names.get((output.node, output.index))
+            if name and output.place.is_new and output not in self._kept.values():
+                loop.statements.append(Store(*self._element(output.place.slot, output.index), name))
+                self._waiting.remove(output)
 
     def _keep(self, node: Node, index: Index, loop: _Scope) -> None:
         """Stores a costly term of a reduction in a result that needs it again, as in a softmax."""
         if node.kind is not Kind.MAP or node.detail.name not in _WORTH_KEEPING:
             return
-        for output in self._group.outputs:
+        for output in self._waiting:
             if (
                 output.place.is_new
                 and (output.index, output.place.dtype) == (index, node.dtype)

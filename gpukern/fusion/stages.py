@@ -177,7 +177,8 @@ class _Stager:
         array = self._array[node.slot]
         overlaps = (array, True), *((other, False) for other in sorted(self._meets[array]))
         operands = (self._value(self._operands(node)[0], stage),)
-        return Node(node.kind, node.detail, node.dtype, node.shape, operands, None, array, overlaps)
+        form = node.kind, node.detail, node.dtype, node.shape
+        return Node(*form, operands, node.order, array, overlaps)
 
     def _value(self, node: Node, stage: int) -> Node:
         """A node for a stage's own graph."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from tests.fusing import agree, normal
 from tests.scripts import run_script
 
 
@@ -81,3 +82,15 @@ def test_six_axes_that_do_not_merge_take_one_kernel(target):
     np.testing.assert_array_equal(function(on_device, on_device).numpy(), x + x.T)
     np.testing.assert_array_equal(on_device.T.copy().numpy(), x.T)
     assert len(function.explain(x, x).kernels) == 1
+
+
+def test_a_result_that_a_reduction_passes_is_stored_once_and_in_its_loop(on_cpu):
+    def relax(u):
+        new = (u[2:] + u[:-2]) / 2
+        change = np.abs(new - u[1:-1]).max()
+        u[1:-1] = new
+        return new, change
+
+    assert agree(relax, normal(300)) == 2
+    source = gk.fuse(relax).explain(normal(300)).kernels[0].source
+    assert (source.count("for "), source.count("np.divide"), source.count("[i0] = ")) == (1, 1, 1)
