@@ -40,6 +40,22 @@ class Order(NamedTuple):
         return key ^ self.flip
 
     @func
+    def is_reversible(self, low: Any, high: Any) -> Any:
+        """Whether only one pattern of bits has each key in a range."""
+        if self.infinity is None:
+            return True
+        zero, nan = self.flip, (self.infinity + 1) ^ self.flip
+        return not (low <= zero <= high or low <= nan <= high)
+
+    @func
+    def bits(self, key: Any, dtype: Any) -> Any:
+        """The reverse of `key`."""
+        key ^= self.flip
+        if self.infinity is not None and key < 0:
+            key = -key | np.iinfo(dtype).min
+        return dtype.type(key)
+
+    @func
     def keys(self, bits: Array, i: Any) -> Any:
         """The key of an element of `signed_bits`, or for a complex number its two keys."""
         if bits.ndim == 1:

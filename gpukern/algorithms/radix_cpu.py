@@ -32,6 +32,8 @@ _SPARE_BITS = 4
 """With this many more bits than it takes to count a range, few of its keys agree in all of them."""
 _INSERTED = 24
 """Up to this length, a range takes an insertion sort."""
+_REPEATS = 16
+"""Keys that occur so often on average are written anew, and not moved."""
 _DEPTH = 8
 """Each level of `_sort_range` settles at least 9 of a key's 64 bits."""
 _STRIP = 512
@@ -308,6 +310,10 @@ def _sort_by_leading_bits(items: Items, room: Items, order: Order) -> tuple[Any,
         for digit in range(len(cursors)):
             cursors[digit] = 0
         _count(source.bits, classify, None, cursors)
+        is_known = width == differing and len(items.bits) >> width >= _REPEATS
+        if items.positions is None and is_known and order.is_reversible(low, high):
+            _write_counted(items.bits, cursors, low, shift, order)
+            return low, 0
         total = 0
         for digit in range(len(cursors)):
             cursors[digit], total = total, total + int(cursors[digit])
@@ -315,6 +321,19 @@ def _sort_by_leading_bits(items: Items, room: Items, order: Order) -> tuple[Any,
     if passes % 2:
         _copy(room, items)
     return low, shift if wanted < differing else 0
+
+
+@func
+def _write_counted(bits: Array, counts: Array, low: Any, shift: int, order: Order) -> None:
+    """Where the digit is all that differs, its counts describe the sorted elements."""
+    start = 0
+    for digit in range(len(counts)):
+        run = bits[start : start + int(counts[digit])]
+        value = order.bits(low + low.dtype.type(digit << shift), bits.dtype)
+        for strip in range(0, len(run), _STRIP):
+            for i in range(_length(run, strip)):
+                run[strip + i] = value
+        start += len(run)
 
 
 @func

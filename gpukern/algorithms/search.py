@@ -110,58 +110,53 @@ def unique(
     equal_nan: bool = True,
 ) -> tuple[DeviceArray, ...]:
     """The distinct elements in order, and then those results of `np.unique` that are asked for."""
-    device, positions = a.device, None
+    device, size, positions = a.device, a.size, None
     if index or inverse:
         ordered, positions = sort.sort_with_positions(_flat(a))
     else:
         ordered = sort.sort(_flat(a))
-    bits, is_first = signed_bits(ordered), allocate(device, (a.size,), np.dtype(bool))
-    if a.size:
-        _mark_firsts.forall(a.size)(bits, order_of(a.dtype), bool(equal_nan), is_first)
-    if not (index or inverse or counts):
-        return compaction.compress(is_first, ordered)
-
-    [starts] = compaction.nonzero(is_first)
-    values = allocate(device, starts.shape, a.dtype)
-    firsts = allocate(device, starts.shape, INDEX) if index else None
-    numbers = allocate(device, a.shape, INDEX) if inverse else None
-    sizes = allocate(device, starts.shape, INDEX) if counts else None
-    if a.size:
-        _describe.forall(starts.size)(bits, positions, starts, signed_bits(values), firsts, sizes)
-    if a.size and positions is not None and numbers is not None:
-        ranks = scan.accumulate(np.add, is_first, 0, positions.dtype)
-        _number.forall(a.size)(positions, ranks, _flat(numbers))
-    return tuple(each for each in (values, firsts, numbers, sizes) if each is not None)
+    is_first = allocate(device, (size,), np.dtype(bool))
+    if size:
+        _mark_firsts.forall(size)(
+            signed_bits(ordered), order_of(a.dtype), bool(equal_nan), is_first
+        )
+    selection = compaction.Selection(is_first)
+    results = [selection.take(ordered._view)]
+    del ordered  # so that its memory serves the other results
+    if index and positions is not None:
+        results.append(selection.take(positions._view).astype(INDEX, copy=False))
+    if inverse and positions is not None:
+        results.append(allocate(device, a.shape, INDEX))
+        if size:
+            ranks = scan.accumulate(np.add, is_first, 0, positions.dtype)
+            _number.forall(size)(positions, ranks, _flat(results[-1]))
+    if counts:
+        results.append(allocate(device, (selection.count,), INDEX))
+        if size:
+            _measure_runs.forall(selection.count)(selection.indices()[0], size, results[-1])
+    return tuple(results)
 
 
 @_kernel
 def _mark_firsts(bits: Array, order: Order, equal_nan: Const, is_first: Array) -> None:
     i = grid(1)
     if i == 0:
-        is_first[i] = True
-        return
-    differs = order.keys(bits, i) != order.keys(bits, i - 1)
-    follows_nan = order.has_nan(bits, i - 1)  # and so has one too
-    is_first[i] = differs & (not follows_nan) if equal_nan else differs | follows_nan
-
-
-@_kernel
-def _describe(
-    bits: Array, positions: Any, starts: Array, values: Array, firsts: Any, sizes: Any
-) -> None:
-    """Fills in the results for each run of equal elements."""
-    run = grid(1)
-    start = starts[run]
-    values[run] = bits[start] if bits.ndim == 1 else (bits[start, 0], bits[start, 1])
-    if firsts is not None:
-        firsts[run] = positions[start]
-    if sizes is not None:
-        sizes[run] = (starts[run + 1] if run + 1 < starts.size else len(bits)) - start
+        is_first[0] = True
+    if i + 1 < is_first.size:
+        differs = order.keys(bits, i) != order.keys(bits, i + 1)
+        is_nan = order.has_nan(bits, i)  # and so is the next
+        is_first[i + 1] = differs & (not is_nan) if equal_nan else differs | is_nan
 
 
 @_kernel
 def _number(positions: Array, ranks: Array, numbers: Array) -> None:
     numbers[positions[grid(1)]] = ranks[grid(1)] - 1
+
+
+@_kernel
+def _measure_runs(starts: Array, size: int, counts: Array) -> None:
+    run = grid(1)
+    counts[run] = (starts[run + 1] if run + 1 < starts.size else size) - starts[run]
 
 
 def bincount(a: DeviceArray, weights: Any = None, minlength: int = 0) -> DeviceArray:

@@ -87,6 +87,16 @@ def test_wide_keys_without_indices():
     check_sort(numbers(5000, np.float64))
 
 
+@pytest.mark.only_on("cpu")
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize(
+    "values", [[1, 2, 3], [-0.5, -1, -4], [0.0, -0.0, 5e-324], [np.inf, np.nan, -np.nan]]
+)
+def test_few_values_without_indices(values, descending):
+    """They are counted and written anew, unless that would lose the bits of a zero or a NaN."""
+    check_sort(np.random.default_rng(0).choice(np.float64(values), 5000), descending=descending)
+
+
 @pytest.mark.only_on(*EACH_KIND)
 def test_an_odd_number_of_narrow_keys():
     """The scratch arrays lie in the result, where they must be aligned."""
