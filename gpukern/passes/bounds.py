@@ -10,7 +10,7 @@ from gpukern.analysis.ranges import Fit, Ranges, fit_in
 from gpukern.ir import ZERO, Constant, Function, Loop, Op, Statement, Value, constant
 from gpukern.passes.indices import is_in_range, wrap_index
 from gpukern.passes.rewriter import Built, Rewriter
-from gpukern.types import BOOL, INT32, INT64
+from gpukern.types import BOOL, INT32, INT64, UINT64
 
 
 def apply_ranges(function: Function, ranges: Ranges) -> Function:
@@ -23,6 +23,8 @@ class _Bounds(Rewriter):
         super().__init__()
         self.ranges = ranges
         self.fits, self.fit = ranges.fits, functools.partial(fit_in, ranges.fits)
+        self.signed: dict[Value, Value] = {}
+        """The int64 from which a uint64 was cast."""
 
     def rewrite(self, statement: Statement) -> None:
         before = len(self.statements)
@@ -39,6 +41,8 @@ class _Bounds(Rewriter):
         ranges = self.ranges
         if op.name == "index":
             return self.index(op, *operands)
+        if op.name == "cast" and op.value.type is UINT64 and operands[0].type is INT64:
+            self.signed[op.value] = operands[0]
         if op.name == "check" and ranges.safe[op]:
             return None
         if op.name == "mod" and ranges.near[op]:
@@ -69,6 +73,9 @@ class _Bounds(Rewriter):
             return self.copy(op, (written, extent))
         # What the analysis knows of the result holds only past the check.
         self.fits[op.value] = Fit.NOT
+        if is_natural and is_safe and op.operands[0] in self.signed:
+            # A cast there and back would hide that neighbouring threads have neighbouring indices.
+            return self.signed[op.operands[0]]
         index = self.cast(written, INT64)
         self.fits[index] = self.fit(written)
         if not is_natural:

@@ -149,6 +149,22 @@ def test_apply_ranges_leaves_of_each_index_what_may_be_needed():
     assert_becomes(apply_ranges(before, ranges_of(before)), after)
 
 
+def test_apply_ranges_sees_through_the_cast_that_keeps_an_index_from_wrapping():
+    before = function_of("""
+        def f():
+            %t: int64 = thread_index[0]
+            %unsigned: uint64 = cast %t
+            %i: int64 = index[IndexError, line 1] %unsigned, int64(64)
+            return %i
+    """)
+    after = """
+        %t: int64 = thread_index[0]
+        %unsigned: uint64 = cast %t
+        return %t
+    """
+    assert_becomes(apply_ranges(before, ranges_of(before)), after)
+
+
 def test_apply_ranges_bounds_a_loop_and_divides_without_a_sign():
     before = function_of("""
         def f(%a: global pointer):
