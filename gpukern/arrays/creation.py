@@ -13,7 +13,7 @@ from gpukern.jit import devices, ordering, transfer
 from gpukern.jit.foreign import view_or_array
 from gpukern.jit.geometry import read_shape
 from gpukern.runtime.device import Device
-from gpukern.types import as_dtype
+from gpukern.types import as_dtype, is_number
 
 
 def to_device(x: Any, device: str | Device | None = None) -> DeviceArray:
@@ -51,9 +51,7 @@ def zeros(
     >>> gk.zeros(3, int).numpy().tolist()
     [0, 0, 0]
     """
-    result = empty(shape, dtype, device)
-    transfer.clear(result._view)
-    return result
+    return _cleared(empty(shape, dtype, device))
 
 
 def empty_like(
@@ -81,6 +79,12 @@ def zeros_like(
     >>> gk.zeros_like([7, 8]).numpy().tolist()
     [0, 0]
     """
-    result = empty_like(x, dtype, device, order=order)
-    transfer.clear(result._view)
-    return result
+    return _cleared(empty_like(x, dtype, device, order=order))
+
+
+def _cleared(array: DeviceArray) -> DeviceArray:
+    if is_number(array.dtype) and (host := array._in_host()) is not None:
+        host.fill(0)
+    else:
+        transfer.clear(array._view)
+    return array

@@ -199,6 +199,16 @@ class Traced(Value, ArrayMixin):
         return memory.view_of(self._array())
 
     @property
+    def device(self) -> Any:
+        return self._trace.home or "cpu"
+
+    @property
+    def __array_namespace__(self) -> Any:
+        if self._trace.home is None:  # A library then converts it, as it does any array-like.
+            raise AttributeError("a traced NumPy array has no attribute '__array_namespace__'")
+        return functools.partial(DeviceArray.__array_namespace__, self)
+
+    @property
     def T(self) -> Any:
         return np.transpose(self)
 

@@ -49,8 +49,10 @@ _GIVE_ARRAYS = _names(
     "cumulative_sum flatnonzero hstack isin lexsort nonzero outer pad repeat roll sort stack "
     "take_along_axis tensordot tile tril triu unique vstack"
 )
-_MAY_GIVE_VIEWS = _names("array_split diag diagonal diff fliplr flipud ravel reshape split")
-_OWN_METHODS = _names("astype copy flatten ravel reshape sort")
+_MAY_GIVE_VIEWS = _names(
+    "array_split broadcast_to diag diagonal diff expand_dims fliplr flipud ravel reshape split"
+)
+_OWN_METHODS = _names("astype copy flatten ravel reshape sort view")
 """The methods that differ from the function of the same name."""
 _KEEP_ORDER = _names("accumulate cumprod cumsum sort")
 _UNIFORM_IF_EMPTY = _names(
@@ -100,33 +102,36 @@ def _is_elementwise(function: object) -> bool:
     return function in (np.where, np.clip, operator.pow, operator.setitem)
 
 
-def _counterpart(name: str, function: Any, args: Any) -> Callable[..., Any] | None:
-    """What does the same on the device, as long as it takes the arguments."""
-    xp, first = namespace(), args[0] if args else None
-    if function is operator.getitem:
-        return None if is_basic(args[1]) else lambda x, key: xp.asarray(x)[key]
-    if function is np.where:
-        return xp.nonzero if len(args) == 1 else None
-    if function is np.einsum and len(args) < 3:  # That may be a view to write through.
-        return None
-    if function is np.linalg.norm:
-        return xp.linalg.norm  # type: ignore[no-any-return]
+def _counterpart(name: str, function: Any, args: Any) -> Any:
+    """What does the same on the device, as long as it takes the arguments; or `None`."""
+    xp = namespace()
+    # A view or an update of a NumPy array must reach that array, and not a copy on the device.
+    is_there = bool(args) and type(args[0]) is DeviceArray
+    match function:
+        case operator.getitem if is_there or not is_basic(args[1]):
+            return lambda x, key: xp.asarray(x)[key]
+        case operator.setitem if is_there and not is_basic(args[1]):
+            return None if may_overlap_itself(args[0]) else function
+        case operator.getitem | operator.setitem:
+            return None
+        case np.where:
+            return xp.nonzero if len(args) == 1 else None
+        case np.einsum if len(args) < 3:  # It may give a view to write through.
+            return None
+        case np.linalg.norm:
+            return xp.linalg.norm
     if name.endswith((".accumulate", ".outer")):
         ufunc, _, method = name.partition(".")
         is_numpys = function.__self__ is getattr(np, ufunc, None)
         return getattr(getattr(xp, ufunc, None), method, None) if is_numpys else None
-    is_method = not hasattr(function, "_implementation") and not isinstance(function, np.ufunc)
-    if not is_method and function is not getattr(np, name, None):  # as `np.linalg.trace` is not
-        return None
-    name, is_there = name.strip(".()"), type(first) is DeviceArray
-    if function is operator.setitem:
-        is_sure = is_there and not (is_basic(args[1]) or may_overlap_itself(first))
-        return operator.setitem if is_sure else None
+    is_method = getattr(function, "__module__", None) == "gpukern.fusion.traced"
+    name = name.strip(".()")
     if is_method and name in _OWN_METHODS:
         return getattr(DeviceArray, name) if is_there else None
-    if name in _GIVE_ARRAYS or name in _GIVE_SCALARS or (name in _MAY_GIVE_VIEWS and is_there):
-        return getattr(xp, name)  # type: ignore[no-any-return]
-    return None
+    if not is_method and function is not getattr(np, name, None):  # as `np.linalg.trace` is not
+        return None
+    is_known = name in _GIVE_ARRAYS or name in _GIVE_SCALARS
+    return getattr(xp, name) if is_known or (is_there and name in _MAY_GIVE_VIEWS) else None
 
 
 def _call_on_device(name: str, function: Any, args: Any, kwargs: Any, home: Device) -> Any:

@@ -24,6 +24,7 @@ from gpukern.numpy.operands import (
     arrays_of,
     is_number,
     operand,
+    require_array,
 )
 from gpukern.runtime.device import Device
 from gpukern.types import DType, as_dtype
@@ -195,8 +196,9 @@ def diag(x: ArrayLike, /, k: int = 0) -> DeviceArray:
 
 def fill_diagonal(x: DeviceArray, value: ArrayLike, /) -> None:
     """Overwrites the main diagonal of a matrix with a number or a vector."""
-    if not isinstance(x, DeviceArray) or x.ndim != 2:
-        raise ValueError("fill_diagonal takes a DeviceArray with two axes")
+    require_array("x", x)
+    if x.ndim != 2:
+        raise ValueError(f"fill_diagonal takes a matrix, not shape {x.shape}")
     view = x._view
     DeviceArray(view._replace(shape=(min(view.shape),), strides=(sum(view.strides),)))[...] = value
 

@@ -7,6 +7,7 @@ import importlib
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpukern.arrays import DeviceArray, to_device
 from gpukern.arrays.memory import as_cupy, from_cupy
@@ -27,7 +28,7 @@ def has_blas(device: Device, dtype: DType) -> bool:
 def multiply(a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
     """Writes a matrix product, with no copy of any array."""
     if out.device.is_host:
-        np.matmul(a._view.as_numpy(), b._view.as_numpy(), out._view.as_numpy())
+        np.matmul(_as_numpy(a), _as_numpy(b), _as_numpy(out))
         return
     cupy = importlib.import_module("cupy")
     with cupy.cuda.Device(out.device.ordinal):
@@ -39,7 +40,7 @@ def call_lapack(name: str, *arrays: DeviceArray, **options: Any) -> Any:
     device = arrays[0].device
     recording.leave(f"linalg.{name}, which a library computes,", "Call it outside the block.")
     if device.is_host:
-        result = getattr(np.linalg, name)(*(a._view.as_numpy() for a in arrays), **options)
+        result = getattr(np.linalg, name)(*map(_as_numpy, arrays), **options)
         return mapped(lambda value: to_device(value, device), result)
     if device.ordinal < 0 or not _cupy_loads("cusolver"):
         raise NotImplementedError(
@@ -50,6 +51,11 @@ def call_lapack(name: str, *arrays: DeviceArray, **options: Any) -> Any:
     with cupy.cuda.Device(device.ordinal), cupyx.errstate(linalg="raise"):
         result = getattr(cupy.linalg, name)(*map(as_cupy, arrays), **options)
         return mapped(lambda value: from_cupy(cupy.asarray(value)), result)
+
+
+def _as_numpy(array: DeviceArray) -> NDArray[Any]:
+    known = array._in_host()
+    return array._view.as_numpy() if known is None else known
 
 
 @functools.cache

@@ -61,12 +61,12 @@ def norm(
     [ 5. 13.]
     """
     array = operand(x)
-    axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
-    if ord is None and (axis is None or len(axes) <= 2):
+    if ord is None:
         return vector_norm(array, axis=axis, keepdims=keepdims)
-    if len(axes) == 1 and not isinstance(ord, str | None):
+    axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    if len(axes) == 1 and not isinstance(ord, str):
         return vector_norm(array, axis=axis, keepdims=keepdims, ord=ord)
-    if len(axes) != 2 or ord is None:
+    if len(axes) != 2:
         raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes")
     result = matrix_norm(views.moveaxis(array, axes, (-2, -1)), ord=ord)
     return views.expand_dims(result, axes) if keepdims else result
@@ -76,7 +76,10 @@ def vector_norm(
     x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> DeviceArray:
     """`sum(abs(x) ** ord) ** (1 / ord)` over some axes, or its limit for 0 and the infinities."""
-    return cast("DeviceArray", _vector_norm(operand(x), axis, keepdims, ord))
+    array = operand(x)
+    if ord == 2 and axis is None and array.ndim == 1 and array.dtype.char in "fd" and not keepdims:
+        return cast("DeviceArray", np.sqrt(array @ array))  # Loops do this, and it needs no trace.
+    return cast("DeviceArray", _vector_norm(array, axis, keepdims, ord))
 
 
 def matrix_norm(

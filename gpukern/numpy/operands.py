@@ -34,6 +34,8 @@ def arrays_of(*values: ArrayLike) -> list[DeviceArray]:
 
     In a fused function this computes them.
     """
+    if all(type(x) is DeviceArray and x._view.device is values[0]._view.device for x in values):
+        return [*values]
     views = [view_or_array(value) for value in values]
     device = _common_device(views)
     return [
@@ -103,10 +105,11 @@ def into(out: DeviceArray | None, result: DeviceArray) -> DeviceArray:
 
 def require_array(name: str, value: object) -> None:
     """For an argument that is written to, where a copy on the device would lose the writes."""
-    if not isinstance(value, DeviceArray):
-        raise TypeError(
-            f"{name} must be a DeviceArray, not {type(value).__name__}; make one with xp.asarray"
-        )
+    # In a fused function with any device array, every argument passes for one.
+    held = value._array() if type(value) is Traced else None
+    if not isinstance(value, DeviceArray) or type(held) is np.ndarray:
+        kind = type(value if held is None else held).__name__
+        raise TypeError(f"{name} must be a DeviceArray, not {kind}; make one with xp.asarray")
 
 
 def _common_device(views: list[View]) -> Device:

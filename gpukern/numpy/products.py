@@ -33,10 +33,10 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> D
     """
     a, b = arrays_of(x1, x2)
     shape, dtype = _product_type(a.shape, b.shape, a.dtype, b.dtype)
-    if not (a.size and b.size):
+    if 0 in a.shape or 0 in b.shape:
         return into(out, zeros(shape, dtype, a.device))
     if not shape:
-        return into(out, sum_of_products(dtype, -1, a, b))
+        return into(out, a @ b)  # Fusion has a rule for two vectors.
     if libraries.has_blas(a.device, dtype):
         result = memory.allocate(a.device, shape, dtype, None)
         libraries.multiply(a, b, result)
@@ -54,7 +54,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> D
 def dot(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> DeviceArray:
     """The sums of products along the last axis of `x1` and the last but one of `x2`."""
     a, b = arrays_of(x1, x2)
-    if not (a.ndim and b.ndim):
+    if not (a.shape and b.shape):
         return into(out, a * b)
     return matmul(a, b, out) if b.ndim <= 2 else into(out, tensordot(a, b, ([-1], [-2])))
 

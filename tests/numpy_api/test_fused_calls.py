@@ -1,5 +1,6 @@
 """The calls that cut a fused function's graph stay on the device, and mean what NumPy's do."""
 
+import operator
 import warnings
 
 import numpy as np
@@ -45,6 +46,7 @@ CALLS = {
     "order of a join": lambda x, k: np.concatenate([x.T, x.T]),
     "moves": lambda x, k: (np.roll(x.T, 1, 0) - x.T, np.pad(x, 1), np.tile(k, 2), np.diff(x)),
     "reshapes": lambda x, k: (x.T.reshape(-1), x.T.ravel(), np.ravel(x, "F"), (x + 1).flatten()),
+    "views": lambda x, k: (x.view("i4"), x[: k.max()], np.expand_dims(x.sum(), 0), np.fliplr(x)),
     "products": lambda x, k: ((x + 1) @ x.T, np.dot(x, k), k @ k, np.einsum("ij,ij->i", x, x)),
     "sets": lambda x, k: (np.unique(k, return_counts=True), np.bincount(k)),
     "norm": lambda x, k: x / np.linalg.norm(x, axis=1, keepdims=True),
@@ -103,17 +105,27 @@ def test_numpy_makes_the_calls_that_the_namespace_does_not_take(device, monkeypa
 
 @pytest.mark.only_on("sanitizer")
 def test_the_namespace_fuses_too(target):
-    def softmax(x, xp):
+    def softmax(x):
+        xp = x.__array_namespace__()
         e = xp.exp(x - xp.max(x, axis=1, keepdims=True))
         return xp.where(x > 0, e / xp.sum(e, axis=1, keepdims=True), 0)
 
-    def updated(x, xp):
-        x += 1
+    def updated(x):
+        xp = x.__array_namespace__()
+        x += xp.ones(6, dtype=x.dtype, device=x.device)
         ordered = xp.cumsum(xp.sort(x * 2), axis=0)
         x += ordered
         return xp.concatenate([x, xp.flip(ordered)])
 
     a = inputs()[0]
-    assert len(gk.fuse(softmax).explain(gk.to_device(a), xp).kernels) == 1
+    assert len(gk.fuse(softmax).explain(gk.to_device(a)).kernels) == 1
     for function in softmax, updated:
-        assert_matches(gk.fuse(function)(gk.to_device(a), xp), function(a.copy(), np))
+        assert_matches(gk.fuse(function)(gk.to_device(a)), function(a.copy()))
+
+
+@pytest.mark.only_on("sanitizer")
+def test_a_numpy_argument_is_read_but_never_written_as_a_copy(target):
+    x, k = inputs()
+    assert_matches(gk.fuse(operator.getitem)(x, gk.to_device(k)), x[k])
+    with pytest.raises(TypeError, match="x must be a DeviceArray, not ndarray"):
+        gk.fuse(lambda x, k: xp.add.at(x, k, 1))(x, gk.to_device(k))
