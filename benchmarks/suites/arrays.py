@@ -13,7 +13,7 @@ from benchmarks.race import SETTLE_SECONDS
 from benchmarks.report import Figures, Report
 from benchmarks.worker import Worker
 
-WORKLOADS = ("operators", "solvers", "loops", "scans", "sorts", "scratch")
+WORKLOADS = ("operators", "solvers", "loops", "scans", "sorts", "functions", "scratch")
 PEERS = ()
 
 _TURN_SECONDS = 0.08

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -206,7 +207,7 @@ class Traced(Value, ArrayMixin):
     def __array_namespace__(self) -> Any:
         if self._trace.home is None:  # A library then converts it, as it does any array-like.
             raise AttributeError("a traced NumPy array has no attribute '__array_namespace__'")
-        return functools.partial(DeviceArray.__array_namespace__, self)
+        return MethodType(DeviceArray.__array_namespace__, self)
 
     @property
     def T(self) -> Any:

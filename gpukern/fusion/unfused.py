@@ -124,6 +124,7 @@ def _counterpart(name: str, function: Any, args: Any) -> Any:
         ufunc, _, method = name.partition(".")
         is_numpys = function.__self__ is getattr(np, ufunc, None)
         return getattr(getattr(xp, ufunc, None), method, None) if is_numpys else None
+    # A stand-in's method comes as a function of its own, which calls the array's by name.
     is_method = getattr(function, "__module__", None) == "gpukern.fusion.traced"
     name = name.strip(".()")
     if is_method and name in _OWN_METHODS:

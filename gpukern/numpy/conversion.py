@@ -101,7 +101,8 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
 
 def asnumpy(x: ArrayLike, /) -> NDArray[Any]:
     """A NumPy array with the same elements, as CuPy's function of this name gives."""
-    return x.numpy() if isinstance(x, DeviceArray) else np.asarray(x)
+    view = view_or_array(x)
+    return np.asarray(x) if view.device is None else transfer.to_host(view)
 
 
 def _borrowed(view: View, device: Device) -> View:

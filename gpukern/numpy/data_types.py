@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from gpukern.arrays import DeviceArray
 from gpukern.jit import devices
-from gpukern.numpy.operands import ArrayLike, DeviceLike, operand
+from gpukern.numpy.operands import ArrayLike, DeviceLike, array_of, operand
 from gpukern.structs import dataclass
 from gpukern.types import DType, as_dtype
 
@@ -37,7 +37,7 @@ def astype(
     """A copy with another dtype. With `copy=False` it is `x` itself, if nothing need change."""
     array = operand(x)
     if device is not None and (place := devices.device(device)) is not array.device:
-        array, copy = array.to_device(place), False
+        array, copy = array_of(array).to_device(place), False
     return array.astype(dtype, copy=copy)
 
 

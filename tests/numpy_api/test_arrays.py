@@ -48,6 +48,7 @@ def test_the_namespace_and_its_devices(target):
     other = gk.device("cpu" if target == "sanitizer" else "sanitizer")
     for moved in d.to_device(other), xp.asarray(d, device=other), xp.ones_like(d, device=other):
         assert_matches(moved, np.ones(2), other)
+    assert xp.asnumpy(d).tolist() == d.get().tolist() == [1, 1]
     with other:  # Arrays and numbers from the host follow the device array.
         joined = xp.concat([[0.0], d])
     assert_matches(joined, np.array([0.0, 1, 1]))
