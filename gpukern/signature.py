@@ -62,6 +62,8 @@ class Options:
     debug: bool = False
     """Asks a dialect for the checks that it otherwise leaves out."""
     wraparound: bool = True
+    is_differentiated: bool = False
+    """Whether the IR must keep `stop_gradient` and the helpers' own rules, for a derivative."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles of release 0.1 name their dialect. Whoever defines another one replaces it."""

@@ -140,6 +140,17 @@ class Record:
 Element = Scalar | Complex | Record
 
 
+def scalars_in(element: Element) -> frozenset[Scalar]:
+    """The types of the real numbers that an element consists of."""
+    if isinstance(element, Record):
+        return frozenset().union(*(scalars_in(field.element) for field in element.fields))
+    return frozenset([element.part if isinstance(element, Complex) else element])
+
+
+def holds_floats(element: Element) -> bool:
+    return any(scalar.is_float for scalar in scalars_in(element))
+
+
 def element_of(dtype: np.dtype[Any]) -> Element:
     """The element type of a dtype. Raises `TypeError` or `ValueError` if kernels have none."""
     # Fields can be renamed in place, so a record's dtype is neither a key nor kept.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from gpukern.errors import InternalError, Span
@@ -112,6 +112,20 @@ class Function:
     parameters: tuple[Value, ...]
     body: Region
     span: Span
+    derivative: Callable[[], Derivative | None] | None = None
+    """Gives its own rule, if it has one. That may call the function, and so is made later."""
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """The rule of a function that only computes numbers from numbers.
+
+    It takes the function's operands, its results, and a tangent for each float operand, and yields
+    one for each float result. If `is_reverse`, it goes from the results' adjoints to the operands'.
+    """
+
+    function: Function
+    is_reverse: bool = False
 
 
 Attribute = (

@@ -249,8 +249,20 @@ COLLECTIVES: dict[str, Row] = {
     **REDUCTIONS,
 }
 
+DERIVATION: dict[str, Row] = {
+    "stop_gradient": _row("S -> S"),  # the same number, with no derivative of any order
+    # These three concern only the derivative being taken, and not those taken of its kernel.
+    "hold": _row("S -> S"),  # the same number, with no derivative
+    "variation": _row("S -> S"),  # zero, with the operand's derivative
+    "attach": _row("S S -> S"),  # the first operand, with the derivative of the second
+    "scale": _row("F F -> F", attribute=_FLAGGED),  # a product, in which zero times anything is 0
+    "apply": _row("* -> ?+", attribute=Function),  # a call that computes numbers from numbers
+}
+"""The ops that exist only while a kernel is differentiated."""
+
 INTERNAL: dict[str, Row] = {
     **NATIVE,
+    **DERIVATION,
     # Fills the mailbox as a failed check does, and goes on.
     "report": _row("* ->", Effect.WRITE, attribute=Site),
     "failed": _row("-> b", Effect.WRITE),  # whether the mailbox has been filled

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import dataclasses
 import enum
@@ -179,6 +180,14 @@ class BoundCall:
         for word, view in zip(first_words, self.views, strict=True):
             frame[word] = view.address
         return first_words
+
+    def with_arguments(self, **values: object) -> BoundCall:
+        """A copy with further arguments. Launching it leaves this call's views as they are."""
+        other = copy.copy(self)
+        vars(other).update((name, x.copy()) for name, x in vars(self).items() if type(x) is list)
+        other.names += tuple(values)
+        other.arguments += tuple(other._read(name, value) for name, value in values.items())
+        return other
 
     def describe(self, name: str) -> str:
         return f"argument '{name}' of {self.kernel}"

@@ -17,6 +17,11 @@ MAX_STATEMENTS = 200_000
 def inline(function: Function, may_invoke: bool = True) -> Function:
     if not any(isinstance(statement, Call) for statement in walk(function.body)):
         return function
+    require_inlinable(function)
+    return Inliner(may_invoke).run(function)
+
+
+def require_inlinable(function: Function) -> None:
     if (size := inlined_size(function, {})) > MAX_STATEMENTS:
         raise CompileError(
             f"with its helpers inlined this kernel has {size:,} operations; "
@@ -24,10 +29,9 @@ def inline(function: Function, may_invoke: bool = True) -> Function:
             function.span,
             "Call a helper from a loop rather than many times over, or split the kernel.",
         )
-    return _Inliner(may_invoke).run(function)
 
 
-class _Inliner(Rewriter):
+class Inliner(Rewriter):
     def __init__(self, may_invoke: bool) -> None:
         super().__init__()
         self.may_invoke = may_invoke

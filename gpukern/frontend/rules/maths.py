@@ -78,7 +78,7 @@ def classify(name: str, emitter: Emitter, number: Number) -> ir.Value:
 
 
 def sign_bit(emitter: Emitter, value: ir.Value) -> ir.Value:
-    bits = emitter.op("bitcast", value, type=SIGNED[value.scalar.bits])
+    bits = emitter.op("bitcast", emitter.stop_gradient(value), type=SIGNED[value.scalar.bits])
     return emitter.against("lt", bits, 0)
 
 

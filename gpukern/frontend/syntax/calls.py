@@ -97,6 +97,8 @@ class Session:
 
     def with_options(self, options: Options) -> Session:
         """A session for a function that has options of its own, with the same reads and calls."""
+        if self.options.is_differentiated:
+            options = replace(options, is_differentiated=True)
         if options not in self._by_options:
             self._by_options[options] = other = Session(options, self.sizes)
             other.outside.reader, other.active = self.outside.reader, self.active

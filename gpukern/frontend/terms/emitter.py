@@ -124,6 +124,13 @@ class Emitter(ir.Builder):
     def widen(self, value: ir.Value) -> ir.Value:
         return self.cast(value, FLOAT32) if value.scalar.is_half else value
 
+    def stop_gradient(self, value: ir.Value) -> ir.Value:
+        """The same number, through which no derivative passes."""
+        may_vary = value.scalar.is_float and not isinstance(value, ir.Constant)
+        if may_vary and self.options.is_differentiated:
+            return self.op("stop_gradient", value)
+        return value
+
     def against(self, name: str, value: ir.Value, number: Any) -> ir.Value:
         """An op whose second operand is a constant of the first one's type."""
         return self.compute(name, value, ir.constant(value.scalar, number))

@@ -1,0 +1,54 @@
+"""Relates a kernel's activity to its arguments, which are numbered as in `Signature.leaves()`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from gpukern.analysis.dependence import Dependences
+from gpukern.autodiff.activity import Activity
+from gpukern.autodiff.preparation import prepare
+from gpukern.ir import Function, Value, walk_ops
+from gpukern.ir.nodes import uses_of, walk
+from gpukern.ir.ops import ACCESSES, WRITES
+from gpukern.signature import ScalarArgument, Signature
+from gpukern.types import Array, Complex
+
+
+def parameters_of_leaves(function: Function, signature: Signature) -> list[tuple[Value, ...]]:
+    """One parameter for each leaf, or two for a complex number."""
+    rest = iter(function.parameters)
+    return [
+        (next(rest), next(rest))
+        if isinstance(leaf.argument, ScalarArgument) and isinstance(leaf.argument.type, Complex)
+        else (next(rest),)
+        for leaf in signature.leaves()
+    ]
+
+
+def analyse(
+    function: Function,
+    signature: Signature,
+    active: Iterable[int],
+    overlaps: Iterable[Sequence[int]] = (),
+) -> Activity:
+    """`prepare`, from the leaves that are active and those that may share memory."""
+    leaves = parameters_of_leaves(function, signature)
+    seeds = [each for number in active for each in leaves[number]]
+    return prepare(function, seeds, [[leaves[number][0] for number in x] for x in overlaps])
+
+
+def uses_of_leaves(activity: Activity, signature: Signature) -> list[list[int]]:
+    """The leaves that the kernel may write, those that it may read, and those that are active."""
+    function = activity.function
+    dependences = Dependences(function)
+    accesses = [op for op in walk_ops(function.body) if op.name in ACCESSES]
+    written = dependences.origins(op.operands[0] for op in accesses if op.name in WRITES)
+    reads = (op for op in accesses if op.name not in ("store", "atomic_store"))
+    read = dependences.origins(op.operands[0] for op in reads)
+    used = (value for statement in walk(function.body) for value in uses_of(statement))
+    read |= {value for value in used if not isinstance(value.type, Array)}
+    leaves = list(enumerate(parameters_of_leaves(function, signature)))
+    return [
+        [number for number, values in leaves if any(map(test, values))]
+        for test in (written.__contains__, read.__contains__, activity.is_active)
+    ]

@@ -1,0 +1,255 @@
+"""A launch as derivatives see it: its arguments, what flows through it, and its derived kernels.
+
+The arrays and numbers of a launch are its *leaves*, numbered as in `Signature.leaves()`.
+"""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import itertools
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gpukern.artifact import Guards
+from gpukern.captures import Capture
+from gpukern.errors import CompileError, Span
+from gpukern.jit import launch as launching
+from gpukern.jit.arguments import BoundCall
+from gpukern.jit.bodies import Body
+from gpukern.jit.geometry import Geometry, lay_out_forall
+from gpukern.jit.versions import Versions, has_float64
+from gpukern.locks import compiling
+from gpukern.runtime.device import Device
+from gpukern.runtime.views import Resident, View
+from gpukern.signature import ArrayArgument, Options, Signature
+from gpukern.structs import dataclass
+from gpukern.types import FLOAT32, Array, element_of, holds_floats, scalars_in
+
+if TYPE_CHECKING:
+    from gpukern.autodiff.activity import Activity
+    from gpukern.frontend import Translation
+    from gpukern.ir import Function, Value
+
+_REMEMBERED = 256
+"""The flows, and the derived kernels, of one kernel."""
+
+
+class KernelCall(NamedTuple):
+    """What `jit.launch.launch` was given."""
+
+    versions: Versions
+    target: str
+    call: BoundCall
+    geometry: Geometry | tuple[int, ...]
+    stream: object
+
+    @property
+    def device(self) -> Device:
+        return launching.choose_device(self.call, self.target, self.stream)
+
+    def views(self) -> dict[int, View]:
+        """The leaves that are arrays."""
+        leaves = Signature(self.call.names, self.call.arguments).leaves()
+        numbers = (at for at, leaf in enumerate(leaves) if isinstance(leaf.argument, ArrayArgument))
+        return dict(zip(numbers, self.call.views, strict=True))
+
+    def example(self) -> tuple[Signature, list[int]]:
+        """The signature and the frame of the launch."""
+        call, geometry = self.call, self.geometry
+        if not isinstance(geometry, Geometry):
+            geometry = lay_out_forall(geometry, self.device)[0]
+        frame = geometry.header()
+        call.extend_frame(frame)
+        rank = None if geometry.shape is None else len(geometry.shape)
+        return Signature(call.names, call.arguments, geometry.block, rank), frame
+
+    def options(self) -> Options:
+        """Those with which the kernel is translated for a derivative."""
+        options, device = self.versions.options, self.device
+        if options.default_float is None and not has_float64(device.target, device.arch):
+            options = dataclasses.replace(options, default_float=FLOAT32)
+        return dataclasses.replace(options, is_differentiated=True)
+
+    def launch(self, body: DerivedBody | None = None, more: Sequence[Any] = ()) -> None:
+        """Launches the kernel, or else a derived one, which takes `more` views and numbers too."""
+        if body is None:
+            versions, call = self.versions, self.call.with_arguments()
+        else:
+            values = tuple(Resident(each) if isinstance(each, View) else each for each in more)
+            name = f"derived{len(self.call.names)}"
+            versions, call = self.derived(body), self.call.with_arguments(**{name: values})
+        launching.launch(versions, self.target, call, self.geometry, self.stream)
+
+    def derived(self, body: DerivedBody) -> Versions:
+        own, derived = self.versions, _known_of(self.versions).derived
+        if (versions := derived.get(key := (type(body), body.settings))) is None:
+            versions = Versions(own.function, body, own.options, own.cache)
+            _remember(derived, key, versions)
+        return versions
+
+    def with_shadow_of_shared_memory(self) -> KernelCall:
+        """The launch with room for `autodiff.shadows.dynamic_shared` to lay out both blocks."""
+        geometry = self.geometry
+        if not isinstance(geometry, Geometry) or not (size := geometry.shared_bytes):
+            return self
+        return self._replace(geometry=geometry._replace(shared_bytes=-(-size // 16) * 16 + size))
+
+
+class DerivedBody(abc.ABC):
+    """A kernel that is derived from another. Its last argument is a tuple of what it takes too."""
+
+    inner: Body
+    active: frozenset[int]
+    """As in `Flow.active`."""
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        """All that decides the IR, apart from the class and the inner kernel."""
+        return tuple(sorted(self.active))
+
+    @property
+    def key(self) -> object:
+        return type(self).__name__, self.inner.key, self.settings
+
+    @abc.abstractmethod
+    def derive(self, activity: Activity, signature: Signature, more: Sequence[Value]) -> Function:
+        """From `activity.function` and its signature, a function that has `more` parameters too.
+
+        It may use the ops of `ir.ops.DERIVATION`.
+        """
+
+    def translate(
+        self, signature: Signature, options: Options, frame: Sequence[int] | None
+    ) -> Translation:
+        from gpukern.autodiff.arguments import analyse
+        from gpukern.autodiff.preparation import conclude
+        from gpukern.frontend.translation import translating
+        from gpukern.ir import Value
+        from gpukern.passes.runner import run_pass
+
+        names, arguments = signature.names[:-1], signature.arguments[:-1]
+        own = dataclasses.replace(signature, names=names, arguments=arguments)
+        inner_options = dataclasses.replace(options, is_differentiated=True)
+        translation = self.inner.translate(own, inner_options, frame)
+        more = []
+        for leaf in signature.leaves()[len(own.leaves()) :]:
+            given: Any = leaf.argument
+            is_array = isinstance(given, ArrayArgument)
+            type = Array(given.element, given.ndim) if is_array else given.type
+            more.append(Value(type, leaf.name))
+        with translating(translation.function.span, "kernel"):
+            function = self.derive(analyse(translation.function, own, self.active), own, more)
+            function = run_pass(conclude, function, options.is_differentiated)
+        # The kernel's own advice has been given already, or will be.
+        return dataclasses.replace(translation, function=function, advice=())
+
+
+class Flow(NamedTuple):
+    """What a launch may do with its leaves."""
+
+    written: frozenset[int]
+    read: frozenset[int]
+    active: frozenset[int]
+    """Those that need a shadow: the given ones, those that may receive an active value, those that
+    may overlap one of these, and any that the kernel chooses at run time in place of one."""
+
+
+class _KnownFlow(NamedTuple):
+    flow: Flow
+    guards: Guards
+    captures: tuple[Capture, ...]
+
+
+@dataclass
+class _Known:
+    """What has been worked out for one kernel."""
+
+    flows: dict[object, list[_KnownFlow]] = field(default_factory=dict)
+    derived: dict[object, Versions] = field(default_factory=dict)
+
+
+_known: weakref.WeakKeyDictionary[Versions, _Known] = weakref.WeakKeyDictionary()
+
+
+def _known_of(versions: Versions) -> _Known:
+    return _known.get(versions) or _known.setdefault(versions, _Known())
+
+
+def _remember(table: dict[object, Any], key: object, value: object) -> None:
+    table[key] = value
+    if len(table) > _REMEMBERED:
+        table.pop(next(iter(table)), None)
+
+
+def flow(kernel_call: KernelCall, active: frozenset[int]) -> Flow:
+    """What follows from some leaves being active. Raises `CompileError` if it has no derivative."""
+    signature, frame = kernel_call.example()
+    views = kernel_call.views()
+    pairs = list(_overlapping(views))
+    overlaps = tuple(pair for pair in pairs if all(_has_floats(views[each]) for each in pair))
+    flows = _known_of(kernel_call.versions).flows
+    key = kernel_call.device, signature, active, overlaps
+    for known in flows.get(key, ()):
+        if known.guards.allow_sizes(frame) and all(each.holds() for each in known.captures):
+            break
+    else:
+        known = _find_flow(kernel_call, signature, frame, active, overlaps)
+        _remember(flows, key, [known, *flows.get(key, ())[:7]])
+    for first, second in pairs:
+        _refuse_view_of_bits(kernel_call, known.flow, first, second)
+    return known.flow
+
+
+@compiling()
+def _find_flow(
+    kernel_call: KernelCall,
+    signature: Signature,
+    frame: Sequence[int],
+    active: frozenset[int],
+    overlaps: Sequence[tuple[int, int]],
+) -> _KnownFlow:
+    from gpukern.autodiff.arguments import analyse, uses_of_leaves
+    from gpukern.frontend.translation import translating
+
+    translation = kernel_call.versions.body.translate(signature, kernel_call.options(), frame)
+    kernel_call.versions.advise(translation.advice)
+    with translating(translation.function.span, "kernel"):
+        activity = analyse(translation.function, signature, active, overlaps)
+    found = Flow(*map(frozenset, uses_of_leaves(activity, signature)))
+    return _KnownFlow(found, Guards(sizes=translation.sizes), translation.captures)
+
+
+def _has_floats(view: View) -> bool:
+    return holds_floats(element_of(view.dtype))
+
+
+def _overlapping(views: dict[int, View]) -> Iterator[tuple[int, int]]:
+    spans = [(number, *view.span()) for number, view in views.items()]
+    for (first, start, end), (second, other_start, other_end) in itertools.combinations(spans, 2):
+        if max(start, other_start) < min(end, other_end):
+            yield first, second
+
+
+def _refuse_view_of_bits(kernel_call: KernelCall, found: Flow, *pair: int) -> None:
+    """Two arguments may be views of the same bytes as different types."""
+    if found.active.isdisjoint(pair) or not all(x in found.read | found.written for x in pair):
+        return
+    views = kernel_call.views()
+    first, second = (views[number] for number in pair)
+    if first.dtype == second.dtype or first.dtype.names or second.dtype.names:
+        return
+    kinds = scalars_in(element_of(first.dtype)) | scalars_in(element_of(second.dtype))
+    if len(kinds) > 1 and np.shares_memory(first.as_numpy(), second.as_numpy()):
+        names = dict(zip(views, kernel_call.call.view_names, strict=True))
+        code = kernel_call.versions.function.__code__
+        raise CompileError(
+            f"'{names[pair[0]]}' and '{names[pair[1]]}' are the same bytes as {first.dtype} and as "
+            f"{second.dtype}. A view of a float's bits has no derivative, and this data needs one",
+            Span(code.co_filename, code.co_firstlineno),
+            "Take the view of gk.stop_gradient(x).",
+        )
