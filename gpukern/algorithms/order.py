@@ -106,6 +106,12 @@ def distance(key: Any, low: Any) -> Any:
     return (key - low).view(np.uint32 if key.itemsize == 4 else np.uint64)
 
 
+@functools.cache
+def signed_type(dtype: DType) -> DType:
+    """The signed integer as wide as a real number, or as a part of a complex one."""
+    return np.dtype(f"i{dtype.itemsize // 2 if dtype.kind == 'c' else dtype.itemsize}")
+
+
 def index_type(length: int) -> DType:
     """What holds the positions in a row, and the counts of its elements."""
     return np.dtype(np.int32 if length < 2**31 else np.int64)
@@ -118,7 +124,7 @@ def order_of(dtype: DType, descending: bool = False) -> Order:
         raise TypeError(f"a device cannot order records of {dtype}; use one field as the key")
     if dtype.kind == "c":
         dtype = np.finfo(dtype).dtype
-    bits = np.dtype(f"i{dtype.itemsize}")
+    bits = signed_type(dtype)
     key = np.promote_types(bits, np.int32).type
     flip = (np.iinfo(bits).min if dtype.kind == "u" else 0) ^ -descending
     if dtype.kind in "biu":
@@ -128,9 +134,7 @@ def order_of(dtype: DType, descending: bool = False) -> Order:
 
 def signed_bits(a: DeviceArray) -> DeviceArray:
     """A view as signed integers. Complex numbers get a last axis for their two parts."""
-    view = a._view
-    size = view.dtype.itemsize
+    view, bits = a._view, signed_type(a.dtype)
     if view.dtype.kind == "c":
-        size //= 2
-        view = view._replace(shape=(*view.shape, 2), strides=(*view.strides, size))
-    return DeviceArray(view._replace(dtype=np.dtype(f"i{size}")))
+        view = view._replace(shape=(*view.shape, 2), strides=(*view.strides, bits.itemsize))
+    return DeviceArray(view._replace(dtype=bits))

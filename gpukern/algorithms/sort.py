@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gpukern.algorithms import moves, operands, radix_cpu, radix_gpu
 from gpukern.algorithms.operands import INDEX, allocate
-from gpukern.algorithms.order import Array, Items, Order, index_type, order_of, signed_bits
+from gpukern.algorithms.order import (
+    Array,
+    Items,
+    Order,
+    index_type,
+    order_of,
+    signed_bits,
+    signed_type,
+)
 from gpukern.arrays import DeviceArray
-from gpukern.jit import transfer
 from gpukern.jit.kernel import kernel
 from gpukern.language import grid
 from gpukern.runtime.device import Device
@@ -63,49 +69,51 @@ def sort_by_key(keys: Any, *values: Any) -> tuple[Any, ...]:
                 f"values of shape {view.shape} do not have one row for each of {views[0].size} keys"
             )
     ordered, positions = _sort(_dense_rows(DeviceArray(views[0]), 0), False, True, bool(values))
-    results = [ordered._view]
+    results = [ordered]
     for view in views[1:]:
-        results.append(transfer.allocate(ordered.device, view.shape, view.dtype))
+        results.append(allocate(ordered.device, view.shape, view.dtype))
         if view.size:
-            moves.read(view, [positions._view], (0,), results[-1])
-    return tuple([operands.delivered(each, home) for each in results])
+            moves.read(view, [positions._view], (0,), results[-1]._view)
+    if home is ordered.device:
+        return tuple(results)
+    return tuple([operands.delivered(each._view, home) for each in results])
 
 
 def _sort(
     a: DeviceArray, descending: bool, wants_values: bool, wants_positions: bool
 ) -> tuple[Any, Any]:
     """The sorted rows of an array in C order, and their indices: int64 if only they are wanted."""
-    order, length = order_of(a.dtype, bool(descending)), a.shape[-1]
-    index = index_type(length)
-    if a.size and a.dtype.kind == "c":
+    device, shape, dtype, size = a.device, a.shape, a.dtype, a.size
+    order, length = order_of(dtype, bool(descending)), shape[-1]
+    if size and dtype.kind == "c":
         return _sort_complex(a, order, wants_values)
-    values = allocate(a.device, a.shape, a.dtype) if wants_values else None
+    bits, index = signed_type(dtype), index_type(length)
+    values = allocate(device, shape, dtype) if wants_values else None
     positions = None
     if wants_positions:
-        positions = allocate(a.device, a.shape, index if wants_values else INDEX)
-    if not a.size:
+        positions = allocate(device, shape, index if wants_values else INDEX)
+    if not size:
         return values, positions
-    bits = np.dtype(f"i{a.itemsize}")
     source = _flat(a, bits)
     result = Items(
         None if values is None else _flat(values, bits),
         None if positions is None else _flat(positions, positions.dtype),
     )
     if length <= SHORT_ROW:
-        _sort_by_counting.forall((a.size // length, length))(source, result, length, order)
+        _sort_by_counting.forall((size // length, length))(source, result, length, order)
         return values, positions
 
     # Indices move as int32s. Until they are widened, their int64 result serves as scratch memory.
     is_widened = positions is not None and positions.dtype != index
-    scratch = _Scratch(a, positions if is_widened else None)
+    scratch = _Scratch(device, size, positions if is_widened else None)
     spare = Items(scratch.take(bits), scratch.take(index) if wants_positions else None)
     home = Items(
         scratch.take(bits) if values is None else result.bits,
-        allocate(a.device, source.shape, index) if is_widened else result.positions,
+        allocate(device, (size,), index) if is_widened else result.positions,
     )
-    _passes_for(a.device).sort_rows(source, home, spare, length, order)
+    _passes_for(device).sort_rows(source, home, spare, length, order)
     if is_widened:
-        _widen.forall(a.size)(home.positions, result.positions)
+        _widen.forall(size)(home.positions, result.positions)
     return values, positions
 
 
@@ -115,10 +123,10 @@ def _passes_for(device: Device) -> Any:
 
 
 class _Scratch:
-    """Hands out flat arrays as long as a model, from the memory of `lender` while that lasts."""
+    """Hands out flat arrays of one size, from the memory of `lender` while that lasts."""
 
-    def __init__(self, model: DeviceArray, lender: DeviceArray | None) -> None:
-        self._size, self._device = model.size, model.device
+    def __init__(self, device: Device, size: int, lender: DeviceArray | None) -> None:
+        self._device, self._size = device, size
         self._lender, self._lent = lender, 0
 
     def take(self, dtype: DType) -> DeviceArray:
@@ -163,6 +171,8 @@ def _with_last_axis_at(a: DeviceArray, axis: int) -> DeviceArray:
 def _flat(a: DeviceArray, dtype: DType, offset: int = 0) -> DeviceArray:
     """As many elements of another type as a dense array has, from `offset` bytes into it."""
     view = a._view
+    if view.dtype == dtype and view.strides == (dtype.itemsize,) and not offset:
+        return a
     place = view.device, view.address + offset, (view.size,), (dtype.itemsize,)
     return DeviceArray(View(*place, dtype, view.writable, view.owner, view.buffer, view.producer))
 
