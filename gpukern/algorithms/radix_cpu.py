@@ -293,15 +293,9 @@ def _sort_by_leading_bits(items: Items, room: Items, order: Order) -> tuple[Any,
     low, high, changes = _survey(items.bits, order)
     if not changes:
         return low, 0
-    leading, trailing = _bit_length(distance(high, low)), ffs(changes) - 1
-    differing, needed = leading - trailing, _bit_length(len(items.bits))
-    if order.infinity is not None:  # Most floats of a range have one of its few greatest exponents.
-        needed += max(leading - ffs(order.infinity) - 2, 0)
-    widest = min(_bit_length(len(items.bits)), _DIGIT_BITS)
-    passes = -(-min(needed + _SPARE_BITS // 2, differing) // widest)
-    wanted = (
-        differing if differing <= passes * widest else min(needed + _SPARE_BITS, passes * widest)
-    )
+    leading = _bit_length(distance(high, low))
+    differing = leading - (ffs(changes) - 1)
+    passes, wanted = _choose_bits(len(items.bits), leading, differing, order)
     width, shift = -(-wanted // passes), leading - wanted
     cursors = local.array(1 << _DIGIT_BITS, np.int64)[: min(1 << width, 1 << _DIGIT_BITS)]
     for number in range(passes):
@@ -321,6 +315,21 @@ def _sort_by_leading_bits(items: Items, room: Items, order: Order) -> tuple[Any,
     if passes % 2:
         _copy(room, items)
     return low, shift if wanted < differing else 0
+
+
+@func
+def _choose_bits(size: int, leading: int, differing: int, order: Order) -> tuple[int, int]:
+    """How many passes to make, and over how many of the bits that differ.
+
+    The keys span `leading` bits. A pass has at most about as many digits as there are keys.
+    """
+    needed, widest = _bit_length(size), min(_bit_length(size), _DIGIT_BITS)
+    if order.infinity is not None:  # Most floats of a range have one of its few greatest exponents.
+        needed += max(leading - ffs(order.infinity) - 2, 0)
+    passes = -(-min(needed + _SPARE_BITS // 2, differing) // widest)
+    if differing <= passes * widest:
+        return passes, differing
+    return passes, min(needed + _SPARE_BITS, passes * widest)
 
 
 @func
