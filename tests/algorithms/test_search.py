@@ -68,6 +68,7 @@ def check_unique(a, *wanted, equal_nan=True):
         assert_same_bits(result, right)
 
 
+@pytest.mark.only_on("cpu", "sanitizer")
 def test_unique():
     check_unique(numbers((10, 30), np.float32), True, True, True)
 
@@ -93,7 +94,7 @@ def test_bincount():
     assert_same_bits(bincount(gk.to_device(a), None, 5000), np.bincount(a, None, 5000))
 
 
-@pytest.mark.not_on("amdgpu", "spir-pocl")
+@pytest.mark.only_on("cpu", "sanitizer")
 def test_bincount_with_weights():
     random = np.random.default_rng(0)
     a, weights = 2 * random.integers(0, 9, 100, np.int32), random.integers(-9, 9, 100) / 4

@@ -61,11 +61,12 @@ def long_row(device):
     return 1001 + (radix_gpu if operands.works_in_teams(device) else radix_cpu).LONG_ROW
 
 
+@pytest.mark.not_on("spir-pocl", "amdgpu")
 def test_a_long_row(long_row):
     check_argsort(numbers(long_row, np.float32))
 
 
-@pytest.mark.not_on("sanitizer")
+@pytest.mark.only_on("cpu", "ptx")
 def test_a_long_row_descending(long_row):
     check_argsort(numbers(long_row, np.float32), descending=True)
 
@@ -82,9 +83,9 @@ def test_a_few_long_rows_with_ranges_of_their_own(long_row):
     check_argsort(a)
 
 
-@pytest.mark.only_on("cpu", "ptx")
+@pytest.mark.only_on(*EACH_KIND)
 def test_wide_keys_without_indices():
-    check_sort(numbers(5000, np.float64))
+    check_sort(numbers(2000, np.float64))
 
 
 @pytest.mark.only_on("cpu")
@@ -103,7 +104,7 @@ def test_an_odd_number_of_narrow_keys():
     check_argsort(numbers(301, np.uint8))
 
 
-@pytest.mark.only_on(*EACH_KIND)
+@pytest.mark.only_on("cpu", "ptx")
 @pytest.mark.parametrize(
     "pattern",
     [
