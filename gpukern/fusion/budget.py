@@ -89,7 +89,7 @@ def kind_of(values: Iterable[Any]) -> tuple[object, ...]:
     kinds: list[object] = []
     for value in values:
         kind = type(value)
-        if kind is np.ndarray:
+        if kind is np.ndarray or value.__class__ is np.ndarray:  # A stand-in answers so too.
             kinds += value.shape, value.dtype
         elif kind is int:  # A small one may choose a branch, and a large one is a size or a count.
             kinds.append(value if -16 < value < 16 else 16 + value.bit_length())

@@ -14,7 +14,7 @@ from gpukern.fusion import elementwise, unfused
 from gpukern.fusion.budget import SMALL_OPERATION
 from gpukern.fusion.slicing import LEFT_TO_NUMPY
 from gpukern.fusion.storage import storage_of
-from gpukern.fusion.trace import UnfusableError
+from gpukern.fusion.trace import Trace, UnfusableError
 from gpukern.fusion.values import NUMBERS, Value, real
 from gpukern.runtime.views import Resident
 
@@ -75,6 +75,12 @@ def make_small(
         trace.settle(LEFT_TO_NUMPY)
     args = [*map(real, args)]
     result = function(*args, **mapped(real, kwargs) if kwargs else kwargs)
+    if type(result) is tuple:
+        return tuple(_traced_again(origin, each, operands) for each in result)
+    return _traced_again(origin, result, operands)
+
+
+def _traced_again(origin: Value, result: Any, operands: Sequence[Any]) -> Any:
     if type(result) is not np.ndarray:
         return result
     for each in operands:
@@ -111,13 +117,18 @@ def across_traces(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return function(*map(real, args))
     traces = (x._trace for x in leaves((args, kwargs)) if isinstance(x, Value))
     kept = next((trace for trace in traces if not trace.is_over), None)
+    args, kwargs = without_traces((args, kwargs), but=kept)
+    return function(*args, **kwargs)
+
+
+def without_traces(values: Any, but: Trace | None = None) -> Any:
+    """The same containers, with real arrays in place of stand-ins."""
 
     def unwrapped(value: Any) -> Any:
-        is_foreign = isinstance(value, Value) and value._trace is not kept
+        is_foreign = isinstance(value, Value) and value._trace is not but
         return value._released("an array meets another trace") if is_foreign else value
 
-    args, kwargs = mapped(unwrapped, (args, kwargs))
-    return function(*args, **kwargs)
+    return mapped(unwrapped, values)
 
 
 def _is_array(value: Any) -> bool:

@@ -208,7 +208,7 @@ def call_traced(
     for value in search.objects.values():
         if view := _memory_of(value):
             trace.expose(storage_of(Resident(view)))
-    if small and all(type(array) is np.ndarray for array in originals.values()):
+    if small and trace.home is None:
         trace.budget = Budget(small, max([array.size for array in originals.values()], default=0))
     try:
         if traced and search.names & _SHUFFLES and search.names & _GENERATORS:
@@ -249,7 +249,8 @@ def _memory_of(value: Any) -> View | None:
     if issubclass(kind, np.ndarray):
         return view_of_numpy(np.asarray(value))
     if issubclass(kind, Value):
-        return memory.view_of(value._array()) if value._trace.is_over else None
+        array = value._array() if value._trace.is_over else None
+        return None if array is None else memory.view_of(array)
     if kind in _WITHOUT_MEMORY:
         return None
     with suppress(TypeError, ValueError, BufferError, RuntimeError):

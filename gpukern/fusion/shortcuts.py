@@ -28,6 +28,8 @@ _APART = 1
 _OPTIONS = frozenset(
     {bool, int, str, type(None), type, *(type(np.dtype(c)) for c in "?bBhHiIlLefdFD")}
 )
+_REALS = NUMBERS - {complex, np.complex64, np.complex128}
+"""But for the zeros, two of these that are equal are the same number."""
 _WITH_OPERANDS = frozenset({*node_rules.UFUNCS, np.where, np.clip, assign})
 """The functions whose numbers are operands, and not exponents, axes or other options."""
 _KNOWN = _WITH_OPERANDS | {*RULES, np.matmul, np.power, operator.pow, operator.ipow}
@@ -70,7 +72,7 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
             arrays += ((own, address),)
         elif has_operands and kind in NUMBERS:
             key.append(kind)
-        elif kind in _OPTIONS or (kind in NUMBERS and value) or _are_axes(value):
+        elif kind in _OPTIONS or (kind in _REALS and value) or _are_axes(value):
             key += kind, value
         else:
             return call_traced(Trace(_planner, devices.AUTO), function, args, kwargs)
@@ -87,7 +89,8 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     trace = Trace(_planner, devices.AUTO)
     trace.observer = events.append
     answer = call_traced(trace, function, args, kwargs)
-    if function in _KNOWN and len(events) == 1 and isinstance(events[0], Run):
+    is_repeatable = function in _KNOWN and devices.override() in (None, trace.home)
+    if is_repeatable and len(events) == 1 and isinstance(events[0], Run):
         given = [at for at, each in enumerate(values) if has_operands and type(each) in NUMBERS]
         is_in_order = all(at < len(args) for at in given)
         if is_in_order and (shortcut := _learn(events[0], values, given, answer)):

@@ -28,6 +28,8 @@ def find_part(array: Value, key: Any, spelt: object) -> Part | None:
         if not part or part.descriptor.size == node.size:
             return None
         array._computed("a computed array is sliced")
+    if not array._is_plain_in(array._trace):
+        array._describe_again()
     return part_of(storage.descriptor, key, spelt) if storage.descriptor.has_numbers else None
 
 
@@ -36,10 +38,10 @@ def view_of(array: Value, part: Part, spelt: object) -> Any:
     address = whole.identity[0] + part.offset
     view = type(array)(trace, Storage(None).hold(whole.array[part.key], part.descriptor, address))
     view._parts = _NO_PARTS  # or else `x = x[1:]` would leave a chain of them
-    if array._parts is None:
-        array._parts = {spelt: view}
-    elif array._parts is not _NO_PARTS and len(array._parts) < _KEPT_PARTS:
-        array._parts[spelt] = view
+    if array._epoch is trace.epoch and array._parts is not _NO_PARTS and not part.is_element:
+        array._parts = array._parts or {}
+        if len(array._parts) < _KEPT_PARTS:
+            array._parts[spelt] = view
     if trace.budget:
         trace.budget.credit -= SMALL_OPERATION
     return view

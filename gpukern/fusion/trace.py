@@ -206,6 +206,10 @@ class Trace:
             due = alive if only is None or self.stores else [*{s: 0 for s in only if s.node}]
             try:
                 self._run(due)
+            except BaseException:
+                if self.stores:  # What the values were to read may have been overwritten.
+                    alive, self.is_over, self.epoch = [], True, object()
+                raise
             finally:
                 self._forget([storage for storage in alive if storage.node])
         if self.observer and reason:

@@ -103,6 +103,17 @@ class Traced(Value, ArrayMixin):
 
     conj = conjugate
 
+    def resize(self, /, *args: Any, **kwargs: Any) -> None:
+        self._change_in_place("resize", *args, **kwargs)
+
+    def setflags(self, /, *args: Any, **kwargs: Any) -> None:
+        self._change_in_place("setflags", *args, **kwargs)
+
+    def _change_in_place(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        getattr(self._released(f".{name}() is not fused"), name)(*args, **kwargs)
+        self._describe_again()
+        self._trace.expose(self._storage)  # It may have moved.
+
     def __pow__(self, other: Any) -> Any:
         if self.dtype.kind == "b":  # NumPy's operator and its function disagree on the dtype
             return self._apply("power", operator.pow, None, (self, other), {})
@@ -125,7 +136,7 @@ class Traced(Value, ArrayMixin):
 
     def __getitem__(self, key: Any) -> Any:
         trace, spelt = self._trace, spelling(key)
-        if self._parts and not trace.is_over:
+        if self._parts and self._epoch is trace.epoch:
             try:
                 return self._parts[spelt]
             except (KeyError, TypeError):
@@ -155,12 +166,13 @@ class Traced(Value, ArrayMixin):
                 )
         elif not trace.is_over:
             try:
-                target = self._parts[spelt]  # type: ignore[index]
+                target = self._parts[spelt] if self._parts and self._epoch is trace.epoch else None
             except (KeyError, TypeError):
-                part = None if self._has_ended() else slicing.find_part(self, key, spelt)
-                target = (
-                    slicing.view_of(self, part, spelt) if part and not part.is_element else None
-                )
+                target = None
+            if target is None and not self._has_ended():
+                part = slicing.find_part(self, key, spelt)
+                if part and (trace.budget or not part.is_element):
+                    target = slicing.view_of(self, part, spelt)
             if target is not None and slicing.assign(target, value):
                 return
         self._apply("setitem", operator.setitem, functions.set_item, (self, key, value), {})
@@ -275,7 +287,7 @@ class Traced(Value, ArrayMixin):
         if not self._trace.is_over:
             self._trace.settle("an array's value is needed in Python", only=[self._storage])
             self._write_back()
-        return np.asarray(self._array())
+        return np.asarray(self._result())
 
 
 class _Released(Traced):
@@ -325,6 +337,7 @@ def _attribute(name: str) -> Any:
         if rule and not (args or kwargs) and (node := self._node_again(rule)):
             return self._of_node(node, self._is_scalar or name != "copy")
         if type(self) is _Released:
+            args, kwargs = calls.without_traces((args, kwargs)) if args or kwargs else ((), {})
             return getattr(self._result(), name)(*args, **kwargs)
         if name in _LIKE_FUNCTIONS:
             return getattr(np, name)(self, *args, **kwargs)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gpukern.arrays import memory
+from gpukern.arrays.descriptors import address_of, descriptor_of
 from gpukern.arrays.memory import Array, Change
 from gpukern.fusion import elementwise
 from gpukern.fusion.elementwise import Operand
@@ -50,11 +51,11 @@ class Value:
         """Whether NumPy would have a scalar here, and not a 0-d array."""
         self._last_read: object = None
         self._parts: dict[object, Any] | None = None
-        """The views that indices have given, which a loop takes again and again."""
+        """The views that indices have given in its `_epoch`, which a loop takes again and again."""
         self._source: Any = storage.node or storage.descriptor
         """What has its shape, its dtype and its size."""
         self._epoch: object = None
-        """The trace's, when it was last found to be plain."""
+        """The trace's `epoch` when `_is_plain_in` last held, and so until when it still does."""
 
     @property
     def shape(self) -> Shape:
@@ -90,7 +91,15 @@ class Value:
         if not storage.node and (not storage.descriptor.has_numbers or trace.is_exposed(storage)):
             return False
         self._epoch = trace.epoch
+        if self._parts:
+            self._parts = None
         return True
+
+    def _describe_again(self) -> None:
+        """Code that holds the real array may have resized it, reshaped it or made it read-only."""
+        if type(array := self._storage.array) is np.ndarray and not self._views:
+            self._source = descriptor_of(array)
+            self._storage.hold(array, self._source, address_of(array))
 
     def _node_again(self, rule: NodeRule, other: Any = None) -> Node | None:
         """The short way to apply a rule to this value and perhaps another, or a number.
@@ -167,7 +176,8 @@ class Value:
 
     def _result(self) -> Any:
         """What the undecorated function would have, once the trace has settled."""
-        array = self._array()
+        if (array := self._array()) is None:
+            raise RuntimeError("this array was never computed, since its fused call failed")
         return array[()] if self._is_scalar and type(array) is np.ndarray else array
 
     def _released(self, reason: str) -> Any:
@@ -233,6 +243,8 @@ def read(trace: Trace, values: Sequence[Any], targets: Sequence[Any] = ()) -> li
         if isinstance(value, Value):
             if value._array() is None:
                 continue
+            if not value._is_plain_in(trace):
+                value._describe_again()
             storage = value._storage
         elif type(value) is np.ndarray or isinstance(value, Resident):
             storage = outside[id(value)] = storage_of(value)

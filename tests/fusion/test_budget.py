@@ -106,6 +106,46 @@ def test_small_operations_keep_their_order_with_recorded_ones():
     agree(function, normal(100, 100), normal(100))
 
 
+def spend(a):
+    for _ in range(300):
+        a[0] += 0
+
+
+def test_a_method_writes_to_a_stand_in_after_the_hand_over():
+    def function(a, b):
+        spend(a)
+        return a.take(range(100), 0, out=b)
+
+    agree(function, normal(100, 100), normal(100, 100) + 1)
+
+
+def test_a_small_call_with_two_outputs_gives_stand_ins():
+    def function(a, b, large):
+        quotient, _ = np.divmod(a, 0.3, out=(a, b))
+        before = large * a
+        quotient[0] = 77
+        return before
+
+    agree(function, normal(100), normal(100), normal(100, 100))
+
+
+def test_a_small_fused_call_after_the_hand_over_is_numpys(runs):
+    inner = gk.fuse(wavy)
+    agree(lambda a: spend(a) or inner(a), normal(5, 5))
+    runs.reset_mock()
+    gk.fuse(lambda a: spend(a) or inner(a))(normal(5, 5))
+    assert not runs.called
+
+
+def test_a_loop_over_elements_needs_no_kernel(runs):
+    def sums(a):
+        for i in range(1, len(a)):
+            a[i, i] += a[i - 1, i - 1]
+
+    assert agree(sums, normal(100, 100)) == 0
+    assert not runs.called
+
+
 @pytest.mark.parametrize(
     ("library", "name"), [("torch", "tensor"), ("xarray", "DataArray"), ("pandas", "Series")]
 )

@@ -1,6 +1,7 @@
 """What has been seen before is looked up, and is still right for other numbers and addresses."""
 
 import operator
+from contextlib import suppress
 from unittest import mock
 
 import numpy as np
@@ -85,6 +86,55 @@ def test_a_repeated_operation_minds_alignment_and_write_protection(on_cpu):
     x.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         fused(x)
+
+
+def test_a_repeated_operation_minds_the_sign_of_an_imaginary_zero(on_cpu):
+    d = gk.to_device(np.ones(2, complex))
+    for zero in 0.0, -0.0:
+        assert np.signbit(np.full_like(d, complex(1, zero))[0].imag) == np.signbit(zero)
+
+
+def test_an_operation_on_another_device_is_not_repeated_there(on_cpu, monkeypatch):
+    d = gk.to_device(normal(3, 1, 2))
+    with monkeypatch.context() as patch:
+        patch.setenv("GPUKERN_TARGET", "sanitizer")
+        assert (d - 1).device is not d.device
+    assert (d - 1).device is d.device
+
+
+def test_an_array_may_be_resized_or_protected_during_a_call(on_cpu):
+    def resized(x):
+        y = x * 2
+        y[1:] += 1
+        y.resize((2, 3), refcheck=False)
+        return y[1:] + 1, y.shape
+
+    def flattened(x):
+        np.asarray(x[1:]).shape = (-1,)
+        return x[1:] + 1
+
+    def protected(x):
+        x[1:] += 1
+        x.flags.writeable = False
+        x[1:] += 1
+
+    agree(resized, normal(4, 3))
+    agree(flattened, normal(4, 3))
+    with pytest.raises(ValueError, match="read-only"):
+        gk.fuse(protected)(normal(4))
+
+
+def test_a_value_that_a_failed_run_has_lost_says_so(on_cpu):
+    def function(x, exponents):
+        before = x * 2
+        x[1:] += 1
+        x[:-1] += 1
+        with suppress(ValueError):  # for the negative power
+            int((x**exponents).sum())
+        return before
+
+    with pytest.raises(RuntimeError, match="never computed"):
+        gk.fuse(function)(np.arange(4), np.arange(4) - 1)
 
 
 def test_equal_numbers_share_work_only_while_they_are_equal(on_cpu):
