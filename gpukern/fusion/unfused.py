@@ -19,7 +19,7 @@ from gpukern.arrays.indexing import is_basic
 from gpukern.arrays.memory import order_of
 from gpukern.arrays.nesting import leaves, mapped
 from gpukern.arrays.through_host import call_on_host
-from gpukern.errors import KernelError
+from gpukern.errors import CompileError, KernelError
 from gpukern.fusion.elementwise import is_compiled
 from gpukern.fusion.trace import Trace
 from gpukern.jit.ordering import may_overlap_itself
@@ -139,7 +139,7 @@ def _call_on_device(name: str, function: Any, args: Any, kwargs: Any, home: Devi
     try:
         with home:
             result = function(*args, **kwargs)
-    except (TypeError, ValueError, NotImplementedError) as error:
+    except (TypeError, ValueError, NotImplementedError, CompileError) as error:
         if isinstance(error, KernelError):
             raise
         return NotImplemented  # NumPy can do more, and has its own words for what it cannot.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from typing import Any
@@ -18,7 +19,7 @@ _UNNAMED = "".join(map(chr, range(0x100, 0x140)))
 
 
 def einsum(subscripts: str, /, *operands: ArrayLike, optimize: Any = False) -> DeviceArray:
-    """Einstein's summation. The operands are contracted from left to right, whatever `optimize` is.
+    """Einstein's summation. The pair with the smallest result goes first, whatever `optimize` is.
 
     >>> import gpukern.numpy as xp
     >>> x = xp.asarray([[1, 2], [3, 4]])
@@ -32,11 +33,12 @@ def einsum(subscripts: str, /, *operands: ArrayLike, optimize: Any = False) -> D
     np.einsum(subscripts, *(np.empty((0,) * each.ndim) for each in arrays))
     inputs, output = _parse(subscripts, [each.ndim for each in arrays])
     dtype = np.result_type(*arrays)
-    result, labels = arrays[0], inputs[0]
-    for at in range(1, len(arrays)):
-        later = output + "".join(inputs[at + 1 :])
-        kept = "".join(label for label in dict.fromkeys(labels + inputs[at]) if label in later)
-        result, labels = _contract(dtype, result, labels, arrays[at], inputs[at], kept), kept
+    while len(arrays) > 1:
+        first, second, kept = _smallest_step(arrays, inputs, output)
+        b, theirs = arrays.pop(second), inputs.pop(second)
+        arrays[first] = _contract(dtype, arrays[first], inputs[first], b, theirs, kept)
+        inputs[first] = kept
+    [result], [labels] = arrays, inputs
     summed = "".join(label for label in dict.fromkeys(labels) if label not in output)
     result = _aligned(result, labels, output + summed)
     if not summed:
@@ -58,6 +60,20 @@ def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
         for term, count in zip(terms, hidden, strict=True)
     ]
     return inputs, output.replace("...", unnamed)
+
+
+def _smallest_step(
+    arrays: list[DeviceArray], inputs: list[str], output: str
+) -> tuple[int, int, str]:
+    """The two operands whose contraction has the fewest elements, and the subscripts of that."""
+    pairs = zip("".join(inputs), (n for each in arrays for n in each.shape), strict=True)
+    extents = dict(sorted(pairs))
+    steps = []
+    for first, second in itertools.combinations(range(len(inputs)), 2):
+        others = output + "".join(own for at, own in enumerate(inputs) if at not in (first, second))
+        labels = dict.fromkeys(inputs[first] + inputs[second])
+        steps.append((first, second, "".join(label for label in labels if label in others)))
+    return min(steps, key=lambda step: math.prod(extents[label] for label in step[2]))
 
 
 def _contract(

@@ -52,12 +52,13 @@ def round(x: ArrayLike, /, decimals: int = 0, out: DeviceArray | None = None) ->
         result = array.copy("K")
         for part in result.real, result.imag:
             part[...] = np.round(part, int(decimals))
-    elif array.dtype.kind not in "iu":
+    elif array.dtype.kind == "f":
         result = np.round(array, int(decimals))  # type: ignore[assignment]
-    elif decimals >= 0:
+    elif array.dtype.kind in "biu" and decimals >= 0:
         result = array.copy("K")
     else:
-        result = round(array.astype(np.float64), decimals).astype(array.dtype)
+        wide = np.float64 if array.dtype.kind in "iu" else np.float32
+        result = round(array.astype(wide), decimals).astype(array.dtype)
     return into(out, result)
 
 

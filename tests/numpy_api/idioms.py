@@ -55,7 +55,7 @@ WITHOUT_WAITING = _lines("""
     xp.multiply(k, k, dtype=xp.int64)
     xp.divide(x, k, out=xp.zeros(24), where=k != 0)
     xp.floor(x * 4).astype(xp.int32)
-    xp.round(x, 1), xp.around(z), xp.round(k)
+    xp.round(x, 1), xp.around(z), xp.round(k), xp.round(image, -1)
     xp.clip(image, 10, 300), xp.clip(x, None, y)
     xp.clip(x, 0, 1, out=x); x
     xp.logical_and(x > 0, y > 0), xp.logical_not(z)

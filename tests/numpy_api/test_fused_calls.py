@@ -104,6 +104,12 @@ def test_numpy_makes_the_calls_that_the_namespace_does_not_take(device, monkeypa
 
 
 @pytest.mark.only_on("sanitizer")
+def test_numpy_makes_a_call_that_no_kernel_compiles_for(target):
+    z = np.complex64([1 + 1j, 1 + 2j, 0])
+    assert_matches(gk.fuse(np.maximum.accumulate)(gk.to_device(z)), np.maximum.accumulate(z))
+
+
+@pytest.mark.only_on("sanitizer")
 def test_the_namespace_fuses_too(target):
     def softmax(x):
         xp = x.__array_namespace__()

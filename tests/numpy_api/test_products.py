@@ -121,3 +121,9 @@ def test_lapack(target, name):
 def test_a_device_without_lapack_says_so(target):
     with pytest.raises(NotImplementedError, match=r"inv needs LAPACK.*np.linalg.inv on x.numpy"):
         xp.linalg.inv(xp.eye(2))
+
+
+def test_einsum_makes_no_needless_outer_product(on_cpu):
+    """From left to right, this would take 8 TB."""
+    a = whole_numbers((1000, 1000), "f8")
+    assert_matches(xp.einsum("ai,bj,ij->ab", a, a, a), a @ a @ a.T)
