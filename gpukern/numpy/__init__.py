@@ -11,9 +11,8 @@ primitives in `gpukern.algorithms`.
 
 # ruff: noqa: I001, RUF022 - several names to a line keep these lists short.
 
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
-from ml_dtypes import bfloat16
 from numpy import (
     bool, bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, intp, float16, float32,
     float64, complex64, complex128, dtype, generic, number, integer, signedinteger,
@@ -120,10 +119,14 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _explain_absence(name: str) -> NoReturn:
-    """Names a way out for what only NumPy has."""
+def _look_further(name: str) -> object:
+    """Gives `bfloat16`, which is slow to import, or names a way out for what only NumPy has."""
     import numpy as np
 
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return ml_dtypes.bfloat16
     message = f"module {__name__!r} has no attribute {name!r}"
     if name == "random":
         message += ". Draw with gk.random in a kernel, or pass NumPy's numbers to xp.asarray"
@@ -132,5 +135,7 @@ def _explain_absence(name: str) -> NoReturn:
     raise AttributeError(message)
 
 
-if not TYPE_CHECKING:  # A checker would then take any name for one of ours.
-    __getattr__ = _explain_absence
+if TYPE_CHECKING:
+    from ml_dtypes import bfloat16
+else:  # A checker that saw this would take any name for one of ours.
+    __getattr__ = _look_further

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -53,7 +53,8 @@ def finfo(type: DTypeLike | DeviceArray, /) -> FloatInfo:
     >>> xp.finfo(xp.complex64).eps == 2**-23
     True
     """
-    info = ml_dtypes.finfo(_dtype_of(type))  # type: ignore[no-untyped-call]
+    dtype = _dtype_of(type)
+    info = (importlib.import_module("ml_dtypes") if dtype.name == "bfloat16" else np).finfo(dtype)
     limits = info.eps, info.max, info.min, info.smallest_normal, info.smallest_normal
     eps, greatest, least, smallest, tiny = map(float, limits)
     return FloatInfo(info.bits, eps, greatest, least, smallest, tiny, info.dtype)

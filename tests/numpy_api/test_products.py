@@ -2,7 +2,6 @@
 
 from unittest import mock
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -58,7 +57,8 @@ def test_batches_broadcast_with_any_strides(target, dtype, shapes):
 
 @pytest.mark.only_on("sanitizer")
 def test_bfloat16_is_summed_in_float32(target):
-    a = np.ones((9, 600), ml_dtypes.bfloat16)
+    a = np.ones((9, 600), xp.bfloat16)
+    assert xp.finfo(a).eps == 2**-7
     assert (gk.to_device(a) @ gk.to_device(a.T)).tolist() == (a @ a.T).tolist() == [[600] * 9] * 9
 
 

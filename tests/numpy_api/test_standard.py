@@ -81,7 +81,7 @@ def test_an_array_has_every_attribute():
 
 def test_every_function_is_documented_and_exported():
     public = {name for name, value in vars(xp).items() if callable(value) and name[0] != "_"}
-    assert public - {*xp.__all__} == {"DeviceArray", "NoReturn"}
+    assert public - {*xp.__all__} == {"DeviceArray"}
     assert [name for name in public if not getattr(xp, name).__doc__] == []
 
 
