@@ -29,6 +29,7 @@ SUITES = (
     "simulation",
     "scatter",
     "arrays",
+    "gradients",
 )
 
 

@@ -19,12 +19,12 @@ def case(n: int, generator: np.random.Generator) -> Case:
     C = generator.normal(0, 10, (n, 3, 3))
     F = np.eye(3) + generator.normal(0, 0.05, (n, 3, 3))
     state = [np.float32(each) for each in (x, v, C, F)]
-    expected = _step(*map(np.float64, state))
+    expected = step(*map(np.float64, state))
     # The tolerance is for Warp, whose SVD is less accurate than the others'.
     return Case(over_vector("mpm", n, *state), expected, tolerance=3e-4)
 
 
-def _step(x, v, C, F):
+def step(x, v, C, F):
     u, s, vt = np.linalg.svd(F)
     J = s.prod(axis=1)[:, None, None]
     stress = 2 * MU * (F - u @ vt) @ F.mT + LAMBDA * J * (J - 1) * np.eye(3)
