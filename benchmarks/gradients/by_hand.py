@@ -11,7 +11,7 @@ import numpy as np
 import gpukern as gk
 from benchmarks.gradients import with_gpukern
 from benchmarks.gradients.problems import SOFTENING
-from benchmarks.gradients.with_gpukern import ROW_THREADS, kernel, matmul, moments
+from benchmarks.gradients.with_gpukern import ROW_THREADS, kernel, moments, weighted_sum
 
 start, read = with_gpukern.start, with_gpukern.read
 
@@ -31,20 +31,32 @@ def attract_adjoint(x, mass, d_out, d_x, d_mass):
     d_x[i], d_mass[i] = by_position, by_mass
 
 
-def nbody_adjoint(d_out, x, mass):
+def nbody(x, mass, weights):
     d_x, d_mass = gk.empty_like(x), gk.empty_like(mass)
-    attract_adjoint.forall(len(x))(x, mass, d_out, d_x, d_mass)
-    return d_x, d_mass
+    out = with_gpukern.nbody(x, mass)
+    attract_adjoint.forall(len(x))(x, mass, weights, d_x, d_mass)
+    return out, (d_x, d_mass)
 
 
-def matmul_adjoint(d_out, a, b):
-    return matmul(d_out, b.T.copy()), matmul(a.T.copy(), d_out)
+def matmul(a, b, weights):
+    product = with_gpukern.matmul
+    return product(a, b), (product(weights, b.T.copy()), product(a.T.copy(), weights))
 
 
 @kernel
-def normalise_rows_adjoint(x, gain, d_out, d_x, d_gain, d_bias):
-    i, n = gk.blockIdx.x, x.shape[1]
+def normalise_rows(x, gain, bias, out, kept):
+    i = gk.blockIdx.x
     mean, scale = moments(x[i])
+    for j in range(gk.threadIdx.x, x.shape[1], gk.blockDim.x):
+        out[i, j] = (x[i, j] - mean) * scale * gain[j] + bias[j]
+    if gk.threadIdx.x == 0:
+        kept[i] = mean, scale
+
+
+@kernel
+def normalise_rows_adjoint(x, gain, kept, d_out, d_x, d_gain, d_bias):
+    i, n = gk.blockIdx.x, x.shape[1]
+    mean, scale = kept[i]
     total, along = 0.0, 0.0
     for j in range(gk.threadIdx.x, n, gk.blockDim.x):
         total += d_out[i, j] * gain[j]
@@ -57,14 +69,19 @@ def normalise_rows_adjoint(x, gain, d_out, d_x, d_gain, d_bias):
         gk.atomic.add(d_bias, j, d_out[i, j])
 
 
-def layer_norm_adjoint(d_out, x, gain, bias):
+def layer_norm(x, gain, bias, weights):
+    out, kept = gk.empty_like(x), gk.empty((len(x), 2), x.dtype)
     gradients = gk.empty_like(x), gk.zeros_like(gain), gk.zeros_like(bias)
-    normalise_rows_adjoint[len(x), ROW_THREADS](x, gain, d_out, *gradients)
-    return gradients
+    normalise_rows[len(x), ROW_THREADS](x, gain, bias, out, kept)
+    normalise_rows_adjoint[len(x), ROW_THREADS](x, gain, kept, weights, *gradients)
+    return out, gradients
 
 
 def bind(name, problem):
-    loss, _ = with_gpukern.bind(name, problem)
-    arguments = [gk.to_device(each) for each in (problem.weights, *problem.parameters)]
-    adjoint = globals()[f"{name}_adjoint"]
-    return loss, lambda: (loss(), adjoint(*arguments))
+    *parameters, weights = map(gk.to_device, (*problem.parameters, problem.weights))
+
+    def both():
+        out, gradients = globals()[name](*parameters, weights)
+        return weighted_sum(out, weights), gradients
+
+    return with_gpukern.bind(name, problem)[0], both

@@ -1,7 +1,8 @@
 """The programs in Taichi, under its tape.
 
 As its manual asks, no element is overwritten, so each step has fields of its own. Its CPU back end
-has no shared memory, warps or barriers, so a thread takes a whole element, row or pair.
+has no shared memory, warps or barriers, so a thread takes a whole element, row or pair. Where the
+tape gets a program wrong, a `_split` version has one loop in each kernel, and it gets that right.
 """
 
 import numpy as np
@@ -172,6 +173,34 @@ def softmax(x):
     return out, lambda: None, softmax_rows
 
 
+def softmax_split(x):
+    out, tops, totals = _field(x.shape), _field(x.shape[:1]), _field(x.shape[:1])
+
+    @ti.kernel
+    def find_tops():
+        for i in tops:
+            top = -ti.math.inf
+            for j in range(x.shape[1]):
+                top = ti.max(top, x[i, j])
+            tops[i], totals[i] = top, 0
+
+    @ti.kernel
+    def sum_powers():
+        for i, j in x:
+            totals[i] += ti.exp(x[i, j] - tops[i])
+
+    @ti.kernel
+    def divide_powers():
+        for i, j in x:
+            out[i, j] = ti.exp(x[i, j] - tops[i]) / totals[i]
+
+    def run():
+        sum_powers()
+        divide_powers()
+
+    return out, find_tops, run
+
+
 def layer_norm(x, gain, bias):
     out, (rows, n) = _field(x.shape), x.shape
 
@@ -190,6 +219,36 @@ def layer_norm(x, gain, bias):
                 out[i, j] = (x[i, j] - mean) * scale * gain[j] + bias[j]
 
     return out, lambda: None, normalise_rows
+
+
+def layer_norm_split(x, gain, bias):
+    out, means, variances = _field(x.shape), _field(x.shape[:1]), _field(x.shape[:1])
+
+    @ti.kernel
+    def find_means():
+        for i, j in x:
+            means[i] += x[i, j] / x.shape[1]
+
+    @ti.kernel
+    def find_variances():
+        for i, j in x:
+            variances[i] += (x[i, j] - means[i]) ** 2 / x.shape[1]
+
+    @ti.kernel
+    def rescale():
+        for i, j in x:
+            out[i, j] = (x[i, j] - means[i]) / ti.sqrt(variances[i] + EPSILON) * gain[j] + bias[j]
+
+    def prepare():
+        means.fill(0)
+        variances.fill(0)
+
+    def run():
+        find_means()
+        find_variances()
+        rescale()
+
+    return out, prepare, run
 
 
 @ti.func

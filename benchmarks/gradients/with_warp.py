@@ -1,7 +1,8 @@
 """The programs in Warp, under its tape.
 
 No array is overwritten, as its manual asks. Its CPU device has no shared memory, warps or barriers,
-so the product uses tiles, and elsewhere a thread takes a whole row or pair.
+so the product uses tiles, and elsewhere a thread takes a whole row or pair. Where the tape gets a
+program wrong, a `_split` version ends a kernel after each loop, and it gets that right.
 """
 
 import warp as wp
@@ -169,6 +170,39 @@ def softmax(x):
 
 
 @kernel
+def find_tops(x: Table, tops: Numbers):
+    i = wp.tid()
+    top = float(-wp.inf)
+    for j in range(x.shape[1]):
+        top = wp.max(top, x[i, j])
+    tops[i] = top
+
+
+@kernel
+def sum_powers(x: Table, tops: Numbers, totals: Numbers):
+    i = wp.tid()
+    total = float(0)
+    for j in range(x.shape[1]):
+        total += wp.exp(x[i, j] - tops[i])
+    totals[i] = total
+
+
+@kernel
+def divide_powers(x: Table, tops: Numbers, totals: Numbers, out: Table):
+    i, j = wp.tid()
+    out[i, j] = wp.exp(x[i, j] - tops[i]) / totals[i]
+
+
+def softmax_split(x):
+    out, tops = wp.empty_like(x), wp.empty(len(x), float)
+    totals = wp.empty(len(x), float, requires_grad=x.requires_grad)
+    wp.launch(find_tops, len(x), [x], [tops], record_tape=False)
+    wp.launch(sum_powers, len(x), [x, tops], [totals])
+    wp.launch(divide_powers, x.shape, [x, tops, totals], [out])
+    return out
+
+
+@kernel
 def normalise_rows(x: Table, gain: Numbers, bias: Numbers, out: Table):
     i, n = wp.tid(), x.shape[1]
     total = float(0)
@@ -186,6 +220,39 @@ def normalise_rows(x: Table, gain: Numbers, bias: Numbers, out: Table):
 def layer_norm(x, gain, bias):
     out = wp.empty_like(x)
     wp.launch(normalise_rows, len(x), [x, gain, bias], [out])
+    return out
+
+
+@kernel
+def find_means(x: Table, means: Numbers):
+    i = wp.tid()
+    total = float(0)
+    for j in range(x.shape[1]):
+        total += x[i, j]
+    means[i] = total / float(x.shape[1])
+
+
+@kernel
+def find_variances(x: Table, means: Numbers, variances: Numbers):
+    i = wp.tid()
+    total = float(0)
+    for j in range(x.shape[1]):
+        total += (x[i, j] - means[i]) * (x[i, j] - means[i])
+    variances[i] = total / float(x.shape[1])
+
+
+@kernel
+def rescale(x: Table, gain: Numbers, bias: Numbers, means: Numbers, variances: Numbers, out: Table):
+    i, j = wp.tid()
+    out[i, j] = (x[i, j] - means[i]) / wp.sqrt(variances[i] + EPSILON) * gain[j] + bias[j]
+
+
+def layer_norm_split(x, gain, bias):
+    out, means = wp.empty_like(x), wp.empty(len(x), float, requires_grad=x.requires_grad)
+    variances = wp.empty_like(means)
+    wp.launch(find_means, len(x), [x], [means])
+    wp.launch(find_variances, len(x), [x, means], [variances])
+    wp.launch(rescale, x.shape, [x, gain, bias, means, variances], [out])
     return out
 
 

@@ -20,6 +20,7 @@ PEERS = ("taichi", "warp")
 # Warp's CPU device is one core.
 _ONE_THREAD = {"GPUKERN_NUM_THREADS": "1"}
 _BY_HAND = ("nbody", "matmul", "layer_norm")
+_SPLIT = ("softmax", "layer_norm")
 _VERSIONS = (
     Peer("gpukern", "with_gpukern", environment=_ONE_THREAD, workloads=problems.NAMES),
     Peer("gpukern by hand", "by_hand", environment=_ONE_THREAD, workloads=_BY_HAND),
@@ -67,7 +68,10 @@ def _compare_times(options: Options, report: Report, names: list[str]) -> None:
 def _load(
     report: Report, version: Peer, worker: Worker, name: str, problem: problems.Problem
 ) -> bool:
-    """Whether the version's gradient is right. A peer's wrong one is a finding, and no failure."""
+    """Whether the version's gradient is right, as written or else split into simpler kernels.
+
+    A peer's wrong one is a finding, and no failure.
+    """
     if version.name in report.skipped:
         return False
     with report.attempt(version.name, name):
@@ -80,6 +84,9 @@ def _load(
             raise FailedError(fault)
         if fault:
             report.note(f"{version.name}, {name}", fault)
+        if fault and name in _SPLIT:
+            report.note(f"{version.name}, {name}, as timed", "split into three kernels")
+            return _load(report, version, worker, f"{name}_split", problem)
         return not fault
     return False
 
