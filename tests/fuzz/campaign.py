@@ -10,12 +10,14 @@ import traceback
 from collections import Counter
 
 from tests.fuzz import array_programs, comparison, programs, streams
+from tests.fuzz.gradients import comparison as gradient_comparison
+from tests.fuzz.gradients import programs as gradient_programs
 from tests.fuzz.statements import SIZES
 
 PROGRAMS_PER_PROCESS = 500
 
 
-def _serve(connection, device, standin):
+def _serve(connection, check, device, standin):
     if standin:
         import tests.standin
 
@@ -26,7 +28,7 @@ def _serve(connection, device, standin):
         except EOFError:
             return
         try:
-            connection.send(comparison.check(program, device))
+            connection.send(check(program, device))
         except comparison.Disagreement as error:
             connection.send(str(error))
         except Exception as error:
@@ -36,8 +38,8 @@ def _serve(connection, device, standin):
 
 
 class Worker:
-    def __init__(self, device, timeout, standin=None):
-        self.device, self.timeout, self.standin = device, timeout, standin
+    def __init__(self, device, timeout, standin=None, check=comparison.check):
+        self.arguments, self.timeout = (check, device, standin), timeout
         self.process = None
 
     def check(self, program):
@@ -45,7 +47,7 @@ class Worker:
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(theirs, self.device, self.standin))
+            self.process = context.Process(target=_serve, args=(theirs, *self.arguments))
             self.process.start()
             theirs.close()
             self.served = 0
@@ -100,25 +102,34 @@ def parse(arguments):
     parser.add_argument("--standin", choices=("cuda", "hip"), help="emulate this GPU driver")
     parser.add_argument("--programs", type=int, default=1000, help="how many to generate")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    parser.add_argument(
-        "--size", type=int, choices=SIZES, default=SIZES[-1], help="smaller kernels compile sooner"
-    )
+    parser.add_argument("--size", type=int, choices=SIZES, help="smaller kernels compile sooner")
     parser.add_argument(
         "--arrays", type=int, default=25, help="the percentage of programs that use small arrays"
     )
     parser.add_argument(
         "--streams", type=int, default=10, help="the percentage that stream through adjacent memory"
     )
+    parser.add_argument(
+        "--gradients", action="store_true", help="differentiate programs, against dual numbers"
+    )
+    parser.add_argument(
+        "--second", type=int, default=10, help="the percentage of those to differentiate twice"
+    )
     parser.add_argument("--first", type=int, default=0, help="the number of the first program")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--faults", type=int, default=10, help="stop after this many")
     parser.add_argument("--timeout", type=float, default=60, help="seconds that count as a hang")
     parser.add_argument("--shrink", type=float, default=60, help="seconds to shrink each fault")
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    options.size = options.size or (gradient_programs.SIZE if options.gradients else SIZES[-1])
+    return options
 
 
 def generate(options, number):
     source = random.Random(f"{options.seed}/{number}")
+    if options.gradients:
+        twice = number * options.second % 100 < options.second
+        return gradient_programs.generate(source, options.size, twice)
     if (number + 1) * options.streams % 100 < options.streams:
         return streams.generate(source)
     if number * options.arrays % 100 < options.arrays:
@@ -130,14 +141,15 @@ def main(arguments=None):
     options = parse(arguments)
     os.environ["GPUKERN_FALLBACK"] = "error"
     os.environ.pop("GPUKERN_TARGET", None)
-    worker = Worker(options.target, options.timeout, options.standin)
-    agreed, launches, refused, faults, start = set(), Counter(), 0, 0, time.monotonic()
+    judge = gradient_comparison if options.gradients else comparison
+    worker = Worker(options.target, options.timeout, options.standin, judge.check)
+    agreed, outcomes, refused, faults, start = set(), Counter(), 0, 0, time.monotonic()
 
     def summarise():
         print(
             f"# {options.target}, seed {options.seed}: {len(agreed)} distinct programs agreed, "
             f"{faults} did not and {refused} were refused, in {time.monotonic() - start:.0f} s; "
-            f"launches: {dict(launches)}",
+            f"outcomes: {dict(outcomes)}",
             flush=True,
         )
 
@@ -151,10 +163,10 @@ def main(arguments=None):
                 faults += 1
                 program, result = shrink(program, result, worker.check, options.shrink)
                 print(f"# Program {number}:", result.strip().replace("\n", "\n# "))
-                print(comparison.reproduction(program, options.target, options.standin), flush=True)
+                print(judge.reproduction(program, options.target, options.standin), flush=True)
             else:
-                launches += result
-                if result.keys() & comparison.REFUSALS:
+                outcomes += result
+                if any(key in comparison.REFUSALS or key.startswith("refused") for key in result):
                     refused += 1
                 elif result["agreed"] or result["raised"]:
                     agreed.add(hash(program.source))
