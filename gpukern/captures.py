@@ -164,6 +164,10 @@ class Reader:
             self.captures[id(function), name] = AttributeCapture(function, name, value)
         return self._record("part", function, name, value)
 
+    def own_attribute(self, function: FunctionType, name: str) -> Any:
+        """What has been set on a function; `MISSING` if nothing has."""
+        return self._record("own_attribute", function, name, self._global(vars(function), name))
+
     def keywords(self, owner: object, name: str) -> dict[str, Any]:
         """A copy of a dict that may be changed in place: `partial.keywords` or `__kwdefaults__`."""
         namespace = getattr(owner, name)

@@ -12,11 +12,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from gpukern.autodiff import rules
 from gpukern.autodiff.activity import Activity
 from gpukern.autodiff.shadows import Shadows, dynamic_shared
-from gpukern.errors import CompileError
-from gpukern.ir import Function, Loop, Op, Region, Value, constant
-from gpukern.ir.ops import ACCESSES, COLLECTIVES, REDUCTIONS, combiner
+from gpukern.ir import TRUE, Function, Loop, Op, Region, Value, constant
+from gpukern.ir.ops import COLLECTIVES, REDUCTIONS, combiner
 from gpukern.passes.rewriter import Built, Rewriter
-from gpukern.types import Array, Field, Scalar
+from gpukern.types import SIGNED, Array, Complex, Field, Scalar
+
+_LOCKED = -0x1D2C3B
+"""As the bits of a float32 or a float64, a NaN that no arithmetic makes."""
 
 
 def add_tangents(
@@ -51,9 +53,9 @@ class _Forward(Rewriter):
 
     def real_parts(self, number: Value) -> list[Value]:
         assert isinstance(number.type, Array)
-        if isinstance(element := number.type.element, Scalar):
+        if not isinstance(element := number.type.element, Complex):
             return [number]
-        part = element.part  # type: ignore[union-attr]
+        part = element.part
         halves = Field("real", part, 0), Field("imag", part, part.itemsize)
         return [self.op("field", number, type=Array(part, 0), attribute=half) for half in halves]
 
@@ -112,7 +114,6 @@ class _Forward(Rewriter):
         return self.op(op.name, *operands, type=op.value.type, attribute=op.attribute)
 
     def access(self, op: Op, operands: Sequence[Value], results: Sequence[Value]) -> None:
-        assert op.name in ACCESSES
         place = self.tangent(op.operands[0]), *(x for x in operands[1:] if x.is_integer)
         if op.name in ("load", "atomic_load"):
             self.tangents[op.value] = self.again(op, *place)
@@ -122,7 +123,34 @@ class _Forward(Rewriter):
             if tangent := self.tangents.get(op.operands[-1]):
                 self.again(op, *place, tangent)
         else:
-            raise CompileError(f"gk.{op.name.replace('_', '.')} has no derivative yet", op.span)
+            old, new = results[0], operands[-1]
+            has_won = self.op("lt", *((new, old) if op.name == "atomic_min" else (old, new)))
+            self.branch(
+                has_won, lambda: self.publish(operands, place, self.tangent(op.operands[-1]))
+            )
+
+    def publish(self, operands: Sequence[Value], place: Sequence[Value], tangent: Value) -> None:
+        """Stores the tangent of a new minimum or maximum, unless another thread has outdone it.
+
+        The test and the store must be one step, so the shadow holds a special NaN meanwhile.
+        """
+        type, bits = tangent.scalar, SIGNED[tangent.scalar.bits]
+        locked = constant(bits, _LOCKED)
+
+        def attempt(_: object) -> list[Value]:
+            seen = self.op("atomic_exch", *place, self.op("bitcast", locked, type=type))
+            is_taken = self.op("eq", self.op("bitcast", seen, type=bits), locked)
+
+            def update() -> None:
+                self.effect("fence")
+                stands = self.op("eq", self.op("atomic_load", *operands[:-1]), operands[-1])
+                self.effect("atomic_store", *place, self.op("select", stands, tangent, seen))
+
+            self.branch(is_taken, tuple, update)
+            return [is_taken]
+
+        self.effect("fence")
+        self.loop([TRUE], lambda waiting: waiting[0], attempt)
 
     def collective(self, op: Op, operands: Sequence[Value], result: Value, tangent: Value) -> Value:
         if op.name not in REDUCTIONS or combiner(op.name) == "add":

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Sequence
 
 from gpukern.autodiff.activity import Activity
 from gpukern.autodiff.rules import derivative_of, is_float, zero
+from gpukern.errors import NOWHERE
 from gpukern.ir import Builder, Call, Function, Op, Value, walk_ops
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.inline import Inliner, require_inlinable
@@ -64,7 +65,7 @@ def _needs_expansion(op: Op, activity: Activity) -> bool:
     if op.name != "apply" or not any(map(activity.is_active, op.results)):
         return False
     rule = derivative_of(op.attribute_as(Function))
-    return rule is None or not rule.is_reverse
+    return rule is None or rule.reverse is None
 
 
 def expand_rules(
@@ -92,7 +93,7 @@ class _Expander(Inliner):
         if not _needs_expansion(op, self.activity):
             return self.apply(op, operands, within)
         callee = op.attribute_as(Function)
-        if callee in within or (rule := derivative_of(callee)) is None:
+        if callee in within or not (rule := derivative_of(callee)) or not rule.forward:
             return self.inlined(op, callee, operands, within)
         pairs = list(zip(operands, map(self.activity.is_active, op.operands), strict=True))
         held = [self.op("hold", x) if is_active else x for x, is_active in pairs]
@@ -103,7 +104,7 @@ class _Expander(Inliner):
             if is_float(x)
         )
         given = *held, *results, *variations
-        tangents = iter(self.inlined(op, rule.function, given, within | {callee}))
+        tangents = iter(self.inlined(op, rule.forward, given, within | {callee}))
         return tuple(self.op("attach", x, next(tangents)) if is_float(x) else x for x in results)
 
     def apply(
@@ -128,10 +129,22 @@ class _Expander(Inliner):
 def conclude(function: Function, is_differentiated: bool) -> Function:
     """Removes the ops of `ir.ops.DERIVATION`, but for those that a further derivative needs."""
     function = remove_dead_code(rewrite_ops(function, ("hold", "attach", "variation"), _value))
-    if not is_differentiated:
-        function = rewrite_ops(function, ("stop_gradient",), _value)
-        function = rewrite_ops(function, ("scale",), _guarded_product)
-    return rewrite_ops(function, ("apply",), _call)
+    function = rewrite_ops(function, ("apply",), _call)
+    if is_differentiated:
+        return function
+    return rewrite_ops(_without_stops(function), ("scale",), _guarded_product)
+
+
+def _without_stops(function: Function) -> Function:
+    class Remover(Rewriter):
+        def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
+            return operands[0] if op.name == "stop_gradient" else self.copy(op, operands)
+
+        def visit_call(self, call: Call) -> Sequence[Value]:
+            callee = call.callee if call.callee.span is NOWHERE else _without_stops(call.callee)
+            return _call_of(self, callee, self.get_all(call.operands), call.results)
+
+    return Remover().run(function)
 
 
 def _value(_: Builder, op: Op, first: Value, *others: Value) -> Value:
@@ -144,7 +157,13 @@ def _guarded_product(builder: Builder, op: Op, *factors: Value) -> Value:
     return builder.op("select", builder.op("or", *tests), zero(product), product)
 
 
-def _call(rewriter: Rewriter, op: Op, *operands: Value) -> tuple[Value, ...]:
-    results = tuple(Value(each.type, each.name) for each in op.results)
-    rewriter.statements.append(Call(op.attribute_as(Function), operands, results, op.span))
+def _call(builder: Builder, op: Op, *operands: Value) -> tuple[Value, ...]:
+    return _call_of(builder, op.attribute_as(Function), operands, op.results)
+
+
+def _call_of(
+    builder: Builder, callee: Function, operands: tuple[Value, ...], like: Sequence[Value]
+) -> tuple[Value, ...]:
+    results = tuple(Value(each.type, each.name) for each in like)
+    builder.statements.append(Call(callee, operands, results, builder.span))
     return results

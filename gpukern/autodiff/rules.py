@@ -198,7 +198,7 @@ def push(
 ) -> Seeds:
     """The tangent of each result. `operands` and `results` stand for the op's own."""
     if op.name == "apply":
-        return _push_through_reverse_rule(builder, op, operands, results, tangents)
+        return _push_through_call(builder, op, operands, results, tangents)
     point = _Point(builder, op, operands, results[0])
     if op.name in COPIES:
         return [tangents[-1] and builder.cast(tangents[-1], op.value.scalar)]
@@ -293,19 +293,30 @@ def _reverse_rule(
 ) -> Seeds:
     """`prepare` leaves an active `apply` only where the function has a rule for reverse mode."""
     rule = derivative_of(op.attribute_as(Function))
-    if rule is None or not rule.is_reverse:
+    if rule is None or rule.reverse is None:
         raise InternalError("an active call has not been expanded")
-    seeds = [seed or zero(x) for x, seed in zip(results, adjoints, strict=True) if is_float(x)]
-    types = [each.type for each in rule.function.body.yields]
-    given = *operands, *results, *seeds
-    shares = iter(builder.several("apply", *given, types=types, attribute=rule.function))
-    return [next(shares) if is_float(each) else None for each in operands]
+    given = *operands, *results, *_of_floats(results, adjoints)
+    return _apply(builder, rule.reverse, given, operands)
 
 
-def _push_through_reverse_rule(
+def _of_floats(values: Sequence[Value], seeds: Seeds) -> list[Value]:
+    return [seed or zero(x) for x, seed in zip(values, seeds, strict=True) if is_float(x)]
+
+
+def _apply(builder: Builder, rule: Function, given: Sequence[Value], of: Sequence[Value]) -> Seeds:
+    """What a rule yields, as a derivative for each of some values."""
+    types = [each.type for each in rule.body.yields]
+    found = iter(builder.several("apply", *given, types=types, attribute=rule))
+    return [next(found) if is_float(each) else None for each in of]
+
+
+def _push_through_call(
     builder: Builder, op: Op, operands: Sequence[Value], results: Sequence[Value], tangents: Seeds
 ) -> Seeds:
-    """The rule gives a row of the Jacobian for each unit vector."""
+    """Without a forward rule, the reverse one gives a row of the Jacobian for each unit vector."""
+    if (rule := derivative_of(op.attribute_as(Function))) and rule.forward:
+        given = *operands, *results, *_of_floats(operands, tangents)
+        return _apply(builder, rule.forward, given, results)
 
     def tangent_of(position: int) -> Value | None:
         type = results[position].scalar

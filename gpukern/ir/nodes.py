@@ -118,14 +118,14 @@ class Function:
 
 @dataclass(frozen=True)
 class Derivative:
-    """The rule of a function that only computes numbers from numbers.
+    """The rules, one or both, of a function that only computes numbers from numbers.
 
-    It takes the function's operands, its results, and a tangent for each float operand, and yields
-    one for each float result. If `is_reverse`, it goes from the results' adjoints to the operands'.
+    Each takes the function's operands and results first. Then `forward` takes a tangent for each
+    float operand, and yields one for each float result; `reverse` does the opposite, with adjoints.
     """
 
-    function: Function
-    is_reverse: bool = False
+    forward: Function | None
+    reverse: Function | None
 
 
 Attribute = (

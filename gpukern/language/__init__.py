@@ -9,6 +9,7 @@ from gpukern.language.barriers import (
     syncwarp,
     threadfence,
 )
+from gpukern.language.derivatives import custom_jvp, custom_vjp, stop_gradient
 from gpukern.language.functions import Const, func, static
 from gpukern.language.matrices import polar
 from gpukern.language.position import (
@@ -31,6 +32,8 @@ __all__ = [
     "blockIdx",
     "brev",
     "clz",
+    "custom_jvp",
+    "custom_vjp",
     "ffs",
     "fma",
     "func",
@@ -46,6 +49,7 @@ __all__ = [
     "rsqrt",
     "shared",
     "static",
+    "stop_gradient",
     "syncthreads",
     "syncthreads_and",
     "syncthreads_count",

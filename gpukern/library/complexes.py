@@ -110,6 +110,17 @@ def power(x: Float, y: Float, c: Float, d: Float) -> Pair:
     return exp(real, imag)
 
 
+def rect(modulus: Float, angle: Float) -> Pair:
+    """An angle of zero leaves the imaginary part zero, even if the modulus is infinite."""
+    if modulus == 0 and not np.isfinite(angle):
+        return abs(modulus), abs(modulus)
+    if np.isinf(modulus) and not np.isfinite(angle):
+        return abs(modulus), angle - angle
+    if angle == 0:
+        return modulus, angle * np.copysign(modulus.dtype.type(1), modulus)
+    return modulus * np.cos(angle), modulus * np.sin(angle)
+
+
 def absolute(x: Float, y: Float) -> Float:
     return np.hypot(x, y)
 

@@ -85,6 +85,8 @@ def _triangulated(rows: Matrix) -> tuple[Matrix, Float]:
 
 
 def det(rows: Matrix) -> Float:
+    if len(rows) > LARGEST_UNROLLED:
+        return det_in_place(np.array(rows))
     return _triangulated(rows)[1]
 
 

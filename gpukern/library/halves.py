@@ -1,4 +1,4 @@
-"""Conversions of the 16-bit floats, on their bits. They round to nearest even and keep NaN."""
+"""The 16-bit floats, by their bits. Conversions round to nearest even and keep NaN."""
 
 import numpy as np
 
@@ -45,3 +45,22 @@ def float64_to_float32_odd(x: Float) -> Float:
     back = np.float64(nearest)
     truncated = nearest.view(np.uint32) - np.uint32(abs(back) > abs(x))
     return (truncated | np.uint32(back != x)).view(np.float32)
+
+
+def half_nextafter(x: Float, towards: Float) -> Float:
+    if x != x or towards != towards:
+        return x + towards
+    if x == towards:
+        return x
+    start = np.copysign(x, towards) if x == 0 else x
+    bits = start.view(np.int16)
+    return (bits + 1 if x == 0 or (towards > x) == (x > 0) else bits - 1).view(x.dtype)
+
+
+def half_ulp(x: Float) -> Float:
+    size = abs(x)
+    bits = size.view(np.int16)
+    above = (bits + 1).view(x.dtype)
+    if np.isfinite(above):
+        return above - size
+    return size - (bits - 1).view(x.dtype) if np.isfinite(size) else size

@@ -20,7 +20,8 @@ def kernel_call(kernel, configuration, *arguments):
 def push(function, configuration, arguments, tangents):
     """The last argument after the launch, and its tangent. `tangents` are by position."""
     given = [gk.to_device(x) if isinstance(x, np.ndarray) else x for x in arguments]
-    call = kernel_call(gk.kernel(function), configuration, *given)
+    kernel = function if isinstance(function, gk.Kernel) else gk.kernel(function)
+    call = kernel_call(kernel, configuration, *given)
     shadows = {
         at: gk.to_device(np.asarray(tangents.get(at, np.zeros_like(arguments[at]))))
         for at in flow(call, frozenset(tangents)).active

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,10 +18,13 @@ from gpukern.frontend.rules import elementwise
 from gpukern.frontend.rules.atomics import ATOMICS
 from gpukern.frontend.terms import (
     NONE,
+    Instance,
+    List,
     Literal,
     Number,
     Real,
     Static,
+    Table,
     Term,
     Tuple,
     describe,
@@ -230,6 +234,17 @@ def _random_float(
     return emitter.library(function, *_random_key(emitter, seed, counter), Static(element.dtype))
 
 
+def _stop_gradient(emitter: Emitter, x: Term, /) -> Term:
+    """An array's result is a new array, as that of any elementwise function is."""
+    if isinstance(x, Tuple | List | Instance):
+        return replace(x, items=tuple(_stop_gradient(emitter, item) for item in x.items))
+    if isinstance(x, Static | Table):
+        return x
+    if elementwise.has_axes(x):
+        return elementwise.apply(emitter, partial(_stop_gradient, emitter), [x], "stop_gradient()")
+    return map_leaves(as_number(emitter, x, "stop_gradient()"), emitter.stop_gradient)
+
+
 INTRINSICS: dict[object, Rule] = {
     gk.grid: partial(_grid, "global_index"),
     gk.gridsize: partial(_grid, "global_size"),
@@ -256,6 +271,7 @@ INTRINSICS: dict[object, Rule] = {
     gk.random.bits: _random_bits,
     gk.random.uniform: partial(_random_float, random.uniform),
     gk.random.normal: partial(_random_float, random.normal),
+    gk.stop_gradient: _stop_gradient,
     gk.fma: lambda e, x, y, z: _on_floats("fma", e, x, y, z),
     gk.rsqrt: lambda e, x: _on_floats("rsqrt", e, x),
     gk.popc: partial(_count_bits, "popc"),

@@ -114,9 +114,7 @@ def _mirrored(items: Items) -> Items:
 
 def _det(emitter: Emitter, a: Term) -> Term:
     items, element = _matrix(emitter, a, "np.linalg.det()", _LARGEST_ELIMINATED)
-    if len(items) <= elimination.LARGEST_UNROLLED:
-        return emitter.library(elimination.det, _rows(emitter, items, element))
-    return emitter.library(elimination.det_in_place, new_array(emitter, items, element))
+    return emitter.library(elimination.det, _rows(emitter, items, element))
 
 
 def _solution(emitter: Emitter, matrix: Items, right: Items, element: Scalar) -> Term:

@@ -126,6 +126,11 @@ def _fsum(emitter: Emitter, values: Term, /) -> Term:
         values = Tuple(tuple(Real(cast_real(emitter, each, kind.part)) for each in numbers))
     zero = Real(emitter.widen(ir.constant(kind.part, 0)))
     (total,) = leaves(emitter.library(prelude.fsum, values, zero))
+    if emitter.options.is_differentiated:  # The exact sum drops the terms that cancel.
+        from gpukern.library import derivatives
+
+        (plain,) = leaves(emitter.library(derivatives.plain_sum, values, zero))
+        (total,) = emitter.call(derivatives.with_slope_of, emitter.stop_gradient(total), plain)
     return real(emitter.cast(total, kind.part), kind.weak)
 
 
@@ -231,7 +236,7 @@ def _polar(emitter: Emitter, z: Term, /) -> Tuple:
 
 def _rect(emitter: Emitter, r: Term, phi: Term, /) -> Number:
     values, weak = _floats("rect", emitter, r, phi)
-    re, im = emitter.call(prelude.rect, *values)
+    re, im = emitter.call(complexes.rect, *values)
     return pair(re, im, weak)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.language import local
+from gpukern.library import halves
 
 
 def isclose(a: Any, b: Any, relative: Any, absolute: Any) -> Any:
@@ -19,17 +20,6 @@ def isclose(a: Any, b: Any, relative: Any, absolute: Any) -> Any:
 
 def numpy_isclose(a: Any, b: Any, relative: Any, absolute: Any) -> Any:
     return (a == b) | ((abs(a - b) <= absolute + relative * abs(b)) & np.isfinite(b))
-
-
-def rect(modulus: Any, angle: Any) -> tuple[Any, Any]:
-    """An angle of zero leaves the imaginary part zero, even if the modulus is infinite."""
-    if modulus == 0 and not np.isfinite(angle):
-        return abs(modulus), abs(modulus)
-    if np.isinf(modulus) and not np.isfinite(angle):
-        return abs(modulus), angle - angle
-    if angle == 0:
-        return modulus, angle * np.copysign(modulus.dtype.type(1), modulus)
-    return modulus * np.cos(angle), modulus * np.sin(angle)
 
 
 def perm(n: Any, k: Any) -> Any:
@@ -130,24 +120,8 @@ def fsum(values: Any, zero: Any) -> Any:
     return total if special == 0 else special
 
 
-def _half_nextafter(x: Any, towards: Any) -> Any:
-    if x != x or towards != towards:
-        return x + towards
-    if x == towards:
-        return x
-    start = np.copysign(x, towards) if x == 0 else x
-    bits = start.view(np.int16)
-    return (bits + 1 if x == 0 or (towards > x) == (x > 0) else bits - 1).view(x.dtype)
-
-
-def _half_ulp(x: Any) -> Any:
-    size = abs(x)
-    bits = size.view(np.int16)
-    above = (bits + 1).view(x.dtype)
-    if np.isfinite(above):
-        return above - size
-    return size - (bits - 1).view(x.dtype) if np.isfinite(size) else size
-
-
-ON_HALVES: dict[str, Callable[..., Any]] = {"nextafter": _half_nextafter, "ulp": _half_ulp}
+ON_HALVES: dict[str, Callable[..., Any]] = {
+    "nextafter": halves.half_nextafter,
+    "ulp": halves.half_ulp,
+}
 """What cannot be computed in float32 and rounded."""

@@ -240,9 +240,23 @@ def call_helper(
     """Calls a Python function, which is translated with `options` or else with the caller's."""
     session, emitter = activation.session, activation.emitter
     session.outside.reader.part(function, "__code__")
-    with _called_from(emitter):
+    with called_from(emitter):
         callee = session.read_function(function)
     bound = bind(callee, arguments, keywords, functools.partial(session.outside.default, function))
+    if session.options.is_differentiated and not _is_library(function):
+        from gpukern.frontend.syntax import derivatives
+
+        if any(rules := derivatives.rules_of(session, function)):
+            session = session.with_options(options) if options else session
+            return derivatives.call_with_rules(emitter, session, callee, rules, bound)
+    return call_bound(activation, callee, bound, options)
+
+
+def call_bound(
+    activation: Activation, callee: Callee, bound: list[Term], options: Options | None = None
+) -> Term:
+    """As `call_helper`, with a term for each parameter, and with no regard to a helper's rules."""
+    session, emitter, function = activation.session, activation.emitter, callee.function
     # Closures and changeable instances are made of variables, so they stay in their IR function.
     has_variables = callee.scope.nested or any(
         isinstance(p, Closure | Reference) for x in bound for p in parts(x)
@@ -288,7 +302,7 @@ def too_large() -> CompileError:
 
 
 @contextmanager
-def _called_from(emitter: Emitter) -> Iterator[None]:
+def called_from(emitter: Emitter) -> Iterator[None]:
     """Adds the current place to the chain of calls of any error."""
     span = emitter.span
     try:
@@ -328,7 +342,7 @@ def _entering(activation: Activation, callee: Callee, arguments: Sequence[Term])
         )
     active.append((identity, name))
     try:
-        with _called_from(activation.emitter):
+        with called_from(activation.emitter):
             yield
     finally:
         active.pop()
@@ -429,12 +443,21 @@ def specialise(session: Session, callee: Callee, arguments: Sequence[Term]) -> S
     activation.at(callee.scope.node)
     body = ir.Region(tuple(emitter.statements), run_time_leaves(result) if result else ())
     parameters = run_time_leaves(*inner)
-    function = ir.Function(callee.scope.name, parameters, body, emitter.span)
+    derivative = None
+    if session.is_library and result:
+        derivative = functools.cache(functools.partial(_derivative, callee.function, inner, result))
+    function = ir.Function(callee.scope.name, parameters, body, emitter.span, derivative)
     advice = () if session.is_library else tuple(dict.fromkeys(emitter.advice))
     specialisation = Specialisation(
         function, result, advice, emitter.allocations, emitter.expressions
     )
     return session.specialisations.setdefault(key, specialisation)
+
+
+def _derivative(function: FunctionType, given: list[Term], result: Term) -> ir.Derivative | None:
+    from gpukern.frontend.syntax.derivatives import library_derivative
+
+    return library_derivative(function, given, result)
 
 
 def _alike(value: ir.Value) -> ir.Value:
