@@ -94,6 +94,10 @@ class LimitError(CompileError, ValueError):
     """A kernel needs more of something than its target has."""
 
 
+class GradientError(CompileError, TypeError):
+    """A function that is being differentiated does something that would lose a derivative."""
+
+
 class KernelError(Exception):
     """A thread of a kernel failed. The exception is also an `IndexError`, or whatever it raised."""
 

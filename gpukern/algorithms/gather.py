@@ -86,6 +86,8 @@ def _fill_by_mask(key: Key, number: NDArray[Any]) -> bool:
     """Passes the number to a kernel, if it fits a word, so that it need not be copied there."""
     target, [mask] = key.view, key.arrays
     bits = bits_of(target.dtype)
+    if recording.has_derivative(target):
+        return False
     if bits.names or 0 in target.shape + mask.shape or ordering.may_overlap_itself(target):
         return False
     fill(target, _apart(target, mask, mask.dtype), number.view(bits).flat[0])
@@ -166,11 +168,11 @@ class _Indices:
         """Waits for kernels that check indices, and raises NumPy's error for the first bad one."""
         try:
             yield
-            if self._unchecked and not self._device.is_host and not recording.active():
+            if self._unchecked and not self._device.is_host and not recording.capturing():
                 self._device.default_queue().synchronize()
                 self._device.check()
         except IndexError:
-            if not recording.active():
+            if not recording.capturing():
                 for each in self._unchecked:
                     _check_on_host(*each)
             raise  # An earlier kernel has failed.

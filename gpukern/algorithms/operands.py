@@ -125,6 +125,8 @@ def as_lines(view: View, axis: int) -> Any:
 
 def as_bits(view: View) -> View:
     """For moving elements. Types of one size then share a kernel, which needs no float64."""
+    if recording.tracking():  # Bits have no derivatives.
+        return view
     return View(*view[:4], bits_of(view.dtype), *view[5:])
 
 

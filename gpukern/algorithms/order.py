@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.arrays import DeviceArray
+from gpukern.jit import transfer
 from gpukern.language import func
+from gpukern.runtime import recording
 from gpukern.types import DType, Record, element_of
 
 Array = NDArray[Any]
@@ -133,8 +135,12 @@ def order_of(dtype: DType, descending: bool = False) -> Order:
 
 
 def signed_bits(a: DeviceArray) -> DeviceArray:
-    """A view as signed integers. Complex numbers get a last axis for their two parts."""
-    view, bits = a._view, signed_type(a.dtype)
+    """A view as signed integers. Complex numbers get a last axis for their two parts.
+
+    Of an array that has a derivative it is a copy, which has none.
+    """
+    view = transfer.detached(a._view) if recording.has_derivative(a._view) else a._view
+    bits = signed_type(a.dtype)
     if view.dtype.kind == "c":
         view = view._replace(shape=(*view.shape, 2), strides=(*view.strides, bits.itemsize))
     return DeviceArray(view._replace(dtype=bits))

@@ -18,8 +18,10 @@ from gpukern.algorithms.order import (
     signed_type,
 )
 from gpukern.arrays import DeviceArray
+from gpukern.jit import transfer
 from gpukern.jit.kernel import kernel
 from gpukern.language import grid
+from gpukern.runtime import recording
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View
 from gpukern.types import DType
@@ -83,6 +85,8 @@ def _sort(
     a: DeviceArray, descending: bool, wants_values: bool, wants_positions: bool
 ) -> tuple[Any, Any]:
     """The sorted rows of an array in C order, and their indices: int64 if only they are wanted."""
+    if recording.has_derivative(a._view):
+        return _sort_by_gathering(a, descending, wants_values)
     device, shape, dtype, size = a.device, a.shape, a.dtype, a.size
     order, length = order_of(dtype, bool(descending)), shape[-1]
     if size and dtype.kind == "c":
@@ -114,6 +118,17 @@ def _sort(
     _passes_for(device).sort_rows(source, home, spare, length, order)
     if is_widened:
         _widen.forall(size)(home.positions, result.positions)
+    return values, positions
+
+
+def _sort_by_gathering(a: DeviceArray, descending: bool, wants_values: bool) -> tuple[Any, Any]:
+    """Keeps the derivative, which the radix sort would lose with its moves of bits."""
+    _, positions = _sort(DeviceArray(transfer.detached(a._view)), descending, False, True)
+    if not wants_values:
+        return None, positions
+    values = allocate(a.device, a.shape, a.dtype)
+    shape = a.size // a.shape[-1], a.shape[-1]
+    _gather_rows.forall(shape)(*(each.reshape(shape) for each in (a, positions, values)))
     return values, positions
 
 
@@ -193,6 +208,12 @@ def _sort_by_counting(source: Array, result: Items, length: int, order: Order) -
         result.bits[row * length + int(rank)] = bits
     if result.positions is not None:
         result.positions[row * length + int(rank)] = i
+
+
+@_kernel
+def _gather_rows(source: Array, positions: Array, values: Array) -> None:
+    row, i = grid(2)
+    values[row, i] = source[row, positions[row, i]]
 
 
 @_kernel

@@ -18,7 +18,8 @@ from gpukern.arrays.nesting import leaves, mapped
 from gpukern.arrays.printing import text_of
 from gpukern.errors import PerformanceWarning, warn
 from gpukern.jit import devices, ordering, transfer
-from gpukern.jit.foreign import export_to, exported_stream
+from gpukern.jit.foreign import export_to, exported_stream, view_or_array
+from gpukern.runtime import recording
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View, view_of_numpy
 from gpukern.types import as_dtype, element_of
@@ -73,13 +74,14 @@ class DeviceArray(Indexing, Arithmetic):
 
     def __format__(self, specification: str) -> str:
         if not self.shape:
-            return format(self.numpy(), specification)
+            return format(self._inspected(), specification)
         return super().__format__(specification)
 
     def _repr_html_(self) -> str:
         from gpukern.display.tables import array_html
 
-        return array_html(self, devices.label(self.device))
+        with recording.untracked(self._view):
+            return array_html(self, devices.label(self.device))
 
     @property
     def device(self) -> Device:
@@ -216,8 +218,8 @@ class DeviceArray(Indexing, Arithmetic):
         """Sets every element to one value."""
         if isinstance(value, DeviceArray) and value.ndim:
             raise ValueError(f"fill takes one value, not an array of shape {value.shape}")
-        if isinstance(value, DeviceArray):
-            transfer.assign(self._view, value._view)
+        if isinstance(value, DeviceArray | recording.Recorded):
+            transfer.assign(self._view, view_or_array(value))
             return
         element = np.empty((), self.dtype)
         element[()] = value
@@ -236,13 +238,15 @@ class DeviceArray(Indexing, Arithmetic):
             return self.copy().reshape(extents)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
+        if self.ndim == 1 and not recording.has_derivative(self._view):
+            return iter(self.numpy())
+        return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> bool:
-        return bool(self.numpy())
+        return bool(self._inspected())
 
     def __int__(self) -> int:
-        return int(self.numpy())
+        return int(self._inspected())
 
     def __float__(self) -> float:
         return float(self.numpy())
@@ -356,6 +360,9 @@ class DeviceArray(Indexing, Arithmetic):
         array = object.__new__(DeviceArray)  # Its `__init__` would double the time.
         array._view, array._descriptor, array._host, array._last_read = view, descriptor, None, None
         return array
+
+    def _inspected(self) -> NDArray[Any]:
+        return transfer.inspected(self._view) if recording.tracking() else self.numpy()
 
     def _gather(self, key: Any) -> Any:
         return namespace().indexing.gather(self, key)

@@ -14,7 +14,7 @@ from gpukern.arrays.arithmetic import Arithmetic, fusion
 from gpukern.arrays.descriptors import Descriptor, Part, address_of, describe, part_of, spelling
 from gpukern.jit import ordering, transfer
 from gpukern.jit.foreign import view_of
-from gpukern.runtime import profiling
+from gpukern.runtime import profiling, recording
 from gpukern.runtime.device import recorder
 from gpukern.runtime.memory import HostMemory
 from gpukern.runtime.views import Resident, View, view_of_numpy
@@ -47,7 +47,7 @@ class Indexing(Resident, Arithmetic):
 
     def _in_host(self) -> NDArray[Any] | None:
         """The same memory as NumPy's array, if that may be used with nothing else done."""
-        if recorder.get() or profiling.active.cell_contents:
+        if recorder.get() or recording.trackers.cell_contents or profiling.active.cell_contents:
             return None
         if self._host is None and type((view := self._view).owner) is HostMemory and view.writable:
             memory = view.owner.buffer.handle
@@ -69,7 +69,11 @@ class Indexing(Resident, Arithmetic):
         elif not is_basic(key):
             return self._gather(key)
         view, is_element = self._select(key)
-        return transfer.to_host(view)[()] if is_element else self._of_view(view)
+        if not is_element:
+            return self._of_view(view)
+        if (tracker := recording.tracking()) and tracker.has_derivative(view):
+            return self._of_view(view) if view.dtype.names else tracker.element(view)
+        return transfer.to_host(view)[()]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         is_own = self._last_read and isinstance(value, Resident) and value._view.shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from gpukern.jit import devices, foreign, transfer
 from gpukern.jit.ordering import Order, Shape, dense_strides, order_of_operands
 from gpukern.runtime.device import Device, host_bytes, recorder
 from gpukern.runtime.memory import lender
+from gpukern.runtime.recording import Recorded, has_derivative
 from gpukern.runtime.views import Resident, View, view_of_numpy
-from gpukern.types import DType
+from gpukern.types import DType, is_number
 
 Array = Any
 Change = Callable[[NDArray[Any]], NDArray[Any]]
@@ -34,6 +35,27 @@ def type_of(operand: Any) -> DType | type:
         return type(operand)
     dtype: DType = getattr(operand, "dtype", None) or np.asarray(operand).dtype
     return dtype
+
+
+def without_recorded(operands: Sequence[Any]) -> Sequence[Any]:
+    """The operands with each recorded number as a 0-d array, or as a number if that loses nothing.
+
+    The array has the dtype that the number would take among the others.
+    """
+    if not any(isinstance(each, Recorded) for each in operands):
+        return operands
+    plain = [each.value if isinstance(each, Recorded) else each for each in operands]
+    dtypes = [getattr(each, "dtype", None) for each in plain]
+    numeric = [each for each in dtypes if isinstance(each, np.dtype) and is_number(each)]
+
+    def replaced(number: Recorded) -> Any:
+        if not has_derivative(number.cell):
+            return number.value
+        is_weak = numeric and type(number.value) in WEAK
+        dtype = np.result_type(*numeric, number.value) if is_weak else number.cell.dtype
+        return DeviceArray(number.cell).astype(dtype, copy=False)
+
+    return [replaced(each) if isinstance(each, Recorded) else each for each in operands]
 
 
 def order_of(array: Array) -> Order:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.jit import ordering, transfer
+from gpukern.runtime import recording
 from gpukern.runtime.device import host_bytes
 from gpukern.runtime.views import Resident, View, view_of_numpy
 from gpukern.types import is_number
@@ -21,6 +22,7 @@ class Mirror:
 
     def __init__(self, view: View, is_snapshot: bool) -> None:
         transfer.prepare_to_read(view)
+        recording.announce_write(view)
         self.view, self.extent = view, ordering.Extent.of(view)
         self.is_snapshot = is_snapshot
         """Whether it is a copy that keeps its values when the array changes. A write ends that."""

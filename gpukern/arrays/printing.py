@@ -11,7 +11,7 @@ from gpukern.runtime.views import View
 def text_of(view: View) -> str:
     options = np.get_printoptions()
     if view.size <= options["threshold"] or not view.shape:
-        return str(transfer.to_host(view))
+        return str(transfer.inspected(view))
     # A long axis becomes two: its start and its end, each one longer than NumPy will show.
     kept = options["edgeitems"] + 1
     axes: list[tuple[int, int]] = []
@@ -21,6 +21,6 @@ def text_of(view: View) -> str:
         else:
             axes.append((extent, stride))
     shape, strides = zip(*axes, strict=True)
-    ends = transfer.to_host(view._replace(shape=shape, strides=strides))
+    ends = transfer.inspected(view._replace(shape=shape, strides=strides))
     with np.printoptions(threshold=0):
         return str(ends.reshape([min(extent, 2 * kept) for extent in view.shape]))

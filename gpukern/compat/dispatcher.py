@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from gpukern.jit.foreign import view_of
 from gpukern.jit.kernel import Kernel, Launch
 from gpukern.language.functions import remember_source
 from gpukern.runtime.device import Device
+from gpukern.runtime.recording import Recorded
 from gpukern.signature import Options
 from gpukern.types import FLOAT64, Complex, Record, element_of
 
@@ -338,6 +339,8 @@ def _argument(value: Any) -> Any:
 
 
 def _type_of(value: Any) -> DeclaredType:
+    if isinstance(value, Recorded):
+        value = value.value
     if isinstance(value, _NUMBERS):
         return DeclaredType(np.result_type(type(value)))
     array = value if isinstance(getattr(value, "dtype", None), np.dtype) else None
@@ -382,6 +385,8 @@ def _cost(given: Sequence[DeclaredType], wanted: Sequence[DeclaredType]) -> list
 def _convert(value: Any, parameter: DeclaredType) -> Any:
     if parameter.ndim is not None and _type_of(value) != parameter:
         return value.view(parameter.dtype)
+    if parameter.dtype is not None and isinstance(value, Recorded):
+        return cast("Any", value).astype(parameter.dtype)
     if parameter.dtype is None or not isinstance(value, _NUMBERS):
         return value
     return np.asarray(value).astype(parameter.dtype)[()]

@@ -231,7 +231,7 @@ class Trace:
             self._device = devices.device(self.home or self._target)
         plan = self._planner.plan(roots, self.inputs, self._device, self.home is not None)
         inputs = [each.array if type(each) is Storage else each for each in self.inputs]
-        if recorder.get() and recording.active():
+        if recorder.get() and recording.capturing():
             inputs = self._recordable(inputs, self._device)
         if self.observer:
             self.observer(Run(plan, inputs))

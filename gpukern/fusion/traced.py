@@ -19,6 +19,7 @@ from gpukern.fusion import calls, elementwise, functions, node_rules, slicing
 from gpukern.fusion.budget import LONG_WAY, UNFUSED_CALL
 from gpukern.fusion.trace import UnfusableError
 from gpukern.fusion.values import NodeRule, Value, write
+from gpukern.runtime.recording import Recorded
 from gpukern.runtime.views import View
 
 _LIKE_FUNCTIONS = frozenset(
@@ -75,6 +76,10 @@ class Traced(Value, ArrayMixin):
         for each in operands:
             if isinstance(each, Value) and each._trace is not trace:
                 return calls.across_traces(function, args, kwargs)
+            if isinstance(each, Recorded):
+                given = memory.without_recorded([*args, *kwargs.values()])
+                named = dict(zip(kwargs, given[len(args) :], strict=True))
+                return self._apply(name, function, rule, tuple(given[: len(args)]), named)
         if rule is not None:
             if budget and calls.are_small(operands, budget.small, name.endswith("outer")):
                 return calls.make_small(self, name, function, args, kwargs, operands)
@@ -246,7 +251,7 @@ class Traced(Value, ArrayMixin):
         self.imag[...] = value
 
     def __bool__(self) -> bool:
-        return bool(self._number())
+        return bool(self._inspected())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         array = self._released("an array leaves the trace")
@@ -255,7 +260,7 @@ class Traced(Value, ArrayMixin):
         return np.asarray(array, dtype, copy=copy)
 
     def __int__(self) -> int:
-        return int(self._number())
+        return int(self._inspected())
 
     def __float__(self) -> float:
         return float(self._number())
@@ -272,7 +277,7 @@ class Traced(Value, ArrayMixin):
         return round(self._number()[()], digits)
 
     def __format__(self, specification: str) -> str:
-        return format(self._number(), specification)
+        return format(self._inspected(), specification)
 
     def __repr__(self) -> str:
         return repr(self._released("an array is printed"))
@@ -284,10 +289,18 @@ class Traced(Value, ArrayMixin):
         return self._released("an array is pickled").__reduce_ex__(protocol)
 
     def _number(self) -> Any:
+        return np.asarray(self._current())
+
+    def _inspected(self) -> Any:
+        """As `_number`, for a use that needs no derivative."""
+        array = self._current()
+        return array._inspected() if type(array) is DeviceArray else np.asarray(array)
+
+    def _current(self) -> Any:
         if not self._trace.is_over:
             self._trace.settle("an array's value is needed in Python", only=[self._storage])
             self._write_back()
-        return np.asarray(self._result())
+        return self._result()
 
 
 class _Released(Traced):

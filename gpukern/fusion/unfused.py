@@ -19,7 +19,7 @@ from gpukern.arrays.indexing import is_basic
 from gpukern.arrays.memory import order_of
 from gpukern.arrays.nesting import leaves, mapped
 from gpukern.arrays.through_host import call_on_host
-from gpukern.errors import CompileError, KernelError
+from gpukern.errors import CompileError, GradientError, KernelError
 from gpukern.fusion.elementwise import is_compiled
 from gpukern.fusion.trace import Trace
 from gpukern.jit.ordering import may_overlap_itself
@@ -140,7 +140,7 @@ def _call_on_device(name: str, function: Any, args: Any, kwargs: Any, home: Devi
         with home:
             result = function(*args, **kwargs)
     except (TypeError, ValueError, NotImplementedError, CompileError) as error:
-        if isinstance(error, KernelError):
+        if isinstance(error, KernelError | GradientError):
             raise
         return NotImplemented  # NumPy can do more, and has its own words for what it cannot.
     if type(result) is not DeviceArray or any(result is x for x in (*args, *kwargs.values())):
@@ -151,8 +151,8 @@ def _call_on_device(name: str, function: Any, args: Any, kwargs: Any, home: Devi
         return _in_order_of(args[0], result)
     if result.ndim or name not in _GIVE_SCALARS or any(x is ... for x in leaves(args)):
         return result
-    stays = name == "matmul" or (name in _PRODUCTS and home.ordinal >= 0) or recording.active()
-    return Scalar(result) if stays else result[()]
+    stays = name == "matmul" or (name in _PRODUCTS and home.ordinal >= 0) or recording.capturing()
+    return Scalar(result) if stays or recording.has_derivative(result._view) else result[()]
 
 
 def _in_order_of(model: Any, result: DeviceArray) -> DeviceArray:

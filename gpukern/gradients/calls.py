@@ -54,8 +54,7 @@ class KernelCall(NamedTuple):
 
     def views(self) -> dict[int, View]:
         """The leaves that are arrays."""
-        leaves = Signature(self.call.names, self.call.arguments).leaves()
-        numbers = (at for at, leaf in enumerate(leaves) if isinstance(leaf.argument, ArrayArgument))
+        numbers = itertools.compress(itertools.count(), self.call.is_array)
         return dict(zip(numbers, self.call.views, strict=True))
 
     def example(self) -> tuple[Signature, list[int]]:
@@ -157,12 +156,13 @@ class Flow(NamedTuple):
     active: frozenset[int]
     """Those that need a shadow: the given ones, those that may receive an active value, those that
     may overlap one of these, and any that the kernel chooses at run time in place of one."""
+    captures: tuple[Capture, ...] = ()
+    """What the kernel has read from outside."""
 
 
 class _KnownFlow(NamedTuple):
     flow: Flow
     guards: Guards
-    captures: tuple[Capture, ...]
 
 
 @dataclass
@@ -195,7 +195,7 @@ def flow(kernel_call: KernelCall, active: frozenset[int]) -> Flow:
     flows = _known_of(kernel_call.versions).flows
     key = kernel_call.device, signature, active, overlaps
     for known in flows.get(key, ()):
-        if known.guards.allow_sizes(frame) and all(each.holds() for each in known.captures):
+        if known.guards.allow_sizes(frame) and all(each.holds() for each in known.flow.captures):
             break
     else:
         known = _find_flow(kernel_call, signature, frame, active, overlaps)
@@ -220,8 +220,9 @@ def _find_flow(
     kernel_call.versions.advise(translation.advice)
     with translating(translation.function.span, "kernel"):
         activity = analyse(translation.function, signature, active, overlaps)
-    found = Flow(*map(frozenset, uses_of_leaves(activity, signature)))
-    return _KnownFlow(found, Guards(sizes=translation.sizes), translation.captures)
+    written, read, reached = map(frozenset, uses_of_leaves(activity, signature))
+    found = Flow(written, read, reached, translation.captures)
+    return _KnownFlow(found, Guards(sizes=translation.sizes))
 
 
 def _has_floats(view: View) -> bool:

@@ -21,6 +21,7 @@ from gpukern.jit import objects
 from gpukern.jit.foreign import view_of
 from gpukern.language import Const
 from gpukern.language.subclasses import departure, is_dataclass, way_out
+from gpukern.runtime.recording import Recorded
 from gpukern.runtime.tensors import is_tensor
 from gpukern.runtime.views import Resident, View
 from gpukern.signature import (
@@ -163,6 +164,10 @@ class BoundCall:
         self.view_names: list[str] = []
         self.tensors: list[int] = []
         """The positions of the views that are of PyTorch's tensors."""
+        self.is_array: list[bool] = []
+        """For each leaf of the signature."""
+        self.numbers: list[tuple[int, Recorded]] = []
+        """The leaves that are numbers which may have derivatives."""
         self._words: list[int] = []
         self._addresses: list[int] = []
         """Where among the words the address of each view belongs."""
@@ -195,6 +200,9 @@ class BoundCall:
     def _read(self, name: str, value: Any, is_const: bool = False) -> Argument:
         """Gives a value's type, having collected its words and its arrays."""
         self.kinds.append(type(value))
+        if isinstance(value, Recorded) and not is_const:
+            self.numbers.append((len(self.is_array), value))
+            value = value.value
         if isinstance(value, tuple) and not is_const:
             owner, given = type(value), enumerate(tuple.__iter__(value))
             items = tuple(self._read(f"{name}[{at}]", item) for at, item in given)
@@ -236,7 +244,7 @@ class BoundCall:
             )
         cls, items, absent, unusable = type(value), {}, [], []
         lists: list[list[Any]] = [self._words, self._addresses, self.views, self.view_names]
-        lists.append(self.tensors)
+        lists += self.tensors, self.is_array, self.numbers
         self._depth += 1
         for each in self._selection.names(cls, place_of(name)):
             if (item := objects.stored_attribute(value, each)) is MISSING:
@@ -261,6 +269,7 @@ class BoundCall:
         view = None if isinstance(value, _Number) else _view_if_any(value)
         if problem := departure(value):
             raise TypeError(f"{problem}; pass {way_out(value, 'x')}")
+        self.is_array.append(view is not None)
         if isinstance(value, _Number):
             argument, words = _scalar(value)
             self._words += words

@@ -70,7 +70,8 @@ class Graph:
         raise TypeError("a graph cannot be copied or pickled, as it holds addresses; capture again")
 
     def __enter__(self) -> Self:
-        recording.leave("another capture", "Leave out the inner one, or end the outer one first.")
+        what = "another capture" if recording.capturing() else "a capture"
+        recording.leave(what, "Leave out the inner one, or end the outer one first.", None)
         if _is_in_fused_function():
             raise RuntimeError(
                 "gk.capture() cannot begin in a fused function, which puts off its work; "
@@ -120,11 +121,15 @@ class Graph:
         if self._obstacle:
             raise RuntimeError(f"the graph {self._obstacle}")
         repeat = _read_repeat(repeat)
-        recording.leave("launching a graph", "Run the code that it was recorded from instead.")
+        recording.leave(
+            "launching a graph", "Run the code that it was recorded from instead.", None
+        )
         device = self._device
         queue = device and queue_of(stream, device)
         if not repeat:
             return
+        if recording.trackers.cell_contents:
+            recording.announce_to_other_threads(self._accesses)
         self._prepare(repeat)
         if not (self._replay and device and queue):
             return
@@ -182,6 +187,8 @@ class _Recording:
     has died can go straight to the next that is made.
     """
 
+    defers = True
+
     def __init__(self) -> None:
         self.device: Device | None = None
         self.launches: list[Launch] = []
@@ -226,7 +233,7 @@ class _Recording:
             device, nbytes, memory = found
             self._spare[device, nbytes].append(memory)
 
-    def leave(self, action: str, remedy: str) -> NoReturn:
+    def leave(self, action: str, remedy: str, views: object = ()) -> NoReturn:
         lines = f"{action} cannot be recorded by gk.capture()", _excerpt(users_line()), remedy
         raise DeviceError("\n".join(filter(None, lines)))
 

@@ -68,6 +68,8 @@ class LaunchEntry:
             return  # Sizes may be symbolic, and looking at one would fix its value.
         settings_before = device_settings()
         call, launched = self.run(configuration, args, kwargs)
+        if call.numbers:
+            return
         # Building the launcher takes as long as a compile, so it waits for a launch to be repeated.
         if launched and (is_built() or launched.version.launches > 1) and can_plan(launched):
             parts: Any = () if self._is_forall else configuration

@@ -25,6 +25,8 @@ def view_of(value: Any) -> View | None:
         return view_of_numpy(value)
     if isinstance(value, Resident):
         return value._view
+    if isinstance(value, recording.Recorded):
+        return value.cell
     if is_instance(value, "numpy.ma", "MaskedArray"):
         raise TypeError("a kernel would ignore its mask; pass x.filled(...), or x.data and x.mask")
     if isinstance(value, np.ndarray):
@@ -75,7 +77,7 @@ class RawStream:
 def export_to(view: View, stream: int | None) -> None:
     """Makes an array on a GPU ready on the stream that a consumer has passed to `__dlpack__`."""
     assert view.device is not None
-    recording.announce_export()
+    recording.announce_export(view)
     if isinstance(view.owner, Usage):
         view.owner.is_exported = True
     if stream != _NO_STREAM:

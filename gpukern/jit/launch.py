@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 import sys
 import weakref
@@ -81,6 +82,9 @@ def launch(
     stream: object,
 ) -> Launched | None:
     """Runs a kernel over a grid or a `forall` shape. Gives `None` if nothing was started."""
+    if tracker := recording.tracking():
+        tracker.launch(versions, target, call, geometry, stream)
+        return None
     device = choose_device(call, target, stream)
     tiling = None
     if not isinstance(geometry, Geometry):
@@ -88,7 +92,7 @@ def launch(
     check_limits(geometry, device)
     queue = _choose_queue(call, device, stream)
     devices.note_use(device)
-    if recorder := recording.active():
+    if recorder := recording.capturing():
         _require_resident(call, device)
     else:
         device.check()
@@ -126,6 +130,10 @@ def launch(
     if recorder:
         recorder.add(device, Launch(version.program, frame, buffers), list(accesses))
         return None
+    if recording.trackers.cell_contents:
+        uses = zip(call.views, (word in artifact.written for word in words), strict=True)
+        cells = ((number.cell, False) for _, number in call.numbers)
+        recording.announce_to_other_threads(itertools.chain(uses, cells))
     _announce_writes(artifact, call, words)
     ordering: AbstractContextManager[None] = (
         _AT_ONCE if device.is_host else ordered(queue, accesses)

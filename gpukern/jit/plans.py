@@ -43,6 +43,7 @@ from gpukern.jit.steps import ArrayForm, Register
 from gpukern.jit.streams import Stream, is_default
 from gpukern.runtime import dlpack, profiling, tensors
 from gpukern.runtime.device import entered, recorder
+from gpukern.runtime.recording import trackers
 from gpukern.runtime.usage import Usage
 from gpukern.runtime.views import Resident, View
 from gpukern.signature import (
@@ -468,7 +469,8 @@ def test_ambient_state(plan: PlanWriter, captures: Sequence[Capture]) -> None:
     for key in keys:
         _expect_item(plan, environment, key, environment.get(key, MISSING))
     default = CellCapture(devices.process_default, devices.process_default.cell_contents)
-    for capture in (default, CellCapture(profiling.active, None), *captures):
+    idle = CellCapture(profiling.active, None), CellCapture(trackers, ())
+    for capture in (default, *idle, *captures):
         match capture:
             case GlobalCapture(namespace, name, value):
                 _expect_item(plan, namespace, sys.intern(name), value)

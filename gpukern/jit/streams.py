@@ -59,7 +59,7 @@ class Stream:
         """Makes later work wait for an event. For that of another device, the host waits."""
         device, marker = event._recorded()
         # A graph may be replayed on any stream, so for a recording the host waits too.
-        if device is self._device and not recording.active():
+        if device is self._device and not recording.capturing():
             self._queue.wait(marker)
         else:
             event.synchronize()

@@ -80,6 +80,7 @@ def prepare_to_read(view: View) -> None:
     recording.leave(
         "reading a device array's values on the host",
         "Do that after graph.launch(), or stay on the device, as gpukern.numpy's functions do.",
+        [view],
     )
     if isinstance(view.owner, recording.Lease) and not view.owner.is_set:
         raise DeviceError(
@@ -92,6 +93,21 @@ def copy(source: View, device: Device, dtype: np.dtype[Any], order: str = "A") -
     result = allocate(device, source.shape, dtype, ordering.order_of_copy(source, order))
     assign(result, source)
     return result
+
+
+def detached(view: View) -> View:
+    """A copy of a device array that has no derivative."""
+    assert view.device is not None
+    result = allocate(view.device, view.shape, view.dtype, ordering.order_of_copy(view, "K"))
+    with recording.untracked(view):
+        assign(result, view)
+    return result
+
+
+def inspected(view: View) -> NDArray[Any]:
+    """As `to_host`, to print the values or to branch on them, which needs no derivative."""
+    with recording.untracked(view):
+        return to_host(view)
 
 
 def assign(target: View, source: View) -> None:
@@ -108,11 +124,15 @@ def assign(target: View, source: View) -> None:
         )
     if not target.size:
         return
+    if (tracker := recording.tracking()) and tracker.assign(target, source):
+        return
     is_recorded = recording.active() is not None
-    if is_recorded:
+    if recording.capturing():
         source = _recordable(source, target)
     elif isinstance(target.owner, recording.Lease):
         target.owner.is_set = True
+    if recording.trackers.cell_contents:
+        recording.announce_to_other_threads([(target, True), (source, False)])
     if source.device is device and (is_recorded or not device.is_host):
         if Extent.of(target).meets(Extent.of(source)):
             source = copy(source, device, source.dtype)
@@ -217,7 +237,8 @@ def _launch_copy(target: View, source: View) -> None:
             _launch_copy(rearranged(target, select), rearranged(source, select))
         return
     if target.dtype == source.dtype:
-        target, source = _as_bits(target), _as_bits(source)
+        if not recording.tracking():
+            target, source = _as_bits(target), _as_bits(source)
     elif source.dtype.kind == "c" and target.dtype.kind not in "cb":
         warn("casting complex values to real discards the imaginary part", ComplexWarning)
         source = source._replace(dtype=np.dtype(f"f{source.dtype.itemsize // 2}"))

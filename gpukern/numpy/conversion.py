@@ -14,6 +14,7 @@ from gpukern.numpy.creation import natural_dtype
 from gpukern.numpy.joining import stack
 from gpukern.numpy.operands import ArrayLike, DeviceLike, adopted, is_number, is_operand
 from gpukern.runtime.device import Device
+from gpukern.runtime.recording import Recorded
 from gpukern.runtime.views import View
 from gpukern.types import as_dtype
 
@@ -38,7 +39,9 @@ def asarray(
      [3. 4.]]
     """
     element = None if dtype is None else as_dtype(dtype)
-    if is_operand(obj) and device is None and order is None and not copy:
+    if isinstance(obj, Recorded):
+        copy = True
+    elif is_operand(obj) and device is None and order is None and not copy:
         if element is None or element == obj.dtype:
             return obj
     elif isinstance(obj, list | tuple) or is_number(obj):
@@ -118,7 +121,7 @@ def _has_order(view: View, order: str | None) -> bool:
 
 def _holds_device_arrays(value: object) -> bool:
     if not isinstance(value, list | tuple):
-        return isinstance(value, DeviceArray)
+        return isinstance(value, DeviceArray | Recorded)
     return not {*map(type, value)} <= {int, float} and any(map(_holds_device_arrays, value))
 
 

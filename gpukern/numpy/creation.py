@@ -27,6 +27,7 @@ from gpukern.numpy.operands import (
     require_array,
 )
 from gpukern.runtime.device import Device
+from gpukern.runtime.recording import Recorded
 from gpukern.types import DType, as_dtype
 
 
@@ -230,6 +231,8 @@ def meshgrid(*arrays: ArrayLike, indexing: str = "xy", sparse: bool = False) -> 
 
 def natural_dtype(value: ArrayLike, device: Device) -> DType:
     """The dtype of an array, or the one that Python's numbers get on a device."""
+    if isinstance(value, Recorded):
+        value = value.value
     if hasattr(value, "dtype"):
         return as_dtype(value.dtype)
     dtype = np.asarray(value).dtype

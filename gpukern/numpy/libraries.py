@@ -38,7 +38,11 @@ def multiply(a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
 def call_lapack(name: str, *arrays: DeviceArray, **options: Any) -> Any:
     """Calls a function that the `linalg` of both NumPy and CuPy has."""
     device = arrays[0].device
-    recording.leave(f"linalg.{name}, which a library computes,", "Call it outside the block.")
+    recording.leave(
+        f"linalg.{name}, which a library computes,",
+        "Call it outside the block.",
+        [a._view for a in arrays],
+    )
     if device.is_host:
         result = getattr(np.linalg, name)(*map(_as_numpy, arrays), **options)
         return mapped(lambda value: to_device(value, device), result)

@@ -8,6 +8,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from gpukern.arrays import DeviceArray
+from gpukern.arrays.memory import without_recorded
 from gpukern.fusion import Traced
 from gpukern.jit import devices, transfer
 from gpukern.jit.foreign import view_or_array
@@ -53,6 +54,7 @@ def operands(*values: ArrayLike) -> list[Any]:
     """As `arrays_of`, for an operation that fuses. Numbers stay numbers, if an array is left."""
     if type(values[0]) is DeviceArray and _READY.issuperset(map(type, values)):
         return [*values]
+    values = tuple(without_recorded(values))
     if all(is_operand(value) or is_number(value) for value in values):
         if any(map(is_operand, values)):
             return [*values]

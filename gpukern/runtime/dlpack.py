@@ -106,7 +106,7 @@ def export_view(
     view: View, kind: DeviceType, ordinal: int, max_version: tuple[int, int] | None
 ) -> Any:
     """A capsule for a view. NumPy makes it, never reading the memory, and manages its life."""
-    recording.announce_export()
+    recording.announce_export(view)
     array = view.over(view.span_in_host())
     if max_version and max_version >= (1, 0):  # Earlier versions have no such flag.
         array.flags.writeable = view.writable

@@ -103,7 +103,7 @@ _pools: dict[Device, _Pool] = {}
 class HostMemory:
     """As `PooledMemory`, but lighter, for a device whose work is done when a call returns."""
 
-    __slots__ = ("buffer", "give_back")
+    __slots__ = ("__weakref__", "buffer", "give_back")
     buffer: Buffer
     give_back: Callable[[Buffer], None]
 

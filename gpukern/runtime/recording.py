@@ -1,17 +1,25 @@
-"""The hook by which a recorder, such as `gk.capture`, takes the work that is meant for a device.
+"""The hook by which a recorder takes the work that is meant for a device.
 
 All such work comes to `jit/launch.py` or `jit/transfer.py`. While there is a recorder, they make a
 launch of every copy and hand it each launch. Code that would go past them calls `leave` first.
+
+There are two kinds. That of `gk.capture` defers the work. Those of `gk.grad` and `gk.jvp` run it,
+each under the one that encloses it, and care only for the arrays that have derivatives.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Protocol
+import itertools
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import CellType
+from typing import Any, Protocol
 
 from gpukern.runtime import staging
 from gpukern.runtime.device import Buffer, Device, Launch, recorder
-from gpukern.runtime.memory import PooledMemory
+from gpukern.runtime.memory import HostMemory, PooledMemory
 from gpukern.runtime.usage import Usage
 from gpukern.runtime.views import View
 
@@ -19,7 +27,7 @@ from gpukern.runtime.views import View
 class Lease(Usage):
     """The memory of an array that was made during a recording."""
 
-    __slots__ = ("__weakref__", "buffer", "is_set", "memory")
+    __slots__ = ("buffer", "is_set", "memory")
 
     def __init__(self, device: Device, memory: PooledMemory) -> None:
         super().__init__(device.default_queue())
@@ -35,17 +43,66 @@ class Constant(PooledMemory):
     __slots__ = ()
 
 
+class Recorded:
+    """A number that may have a derivative. Kernels take its `value`, and array operations its
+    `cell`: a read-only 0-d array on a device, whose shadow holds the derivative.
+    """
+
+    __slots__ = ("cell", "value")
+    __gpukern_recorded__ = True
+    """For the front end, which imports nothing of the runtime."""
+
+    def __init__(self, value: Any, cell: View) -> None:
+        self.value, self.cell = value, cell
+
+
 class Recorder(Protocol):
+    defers: bool
+    """Whether it is a `Capture`, or else a `Tracker`."""
+
     def is_recording(self) -> bool:
         """A thread or a task may inherit the context variable, and even outlive the recording."""
+
+    def allocate(self, device: Device, nbytes: int) -> Lease | PooledMemory | HostMemory: ...
+
+    def leave(self, action: str, remedy: str, views: Sequence[View] | None) -> None:
+        """Is told of something that cannot be recorded, before it happens, and may raise."""
+
+
+class Capture(Recorder, Protocol):
+    """Keeps the work for later, so no array has its values."""
 
     def add(self, device: Device, launch: Launch, accesses: Sequence[tuple[View, bool]]) -> None:
         """Takes a launch in place of a queue, with its arrays and whether it writes each."""
 
-    def allocate(self, device: Device, nbytes: int) -> Lease | PooledMemory: ...
 
-    def leave(self, action: str, remedy: str) -> None:
-        """Is told of something that cannot be recorded, before it happens, and may raise."""
+class Tracker(Recorder, Protocol):
+    """Runs the work, and follows the values that have derivatives."""
+
+    thread: int | None
+
+    def launch(self, *arguments: Any) -> None:
+        """Takes the place of `jit.launch.launch`."""
+
+    def assign(self, target: View, source: View) -> bool:
+        """Makes a copy, and says so, unless it has to be a launch."""
+
+    def has_derivative(self, view: View) -> bool: ...
+
+    def element(self, view: View) -> Recorded:
+        """The number in a 0-d view that has a derivative."""
+
+    def note_use(self, view: View, writes: bool) -> None:
+        """Is told of an access that goes past it, and on which no derivative depends."""
+
+    def note_other_thread(self, view: View, writes: bool) -> None:
+        """Raises if another thread's access would make a derivative wrong."""
+
+
+trackers = CellType(())
+"""Those of every thread. While there are any, no thread takes a shortcut."""
+exported: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The memory that other libraries have been given, and so may use unseen."""
 
 
 def active() -> Recorder | None:
@@ -53,20 +110,72 @@ def active() -> Recorder | None:
     return found if found is not None and found.is_recording() else None
 
 
-def leave(action: str, remedy: str) -> None:
-    """Announces what cannot be recorded. `action` is the subject of a sentence, as "waiting" is."""
+def capturing() -> Capture | None:
+    found: Capture | None = recorder.get()
+    return found if found is not None and found.defers and found.is_recording() else None
+
+
+def tracking() -> Tracker | None:
+    found: Tracker | None = recorder.get()
+    return found if found is not None and not found.defers and found.is_recording() else None
+
+
+def has_derivative(view: View) -> bool:
+    if (found := tracking()) and found.has_derivative(view):
+        return True
+    if trackers.cell_contents:
+        announce_to_other_threads([(view, False)])
+    return False
+
+
+def leave(action: str, remedy: str, views: Sequence[View] | None = ()) -> None:
+    """Announces what cannot be recorded. `action` is the subject of a sentence, as "waiting" is.
+
+    A capture refuses it, with the `remedy`. A tracker does if it reads `views` that have
+    derivatives, or if they are `None`, for work that might use any array.
+    """
     if found := active():
-        found.leave(action, remedy)
+        found.leave(action, remedy, views)
+    if views and trackers.cell_contents:
+        announce_to_other_threads((view, False) for view in views)
 
 
-def announce_export() -> None:
+def announce_to_other_threads(accesses: Iterable[tuple[View, bool]]) -> None:
+    own = threading.get_ident()
+    if others := [each for each in trackers.cell_contents if each.thread != own]:
+        for (view, writes), tracker in itertools.product(accesses, others):
+            tracker.note_other_thread(view, writes)
+
+
+def announce_write(view: View) -> None:
+    """For an array without a derivative, which other code is about to be able to write."""
+    if found := tracking():
+        found.note_use(view, True)
+
+
+def announce_export(view: View) -> None:
     remedy = "Its work would be done once, now. Use a kernel, or do that after graph.launch()."
-    leave("handing a device array to another library", remedy)
+    leave("handing a device array to another library", remedy, [view])
+    announce_write(view)
+    if isinstance(view.owner, Usage | HostMemory):
+        exported.add(view.owner)
 
 
 def announce_host_result() -> None:
     remedy = "Move the arrays with gk.to_device(x), or do this outside the capture."
     leave("an operation whose result is a host array", remedy)
+
+
+@contextmanager
+def untracked(view: View) -> Iterator[None]:
+    """For a block that only reads a view, and to which its derivative does not matter."""
+    if found := tracking():
+        found.note_use(view, False)
+    token = recorder.set(capturing())
+    try:
+        yield
+    finally:
+        recorder.reset(token)
 
 
 def constant(view: View, device: Device) -> View:

@@ -26,7 +26,9 @@ _lock = threading.RLock()
 class Usage:
     """The queues whose work on some memory may not have finished."""
 
-    __slots__ = ("_revoked", "_users", "_writers", "is_exported", "may_read", "may_write")
+    __slots__ = (
+        *("__weakref__", "_revoked", "_users", "_writers", "is_exported", "may_read", "may_write"),
+    )
 
     def __init__(self, queue: Queue) -> None:
         """The memory is ready on `queue`."""

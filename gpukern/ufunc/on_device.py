@@ -65,7 +65,7 @@ def call(
         for operand, dtype, kind in zip(inputs, loop.inputs, loop.kinds, strict=False)
     ]
     mask = None if where is None else _input(as_mask(where), np.dtype(bool), None, views, True)
-    if home and recording.active():
+    if home and recording.capturing():
         if any(view.device is None for view in views):
             recording.announce_host_result()
         *read, mask = (_recordable(each, home) for each in (*read, mask))

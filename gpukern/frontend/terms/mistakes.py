@@ -193,6 +193,10 @@ def refuse_captured(value: object, name: str) -> None:
         hint = f"Make it a tuple or a NumPy array: tuple({name}) or np.array({name})."
         problem = f"'{name}' is a {type(value).__name__}, which kernels do not support"
         raise CompileError(problem, hint=_LOOK_UP if isinstance(value, dict) else hint)
+    if hasattr(type(value), "__gpukern_recorded__"):
+        problem = f"'{name}' is being differentiated, and a kernel would take it as a constant"
+        hint = f"Pass it as an ordinary argument, or use gk.stop_gradient({name})."
+        raise CompileError(problem, hint=hint)
     if hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__"):
         problem = f"'{name}' is a {type(value).__name__}, and only NumPy arrays can be captured"
         raise CompileError(problem, hint="Pass it to the kernel as an argument.")
