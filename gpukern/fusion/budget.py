@@ -38,19 +38,30 @@ class Budget:
     A call that runs out, as a loop over rows does, is NumPy's from there on.
     """
 
-    __slots__ = ("_extents", "credit", "has_left_small", "largest", "small")
+    __slots__ = ("_extents", "_first", "_is_exact", "credit", "has_left_small", "largest", "small")
 
     def __init__(self, small: int, largest: int) -> None:
         self.small, self.largest = small, largest
         """The size below which an operation is small, and that of the largest argument."""
-        self.credit = _FIRST_CREDIT + largest // _WORK_A_CREDIT
+        self.credit = self._first = _FIRST_CREDIT + largest // _WORK_A_CREDIT
         self.has_left_small = False
         self._extents: set[Shape] = set()
+        self._is_exact = True
+
+    def favours_numpy(self) -> bool:
+        """Whether NumPy would have made the whole call sooner, and given the same bits."""
+        has_lost = self.credit < self._first or (self.largest < self.small and not self._extents)
+        return has_lost and self._is_exact
+
+    def note_copy(self, size: int) -> None:
+        """It takes as long as an operation, and cancels what fusing that one earns."""
+        self.credit -= 2 * size // _WORK_A_CREDIT
 
     def note_run(self, plan: Plan) -> None:
         """A loop whose slices keep shrinking, as in an elimination, needs a plan for each round."""
         self.credit += plan.work // _WORK_A_CREDIT - plan.operations * _OPERATION
         self.credit -= _RUN + len(plan.steps) * _LAUNCH
+        self._is_exact &= plan.is_exact
         paid = max(len(self._extents), _FREE_PLANS)
         self._extents |= plan.extents
         self.credit -= _PLANNING * max(len(self._extents) - paid, 0)
@@ -65,6 +76,8 @@ class Budget:
                 "the rest of the call, once small or unfused operations, or ever new shapes, had "
                 "cost more than kernels had saved"
             )
+        if self._extents and self.favours_numpy():
+            reasons.append("all of a later call with such arguments, as these kernels save nothing")
         return reasons
 
 

@@ -29,6 +29,11 @@ _ON_COMPLEX = frozenset(
     "sign rint sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos "
     "arctan arcsinh arccosh arctanh equal not_equal isnan isinf isfinite".split()
 )
+_TRANSCENDENTAL = frozenset(
+    "power float_power exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan sinh "  # noqa: SIM905
+    "cosh tanh arcsin arccos arctan arctan2 arcsinh arccosh arctanh cbrt".split()
+)
+_TRANSCENDENTAL_WEIGHT = 8
 _ON_BOOLS = {np.add: np.logical_or, np.multiply: np.logical_and}
 _WRAPPING = frozenset({"add", "subtract", "multiply", "left_shift", "square"})
 _DIVIDING = frozenset({"floor_divide", "remainder", "fmod"})
@@ -173,6 +178,8 @@ def _numpy_loop(ufunc: np.ufunc, *kinds: Any) -> Resolution | None:
         return None
     function = _ON_BOOLS.get(ufunc, ufunc) if first == BOOL else ufunc
     operation = Operation(name, function, can_fail=name == "power" and first.kind == "i")
+    if name in _TRANSCENDENTAL:
+        operation = operation._replace(weight=_TRANSCENDENTAL_WEIGHT)
     if first.kind in "iu" and first.itemsize < 4 and name in _WRAPPING:
         # The cast of the result wraps it, which shows that this is meant.
         operation = operation._replace(casts=(np.int32,) * ufunc.nin)

@@ -51,7 +51,7 @@ class Fused(Decorated):
         self._planner = Planner()
         self._small = smallest_to_record(function)
         self._is_numpys: dict[object, bool] = {}
-        """For each kind of call, whether the first was all left to NumPy, as the rest then are."""
+        """For each kind of call, whether the first showed that NumPy should make the rest."""
         self._has_warned = False
 
     def __repr__(self) -> str:
@@ -67,9 +67,8 @@ class Fused(Decorated):
         result = self._call(trace, args, kwargs, self._small)
         if len(self._is_numpys) >= _KINDS_OF_CALL:
             self._is_numpys.clear()
-        if budget := trace.budget:
-            is_too_small = budget.credit < 0 or budget.largest < budget.small
-            self._is_numpys.setdefault(kind, is_too_small and not trace.has_launched)
+        if trace.budget:
+            self._is_numpys.setdefault(kind, trace.budget.favours_numpy())
         return result
 
     def _call(self, trace: Trace, args: Any, kwargs: Any, small: int = 0) -> Any:

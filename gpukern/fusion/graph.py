@@ -40,6 +40,8 @@ class Operation(NamedTuple):
     item: int | None = None
     """Which result is wanted, of a function that has several."""
     can_fail: bool = False
+    weight: int = 1
+    """How many additions it counts as, both in compiling and in running."""
 
     def for_outputs(self, dtypes: Sequence[DType]) -> list[tuple[Operation, DType]]:
         """An operation for each result of the function, with its dtype."""
@@ -84,6 +86,10 @@ class Node:
         """A bit for each slot that it needs, itself or through its operands."""
         for operand in operands:
             self.inputs |= operand.inputs
+
+
+def weight_of(kind: Kind, detail: Any) -> int:
+    return detail.weight if kind is Kind.MAP else 1
 
 
 def in_order(roots: Iterable[Node]) -> dict[Node, int]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 from gpukern.arrays import memory
 from gpukern.arrays.descriptors import Descriptor, describe
 from gpukern.fusion.body import FusedBody, fused
-from gpukern.fusion.graph import Kind, Node, in_order, overlaps_of
+from gpukern.fusion.graph import Kind, Node, in_order, overlaps_of, weight_of
 from gpukern.fusion.grouping import Group, group_graph
 from gpukern.fusion.layout import lay_out
 from gpukern.fusion.nest import LoopNest, build_nest
@@ -26,6 +26,11 @@ from gpukern.signature import Options
 from gpukern.structs import dataclass
 
 _PLANS, _RECENT, _KERNELS = 256, 16, 1024
+_EXACT = frozenset(
+    "add subtract multiply divide negative absolute square sqrt where broadcast "  # noqa: SIM905
+    "less less_equal greater greater_equal equal not_equal".split()
+)
+"""The operations on real floats that have one right result."""
 _start = attrgetter("start")
 
 
@@ -46,6 +51,8 @@ class Plan:
     operations: int
     work: int
     """The operations on elements, in all."""
+    is_exact: bool
+    """Whether NumPy would give the same bits."""
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """Launches, and gives the list in which the results are."""
@@ -151,11 +158,12 @@ class Planner:
             step.releases = [slot for slot in temporaries if last_reader.get(slot) is group]
             steps.append(step)
         extents = frozenset((*group.outer, *group.inner) for group, _ in groups)
-        work = sum(math.prod((*g.outer, *g.inner)) * len(g.computed) for g, _ in groups)
+        work = sum(_work(group) for group, _ in groups)
         operations = sum(len(group.computed) for group, _ in groups)
         spare = (None,) * -lowest
         found = tuple((slot, descriptors[slot]) for slot in results)
-        return Plan(tuple(steps), spare, found, stages, equal, extents, operations, work)
+        is_exact = all(_is_exact(node) for group, _ in groups for node, _ in group.computed)
+        return Plan(tuple(steps), spare, found, stages, equal, extents, operations, work, is_exact)
 
     def _kernel(self, nest: LoopNest, checks: bool) -> Kernel:
         if found := self._kernels.get(nest):
@@ -187,6 +195,21 @@ def _groups_of(stage: Stage, unused: Iterator[int]) -> list[tuple[Group, dict[in
         if output.place.slot not in slots:
             slots[output.place.slot] = next(unused)
     return [(group, slots) for group in groups]
+
+
+def _work(group: Group) -> int:
+    weight = sum(weight_of(node.kind, node.detail) for node, _ in group.computed)
+    return weight * math.prod((*group.outer, *group.inner))
+
+
+def _is_exact(node: Node) -> bool:
+    kinds = {each.dtype.kind for each in (node, *node.operands)}
+    if node.kind is not Kind.MAP:
+        return node.kind is Kind.AXES or kinds <= {*"biu"}
+    name, is_square = node.detail.name, node.detail.constants == (2,)
+    if node.detail.can_fail or "c" in kinds:
+        return False
+    return kinds <= {*"biu"} or name in _EXACT or (name == "product" and is_square)
 
 
 def _can_fail(group: Group) -> bool:

@@ -76,7 +76,7 @@ def assign(target: Value, value: Any) -> bool:
         trace.length += _SMALL_STORE
     if target._epoch is not trace.epoch and not target._is_plain_in(trace):
         return False
-    trace.prepare(())
+    trace.cut_if_long()
     try:
         write(trace, target, value if is_number else value._node())
     except UnfusableError:

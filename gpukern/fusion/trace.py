@@ -7,8 +7,10 @@ been recorded before, in a loop or in another call, is looked up, and so is its 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from operator import call
+from types import FrameType
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -19,7 +21,7 @@ from gpukern.arrays.descriptors import address_of
 from gpukern.arrays.memory import Array
 from gpukern.arrays.mirrors import Mirrors
 from gpukern.fusion.budget import Budget
-from gpukern.fusion.graph import BROADCAST, Kind, Node, order_of_result
+from gpukern.fusion.graph import BROADCAST, Kind, Node, order_of_result, weight_of
 from gpukern.fusion.plans import Plan, Planner
 from gpukern.fusion.spans import Spans
 from gpukern.fusion.storage import Storage, storage_of
@@ -29,13 +31,16 @@ from gpukern.runtime import recording
 from gpukern.runtime.device import Device, recorder
 from gpukern.types import DType
 
-LONGEST = 200
+_LONGEST = 200
 """The nodes in a graph. A Python loop can make any number, and compile time grows with them."""
+_LONGEST_IN_A_LOOP = 80
+"""From here on, a graph without updates is cut if the code is seen to come round again."""
 _LONGEST_AT_A_STORE = 160
 """A loop's graph is cut after an update where it can be, so that each piece is like the last."""
 _LARGE_COPY_BYTES, _LARGE_COPY = 1 << 20, 20
 """A copy of so many bytes counts as so many nodes, so that a graph does not hold many."""
 _KEPT_NODES = 16384
+_FRAMES = 10
 CONVERSION_ERRORS = ArithmeticError, TypeError, ValueError
 _LOAD, _STORE = Kind.LOAD, Kind.STORE
 
@@ -55,7 +60,8 @@ class Trace:
     __slots__ = (
         *("_device", "_exposed", "_planner", "_target", "budget", "deferred", "epoch"),
         *("has_launched", "home", "inputs", "is_all_exposed", "is_over", "length", "mirrors"),
-        *("nodes", "observer", "stores"),
+        *("nodes", "observer", "stores", "watched_from"),
+        *("_places_cut", "_shortest_piece", "_watched"),
     )
 
     def __init__(self, planner: Planner, target: str) -> None:
@@ -73,6 +79,12 @@ class Trace:
         self.stores: list[Node] = []
         self.deferred: list[ref[Storage]] = []
         self.length = 0
+        self.watched_from = _LONGEST_IN_A_LOOP
+        """The length beyond which `cut_if_long` has anything to do."""
+        self._watched: object = None
+        """The place in the code at which the graph grew beyond that."""
+        self._places_cut: frozenset[object] = frozenset()
+        self._shortest_piece = _LONGEST
         self.epoch = object()
         """Is replaced whenever an array that could simply be loaded may no longer be."""
         self.nodes, self._planner, self._target = planner.nodes, planner, target
@@ -96,7 +108,7 @@ class Trace:
     def node(self, kind: Kind, detail: Any, dtype: DType, shape: Shape, *operands: Node) -> Node:
         """A node, or the equal one that there already is."""
         key = kind, detail, dtype, shape, *operands
-        self.length += 1
+        self.length += weight_of(kind, detail)
         if found := self.nodes.get(key):
             return found  # type: ignore[no-any-return]
         order = order_of_result(kind, detail, shape, operands) if len(shape) > 1 else None
@@ -139,8 +151,29 @@ class Trace:
         """Runs what must run before these are used. No node may be held across this call."""
         if self.mirrors:
             self.mirrors.write_back([storage.array for storage in storages])
-        if self.length > LONGEST:
-            self.settle(f"the graph has over {LONGEST} operations")
+        self.cut_if_long()
+
+    def cut_if_long(self) -> None:
+        """Cuts a loop at the same place in the code each time, so that its pieces share a kernel.
+
+        No node may be held across this call.
+        """
+        if self.length <= self.watched_from:
+            return
+        place = None if self.stores else _place_in_code()
+        if self.length > _LONGEST:
+            reason = f"the graph has over {_LONGEST} operations"
+        elif place == self._watched or place in self._places_cut:
+            reason = f"a loop has recorded over {_LONGEST_IN_A_LOOP} operations"
+        else:
+            self._watched = self._watched or place
+            return
+        length, is_known = self.length, place in self._places_cut
+        self._places_cut |= {place}
+        self.settle(reason)
+        if is_known and place:  # The next piece will be as long, so its start needs no watching.
+            self._shortest_piece = min(self._shortest_piece, length)
+            self.watched_from = self._shortest_piece - 1
 
     def is_updating(self, storage: Storage) -> bool:
         """Whether an update that is still to be made may touch an array."""
@@ -149,21 +182,22 @@ class Trace:
 
     def load(self, storage: Storage) -> Node:
         """The elements that a prepared array has now."""
-        return self.capture(storage) if self.is_exposed(storage) else self._input(storage)
+        return self.load_copy(storage) if self.is_exposed(storage) else self.load_in_place(storage)
 
-    def _input(self, storage: Storage) -> Node:
+    def load_in_place(self, storage: Storage) -> Node:
         own, slot = key = storage.descriptor, len(self.inputs)
         self.inputs.append(storage)
         return self.nodes.get(key) or self._keep(
             key, Node(_LOAD, own.strides, own.dtype, own.shape, (), own.order, slot)
         )
 
-    def capture(self, storage: Storage) -> Node:
+    def load_copy(self, storage: Storage) -> Node:
         """A prepared array that the function holds itself, and so may change before we read it."""
-        self.admit(storage.array)
         copy = storage_of(memory.snapshot(storage.array))
         self.length += _LARGE_COPY if copy.end - copy.start >= _LARGE_COPY_BYTES else 1
-        return self._input(copy)
+        if self.budget:
+            self.budget.note_copy(copy.descriptor.size)
+        return self.load_in_place(copy)
 
     def store(self, storage: Storage, value: Node) -> None:
         """Overwrites a prepared array, later, with a value of its own dtype and shape."""
@@ -173,7 +207,8 @@ class Trace:
         )
         self.inputs.append(storage)
         self.stores.append(node)
-        self.length += 1 if self.length < _LONGEST_AT_A_STORE else LONGEST
+        self.length += 1 if self.length < _LONGEST_AT_A_STORE else _LONGEST
+        self.watched_from = _LONGEST
         if self.is_all_exposed or (self._exposed and self.is_exposed(storage)):
             self.settle("an updated array can also be reached from outside the trace")
 
@@ -261,6 +296,7 @@ class Trace:
     def _forget(self, waiting: Sequence[Storage]) -> None:
         """Lets go of every input but those of the values that go on waiting."""
         self.stores, self.deferred = [], [*map(ref, waiting)]
+        self.watched_from, self._watched = _LONGEST_IN_A_LOOP, None
         if not waiting:
             self.inputs, self.length = [], 0
             return
@@ -270,3 +306,13 @@ class Trace:
             needed |= storage.node.inputs
         kept = enumerate(self.inputs[: needed.bit_length()])
         self.inputs = [value if needed >> slot & 1 else None for slot, value in kept]
+
+
+def _place_in_code() -> tuple[int, ...]:
+    """The instructions that the innermost frames have reached. Few places have the same."""
+    frame: FrameType | None = sys._getframe(2)
+    reached: list[int] = []
+    while frame and len(reached) < _FRAMES:
+        reached.append(frame.f_lasti)
+        frame = frame.f_back
+    return tuple(reached)

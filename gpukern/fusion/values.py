@@ -17,7 +17,7 @@ from gpukern.fusion import elementwise
 from gpukern.fusion.elementwise import Operand
 from gpukern.fusion.graph import Kind, Node
 from gpukern.fusion.storage import Storage, storage_of
-from gpukern.fusion.trace import CONVERSION_ERRORS, LONGEST, Trace, UnfusableError
+from gpukern.fusion.trace import CONVERSION_ERRORS, Trace, UnfusableError
 from gpukern.jit.ordering import Order, Shape
 from gpukern.runtime.views import Resident
 from gpukern.types import DType, is_number
@@ -109,8 +109,8 @@ class Value:
         trace = self._trace
         if self._epoch is not trace.epoch and not self._is_plain_in(trace):
             return None
-        if trace.length > LONGEST:
-            trace.prepare(())
+        if trace.length > trace.watched_from:
+            trace.cut_if_long()
         first, second, token = self._storage, None, type(other)
         if token is type(self):
             if other._epoch is not trace.epoch and not other._is_plain_in(trace):
@@ -258,13 +258,25 @@ def read(trace: Trace, values: Sequence[Any], targets: Sequence[Any] = ()) -> li
     trace.prepare(storages)
     if any(map(trace.is_updating, outside.values())):
         trace.settle("an array from outside the trace is used just after an update")
+    # An update that others can see is made at once, so nothing can change its operands first.
+    is_at_once = any(id(each) in outside or _is_exposed(each) for each in targets)
     operands: list[Operand] = []
     for value in values:
         if isinstance(value, Value):
-            operands.append(value._node())
+            is_direct = is_at_once and not value._storage.node
+            operands.append(trace.load_in_place(value._storage) if is_direct else value._node())
+        elif id(value) in outside:
+            trace.admit(value)
+            load = trace.load_in_place if is_at_once else trace.load_copy
+            operands.append(load(outside[id(value)]))
         else:
-            operands.append(trace.capture(outside[id(value)]) if id(value) in outside else value)
+            operands.append(value)
     return operands
+
+
+def _is_exposed(target: Any) -> bool:
+    has_elements = isinstance(target, Value) and not target._storage.node
+    return has_elements and target._trace.is_exposed(target._storage)
 
 
 def write(trace: Trace, target: Any, operand: Operand) -> None:

@@ -78,7 +78,7 @@ def test_a_loop_over_rows_is_handed_over():
 
     a, b = normal(200, 50), normal(200, 50) + 1
     assert agree(sweep, a, b) == 1
-    assert "the rest of the call" in gk.fuse(sweep).explain(a, b).left_to_numpy[-1]
+    assert "the rest of the call" in repr(gk.fuse(sweep).explain(a, b))
     assert gk.fuse(sweep)(a, b)[1] is a
 
 
@@ -89,7 +89,7 @@ def test_a_loop_of_ever_new_shapes_is_handed_over():
 
     a = normal(300, 300, dtype=float)
     assert agree(eliminate, a) < 100
-    assert "ever new shapes" in gk.fuse(eliminate).explain(a).left_to_numpy[-1]
+    assert "ever new shapes" in repr(gk.fuse(eliminate).explain(a))
 
 
 def test_small_operations_keep_their_order_with_recorded_ones():
@@ -104,6 +104,17 @@ def test_small_operations_keep_their_order_with_recorded_ones():
         return total, scaled, u[1] + edge
 
     agree(function, normal(100, 100), normal(100))
+
+
+@pytest.mark.parametrize(("function", "is_exact"), [(np.square, True), (np.exp, False)])
+def test_kernels_that_save_nothing_are_dropped_only_if_the_bits_stay(runs, function, is_exact):
+    def scaled_then_rows(a):
+        return spend(b := function(a) / 3) or b
+
+    fused, a = gk.fuse(scaled_then_rows), normal(300, 300)
+    assert fused(a).tobytes() == fused(a).tobytes()
+    assert runs.call_count == (1 if is_exact else 2)
+    assert ("a later call" in repr(fused.explain(a))) == is_exact
 
 
 def spend(a):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.arrays import memory
 from gpukern.fusion import plans, shortcuts, spans
 from gpukern.jit import entry
 from tests.fusing import agree, assert_same, normal
@@ -78,9 +79,9 @@ def test_a_repeated_operation_minds_the_values_that_choose_its_code(on_cpu):
 
 
 def test_a_repeated_operation_minds_alignment_and_write_protection(on_cpu):
-    fused, memory = gk.fuse(lambda x: operator.iadd(x, 1)), np.zeros(8 * 41, np.uint8)
+    fused, buffer = gk.fuse(lambda x: operator.iadd(x, 1)), np.zeros(8 * 41, np.uint8)
     for offset in 0, 0, 0, 1, 0:
-        x = memory[offset : offset + 320].view(np.int64)
+        x = buffer[offset : offset + 320].view(np.int64)
         expected = x + 1
         assert_same(fused(x), expected)
     x.flags.writeable = False
@@ -156,6 +157,28 @@ def test_a_time_loop_has_a_kernel_a_step_and_few_plans(on_cpu):
     with mock.patch.object(plans, "cut_into_stages", wraps=plans.cut_into_stages) as planning:
         gk.fuse(smooth)(normal(50), normal(50), 2000)
     assert planning.call_count <= 4
+
+
+def test_the_pieces_of_a_long_loop_share_a_kernel(on_cpu):
+    def iterate(x, y):
+        for _ in range(100):
+            x, y = (x * y + 1) ^ y, (x - y) * 3 + x * x
+        return x, y
+
+    arguments = np.arange(9), np.arange(9) + 3
+    assert agree(iterate, *arguments) > 3
+    assert len({kernel.source for kernel in gk.fuse(iterate).explain(*arguments).kernels}) <= 3
+
+
+def test_an_update_of_an_outside_array_copies_nothing(on_cpu):
+    def function(x):
+        total = np.ones(x.shape, x.dtype)
+        total += x * 2
+        np.add(total[:-1], x[1:], out=total[1:])
+        return total
+
+    with mock.patch.object(memory, "snapshot", side_effect=AssertionError):
+        assert_same(gk.fuse(function)(normal(9)), function(normal(9)))
 
 
 def test_a_value_keeps_what_it_read_through_later_updates(on_cpu):
