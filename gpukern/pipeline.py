@@ -52,7 +52,7 @@ from gpukern.passes.narrow import narrow
 from gpukern.passes.polling import poll_mailbox
 from gpukern.passes.positions import check_forall, resolve_positions
 from gpukern.passes.printing import log_prints, messages_of
-from gpukern.passes.promote import promote, small_arrays, unroll_indexing
+from gpukern.passes.promote import keep_in_registers
 from gpukern.passes.runner import run_pass
 from gpukern.passes.shuffles import normalise_shuffles
 from gpukern.passes.simplify import simplify
@@ -168,7 +168,7 @@ def _compile(
     specialised = dataclasses.replace(
         signature, fixed=signature.fixed + exact, repeated=signature.repeated + equal
     )
-    function = _keep_in_registers(run_pass(flatten, function, specialised, launch, disjoint))
+    function = keep_in_registers(run_pass(flatten, function, specialised, launch, disjoint))
     if alignment or not traits.is_gpu:
         function = run_pass(unroll_adjacent, function)
     flat = function
@@ -236,16 +236,6 @@ def _generate(kernel: Kernel, codegen: Codegen, arch: str, listings: bool) -> Co
     for step in codegen.passes(arch):
         kernel = run_pass(step, kernel)
     return codegen.generate(kernel, arch, listings)
-
-
-def _keep_in_registers(function: Function) -> Function:
-    """Goes round again while that helps, since what one array holds may index another."""
-    arrays = small_arrays(function)
-    while arrays:
-        function = run_pass(promote, run_pass(unroll_indexing, function))
-        left = small_arrays(function)
-        arrays = left if left < arrays else set()
-    return function
 
 
 def _optimise(
@@ -340,7 +330,7 @@ def _find_library_function(machine: _Machine, name: str, types: tuple[Scalar, ..
 @functools.lru_cache(maxsize=512)
 def _compile_library_function(machine: _Machine, function: Function) -> Function:
     launch = Launch(machine.block)
-    function = _keep_in_registers(run_pass(flatten, run_pass(inline, function), None, launch))
+    function = keep_in_registers(run_pass(flatten, run_pass(inline, function), None, launch))
     function = run_pass(resolve_positions, function, machine.block, None)
     function, _ = _optimise(function, launch)
     if unfused := machine.traits.unfused:

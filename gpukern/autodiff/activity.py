@@ -78,7 +78,7 @@ class Activity:
                     op.span,
                     f"Use gk.atomic.add or a plain store. {_WAY_OUT}",
                 )
-            if op.name in WRITES and any(map(self.is_useful, op.results)):
+            if op.name in WRITES - {"take"} and any(map(self.is_useful, op.results)):
                 raise CompileError(
                     f"the old value that gk.{op.name.replace('_', '.')} returns depends on the "
                     "order of the threads, so it has no derivative",

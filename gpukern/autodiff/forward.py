@@ -115,7 +115,7 @@ class _Forward(Rewriter):
 
     def access(self, op: Op, operands: Sequence[Value], results: Sequence[Value]) -> None:
         place = self.tangent(op.operands[0]), *(x for x in operands[1:] if x.is_integer)
-        if op.name in ("load", "atomic_load"):
+        if op.name in ("load", "atomic_load", "take"):
             self.tangents[op.value] = self.again(op, *place)
         elif op.name in ("store", "atomic_store"):
             self.copy(op, (*place, self.tangent(op.operands[-1])))

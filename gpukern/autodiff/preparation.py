@@ -132,6 +132,7 @@ def conclude(function: Function, is_differentiated: bool) -> Function:
     function = rewrite_ops(function, ("apply",), _call)
     if is_differentiated:
         return function
+    function = rewrite_ops(function, ("take",), _exchange)
     return rewrite_ops(_without_stops(function), ("scale",), _guarded_product)
 
 
@@ -155,6 +156,10 @@ def _guarded_product(builder: Builder, op: Op, *factors: Value) -> Value:
     product = builder.op("mul", *factors, attribute=op.attribute)
     tests = (builder.op("eq", each, zero(each)) for each in factors)
     return builder.op("select", builder.op("or", *tests), zero(product), product)
+
+
+def _exchange(builder: Builder, op: Op, *place: Value) -> Value:
+    return builder.op("atomic_exch", *place, zero(op.value))
 
 
 def _call(builder: Builder, op: Op, *operands: Value) -> tuple[Value, ...]:

@@ -243,7 +243,7 @@ def pull(
 
 def is_chosen(builder: Builder, scope: str, own: Value, extreme: Value) -> Value:
     """Whether this is the first thread of the "warp" or the "block" that holds an extreme value."""
-    rank = builder.op("lane") if scope == "warp" else _rank_in_block(builder)
+    rank = builder.op("lane") if scope == "warp" else rank_in_block(builder)
     rank = builder.cast(rank, INT32)
     holds_it = builder.op("or", builder.op("eq", own, extreme), builder.op("ne", own, own))
     candidate = builder.op("select", holds_it, rank, constant(INT32, INT32.limits[1]))
@@ -269,12 +269,17 @@ def product_of_others(builder: Builder, scope: str, own: Value) -> Value:
     return builder.op("mul", builder.op("mul", *smallest), others)
 
 
-def _rank_in_block(builder: Builder) -> Value:
+def rank_in_block(builder: Builder) -> Value:
     rank: Value = ZERO
     for axis in (2, 1, 0):
         row = builder.op("mul", rank, builder.op("block_dim", attribute=axis))
         rank = builder.op("add", row, builder.op("thread_index", attribute=axis))
     return rank
+
+
+def takes_first(builder: Builder, choice: Op) -> Value:
+    """Whether one of the `CHOICES` has given the first of its last two operands."""
+    return CHOICES[choice.name](_Point(builder, choice, choice.operands, choice.value))
 
 
 def derivative_of(function: Function) -> Derivative | None:

@@ -36,6 +36,8 @@ def dynamic_shared(builder: Builder, op: Op) -> tuple[Value, Value]:
     itemsize = op.allocation.element.itemsize
     length = compute("floordiv", builder.op("sub", total, padded), itemsize)
     whole = builder.op("allocate", type=op.value.type, attribute=op.allocation)
-    second = builder.op("slice", block, padded, compute("mul", length, itemsize), ONE, attribute=0)
     own = builder.op("slice", whole, ZERO, length, ONE, attribute=0)
-    return own, builder.op("reinterpret", second, type=op.value.type)
+    # Going through a view of bytes would lose the alignment that atomics need.
+    pair = Array(op.allocation.element, 2, Space.SHARED)
+    both = builder.op("strided", own, Constant(INT64, 2), padded, type=pair)
+    return own, builder.op("subarray", both, ONE, type=op.value.type, attribute=1)

@@ -57,6 +57,14 @@ class KernelCall(NamedTuple):
         numbers = itertools.compress(itertools.count(), self.call.is_array)
         return dict(zip(numbers, self.call.views, strict=True))
 
+    def overlaps(self) -> list[tuple[int, int]]:
+        """The pairs of leaves that may share memory."""
+        return list(_overlapping(self.views()))
+
+    def has_float64(self) -> bool:
+        device = self.device
+        return has_float64(device.target, device.arch)
+
     def example(self) -> tuple[Signature, list[int]]:
         """The signature and the frame of the launch."""
         call, geometry = self.call, self.geometry
@@ -69,8 +77,8 @@ class KernelCall(NamedTuple):
 
     def options(self) -> Options:
         """Those with which the kernel is translated for a derivative."""
-        options, device = self.versions.options, self.device
-        if options.default_float is None and not has_float64(device.target, device.arch):
+        options = self.versions.options
+        if options.default_float is None and not self.has_float64():
             options = dataclasses.replace(options, default_float=FLOAT32)
         return dataclasses.replace(options, is_differentiated=True)
 
@@ -85,10 +93,10 @@ class KernelCall(NamedTuple):
         launching.launch(versions, self.target, call, self.geometry, self.stream)
 
     def derived(self, body: DerivedBody) -> Versions:
-        own, derived = self.versions, _known_of(self.versions).derived
+        own, derived = self.versions, known_of(self.versions).derived
         if (versions := derived.get(key := (type(body), body.settings))) is None:
             versions = Versions(own.function, body, own.options, own.cache)
-            _remember(derived, key, versions)
+            remember(derived, key, versions)
         return versions
 
     def with_shadow_of_shared_memory(self) -> KernelCall:
@@ -170,17 +178,19 @@ class _Known:
     """What has been worked out for one kernel."""
 
     flows: dict[object, list[_KnownFlow]] = field(default_factory=dict)
+    plans: dict[object, list[Any]] = field(default_factory=dict)
+    """Those of reverse mode."""
     derived: dict[object, Versions] = field(default_factory=dict)
 
 
 _known: weakref.WeakKeyDictionary[Versions, _Known] = weakref.WeakKeyDictionary()
 
 
-def _known_of(versions: Versions) -> _Known:
+def known_of(versions: Versions) -> _Known:
     return _known.get(versions) or _known.setdefault(versions, _Known())
 
 
-def _remember(table: dict[object, Any], key: object, value: object) -> None:
+def remember(table: dict[Any, Any], key: object, value: object) -> None:
     table[key] = value
     if len(table) > _REMEMBERED:
         table.pop(next(iter(table)), None)
@@ -192,14 +202,14 @@ def flow(kernel_call: KernelCall, active: frozenset[int]) -> Flow:
     views = kernel_call.views()
     pairs = list(_overlapping(views))
     overlaps = tuple(pair for pair in pairs if all(_has_floats(views[each]) for each in pair))
-    flows = _known_of(kernel_call.versions).flows
+    flows = known_of(kernel_call.versions).flows
     key = kernel_call.device, signature, active, overlaps
     for known in flows.get(key, ()):
         if known.guards.allow_sizes(frame) and all(each.holds() for each in known.flow.captures):
             break
     else:
         known = _find_flow(kernel_call, signature, frame, active, overlaps)
-        _remember(flows, key, [known, *flows.get(key, ())[:7]])
+        remember(flows, key, [known, *flows.get(key, ())[:7]])
     for first, second in pairs:
         _refuse_view_of_bits(kernel_call, known.flow, first, second)
     return known.flow

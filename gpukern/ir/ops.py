@@ -203,8 +203,8 @@ ARRAYS: dict[str, Row] = {
 }
 
 ATOMICS: dict[str, Row] = {
-    # Relaxed, on 32 and 64 bits (add also on 16-bit floats). All but store give the old value.
-    # min and max are Python's min(old, new) and max(old, new); cas compares bits.
+    # Relaxed, on 32 and 64 bits (add and exch also on 16-bit floats). All but store give the old
+    # value. min and max are Python's min(old, new) and max(old, new); cas compares bits.
     **{
         f"atomic_{name}": _row("@ E -> E", Effect.WRITE, combines=name)
         for name in ("add", "and", "or", "xor")
@@ -238,9 +238,13 @@ REDUCTIONS: dict[str, Row] = {
     "warp_max": _reduction(Effect.WARP, "maximum"),
 }
 
+CONVERGED = ("converged",)
+"""The attribute of a barrier in a kernel whose threads never end before others. Those that skip a
+block's op wait for it where their paths join, as `passes/converge.py` makes them on any device."""
+
 COLLECTIVES: dict[str, Row] = {
     # Over the threads of the block that have not ended, or the lanes that reach the op together.
-    "barrier": _row("->", Effect.BLOCK),
+    "barrier": _row("->", Effect.BLOCK, attribute=tuple | None),
     "barrier_count": _row("b -> i", Effect.BLOCK, is_uniform=True),
     "block_cumsum": _row("N -> N", Effect.BLOCK, combines="add"),
     "syncwarp": _row("->", Effect.WARP),
@@ -256,6 +260,7 @@ DERIVATION: dict[str, Row] = {
     "variation": _row("S -> S"),  # zero, with the operand's derivative
     "attach": _row("S S -> S"),  # the first operand, with the derivative of the second
     "scale": _row("F F -> F", attribute=_FLAGGED),  # a product, in which zero times anything is 0
+    "take": _row("@ -> E", Effect.WRITE),  # exchanges for zero an adjoint that others may take too
     "apply": _row("* -> ?+", attribute=Function),  # a call that computes numbers from numbers
 }
 """The ops that exist only while a kernel is differentiated."""
@@ -306,7 +311,7 @@ PURE = frozenset(name for name, effect in EFFECTS.items() if effect is Effect.PU
 COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt", "invoke"})
 """The ops, maths apart, that take many times as long as an addition."""
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
-ACCESSES = frozenset({"load", "store", *ATOMICS})
+ACCESSES = frozenset({"load", "store", "take", *ATOMICS})
 WRITES = ACCESSES - {"load", "atomic_load"}
 
 

@@ -25,11 +25,13 @@ from gpukern.runtime.recording import Recorded
 from gpukern.runtime.tensors import is_tensor
 from gpukern.runtime.views import Resident, View
 from gpukern.signature import (
+    HEADER_WORDS,
     Argument,
     ArrayArgument,
     ConstArgument,
     ObjectArgument,
     ScalarArgument,
+    Signature,
     TupleArgument,
     UnreadAttributes,
     place_of,
@@ -192,6 +194,18 @@ class BoundCall:
         vars(other).update((name, x.copy()) for name, x in vars(self).items() if type(x) is list)
         other.names += tuple(values)
         other.arguments += tuple(other._read(name, value) for name, value in values.items())
+        return other
+
+    def without_arrays(self) -> BoundCall:
+        """A copy whose arguments are the numbers among this call's leaves, under their names."""
+        other = copy.copy(self)
+        leaves = Signature(self.names, self.arguments).leaves()
+        numbers = [leaf for leaf in leaves if isinstance(leaf.argument, ScalarArgument)]
+        other.names = tuple(leaf.name for leaf in numbers)
+        other.arguments = tuple(leaf.argument for leaf in numbers)
+        starts = ((leaf.word - HEADER_WORDS, leaf.argument.words) for leaf in numbers)
+        other._words = [word for at, count in starts for word in self._words[at : at + count]]
+        other.views, other.view_names, other.tensors, other._addresses = [], [], [], []
         return other
 
     def describe(self, name: str) -> str:

@@ -29,7 +29,7 @@ class _Expander(Rewriter):
             return self.copy(op, operands)
         pointer, offset, *values = operands
         if type.is_half:
-            return self.half_add(op, pointer, offset, values[0])
+            return self.half_update(op, pointer, offset, values[0])
         bits = UNSIGNED[type.bits]
         if op.name in _ARITHMETIC:
 
@@ -64,9 +64,9 @@ class _Expander(Rewriter):
         first = self.op("atomic_load", *place, type=type, attribute=op.attribute)
         return self.loop([TRUE, first], lambda carried: carried[0], attempt)[1]
 
-    def half_add(self, op: Op, pointer: Value, offset: Value, addend: Value) -> Value:
+    def half_update(self, op: Op, pointer: Value, offset: Value, operand: Value) -> Value:
         """Updates the aligned 32-bit word that holds the element."""
-        type = addend.scalar
+        type = operand.scalar
         address = self.op("address", pointer, offset, attribute=op.attribute)
         upper = self.op("and", self.op("shr", address, Constant(INT64, 1)), Constant(INT64, 1))
         offset = self.op("sub", offset, self.cast(upper, offset.scalar))
@@ -76,10 +76,11 @@ class _Expander(Rewriter):
             return self.cast(self.op("shr", word, shift), UINT16)
 
         def update(word: Value) -> Value:
-            old = element(word)
-            terms = (self.cast(x, FLOAT32) for x in (self.op("bitcast", old, type=type), addend))
-            new = self.op("bitcast", self.cast(self.op("add", *terms), type), type=UINT16)
-            changed = self.cast(self.op("xor", old, new), UINT32)
+            old, new = element(word), operand
+            if op.name == "atomic_add":
+                terms = (self.cast(x, FLOAT32) for x in (self.op("bitcast", old, type=type), new))
+                new = self.cast(self.op("add", *terms), type)
+            changed = self.cast(self.op("xor", old, self.op("bitcast", new, type=UINT16)), UINT32)
             return self.op("xor", word, self.op("shl", changed, shift))
 
         word = self.retry(op, (pointer, offset), UINT32, update)

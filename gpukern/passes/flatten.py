@@ -61,7 +61,7 @@ def flatten(
     In a small launch no offset exceeds 32 bits. In a `disjoint` one no written argument overlaps
     another.
     """
-    flattener = _Flattener(function, signature, launch, disjoint)
+    flattener = Flattener(function, signature, launch, disjoint)
     flat = flattener.run(function)
     return flat if signature is None else dataclasses.replace(flat, parameters=())
 
@@ -72,7 +72,7 @@ def _array(type: Type) -> Array:
     return type
 
 
-class _Flattener(Rewriter):
+class Flattener(Rewriter):
     def __init__(
         self, function: Function, signature: Signature | None, launch: Launch, disjoint: bool
     ) -> None:
@@ -93,7 +93,7 @@ class _Flattener(Rewriter):
         # Arrays that meet after a branch must agree on a unit, so one stray array decides for all.
         self.all_aligned = all(
             leaf.argument.aligned for leaf in leaves if isinstance(leaf.argument, ArrayArgument)
-        ) and not any(map(_may_misalign, walk_ops(function.body)))
+        ) and not any(map(may_misalign, walk_ops(function.body)))
         # A launch is small in the units of its arguments, which says nothing of finer ones.
         self.small = (
             launch.small and self.all_aligned and not any(map(_refines, walk_ops(function.body)))
@@ -295,7 +295,7 @@ def _dense(shape: Sequence[int], step: int) -> tuple[tuple[Value, ...], tuple[Va
     return tuple(Constant(INT64, n) for n in shape), tuple(Constant(INT64, n) for n in strides)
 
 
-def _may_misalign(op: Op) -> bool:
+def may_misalign(op: Op) -> bool:
     if op.name not in ("field", "reinterpret"):
         return False
     offset = op.attribute_as(Field).offset if op.name == "field" else 0

@@ -31,6 +31,7 @@ from gpukern.ir import (
     walk_ops,
 )
 from gpukern.passes.rewriter import Built, Rewriter
+from gpukern.passes.runner import run_pass
 from gpukern.types import INT64, Pointer, Scalar, Space
 
 _MOST_UNROLLED_STATEMENTS = 4000
@@ -46,6 +47,16 @@ def small_arrays(function: Function) -> set[Allocation]:
     """The private arrays and the tables that are still in memory, and short enough to leave it."""
     allocations = (op.allocation for op in walk_ops(function.body) if op.name == "allocate")
     return {each for each in allocations if _is_candidate(each) or _is_table(each)}
+
+
+def keep_in_registers(function: Function) -> Function:
+    """Goes round again while that helps, since what one array holds may index another."""
+    arrays = small_arrays(function)
+    while arrays:
+        function = run_pass(promote, run_pass(unroll_indexing, function))
+        left = small_arrays(function)
+        arrays = left if left < arrays else set()
+    return function
 
 
 def _is_candidate(allocation: Allocation) -> bool:
@@ -86,7 +97,12 @@ def unroll_indexing(function: Function) -> Function:
                 needed = unrolled | {counters[each] for each in behind & counters.keys()}
                 if _fits(needed, needed - unrolled, is_table):
                     unrolled = needed
-    return _Unroller(unrolled).run(function) if unrolled else function
+    return unroll(function, unrolled)
+
+
+def unroll(function: Function, loops: set[Loop]) -> Function:
+    """The loops must take few constant indices, and all of them."""
+    return _Unroller(loops).run(function) if loops else function
 
 
 def _fits(unrolled: set[Loop], new: set[Loop], for_table: bool) -> bool:
@@ -131,7 +147,8 @@ class _Folder(Rewriter):
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name == "allocate" and op.allocation.data is not None:
-            self.tables[op.value] = op.allocation.data
+            if isinstance(op.value.type, Pointer):
+                self.tables[op.value] = op.allocation.data
         elif op.name == "load" and op.operands[0] in self.tables:
             data, offset, type = self.tables[op.operands[0]], operands[1], op.value.scalar
             start = offset.value * op.unit if isinstance(offset, Constant) else -1
@@ -176,9 +193,10 @@ def _promotable(function: Function) -> set[Value]:
     types: dict[Value, Scalar] = {}
     for statement in walk(function.body):
         match statement:
-            case Op("allocate") if _is_candidate(statement.allocation):
-                pointers.add(statement.value)
-            case Op("load" | "store", (pointer, Constant(), *_)):
+            case Op("allocate", results=(Value(type=Pointer()) as pointer,)):
+                if _is_candidate(statement.allocation):
+                    pointers.add(pointer)
+            case Op("load" | "store", (Value(type=Pointer()) as pointer, Constant(), *_)):
                 _, offset, type = _slot(statement)
                 if types.setdefault(pointer, type) is not type or offset % type.itemsize:
                     unfit.add(pointer)

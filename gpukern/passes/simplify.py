@@ -84,6 +84,8 @@ class _Simplifier(Rewriter):
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         """Reuses loads. A row such as `x[i]` is often spelled many times, and each may gather."""
+        if op.name in ("load", "store") and op.attribute is None:  # not flattened yet
+            return self.copy(op, operands)
         self.writes.note(op, operands)
         if op.name not in ("load", "store"):
             return self.copy(op, operands)

@@ -55,6 +55,10 @@ class Scheduler:
         self.iterations: Counter[int] = Counter()
         # Until a loop is paused, lanes reach a warp op together because of the order of the code.
         self.in_step = True
+        self.is_converged = any(
+            isinstance(each, Collective) and each.op.attribute == ops.CONVERGED
+            for each in self.instructions
+        )
         self.went_ahead: dict[Progress, tuple[Participant, Participant]] = {}
 
     def run(self) -> None:
@@ -88,8 +92,10 @@ class Scheduler:
                     self.ready[target].append(threads)
                     return
                 case Collective(op) if ops.EFFECTS[op.name] is Effect.BLOCK:
-                    self.at_barrier[address].append(threads)
-                    return
+                    if not (self.is_converged and self.in_step):
+                        self.at_barrier[address].append(threads)
+                        return
+                    machine.run_collective(instruction, address, threads)
                 case Collective() if self.in_step:
                     self.require_whole_warps(address, threads)
                     machine.run_collective(instruction, address, threads)

@@ -1,0 +1,248 @@
+"""How the reverse kernel reads and changes shadow memory, without races.
+
+An adjoint is added plainly if no other thread can add to the same element, and else atomically.
+It is taken plainly if no other thread can have stored there: several may store the same bits, and
+then only one of them must get the adjoint.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from gpukern.autodiff import rules
+from gpukern.autodiff.activity import Activity, element_of
+from gpukern.autodiff.memories import Memories, space_of
+from gpukern.autodiff.normal_form import replaces
+from gpukern.errors import CompileError
+from gpukern.ir import (
+    ONE,
+    TRUE,
+    ZERO,
+    Builder,
+    Constant,
+    Counter,
+    Loop,
+    Op,
+    Value,
+    constant,
+    walk_ops,
+)
+from gpukern.ir.ops import ATOMICS
+from gpukern.types import INT64, Array, Complex, Field, Scalar, Space
+
+READS = ("load", "atomic_load")
+_EXTREMES = ("atomic_min", "atomic_max")
+
+
+class Updates:
+    """`shadows` has those of the active parameters."""
+
+    def __init__(
+        self, memories: Memories, activity: Activity, shadows: Mapping[Value, Value]
+    ) -> None:
+        self.memories, self.activity = memories, activity
+        self.shadows = dict(shadows)
+        self.finals: dict[Value, Value] = {}
+        """For a parameter that takes atomic minima or maxima, a copy from after the launch."""
+        self.are_own = functools.cache(self._are_own)
+        self.owned = [
+            op
+            for op in memories.function.body.statements
+            if isinstance(op, Op) and op.name == "allocate" and activity.is_useful(op.value)
+        ]
+        self.shadows.update(
+            (op.value, Value(op.value.type, f"{op.value.name}'")) for op in self.owned
+        )
+        for memory in list(memories.accesses):
+            self._refuse_unknown_order(memory)
+
+    def is_shadowed(self, op: Op) -> bool:
+        return self.activity.is_shadowed(op) and self.memories.root(op.operands[0]) in self.shadows
+
+    def accesses(self, memory: Hashable, names: Sequence[str]) -> list[Op]:
+        ops = self.memories.accesses[memory]
+        wanted = (op for op in ops if op.name in names and self.is_shadowed(op))
+        return [op for op in wanted if op.name not in READS or self.activity.is_useful(op.value)]
+
+    def _are_own(self, memory: Hashable, *names: str) -> bool:
+        return self.memories.are_own(self.accesses(memory, names))
+
+    def _is_sequential(self, memory: Hashable) -> bool:
+        return self.are_own(memory, "load", "store", *ATOMICS)
+
+    def _refuse_unknown_order(self, memory: Hashable) -> None:
+        """The reverse cannot order blocks, or repeat the order in which atomics happened."""
+        ops = self.accesses(memory, ("load", "store", *ATOMICS))
+        writes = [op for op in ops if op.name not in READS]
+        names = {op.name for op in ops}
+        if not writes or self._is_sequential(memory):
+            return
+        hint = "Split the kernel into two launches, or use gk.stop_gradient(x)."
+        fences = [op for op in walk_ops(self.memories.function.body) if op.name == "fence"]
+        if fences and len(names) > 1:
+            problem = "threads hand each other data that needs a derivative by gk.threadfence()"
+            raise CompileError(
+                f"{problem}, in an order that reverse mode cannot undo", fences[0].span, hint
+            )
+        if space_of(writes[0]) is not Space.GLOBAL:
+            return
+        atomics = [op for op in ops if op.name in ATOMICS]
+        unordered = [
+            op for op in atomics if op.name != atomics[0].name and op.name != "atomic_load"
+        ]
+        unordered += (
+            op for op in atomics if op.name == "atomic_load" and set(atomics) & set(writes)
+        )
+        if "atomic_store" in names and not self.are_own(memory, "atomic_store"):
+            unordered += (op for op in atomics if op.name == "atomic_store")
+        for extreme in (op for op in atomics if op.name in _EXTREMES):
+            stores = (op for op in writes if op.name == "store")
+            unordered += (op for op in stores if self.memories.may_precede(extreme, op))
+        if unordered:
+            raise CompileError(
+                "this array needs a derivative, but that depends on the order in which threads "
+                "reach its atomic operations, which reverse mode cannot undo",
+                unordered[0].span,
+                hint,
+            )
+
+    # Accesses
+
+    def view(self, builder: Builder, array: Value, roots: Mapping[Value, Value]) -> Value:
+        """The same view of another root."""
+        if array in roots:
+            return roots[array]
+        op = self.memories.dependences.ops[array]
+        inner = self.view(builder, op.operands[0], roots)
+        return builder.op(op.name, inner, *op.operands[1:], type=array.type, attribute=op.attribute)
+
+    def place(
+        self, builder: Builder, op: Op, roots: Mapping[Value, Value] | None = None
+    ) -> list[Value]:
+        indices = (each for each in op.operands[1:] if each.is_integer)
+        return [self.view(builder, op.operands[0], roots or self.shadows), *indices]
+
+    def add(self, builder: Builder, load: Op, adjoint: Value) -> None:
+        place, type = self.place(builder, load), load.value.scalar
+        if not self.are_own(self.memories.of(load), *READS):
+            builder.op("atomic_add", *place, builder.cast(adjoint, type))
+            return
+        old = builder.cast(builder.op("load", *place), adjoint.scalar)
+        builder.effect(
+            "store", *place, builder.cast(rules.plus(builder, old, adjoint) or old, type)
+        )
+
+    def pull(self, builder: Builder, write: Op) -> Value | None:
+        """The adjoint of the number that an op has put in memory."""
+        memory, place = self.memories.of(write), self.place(builder, write)
+        nothing = rules.zero(write.operands[-1])
+
+        def take() -> list[Value]:
+            adjoint = builder.op("load", *place)
+            builder.effect("store", *place, nothing)
+            return [adjoint]
+
+        if write.name == "atomic_add":
+            return (
+                builder.op("load", *place) if self.activity.is_active(write.operands[-1]) else None
+            )
+        if write.name != "store" and space_of(write) is Space.SHARED:
+            return None  # as `normal_form.order_shared_atomics` has arranged
+        if write.name in _EXTREMES:
+            return builder.branch(self._stays(builder, write), take, lambda: [nothing])[0]
+        if self.are_own(memory, "store", "atomic_store"):
+            return take()[0]
+        return builder.op("take", *place)
+
+    def _stays(self, builder: Builder, extreme: Op) -> Value:
+        """Each change moves the element the same way, so just one has left its final value."""
+        has_replaced = replaces(builder, extreme)
+        if self._is_sequential(self.memories.of(extreme)):
+            return has_replaced
+        root = self.memories.root(extreme.operands[0])
+        self.finals.setdefault(root, Value(root.type, f"{root.name}.final"))
+        final = builder.op("load", *self.place(builder, extreme, self.finals))
+        return builder.op("and", has_replaced, builder.op("eq", final, extreme.operands[-1]))
+
+    def commute(self, loop: Loop, across_threads: bool) -> bool:
+        """Whether the reverses of a loop's accesses may take its rounds in any order."""
+        memories, addresses = self.memories, self.memories.addresses
+        ops = [op for op in walk_ops(loop.body) if self.is_shadowed(op)]
+        ops = [op for op in ops if op.name not in READS or self.activity.is_useful(op.value)]
+        outer = [each for each in memories.parents[loop] if isinstance(each, Loop)]
+        given = {addresses.rounds[each.carried[0]] for each in outer} | addresses.blocks
+        given |= set() if across_threads else addresses.in_block
+        for memory in dict.fromkeys(map(memories.of, ops)):
+            own = [op for op in ops if memories.of(op) == memory]
+            names = {op.name for op in own}
+            if names <= set(READS) or names == {"atomic_add"}:
+                continue
+            if not memories.determine(own, [addresses.rounds[loop.carried[0]]], given):
+                return False
+        return True
+
+    # The kernel's own arrays
+
+    def shared_bytes(self) -> int:
+        allocations = (op.allocation for op in self.owned)
+        return sum(each.nbytes for each in allocations if each.space is Space.SHARED)
+
+    def start(self, builder: Builder, dynamic: Mapping[Value, Value]) -> None:
+        """Allocates and zeroes the shadows. `dynamic` has any that lie in a doubled block."""
+        for op in self.owned:
+            shadow, builder.span = self.shadows[op.value], op.span
+            if op.value in dynamic:
+                builder.define("select", (TRUE, dynamic[op.value], dynamic[op.value]), shadow, None)
+            else:
+                name = op.allocation.name and f"{op.allocation.name}'"
+                builder.define(
+                    "allocate", (), shadow, dataclasses.replace(op.allocation, name=name)
+                )
+            for numbers in real_parts(builder, shadow):
+                self._zero(builder, numbers)
+
+    def _zero(self, builder: Builder, array: Value) -> None:
+        assert isinstance(array.type, Array)
+        extents = [builder.op("extent", array, attribute=axis) for axis in range(array.type.ndim)]
+        size: Value = ONE
+        for extent in extents:
+            size = builder.op("mul", size, extent)
+        first: Value = ZERO
+        step = ONE
+        if array.type.space is Space.SHARED and (block := self.memories.setting.threads.block):
+            first, step = rules.rank_in_block(builder), Constant(INT64, math.prod(block))
+        index = Value(INT64)
+
+        def store(_: object) -> list[Value]:
+            rest, indices = index, []
+            for extent in extents[:0:-1]:
+                indices.append(builder.op("mod", rest, extent))
+                rest = builder.op("floordiv", rest, extent)
+            element = element_of(array)
+            assert isinstance(element, Scalar)
+            builder.effect(
+                "store", array, *[rest, *indices[::-1]][: len(extents)], constant(element, 0)
+            )
+            return []
+
+        builder.loop([], lambda _: TRUE, store, Counter(index, first, size, step))
+
+
+def real_parts(builder: Builder, array: Value) -> Iterator[Value]:
+    """Views of all the real numbers in an array's elements."""
+    type = array.type
+    assert isinstance(type, Array)
+    if isinstance(element := type.element, Scalar):
+        yield array
+        return
+    if isinstance(element, Complex):
+        part = element.part
+        fields: Sequence[Field] = Field("real", part, 0), Field("imag", part, part.itemsize)
+    else:
+        fields = element.fields
+    for each in fields:
+        inner = Array(each.element, type.ndim + len(each.shape), type.space)
+        yield from real_parts(builder, builder.op("field", array, type=inner, attribute=each))

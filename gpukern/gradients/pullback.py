@@ -1,0 +1,181 @@
+"""Launches a kernel so that it can be reversed, and launches its reverse.
+
+The first launch fills tables with what the reverse cannot compute again. If a loop has more rounds
+than its table has rows, the launch says how many, and is undone and repeated with more.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gpukern.gradients.calls import KernelCall, remember
+from gpukern.gradients.plans import Plan, Source, Table, integers_of, plan_for
+from gpukern.jit import transfer
+from gpukern.jit.geometry import Geometry
+from gpukern.jit.launch import launch
+from gpukern.jit.versions import Versions
+from gpukern.runtime.device import Device
+from gpukern.runtime.views import Resident, View, view_of_numpy
+
+_BYTES, _COUNTS = np.dtype(np.uint8), np.dtype(np.int32)
+_MOST_ROWS = 2**31 - 1
+_ALIGNMENT = 16
+
+
+class Pullback:
+    """What is left of a launch. It refers to none of the launch's arrays."""
+
+    def __init__(self, plan: Plan, kernel_call: KernelCall, tables: Sequence[View]) -> None:
+        self.needs = plan.needs
+        """The leaves whose values from before the launch the reverse reads."""
+        self._plan = plan
+        if plan.doubles_dynamic:
+            kernel_call = kernel_call.with_shadow_of_shared_memory()
+        views, device = kernel_call.views(), kernel_call.device
+        self._call = kernel_call._replace(call=kernel_call.call.without_arrays())
+        self._kept: dict[tuple[Source, int], View] = {}
+        for source in plan.arrays:
+            match source:
+                case Source.TABLE, number:
+                    self._kept[source] = tables[number]
+                case Source.FINAL, leaf:
+                    self._kept[source] = _duplicate(views[leaf])
+                case Source.SHAPE, leaf:
+                    self._kept[source] = _blank(views[leaf], device)
+
+    def run(self, shadows: Mapping[int, View], values: Mapping[int, View]) -> None:
+        """Updates the adjoints in `shadows`, and nothing else. `values` has what it `needs`."""
+        given = {Source.SHADOW: shadows, Source.VALUES: values}
+        arrays = [
+            given[kind][at] if kind in given else self._kept[kind, at]
+            for kind, at in self._plan.arrays
+        ]
+        if arrays:
+            _launch(self._plan.reverse, self._call, arrays)
+
+
+def needs_before(kernel_call: KernelCall, active: frozenset[int]) -> frozenset[int]:
+    """`Pullback.needs`, ahead of the launch."""
+    return plan_for(kernel_call, active).needs
+
+
+def launch_for_pullback(kernel_call: KernelCall, active: frozenset[int]) -> Pullback:
+    """Does the launch's work. `active` is as in `Flow.active`."""
+    plan = plan_for(kernel_call, active)
+    return Pullback(plan, kernel_call, _record(plan, kernel_call))
+
+
+def _record(plan: Plan, kernel_call: KernelCall) -> list[View]:
+    if plan.recording is None:
+        kernel_call.launch()
+        return []
+    if not plan.growing:
+        tables = _allocate(plan, kernel_call, ())
+        _launch(plan.recording, kernel_call, tables)
+        return tables
+    shapes = tuple(view.shape for view in kernel_call.call.views)
+    key = kernel_call.geometry, shapes, integers_of(kernel_call)
+    known = plan.capacities.get(key)
+    demands = transfer.allocate(kernel_call.device, (plan.growing,), _COUNTS)
+    if known and plan.is_predictable:
+        tables = _allocate(plan, kernel_call, known)
+        _launch(plan.recording, kernel_call, [*tables, demands])
+        return tables
+    tables, capacities = _record_until_it_fits(plan, kernel_call, demands, known)
+    remember(plan.capacities, key, capacities)
+    return tables
+
+
+def _record_until_it_fits(
+    plan: Plan, kernel_call: KernelCall, demands: View, known: tuple[int, ...] | None
+) -> tuple[list[View], tuple[int, ...]]:
+    assert plan.recording
+    assert plan.silent
+    views = [view for leaf, view in kernel_call.views().items() if leaf in plan.changed]
+    before = [(view, _duplicate(view)) for view in views if view.writable]
+    versions, capacities = plan.recording, known or (1,) * plan.growing
+    while True:
+        tables = _allocate(plan, kernel_call, capacities)
+        transfer.clear(demands)
+        _launch(versions, kernel_call, [*tables, demands])
+        if not (needed := transfer.to_host(demands)).any():
+            return tables, capacities
+        del tables
+        for view, saved in before:
+            _assign(view, saved)
+        # If the order of atomics decides the rounds, the next launch may need more again.
+        spare = 0 if plan.is_predictable else 0.25
+        wanted = (rows + int(rows * spare) for rows in needed.tolist())
+        versions, capacities = plan.silent, tuple(map(max, capacities, wanted))
+
+
+def _allocate(plan: Plan, kernel_call: KernelCall, capacities: Sequence[int]) -> list[View]:
+    geometry = kernel_call.geometry
+    lengths: Sequence[int] = geometry  # type: ignore[assignment]
+    if isinstance(geometry, Geometry):
+        lengths = geometry.shape or [
+            x * y for x, y in zip(geometry.grid, geometry.block, strict=True)
+        ]
+    threads = [lengths[axis] for axis in plan.axes]
+    if len(threads) == 1 and threads[0] % 256 == 0:
+        threads[0] += 16  # so that a thread's columns do not all fall in one set of the cache
+    tables = []
+    for table in plan.tables:
+        shape = table.rows or capacities[table.number], table.columns, *threads
+        try:
+            if shape[0] >= _MOST_ROWS:
+                raise MemoryError
+            tables.append(transfer.allocate(kernel_call.device, shape, table.dtype))
+        except MemoryError:
+            raise _out_of_memory(table, shape) from None
+    return tables
+
+
+def _out_of_memory(table: Table, shape: Sequence[int]) -> MemoryError:
+    rows, columns, *threads = shape
+    gibibytes = math.prod(shape) * table.dtype.itemsize / 2**30
+    what = "kernel" if table.rows == 1 else f"loop, in each of {rows:,} rounds,"
+    return MemoryError(
+        f"the gradient of this {what} keeps {columns} {table.dtype} for each of "
+        f"{math.prod(threads):,} threads, and there is no memory for {gibibytes:,.1f} GiB\n"
+        f"{table.span.excerpt()}\n"
+        "Do fewer rounds in each launch, and put runs of launches in gk.checkpoint(f)."
+    )
+
+
+def _launch(versions: Versions, kernel_call: KernelCall, arrays: Sequence[View]) -> None:
+    name = f"derived{len(kernel_call.call.names)}"
+    call = kernel_call.call.with_arguments(**{name: tuple(map(Resident, arrays))})
+    launch(versions, kernel_call.target, call, kernel_call.geometry, kernel_call.stream)
+
+
+def _duplicate(view: View) -> View:
+    """A copy with the same strides and alignment, of which a kernel may take the same views."""
+    start, end = view.span()
+    start -= start % _ALIGNMENT
+    if view.device:
+        memory = transfer.allocate(view.device, (end - start,), _BYTES)
+    else:
+        memory = view_of_numpy(np.empty(end - start, _BYTES))
+    address = memory.address + view.address - start
+    copy = memory._replace(
+        address=address, shape=view.shape, strides=view.strides, dtype=view.dtype
+    )
+    _assign(copy, view)
+    return copy
+
+
+def _assign(target: View, source: View) -> None:
+    if target.device:
+        transfer.assign(target, source)
+    else:
+        target.as_numpy()[...] = source.as_numpy()
+
+
+def _blank(view: View, device: Device) -> View:
+    """An array of the same shape and type, whose elements are one and are never read."""
+    element = transfer.allocate(device, (), view.dtype)
+    return element._replace(shape=view.shape, strides=(0,) * len(view.shape))
