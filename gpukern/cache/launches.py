@@ -10,8 +10,8 @@ compiled, with their guards.
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from gpukern.artifact import Artifact, is_disjoint, is_small
 from gpukern.cache import artifacts, store
@@ -33,6 +33,7 @@ from gpukern.signature import (
 _MOST_TRACES = 8
 _MOST_VARIANTS = 16
 
+_Found = TypeVar("_Found")
 _Trace = list[list[Any]]
 """For each read, the method of `Reader`, the number of the object that it reads, and a name."""
 
@@ -55,6 +56,25 @@ class Request:
         self._settings = settings
 
     def load(self) -> tuple[Artifact, tuple[Capture, ...]] | None:
+        def decode(variant: Any, objects: Objects) -> Artifact | None:
+            artifact = artifacts.decode(variant, self._signature, objects)
+            suits = self._suits(artifact, variant["sizes"])
+            return artifacts.with_code(artifact, variant) if suits else None
+
+        return self.find(decode)
+
+    def save(self, artifact: Artifact, reads: Sequence[Read], copies: Mapping[int, Any]) -> None:
+        """`copies` are the contents of the captured arrays as the front end took them."""
+
+        def encode(objects: Objects) -> object:
+            return artifacts.encode(artifact, objects) | {"sizes": self._sizes()}
+
+        self.keep(encode, reads, copies)
+
+    def find(
+        self, decode: Callable[[Any, Objects], _Found | None]
+    ) -> tuple[_Found, tuple[Capture, ...]] | None:
+        """The first variant that `decode` accepts, which need not be an artifact."""
         try:
             traces = _read_list(self._first_key(Objects()))
         except (UnkeyableError, RecursionError):
@@ -71,17 +91,16 @@ class Request:
             except Exception:
                 continue
             for variant in _read_list(key(first, trace, seen)):
-                artifact = artifacts.decode(variant, self._signature, objects)
-                if self._suits(artifact, variant["sizes"]) and (
-                    whole := artifacts.with_code(artifact, variant)
-                ):
+                if found := decode(variant, objects):
                     reader.restore_sources()
                     reader.watch(objects.arrays)
-                    return whole, reader.in_order()
+                    return found, reader.in_order()
         return None
 
-    def save(self, artifact: Artifact, reads: Sequence[Read], copies: Mapping[int, Any]) -> None:
-        """`copies` are the contents of the captured arrays as the front end took them."""
+    def keep(
+        self, encode: Callable[[Objects], object], reads: Sequence[Read], copies: Mapping[int, Any]
+    ) -> None:
+        """Adds a variant, which `encode` gives as JSON's values."""
         objects = Objects(copies)
         trace: _Trace = []
         seen = []
@@ -93,7 +112,7 @@ class Request:
                     seen.append(_describe(objects, how, value))
                 elif not is_value(owner):
                     return
-            variant = artifacts.encode(artifact, objects) | {"sizes": self._sizes()}
+            variant = encode(objects)
         except (UnkeyableError, RecursionError):
             return
         _add(key(first, trace, seen), variant, _MOST_VARIANTS)

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpukern.artifact import Guards
+from gpukern.cache import store
+from gpukern.cache.launches import Request
 from gpukern.captures import Capture
 from gpukern.errors import CompileError, Span
 from gpukern.jit import launch as launching
@@ -26,7 +28,7 @@ from gpukern.jit.versions import Versions, has_float64
 from gpukern.locks import compiling
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View
-from gpukern.signature import ArrayArgument, Options, Signature
+from gpukern.signature import ArrayArgument, Options, Signature, SizeGuard
 from gpukern.structs import dataclass
 from gpukern.types import FLOAT32, Array, element_of, holds_floats, scalars_in
 
@@ -223,16 +225,36 @@ def _find_flow(
     active: frozenset[int],
     overlaps: Sequence[tuple[int, int]],
 ) -> _KnownFlow:
+    """It is kept on disk too, so that a process whose kernels are there needs no compiler."""
+    versions, options, request = kernel_call.versions, kernel_call.options(), None
+
+    def if_suited(variant: Any, _: object) -> Any:
+        return variant if _decoded(variant, ()).guards.allow_sizes(frame) else None
+
+    if versions.cache and store.folder():
+        choices = [str(getattr(options, each.name)) for each in dataclasses.fields(options)]
+        settings = "flow", choices, sorted(active), overlaps
+        request = Request(versions.body.key, signature, frame, False, settings)
+        if kept := request.find(if_suited):
+            return _decoded(*kept)
+
     from gpukern.autodiff.arguments import analyse, uses_of_leaves
     from gpukern.frontend.translation import translating
 
-    translation = kernel_call.versions.body.translate(signature, kernel_call.options(), frame)
-    kernel_call.versions.advise(translation.advice)
+    translation = versions.body.translate(signature, options, frame)
+    versions.advise(translation.advice)
     with translating(translation.function.span, "kernel"):
         activity = analyse(translation.function, signature, active, overlaps)
-    written, read, reached = map(frozenset, uses_of_leaves(activity, signature))
-    found = Flow(written, read, reached, translation.captures)
-    return _KnownFlow(found, Guards(sizes=translation.sizes))
+    variant = uses_of_leaves(activity, signature), translation.sizes
+    if request and not translation.advice:
+        request.keep(lambda _: variant, translation.reads, translation.copies)
+    return _decoded(variant, translation.captures)
+
+
+def _decoded(variant: Any, captures: tuple[Capture, ...]) -> _KnownFlow:
+    written, read, active = map(frozenset, variant[0])
+    guards = Guards(sizes=tuple(SizeGuard(*each) for each in variant[1]))
+    return _KnownFlow(Flow(written, read, active, captures), guards)
 
 
 def _has_floats(view: View) -> bool:

@@ -1,11 +1,14 @@
 """Tangents through everything that a kernel can do, one launch at a time."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import gpukern as gk
 from gpukern.gradients.calls import flow
 from tests.gradients.pushing import kernel_call, push, slope
+from tests.scripts import run_script
 
 X = np.linspace(0.5, 1.5, 64)
 DX = np.cos(np.arange(64.0))
@@ -134,7 +137,7 @@ def test_flow_follows_values_memory_and_overlap():
     found = flow(
         kernel_call(kernel, 1, x, other, 2.0, squares, whole, unrelated, other), frozenset({0})
     )
-    assert found == ({3, 4, 5}, {0, 1, 6}, {0, 3})
+    assert found[:3] == ({3, 4, 5}, {0, 1, 6}, {0, 3})
     aliased = kernel_call(kernel, 1, x, other, 2.0, squares, whole, unrelated, squares[1:])
     assert flow(aliased, frozenset({0})).active == {0, 3, 5, 6}
 
@@ -180,3 +183,28 @@ def test_an_argument_that_is_a_view_of_anothers_bits_is_refused():
     x = np.ones(2)
     with pytest.raises(gk.CompileError, match="'x' and 'bits' are the same bytes"):
         flow(kernel_call(kernel, 1, x, x.view(np.int64)), frozenset({0}))
+
+
+def test_a_second_process_needs_no_compiler_unless_a_rule_has_changed(tmp_path):
+    source = f"""
+        sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+        from tests.gradients.pushing import push
+
+        SLOPE = float(os.environ["SLOPE"])
+
+        def helper(x):
+            return x
+
+        @gk.custom_jvp(helper)
+        def rule(primals, tangents):
+            return primals[0], SLOPE * tangents[0]
+
+        def kernel(x, out):
+            out[0] = helper(x[0])
+
+        gk.use("cpu")
+        tangent = push(kernel, 1, (np.ones(1), np.ones(1)), {{0: np.ones(1)}})[1]
+        print(tangent[0], "gpukern.autodiff" in sys.modules)
+    """
+    outputs = [run_script(tmp_path, source, SLOPE=slope).stdout for slope in "223"]
+    assert outputs == ["2.0 True\n", "2.0 False\n", "3.0 True\n"]
