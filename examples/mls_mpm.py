@@ -93,11 +93,12 @@ def snapshot(size=288):
     return canvas
 
 
-advance(200)  # Nothing has touched yet, so this is free fall.
-np.testing.assert_allclose(v.numpy(), [200 * dt * gravity] * n, atol=1e-3)
-frames = [snapshot()]
-for _ in range(2):
-    advance(600)
-    frames.append(snapshot())
-assert abs(np.linalg.det(F.numpy()).mean() - 1) < 0.1  # The blocks have kept their volume.
-picture.show(np.hstack(frames))
+if __name__ == "__main__":
+    advance(200)  # Nothing has touched yet, so this is free fall.
+    np.testing.assert_allclose(v.numpy(), [200 * dt * gravity] * n, atol=1e-3)
+    frames = [snapshot()]
+    for _ in range(2):
+        advance(600)
+        frames.append(snapshot())
+    assert abs(np.linalg.det(F.numpy()).mean() - 1) < 0.1  # The blocks have kept their volume.
+    picture.show(np.hstack(frames))

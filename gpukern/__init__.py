@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from gpukern.algorithms.sort import sort_by_key
     from gpukern.arrays import DeviceArray, empty, empty_like, to_device, zeros, zeros_like
     from gpukern.fusion import fuse
+    from gpukern.gradients.checkpoints import checkpoint
+    from gpukern.gradients.transforms import grad, jvp, value_and_grad, vjp
     from gpukern.jit.capture import capture
     from gpukern.ufunc import guvectorize, vectorize
 
@@ -45,12 +47,15 @@ __all__ = [
     "SanitizerError",
     "Stream",
     "capture",
+    "checkpoint",
     "device",
     "devices",
     "empty",
     "empty_like",
     "fuse",
+    "grad",
     "guvectorize",
+    "jvp",
     "kernel",
     "reduce",
     "scan",
@@ -58,7 +63,9 @@ __all__ = [
     "synchronize",
     "to_device",
     "use",
+    "value_and_grad",
     "vectorize",
+    "vjp",
     "zeros",
     "zeros_like",
 ]
@@ -72,6 +79,8 @@ _LAZY = {
     "capture": "jit.capture",
     **dict.fromkeys(("reduce", "scan"), "algorithms.associative"),
     "sort_by_key": "algorithms.sort",
+    **dict.fromkeys(("grad", "jvp", "value_and_grad", "vjp"), "gradients.transforms"),
+    "checkpoint": "gradients.checkpoints",
 }
 """The names that are imported on first use, each with its module."""
 

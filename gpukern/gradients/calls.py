@@ -20,13 +20,17 @@ from gpukern.cache import store
 from gpukern.cache.launches import Request
 from gpukern.captures import Capture
 from gpukern.errors import CompileError, Span
+from gpukern.gradients.memory import OWN
+from gpukern.gradients.repeats import Repeat
 from gpukern.jit import launch as launching
 from gpukern.jit.arguments import BoundCall
 from gpukern.jit.bodies import Body
 from gpukern.jit.geometry import Geometry, lay_out_forall
+from gpukern.jit.streams import is_default
 from gpukern.jit.versions import Versions, has_float64
 from gpukern.locks import compiling
-from gpukern.runtime.device import Device
+from gpukern.runtime import recording
+from gpukern.runtime.device import Device, recorder
 from gpukern.runtime.views import Resident, View
 from gpukern.signature import ArrayArgument, Options, Signature, SizeGuard
 from gpukern.structs import dataclass
@@ -52,11 +56,11 @@ class KernelCall(NamedTuple):
 
     @property
     def device(self) -> Device:
-        return launching.choose_device(self.call, self.target, self.stream)
+        return self.form().device
 
     def views(self) -> dict[int, View]:
         """The leaves that are arrays."""
-        numbers = itertools.compress(itertools.count(), self.call.is_array)
+        numbers = [at for at, number in enumerate(self.call.scalars) if number is None]
         return dict(zip(numbers, self.call.views, strict=True))
 
     def overlaps(self) -> list[tuple[int, int]]:
@@ -86,13 +90,47 @@ class KernelCall(NamedTuple):
 
     def launch(self, body: DerivedBody | None = None, more: Sequence[Any] = ()) -> None:
         """Launches the kernel, or else a derived one, which takes `more` views and numbers too."""
-        if body is None:
-            versions, call = self.versions, self.call.with_arguments()
-        else:
+        self.start(None if body is None else self.derived(body), more)
+
+    def start(self, derived: Versions | None, more: Sequence[Any]) -> None:
+        """As `launch`, for a derived kernel that has its `Versions`."""
+        call = self.call
+
+        def through_python() -> launching.Launched | None:
             values = tuple(Resident(each) if isinstance(each, View) else each for each in more)
-            name = f"derived{len(self.call.names)}"
-            versions, call = self.derived(body), self.call.with_arguments(**{name: values})
-        launching.launch(versions, self.target, call, self.geometry, self.stream)
+            own = call.with_arguments(**{f"derived{len(call.names)}": values} if derived else {})
+            versions = derived or self.versions
+            return launching.launch(versions, self.target, own, self.geometry, self.stream)
+
+        is_alone = not recorder.get() and len(recording.trackers.cell_contents) <= 1
+        if not (is_alone and is_default(self.stream)) or call.tensors:
+            through_python()
+            return
+        layouts = [(each[0], each[2:6]) if type(each) is View else type(each) for each in more]
+        repeats = self.form().repeats
+        if (repeat := repeats.get(key := (derived, *layouts))) is None:
+            remember(repeats, key, repeat := Repeat())
+        views = iter(call.views)
+        leaves = [next(views) if each is None else each for each in call.scalars]
+        repeat.launch([*leaves, *more], through_python)
+
+    def form(self) -> Form:
+        """What is known of the launches that differ from this only in addresses and values."""
+        call, geometry = self.call, self.geometry
+        if call.form is None or call.form.geometry != geometry:
+            device = launching.choose_device(call, self.target, self.stream)
+            layouts = [(view[0], view[2:6]) for view in call.views]
+            signs = [x >= 0 for x in call.scalars if isinstance(x, int | np.integer)]
+            key = device, geometry, call.names, call.arguments, *layouts, *signs
+            if len({id(x.owner) for x in call.views if type(x.owner) in OWN}) < len(layouts):
+                views = self.views()
+                gaps = [(a, b, views[a].address - views[b].address) for a, b in self.overlaps()]
+                key += tuple(gaps)
+            forms = known_of(self.versions).forms
+            if (form := forms.get(key)) is None:
+                remember(forms, key, form := Form(device, geometry))
+            call.form = form
+        return call.form  # type: ignore[no-any-return]
 
     def derived(self, body: DerivedBody) -> Versions:
         own, derived = self.versions, known_of(self.versions).derived
@@ -183,6 +221,18 @@ class _Known:
     plans: dict[object, list[Any]] = field(default_factory=dict)
     """Those of reverse mode."""
     derived: dict[object, Versions] = field(default_factory=dict)
+    forms: dict[object, Form] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Form:
+    """The last answers for one geometry, with the same layouts, overlaps and signs of integers."""
+
+    device: Device
+    geometry: Geometry | tuple[int, ...]
+    flows: dict[frozenset[int], Flow] = field(default_factory=dict)
+    plans: dict[frozenset[int], Any] = field(default_factory=dict)
+    repeats: dict[object, Repeat] = field(default_factory=dict)
 
 
 _known: weakref.WeakKeyDictionary[Versions, _Known] = weakref.WeakKeyDictionary()
@@ -200,9 +250,11 @@ def remember(table: dict[Any, Any], key: object, value: object) -> None:
 
 def flow(kernel_call: KernelCall, active: frozenset[int]) -> Flow:
     """What follows from some leaves being active. Raises `CompileError` if it has no derivative."""
+    recent = kernel_call.form().flows
+    if (found := recent.get(active)) and all(each.holds() for each in found.captures):
+        return found
+    views, pairs = kernel_call.views(), kernel_call.overlaps()
     signature, frame = kernel_call.example()
-    views = kernel_call.views()
-    pairs = list(_overlapping(views))
     overlaps = tuple(pair for pair in pairs if all(_has_floats(views[each]) for each in pair))
     flows = known_of(kernel_call.versions).flows
     key = kernel_call.device, signature, active, overlaps
@@ -214,6 +266,7 @@ def flow(kernel_call: KernelCall, active: frozenset[int]) -> Flow:
         remember(flows, key, [known, *flows.get(key, ())[:7]])
     for first, second in pairs:
         _refuse_view_of_bits(kernel_call, known.flow, first, second)
+    remember(recent, active, known.flow)
     return known.flow
 
 

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from gpukern.artifact import Guards
 from gpukern.cache.keys import digest
 from gpukern.captures import Capture
@@ -94,6 +96,14 @@ class _Case(NamedTuple):
 
 
 def plan_for(kernel_call: KernelCall, active: frozenset[int]) -> Plan:
+    recent = kernel_call.form().plans
+    plan: Plan | None = recent.get(active)
+    if plan is None or not all(each.holds() for each in plan.captures):
+        remember(recent, active, plan := _find_plan(kernel_call, active))
+    return plan
+
+
+def _find_plan(kernel_call: KernelCall, active: frozenset[int]) -> Plan:
     signature, frame = kernel_call.example()
     case = _case_of(kernel_call, signature, frame, active)
     plans, key = known_of(kernel_call.versions).plans, (kernel_call.device, signature, case)
@@ -132,8 +142,9 @@ def _case_of(
 
 
 def integers_of(kernel_call: KernelCall) -> tuple[int, ...]:
-    signature, frame = kernel_call.example()
-    return tuple(frame[leaf.word] for leaf in signature.leaves() if _is_integer(leaf))
+    return tuple(
+        int(x) for x in kernel_call.call.scalars if isinstance(x, int | np.integer | np.bool)
+    )
 
 
 def _is_integer(leaf: Leaf) -> bool:

@@ -15,10 +15,8 @@ from gpukern.gradients.calls import KernelCall, remember
 from gpukern.gradients.plans import Plan, Source, Table, integers_of, plan_for
 from gpukern.jit import transfer
 from gpukern.jit.geometry import Geometry
-from gpukern.jit.launch import launch
-from gpukern.jit.versions import Versions
 from gpukern.runtime.device import Device
-from gpukern.runtime.views import Resident, View, view_of_numpy
+from gpukern.runtime.views import View, view_of_numpy
 
 _BYTES, _COUNTS = np.dtype(np.uint8), np.dtype(np.int32)
 _MOST_ROWS = 2**31 - 1
@@ -54,7 +52,7 @@ class Pullback:
             for kind, at in self._plan.arrays
         ]
         if arrays:
-            _launch(self._plan.reverse, self._call, arrays)
+            self._call.start(self._plan.reverse, arrays)
 
 
 def needs_before(kernel_call: KernelCall, active: frozenset[int]) -> frozenset[int]:
@@ -74,7 +72,7 @@ def _record(plan: Plan, kernel_call: KernelCall) -> list[View]:
         return []
     if not plan.growing:
         tables = _allocate(plan, kernel_call, ())
-        _launch(plan.recording, kernel_call, tables)
+        kernel_call.start(plan.recording, tables)
         return tables
     shapes = tuple(view.shape for view in kernel_call.call.views)
     key = kernel_call.geometry, shapes, integers_of(kernel_call)
@@ -82,7 +80,7 @@ def _record(plan: Plan, kernel_call: KernelCall) -> list[View]:
     demands = transfer.allocate(kernel_call.device, (plan.growing,), _COUNTS)
     if known and plan.is_predictable:
         tables = _allocate(plan, kernel_call, known)
-        _launch(plan.recording, kernel_call, [*tables, demands])
+        kernel_call.start(plan.recording, [*tables, demands])
         return tables
     tables, capacities = _record_until_it_fits(plan, kernel_call, demands, known)
     remember(plan.capacities, key, capacities)
@@ -100,7 +98,7 @@ def _record_until_it_fits(
     while True:
         tables = _allocate(plan, kernel_call, capacities)
         transfer.clear(demands)
-        _launch(versions, kernel_call, [*tables, demands])
+        kernel_call.start(versions, [*tables, demands])
         if not (needed := transfer.to_host(demands)).any():
             return tables, capacities
         del tables
@@ -144,12 +142,6 @@ def _out_of_memory(table: Table, shape: Sequence[int]) -> MemoryError:
         f"{table.span.excerpt()}\n"
         "Do fewer rounds in each launch, and put runs of launches in gk.checkpoint(f)."
     )
-
-
-def _launch(versions: Versions, kernel_call: KernelCall, arrays: Sequence[View]) -> None:
-    name = f"derived{len(kernel_call.call.names)}"
-    call = kernel_call.call.with_arguments(**{name: tuple(map(Resident, arrays))})
-    launch(versions, kernel_call.target, call, kernel_call.geometry, kernel_call.stream)
 
 
 def _duplicate(view: View) -> View:

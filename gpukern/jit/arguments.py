@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import ctypes
 import dataclasses
 import enum
@@ -166,10 +165,12 @@ class BoundCall:
         self.view_names: list[str] = []
         self.tensors: list[int] = []
         """The positions of the views that are of PyTorch's tensors."""
-        self.is_array: list[bool] = []
-        """For each leaf of the signature."""
+        self.scalars: list[Any] = []
+        """For each leaf of the signature, its number, or `None` for an array."""
         self.numbers: list[tuple[int, Recorded]] = []
         """The leaves that are numbers which may have derivatives."""
+        self.form: Any = None
+        """Where `gradients/calls.py` keeps what it has worked out for calls like this."""
         self._words: list[int] = []
         self._addresses: list[int] = []
         """Where among the words the address of each view belongs."""
@@ -190,7 +191,7 @@ class BoundCall:
 
     def with_arguments(self, **values: object) -> BoundCall:
         """A copy with further arguments. Launching it leaves this call's views as they are."""
-        other = copy.copy(self)
+        other = self._copy()
         vars(other).update((name, x.copy()) for name, x in vars(self).items() if type(x) is list)
         other.names += tuple(values)
         other.arguments += tuple(other._read(name, value) for name, value in values.items())
@@ -198,14 +199,17 @@ class BoundCall:
 
     def without_arrays(self) -> BoundCall:
         """A copy whose arguments are the numbers among this call's leaves, under their names."""
-        other = copy.copy(self)
-        leaves = Signature(self.names, self.arguments).leaves()
-        numbers = [leaf for leaf in leaves if isinstance(leaf.argument, ScalarArgument)]
-        other.names = tuple(leaf.name for leaf in numbers)
-        other.arguments = tuple(leaf.argument for leaf in numbers)
-        starts = ((leaf.word - HEADER_WORDS, leaf.argument.words) for leaf in numbers)
-        other._words = [word for at, count in starts for word in self._words[at : at + count]]
+        other = self._copy()
+        places, other.names, other.arguments, words = _numbers_among(self.names, self.arguments)
+        other._words = [self._words[at] for at in words]
+        other.scalars = [self.scalars[at] for at in places]
+        other.numbers = [(places.index(at), number) for at, number in self.numbers]
         other.views, other.view_names, other.tensors, other._addresses = [], [], [], []
+        return other
+
+    def _copy(self) -> BoundCall:
+        other = object.__new__(BoundCall)
+        vars(other).update(vars(self), form=None)
         return other
 
     def describe(self, name: str) -> str:
@@ -215,7 +219,7 @@ class BoundCall:
         """Gives a value's type, having collected its words and its arrays."""
         self.kinds.append(type(value))
         if isinstance(value, Recorded) and not is_const:
-            self.numbers.append((len(self.is_array), value))
+            self.numbers.append((len(self.scalars), value))
             value = value.value
         if isinstance(value, tuple) and not is_const:
             owner, given = type(value), enumerate(tuple.__iter__(value))
@@ -258,7 +262,7 @@ class BoundCall:
             )
         cls, items, absent, unusable = type(value), {}, [], []
         lists: list[list[Any]] = [self._words, self._addresses, self.views, self.view_names]
-        lists += self.tensors, self.is_array, self.numbers
+        lists += self.tensors, self.scalars, self.numbers
         self._depth += 1
         for each in self._selection.names(cls, place_of(name)):
             if (item := objects.stored_attribute(value, each)) is MISSING:
@@ -283,7 +287,7 @@ class BoundCall:
         view = None if isinstance(value, _Number) else _view_if_any(value)
         if problem := departure(value):
             raise TypeError(f"{problem}; pass {way_out(value, 'x')}")
-        self.is_array.append(view is not None)
+        self.scalars.append(None if view else value)
         if isinstance(value, _Number):
             argument, words = _scalar(value)
             self._words += words
@@ -301,6 +305,18 @@ class BoundCall:
         self.views.append(view)
         self.view_names.append(name)
         return dataclasses.replace(array, is_matrix=True) if isinstance(value, np.matrix) else array
+
+
+@functools.lru_cache(maxsize=1024)
+def _numbers_among(
+    names: tuple[str, ...], arguments: tuple[Argument, ...]
+) -> tuple[list[int], tuple[str, ...], tuple[Argument, ...], list[int]]:
+    """The positions, names and types of the leaves that are numbers, and those of their words."""
+    leaves = enumerate(Signature(names, arguments).leaves())
+    found = {at: leaf for at, leaf in leaves if isinstance(leaf.argument, ScalarArgument)}
+    words = [x.word - HEADER_WORDS + at for x in found.values() for at in range(x.argument.words)]
+    types = tuple(leaf.argument for leaf in found.values())
+    return list(found), tuple(leaf.name for leaf in found.values()), types, words
 
 
 def _view_if_any(value: Any) -> View | None:

@@ -113,9 +113,16 @@ def make_plan(
 
 
 def make_repeated_plan(
-    launcher: Launcher, launched: Launched, operands: Sequence[object], is_brief: bool
+    launcher: Launcher,
+    launched: Launched,
+    operands: Sequence[object],
+    is_brief: bool,
+    is_trackers: bool = False,
 ) -> PackedPlan:
-    """A plan for a `RepeatedLaunch`: this frame again, with other addresses and numbers."""
+    """A plan for a `RepeatedLaunch`: this frame again, with other addresses and numbers.
+
+    One that `is_trackers` is for a tracker's own launches, which need not be shown to it.
+    """
     plan = PlanWriter(launcher)
     first = plan.registers(len(operands))
     planner = _LaunchPlanner(plan, launched)
@@ -125,7 +132,7 @@ def make_repeated_plan(
         planner.read_again(register, value, leaf)
     planner.read_queue(None)
     planner.test_guards()
-    test_ambient_state(plan, launched.version.captures)
+    test_ambient_state(plan, launched.version.captures, is_trackers)
     planner.test_queue_access()
     return plan.finish(len(operands), len(operands), launched.version.program, is_brief)
 
@@ -455,7 +462,11 @@ def _test_defaults(plan: PlanWriter, function: FunctionType) -> None:
             _expect_item(plan, keywords, name, value)
 
 
-def test_ambient_state(plan: PlanWriter, captures: Sequence[Capture]) -> None:
+def test_ambient_state(
+    plan: PlanWriter,
+    captures: Sequence[Capture],
+    is_trackers: bool = False,  # noqa: PT028
+) -> None:
     """Tests all outside the call on which the choice of device and of code depends.
 
     The device of a `with` (`entered`), that of `gk.use`, the environment and the kernel's captured
@@ -469,7 +480,9 @@ def test_ambient_state(plan: PlanWriter, captures: Sequence[Capture]) -> None:
     for key in keys:
         _expect_item(plan, environment, key, environment.get(key, MISSING))
     default = CellCapture(devices.process_default, devices.process_default.cell_contents)
-    idle = CellCapture(profiling.active, None), CellCapture(trackers, ())
+    idle = [CellCapture(profiling.active, None)]
+    if not is_trackers:
+        idle.append(CellCapture(trackers, ()))
     for capture in (default, *idle, *captures):
         match capture:
             case GlobalCapture(namespace, name, value):

@@ -20,7 +20,9 @@ def stop_gradient(x: Data, /) -> Data:
     >>> gk.stop_gradient(2.0)
     2.0
     """
-    return x
+    from gpukern.gradients.stopping import stop_gradient as on_host
+
+    return on_host(x)  # type: ignore[no-any-return]
 
 
 def custom_jvp(helper: Callable[..., Any], /) -> Callable[[Function], Function]:

@@ -20,7 +20,7 @@ from gpukern.types import DType
 
 def has_blas(device: Device, dtype: DType) -> bool:
     """Whether `multiply` can be used now. A recorder would not see its work."""
-    if dtype.char not in "fdFD" or recording.active():
+    if dtype.char not in "fdFD" or recording.active() or recording.trackers.cell_contents:
         return False
     return device.is_host or (device.ordinal >= 0 and _cupy_loads("cublas"))
 

@@ -151,6 +151,8 @@ def announce_write(view: View) -> None:
     """For an array without a derivative, which other code is about to be able to write."""
     if found := tracking():
         found.note_use(view, True)
+    if trackers.cell_contents:
+        announce_to_other_threads([(view, True)])
 
 
 def announce_export(view: View) -> None:

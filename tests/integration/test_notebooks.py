@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 import pickle
 import re
 import time
@@ -28,7 +29,9 @@ def client(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR"):
             patch.setenv(name, str(folder))
-        patch.setenv("PYTHONPATH", str(Path(gpukern.__file__).parents[1]))
+        patch.setenv(
+            "PYTHONPATH", os.pathsep.join([str(Path(gpukern.__file__).parents[1]), str(EXAMPLES)])
+        )
         client = nbclient.NotebookClient(nbformat.v4.new_notebook(), timeout=150)
         with client.setup_kernel(cwd=str(folder)):
             # By default Jupyter drops a cell that arrives just after another has raised.
@@ -66,7 +69,7 @@ def example(client, name):
 
 def test_the_examples_are_stored_without_outputs():
     paths = sorted(EXAMPLES.glob("*.ipynb"))
-    assert [path.name for path in paths] == ["debugging.ipynb", "tutorial.ipynb"]
+    assert [path.name for path in paths] == ["debugging.ipynb", "gradients.ipynb", "tutorial.ipynb"]
     for path in paths:
         for cell in nbformat.read(path, 4).cells:
             assert not cell.get("outputs") and not cell.get("execution_count")
@@ -83,6 +86,14 @@ def test_the_tutorial(client):
     page = text(outputs, "text/html")
     for shown in ("sanitizer:0", "DeviceArray", "share of the time", ">gather<", ".target sm_90"):
         assert shown in page
+
+
+def test_the_gradients(client):
+    run(client)
+    outputs = example(client, "gradients.ipynb")
+    assert sum("image/png" in out.get("data", {}) for out in outputs) == 2
+    assert "stiffness 40.00" in text(outputs)
+    assert float(re.search(r"missed by (\S+)", text(outputs))[1]) < 0.01
 
 
 def test_errors_point_into_their_cells(client):

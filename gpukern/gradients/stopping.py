@@ -1,0 +1,24 @@
+"""`gk.stop_gradient`, where it is called on the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpukern.gradients import operands, trees
+from gpukern.jit import transfer
+from gpukern.runtime import recording
+from gpukern.runtime.views import Resident
+
+
+def stop_gradient(value: Any) -> Any:
+    """The value, with a plain number for each recorded one and a copy of each device array."""
+    return trees.mapped(_constant, value)
+
+
+def _constant(leaf: Any) -> Any:
+    if isinstance(leaf, recording.Recorded):
+        return leaf.value
+    if isinstance(leaf, Resident):
+        # It is a copy with or without a derivative, so that writing to it always means the same.
+        return operands.array_like(leaf, transfer.detached(leaf._view))
+    return leaf

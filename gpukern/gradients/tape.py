@@ -1,0 +1,203 @@
+"""Reverse mode: a list of the work that has derivatives, which the backward pass goes through.
+
+The backward pass writes only adjoints, so it can run again, and leaves every array as it finds it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from gpukern.gradients import memory
+from gpukern.gradients.calls import Flow, KernelCall
+from gpukern.gradients.coverage import Relation
+from gpukern.gradients.levels import Level, is_private, refuse
+from gpukern.gradients.pullback import Pullback, launch_for_pullback, needs_before
+from gpukern.gradients.saving import InPlace, Saved, SavedArray, Snapshots, span_of
+from gpukern.runtime.device import Device
+from gpukern.runtime.views import View
+
+
+class Slot(NamedTuple):
+    """Stands for the adjoints of an allocation, which have memory only in the backward pass."""
+
+    number: int
+    device: Device
+    nbytes: int
+
+
+class Place(NamedTuple):
+    """Where the adjoints of a view are."""
+
+    slot: Slot
+    offset: int
+    layout: tuple[Any, ...]
+    """The shape, the strides and the dtype."""
+
+
+class Adjoints:
+    """The memory of the slots in one backward pass. A slot that has none is all zeros."""
+
+    def __init__(self) -> None:
+        self.blocks: dict[int, View] = {}
+
+    def view(self, place: Place) -> View:
+        (number, device, nbytes), offset, layout = place
+        if (block := self.blocks.get(number)) is None:
+            block = self.blocks[number] = memory.zeros(device, nbytes)
+        return memory.laid_out(block, offset, layout)
+
+
+class Step(Protocol):
+    def reverse(self, adjoints: Adjoints) -> None: ...
+
+
+class _Launch(NamedTuple):
+    pullback: Pullback
+    places: dict[int, Place]
+    values: dict[int, SavedArray]
+    written: Sequence[int]
+    """The numbers of slots."""
+    made: range
+    """Those of the slots that it was the first to use."""
+
+    def reverse(self, adjoints: Adjoints) -> None:
+        if not adjoints.blocks.keys().isdisjoint(self.written):
+            shadows = {leaf: adjoints.view(place) for leaf, place in self.places.items()}
+            values = {leaf: each.view() for leaf, each in self.values.items()}
+            self.pullback.run(shadows, values)
+        for number in self.made:
+            adjoints.blocks.pop(number, None)
+
+
+class _Overwrite(NamedTuple):
+    place: Place
+
+    def reverse(self, adjoints: Adjoints) -> None:
+        if self.place.slot.number in adjoints.blocks:
+            memory.zero(adjoints.view(self.place))
+
+
+class Observer(Protocol):
+    """Is told of all that a checkpoint's function does, before it is done."""
+
+    def allocate(self, owner: object) -> None: ...
+
+    def launch(self, call: KernelCall, leaves: dict[int, View], found: Flow) -> None: ...
+
+    def use(self, view: View, writes: bool) -> None: ...
+
+
+class Tape(Level):
+    """The level of a `gk.grad` or a `gk.vjp`. A shadow's block is a `Slot`."""
+
+    def __init__(self, slots: int = 0) -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self.slots = slots
+        """The number of the next."""
+        self.observers: list[Observer] = []
+        self.keeps_steps = True
+        """False in a checkpoint, where it only follows which memory is active."""
+        self._snapshots = Snapshots()
+
+    def place(self, view: View) -> Place:
+        return Place(*self.activate(view), view[2:5])
+
+    def save(self, view: View) -> Saved:
+        """The span of a view, with the values that it has now."""
+        if not is_private(view):
+            return self._snapshots.save(view, *span_of(view))
+        allocation = self.allocation(view)
+        if allocation.saved is None:
+            allocation.saved = InPlace()
+        return allocation.saved.save(view, *span_of(view))  # type: ignore[no-any-return]
+
+    def move_saved(self) -> None:
+        """For a backward pass that is to run after code which the tape does not see."""
+        with self.outside():
+            for allocation in list(self._allocations.values()):
+                if allocation.saved:
+                    allocation.saved.move()
+
+    def allocate(self, device: Device, nbytes: int) -> Any:
+        owner = super().allocate(device, nbytes)
+        for observer in self.observers:
+            observer.allocate(owner)
+        return owner
+
+    def _new_block(self, device: Device, nbytes: int) -> Slot:
+        self.slots += 1
+        return Slot(self.slots - 1, device, nbytes)
+
+    def _launch(self, call: KernelCall, leaves: dict[int, View], active: frozenset[int]) -> None:
+        if not (active or self.observers or any(map(self._is_saved, leaves.values()))):
+            call.launch()
+            return
+        found = self._flow(call, leaves, active)
+        for observer in self.observers:
+            observer.launch(call, leaves, found)
+        if self.outer and active:
+            refuse_second_order(self.outer, leaves.values())
+        first = self.slots
+        has_derivative = not found.active.isdisjoint(found.written)
+        shadows = self._shadows(call, leaves, found) if has_derivative else {}
+        is_kept = has_derivative and self.keeps_steps
+        needs = needs_before(call, found.active) if is_kept else ()
+        values = {leaf: self._saved_array(leaves[leaf]) for leaf in needs}
+        for leaf in found.written:
+            self._before_write(leaves[leaf])
+        if not is_kept:
+            call.launch()
+            return
+        pullback = launch_for_pullback(call, found.active)
+        places = {leaf: Place(*shadow, leaves[leaf][2:5]) for leaf, shadow in shadows.items()}
+        written = [places[leaf].slot.number for leaf in found.written & found.active]
+        self.steps.append(_Launch(pullback, places, values, written, range(first, self.slots)))
+
+    def _saved_array(self, view: View) -> SavedArray:
+        return SavedArray(self.save(view), view.address - span_of(view)[0], view[2:5])
+
+    def _is_saved(self, view: View) -> bool:
+        found = self._allocations.get(id(view.owner))
+        return found is not None and bool(found.saved)
+
+    def _before_write(self, view: View) -> None:
+        found = self._allocations.get(id(view.owner))
+        if found is not None and found.saved is not None:
+            found.saved.move(*span_of(view))
+
+    def _use(self, view: View, writes: bool) -> None:
+        for observer in self.observers:
+            observer.use(view, writes)
+        if writes:
+            self._before_write(view)
+
+    def _zero(self, view: View) -> None:
+        if self.keeps_steps:
+            self.steps.append(_Overwrite(self.place(view)))
+
+    def _copy_shadow(self, target: View, source: View) -> None:
+        refuse_second_order(self, (target, source))
+        self._use(source, False)
+        self._use(target, True)
+
+
+def run_backward(steps: list[Step], adjoints: Adjoints) -> None:
+    """Empties the list as it goes, which frees what the steps have saved."""
+    while steps:
+        steps.pop().reverse(adjoints)
+
+
+def refuse_second_order(level: Level | None, views: Iterable[View]) -> None:
+    """For reverse mode's work on some views, which no tape from this level outwards may follow."""
+    while level:
+        if isinstance(level, Tape) and any(
+            level.relation(x) is not Relation.NOTHING for x in views
+        ):
+            refuse(
+                "reverse mode cannot be differentiated in reverse mode, as by gk.grad of gk.grad",
+                "Use gk.jvp of gk.grad, which gives a product with the Hessian, or "
+                "gk.stop_gradient(x) to make x a constant.",
+            )
+        level = level.outer
