@@ -7,18 +7,15 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
+from gpukern.algorithms.extremes import index_of_extreme
 from gpukern.arrays import DeviceArray
 from gpukern.fusion import fuse
-from gpukern.numpy.creation import arange
-from gpukern.numpy.operands import ArrayLike, Axes, array_of, arrays_of, into, operand, viewed
+from gpukern.numpy.operands import ArrayLike, Axes, array_of, arrays_of, into, operand
 from gpukern.numpy.views import flattened, moveaxis
 
 Out = DeviceArray | None
-_LONG = 1 << 16
-"""Along a longer axis, `argmax` would spend more on an array of positions than on the search."""
 
 
 def sum(
@@ -121,14 +118,14 @@ def argmax(
     >>> print(xp.argmax(xp.asarray([[3, 7, 7], [9, 1, 2]]), axis=1))
     [1 0]
     """
-    return into(out, _index_of(np.max, array_of(x), axis, keepdims))
+    return into(out, _index_of("argmax", array_of(x), axis, keepdims))
 
 
 def argmin(
     x: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False
 ) -> DeviceArray:
     """The index of the first NaN, or else of the first least element."""
-    return into(out, _index_of(np.min, array_of(x), axis, keepdims))
+    return into(out, _index_of("argmin", array_of(x), axis, keepdims))
 
 
 def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> DeviceArray:
@@ -194,36 +191,16 @@ def _spread(
     return into(out, function(array, ddof=lost, **options))
 
 
-def _index_of(extreme: Any, x: DeviceArray, axis: int | None, keepdims: bool) -> DeviceArray:
+def _index_of(name: str, x: DeviceArray, axis: int | None, keepdims: bool) -> DeviceArray:
     if x.dtype.kind == "c":
         raise TypeError("complex numbers have no order; take their abs or their real parts")
     lines, along = flattened(x, axis)
-    lines = lines if along == lines.ndim - 1 else moveaxis(lines, along, -1)
-    if not (length := lines.shape[-1]):
-        raise ValueError(f"attempt to get arg{extreme.__name__} of an empty sequence")
-    index = np.int32 if length < 2**31 else np.int64
-    if length <= _LONG:
-        found = _first(extreme, lines, -1, arange(length, dtype=index, device=x.device), 0)
-    else:
-        # A position is a window's start plus an offset. The windows overlap a little, so that
-        # they cover any length.
-        step, overlap = divmod(length, count := math.isqrt(length) // 16)
-        windows = viewed(sliding_window_view, lines, step + overlap, -1)[..., ::step, :]
-        starts = arange(0, count * step, step, index, device=x.device)[:, None]
-        offsets = arange(step + overlap, dtype=index, device=x.device)
-        found = _first(extreme, windows, (-2, -1), offsets, starts)
-    if keepdims:
-        found = found.reshape(
-            [1 if axis is None or at == along else n for at, n in enumerate(x.shape)]
-        )
-    return cast("DeviceArray", found)
-
-
-@fuse
-def _first(extreme: Any, x: Any, axes: Axes, offsets: Any, starts: Any) -> Any:
-    is_wanted = (x == extreme(x, axes, keepdims=True)) | (x != x)
-    beyond = np.iinfo(offsets.dtype).max
-    return np.where(is_wanted, starts + offsets, beyond).min(axes).astype(np.int64)
+    if not lines.shape[along]:
+        raise ValueError(f"attempt to get {name} of an empty sequence")
+    found = index_of_extreme(lines, along, is_least=name == "argmin")
+    if not keepdims:
+        return found
+    return found.reshape([1 if axis is None or at == along else n for at, n in enumerate(x.shape)])
 
 
 @fuse

@@ -95,6 +95,27 @@ def test_argmax_of_a_long_array_finds_the_first(target):
         assert_matches(xp.argmax(a), np.argmax(a))
 
 
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"),
+    [
+        ((9001,), 0, np.float32),
+        ((2, 129, 3), 1, np.uint8),
+        ((300, 9), 0, np.float16),
+        ((3, 2, 128), 2, np.int64),
+    ],
+)
+def test_argmax_and_argmin_settle_ties_by_position(target, shape, axis, dtype):
+    random = np.random.default_rng(0)
+    a = random.choice([-100, -0.0, 0.0, 100], shape, p=[0.02, 0.48, 0.48, 0.02])
+    a = a.astype(dtype) if np.dtype(dtype).kind == "f" else a.astype(int).astype(dtype)
+    cases = [a, a * (a == 0)]
+    if a.dtype.kind == "f":
+        cases.append(np.where(random.random(shape) < 0.005, np.copysign(np.nan, a), a))
+    for each in cases:
+        d = gk.to_device(each)
+        assert_matches((d.argmax(axis), d.argmin(axis)), (each.argmax(axis), each.argmin(axis)))
+
+
 ON_THE_HOST = [np.sort, np.cumsum, np.argsort, np.cumprod, np.trace, np.argmax, np.argmin]
 ON_THE_HOST += [lambda x: np.dot(x, x.T), lambda x: np.take(x, [0]), lambda x: np.repeat(x, 2)]
 ON_THE_HOST += [lambda x: np.nonzero(x)[1], lambda x: np.searchsorted(x[0], 1), np.diagonal]
