@@ -30,6 +30,8 @@ PASSED_ATTRIBUTE = "__gpukern_passed__"
 """On a kernel, the arrays from outside that each launch passes in a tuple, its last argument."""
 LOOP_METHOD = "__gpukern_loop__"
 """A ufunc's method: given input types, it gives the function, its options and the loop's types."""
+UFUNC_ATTRIBUTE = "__gpukern_ufunc__"
+"""On a function of `gpukern.numpy`, the NumPy ufunc that it means in a kernel."""
 WATCHED_BYTES = 64 << 10
 """A captured array up to this size is compared with its copy at every launch."""
 TUPLE_FIELD: Any = type(vars(collections.namedtuple("Named", "field"))["field"])

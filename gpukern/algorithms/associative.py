@@ -88,6 +88,8 @@ def _call(
             f"{name}: a tuple holds one or more arrays, and needs a tuple with an identity for "
             f"each; there are {len(a)}, and the identity is {identity!r}"
         )
+    if isinstance(a, list) and isinstance(identity, list | tuple):
+        raise TypeError(f"{name}: a list is one array; give several, and the identity, as tuples")
     views, home = on_one_device(a if is_tuple else (a,))
     if len({view.shape for view in views}) > 1:
         shapes = " and ".join(str(view.shape) for view in views)

@@ -51,15 +51,26 @@ def accumulate(
     if axis is None or not a.ndim:
         a, axis = a.ravel(), axis or 0
     axis = normalize_axis_index(axis, a.ndim)
-    result, seed = _types(ufunc, a.dtype, None if dtype is None else as_dtype(dtype))
+    result, seed = types_of_totals(ufunc, a.dtype, dtype)
     if include_initial and ufunc.identity is None:
         raise ValueError(f"{ufunc.__name__} has no identity to start with")
-    if result.kind == "b":
-        ufunc = _ON_BOOLS.get(ufunc, ufunc)
+    ufunc = for_dtype(ufunc, result)
     shift = int(include_initial)
     extent = a.shape[axis] + shift
     [totals] = _scan(_combiner(ufunc), [a._view], [result], axis, extent, seed, False, shift)
     return DeviceArray(totals)
+
+
+def for_dtype(ufunc: np.ufunc, dtype: DType) -> np.ufunc:
+    """The same function, under a name for which kernels give no warning about bools."""
+    return _ON_BOOLS.get(ufunc, ufunc) if dtype.kind == "b" else ufunc
+
+
+def types_of_totals(
+    ufunc: np.ufunc, operand: DType, dtype: DTypeLike | None
+) -> tuple[DType, Element]:
+    """The dtype of the result, and the identity in the type that the totals are kept in."""
+    return _types(ufunc, operand, None if dtype is None else as_dtype(dtype))
 
 
 @functools.cache
@@ -69,7 +80,6 @@ def _combiner(ufunc: np.ufunc) -> Combiner:
 
 @functools.lru_cache(maxsize=256)
 def _types(ufunc: np.ufunc, operand: DType, dtype: DType | None) -> tuple[DType, Element]:
-    """The dtype of the result, and the identity in the type that the totals are kept in."""
     result = ufunc.accumulate(np.empty(0, operand if dtype is None else dtype), dtype=dtype).dtype
     kept = result
     if result.itemsize < 4 and result.kind != "b":

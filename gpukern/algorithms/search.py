@@ -27,6 +27,7 @@ from gpukern.language import (
     syncthreads,
     threadIdx,
 )
+from gpukern.runtime import recording
 from gpukern.runtime.device import Device
 from gpukern.types import DType
 
@@ -175,6 +176,10 @@ def bincount(a: DeviceArray, weights: Any = None, minlength: int = 0) -> DeviceA
         weights = _read_weights(weights, a)
     if not a.size:
         return zeros(minlength, INDEX, device)  # with weights too, as in NumPy
+    recording.leave(
+        "bincount, whose length depends on the values,",
+        "For a fixed length, write counts = xp.zeros(n, int) and xp.add.at(counts, x, 1).",
+    )
     if a.dtype.kind == "b":
         a = a.view(np.uint8)
     # As unsigned, a negative number is greater than any other, so one reduction finds both.

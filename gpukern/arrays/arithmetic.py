@@ -65,6 +65,11 @@ def _is_ours(kind: type) -> bool:
     return handler is np.ndarray.__array_ufunc__ or issubclass(kind, Resident)
 
 
+def _unlisted(operand: Any) -> Any:
+    """A list as the array that NumPy would make of it, which a kernel can read."""
+    return np.asarray(operand) if type(operand) in (list, tuple, range) else operand
+
+
 class ArrayMixin(NDArrayOperatorsMixin):
     """What follows from having a `shape`, a `dtype` and NumPy's ufuncs."""
 
@@ -114,14 +119,18 @@ class Arithmetic(ArrayMixin):
         for each in (*inputs, *kwargs.get("out", ())) if kwargs else inputs:
             if not _is_ours(type(each)):  # type: ignore[arg-type]
                 return NotImplemented
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return fusion().evaluate(function, inputs, kwargs)
+        if method == "__call__":
+            return fusion().evaluate(ufunc, [*map(_unlisted, inputs)], kwargs)
+        return fusion().evaluate(getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(
         self, function: Any, types: Collection[type], args: Any, kwargs: Any
     ) -> Any:
         if not all(map(_is_ours, types)):
             return NotImplemented
+        if function is np.where or function is np.clip:
+            args = [*map(_unlisted, args[:3]), *args[3:]]  # Then comes `out`, which may be a tuple.
+            kwargs = {name: x if name == "out" else _unlisted(x) for name, x in kwargs.items()}
         if function in fusion().RULES:
             return fusion().evaluate(function, args, kwargs)
         return self._call_numpy(getattr(function, "_implementation", function), args, kwargs)

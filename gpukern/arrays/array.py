@@ -202,11 +202,17 @@ class DeviceArray(Indexing, Arithmetic):
         """A copy on the same device. `order` is "C", "F", "A" or "K", as in NumPy."""
         return self.astype(self.dtype, order)
 
-    def astype(self, dtype: DTypeLike, order: str = "K", *, copy: bool = True) -> DeviceArray:
+    def astype(
+        self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+    ) -> DeviceArray:
         """A copy with another element type, by default with its axes in the same order.
 
         With `copy=False` it is the array itself, if that has the type and the order already.
         """
+        if casting != "unsafe" and not np.can_cast(self.dtype, as_dtype(dtype), casting):
+            raise TypeError(
+                f"cannot cast {self.dtype} to {as_dtype(dtype)} according to the rule {casting!r}"
+            )
         if not copy and as_dtype(dtype) == self.dtype:
             flags = self._view.as_numpy().flags
             is_ordered = {"K": True, "C": flags.c_contiguous, "F": flags.f_contiguous}
@@ -253,6 +259,13 @@ class DeviceArray(Indexing, Arithmetic):
 
     def __complex__(self) -> complex:
         return complex(self.numpy())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        """Of a 0-d array, which stands where NumPy has a scalar. The result is on the host."""
+        if self.shape:
+            raise TypeError(f"round takes one number, not the shape {self.shape}; use .round()")
+        number: Any = self.numpy()[()]
+        return round(number, ndigits)
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":

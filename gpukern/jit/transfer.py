@@ -79,7 +79,9 @@ def prepare_to_read(view: View) -> None:
         return
     recording.leave(
         "reading a device array's values on the host",
-        "Do that after graph.launch(), or stay on the device, as gpukern.numpy's functions do.",
+        "Do that after graph.launch(), or stay on the device, as gpukern.numpy's functions do: "
+        "write xp.dot for np.dot, xp.sqrt for math.sqrt, xp.maximum for max, xp.where for an if, "
+        "and d[i, ...] for the element d[i].",
         [view],
     )
     if isinstance(view.owner, recording.Lease) and not view.owner.is_set:

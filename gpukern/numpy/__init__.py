@@ -47,7 +47,7 @@ from gpukern.numpy.elementwise import (
 )  # fmt: skip
 from gpukern.numpy.indexing import (
     take, take_along_axis, put_along_axis, copyto, nonzero, flatnonzero, argwhere, where,
-    unravel_index,
+    unravel_index, ravel_multi_index,
 )  # fmt: skip
 from gpukern.numpy.inspection import __array_namespace_info__
 from gpukern.numpy.joining import (
@@ -61,11 +61,11 @@ from gpukern.numpy.products import (
 )  # fmt: skip
 from gpukern.numpy.reductions import (
     sum, prod, mean, var, std, max, min, all, any, argmax, argmin, count_nonzero, ptp, average,
-    nansum, nanmean, nanmax, nanmin,
+    nansum, nanmean, nanvar, nanstd, nanmax, nanmin,
 )  # fmt: skip
 from gpukern.numpy.sorting import (
     sort, argsort, lexsort, searchsorted, unique, unique_values, unique_counts, unique_inverse,
-    unique_all, isin,
+    unique_all, isin, partition, argpartition, digitize,
 )  # fmt: skip
 from gpukern.numpy.views import (
     broadcast_to, broadcast_arrays, expand_dims, squeeze, flip, fliplr, flipud, moveaxis,
@@ -85,37 +85,38 @@ ndarray = DeviceArray
 __all__ = [
     "__array_namespace_info__", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
     "amax", "amin", "angle", "any", "append", "arange", "arccos", "arccosh", "arcsin", "arcsinh",
-    "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere", "around", "array",
-    "array_equal", "array_split", "asarray", "ascontiguousarray", "asin", "asinh", "asnumpy",
-    "astype", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "average", "bfloat16",
-    "bincount", "bitwise_and", "bitwise_count", "bitwise_invert", "bitwise_left_shift",
-    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "bool_",
-    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast", "cbrt", "ceil", "clip",
-    "column_stack", "complex128", "complex64", "complexfloating", "concat", "concatenate", "conj",
-    "conjugate", "copy", "copysign", "copyto", "cos", "cosh", "count_nonzero", "cross", "cumprod",
-    "cumsum", "cumulative_prod", "cumulative_sum", "deg2rad", "degrees", "diag", "diagonal",
-    "diff", "divide", "dot", "dtype", "e", "einsum", "empty", "empty_like", "equal", "exp",
-    "exp2", "expand_dims", "expm1", "eye", "fabs", "fill_diagonal", "finfo", "flatnonzero",
-    "flip", "fliplr", "flipud", "float16", "float32", "float64", "floating", "floor",
-    "floor_divide", "fmax", "fmin", "fmod", "from_dlpack", "full", "full_like", "gcd", "generic",
-    "greater", "greater_equal", "heaviside", "histogram", "hstack", "hypot", "identity", "iinfo",
-    "imag", "inexact", "inf", "inner", "int16", "int32", "int64", "int8", "integer", "intp",
-    "invert", "isclose", "iscomplexobj", "isdtype", "isfinite", "isin", "isinf", "isnan",
-    "issubdtype", "lcm", "ldexp", "left_shift", "less", "less_equal", "lexsort", "linalg",
-    "linspace", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "matmul", "matrix_transpose", "max", "maximum", "mean", "median",
-    "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "nanmax",
-    "nanmean", "nanmin", "nansum", "ndarray", "ndim", "negative", "newaxis", "nextafter",
-    "nonzero", "not_equal", "number", "ones", "ones_like", "outer", "pad", "percentile",
-    "permute_dims", "pi", "positive", "pow", "power", "prod", "promote_types", "ptp",
-    "put_along_axis", "quantile", "rad2deg", "radians", "ravel", "real", "reciprocal",
-    "remainder", "repeat", "reshape", "result_type", "right_shift", "rint", "roll", "round",
-    "searchsorted", "shape", "sign", "signbit", "signedinteger", "sin", "sinh", "size", "sort",
-    "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "take",
-    "take_along_axis", "tan", "tanh", "tensordot", "tile", "trace", "transpose", "tril", "triu",
-    "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique", "unique_all",
-    "unique_counts", "unique_inverse", "unique_values", "unravel_index", "unsignedinteger",
-    "unstack", "var", "vdot", "vecdot", "vstack", "where", "zeros", "zeros_like",
+    "arctan", "arctan2", "arctanh", "argmax", "argmin", "argpartition", "argsort", "argwhere",
+    "around", "array", "array_equal", "array_split", "asarray", "ascontiguousarray", "asin",
+    "asinh", "asnumpy", "astype", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "average",
+    "bfloat16", "bincount", "bitwise_and", "bitwise_count", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "bool", "bool_", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast", "cbrt",
+    "ceil", "clip", "column_stack", "complex128", "complex64", "complexfloating", "concat",
+    "concatenate", "conj", "conjugate", "copy", "copysign", "copyto", "cos", "cosh",
+    "count_nonzero", "cross", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "deg2rad",
+    "degrees", "diag", "diagonal", "diff", "digitize", "divide", "dot", "dtype", "e", "einsum",
+    "empty", "empty_like", "equal", "exp", "exp2", "expand_dims", "expm1", "eye", "fabs",
+    "fill_diagonal", "finfo", "flatnonzero", "flip", "fliplr", "flipud", "float16", "float32",
+    "float64", "floating", "floor", "floor_divide", "fmax", "fmin", "fmod", "from_dlpack", "full",
+    "full_like", "gcd", "generic", "greater", "greater_equal", "heaviside", "histogram", "hstack",
+    "hypot", "identity", "iinfo", "imag", "inexact", "inf", "inner", "int16", "int32", "int64",
+    "int8", "integer", "intp", "invert", "isclose", "iscomplexobj", "isdtype", "isfinite", "isin",
+    "isinf", "isnan", "issubdtype", "lcm", "ldexp", "left_shift", "less", "less_equal", "lexsort",
+    "linalg", "linspace", "log", "log10", "log1p", "log2", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "matmul", "matrix_transpose", "max", "maximum",
+    "mean", "median", "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan",
+    "nan_to_num", "nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar", "ndarray", "ndim",
+    "negative", "newaxis", "nextafter", "nonzero", "not_equal", "number", "ones", "ones_like",
+    "outer", "pad", "partition", "percentile", "permute_dims", "pi", "positive", "pow", "power",
+    "prod", "promote_types", "ptp", "put_along_axis", "quantile", "rad2deg", "radians", "ravel",
+    "ravel_multi_index", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type",
+    "right_shift", "rint", "roll", "round", "searchsorted", "shape", "sign", "signbit",
+    "signedinteger", "sin", "sinh", "size", "sort", "split", "sqrt", "square", "squeeze", "stack",
+    "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot",
+    "tile", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "uint16", "uint32",
+    "uint64", "uint8", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    "unravel_index", "unsignedinteger", "unstack", "var", "vdot", "vecdot", "vstack", "where",
+    "zeros", "zeros_like",
 ]  # fmt: skip
 
 

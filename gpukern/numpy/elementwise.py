@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpukern.numpy.ufuncs import Addition, Associative, Binary, Unary
+from gpukern.numpy.ufuncs import Associative, Binary, Unary, Update
 
 # Arithmetic
-add = Addition(np.add, "The sum")
-subtract = Binary(np.subtract, "The difference")
+add = Associative(np.add, "The sum")
+subtract = Update(np.subtract, "The difference")
 multiply = Associative(np.multiply, "The product")
 divide = true_divide = Binary(np.divide, "The quotient")
 floor_divide = Binary(np.floor_divide, "The quotient, rounded down")

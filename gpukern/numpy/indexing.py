@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,19 +15,29 @@ from gpukern.arrays import DeviceArray
 from gpukern.fusion import fuse
 from gpukern.numpy.creation import arange, empty
 from gpukern.numpy.operands import ArrayLike, array_of, arrays_of, into, operands, require_array
-from gpukern.numpy.views import flattened
+from gpukern.numpy.views import flattened, unstack
 
 __all__ = ["gather", "scatter"]  # for `DeviceArray`, which reaches them through this namespace
 
 
 def take(
-    x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, out: DeviceArray | None = None
+    x: ArrayLike,
+    indices: ArrayLike,
+    /,
+    axis: int | None = None,
+    out: DeviceArray | None = None,
+    mode: str = "raise",
 ) -> DeviceArray:
-    """The elements at indices along an axis, or by default of the flattened array."""
+    """The elements at indices along an axis, or by default of the flattened array.
+
+    `mode` may be "wrap" or "clip", which bring every index within the axis.
+    """
     array, places = arrays_of(x, indices)
     array, axis = flattened(array, axis)
     if places.dtype.kind == "b" or not places.size:  # not a mask, as it would be in an index
         places = places.astype(np.int64)
+    if mode != "raise" and places.dtype.kind in "iu":
+        places = _brought_within(places.astype(np.int64, copy=False), array.shape[axis], mode)
     return into(out, gather(array, (*[slice(None)] * axis, places)))
 
 
@@ -101,6 +114,43 @@ def unravel_index(indices: ArrayLike, /, shape: tuple[int, ...]) -> tuple[Device
     if rest.any() or (rest.size and 0 in shape):
         raise ValueError(f"an index is out of bounds for an array of shape {shape}")
     return tuple(reversed(found))
+
+
+def ravel_multi_index(
+    multi_index: Sequence[ArrayLike], dims: Sequence[int], /, mode: str = "raise"
+) -> DeviceArray:
+    """For an index along each axis of a shape, the index into the flattened array.
+
+    >>> import gpukern.numpy as xp
+    >>> print(xp.ravel_multi_index(([0, 1], [2, 5]), (2, 3), mode="wrap"))
+    [2 5]
+    """
+    is_array = isinstance(multi_index, DeviceArray)
+    parts = unstack(multi_index) if is_array else arrays_of(*multi_index)
+    if not parts or len(parts) != len(dims):
+        raise ValueError(f"the shape {dims} needs an index for each axis, and has {len(parts)}")
+    if math.prod(map(int, dims)) >= 2**63:
+        raise ValueError(f"an array of shape {dims} has too many elements for an int64 index")
+    flat: Any = 0
+    is_outside: Any = False
+    for part, extent in zip(parts, map(operator.index, dims), strict=True):
+        if part.dtype.kind not in "biu":
+            raise TypeError(f"indices must be integers, not {part.dtype}")
+        index = part.astype(np.int64, copy=False)
+        if mode != "raise":
+            index = _brought_within(index, extent, mode)
+        if mode == "raise" or extent <= 0:
+            is_outside = is_outside | (index < 0) | (index >= extent)
+        flat = flat * extent + index
+    if np.any(is_outside):
+        raise ValueError(f"an index is out of bounds for an array of shape {dims}")
+    return array_of(flat)
+
+
+def _brought_within(indices: DeviceArray, extent: int, mode: str) -> Any:
+    if mode not in ("wrap", "clip"):
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    return indices % max(extent, 1) if mode == "wrap" else indices.clip(0, max(extent - 1, 0))
 
 
 def _along_axis(x: DeviceArray, indices: DeviceArray, axis: int) -> tuple[DeviceArray, ...]:

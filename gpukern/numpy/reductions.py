@@ -175,6 +175,22 @@ def nanmin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Dev
     return cast("DeviceArray", _extreme_number(np.min, np.inf, operand(x), axis, keepdims))
 
 
+def nanvar(
+    x: ArrayLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
+) -> DeviceArray:
+    """The variance of the elements that are not NaN."""
+    if (array := operand(x)).dtype.kind in "biu":
+        return var(array, axis, ddof=ddof, keepdims=keepdims)
+    return cast("DeviceArray", _variance_of_numbers(array, axis, ddof, keepdims))
+
+
+def nanstd(
+    x: ArrayLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
+) -> DeviceArray:
+    """The root of `nanvar`."""
+    return cast("DeviceArray", np.sqrt(nanvar(x, axis, ddof=ddof, keepdims=keepdims)))
+
+
 def _reduce(function: Any, x: ArrayLike, out: Out, **options: Any) -> DeviceArray:
     return into(out, function(operand(x), **options))
 
@@ -229,6 +245,15 @@ def _mean_of_numbers(x: Any, axis: Axes, keepdims: bool) -> Any:
     wide = x.astype(np.promote_types(x.dtype, np.float32))
     count = np.sum(x == x, axis, keepdims=keepdims).astype(wide.dtype)
     return (_sum_of_numbers(wide, axis, keepdims) / count).astype(x.dtype)
+
+
+@fuse
+def _variance_of_numbers(x: Any, axis: Axes, ddof: float, keepdims: bool) -> Any:
+    wide = x.astype(np.promote_types(x.dtype, np.float32))
+    distances = np.where(x == x, abs(wide - _mean_of_numbers(wide, axis, True)), 0)
+    count = np.sum(x == x, axis, keepdims=keepdims).astype(distances.dtype) - float(ddof)
+    variance = np.sum(distances * distances, axis, keepdims=keepdims) / count
+    return np.where(count > 0, variance, np.nan).astype(x.real.dtype)
 
 
 @fuse

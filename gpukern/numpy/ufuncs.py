@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from gpukern.algorithms import scan
 from gpukern.arrays import DeviceArray
 from gpukern.arrays.memory import type_of
-from gpukern.jit.kernel import kernel
-from gpukern.language import atomic, grid
-from gpukern.numpy.creation import arange, full
+from gpukern.numpy.groups import reduce_at, update_at
 from gpukern.numpy.indexing import copyto
 from gpukern.numpy.operands import (
     ArrayLike,
@@ -38,6 +35,11 @@ class Ufunc:
         self._ufunc = ufunc
         self.__name__ = ufunc.__name__
         self.__doc__ = f"{summary}, element by element. As `np.{ufunc.__name__}`, on the device."
+
+    @property
+    def __gpukern_ufunc__(self) -> np.ufunc:
+        """What a call means in a kernel."""
+        return self._ufunc
 
     def __repr__(self) -> str:
         return f"<gpukern.numpy.{self.__name__}>"
@@ -99,7 +101,24 @@ class Binary(Ufunc):
         return self(first[(..., *[None] * second.ndim)], second)
 
 
-class Associative(Binary):
+class Update(Binary):
+    """A function that can be applied to an element many times, in any order."""
+
+    def at(self, x: DeviceArray, key: Any, values: ArrayLike, /) -> None:
+        """`x[key] = f(x[key], values)`, where an index that is repeated counts each time.
+
+        The updates are atomic, so `x` has 32 or 64 bits, and floats are combined in any order.
+
+        >>> import gpukern.numpy as xp
+        >>> counts = xp.zeros(3, xp.int32)
+        >>> xp.add.at(counts, xp.asarray([2, 0, 2]), 1)
+        >>> print(counts)
+        [1 0 2]
+        """
+        update_at(self._ufunc, x, key, values)
+
+
+class Associative(Update):
     """A function that can also combine the elements along an axis."""
 
     def reduce(
@@ -125,40 +144,22 @@ class Associative(Binary):
         """The running totals along an axis."""
         return into(out, scan.accumulate(self._ufunc, array_of(x), axis, dtype))
 
-
-class Addition(Associative):
-    def at(self, x: DeviceArray, key: Any, values: ArrayLike, /) -> None:
-        """`x[key] += values`, where an index that is repeated counts each time.
-
-        The additions are atomic, so `x` has 32 or 64 bits, and floats are summed in any order.
+    def reduceat(
+        self,
+        x: ArrayLike,
+        indices: ArrayLike,
+        /,
+        axis: int = 0,
+        dtype: DTypeLike | None = None,
+        out: DeviceArray | None = None,
+    ) -> DeviceArray:
+        """The total from each index up to the next. The indices must not decrease.
 
         >>> import gpukern.numpy as xp
-        >>> counts = xp.zeros(3, xp.int32)
-        >>> xp.add.at(counts, xp.asarray([2, 0, 2]), 1)
-        >>> print(counts)
-        [1 0 2]
+        >>> print(xp.add.reduceat(xp.arange(6), [0, 4]))
+        [6 9]
         """
-        require_array("x", x)
-        if x.dtype.kind not in "iuf" or x.itemsize < 4:
-            raise TypeError(f"add.at takes real numbers of 32 or 64 bits, not {x.dtype}")
-        if not np.can_cast(
-            given := np.result_type(x, operands(x, values)[1]), x.dtype, "same_kind"
-        ):
-            raise TypeError(f"add.at cannot add {given} to an array of {x.dtype}")
-        parts = key if isinstance(key, tuple) else (key,)
-        every = arange(x.size, device=x.device).reshape(x.shape)
-        places = every[parts if any(part is ... for part in parts) else (*parts, ...)]
-        terms = full(places.shape, values, x.dtype, device=x.device)
-        dense = array_of(x).astype(x.dtype, "C", copy=False)
-        _add_at.forall(math.prod(places.shape))(dense.ravel(), places.ravel(), terms.ravel())
-        if dense._view.address != x._view.address:
-            x[...] = dense
-
-
-@kernel(checks=False)
-def _add_at(totals: NDArray[Any], places: NDArray[Any], terms: NDArray[Any]) -> None:
-    i = grid(1)
-    atomic.add(totals, places[i], terms[i])
+        return into(out, reduce_at(self._ufunc, x, indices, axis, dtype))
 
 
 def _cast(value: Any, dtype: np.dtype[Any]) -> Any:

@@ -131,6 +131,19 @@ WITHOUT_WAITING = _lines("""
     xp.fill_diagonal(m, 0); m
     total = xp.zeros(6, xp.float32); xp.add.at(total, k, x); total
     xp.add.at(m.T, (k, k % 4), 1); m
+    xp.subtract.at(x, k, y); xp.multiply.at(y, k, x); x, y
+    top = xp.zeros(3, xp.float32); xp.maximum.at(top, k[:8] % 3, gaps); top
+    xp.minimum.at(k, order % 5, order - 9); k
+    xp.add.reduceat(x, [2, 5, 5, 6, 23]), xp.add.reduceat(image, [0, 3], 1)
+    xp.maximum.reduceat(gaps, [0, 2, 5, 6]), xp.minimum.reduceat(image, [1, 4])
+    xp.logical_or.reduceat(k, [0, 1, 2]), xp.add.reduceat(m, order[:0])
+    xp.take(x, k * 9 - 9, mode="wrap"), image.take(image, mode="clip")
+    xp.ravel_multi_index((k, k - 3), (4, 5), "wrap"), xp.ravel_multi_index((k, 7), (4, 5), "clip")
+    xp.partition(x, 3)[3, ...], xp.sort(xp.argpartition(m, -2)[:, -2:])
+    m[m > 1] = xp.nan; xp.nanvar(m, 1, ddof=1), xp.nanstd(m), xp.nanvar(z), xp.nanstd(k)
+    points + [1, 2, 3], (1, 2, 3) * points, points > range(3), points ** [1, 2, 3]
+    points -= [0.5, 0, 1]; points.clip([0, 0, 0], max=[1, 1, 1]), np.where(points > 0, [1, 2, 3], 0)
+    k.astype(xp.int64, casting="safe")
     xp.dot(x, y), x.dot(y), x @ y, xp.vdot(z, z)
     m @ m.T, m @ x[:6], x[:4] @ m
     xp.matmul(cube, cube.mT), xp.dot(cube, cube.mT)
@@ -167,6 +180,10 @@ WITH_COUNTS = _lines("""
     xp.argwhere(m > 1)
     xp.unique(k), xp.unique(gaps)
     xp.unique(k, return_index=True, return_inverse=True, return_counts=True)
+    xp.unique(k.reshape(12, 2) % 3, True, True, True, axis=0)
+    xp.unique(cube > 0, axis=-1), xp.unique(gaps.reshape(4, 2), axis=0), xp.unique(none, axis=0)
+    xp.digitize(x, [-1, 0, 1]), xp.digitize(k, [4, 2, 2, 1], right=True)
+    xp.ravel_multi_index(k.reshape(2, 12), (6, 7))
     xp.bincount(k), xp.bincount(k, minlength=9)
     xp.bincount(k, weights=x) / xp.bincount(k)
     xp.histogram(x, bins=5)

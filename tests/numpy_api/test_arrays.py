@@ -25,6 +25,7 @@ def test_a_0d_array_is_its_number(target):
     d = xp.asarray(np.int16(3))
     assert ("abcd"[d], complex(d), f"{d:03d}", f"{d}", str(d)) == ("d", 3, "003", "3", "3")
     assert f"{xp.asarray(0.5):.2f}" == "0.50"
+    assert (repr(round(xp.asarray(2.5))), round(xp.asarray(0.126), 2)) == ("2", 0.13)
     for other in xp.asarray(1.0), xp.asarray([1]):
         with pytest.raises(TypeError, match="only integer scalar arrays"):
             operator.index(other)
@@ -152,12 +153,51 @@ def test_numbas_arrays_gain_nothing(on_sanitizer):
     assert_matches(xp.cumsum(d), np.array([0, 1, 3]))
 
 
+def test_the_ufuncs_are_numpys_in_a_kernel(target):
+    @gk.kernel
+    def roots(a):
+        a[gk.grid(1)] = xp.sqrt(a[gk.grid(1)])
+
+    d = xp.asarray([4, 1, 9], xp.float32)
+    roots.forall(3)(d)
+    assert_matches(gk.scan(xp.maximum, d, 0), np.float32([2, 2, 3]))
+    assert_matches(gk.scan(xp.minimum, d, 9), np.float32([2, 1, 1]))
+
+
+def test_groups_that_are_long_and_contended(target):
+    random = np.random.default_rng(0)
+    size = 3000 if target == "sanitizer" else 70_000
+    values, starts = random.integers(-99, 99, size, np.int32), [7, 8, 300, size - 2]
+    assert_matches(xp.add.reduceat(values, starts), np.add.reduceat(values, starts))
+    products, expected = xp.ones(2, xp.int32), np.ones(2, np.int32)
+    factors = values[:: 10 if target == "sanitizer" else 1] | 1
+    xp.multiply.at(products, factors // 2 % 2, factors)
+    np.multiply.at(expected, factors // 2 % 2, factors)
+    assert_matches(products, expected)
+
+
+def test_bincount_in_a_graph_names_a_way_out(on_sanitizer):
+    d = xp.arange(3)
+    with pytest.raises(gk.DeviceError, match=r"(?s)bincount.*xp\.add\.at"), gk.capture():
+        xp.bincount(d, minlength=3)
+
+
 MISTAKES = {
     "d[[2]]": (IndexError, "index 2 is out of bounds for axis 0 with size 2"),
     "xp.take(d, xp.asarray([6]))": (IndexError, "index 6 is out of bounds"),
     "xp.add.at(d, [2], 1)": (IndexError, "index 2 is out of bounds"),
     "xp.add.at(d.astype('i1'), [0], 1)": (TypeError, "32 or 64 bits, not int8"),
-    "xp.add.at(d.astype(int), [0], 0.5)": (TypeError, "cannot add float64 to an array of int64"),
+    "xp.add.at(d.astype(int), [0], 0.5)": (TypeError, "cannot apply float64 to an array of int"),
+    "xp.add.reduceat(d, [1, 0])": (ValueError, "must not decrease"),
+    "xp.add.reduceat(d, [-1])": (IndexError, "out of bounds"),
+    "xp.add.reduceat(d, [0.5])": (TypeError, "must be integers, not float64"),
+    "xp.take(d, [0], mode='fill')": (ValueError, "mode must be 'raise', 'wrap' or 'clip'"),
+    "xp.take(d[:0], [0], mode='wrap')": (IndexError, "out of bounds"),
+    "xp.ravel_multi_index(([0], [3]), d.shape)": (ValueError, "out of bounds"),
+    "xp.argpartition(d, 3)": (ValueError, r"kth\(=3\) out of bounds"),
+    "xp.digitize(d, [0, 2, 1])": (ValueError, "monotonically"),
+    "d.astype(int, casting='safe')": (TypeError, "cannot cast float64 to int64"),
+    "round(d)": (TypeError, r"use .round\(\)"),
     "xp.exp(d, out=np.zeros((2, 3)))": (TypeError, "out must be a DeviceArray, not ndarray"),
     "xp.exp(d, where=d > 0)": (TypeError, "`where` needs an `out`"),
     "xp.sum(d, 0, out=d)": (ValueError, r"out has shape \(2, 3\), and the result \(3,\)"),

@@ -93,7 +93,7 @@ def test_numpys_scalars_stay_scalars(target):
 @pytest.mark.only_on("sanitizer", "ptx")
 def test_numpy_makes_the_calls_that_the_namespace_does_not_take(device, monkeypatch):
     def function(x, k):
-        return np.pad(x, 1, "mean"), np.unique(x > 0, axis=0), np.linalg.trace(x[None])
+        return np.pad(x, 1, "mean"), np.sort(x, order=None), np.linalg.trace(x[None])
 
     monkeypatch.setattr(array, "_warned", set())
     with warnings.catch_warnings(record=True, action="always") as given:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.captures import UFUNC_ATTRIBUTE
 from gpukern.errors import CompileError
 from gpukern.frontend.rules.arithmetic import binary, unary
 from gpukern.frontend.rules.comparisons import compare
@@ -36,6 +37,8 @@ def rule_for(function: Any) -> Rule | None:
         return functools.partial(_convert, function)
     if rule := _CORE.get(id(function)):
         return rule
+    if hasattr(type(function), UFUNC_ATTRIBUTE):
+        return rule_for(getattr(function, UFUNC_ATTRIBUTE))
     # An instance is not asked for its module: its `__getattr__` may raise.
     has_module = type(function) in (FunctionType, BuiltinFunctionType, type)
     module = str((function if has_module else type(function)).__module__)
