@@ -26,7 +26,7 @@ def scale(a, k, out):
 
 
 def product(a, b):
-    out = gk.empty(3)
+    out = gk.empty_like(a)
     multiply.forall(3)(a, b, out)
     return out
 

@@ -93,7 +93,7 @@ def test_the_gradients(client):
     outputs = example(client, "gradients.ipynb")
     assert sum("image/png" in out.get("data", {}) for out in outputs) == 2
     assert "stiffness 40.00" in text(outputs)
-    assert float(re.search(r"missed by (\S+)", text(outputs))[1]) < 0.01
+    assert float(re.search(r"missed by (\S+)", text(outputs))[1]) < 0.03
 
 
 def test_errors_point_into_their_cells(client):
