@@ -8,6 +8,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import itertools
+import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import field
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 _REMEMBERED = 256
 """The flows, and the derived kernels, of one kernel."""
+holds = operator.methodcaller("holds")
 
 
 class KernelCall(NamedTuple):
@@ -114,6 +116,12 @@ class KernelCall(NamedTuple):
         leaves = [next(views) if each is None else each for each in call.scalars]
         repeat.launch([*leaves, *more], through_python)
 
+    def without_arrays(self) -> KernelCall:
+        """The launch with only its numbers as arguments, which keeps no array alive."""
+        form, call = self.form(), self.call.without_arrays()
+        call.form = form.bare = form.bare or Form(form.device, form.geometry, 0)
+        return KernelCall(self.versions, self.target, call, self.geometry, self.stream)
+
     def form(self) -> Form:
         """What is known of the launches that differ from this only in addresses and values."""
         call, geometry = self.call, self.geometry
@@ -128,7 +136,7 @@ class KernelCall(NamedTuple):
                 key += tuple(gaps)
             forms = known_of(self.versions).forms
             if (form := forms.get(key)) is None:
-                remember(forms, key, form := Form(device, geometry))
+                remember(forms, key, form := Form(device, geometry, hash(key)))
             call.form = form
         return call.form  # type: ignore[no-any-return]
 
@@ -230,6 +238,10 @@ class Form:
 
     device: Device
     geometry: Geometry | tuple[int, ...]
+    digest: int
+    """A hash of all that, with the types of the arguments."""
+    bare: Form | None = None
+    """That of the same launch without its arrays."""
     flows: dict[frozenset[int], Flow] = field(default_factory=dict)
     plans: dict[frozenset[int], Any] = field(default_factory=dict)
     repeats: dict[object, Repeat] = field(default_factory=dict)
@@ -251,7 +263,7 @@ def remember(table: dict[Any, Any], key: object, value: object) -> None:
 def flow(kernel_call: KernelCall, active: frozenset[int]) -> Flow:
     """What follows from some leaves being active. Raises `CompileError` if it has no derivative."""
     recent = kernel_call.form().flows
-    if (found := recent.get(active)) and all(each.holds() for each in found.captures):
+    if (found := recent.get(active)) and all(map(holds, found.captures)):
         return found
     views, pairs = kernel_call.views(), kernel_call.overlaps()
     signature, frame = kernel_call.example()

@@ -7,7 +7,6 @@ the first did, and numbers its slots alike, so its steps fit between the others 
 from __future__ import annotations
 
 import functools
-import weakref
 import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -17,13 +16,12 @@ import numpy as np
 from gpukern.arrays import DeviceArray
 from gpukern.errors import GradientError, Span, users_line
 from gpukern.gradients import levels, memory, trees
-from gpukern.gradients.calls import Flow, KernelCall
+from gpukern.gradients.calls import Flow, Form, KernelCall
 from gpukern.gradients.levels import Shadow, copy_with_shadows
 from gpukern.gradients.saving import Saved, span_of
 from gpukern.gradients.tape import Adjoints, Tape, run_backward
 from gpukern.jit import devices, transfer
 from gpukern.jit.bodies import PythonBody
-from gpukern.jit.versions import Versions
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident, View
 
@@ -101,6 +99,7 @@ class _Journal:
         self._made: dict[int, int] = {}
         """By the id of its owner, the number of each allocation that the run has made."""
         self._count = 0
+        self._kernels: dict[Form, tuple[Flow, int]] = {}
         self._inputs: dict[tuple[int, int, int], _Input] = {}
 
     def inputs(self) -> list[_Input]:
@@ -111,14 +110,12 @@ class _Journal:
         self._count += 1
 
     def launch(self, call: KernelCall, leaves: dict[int, View], found: Flow) -> None:
-        places = [self._place(view) for view in leaves.values()]
-        bound = call.call
-        read = (getattr(capture, "value", None) for capture in found.captures)
-        constants = (
-            repr(each) for each in read if isinstance(each, int | float | complex | np.number)
-        )
-        work = _code_of(call.versions), call.geometry, found.active, bound.arguments, *constants
-        self.digest = hash((self.digest, *work, *bound._words, *places))
+        form = call.form()
+        if (known := self._kernels.get(form)) is None or known[0] is not found:
+            known = self._kernels[form] = found, _digest_of(call, found)
+        places = map(self._place, leaves.values())
+        words = repr(call.call._words)  # Python gives -1 and -2 one hash.
+        self.digest = hash((self.digest, known[1], words, *places))
 
     def use(self, view: View, writes: bool) -> None:
         self.digest = hash((self.digest, view[2:5], writes, self._place(view)))
@@ -137,7 +134,7 @@ class _Journal:
                 memory.part(view, start, end - start),
                 self._tape.allocation(view).shadow,
             )
-            self._inputs[key] = _Input(block, self._tape.save(view), shadow)
+            self._inputs[key] = _Input(block, self._tape.save(view, start, end), shadow)
         return id(owner), offset
 
 
@@ -183,14 +180,10 @@ class _Rerun(NamedTuple):
         return tape.steps
 
 
-_codes: weakref.WeakKeyDictionary[Versions, int] = weakref.WeakKeyDictionary()
-
-
-def _code_of(versions: Versions) -> int:
-    """Is equal for a kernel that each run defines anew."""
-    if (found := _codes.get(versions)) is None:
-        body = versions.body
-        found = _codes[versions] = hash(
-            body.function.__code__ if isinstance(body, PythonBody) else body.key
-        )
-    return found
+def _digest_of(call: KernelCall, found: Flow) -> int:
+    """Of all but a launch's arguments. It is the same for a kernel that each run defines anew."""
+    body = call.versions.body
+    code = body.function.__code__ if isinstance(body, PythonBody) else body.key
+    read = (getattr(capture, "value", None) for capture in found.captures)
+    numbers = (repr(each) for each in read if isinstance(each, int | float | complex | np.number))
+    return hash((code, call.form().digest, found.active, repr(call.call.arguments), *numbers))

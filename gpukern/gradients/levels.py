@@ -7,6 +7,7 @@ makes its own under the level that encloses it, to which they are ordinary work.
 from __future__ import annotations
 
 import abc
+import functools
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,6 @@ from gpukern.gradients.numbers import Number
 from gpukern.jit import devices, transfer
 from gpukern.runtime import recording
 from gpukern.runtime.device import Device, recorder
-from gpukern.runtime.memory import lender
 from gpukern.runtime.views import View
 
 WAY_OUT = "If no derivative is wanted here, use gk.stop_gradient(x) in place of x."
@@ -162,8 +162,8 @@ class Level(abc.ABC):
                     "Differentiate inside `with gk.device(...):`, or use gk.stop_gradient(x).",
                 )
         found = flow(call, active)
-        for number in (found.active & found.written) - active:
-            if needs_shadow(view := leaves[number]) and not is_private(view):
+        for number in _in_order(found.active, found.written)[0]:
+            if not is_private(view := leaves[number]) and needs_shadow(view):
                 name = dict(zip(call.views(), call.call.view_names, strict=True))[number]
                 place = "another library can reach" if view.device else "is in host memory"
                 refuse(
@@ -177,10 +177,11 @@ class Level(abc.ABC):
     ) -> dict[int, tuple[Any, int]]:
         """The block and the offset for each leaf of `found.active`."""
         shadows = {}
-        for leaf in sorted(found.active & found.written):
+        written, others = _in_order(found.active, found.written)
+        for leaf in written:
             if needs_shadow(view := leaves[leaf]):
                 shadows[leaf] = self.activate(view)
-        for leaf in sorted(found.active.difference(shadows)):
+        for leaf in others if len(shadows) == len(written) else sorted(found.active - {*shadows}):
             view = leaves[leaf]
             if (known := self._allocations.get(id(view.owner))) and known.shadow:
                 shadows[leaf] = known.shadow.block, view.address - known.address
@@ -199,7 +200,7 @@ class Level(abc.ABC):
         return self.thread == threading.get_ident()
 
     def allocate(self, device: Device, nbytes: int) -> Any:
-        return self.outer.allocate(device, nbytes) if self.outer else lender(device, nbytes)()
+        return self.outer.allocate(device, nbytes) if self.outer else memory.take(device, nbytes)
 
     def launch(self, *arguments: Any) -> None:
         call = KernelCall(*arguments)
@@ -274,6 +275,12 @@ class Level(abc.ABC):
             )
             self.spoil(error)
             raise error
+
+
+@functools.lru_cache(maxsize=1024)
+def _in_order(active: frozenset[int], written: frozenset[int]) -> tuple[list[int], list[int]]:
+    """The active leaves that are written, and the others."""
+    return sorted(active & written), sorted(active - written)
 
 
 def current() -> Level | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 from typing import Any
 
@@ -21,9 +22,16 @@ _ALIGNMENT = 64
 """A copy keeps these low bits of the address, so that the same code can read it."""
 
 
+_lender = functools.lru_cache(maxsize=256)(lender)
+
+
+def take(device: Device, nbytes: int) -> HostMemory | PooledMemory:
+    return _lender(device, nbytes)()
+
+
 def block(device: Device, nbytes: int) -> View:
     tracker = recording.tracking()
-    memory = tracker.allocate(device, nbytes) if tracker else lender(device, nbytes)()
+    memory = tracker.allocate(device, nbytes) if tracker else take(device, nbytes)
     return View(device, memory.buffer.address, (nbytes,), (1,), _BYTE, True, memory, memory.buffer)
 
 

@@ -18,7 +18,7 @@ from gpukern.artifact import Guards
 from gpukern.cache.keys import digest
 from gpukern.captures import Capture
 from gpukern.errors import Span
-from gpukern.gradients.calls import KernelCall, known_of, remember
+from gpukern.gradients.calls import KernelCall, holds, known_of, remember
 from gpukern.jit.bodies import Body
 from gpukern.jit.geometry import Geometry
 from gpukern.jit.versions import Versions
@@ -37,7 +37,7 @@ _MOST_STATIC_SHARED = 48 << 10
 _SHARED_FOR_COLLECTIVES = 8 << 10
 
 
-class Source(enum.Enum):
+class Source(enum.StrEnum):
     """What an array of the reverse kernel is."""
 
     VALUES = "a leaf as it was before the launch"
@@ -98,7 +98,7 @@ class _Case(NamedTuple):
 def plan_for(kernel_call: KernelCall, active: frozenset[int]) -> Plan:
     recent = kernel_call.form().plans
     plan: Plan | None = recent.get(active)
-    if plan is None or not all(each.holds() for each in plan.captures):
+    if plan is None or not all(map(holds, plan.captures)):
         remember(recent, active, plan := _find_plan(kernel_call, active))
     return plan
 

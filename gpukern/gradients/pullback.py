@@ -32,17 +32,16 @@ class Pullback:
         self._plan = plan
         if plan.doubles_dynamic:
             kernel_call = kernel_call.with_shadow_of_shared_memory()
-        views, device = kernel_call.views(), kernel_call.device
-        self._call = kernel_call._replace(call=kernel_call.call.without_arrays())
+        self._call = kernel_call.without_arrays()
         self._kept: dict[tuple[Source, int], View] = {}
         for source in plan.arrays:
             match source:
                 case Source.TABLE, number:
                     self._kept[source] = tables[number]
                 case Source.FINAL, leaf:
-                    self._kept[source] = _duplicate(views[leaf])
+                    self._kept[source] = _duplicate(kernel_call.views()[leaf])
                 case Source.SHAPE, leaf:
-                    self._kept[source] = _blank(views[leaf], device)
+                    self._kept[source] = _blank(kernel_call.views()[leaf], kernel_call.device)
 
     def run(self, shadows: Mapping[int, View], values: Mapping[int, View]) -> None:
         """Updates the adjoints in `shadows`, and nothing else. `values` has what it `needs`."""

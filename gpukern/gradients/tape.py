@@ -104,14 +104,14 @@ class Tape(Level):
     def place(self, view: View) -> Place:
         return Place(*self.activate(view), view[2:5])
 
-    def save(self, view: View) -> Saved:
+    def save(self, view: View, start: int, end: int) -> Saved:
         """The span of a view, with the values that it has now."""
         if not is_private(view):
-            return self._snapshots.save(view, *span_of(view))
+            return self._snapshots.save(view, start, end)
         allocation = self.allocation(view)
         if allocation.saved is None:
             allocation.saved = InPlace()
-        return allocation.saved.save(view, *span_of(view))  # type: ignore[no-any-return]
+        return allocation.saved.save(view, start, end)  # type: ignore[no-any-return]
 
     def move_saved(self) -> None:
         """For a backward pass that is to run after code which the tape does not see."""
@@ -156,7 +156,8 @@ class Tape(Level):
         self.steps.append(_Launch(pullback, places, values, written, range(first, self.slots)))
 
     def _saved_array(self, view: View) -> SavedArray:
-        return SavedArray(self.save(view), view.address - span_of(view)[0], view[2:5])
+        start, end = span_of(view)
+        return SavedArray(self.save(view, start, end), view.address - start, view[2:5])
 
     def _is_saved(self, view: View) -> bool:
         found = self._allocations.get(id(view.owner))

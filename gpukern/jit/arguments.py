@@ -20,6 +20,7 @@ from gpukern.jit import objects
 from gpukern.jit.foreign import view_of
 from gpukern.language import Const
 from gpukern.language.subclasses import departure, is_dataclass, way_out
+from gpukern.runtime.memory import HostMemory
 from gpukern.runtime.recording import Recorded
 from gpukern.runtime.tensors import is_tensor
 from gpukern.runtime.views import Resident, View
@@ -174,12 +175,7 @@ class BoundCall:
         self._words: list[int] = []
         self._addresses: list[int] = []
         """Where among the words the address of each view belongs."""
-        self.arguments = tuple(
-            self._read(name, value, is_const)
-            for name, value, is_const in zip(
-                parameters.names, values, parameters.is_const, strict=True
-            )
-        )
+        self.arguments = tuple(map(self._read, parameters.names, values, parameters.is_const))
 
     def extend_frame(self, frame: list[int]) -> list[int]:
         """Appends the arguments to a frame, and gives the first word of each view."""
@@ -218,9 +214,16 @@ class BoundCall:
     def _read(self, name: str, value: Any, is_const: bool = False) -> Argument:
         """Gives a value's type, having collected its words and its arrays."""
         self.kinds.append(type(value))
-        if isinstance(value, Recorded) and not is_const:
-            self.numbers.append((len(self.scalars), value))
-            value = value.value
+        if not is_const:
+            if issubclass(type(value), Resident):
+                return self._array(name, value._view)
+            if isinstance(value, Recorded):
+                self.numbers.append((len(self.scalars), value))
+                value = value.value
+            if type(value) is float:
+                self.scalars.append(value)
+                self._words += _weak_words(value)
+                return _WEAK_FLOAT
         if isinstance(value, tuple) and not is_const:
             owner, given = type(value), enumerate(tuple.__iter__(value))
             items = tuple(self._read(f"{name}[{at}]", item) for at, item in given)
@@ -287,24 +290,29 @@ class BoundCall:
         view = None if isinstance(value, _Number) else _view_if_any(value)
         if problem := departure(value):
             raise TypeError(f"{problem}; pass {way_out(value, 'x')}")
-        self.scalars.append(None if view else value)
         if isinstance(value, _Number):
+            self.scalars.append(value)
             argument, words = _scalar(value)
             self._words += words
             return argument
         if view is None:
             remedy = _remedy_for_attribute(value) if self._depth else _remedy(value)
             raise TypeError(f"a kernel cannot take {_kind_of(value)}; {remedy}")
+        array = self._array(name, view)
+        return dataclasses.replace(array, is_matrix=True) if isinstance(value, np.matrix) else array
+
+    def _array(self, name: str, view: View) -> ArrayArgument:
         array, layout = _array(
             element_of(view.dtype), view.shape, view.strides, view.address % _WIDEST_ALIGNMENT
         )
         self._addresses.append(len(self._words))
         self._words += 0, *layout
-        if is_tensor(view.owner):
+        if type(view.owner) is not HostMemory and is_tensor(view.owner):
             self.tensors.append(len(self.views))
         self.views.append(view)
         self.view_names.append(name)
-        return dataclasses.replace(array, is_matrix=True) if isinstance(value, np.matrix) else array
+        self.scalars.append(None)
+        return array
 
 
 @functools.lru_cache(maxsize=1024)

@@ -128,6 +128,13 @@ def test_a_function_that_does_other_work_the_second_time_is_refused(target, what
 
 
 @on_cpu
+def test_integers_with_one_hash_are_told_apart(target):
+    factors = iter([-1, -2])
+    with pytest.raises(gk.CompileError, match="did other work"):
+        gk.grad(gk.checkpoint(lambda x: steps(x, next(factors), 1).sum()))(X)
+
+
+@on_cpu
 def test_memory_grows_as_the_root_of_the_steps(target):
     def f(x):
         for _ in range(12):
