@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from gpukern.gradients import operands, trees
 from gpukern.jit import transfer
 from gpukern.runtime import recording
+from gpukern.runtime.tensors import is_tensor
 from gpukern.runtime.views import Resident
 
 
@@ -21,4 +23,7 @@ def _constant(leaf: Any) -> Any:
     if isinstance(leaf, Resident):
         # It is a copy with or without a derivative, so that writing to it always means the same.
         return operands.array_like(leaf, transfer.detached(leaf._view))
+    if is_tensor(leaf):
+        with sys.modules["torch"]._C.DisableTorchFunction():  # An operator refuses a plain detach.
+            return leaf.detach().clone()
     return leaf

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import inspect
-import typing
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
 from torch import Tensor
 
-from gpukern.torch.registration import FlatOperator, as_row, shares_memory
+from gpukern.torch.derivatives import DifferentiableOperator
+from gpukern.torch.registration import as_row, mentions_tensor, shares_memory
 from gpukern.torch.results import Nesting
 
 _OUTPUT = "output"
@@ -42,7 +42,8 @@ class Gradient:
             Parameter(each, Parameter.POSITIONAL_OR_KEYWORD, annotation=annotation)
             for each, annotation in annotations.items()
         ]
-        self._operator = FlatOperator(f"{name}_backward", self._run, flat, len(self._tensors))
+        count = len(self._tensors)
+        self._operator = DifferentiableOperator(f"{name}_backward", self._run, flat, count)
 
     def save(
         self, ctx: Any, inputs: Sequence[Any], output: Any, keyword_only_inputs: Any = None
@@ -82,9 +83,6 @@ class Gradient:
 
 
 def _tensor_parameters(name: str, parameters: Mapping[str, Parameter]) -> list[str]:
-    def mentions_tensor(annotation: Any) -> bool:
-        return annotation is Tensor or any(map(mentions_tensor, typing.get_args(annotation)))
-
     found = [each for each, item in parameters.items() if mentions_tensor(item.annotation)]
     for each in found:
         if parameters[each].annotation not in (Tensor, Tensor | None):

@@ -11,16 +11,18 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from gpukern.runtime import recording
+from gpukern.torch.derivatives import DifferentiableOperator, is_transformed
 from gpukern.torch.gradients import Gradient
-from gpukern.torch.registration import FlatOperator, as_row, tensors_in
+from gpukern.torch.registration import as_row, tensors_in
 from gpukern.torch.results import NOTHING, annotations_of, nesting_of
 
 _Gradient = TypeVar("_Gradient", bound=Callable[..., Any])
 
 
-class Operator(FlatOperator):
+class Operator(DifferentiableOperator):
     """A PyTorch operator that is called as its function was. `@op` makes one."""
 
     def __init__(self, name: str, function: FunctionType, mutates: tuple[str, ...]) -> None:
@@ -50,7 +52,6 @@ class Operator(FlatOperator):
 
         super().__init__(name, flattened, list(parameters.values()), result.count, mutates)
         functools.update_wrapper(self, function, updated=())
-        self._full_name = name
         self._parameters = parameters
         self._mutated = tuple((list(parameters).index(each), each) for each in mutates)
         self._result = result
@@ -63,6 +64,12 @@ class Operator(FlatOperator):
         return str(self.__qualname__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            if isinstance(recording.tracking(), TorchFunctionMode) and not self.has_own_gradient:
+                # It is part of an operator that is being differentiated, launch by launch.
+                return self._result.build(self._function(*args, **kwargs))
+            if self._is_differentiable and is_transformed():
+                return self._result.build(self.transformed(*args, **kwargs))
         for position, name in self._mutated:
             value = args[position] if position < len(args) else kwargs.get(name)
             for _, tensor in tensors_in({name: value}):

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import inspect
+import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
+from gpukern.runtime import recording
+from gpukern.runtime.device import recorder
 from gpukern.runtime.tensors import skipping_launches
+
+tangents_are_followed = ContextVar("tangents_are_followed", default=False)
+"""Whether the caller of an operator sees to its derivative in forward mode."""
 
 
 class FlatOperator(torch.library.CustomOpDef):  # type: ignore[misc]
@@ -20,16 +29,20 @@ class FlatOperator(torch.library.CustomOpDef):  # type: ignore[misc]
         name: str,
         function: Callable[..., Sequence[Any]],
         parameters: Sequence[inspect.Parameter],
-        count: int,
+        count: int | None,
         mutates: Sequence[str] = (),
     ) -> None:
+        """It gives `count` tensors or, if that is `None`, a list of them."""
         names = [parameter.name for parameter in parameters]
 
         def run(*args: Any, **kwargs: Any) -> Any:
             # PyTorch itself would drop the tangents, and report a derivative of zero.
-            if torch.autograd.forward_ad._current_level >= 0:
-                raise NotImplementedError(f"{name} has no forward-mode derivative")
+            if torch.autograd.forward_ad._current_level >= 0 and not tangents_are_followed.get():
+                where = "" if mutates else " when it is called through torch.ops"
+                raise NotImplementedError(f"{name} has no forward-mode derivative{where}")
             row = function(*args, **kwargs)
+            if count is None:
+                return row
             return row[0] if count == 1 else tuple(row) or None
 
         def run_watched(*args: Any, **kwargs: Any) -> Any:
@@ -39,7 +52,14 @@ class FlatOperator(torch.library.CustomOpDef):  # type: ignore[misc]
                 for parameter, tensor in tensors_in(arguments)
                 if parameter not in mutates and not tensor.is_inference()
             ]
-            result = run(*args, **kwargs)
+            if (tracker := recording.tracking()) and isinstance(tracker, TorchFunctionMode):
+                # Another operator is being differentiated. Autograd takes this one as a whole.
+                if mutates and any(tensor.requires_grad for _, tensor in tensors_in(arguments)):
+                    tracker.leave(f"calling {name} through torch.ops", "", None)
+                with untracked():
+                    result = run(*args, **kwargs)
+            else:
+                result = run(*args, **kwargs)
             for parameter, tensor, version in versions:
                 if tensor._version != version:
                     _explain_write(name, parameter, tensor, arguments, mutates)
@@ -57,6 +77,19 @@ class FlatOperator(torch.library.CustomOpDef):  # type: ignore[misc]
         self.register_kernel(None, run_watched)
         self.register_fake(run_for_shapes)
         self._overload = getattr(getattr(torch.ops, namespace), short_name).default
+
+
+@contextmanager
+def untracked() -> Iterator[None]:
+    token = recorder.set(None)
+    try:
+        yield
+    finally:
+        recorder.reset(token)
+
+
+def mentions_tensor(annotation: Any) -> bool:
+    return annotation is Tensor or any(map(mentions_tensor, typing.get_args(annotation)))
 
 
 def as_row(result: Any) -> tuple[Any, ...]:
@@ -88,12 +121,14 @@ def _explain_write(
 
 
 def _schema(
-    name: str, parameters: Sequence[inspect.Parameter], count: int, mutates: Sequence[str]
+    name: str, parameters: Sequence[inspect.Parameter], count: int | None, mutates: Sequence[str]
 ) -> str:
     def prototype() -> None: ...
 
     row: Any = tuple
-    returns = None if count == 0 else Tensor if count == 1 else row[(Tensor,) * count]
+    returns: Any = list[Tensor]
+    if count is not None:
+        returns = None if count == 0 else Tensor if count == 1 else row[(Tensor,) * count]
     vars(prototype)["__signature__"] = inspect.Signature(parameters, return_annotation=returns)
     try:
         return str(torch.library.infer_schema(prototype, mutates_args=mutates))

@@ -199,16 +199,15 @@ def test_a_gradient_may_return_what_it_was_given():
         total(*inputs).sum().backward()
 
 
-def test_derivatives_that_were_not_given_raise():
+def test_forward_mode_raises_where_it_would_lose_the_tangents():
     x, y = matrices(3, 4, **FLOAT64)
-    with pytest.raises(NotImplementedError, match="wave has no forward-mode derivative"):
-        torch.func.jvp(wave, (x, y), (x, y))
     with pytest.raises(NotImplementedError, match="wave has no forward-mode derivative"):
         # As an exported program calls it.
         torch.func.jvp(torch.ops.gpukern_tests.wave.default, (x, y), (x, y))
-    (first,) = torch.autograd.grad(wave(x, y).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match=r"wave_backward.* no autograd formula"):
-        first.sum().backward()
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2))
+        with pytest.raises(NotImplementedError, match="scale_ has no forward-mode derivative"):
+            scale_(dual, 2.0)
 
 
 def test_a_kernels_error_comes_through():

@@ -1,0 +1,318 @@
+"""Makes launches differentiable steps of PyTorch's autograd, while an operator is run again.
+
+A launch is taken as a pure function `F`, from the *blocks* of memory that its tensors view to the
+new contents of those that it writes. `gk.vjp` and `gk.jvp` give two families of its derivatives:
+
+    T(x; u1 ... uk)      the derivative of F(x) along k directions
+    R(x, c; u1 ... uk)   that of the gradient of c · F(x)
+
+Mixed derivatives commute, so the gradients of each member are other members. PyTorch can therefore
+go to any order, though gpukern never takes the reverse of a reverse.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from gpukern.arrays import DeviceArray
+from gpukern.errors import GradientError, users_line
+from gpukern.gradients import memory
+from gpukern.gradients.calls import KernelCall, flow
+from gpukern.gradients.coverage import has_floats
+from gpukern.gradients.transforms import jvp, vjp
+from gpukern.jit import transfer
+from gpukern.jit.foreign import view_or_array
+from gpukern.runtime.device import Device, recorder
+from gpukern.runtime.memory import lender
+from gpukern.runtime.views import View
+from gpukern.torch.registration import untracked
+
+_WAY_OUT = "Use gk.stop_gradient(x) if it needs no gradient, or give the operator a .backward."
+_LEAVING = {
+    **{getattr(Tensor, name): f".{name}()" for name in ("item", "tolist", "numpy", "detach")},
+    Tensor.__float__: "float()",
+    Tensor.__complex__: "complex()",
+    Tensor.data.__get__: ".data",
+    torch.detach: "torch.detach()",
+}
+
+_Arrays = tuple[DeviceArray, ...]
+
+
+class Recorder(TorchFunctionMode):  # type: ignore[misc]
+    """A `recording.Tracker` for the tensors that require grad. It refuses what would lose that."""
+
+    defers = False
+
+    def __init__(self, name: str, order: int) -> None:
+        """`order` is how many times autograd will go through the launches."""
+        super().__init__()
+        self.name, self.order = name, order
+        self.thread: int | None = None
+
+    def __enter__(self) -> None:
+        self.thread = threading.get_ident()
+        self._token = recorder.set(self)
+        super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        recorder.reset(self._token)
+        self.thread = None
+
+    def __torch_function__(
+        self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch._C._set_grad_enabled and not args[0] and torch.is_grad_enabled():
+            self.refuse("torch.no_grad()")
+        if args and _requires_grad(args[0]):
+            if function in _LEAVING:
+                self.refuse(_LEAVING[function])
+            if function is Tensor.view and isinstance(args[-1], torch.dtype):
+                self.refuse("a view of a tensor's bits")
+        return function(*args, **(kwargs or {}))
+
+    def refuse(self, action: str, remedy: str = _WAY_OUT) -> NoReturn:
+        problem = f"{self.name} is being differentiated, and {action} would lose a gradient"
+        raise GradientError(problem, users_line(), remedy)
+
+    def is_recording(self) -> bool:
+        return self.thread == threading.get_ident()
+
+    def allocate(self, device: Device, nbytes: int) -> Any:
+        return lender(device, nbytes)()
+
+    def has_derivative(self, view: View) -> bool:
+        return bool(view.size) and _requires_grad(view.owner)
+
+    def leave(self, action: str, remedy: str, views: Sequence[View] | None) -> None:
+        if views is None or any(map(self.has_derivative, views)):
+            self.refuse(action)
+
+    def element(self, view: View) -> NoReturn:
+        self.refuse("taking a number from a tensor")
+
+    def assign(self, target: View, source: View) -> bool:
+        self.leave("a copy that PyTorch does not make", "", (target, source))
+        with untracked():
+            transfer.assign(target, source)
+        return True
+
+    def note_use(self, view: View, writes: bool) -> None:
+        """What a launch needs later has been copied, so no use matters."""
+
+    note_other_thread = note_use
+
+    def launch(self, *arguments: Any) -> None:
+        call = KernelCall(*arguments)
+        views = call.views()
+        given = frozenset(leaf for leaf, view in views.items() if self.has_derivative(view))
+        with untracked(), torch._C.DisableTorchFunction():
+            found = flow(call, given) if given else None
+            receivers = sorted(found.active & found.written) if found else []
+            receivers = [x for x in receivers if views[x].size and has_floats(views[x].dtype)]
+            if not receivers:
+                call.launch()
+                return
+            for leaf, name in zip(views, call.call.view_names, strict=True):
+                if leaf in receivers and not _is_block(_base_of(views[leaf])):
+                    self.refuse(
+                        f"writing to {call.call.describe(name)}",
+                        "Make that a dense tensor of floats, as torch.empty does.",
+                    )
+            written = _distinct(_base_of(views[leaf]) for leaf in receivers)
+            blocks = _distinct([*written, *(_base_of(views[leaf]) for leaf in sorted(given))])
+            launch = _Launch(self.name, call, blocks, len(written), self.order > 1)
+            values = (_flat(each).clone() for each in blocks)
+            results = _Member.apply(launch, False, 0, *values)
+            for block, result in zip(written, results, strict=True):
+                _flat(block).copy_(result)
+
+
+def require_same(name: str, first: Sequence[Any], again: Sequence[Any]) -> None:
+    """A derivative that is taken of a second run is right only if that repeats the first."""
+    if not all(map(_is_same, first, again)):
+        raise GradientError(
+            f"{name} gave another result when it was run again for its derivative",
+            users_line(),
+            "Its result must follow from its arguments, and be written in full. Pass random "
+            "numbers or their seed as arguments, and sort what an atomic counter has ordered.",
+        )
+
+
+def _is_same(first: Tensor | None, again: Tensor | None) -> bool:
+    """Sums that are made with atomics differ by their rounding."""
+    if first is None or again is None:
+        return first is again
+    first, again = first.detach(), again.detach()
+    if first.shape != again.shape or first.dtype != again.dtype:
+        return False
+    if torch.equal(first, again):
+        return True
+    if not (first.is_floating_point() or first.is_complex()):
+        return False
+    share = torch.finfo(first.dtype).eps ** (1 / 3)
+    largest = float(first.abs().nan_to_num(0, 0, 0).max())
+    return bool(torch.allclose(first, again, rtol=0, atol=share * largest, equal_nan=True))
+
+
+def _requires_grad(value: object) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()
+
+
+def _base_of(view: View) -> Any:
+    """The tensor of which an array is a view, if it is a tensor's."""
+    if not isinstance(owner := view.owner, Tensor):
+        return None
+    return owner if owner._base is None else owner._base
+
+
+def _is_block(base: Tensor | None) -> bool:
+    if base is None or not (base.is_floating_point() or base.is_complex()):
+        return False
+    return view_or_array(base).is_dense()
+
+
+def _distinct(tensors: Any) -> list[Tensor]:
+    return [*{id(each): each for each in tensors}.values()]
+
+
+def _flat(block: Tensor) -> Tensor:
+    """A view of its real numbers, in the order of their addresses."""
+    real = torch.view_as_real(block) if block.is_complex() else block
+    return real.permute(sorted(range(real.ndim), key=real.stride, reverse=True)).view(-1)
+
+
+def _copied(view: View) -> View:
+    start, end = view.span()
+    source = memory.part(view, start, end - start)
+    copy = memory.room_for(source)
+    memory.copy(copy, source)
+    return _moved(view, copy, view.address - start)
+
+
+def _moved(view: View, block: View, offset: int) -> View:
+    return memory.laid_out(block, offset, (view.shape, view.strides, view.dtype))
+
+
+class _Launch:
+    """The function `F` of a launch. The first `written` of its blocks are also its results."""
+
+    _results: tuple[Tensor, ...]
+    _pullback: Callable[[_Arrays], _Arrays]
+
+    def __init__(
+        self, name: str, call: KernelCall, blocks: Sequence[Tensor], written: int, repeats: bool
+    ) -> None:
+        self.name, self.call, self.blocks, self.written = name, call, len(blocks), written
+        self._places: dict[int, tuple[int, int]] = {}
+        """By the position of each array that is in a block: which one, and its offset there."""
+        numbers = {id(block): number for number, block in enumerate(blocks)}
+        self._others: dict[int, View] = {}
+        """If it `repeats`, what the rest of its arrays held beforehand."""
+        for position, view in enumerate(call.call.views):
+            if view.size and (number := numbers.get(id(_base_of(view)))) is not None:
+                self._places[position] = number, view.address - blocks[number].data_ptr()
+            elif view.size and repeats:
+                self._others[position] = _copied(view)
+
+    def _run(self, is_repeat: bool, *blocks: DeviceArray) -> _Arrays:
+        call = self.call.call.with_arguments()
+        for position, (number, offset) in self._places.items():
+            call.views[position] = _moved(call.views[position], blocks[number]._view, offset)
+        for position, view in self._others.items() if is_repeat else ():
+            with untracked():
+                call.views[position] = _copied(view)
+        call.tensors = [at for at in call.tensors if isinstance(call.views[at].owner, Tensor)]
+        self.call._replace(call=call).launch()
+        return blocks[: self.written]
+
+    def evaluate(
+        self, blocks: Sequence[Tensor], cotangents: Sequence[Tensor], directions: Sequence[Tensor]
+    ) -> tuple[Tensor, ...]:
+        """`R` if there are cotangents, and else `T`. The first call is for `F` itself."""
+        x, c = self._arrays(blocks), self._arrays(cotangents)
+        if directions:
+            again = functools.partial(self._run, True)
+            function: Any = functools.partial(_with_gradient, again, c)
+            for start in range(0, len(directions), self.blocks):
+                along = self._arrays(directions[start : start + self.blocks])
+                function = functools.partial(_along, function, along)
+            values, found = function(*x)
+            require_same(self.name, self._results, self._tensors(values, blocks))
+        elif c:
+            found = self._pullback(c)
+        else:
+            found, self._pullback = vjp(functools.partial(self._run, False), *x)
+            self._results = self._tensors(found, blocks)
+            return tuple(each.clone() for each in self._results)
+        return self._tensors(found, blocks)
+
+    def _arrays(self, tensors: Sequence[Tensor]) -> _Arrays:
+        views = map(view_or_array, tensors)
+        return tuple(DeviceArray(transfer.copy(x, self.call.device, x.dtype)) for x in views)
+
+    def _tensors(self, arrays: _Arrays, blocks: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        tensors = tuple(torch.empty_like(each) for each in blocks[: len(arrays)])
+        for tensor, array in zip(tensors, arrays, strict=True):
+            if (view := view_or_array(tensor)).device is None:
+                view.as_numpy()[...] = transfer.to_host(array._view)
+            else:
+                transfer.assign(view, array._view)
+        return tensors
+
+
+def _with_gradient(run: Callable[..., _Arrays], cotangents: _Arrays, *x: DeviceArray) -> Any:
+    """`F`'s value, and beside it `R` or, without cotangents, `T`."""
+    if not cotangents:
+        return (run(*x),) * 2
+    values, pullback = vjp(run, *x)
+    return values, pullback(cotangents)
+
+
+def _along(function: Callable[..., Any], direction: _Arrays, *x: DeviceArray) -> Any:
+    (values, _), (_, found) = jvp(function, x, direction)
+    return values, found
+
+
+class _Member(torch.autograd.Function):  # type: ignore[misc]
+    """`R` or `T`, along `depth` directions. It takes the blocks, any cotangents, and those."""
+
+    @staticmethod
+    def forward(ctx: Any, launch: _Launch, is_reverse: bool, depth: int, *row: Tensor) -> Any:
+        ctx.launch, ctx.is_reverse, ctx.depth = launch, is_reverse, depth
+        ctx.save_for_backward(*row)
+        return launch.evaluate(*_split(ctx, row))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        launch, depth = ctx.launch, ctx.depth
+        x, c, u = _split(ctx, ctx.saved_tensors)
+        # The new gradients are cotangents of T, or one more direction for R.
+        c, extra = (c, gradients) if ctx.is_reverse else (gradients, ())
+
+        def member(cotangents: Sequence[Tensor], *directions: Tensor) -> Sequence[Tensor]:
+            count = len(directions) // len(x)
+            return _Member.apply(launch, bool(cotangents), count, *x, *cotangents, *directions)  # type: ignore[no-any-return]
+
+        nodes = (node for node, _ in ctx.next_functions[: len(x)] if node)
+        is_wanted = any(map(torch._C._will_engine_execute_node, nodes))
+        found = [*member(c, *u, *extra)] if is_wanted else [None] * len(x)
+        if ctx.is_reverse:
+            found += member((), *u, *extra)
+        for start in range(0, depth * len(x), len(x)):
+            found += member(c, *u[:start], *u[start + len(x) :], *extra)
+        return None, None, None, *found
+
+
+def _split(ctx: Any, row: Sequence[Tensor]) -> tuple[Sequence[Tensor], ...]:
+    blocks = ctx.launch.blocks
+    end = blocks + (ctx.launch.written if ctx.is_reverse else 0)
+    return row[:blocks], row[blocks:end], row[end:]
