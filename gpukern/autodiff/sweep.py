@@ -265,7 +265,8 @@ class Sweep(Builder):
         )
         scope = meeting_scope(loop.body)
         in_order = not moving and self.updates.commute(loop, across_threads=bool(scope))
-        results = iter(self.rounds(loop, turn, in_order) if statements else turn.initial)
+        has_work = statements or moving
+        results = iter(self.rounds(loop, turn, in_order) if has_work else turn.initial)
         self.replay.open.pop()
         self.span = loop.span
         for at in useful:

@@ -36,6 +36,16 @@ def test_straight_line_with_a_number():
     assert (plan.recording, plan.needs) == (None, {0})
 
 
+def test_a_loop_that_only_moves_or_drops_its_values():
+    def shuffle(x, i):
+        u, v, w = x[i], x[i - 1], x[i - 2]
+        for _ in range(i % 4):
+            u, v, w = v, u, 0.5
+        return u + 2 * v + 3 * w
+
+    run_by_thread(shuffle, numbers(8))
+
+
 def test_a_branch_not_taken_leaks_no_nan():
     def root(x, out):
         i = gk.grid(1)
