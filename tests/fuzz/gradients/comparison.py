@@ -57,6 +57,8 @@ class Case:
         self.values = _parts(outputs, [*inner, 0])
         self.tangents = _parts(outputs, [*inner, 1])
         self.curvatures = _parts(outputs, [1, 1])
+        if not all(np.abs(each).max() < limits.largest for each in self.values):
+            raise duals.IllConditioned("too large")
         self.cotangents = tuple(
             np.asarray(self._draw(value.shape), setting.dtype) for value in self.values
         )
@@ -176,7 +178,7 @@ def _compiles(case, function):
 
 def _reason(error):
     """The message, without the names and numbers that differ from one program to the next."""
-    return re.sub(r"`[^`]*`|'[^']*'|\d+", "_", error.message.partition("\n")[0])[:100]
+    return re.sub(r"`[^`]*`|'[^']*'|\d+", "_", error.message.partition("\n")[0])[:130]
 
 
 @contextlib.contextmanager

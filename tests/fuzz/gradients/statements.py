@@ -130,7 +130,7 @@ class Statements(Expressions):
         if feature in ("atomics", "slots"):
             index = self.pick("I % n", "I % min(n, 2)", "0", "g")
             shared = f"gk.atomic.{self.update}(total, {index}, R)"
-            return self.fill(self.pick(shared, shared, shared, "v = gk.atomic.add(o, g, R)"))
+            return self.fill("v = gk.atomic.add(o, g, R)" if self.chance(8) else shared)
         rebindings = () if self.in_helper else _REBINDINGS.get(feature, ())
         return self.fill(self.pick(*_EFFECTS[feature], *rebindings))
 
