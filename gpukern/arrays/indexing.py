@@ -83,7 +83,7 @@ class Indexing(Resident, Arithmetic):
                 "a list's items, which loses some. Shuffle its .numpy(), and assign that to it"
             )
         if part := self._part(key):
-            if self._assign_again(part, value):
+            if self._assign_directly(part, value):
                 return
         elif not is_basic(key):
             self._scatter(key, value)
@@ -107,7 +107,7 @@ class Indexing(Resident, Arithmetic):
         fields = device, address, own.shape, own.strides, dtype, writable, owner, buffer, producer
         return self._of_view(tuple.__new__(View, fields), own)
 
-    def _assign_again(self, part: Part, value: Any) -> bool:
+    def _assign_directly(self, part: Part, value: Any) -> bool:
         """The short ways to assign a Python number, or an array like the part, if one will do."""
         own, source = part.descriptor, value
         is_array = type(value) is type(self)

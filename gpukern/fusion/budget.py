@@ -30,6 +30,9 @@ _WORK_A_CREDIT = 2048
 _RUN, _LAUNCH, _OPERATION = 20, 5, 2
 _PLANNING, _FREE_PLANS = 300, 16
 SMALL_OPERATION, LONG_WAY, UNFUSED_CALL = 4, 20, 30
+SMALL_CALL = 10
+_ALL_SPENT = 500
+"""Of what one run earns beyond this, half is kept from the small operations that follow."""
 
 
 class Budget:
@@ -59,7 +62,8 @@ class Budget:
 
     def note_run(self, plan: Plan) -> None:
         """A loop whose slices keep shrinking, as in an elimination, needs a plan for each round."""
-        self.credit += plan.work // _WORK_A_CREDIT - plan.operations * _OPERATION
+        earned = plan.work // _WORK_A_CREDIT
+        self.credit += min(earned, (earned + _ALL_SPENT) // 2) - plan.operations * _OPERATION
         self.credit -= _RUN + len(plan.steps) * _LAUNCH
         self._is_exact &= plan.is_exact
         paid = max(len(self._extents), _FREE_PLANS)

@@ -11,7 +11,7 @@ import numpy as np
 from gpukern.arrays import DeviceArray
 from gpukern.arrays.nesting import leaves, mapped
 from gpukern.fusion import elementwise, unfused
-from gpukern.fusion.budget import SMALL_OPERATION
+from gpukern.fusion.budget import SMALL_CALL
 from gpukern.fusion.slicing import LEFT_TO_NUMPY
 from gpukern.fusion.storage import storage_of
 from gpukern.fusion.trace import Trace, UnfusableError
@@ -67,7 +67,7 @@ def make_small(
     """Makes a small call that has a rule, and so keeps nothing of its operands."""
     trace = origin._trace
     assert trace.budget
-    trace.budget.credit -= SMALL_OPERATION
+    trace.budget.credit -= SMALL_CALL
     trace.budget.has_left_small = True
     own = [each for each in operands if isinstance(each, Value)]
     may_write = name == "fill" or "out" in kwargs or (len(args) > 2 and name != "where")

@@ -120,6 +120,8 @@ def clip(trace: Trace, a: Operand | None, least: Operand | None, greatest: Opera
     if not bounds or not isinstance(a, Node):
         raise UnfusableError
     dtype = _result_type(a, *(bound for _, bound in bounds))
+    if len(bounds) == 2:  # That is a ufunc of its own, which has no loop for bfloat16.
+        dtype = np.clip(*[np.empty(0, dtype)] * 3).dtype
     result = cast(trace, a, dtype)
     for ufunc, bound in bounds:
         [result] = apply_ufunc(trace, ufunc, [result, cast(trace, bound, dtype)])

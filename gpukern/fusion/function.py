@@ -50,7 +50,7 @@ class Fused(Decorated):
         self._target = target
         self._planner = Planner()
         self._small = smallest_to_record(function)
-        self._is_numpys: dict[object, bool] = {}
+        self._goes_to_numpy: dict[object, bool] = {}
         """For each kind of call, whether the first showed that NumPy should make the rest."""
         self._has_warned = False
 
@@ -61,14 +61,14 @@ class Fused(Decorated):
         if self._target != devices.AUTO or devices.is_chosen() or recorder.get():
             return self._call(Trace(self._planner, self._target), args, kwargs)
         kind = kind_of((*args, *kwargs, *kwargs.values()) if kwargs else args)
-        if self._is_numpys.get(kind):
+        if self._goes_to_numpy.get(kind):
             return self.__wrapped__(*args, **kwargs)
         trace = Trace(self._planner, self._target)
         result = self._call(trace, args, kwargs, self._small)
-        if len(self._is_numpys) >= _KINDS_OF_CALL:
-            self._is_numpys.clear()
+        if len(self._goes_to_numpy) >= _KINDS_OF_CALL:
+            self._goes_to_numpy.clear()
         if trace.budget:
-            self._is_numpys.setdefault(kind, trace.budget.favours_numpy())
+            self._goes_to_numpy.setdefault(kind, trace.budget.favours_numpy())
         return result
 
     def _call(self, trace: Trace, args: Any, kwargs: Any, small: int = 0) -> Any:

@@ -119,9 +119,10 @@ class Planner:
         equal = []
 
         def are_equal(one: int, other: int) -> bool:
-            if not _differ(inputs, one, other):
-                equal.append((one, other))
-            return (one, other) in equal[-1:]
+            if _differ(inputs, one, other):
+                return False
+            equal.append((one, other))
+            return True
 
         self._plans += 1
         if self._plans >= _PLANS:
@@ -199,7 +200,7 @@ def _groups_of(stage: Stage, unused: Iterator[int]) -> list[tuple[Group, dict[in
 
 def _work(group: Group) -> int:
     weight = sum(weight_of(node.kind, node.detail) for node, _ in group.computed)
-    return weight * math.prod((*group.outer, *group.inner))
+    return weight * math.prod((*group.outer[group.is_partial :], *group.inner))
 
 
 def _is_exact(node: Node) -> bool:

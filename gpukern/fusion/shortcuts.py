@@ -23,8 +23,8 @@ from gpukern.jit.ordering import identity_of
 from gpukern.structs import dataclass
 
 _KEPT = 4096
-_APART = 1
-"""In a key, for two arrays. It has 0 if they start at one address, and else 2."""
+_SAME_START, _APART, _OVERLAPPING = range(3)
+"""In a key, for each two arrays."""
 _OPTIONS = frozenset(
     {bool, int, str, type(None), type, *(type(np.dtype(c)) for c in "?bBhHiIlLefdFD")}
 )
@@ -66,9 +66,8 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
             key.append(own)
             for other, at in arrays:  # The plan depends on which are the same, and which overlap.
                 gap = address - at
-                key.append(
-                    gap and _APART + (other.below - own.above < gap < other.above - own.below)
-                )
+                do_meet = other.below - own.above < gap < other.above - own.below
+                key.append(_APART if not do_meet else _OVERLAPPING if gap else _SAME_START)
             arrays += ((own, address),)
         elif has_operands and kind in NUMBERS:
             key.append(kind)

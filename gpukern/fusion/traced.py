@@ -31,28 +31,29 @@ _UFUNC_METHODS: dict[str, functions.Rule] = {
     "reduce": functions.reduce_ufunc,
     "outer": functions.outer_ufunc,
 }
+_set_class = vars(object)["__class__"].__set__
+"""As `x.__class__ = kind` would do, if `Traced` had no property of that name."""
 
 
 class Traced(Value, ArrayMixin):
-    __slots__ = ("_get_item", "_set_item")
+    __slots__ = ("_get_item", "_real", "_set_item")
+    """Only a `_Released` uses these, but a class can be exchanged only for one with equal slots."""
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if type(self) is _Released:
-            return calls.across_traces(getattr(ufunc, method), inputs, kwargs)
         if self._is_scalar and kwargs.get("out", (None,))[0] is inputs[0] is self:
             del kwargs["out"]  # `total += x` makes a new scalar
         if method == "__call__":
             if not kwargs and ufunc in node_rules.UFUNCS:
                 is_reflected = inputs[0] is not self
                 other = inputs[not is_reflected] if len(inputs) > 1 else None
-                if node := self._node_again(node_rules.UFUNCS[ufunc][is_reflected], other):
+                if node := self._record(node_rules.UFUNCS[ufunc][is_reflected], other):
                     return self._of_node(node)
             call = functools.partial(functions.call_ufunc, ufunc)
             return self._apply(ufunc.__name__, ufunc, call, inputs, kwargs)
         is_outer = (
             method == "outer" and not kwargs and inputs[0] is self and ufunc in node_rules.UFUNCS
         )
-        if is_outer and (node := self._node_again(node_rules.outer(ufunc), inputs[1])):
+        if is_outer and (node := self._record(node_rules.outer(ufunc), inputs[1])):
             return self._of_node(node)
         bound = (
             functools.partial(_UFUNC_METHODS[method], ufunc) if method in _UFUNC_METHODS else None
@@ -124,7 +125,7 @@ class Traced(Value, ArrayMixin):
             return self._apply("power", operator.pow, None, (self, other), {})
         if not self._is_scalar:
             is_square = type(other) is int and other == 2 and self.dtype.char in "fd"
-            if is_square and (node := self._node_again(node_rules.SQUARE, other)):
+            if is_square and (node := self._record(node_rules.SQUARE, other)):
                 return self._of_node(node)
             shortcut = elementwise.shortcut_for_power(self.dtype, other)
             return shortcut(self) if shortcut else super().__pow__(other)
@@ -194,11 +195,12 @@ class Traced(Value, ArrayMixin):
         return trace.is_over
 
     def _release(self) -> None:
-        """Once the trace is over, has NumPy index the array with no Python in between."""
-        array = self._result()
-        if type(array) is np.ndarray and not self._trace.is_all_exposed:
-            self._get_item, self._set_item = array.__getitem__, array.__setitem__
-            vars(object)["__class__"].__set__(self, _Released)
+        """Turns it into a `_Released`, once the trace is over."""
+        real = self._result()
+        if issubclass(type(real), np.ndarray | np.generic) and not self._trace.is_all_exposed:
+            self._real, self._get_item = real, real.__getitem__
+            self._set_item = getattr(real, "__setitem__", functools.partial(operator.setitem, real))
+            _set_class(self, _Released)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -304,10 +306,29 @@ class Traced(Value, ArrayMixin):
 
 
 class _Released(Traced):
-    """A stand-in whose trace is over. Its two methods are slots, which hold the array's own."""
+    """A stand-in whose trace is over, and which passes all on to NumPy with little Python.
+
+    It is indexed with none: those two methods are slots, which hold the real array's own.
+    """
 
     __slots__ = ()
     __getitem__, __setitem__ = vars(Traced)["_get_item"], vars(Traced)["_set_item"]
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if kwargs or method != "__call__":
+            return calls.across_traces(getattr(ufunc, method), inputs, kwargs)
+        return ufunc(*[each._real if type(each) is _Released else each for each in inputs])
+
+
+def _passed_on(function: Callable[[Any, Any], Any], is_reflected: bool) -> Callable[..., Any]:
+    """An operator of a `_Released`."""
+
+    def method(self: _Released, other: Any) -> Any:
+        if type(other) is _Released:
+            other = other._real
+        return function(other, self._real) if is_reflected else function(self._real, other)
+
+    return method
 
 
 def _operator(name: str, rule: NodeRule) -> Callable[[Traced, Any], Any]:
@@ -315,7 +336,7 @@ def _operator(name: str, rule: NodeRule) -> Callable[[Traced, Any], Any]:
     through_numpy = getattr(ArrayMixin, name)
 
     def method(self: Traced, other: Any) -> Any:
-        if not (node := self._node_again(rule, other)):
+        if not (node := self._record(rule, other)):
             return through_numpy(self, other)
         trace = self._trace
         result = Traced(trace, trace.defer(node), not node.shape)
@@ -329,7 +350,7 @@ def _update(name: str, rule: NodeRule) -> Callable[[Traced, Any], Any]:
     through_numpy = getattr(ArrayMixin, name)
 
     def method(self: Traced, other: Any) -> Any:
-        node = None if self._is_scalar else self._node_again(rule, other)
+        node = None if self._is_scalar else self._record(rule, other)
         if not node or node.dtype != self._source.dtype:
             return through_numpy(self, other)
         try:
@@ -347,7 +368,7 @@ def _attribute(name: str) -> Any:
     rule = node_rules.METHODS.get(name)
 
     def method(self: Traced, /, *args: Any, **kwargs: Any) -> Any:
-        if rule and not (args or kwargs) and (node := self._node_again(rule)):
+        if rule and not (args or kwargs) and (node := self._record(rule)):
             return self._of_node(node, self._is_scalar or name != "copy")
         if type(self) is _Released:
             args, kwargs = calls.without_traces((args, kwargs)) if args or kwargs else ((), {})
@@ -372,6 +393,11 @@ for _stem, _ufunc in OPERATORS.items():
     ):
         if hasattr(ArrayMixin, _name := f"__{_form}{_stem}__"):
             setattr(Traced, _name, _make(_name, _each))
+for _stem in (*OPERATORS, "pow", "matmul"):
+    for _form in "", "r", "i":
+        if hasattr(ArrayMixin, _name := f"__{_form}{_stem}__"):
+            _function = getattr(operator, _name if _form == "i" else f"__{_stem}__")
+            setattr(_Released, _name, _passed_on(_function, is_reflected=_form == "r"))
 for _name in set(dir(np.ndarray)) - set(dir(Traced)):
     if not _name.startswith("_"):
         setattr(Traced, _name, _attribute(_name))

@@ -101,10 +101,11 @@ class Value:
             self._source = descriptor_of(array)
             self._storage.hold(array, self._source, address_of(array))
 
-    def _node_again(self, rule: NodeRule, other: Any = None) -> Node | None:
-        """The short way to apply a rule to this value and perhaps another, or a number.
+    def _record(self, rule: NodeRule, other: Any = None) -> Node | None:
+        """Records a rule on this value and perhaps another, or a number, by one look-up.
 
-        It looks up what the rule gave for such operands. `None` means that it does not apply.
+        A rule gives the same node for the same operands and the same next slot, so all that is
+        left to do is to fill the slots. `None` means that NumPy must dispatch the call.
         """
         trace = self._trace
         if self._epoch is not trace.epoch and not self._is_plain_in(trace):
@@ -138,7 +139,10 @@ class Value:
         return node  # type: ignore[no-any-return]
 
     def _learn(self, key: object, rule: NodeRule, other: Any) -> tuple[Any, ...]:
-        """The rule's node, the graph's growth, the type of a number, and the size of the work."""
+        """Tries the rule, takes back what it recorded, and makes the entry for `_record`.
+
+        That is the node, the graph's growth, the type for a number, and the size of the work.
+        """
         trace, is_number = self._trace, type(other) in NUMBERS
         if not (is_number or other is None or type(other) is type(self)):
             return None, 0, None, 0

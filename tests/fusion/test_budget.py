@@ -130,6 +130,29 @@ def test_a_method_writes_to_a_stand_in_after_the_hand_over():
     agree(function, normal(100, 100), normal(100, 100) + 1)
 
 
+def test_operators_mean_the_same_after_the_hand_over():
+    def function(a, b):
+        total = kept = np.exp(a).sum()
+        spend(a)
+        results = [a[0], b[0], total * 2, 2 - a, a < b, a**2, 2**a, a @ b, total - b, np.sin(a)]
+        total += 1
+        b *= total
+        return results, total, kept
+
+    agree(function, normal(100, 100), normal(100, 100) + 1)
+
+
+def test_a_long_reduction_earns_no_more_than_its_size():
+    def function(a, b):
+        scale = float(a.sum())
+        for _ in range(100):
+            b = b * scale
+        return b
+
+    reasons = repr(gk.fuse(function).explain(np.zeros((700, 700)), np.ones(8)))
+    assert "the rest of the call" in reasons
+
+
 def test_a_small_call_with_two_outputs_gives_stand_ins():
     def function(a, b, large):
         quotient, _ = np.divmod(a, 0.3, out=(a, b))

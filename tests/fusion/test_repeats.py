@@ -12,7 +12,7 @@ from gpukern.arrays import memory
 from gpukern.fusion import plans, shortcuts, spans
 from gpukern.jit import entry
 from tests.fusing import agree, assert_same, normal
-from tests.needs import need_plans_for_drivers
+from tests.needs import need_module, need_plans_for_drivers
 
 OPERATIONS = [
     lambda a, b, k: a + b,
@@ -93,6 +93,13 @@ def test_a_repeated_operation_minds_the_sign_of_an_imaginary_zero(on_cpu):
     d = gk.to_device(np.ones(2, complex))
     for zero in 0.0, -0.0:
         assert np.signbit(np.full_like(d, complex(1, zero))[0].imag) == np.signbit(zero)
+
+
+def test_a_clip_of_bfloat16_has_numpys_dtype(on_cpu):
+    x = normal(9).astype(need_module("ml_dtypes").bfloat16)
+    for bounds in (-0.5, 0.5), (None, 0.5):
+        found, expected = np.clip(gk.to_device(x), *bounds).numpy(), np.clip(x, *bounds)
+        assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
 
 
 def test_an_operation_on_another_device_is_not_repeated_there(on_cpu, monkeypatch):
