@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from gpukern.algorithms import moves
 from gpukern.algorithms.compaction import Selection, fill
 from gpukern.algorithms.keys import Key, is_mask, read_key
-from gpukern.algorithms.operands import allocate, bits_of, reachable, transposed
+from gpukern.algorithms.operands import INDEX, allocate, bits_of, reachable, transposed
 from gpukern.arrays import DeviceArray
 from gpukern.jit import foreign, ordering, transfer
+from gpukern.jit.kernel import kernel
 from gpukern.jit.ordering import Extent, Shape
+from gpukern.language import grid
 from gpukern.runtime import recording
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View, view_of_numpy
@@ -76,6 +78,29 @@ def scatter(a: DeviceArray, key: Any, value: Any) -> None:
         for each in indices.arrays
     ]
     moves.write(target, arrays, indices.axes, rows, are_distinct=_is_one_mask(parsed))
+
+
+def locate(a: DeviceArray, key: Any) -> DeviceArray | None:
+    """Where each element of `a[key]` is in the flattened array, for a key of one index array.
+
+    For any other key it gives `None`.
+    """
+    parsed, device = read_key(a._view, key), a.device
+    if parsed.view is not a._view or len(parsed.arrays) != 1 or _is_one_mask(parsed):
+        return None
+    indices = _Indices(parsed, device)
+    indices.check()
+    places = allocate(device, indices.result_shape, INDEX)
+    rows = DeviceArray(indices.arrays[0]).ravel()
+    _locate_rows.forall(places.size)(rows, len(a), math.prod(indices.rest), places.ravel())
+    return places
+
+
+@kernel(checks=False)
+def _locate_rows(rows: NDArray[Any], extent: int, width: int, places: NDArray[Any]) -> None:
+    number, column = divmod(grid(1), width)
+    row = int(rows[number])
+    places[grid(1)] = (row + extent if row < 0 else row) * width + column
 
 
 def _is_one_mask(key: Key) -> bool:

@@ -149,6 +149,8 @@ class DeviceArray(Indexing, Arithmetic):
 
     def ravel(self, order: Any = "C") -> DeviceArray:
         """The elements along one axis: a view where NumPy gives one, else a copy."""
+        if order == "C" and self.strides == (self.dtype.itemsize,):
+            return DeviceArray(self._view)
         array = self._turned_to(order)
         is_view = array._view.as_numpy().flags.c_contiguous
         return (array if is_view else array.copy()).reshape(self.size)

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike, NDArray
 
 from gpukern.algorithms import scan
+from gpukern.algorithms.gather import locate
 from gpukern.arrays import DeviceArray
 from gpukern.jit.kernel import kernel
 from gpukern.language import Const, atomic, func, grid
@@ -28,26 +29,29 @@ def update_at(ufunc: np.ufunc, x: DeviceArray, key: Any, values: ArrayLike) -> N
         raise TypeError(f"{name} takes real numbers of 32 or 64 bits, not {x.dtype}")
     if not np.can_cast(given := np.result_type(x, operands(x, values)[1]), x.dtype, "same_kind"):
         raise TypeError(f"{name} cannot apply {given} to an array of {x.dtype}")
-    parts = key if isinstance(key, tuple) else (key,)
-    every = arange(x.size, device=x.device).reshape(x.shape)
-    places = every[parts if any(part is ... for part in parts) else (*parts, ...)]
+    array = array_of(x)
+    if (places := locate(array, key)) is None:
+        parts = key if isinstance(key, tuple) else (key,)
+        every = arange(x.size, device=x.device).reshape(x.shape)
+        places = every[parts if any(part is ... for part in parts) else (*parts, ...)]
     # An integer that does not fit wraps alike before and after a sum, but not a comparison.
     dtype = given if given.kind in "iu" and not is_sum else x.dtype
     terms = full(places.shape, values, dtype, device=x.device)
-    dense = array_of(x).astype(x.dtype, "C", copy=False)
+    dense = array.astype(x.dtype, "C", copy=False)
     launch = (_sum_at if is_sum else _swap_at).forall(math.prod(places.shape))
     launch(ufunc, dense.ravel(), places.ravel(), terms.ravel())
     if dense._view.address != x._view.address:
         x[...] = dense
 
 
-@kernel(checks=False)
+# These keep their checks, since a graph on a GPU goes on after it has met a bad index.
+@kernel
 def _sum_at(f: Const, totals: NDArray[Any], places: NDArray[Any], terms: NDArray[Any]) -> None:
     i = grid(1)
     atomic.add(totals, places[i], terms[i] if f is np.add else -terms[i])
 
 
-@kernel(checks=False)
+@kernel
 def _swap_at(f: Const, totals: NDArray[Any], places: NDArray[Any], terms: NDArray[Any]) -> None:
     """Compares and swaps, since there is no atomic product, and `atomic.max` passes over a NaN."""
     place, term = places[grid(1)], terms[grid(1)]

@@ -17,7 +17,7 @@ from gpukern.numpy import libraries, tiled_product
 from gpukern.numpy.joining import stack
 from gpukern.numpy.operands import ArrayLike, Axes, arrays_of, into
 from gpukern.numpy.reductions import sum
-from gpukern.numpy.views import broadcast_to, diagonal, moveaxis, unstack
+from gpukern.numpy.views import broadcast_to, diagonal, flattened, moveaxis, unstack
 from gpukern.types import DType
 
 _NARROW = 8
@@ -62,14 +62,18 @@ def dot(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> Devi
 def vdot(x1: ArrayLike, x2: ArrayLike, /) -> DeviceArray:
     """The dot product of two flattened arrays, of which the first is conjugated."""
     a, b = arrays_of(x1, x2)
-    return vecdot(a.reshape(a.size), b.reshape(b.size))
+    return vecdot(flattened(a, None)[0], flattened(b, None)[0])
 
 
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> DeviceArray:
     """The dot products of the vectors along an axis, of which the first are conjugated."""
-    a, b = (moveaxis(each, axis, -1) for each in arrays_of(x1, x2))
+    a, b = arrays_of(x1, x2)
+    if axis != -1 or not (a.shape and b.shape):
+        a, b = moveaxis(a, axis, -1), moveaxis(b, axis, -1)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vectors of {a.shape[-1]} and {b.shape[-1]} elements have no dot product")
+    if a.ndim == b.ndim == 1 and a.dtype.kind != "c":  # A solver's inner loop, so it is not traced.
+        return matmul(a, b)
     return cast("DeviceArray", _conjugate_dot(a, b))
 
 

@@ -1,4 +1,7 @@
-"""Functions that reduce axes, by default all. A result of one number is a 0-d array."""
+"""Functions that reduce axes, by default all. A result of one number is a 0-d array.
+
+`where` is a mask of the elements that count, and `initial` is one more that always does.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +15,19 @@ from numpy.typing import DTypeLike
 from gpukern.algorithms.extremes import index_of_extreme
 from gpukern.arrays import DeviceArray
 from gpukern.fusion import fuse
-from gpukern.numpy.operands import ArrayLike, Axes, array_of, arrays_of, into, operand
+from gpukern.numpy.creation import full
+from gpukern.numpy.operands import ArrayLike, Axes, array_of, arrays_of, into, operand, operands
 from gpukern.numpy.views import flattened, moveaxis
 
 Out = DeviceArray | None
+_COMBINERS: dict[Any, np.ufunc] = {
+    np.sum: np.add,
+    np.prod: np.multiply,
+    np.max: np.maximum,
+    np.min: np.minimum,
+    np.all: np.logical_and,
+    np.any: np.logical_or,
+}
 
 
 def sum(
@@ -25,6 +37,9 @@ def sum(
     dtype: DTypeLike | None = None,
     out: Out = None,
     keepdims: bool = False,
+    *,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
 ) -> DeviceArray:
     """The sum. Integers and bools are summed in 64 bits.
 
@@ -32,7 +47,7 @@ def sum(
     >>> print(xp.sum(xp.ones((2, 3)), axis=1))
     [3. 3.]
     """
-    return _reduce(np.sum, x, out, axis=axis, dtype=dtype, keepdims=keepdims)
+    return _reduce(np.sum, x, out, initial, where, axis=axis, dtype=dtype, keepdims=keepdims)
 
 
 def prod(
@@ -42,9 +57,12 @@ def prod(
     dtype: DTypeLike | None = None,
     out: Out = None,
     keepdims: bool = False,
+    *,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
 ) -> DeviceArray:
     """The product. Integers and bools are multiplied in 64 bits."""
-    return _reduce(np.prod, x, out, axis=axis, dtype=dtype, keepdims=keepdims)
+    return _reduce(np.prod, x, out, initial, where, axis=axis, dtype=dtype, keepdims=keepdims)
 
 
 def mean(
@@ -54,9 +72,11 @@ def mean(
     dtype: DTypeLike | None = None,
     out: Out = None,
     keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
 ) -> DeviceArray:
     """The arithmetic mean."""
-    return _reduce(np.mean, x, out, axis=axis, dtype=dtype, keepdims=keepdims)
+    return _reduce(np.mean, x, out, None, where, axis=axis, dtype=dtype, keepdims=keepdims)
 
 
 def var(
@@ -89,24 +109,58 @@ def std(
     return _spread(np.std, x, out, ddof, correction, axis=axis, dtype=dtype, keepdims=keepdims)
 
 
-def max(x: ArrayLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> DeviceArray:
+def max(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    *,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> DeviceArray:
     """The greatest element, or NaN if there is one."""
-    return _reduce(np.max, x, out, axis=axis, keepdims=keepdims)
+    return _reduce(np.max, x, out, initial, where, axis=axis, keepdims=keepdims)
 
 
-def min(x: ArrayLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> DeviceArray:
+def min(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    *,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> DeviceArray:
     """The least element, or NaN if there is one."""
-    return _reduce(np.min, x, out, axis=axis, keepdims=keepdims)
+    return _reduce(np.min, x, out, initial, where, axis=axis, keepdims=keepdims)
 
 
-def all(x: ArrayLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> DeviceArray:
+def all(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
+) -> DeviceArray:
     """Whether every element is true."""
-    return _reduce(np.all, x, out, axis=axis, keepdims=keepdims)
+    return _reduce(np.all, x, out, None, where, axis=axis, keepdims=keepdims)
 
 
-def any(x: ArrayLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> DeviceArray:
+def any(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
+) -> DeviceArray:
     """Whether some element is true."""
-    return _reduce(np.any, x, out, axis=axis, keepdims=keepdims)
+    return _reduce(np.any, x, out, None, where, axis=axis, keepdims=keepdims)
 
 
 def argmax(
@@ -191,8 +245,30 @@ def nanstd(
     return cast("DeviceArray", np.sqrt(nanvar(x, axis, ddof=ddof, keepdims=keepdims)))
 
 
-def _reduce(function: Any, x: ArrayLike, out: Out, **options: Any) -> DeviceArray:
-    return into(out, function(operand(x), **options))
+def _reduce(
+    function: Any, x: ArrayLike, out: Out, initial: ArrayLike, where: ArrayLike, **options: Any
+) -> DeviceArray:
+    if where is True and initial is None:
+        return into(out, function(operand(x), **options))
+    array, mask = operands(operand(x), where)
+    if (kind := np.result_type(mask)).kind != "b":
+        raise TypeError(f"where must be a mask of bools, not {kind}")
+    if np.broadcast_shapes(np.shape(mask), array.shape) != array.shape:
+        raise ValueError(f"where has shape {np.shape(mask)}, and the array {array.shape}")
+    if function is np.mean:
+        return into(out, _mean_where(array, mask, **options))
+    # An array of nothing has NumPy choose the result's dtype.
+    ufunc = _COMBINERS[function]
+    dtype = ufunc.reduce(np.empty(0, array.dtype), dtype=options.get("dtype"), initial=0).dtype
+    if initial is None and ufunc.identity is None:
+        raise ValueError(f"{function.__name__} has no identity, so `where` needs an `initial`")
+    if np.ndim(initial):
+        raise ValueError(f"initial must be one number, and has shape {np.shape(initial)}")
+    first = full((), ufunc.identity if initial is None else initial, dtype, device=array.device)
+    if not array.size:
+        shape = np.any(np.empty(array.shape), options["axis"], keepdims=options["keepdims"]).shape
+        return into(out, full(shape, first, dtype))
+    return into(out, _reduce_where(ufunc, array, mask, first, options["axis"], options["keepdims"]))
 
 
 def _spread(
@@ -217,6 +293,23 @@ def _index_of(name: str, x: DeviceArray, axis: int | None, keepdims: bool) -> De
     if not keepdims:
         return found
     return found.reshape([1 if axis is None or at == along else n for at, n in enumerate(x.shape)])
+
+
+@fuse
+def _reduce_where(ufunc: Any, x: Any, mask: Any, first: Any, axis: Axes, keepdims: bool) -> Any:
+    neutral = first if ufunc.identity is None else first.dtype.type(ufunc.identity)
+    terms = np.where(mask, x.astype(first.dtype), neutral)
+    total = ufunc.reduce(terms, axis, keepdims=keepdims)
+    return ufunc(first, total.astype(first.dtype))  # Narrow integers have been summed in 64 bits.
+
+
+@fuse
+def _mean_where(x: Any, mask: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bool) -> Any:
+    result = np.result_type(x.dtype, 1.0) if dtype is None else np.dtype(dtype)
+    wide = result if result.kind in "biu" else np.promote_types(result, np.float32)
+    total = np.where(mask, x.astype(wide), wide.type(0)).sum(axis, keepdims=keepdims)
+    count = (mask | np.zeros_like(x, bool)).sum(axis, keepdims=keepdims)
+    return (total / count.astype(wide)).astype(result)
 
 
 @fuse

@@ -144,6 +144,15 @@ WITHOUT_WAITING = _lines("""
     points + [1, 2, 3], (1, 2, 3) * points, points > range(3), points ** [1, 2, 3]
     points -= [0.5, 0, 1]; points.clip([0, 0, 0], max=[1, 1, 1]), np.where(points > 0, [1, 2, 3], 0)
     k.astype(xp.int64, casting="safe")
+    xp.add.at(points, k.reshape(4, 6) - 6, x[:3]); xp.add.at(k, k, 1); points, k
+    xp.add.at(x, k[:0], 1); xp.add.at(none.T, k % 3, 1); xp.add.at(y, k[0, ...], 1); x, y
+    xp.sum(m, 1, where=m > 0), xp.prod(k, where=k > 3, initial=2), xp.sum(image, initial=7)
+    xp.max(none, 0, initial=1), xp.min(m, 0, keepdims=True, initial=0, where=m[0] < 0)
+    xp.max(gaps, initial=-1, where=gaps < 5), xp.max(k, initial=2.5, where=False)
+    xp.all(x, where=x > 0), xp.any(m > 1, 1, where=m < 1.5), xp.sum(none, initial=2)
+    xp.sum(image, 0, xp.uint8, where=image > 9), xp.sum(k > 2, where=k < 5)
+    xp.mean(m, 1, where=m[0] > 0), xp.mean(image, where=image > 9), xp.mean(z, where=z.real > 0)
+    xp.vdot(m, m), xp.vdot(k > 1, k > 3), xp.vdot(image, image), xp.vdot(x[:12], z), xp.vdot(k, x)
     xp.dot(x, y), x.dot(y), x @ y, xp.vdot(z, z)
     m @ m.T, m @ x[:6], x[:4] @ m
     xp.matmul(cube, cube.mT), xp.dot(cube, cube.mT)
