@@ -209,6 +209,7 @@ def _compile(
 
     lint.refuse_excess_shared(function, traits.max_shared_bytes)
     kernel = assemble(function, signature.block, read_only, disjoint, spins)
+    kernel = dataclasses.replace(kernel, confined=_confined_pointers(function, signature))
     generate = functools.partial(_generate, kernel, codegen, artifact.arch, listings)
     if artifact.cache and not listings:
         code = cached_code(kernel, targets.surroundings(artifact.target, artifact.arch), generate)
@@ -336,6 +337,12 @@ def _compile_library_function(machine: _Machine, function: Function) -> Function
     if unfused := machine.traits.unfused:
         function = run_pass(unfuse_polynomials, function, unfused)
     return _legalise(function, machine, frozenset())
+
+
+def _confined_pointers(function: Function, signature: Signature) -> frozenset[Value]:
+    leaves = [leaf for leaf in signature.leaves() if isinstance(leaf.argument, ArrayArgument)]
+    words = {leaves[number].word for number in function.confined}
+    return frozenset(each for each in parameters_of(function) if each.word in words)
 
 
 def _written_words(function: Function, signature: Signature) -> frozenset[int]:

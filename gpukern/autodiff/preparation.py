@@ -15,6 +15,7 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from gpukern.autodiff.activity import Activity
+from gpukern.autodiff.products import expand_products
 from gpukern.autodiff.rules import derivative_of, is_float, zero
 from gpukern.errors import NOWHERE
 from gpukern.ir import Builder, Call, Function, Op, Value, walk_ops
@@ -133,7 +134,7 @@ def conclude(function: Function, is_differentiated: bool) -> Function:
     if is_differentiated:
         return function
     function = rewrite_ops(function, ("take",), _exchange)
-    return rewrite_ops(_without_stops(function), ("scale",), _guarded_product)
+    return run_pass(expand_products, _without_stops(function))
 
 
 def _without_stops(function: Function) -> Function:
@@ -150,12 +151,6 @@ def _without_stops(function: Function) -> Function:
 
 def _value(_: Builder, op: Op, first: Value, *others: Value) -> Value:
     return zero(first) if op.name == "variation" else first
-
-
-def _guarded_product(builder: Builder, op: Op, *factors: Value) -> Value:
-    product = builder.op("mul", *factors, attribute=op.attribute)
-    tests = (builder.op("eq", each, zero(each)) for each in factors)
-    return builder.op("select", builder.op("or", *tests), zero(product), product)
 
 
 def _exchange(builder: Builder, op: Op, *place: Value) -> Value:

@@ -76,6 +76,9 @@ def reverse(
     backward = run_pass(
         _finish, _round_strictly(backward, strict), function.parameters, more, arrays
     )
+    passed = [each for each in backward.parameters if isinstance(each.type, Array)]
+    confined = (at for at, each in enumerate(passed) if each in updates.confined)
+    backward = dataclasses.replace(backward, confined=frozenset(confined))
     recording = None
     if storage.tables or strict or _is_converged(function):
         recording = run_pass(record, function, storage, strict)

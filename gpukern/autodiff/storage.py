@@ -1,7 +1,8 @@
 """The tables in which a launch keeps values for its reverse, and the kernel that fills them.
 
-A table is an array of one type with a row for each round of one loop, a column for each value, and
-then the thread's position. So neighbouring threads touch neighbouring elements. The values outside
+A table is an array of one type. For each *tile* of adjacent threads it has a row for each round of
+one loop, a column for each value, and there an element for each thread. So neighbouring threads
+touch neighbouring elements, and a tile walks through memory in order. The values outside
 all loops have tables of one row. Each thread numbers the rounds of an inner loop through all the
 rounds of the loops around it.
 """
@@ -36,6 +37,7 @@ from gpukern.passes.rewriter import Rewriter
 from gpukern.structs import dataclass
 from gpukern.types import INT32, INT64, Array, Scalar, Space
 
+TILE = 64
 MOST_ROWS = INT32.limits[1]
 
 
@@ -69,7 +71,7 @@ class Storage:
         """Defines a value of the loop's round at hand, by a load."""
         if value not in self.places:
             if (key := (loop, value.scalar)) not in self.tables:
-                array = Value(Array(value.scalar, 2 + len(self.axes)), f"kept{len(self.tables)}")
+                array = Value(Array(value.scalar, 3 + len(self.axes)), f"kept{len(self.tables)}")
                 self.tables[key] = Table(loop, value.scalar, array)
             table = self.tables[key]
             self.places[value] = table, len(table.columns)
@@ -80,8 +82,10 @@ class Storage:
     def place(self, builder: Builder, value: Value, row: Value) -> tuple[Value, ...]:
         table, column = self.places[value]
         rank = len(self.memories.setting.threads.is_long)
-        position = (builder.op("global_index", attribute=(axis, rank)) for axis in self.axes)
-        return table.array, row, Constant(INT64, column), *position
+        position = [builder.op("global_index", attribute=(axis, rank)) for axis in self.axes]
+        last, width = position.pop() if position else ZERO, Constant(INT64, TILE)
+        position += [builder.op("floordiv", last, width)] if self.axes else []
+        return table.array, *position, row, Constant(INT64, column), builder.op("mod", last, width)
 
     def row(self, loop: Loop) -> Value:
         return self.rows.setdefault(loop, Value(INT64, "row"))
@@ -180,7 +184,9 @@ class _Recorder(Rewriter):
             self.effect("store", self.used[loop], ZERO)
         for table in storage.tables.values():
             if table.loop and table.loop in growing:
-                self.capacities[table.loop] = self.op("extent", table.array, attribute=0)
+                self.capacities[table.loop] = self.op(
+                    "extent", table.array, attribute=len(storage.axes)
+                )
         yields = self.splice(function.body)
         for number, loop in enumerate(growing):
             self.span, used = loop.span, self.op("load", self.used[loop])

@@ -82,19 +82,26 @@ class Sweep(Builder):
     def backwards(self, region: Region, seeds: Sequence[Value | None]) -> Adjoints:
         """Builds a region's reverse but for its replay. Gives what it adds to outer adjoints."""
         outer, self.adjoints = self.adjoints, {}
+        pending, self.updates.pending = self.updates.pending, {}
         for value, seed in zip(region.yields, seeds, strict=True):
             self.contribute(value, seed)
         for statement in reversed(region.statements):
             self.span = statement.span
             seeds = [self.adjoints.pop(each, None) for each in statement.results]
             if isinstance(statement, Op):
+                if self.scope(statement):
+                    self.updates.flush(self)
                 self.reverse_op(statement, seeds)
-            elif any(seeds) or self.has_effects(statement):
+                continue
+            if has_effects := self.has_effects(statement):
+                self.updates.flush(self)
+            if any(seeds) or has_effects:
                 if isinstance(statement, If):
                     self.reverse_if(statement, seeds)
                 elif isinstance(statement, Loop):
                     self.reverse_loop(statement, seeds)
-        left, self.adjoints = self.adjoints, outer
+        self.updates.flush(self)
+        left, self.adjoints, self.updates.pending = self.adjoints, outer, pending
         return left
 
     def whole(
@@ -286,6 +293,7 @@ class Sweep(Builder):
         def add() -> None:
             self.statements += self.address_inside(load, loop) or ()
             self.updates.add(self, load, total)
+            self.updates.flush(self)
 
         self.span = load.span
         self.branch(self.op("ne", self.op("stop_gradient", total), _zero(total)), add)

@@ -11,9 +11,11 @@ import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from gpukern.autodiff import rules
 from gpukern.autodiff.activity import Activity, element_of
+from gpukern.autodiff.addresses import Address
 from gpukern.autodiff.memories import Memories, space_of
 from gpukern.autodiff.normal_form import replaces
 from gpukern.errors import CompileError
@@ -30,15 +32,27 @@ from gpukern.ir import (
     constant,
     walk_ops,
 )
-from gpukern.ir.ops import ATOMICS
+from gpukern.ir.ops import ACCESSES, ATOMICS
 from gpukern.types import INT64, Array, Complex, Field, Scalar, Space
 
 READS = ("load", "atomic_load")
 _EXTREMES = ("atomic_min", "atomic_max")
 
 
+class _Cell(NamedTuple):
+    """A pending update: the element's new adjoint if it `is_whole`, and else what to add to it."""
+
+    op: Op
+    value: Value | None
+    is_whole: bool
+
+
 class Updates:
-    """`shadows` has those of the active parameters."""
+    """`shadows` has those of the active parameters.
+
+    Updates wait until something could see them, so that those to one element become one, and those
+    to adjacent elements stand together.
+    """
 
     def __init__(
         self, memories: Memories, activity: Activity, shadows: Mapping[Value, Value]
@@ -47,7 +61,11 @@ class Updates:
         self.shadows = dict(shadows)
         self.finals: dict[Value, Value] = {}
         """For a parameter that takes atomic minima or maxima, a copy from after the launch."""
+        self.pending: dict[Hashable, dict[Address, _Cell]] = {}
+        self.confined: set[Value] = set()
+        """The shadows that are as in `Function.confined`."""
         self.are_own = functools.cache(self._are_own)
+        self.are_confined = functools.cache(self._are_confined)
         self.owned = [
             op
             for op in memories.function.body.statements
@@ -125,37 +143,78 @@ class Updates:
         indices = (each for each in op.operands[1:] if each.is_integer)
         return [self.view(builder, op.operands[0], roots or self.shadows), *indices]
 
-    def add(self, builder: Builder, load: Op, adjoint: Value) -> None:
-        place, type = self.place(builder, load), load.value.scalar
-        if not self.are_own(self.memories.of(load), *READS):
-            builder.op("atomic_add", *place, builder.cast(adjoint, type))
-            return
-        old = builder.cast(builder.op("load", *place), adjoint.scalar)
-        builder.effect(
-            "store", *place, builder.cast(rules.plus(builder, old, adjoint) or old, type)
+    def _cell(self, builder: Builder, op: Op) -> _Cell | None:
+        """What is pending for an access's element. First does whatever else it may depend on."""
+        cells = self.pending.get(memory := self.memories.of(op), {})
+        found = cells.get(self.memories.addresses.of[op])
+        if not found and any(self.memories.may_meet(op, each.op) for each in cells.values()):
+            self.flush(builder, memory)
+        return found
+
+    def _hold(self, op: Op, value: Value | None, is_whole: bool) -> None:
+        cells = self.pending.setdefault(self.memories.of(op), {})
+        cells[self.memories.addresses.of[op]] = _Cell(op, value, is_whole)
+
+    def flush(self, builder: Builder, memory: Hashable = None) -> None:
+        """Makes the pending updates to one memory, or to all, in the order of the original code."""
+        span = builder.span
+        for each in list(self.pending) if memory is None else [memory]:
+            for op, value, is_whole in reversed(self.pending.pop(each, {}).values()):
+                builder.span, type = op.span, element_of(op.operands[0])
+                assert isinstance(type, Scalar)
+                operands = *self.place(builder, op), builder.cast(value or constant(type, 0), type)
+                if is_whole:
+                    builder.effect("store", *operands)
+                else:
+                    builder.op("atomic_add", *operands)
+                    self._note_atomic(op)
+        builder.span = span
+
+    def _note_atomic(self, op: Op) -> None:
+        if self.are_confined(self.memories.of(op)):
+            self.confined.add(self.shadows[self.memories.root(op.operands[0])])
+
+    def _are_confined(self, memory: Hashable) -> bool:
+        """Whether one block makes all the accesses to each element."""
+        ops, blocks = self.accesses(memory, tuple(ACCESSES)), self.memories.addresses.blocks
+        return bool(self.memories.setting.threads.block) and self.memories.determine(
+            ops, blocks, ()
         )
+
+    def add(self, builder: Builder, load: Op, adjoint: Value) -> None:
+        if (cell := self._cell(builder, load)) is None:
+            cell = _Cell(load, None, self.are_own(self.memories.of(load), *READS))
+            if cell.is_whole:
+                old = builder.op("load", *self.place(builder, load))
+                cell = cell._replace(value=builder.cast(old, adjoint.scalar))
+        self._hold(load, rules.plus(builder, cell.value, adjoint), cell.is_whole)
 
     def pull(self, builder: Builder, write: Op) -> Value | None:
         """The adjoint of the number that an op has put in memory."""
-        memory, place = self.memories.of(write), self.place(builder, write)
-        nothing = rules.zero(write.operands[-1])
+        memory, cell = self.memories.of(write), self._cell(builder, write)
+        is_store = write.name == "store" or (write.name == "atomic_store" and not _is_shared(write))
+        is_plain = is_store and self.are_own(memory, "store", "atomic_store")
+        if cell and not (cell.is_whole and is_plain):
+            self.flush(builder, memory)
+            cell = None
+        place, nothing = self.place(builder, write), rules.zero(write.operands[-1])
+        if is_plain:
+            self._hold(write, None, True)
+            return cell.value if cell else builder.op("load", *place)
+        if is_store:
+            self._note_atomic(write)
+            return builder.op("take", *place)
+        if write.name == "atomic_add":
+            return builder.op("load", *place)
+        if _is_shared(write):
+            return None  # as `normal_form.order_shared_atomics` has arranged
 
         def take() -> list[Value]:
             adjoint = builder.op("load", *place)
             builder.effect("store", *place, nothing)
             return [adjoint]
 
-        if write.name == "atomic_add":
-            return (
-                builder.op("load", *place) if self.activity.is_active(write.operands[-1]) else None
-            )
-        if write.name != "store" and space_of(write) is Space.SHARED:
-            return None  # as `normal_form.order_shared_atomics` has arranged
-        if write.name in _EXTREMES:
-            return builder.branch(self._stays(builder, write), take, lambda: [nothing])[0]
-        if self.are_own(memory, "store", "atomic_store"):
-            return take()[0]
-        return builder.op("take", *place)
+        return builder.branch(self._stays(builder, write), take, lambda: [nothing])[0]
 
     def _stays(self, builder: Builder, extreme: Op) -> Value:
         """Each change moves the element the same way, so just one has left its final value."""
@@ -229,6 +288,10 @@ class Updates:
             return []
 
         builder.loop([], lambda _: TRUE, store, Counter(index, first, size, step))
+
+
+def _is_shared(op: Op) -> bool:
+    return space_of(op) is Space.SHARED
 
 
 def real_parts(builder: Builder, array: Value) -> Iterator[Value]:

@@ -71,7 +71,8 @@ class Plan:
     arrays: tuple[tuple[Source, int], ...]
     tables: tuple[Table, ...]
     axes: tuple[int, ...]
-    """The axes of the launch that a table has, after its rows and columns."""
+    """The axes of the launch that a table has. Along the last, so many threads are a `tile`."""
+    tile: int
     growing: int
     is_predictable: bool
     """Whether the shapes and the integers of a launch decide the rows that it needs."""
@@ -176,6 +177,7 @@ def _derive(
 ) -> Plan:
     from gpukern.autodiff.arguments import analyse, parameters_of_leaves
     from gpukern.autodiff.reverse import reverse, without_prints
+    from gpukern.autodiff.storage import TILE
     from gpukern.frontend.translation import translating
     from gpukern.ir import Value
 
@@ -231,6 +233,7 @@ def _derive(
         arrays,
         tuple(tables),
         tuple(storage.axes),
+        TILE,
         len(growing),
         storage.is_predictable(),
         frozenset(numbers[each] for each in reversal.changed),
@@ -295,7 +298,7 @@ class FixedBody:
         from gpukern.ir import Allocation, Site, format_function, walk
         from gpukern.ir.nodes import with_callees
 
-        parts: list[Any] = [self.sizes]
+        parts: list[Any] = [self.sizes, sorted(self.function.confined)]
         for function in with_callees(self.function):
             parts.append(format_function(function))
             for each in walk(function.body):

@@ -117,17 +117,18 @@ def _allocate(plan: Plan, kernel_call: KernelCall, capacities: Sequence[int]) ->
             x * y for x, y in zip(geometry.grid, geometry.block, strict=True)
         ]
     threads = [lengths[axis] for axis in plan.axes]
-    if len(threads) == 1 and threads[0] % 256 == 0:
-        threads[0] += 16  # so that a thread's columns do not all fall in one set of the cache
+    width = min(plan.tile, threads[-1]) if threads else 1
+    tiles = (*threads[:-1], -(-threads[-1] // plan.tile)) if threads else ()
     tables = []
     for table in plan.tables:
-        shape = table.rows or capacities[table.number], table.columns, *threads
+        rows = table.rows or capacities[table.number]
         try:
-            if shape[0] >= _MOST_ROWS:
+            if rows >= _MOST_ROWS:
                 raise MemoryError
+            shape = *tiles, rows, table.columns, width
             tables.append(transfer.allocate(kernel_call.device, shape, table.dtype))
         except MemoryError:
-            raise _out_of_memory(table, shape) from None
+            raise _out_of_memory(table, (rows, table.columns, *threads)) from None
     return tables
 
 

@@ -54,6 +54,8 @@ class Kernel:
     """Whether a thread may wait in a loop for another to change memory."""
     disjoint: bool = False
     """Whether the memory written through each pointer parameter is reached through no other."""
+    confined: frozenset[Value] = frozenset()
+    """The pointer parameters of `Function.confined`."""
 
     @property
     def name(self) -> str:

@@ -114,6 +114,9 @@ class Function:
     span: Span
     derivative: Callable[[], Derivative | None] | None = None
     """Gives its own rule, if it has one. That may call the function, and so is made later."""
+    confined: frozenset[int] = frozenset()
+    """Of a kernel's arrays, by their number, those in which just one block makes atomic updates to
+    each element, and no other launch does."""
 
 
 @dataclass(frozen=True)

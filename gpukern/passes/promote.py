@@ -30,9 +30,10 @@ from gpukern.ir import (
     walk,
     walk_ops,
 )
+from gpukern.passes.editing import Subject
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.passes.runner import run_pass
-from gpukern.types import INT64, Pointer, Scalar, Space
+from gpukern.types import Pointer, Scalar, Space
 
 _MOST_UNROLLED_STATEMENTS = 4000
 """In one nest of loops, before the offsets fold away."""
@@ -100,9 +101,9 @@ def unroll_indexing(function: Function) -> Function:
     return unroll(function, unrolled)
 
 
-def unroll(function: Function, loops: set[Loop]) -> Function:
+def unroll(subject: Subject, loops: set[Loop]) -> Subject:
     """The loops must take few constant indices, and all of them."""
-    return _Unroller(loops).run(function) if loops else function
+    return _Unroller(loops).run(subject) if loops else subject
 
 
 def _fits(unrolled: set[Loop], new: set[Loop], for_table: bool) -> bool:
@@ -169,8 +170,8 @@ class _Unroller(_Folder):
             return super().visit_loop(loop)
         assert loop.counter
         state = self.get_all(loop.initial)
-        for index in _rounds(loop) or ():
-            self.values[loop.counter.index] = Constant(INT64, index)
+        for index in constant_indices(loop) or ():
+            self.values[loop.counter.index] = Constant(loop.counter.index.scalar, index)
             state = self.splice(loop.body, loop.carried, state)
         return state
 

@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Container, Sequence
 
 from gpukern.ir import Op, Value
 from gpukern.ir.ops import combiner
 from gpukern.lowering import memory
 from gpukern.lowering.control import emit_loop
-from gpukern.lowering.memory import element_of, space_of
+from gpukern.lowering.memory import alignment_of, element_of, space_of
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.scalars import emit_binary
 from gpukern.lowering.text import Body, Operand, literal
+from gpukern.targets.cpu import windows
 from gpukern.targets.cpu.access import hint, is_adjacent
 from gpukern.targets.cpu.addresses import Addresses, locate
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.strips import plus
 from gpukern.types import UINT8, Space
 
 
-def atomic(gang: Gang, op: Op, is_used: bool, unchanging: Container[Value]) -> Operand | None:
+def atomic(
+    gang: Gang, op: Op, is_used: bool, unchanging: Container[Value], confined: Container[Value]
+) -> Operand | None:
     """Runs the op for each active lane in turn.
 
-    `is_used` says whether its result matters. Nothing writes through the `unchanging` pointers.
+    `is_used` says whether its result matters. Nothing writes through the `unchanging` pointers,
+    and the `confined` ones are as in `Kernel`.
     """
     body, scalar, addresses = gang.body, element_of(op), locate(gang, op)
-    is_exclusive = space_of(op) is Space.SHARED  # no other OS thread sees the memory
+    # No other OS thread sees such memory.
+    is_exclusive = space_of(op) is Space.SHARED or op.operands[0] in confined
     values = [gang.vector(value) for value in op.operands[2:]]
     if op.name == "atomic_add" and not is_used and addresses.gap(scalar.itemsize) == 0:
         _add_together(gang, op, addresses.at(body, addresses.offset), values[0], is_exclusive)
+        return None
+    is_sum = op.name == "atomic_add" and not is_used and is_exclusive and gang.lanes > 1
+    if is_sum and addresses.gap(scalar.itemsize) in (1, -1):
+        _add_as_vector(gang, op, addresses, values[0])
         return None
     reloaded = is_exclusive and _reload_offsets(gang, op, addresses, unchanging)
     address_of = reloaded or addresses.by_lane(gang)
@@ -56,6 +67,25 @@ def atomic(gang: Gang, op: Op, is_used: bool, unchanging: Container[Value]) -> O
         gang.each_lane(gang.bits(gang.active), update)
     lanes = gang.lanes if gang.layout.lanes > 1 else 0
     return body.let(results.element, f"load {results._replace(lanes=lanes).type}, {olds}", lanes)
+
+
+def add_plainly(gang: Gang, op: Op, addend: Operand) -> None:
+    """Adds to the element that all lanes of an op share, or a vector to those from there on."""
+    body, addresses = gang.body, locate(gang, op)
+    where = f"{addresses.at(body, addresses.offset)}, align {alignment_of(op)}"
+    old = body.let(addend.element, f"load {addend.type}, {where}", addend.lanes)
+    body.do(f"store {plus(body, old, addend)}, {where}")
+
+
+def _add_as_vector(gang: Gang, op: Op, addresses: Addresses, addends: Operand) -> None:
+    """For lanes at adjacent elements, which no other OS thread sees."""
+    window = windows.cover(gang, op, addresses, 1)
+    assert window
+    [old] = windows.load(
+        gang, dataclasses.replace(op, name="load", operands=op.operands[:2]), window
+    )
+    store = dataclasses.replace(op, name="store", results=())
+    windows.store(gang, store, window, [plus(gang.body, old, addends)])
 
 
 def _reload_offsets(

@@ -40,6 +40,7 @@ from gpukern.targets.cpu.schedule import schedule
 from gpukern.targets.cpu.shorten import shorten
 from gpukern.targets.cpu.storage import Storage, plan_storage
 from gpukern.targets.cpu.sums import Sums
+from gpukern.targets.cpu.totals import unroll_totals
 from gpukern.targets.cpu.vectorize import Vectorizer
 from gpukern.types import FLOAT16, Scalar, Space
 
@@ -72,6 +73,7 @@ def passes(arch: str) -> Sequence[Pass]:
         interchange_loops,
         add_prefetches,
         choose_scalar,
+        unroll_totals,
         hoist_gathers,
         saturate_sums,
         shorten,

@@ -11,11 +11,11 @@ from gpukern.ir import Kernel, Loop, Op, Statement, Value, walk, walk_ops
 from gpukern.lowering.control import emit_if
 from gpukern.lowering.memory import element_of
 from gpukern.lowering.text import Operand
-from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.rows import split_offset
 from gpukern.targets.cpu.runs import add_alone, add_to_run, end_run
-from gpukern.targets.cpu.strips import plus
-from gpukern.targets.cpu.sums import Room, Sums, i32
+from gpukern.targets.cpu.strips import changes
+from gpukern.targets.cpu.sums import LONGEST_RUN, Room, Sums, i32
+from gpukern.targets.cpu.totals import totals
 from gpukern.types import INT32, Pointer, Scalar, Space
 
 # The most that one OS thread keeps for an array, and for all of a kernel's. It touches only as much
@@ -41,7 +41,8 @@ def find_privatisable(kernel: Kernel) -> dict[Value, Room]:
 
     found: dict[Value, Scalar] = {}
     for pointer in kernel.parameters:
-        match dependences.users.get(pointer) if pointer.type == Pointer(Space.GLOBAL) else None:
+        is_common = pointer.type == Pointer(Space.GLOBAL) and pointer not in kernel.confined
+        match dependences.users.get(pointer) if is_common else None:
             case [Op("atomic_add") as first, *_] as users:
                 if all(can_privatise(user, element_of(first)) for user in users):
                     found[pointer] = element_of(first)
@@ -53,7 +54,9 @@ def add_privatised(sums: Sums, op: Op, dependences: Dependences) -> None:
     gang, (_, offset, addend) = sums.gang, op.operands
     addends = gang.vector(addend)
     if gang.layout.lanes == 1 or gang.patterns.is_uniform(offset):
-        _add_one(sums, gang.lane(gang.held(offset), i32(0)), _total(gang, addends))
+        add_adjacent(sums, gang.lane(gang.held(offset), i32(0)), totals(gang, [addends]))
+    elif gang.patterns[offset].step == 1:
+        _add_by_lane(sums, gang.held(offset), addends)
     elif _is_alone(op, dependences):
         add_alone(sums, gang.vector(offset), addends)
     else:
@@ -64,12 +67,13 @@ def add_privatised(sums: Sums, op: Op, dependences: Dependences) -> None:
         sums.next_in_run = gang.body.label, gang.lanes, gang.mask, base, distance + 1
 
 
-def _total(gang: Gang, addends: Operand) -> Operand:
-    addends = gang.body.select(gang.active, addends, addends.like(-0.0))
-    while half := addends.lanes // 2:
-        halves = (gang.permute(addends, [*range(first, first + half)]) for first in (0, half))
-        addends = plus(gang.body, *halves)
-    return gang.lane(addends, i32(0))
+def _add_by_lane(sums: Sums, first: Operand, addends: Operand) -> None:
+    """For lanes at adjacent elements. An idle one adds the identity, which reaches no element."""
+    body, gang = sums.body, sums.gang
+    addends = body.select(gang.active, addends, addends.like(-0.0))
+    for start in range(0, gang.lanes, LONGEST_RUN):
+        part = gang.permute(addends, [*range(start, min(start + LONGEST_RUN, gang.lanes))])
+        add_adjacent(sums, body.binary("add", first, i32(start)), part)
 
 
 def _is_alone(addition: Op, dependences: Dependences) -> bool:
@@ -82,14 +86,39 @@ def _is_alone(addition: Op, dependences: Dependences) -> bool:
     return all(terms.isdisjoint(loop.carried) for loop in loops)
 
 
-def _add_one(sums: Sums, offset: Operand, addend: Operand) -> None:
-    emit_if(
-        sums.body,
-        sums.body.compare("ult", offset, sums.get(Room.reach)),
-        lambda: sums.accumulate(sums.sum(offset), addend),
-        lambda: sums.call(_add_beyond_reach, offset, addend),
-        likely=True,
-    )
+def add_adjacent(sums: Sums, offset: Operand, addends: Operand) -> None:
+    """Adds to an element or, given a vector of up to `LONGEST_RUN`, to those from there on."""
+    body, gang = sums.body, sums.gang
+
+    def beyond() -> None:
+        if not addends.lanes:
+            sums.call(_add_beyond_reach, offset, addends)
+            return
+        sources = range(LONGEST_RUN)
+        strip = gang.shuffle(addends, addends.like(-0.0), [min(x, addends.lanes) for x in sources])
+        sums.call(_add_strip_beyond_reach, offset, strip)
+
+    is_near = body.compare("ult", offset, sums.get(Room.reach))
+    emit_if(body, is_near, lambda: sums.accumulate(sums.sum(offset), addends), beyond, likely=True)
+
+
+def _add_strip_beyond_reach(sums: Sums, offset: Operand, strip: Operand) -> None:
+    body, gang = sums.body, sums.gang
+    changed = gang.bits(changes(body, strip))
+
+    def one_by_one() -> None:
+        addend = gang.spill(strip)
+        gang.each_lane(
+            changed,
+            lambda x: sums.call(_add_beyond_reach, body.binary("add", offset, x), addend(x)),
+        )
+
+    def to_page() -> None:
+        is_found, index = sums.find(offset)
+        emit_if(body, is_found, lambda: sums.accumulate(sums.sum(index), strip), one_by_one)
+
+    sums.earn(body.intrinsic("ctpop", changed))
+    emit_if(body, sums.extend(offset), lambda: sums.accumulate(sums.sum(offset), strip), to_page)
 
 
 def _add_beyond_reach(sums: Sums, offset: Operand, addend: Operand) -> None:

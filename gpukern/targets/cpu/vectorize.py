@@ -38,11 +38,12 @@ from gpukern.targets.cpu.division import DIVISIONS, divide
 from gpukern.targets.cpu.exits import Exits
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.kernel import CpuKernel
-from gpukern.targets.cpu.privatisation import add_privatised
+from gpukern.targets.cpu.privatisation import add_adjacent, add_privatised
 from gpukern.targets.cpu.rows import Row, find_rows
 from gpukern.targets.cpu.scalars import round_trip_source, scalar_rules, truncate
 from gpukern.targets.cpu.spans import can_overread
 from gpukern.targets.cpu.sums import Sums
+from gpukern.targets.cpu.totals import find_totals, totals
 from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy
@@ -76,6 +77,11 @@ class Vectorizer:
         self._scattered = scattered_accesses(kernel.function, gang.patterns, self._ops)
         self._rows = find_rows(kernel, apart_accesses(kernel.function, gang.patterns), self._ops)
         gang.has_many_rows = len({row.anchor for row in self._rows.values()}) >= 2 * MANY_SCATTERED
+        private = {*privatised, *kernel.confined}
+        has_totals = gang.layout.lanes > 1
+        self._totals = (
+            find_totals(kernel, gang.patterns, self._dependences, private) if has_totals else {}
+        )
         self._tail_mask: Operand | None = None  # the lanes that exist, in a row's last gang
         self._is_whole = literal("i1", True)  # whether that is all of them
         self._copied = 0  # the statements that have an unmasked copy
@@ -131,12 +137,15 @@ class Vectorizer:
                 access.prefetch(gang, op)
             case "address":
                 return access.address(gang, op)
+            case "atomic_add" if row := self._totals.get(op):
+                if op is row.anchor:
+                    self.add_totals(row)
             case "atomic_add" if sums := self.privatised.get(op.operands[0]):
                 add_privatised(sums, op, self._dependences)
             case name if name in ATOMICS:
                 is_used = any(map(self._dependences.is_used, op.results))
                 unchanging = self.kernel.exclusive & self.kernel.read_only
-                return atomics.atomic(gang, op, is_used, unchanging)
+                return atomics.atomic(gang, op, is_used, unchanging, self.kernel.confined)
             case "fence":
                 self.body.do("fence seq_cst")
             case "check":
@@ -193,6 +202,14 @@ class Vectorizer:
             self.bind((each.value for each in row.accesses), values)
         else:
             access.store(self.gang, row, self.affine_offset(op))
+
+    def add_totals(self, row: Row) -> None:
+        gang, first = self.gang, row.accesses[0]
+        addend = totals(gang, [gang.vector(op.operands[2]) for op in row.accesses])
+        if sums := self.privatised.get(first.operands[0]):
+            add_adjacent(sums, gang.held(first.operands[1]), addend)
+        else:
+            atomics.add_plainly(gang, first, addend)
 
     def affine_offset(self, access: Op) -> Affine | None:
         """The affine form of an access's offset, where its pattern says only that it varies."""

@@ -13,6 +13,7 @@ from gpukern.targets.cpu.predication import predicate_loops
 from gpukern.targets.cpu.prefetch import add_prefetches
 from gpukern.targets.cpu.saturate import saturate_sums
 from gpukern.targets.cpu.shorten import shorten
+from gpukern.targets.cpu.totals import unroll_totals
 from tests.passes.rewrites import assert_becomes, assert_unchanged, kernel_of
 
 
@@ -273,3 +274,23 @@ def test_predicate_loops_tests_the_ends_of_a_range_once():
                 store[4] %a, %at, %k
     """
     assert_becomes(predicate_loops(dataclasses.replace(before, is_scalar=True)), after)
+
+
+def test_unroll_totals_lines_up_additions_that_all_lanes_make_to_adjacent_elements():
+    text = """
+        def f(%x: float32):
+            %s: shared pointer = allocate[float32 (64,)]
+            %t: int32 = thread_index[AXIS]
+            for %k: int32 in range(0, 2, 1):
+                %at: int32 = add %t, %k
+                %old: float32 = atomic_add[4] %s, %at, %x
+        """
+    after = """
+        %s: shared pointer = allocate[float32 (64,)]
+        %t: int32 = thread_index[1]
+        %first: float32 = atomic_add[4] %s, %t, %x
+        %at: int32 = add %t, 1
+        %second: float32 = atomic_add[4] %s, %at, %x
+        """
+    assert_becomes(unroll_totals(cpu_kernel_of(text.replace("AXIS", "1"))), after)
+    assert_unchanged(unroll_totals, cpu_kernel_of(text.replace("AXIS", "0")))
