@@ -74,7 +74,8 @@ class Fused(Decorated):
     def _call(self, trace: Trace, args: Any, kwargs: Any, small: int = 0) -> Any:
         result = call_traced(trace, self.__wrapped__, args, kwargs, small)
         is_quiet = trace.has_launched or self._has_warned or not trace.is_over
-        if not is_quiet and (reasons := _unrecorded(args, kwargs)):
+        is_small = trace.budget and 0 < trace.budget.largest < small  # It would not have anyway.
+        if not (is_quiet or is_small) and (reasons := _unrecorded(args, kwargs)):
             self._has_warned = True
             name = getattr(self, "__name__", "a fused function")
             warn(f"{name} fused nothing: {reasons[0]}", PerformanceWarning)

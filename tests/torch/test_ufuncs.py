@@ -47,7 +47,8 @@ def test_a_ufunc_warns_that_the_gradient_stops(torch, call):
 
 def test_a_fused_function_leaves_a_tensors_own_arithmetic_and_gradient_to_pytorch(torch):
     x = torch.ones(3, requires_grad=True)
-    gk.fuse(lambda x: (x * 5).sum())(x).backward()
+    with pytest.warns(gk.PerformanceWarning, match="fused nothing"):
+        gk.fuse(lambda x: (x * 5).sum())(x).backward()
     assert x.grad.tolist() == [5, 5, 5]
 
 
