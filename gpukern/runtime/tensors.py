@@ -113,8 +113,8 @@ def _overwritten() -> Any:
         def backward(ctx: Any, gradient: Any) -> None:
             raise RuntimeError(
                 f"{ctx.description} was written by a kernel, and autograd cannot follow that; "
-                "launch from a @gk.torch.op that has a backward, or under torch.no_grad() if the "
-                "write should not change the gradient"
+                "launch from a @gk.torch.op, or under torch.no_grad() if the write should not "
+                "change the gradient"
             )
 
     return Overwritten

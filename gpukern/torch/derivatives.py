@@ -17,7 +17,13 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from gpukern.torch.registration import FlatOperator, as_row, mentions_tensor, tangents_are_followed
+from gpukern.torch.registration import (
+    FlatOperator,
+    as_row,
+    can_vary,
+    mentions_tensor,
+    tangents_are_followed,
+)
 
 Row = Sequence[Tensor | None]
 
@@ -96,8 +102,9 @@ class DifferentiableOperator(FlatOperator):
         )
 
     def _propagate(self, ctx: Any, *gradients: Tensor | None) -> tuple[Any, ...]:
-        found = _pull(ctx, [each.requires_grad for each in ctx.saved_tensors], gradients)
-        filled = ctx.form.filled(found)
+        saved = ctx.saved_tensors
+        needs = [each is not None and each.requires_grad for each in saved]
+        filled = ctx.form.filled(_pull(ctx, saved, needs, gradients))
         return tuple(
             value if _has_slots(slot) else None
             for slot, value, _ in zip(
@@ -207,8 +214,7 @@ class _Form:
     def derivative(self, step: _Step, saved: Row, seeds: Row) -> Row:
         tensors, results = self.split(saved)
         form = _Form(self.operator, self.arguments, (*self.recipe, step))
-        constants = (None if each is None else each.detach() for each in results)
-        return _Call.apply(form, *tensors, *seeds, *constants)  # type: ignore[no-any-return]
+        return _Call.apply(form, *tensors, *seeds, *results)  # type: ignore[no-any-return]
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
@@ -225,8 +231,10 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Row) -> None:
         ctx.form, *row = inputs
-        ctx.varies = [each is not None and _can_vary(each) for each in output]
-        saved = row if ctx.form.recipe else (*row, *output)
+        ctx.varies = [each is not None and can_vary(each) for each in output]
+        # The results are copied, so that the caller may change them in place.
+        copies = (None if each is None else each.detach().clone() for each in output)
+        saved = row if ctx.form.recipe else (*row, *copies)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
@@ -234,7 +242,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Row:
         needs = ctx.needs_input_grad[1:]
-        return None, *_pull(ctx, needs, gradients)[: len(needs)]
+        return None, *_pull(ctx, ctx.saved_tensors, needs, gradients)[: len(needs)]
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], form: _Form, *row: Any) -> tuple[Row, int]:
@@ -262,9 +270,8 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         )
 
 
-def _pull(ctx: Any, needs: Sequence[bool], gradients: Row) -> Row:
+def _pull(ctx: Any, saved: Row, needs: Sequence[bool], gradients: Row) -> Row:
     """The gradient of each saved tensor that `needs` one."""
-    saved = ctx.saved_tensors
     inputs = tuple(at for at in range(len(ctx.form.split(saved)[0])) if needs[at])
     outputs = tuple(at for at, each in enumerate(gradients) if each is not None and ctx.varies[at])
     found = {}
@@ -297,10 +304,6 @@ def _autograd_on() -> Iterator[None]:
         forward_ad._set_fwd_grad_enabled(False),
     ):
         yield
-
-
-def _can_vary(tensor: Tensor) -> bool:
-    return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
 def _variable(tensor: Tensor, is_varied: bool) -> Tensor:

@@ -13,6 +13,8 @@ go to any order, though gpukern never takes the reverse of a reverse.
 from __future__ import annotations
 
 import functools
+import re
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -20,6 +22,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from gpukern.arrays import DeviceArray
 from gpukern.errors import GradientError, users_line
@@ -31,17 +34,15 @@ from gpukern.jit import transfer
 from gpukern.jit.foreign import view_or_array
 from gpukern.runtime.device import Device, recorder
 from gpukern.runtime.memory import lender
+from gpukern.runtime.tensors import view_of_tensor
 from gpukern.runtime.views import View
-from gpukern.torch.registration import untracked
+from gpukern.torch.registration import can_vary, untracked
 
 _WAY_OUT = "Use gk.stop_gradient(x) if it needs no gradient, or give the operator a .backward."
-_LEAVING = {
-    **{getattr(Tensor, name): f".{name}()" for name in ("item", "tolist", "numpy", "detach")},
-    Tensor.__float__: "float()",
-    Tensor.__complex__: "complex()",
-    Tensor.data.__get__: ".data",
-    torch.detach: "torch.detach()",
-}
+_READING = frozenset({"item", "tolist", "numpy", "__array__", "__float__", "__complex__"})
+_OWN_READER = view_of_tensor.__code__
+_MAKING = re.compile(r"\w+_like|new|new_(?!tensor)\w+")
+"""The functions that take only a shape or a type from their first tensor."""
 
 _Arrays = tuple[DeviceArray, ...]
 
@@ -72,12 +73,22 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if function is torch._C._set_grad_enabled and not args[0] and torch.is_grad_enabled():
             self.refuse("torch.no_grad()")
-        if args and _requires_grad(args[0]):
-            if function in _LEAVING:
-                self.refuse(_LEAVING[function])
-            if function is Tensor.view and isinstance(args[-1], torch.dtype):
-                self.refuse("a view of a tensor's bits")
-        return function(*args, **(kwargs or {}))
+        name = _name_of(function)
+        if torch.is_inference_mode_enabled():
+            self.refuse("torch.inference_mode()")
+        sources = tree_leaves(args[1:2] if name == "new_tensor" else args[:1])
+        is_active = any(map(_requires_grad, sources))
+        if is_active and (
+            name in _READING or (name == "view" and isinstance(args[-1], torch.dtype))
+        ):
+            self.refuse(f"{name}()")
+        if is_active and name == "data_ptr" and sys._getframe(1).f_code is not _OWN_READER:
+            self.refuse("handing its address to other code")
+        result = function(*args, **(kwargs or {}))
+        is_constant = isinstance(result, Tensor) and can_vary(result) and not result.requires_grad
+        if is_active and is_constant and not _MAKING.fullmatch(name):
+            self.refuse(f"{name}()")
+        return result
 
     def refuse(self, action: str, remedy: str = _WAY_OUT) -> NoReturn:
         problem = f"{self.name} is being differentiated, and {action} would lose a gradient"
@@ -156,11 +167,17 @@ def _is_same(first: Tensor | None, again: Tensor | None) -> bool:
         return False
     if torch.equal(first, again):
         return True
-    if not (first.is_floating_point() or first.is_complex()):
+    if not can_vary(first):
         return False
     share = torch.finfo(first.dtype).eps ** (1 / 3)
     largest = float(first.abs().nan_to_num(0, 0, 0).max())
     return bool(torch.allclose(first, again, rtol=0, atol=share * largest, equal_nan=True))
+
+
+def _name_of(function: Any) -> str:
+    """That of a function, or of the property that it reads."""
+    name = getattr(function, "__name__", "")
+    return getattr(function.__self__, "__name__", name) if name == "__get__" else name
 
 
 def _requires_grad(value: object) -> bool:
@@ -175,9 +192,7 @@ def _base_of(view: View) -> Any:
 
 
 def _is_block(base: Tensor | None) -> bool:
-    if base is None or not (base.is_floating_point() or base.is_complex()):
-        return False
-    return view_or_array(base).is_dense()
+    return base is not None and can_vary(base) and view_or_array(base).is_dense()
 
 
 def _distinct(tensors: Any) -> list[Tensor]:

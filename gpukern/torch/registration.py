@@ -88,6 +88,10 @@ def untracked() -> Iterator[None]:
         recorder.reset(token)
 
 
+def can_vary(tensor: Tensor) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
 def mentions_tensor(annotation: Any) -> bool:
     return annotation is Tensor or any(map(mentions_tensor, typing.get_args(annotation)))
 

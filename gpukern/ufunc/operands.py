@@ -13,7 +13,7 @@ from gpukern.arrays.memory import WEAK, type_of
 from gpukern.errors import warn
 from gpukern.jit import devices
 from gpukern.jit.foreign import view_of
-from gpukern.runtime import tensors
+from gpukern.runtime import recording, tensors
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import Resident
 from gpukern.types import DType
@@ -59,11 +59,14 @@ def as_mask(where: Any) -> Any:
 
 
 def warn_of_gradients(ufunc: str, inputs: Iterable[Any]) -> None:
-    if any(tensors.is_tensor(each) and tensors.is_recorded(each) for each in inputs):
+    recorded = [each for each in inputs if tensors.is_tensor(each) and tensors.is_recorded(each)]
+    if recorded:
+        if tracker := recording.tracking():  # It may be an operator's, which must refuse.
+            tracker.leave(f"the ufunc {ufunc}", "", [*map(tensors.view_of_tensor, recorded)])
         warn(
             f"{ufunc} was given a tensor that requires grad, and the gradient stops here: autograd "
             "does not record a ufunc. If that is meant, pass x.detach() or call it under "
-            "torch.no_grad(); if not, write a @gk.torch.op with a backward",
+            "torch.no_grad(); if not, launch a kernel from a @gk.torch.op",
             UserWarning,
         )
 

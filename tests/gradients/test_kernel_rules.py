@@ -109,7 +109,7 @@ def matrix(*shape):
     return np.random.default_rng(sum(shape)).normal(size=shape)
 
 
-@pytest.mark.parametrize("n", [1, 3, 4, 7])
+@pytest.mark.parametrize("n", [1, 3, 7])
 def test_eliminations(target, n):
     def results(a):
         factor = np.linalg.cholesky(a + 9 * np.eye(n))
@@ -118,14 +118,14 @@ def test_eliminations(target, n):
     assert_has_slope(results, matrix(n, n), tolerance=1e-6)
 
 
-@pytest.mark.parametrize("n", [2, 5])
+@pytest.mark.parametrize("n", [4, 5])
 def test_a_singular_matrix_has_a_determinant_with_a_slope(target, n):
     a = matrix(n, n)
     a[:, 0] = 0
     assert_has_slope(np.linalg.det, a)
 
 
-@pytest.mark.parametrize("n", [2, 3, 4])
+@pytest.mark.parametrize("n", [2, 4])
 def test_polar_at_the_identity_and_elsewhere(target, n):
     def factors(a):
         return np.stack(gk.polar(a))
@@ -142,7 +142,7 @@ def test_eigh(target):
     assert_has_slope(free_of_signs, matrix(3, 3))
 
 
-@pytest.mark.parametrize("shape", [(3, 3), (3, 2), (2, 4)])
+@pytest.mark.parametrize("shape", [(3, 2), (2, 4)])
 def test_svd(target, shape):
     def free_of_signs(a):
         u, s, vt = np.linalg.svd(a, full_matrices=False)

@@ -1,5 +1,6 @@
 """The derivatives that an operator gets from its kernels, against PyTorch's own."""
 
+import ctypes
 import math
 
 import numpy as np
@@ -12,6 +13,7 @@ torch = need_module("torch")
 Tensor = torch.Tensor
 
 from torch.testing import assert_close  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from tests.torch.operators import matrices, scale_, wave, wave_kernel  # noqa: E402
 
@@ -38,6 +40,15 @@ def test_gradcheck_and_gradgradcheck_pass_with_no_backward():
     )
     assert torch.autograd.gradgradcheck(plain_wave, inputs, check_fwd_over_rev=True)
     torch.library.opcheck(plain_wave, inputs, {"rate": 2.0})
+
+
+def test_the_result_may_be_changed_in_place_or_checkpointed():
+    def gradients(f):
+        result = checkpoint(lambda x, y: f(x, y).relu_(), *inputs, use_reentrant=False)
+        return torch.autograd.grad(result.sum(), inputs)
+
+    inputs = matrices(2, 2, **FLOAT64)
+    assert_close(gradients(plain_wave), gradients(in_torch))
 
 
 def jvp_by_x(f):
@@ -166,17 +177,33 @@ def into_numpy(x: Tensor) -> Tensor:
     return torch.from_numpy(out)
 
 
+def through_a_ufunc(x: Tensor) -> Tensor:
+    return torch.as_tensor(gk.vectorize(lambda a: a * a)(x))
+
+
+def through_a_new_tensor(x: Tensor) -> Tensor:
+    return torch.tensor([x[0, 0], x[1, 1]])
+
+
+def through_an_address(x: Tensor) -> Tensor:
+    return x.new_tensor(ctypes.c_double.from_address(x.data_ptr()).value)
+
+
 def with_noise(x: Tensor) -> Tensor:
     return x * torch.rand_like(x)
 
 
+@pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad")
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (through_item, r"(?s)\.item\(\) would lose a gradient.*x.sum\(\).item\(\).*stop_gradient"),
-        (through_numpy, r"\.detach\(\) would lose a gradient"),
+        (through_item, r"(?s)item\(\) would lose a gradient.*x.sum\(\).item\(\).*stop_gradient"),
+        (through_numpy, r"detach\(\) would lose a gradient"),
         (without_grad, r"torch.no_grad\(\) would lose a gradient"),
         (into_numpy, "writing to argument 'out' of wave_kernel would lose a gradient"),
+        (through_a_ufunc, "the ufunc <lambda> would lose a gradient"),
+        (through_a_new_tensor, r"tensor\(\) would lose a gradient"),
+        (through_an_address, "handing its address to other code would lose a gradient"),
         (with_noise, "gave another result when it was run again"),
     ],
 )
