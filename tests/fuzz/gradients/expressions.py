@@ -73,7 +73,10 @@ class Expressions:
         self.random = random
         self.features = features
         self.counters = []
-        self.reads_tile = False
+        self.indices = []
+        """The counters that are below `n`."""
+        self.tile = None
+        """The shared array that may be read anywhere, since no thread is writing it."""
         self.has_helper = False
 
     def pick(self, *options):
@@ -118,6 +121,10 @@ class Expressions:
                 return "c", "c", "z[g]", "(0.3 - 0.4j)"
         found = ["u", "v"] * 4 + ["s", "x[g]", "y[g]", "x[I % n]", "x[I % n]", "y[0]", "o[g]"]
         found += ["x[-1 - g]", "m[g, I % 3]", "own[g]"]
+        # Indices that an analysis can follow, of which some are one thread's own and some are not.
+        others = "tx", "ty", "g - 1", "g // 2", "g - tx", "n - 1 - g", "min(g + 1, n - 1)", "g & -2"
+        found += [f"x[{self.pick(*others)}]", f"y[{self.pick(*others)}]", "m[ty, tx % 3]"]
+        found += [form.format(k) for k in self.indices for form in ("x[{}]", "m[{}, 1]")] * 4
         optional = {
             "aliases": ("w[g, I % 3]", "twin[g, 0]", "row[1]"),
             "local": ("scratch[I % 4]", "scratch[1]"),
@@ -125,6 +132,5 @@ class Expressions:
             "links": ("x[links[g] % n]",),
         }
         found += [leaf for name in self.features for leaf in optional.get(name, ())]
-        return (
-            found + ["tile[I % threads]", "tile[0]", "tile[threads - 1 - t]"] * 3 * self.reads_tile
-        )
+        indices = ("I % threads", "0", "threads - 1 - t", "tx") * 3 if self.tile else ()
+        return found + [f"{self.tile}[{index}]" for index in indices]

@@ -35,7 +35,8 @@ class _Threads(ast.NodeTransformer):
     def visit_For(self, node):
         self.generic_visit(node)
         if any(isinstance(each, ast.Yield) for each in ast.walk(node)):
-            node.body.insert(0, ast.Expr(_yield((node.end_lineno, 1, -node.lineno), "sync", [])))
+            end = node.body[-1].end_lineno, 1, -node.lineno
+            node.body.insert(0, ast.Expr(_yield(end, "sync", [])))
         return node
 
     visit_While = visit_For
@@ -104,14 +105,21 @@ class _Kernel:
     def __getitem__(self, geometry):
         return functools.partial(self._launch, *geometry)
 
-    def forall(self, count):
-        return self[count, 1]
+    def forall(self, shape):
+        def launch(*arguments):
+            self.gk.gridsize = lambda _: shape
+            for index in np.ndindex(shape):
+                self.gk.grid = lambda rank: index if rank > 1 else index[0]
+                self.function(*arguments)
 
-    def _launch(self, blocks, threads, *arguments):
-        self.gk.blockDim = SimpleNamespace(x=threads)
-        self.gk.gridsize = lambda _: blocks * threads
+        return launch
+
+    def _launch(self, blocks, shape, *arguments):
+        columns, rows = shape if isinstance(shape, tuple) else (shape, 1)
+        self.gk.blockDim = SimpleNamespace(x=columns, y=rows)
+        self.gk.gridsize = lambda _: blocks * columns
         for block in range(blocks):
-            self._run_block(block, threads, arguments)
+            self._run_block(block, columns * rows, arguments)
 
     def _run_block(self, block, threads, arguments):
         gk, running, waiting = self.gk, {}, {}
@@ -119,7 +127,8 @@ class _Kernel:
         gk.shared.array = functools.cache(_zeros)  # A kernel has one array of each shape.
 
         def enter(t):
-            gk.threadIdx, gk.grid = SimpleNamespace(x=t), lambda _: block * threads + t
+            y, x = divmod(t, gk.blockDim.x)
+            gk.threadIdx, gk.grid = SimpleNamespace(x=x, y=y), lambda _: block * threads + t
 
         def resume(t, result):
             enter(t)

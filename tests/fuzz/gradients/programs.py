@@ -23,13 +23,34 @@ _GUARDS = {
     "if": "    if g < n:\n{}",
     "stride": "    for g in range(g, n, gk.gridsize(1)):\n{}",
 }
-# What a kernel defines before its guard and after it, if it uses the name.
-_POSITIONS = {
-    "g": "g = gk.grid(1)",
-    "t": "t = gk.threadIdx.x",
+# What a kernel defines before its guard, by the form of its launch, if it uses the name.
+# Neither `tx` nor `ty` is above `g`.
+_BLOCKS = {
+    "tx": "tx = gk.threadIdx.x",
+    "ty": "ty = gk.blockIdx.x",
+    "t": "t = tx",
     "threads": "threads = gk.blockDim.x",
+    "g": "g = gk.grid(1)",
     "tile": "tile = gk.shared.array(64, REAL)\ntile[t] = y[g % n]\ngk.syncthreads()",
+    "stage": "stage = gk.shared.array(65, REAL)",
 }
+_POSITIONS = {
+    "blocks": _BLOCKS,
+    "blocks in rows": _BLOCKS
+    | {
+        "ty": "ty = gk.threadIdx.y",
+        "t": "t = ty * gk.blockDim.x + tx",
+        "threads": "threads = gk.blockDim.x * gk.blockDim.y",
+        "g": "g = gk.blockIdx.x * threads + t",
+    },
+    "forall": {"g": "g = gk.grid(1)", "tx": "tx = g % 4", "ty": "ty = g // 4"},
+    "forall in rows": {
+        "tx": "tx = gk.grid(2)[1]",
+        "ty": "ty = gk.grid(2)[0]",
+        "g": "g = ty * gk.gridsize(2)[1] + tx",
+    },
+}
+# And after its guard.
 _VARIABLES = {
     "u": "u = x[g]",
     "v": "v = s",
@@ -84,6 +105,7 @@ class Launch:
 
     body: tuple
     guard: str
+    positions: str
     geometry: str
     arguments: dict
     checks: bool
@@ -96,7 +118,7 @@ class Launch:
         body = _define(_VARIABLES, render(self.body))
         if self.guard in ("if", "stride"):
             body = textwrap.indent(body, "    ")
-        body = _define(_POSITIONS, _GUARDS[self.guard].format(body))
+        body = _define(_POSITIONS[self.positions], _GUARDS[self.guard].format(body))
         passed = {key: value for key, value in self.arguments.items() if key in names_in(body)}
         decorator = f"@gk.kernel(default_float=REAL, checks={self.checks}, cache=False)"
         launcher, values = name + self.geometry, ", ".join(passed.values())
@@ -187,15 +209,11 @@ def _launch(random, n, size):
     pick = random.choice
     features = [name for name, percent in _FEATURES.items() if random.randrange(100) < percent]
     cooperation = pick([[]] * 5 + [["barriers"], ["barriers"], ["warps"], ["barriers", "warps"]])
-    threads = pick((1, 3, 8, 16, 32, 32, 33, 40, 64))
-    geometry, guard = f"[{-(-n // threads)}, {threads}]", pick(("return", "if"))
-    if not cooperation and random.random() < 0.5:
-        geometry, guard = pick([(".forall(n)", "none")] * 2 + [(f"[2, {threads}]", "stride")])
-    elif n % threads == 0:
-        guard = "none"
-
+    positions, geometry, guard = _geometry(random, n, bool(cooperation))
+    if guard == "none" and "barriers" in cooperation:
+        features.append("full blocks")
     maker = Statements(random, features + cooperation, random.randint(2, size))
-    if guard == "stride":
+    if guard == "stride" or "full blocks" in features:
         maker.leave = None
     body = (maker.helper(),) if "helper" in features else ()
     while maker.budget > 0:
@@ -204,7 +222,27 @@ def _launch(random, n, size):
     body += tuple(Node(store) for name, store in _RESULTS.items() if name in used)
     before = pick(_HOST) if random.random() < 0.15 else ""
     form = pick(["once"] * 10 + ["twice", "checkpoint"])
-    return Launch(body, guard, geometry, _arguments(random), random.random() < 0.9, before, form)
+    checks = random.random() < 0.9
+    return Launch(body, guard, positions, geometry, _arguments(random), checks, before, form)
+
+
+def _geometry(random, n, cooperative):
+    """A key of `_POSITIONS`, the launch's configuration, and a key of `_GUARDS`."""
+    pick = random.choice
+    columns = pick([each for each in range(1, n + 1) if n % each == 0])
+    threads = pick((1, 3, 8, 16, 32, 32, 33, 40, 64, min(n, 64), min(columns, 64)))
+    if not cooperative and random.random() < 0.5:
+        in_rows = "forall in rows", f".forall(({n // columns}, {columns}))", "none"
+        strided = "blocks", f"[2, {threads}]", "stride"
+        return pick([("forall", ".forall(n)", "none"), in_rows, strided])
+    blocks, guard = -(-n // threads), pick(("return", "if")) if n % threads else "none"
+    if threads % 4 == 0 and random.random() < 0.3:
+        return (
+            "blocks in rows",
+            f"[{blocks}, {pick([(threads // 4, 4), (4, threads // 4)])}]",
+            guard,
+        )
+    return "blocks", f"[{blocks}, {threads}]", guard
 
 
 def _arguments(random):

@@ -6,7 +6,7 @@ from tests.fuzz.gradients.expressions import Expressions
 from tests.fuzz.syntax import Node
 
 MOST_ROUNDS, MOST_SLOTS = 6, 2
-"""The most rounds that a loop takes, and the most statements of a kernel that take a slot."""
+"""The most rounds of a loop that takes slots, and the most statements of a kernel that do."""
 
 _CARRIES = ("u = R", "v = R", "u += R", "v += R", "v -= R", "u *= R", "u, v = v, R")
 _CARRIES += ("u = squash(u) * R", "v = max(v, R)", "i = I % 7")
@@ -21,6 +21,7 @@ _EFFECTS = {
         "scratch[I % 4] *= R",
         "scratch[2] += R",
         "u += scratch[I % 4]",
+        "pair = gk.local.array(2, REAL)\npair[0], pair[1] = R, R\nv *= pair[I % 2]",
     ),
     "records": (
         *('r[g]["mass"] = R', 'r["spin"][g, I % 2] += R', 'r[g]["mass"] *= R'),
@@ -63,6 +64,10 @@ _BARRIERS = (
     "u = u * gk.syncthreads_count(B) / threads",
     "v += gk.block.cumsum(R) / 8",
 )
+_FILLS = (
+    *("{0}[t] = R", "{0}[threads - 1 - t] = R", "{0}[t] = 0\nif B:\n    {0}[t] = R"),
+    *("{0}[t] = R\n{0}[t] *= R", "if B:\n    {0}[t] = R"),
+)
 _REDUCTIONS = (
     *(
         "u = u * gk.{}.sum(R) / 8",
@@ -77,6 +82,9 @@ _SHUFFLES = ("shuffle(R, I % 32)", "shuffle(R, 1)", "shuffle_up(R, 2)", "shuffle
 _SHUFFLES += ("shuffle_xor(R, 1)", "shuffle_xor(R, I & 31)")
 _UNIFORM_RANGES = ("p % 5", "p % 3 + 1", "3", "p % 4, -1, -1", "1, n % 6 + 1, 2", "min(n, 6)")
 _RANGES = ("I % 5", "I % 4, -1, -1", "I % 3, 7, 2", "max(g - 2, 0), g + 1", "g % 6, 0, -2")
+_UNIFORM_SWEEPS = ("n", "n - 1, -1, -1", "p % 2, n, 3")
+_SWEEPS = ("g, n, 16", "tx, n, 8", "g + 1", "g, min(g + 3, n)", "g - g % 4, g + 1")
+"""Ranges of indices."""
 
 
 class Statements(Expressions):
@@ -122,8 +130,8 @@ class Statements(Expressions):
         return self.fill(self.pick(*self.pick(_CARRIES, _CARRIES, _STORES)))
 
     def effect(self, feature):
-        has_room = self.slots < MOST_SLOTS and len(self.counters) < 2 and not self.in_helper
-        if feature == "slots" and has_room:
+        is_repeated = len(self.counters) > 1 or self.indices or self.in_helper
+        if feature == "slots" and self.slots < MOST_SLOTS and not is_repeated:
             self.slots += 1
             later = self.pick("", "", "\nqueue[slot] *= R", "\nu *= queue[slot]")
             return self.fill(f"slot = gk.atomic.add(count, 0, 1)\nqueue[slot] = R{later}")
@@ -160,7 +168,12 @@ class Statements(Expressions):
     def loop(self):
         k = f"k{len(self.counters)}"
         uniform = self.chance(80 if "barriers" in self.features else 40)
-        if self.chance(20):
+        sweeps = not self.indices and self.chance(25)
+        if sweeps:
+            header = Node(
+                f"for {k} in range({self.pick(*(_UNIFORM_SWEEPS if uniform else _SWEEPS))}):"
+            )
+        elif self.chance(20):
             test = f"{k} < p % 5" if uniform else f"{k} < {MOST_ROUNDS} and B"
             header = self.fill(f"{k} = 0\nwhile {test}:\n    {k} += 1", 1)
         else:
@@ -168,6 +181,7 @@ class Statements(Expressions):
             header = self.fill(f"for {k} in range({bounds}):", 1)
         together = self.together and uniform and "barriers" in self.features
         inside = {"together": together, "jumps": "all" if together else "any"}
+        inside["indices"] = self.indices + [k] * sweeps
         with self.changed(counters=[*self.counters, k], **inside):
             body = self.block()
         if self.chance(8):
@@ -178,13 +192,14 @@ class Statements(Expressions):
     def barrier(self):
         if self.chance(25):
             return self.fill(self.pick(*_REDUCTIONS).format("block"), 1)
-        if self.chance(70):
+        if self.chance(55):
             return self.fill(self.pick(*_BARRIERS), 1)
-        # Between two barriers, any statement may read the whole tile.
-        store = self.fill("tile[t] = R")
-        with self.changed(reads_tile=True, together=False, jumps=None, leave=None):
+        # Between two barriers, any statement may read all of a shared array. `stage` starts unset.
+        tile = self.pick("tile", "stage", "stage") if "full blocks" in self.features else "tile"
+        fill = self.fill(self.pick(*_FILLS[: None if tile == "tile" else -1]).format(tile))
+        with self.changed(tile=tile, together=False, jumps=None, leave=None):
             body = self.block(2)
-        return Node("{}\ngk.syncthreads()\nif True:\n{}\ngk.syncthreads()", (store, body))
+        return Node("{}\ngk.syncthreads()\nif True:\n{}\ngk.syncthreads()", (fill, body))
 
     def warp(self):
         if "vectors" in self.features and self.chance(20):
