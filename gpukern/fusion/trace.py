@@ -39,6 +39,10 @@ _LONGEST_AT_A_STORE = 160
 """A loop's graph is cut after an update where it can be, so that each piece is like the last."""
 _LARGE_COPY_BYTES, _LARGE_COPY = 1 << 20, 20
 """A copy of so many bytes counts as so many nodes, so that a graph does not hold many."""
+_WAIT = 10
+"""What a run counts as that leaves values waiting, each of which may keep a dead array alive."""
+_MOST_INPUTS = 1000
+"""A copy, or a read of one element, adds an input and no operation."""
 _KEPT_NODES = 16384
 _FRAMES = 10
 CONVERSION_ERRORS = ArithmeticError, TypeError, ValueError
@@ -151,6 +155,8 @@ class Trace:
         """Runs what must run before these are used. No node may be held across this call."""
         if self.mirrors:
             self.mirrors.write_back([storage.array for storage in storages])
+        if len(self.inputs) > _MOST_INPUTS:
+            self.settle(f"the graph has over {_MOST_INPUTS:,} inputs")
         self.cut_if_long()
 
     def cut_if_long(self) -> None:
@@ -300,6 +306,7 @@ class Trace:
         if not waiting:
             self.inputs, self.length = [], 0
             return
+        self.length += _WAIT
         needed = 0
         for storage in waiting:
             assert storage.node

@@ -152,7 +152,7 @@ class Value:
         loads = len(trace.inputs) - slot
         try:
             node = rule(trace, *nodes, *[other] * is_number)
-            numbers, growth = trace.inputs[slot + loads :], trace.length - length
+            numbers, growth = trace.inputs[slot + loads :], max(trace.length - length, 1)
         except UnfusableError:
             return None, 0, None, 0
         finally:

@@ -10,6 +10,7 @@ import pytest
 import gpukern as gk
 from gpukern.arrays import memory
 from gpukern.fusion import plans, shortcuts, spans
+from gpukern.fusion.storage import Storage
 from gpukern.jit import entry
 from tests.fusing import agree, assert_same, normal
 from tests.needs import need_module, need_plans_for_drivers
@@ -175,6 +176,30 @@ def test_the_pieces_of_a_long_loop_share_a_kernel(on_cpu):
     arguments = np.arange(9), np.arange(9) + 3
     assert agree(iterate, *arguments) > 3
     assert len({kernel.source for kernel in gk.fuse(iterate).explain(*arguments).kernels}) <= 3
+
+
+@pytest.mark.parametrize("read", [np.copy, operator.methodcaller("copy"), operator.itemgetter(0)])
+def test_a_loop_that_only_reads_keeps_the_trace_short(on_cpu, read):
+    def function(x):
+        for _ in range(3000):
+            read(x)
+        return len(x._trace.inputs)
+
+    assert gk.fuse(function)(normal(4)) < 1100
+
+
+def test_values_that_wait_keep_few_arrays_alive(on_cpu):
+    def function(x):
+        firsts, most = [], 0
+        for _ in range(100):
+            x = x + 1
+            firsts.append(x[0])
+            most = max(most, sum(type(each) is Storage for each in x._trace.inputs))
+        return firsts, most
+
+    firsts, most = gk.fuse(function)(np.arange(4))
+    assert firsts == [*range(1, 101)]
+    assert most < 25
 
 
 def test_an_update_of_an_outside_array_copies_nothing(on_cpu):
