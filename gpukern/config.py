@@ -13,10 +13,14 @@ if TYPE_CHECKING:
 _TARGET = "GPUKERN_TARGET"
 _FALLBACK = "GPUKERN_FALLBACK"
 _FORCE_COPIES = "GPUKERN_FORCE_COPIES"
+_TARGET_KEY = os.environ.encodekey(_TARGET)
 
 
 def target() -> str | None:
     """The target or device that overrides every other choice."""
+    environment: Any = os.environ
+    if _TARGET_KEY not in getattr(environment, "_data", (_TARGET_KEY,)):
+        return None  # `get` would raise and catch two exceptions to say so.
     name = os.environ.get(_TARGET, "")
     return None if name in ("", "auto") else name
 

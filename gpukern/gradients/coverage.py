@@ -61,11 +61,6 @@ class Coverage(NamedTuple):
     type: str | None
     """As in `_Layout`."""
 
-    @staticmethod
-    def of(view: View, offset: int) -> Coverage:
-        """The floats of a view whose first element is `offset` bytes into its allocation."""
-        return _coverage(layout_of(*view[2:5]), offset, view.dtype.itemsize)
-
     def relation(self, view: View, offset: int) -> Relation:
         below, above, lanes, kind = layout_of(*view[2:5])
         if offset + above <= self.start or self.end <= offset + below or below == above:
@@ -105,8 +100,10 @@ def layout_of(shape: Shape, strides: Shape, dtype: DType) -> _Layout:
 
 
 @functools.lru_cache(maxsize=1024)
-def _coverage(layout: _Layout, offset: int, itemsize: int) -> Coverage:
-    period = layout.lanes[0].period or itemsize
+def coverage_of(shape: Shape, strides: Shape, dtype: DType, offset: int) -> Coverage:
+    """The floats of a view whose first element is `offset` bytes into its allocation."""
+    layout = layout_of(shape, strides, dtype)
+    period = layout.lanes[0].period or dtype.itemsize
     floats = (lane for lane in layout.lanes if lane.type)
     lanes = (lane._replace(period=period, phase=(lane.phase + offset) % period) for lane in floats)
     kind = None if offset % layout.lanes[0].size else layout.type

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 from gpukern.errors import GradientError, KernelError, users_line
 from gpukern.gradients import memory
 from gpukern.gradients.calls import Flow, KernelCall, flow
-from gpukern.gradients.coverage import Coverage, Relation, has_floats
+from gpukern.gradients.coverage import Coverage, Relation, coverage_of, has_floats
 from gpukern.gradients.numbers import Number
 from gpukern.jit import devices, transfer
 from gpukern.runtime import recording
@@ -139,17 +139,17 @@ class Level(abc.ABC):
         """Gives a view a shadow, if it has none. The result is the block, and the offset in it."""
         found = self.allocation(view)
         offset = view.address - found.address
-        self._cover(found, view, Coverage.of(view, offset))
-        assert found.shadow
-        return found.shadow.block, offset
+        return self._cover(found, view, coverage_of(*view[2:5], offset)), offset
 
-    def _cover(self, allocation: Allocation, view: View, coverage: Coverage) -> None:
+    def _cover(self, allocation: Allocation, view: View, coverage: Coverage) -> Any:
         if (old := allocation.shadow) is None:
             owner: Any = view.owner
             assert view.device
             allocation.shadow = Shadow(self._new_block(view.device, owner.buffer.nbytes), coverage)
         elif (coverage := old.coverage.joined(coverage)) is not old.coverage:
             allocation.shadow = Shadow(old.block, coverage)
+        assert allocation.shadow
+        return allocation.shadow.block
 
     def _flow(self, call: KernelCall, leaves: dict[int, View], active: frozenset[int]) -> Flow:
         """As `flow`, having checked that each array which becomes active can have a shadow."""

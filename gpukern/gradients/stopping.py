@@ -7,6 +7,7 @@ from typing import Any
 
 from gpukern.gradients import operands, trees
 from gpukern.jit import transfer
+from gpukern.jit.objects import is_plain_object, own_attributes
 from gpukern.runtime import recording
 from gpukern.runtime.tensors import is_tensor
 from gpukern.runtime.views import Resident
@@ -26,4 +27,13 @@ def _constant(leaf: Any) -> Any:
     if is_tensor(leaf):
         with sys.modules["torch"]._C.DisableTorchFunction():  # An operator refuses a plain detach.
             return leaf.detach().clone()
+    if is_plain_object(leaf) and any(map(_may_vary, trees.leaves(own_attributes(leaf)))):
+        raise TypeError(
+            f"gk.stop_gradient cannot copy a {type(leaf).__name__}; make its class a dataclass, or "
+            "apply it to each attribute"
+        )
     return leaf
+
+
+def _may_vary(value: Any) -> bool:
+    return isinstance(value, Resident | recording.Recorded)

@@ -17,7 +17,7 @@ from gpukern.jit.launch import Launched, launch
 from gpukern.jit.launcher import is_built, the_launcher
 from gpukern.jit.layouts import IS_FREE_THREADED
 from gpukern.jit.versions import Versions
-from gpukern.runtime import profiling
+from gpukern.runtime import profiling, recording
 from gpukern.runtime.device import entered
 from gpukern.runtime.tensors import is_being_traced, skipping_launches, untraced
 
@@ -66,6 +66,9 @@ class LaunchEntry:
             return
         if skipping_launches.get():
             return  # Sizes may be symbolic, and looking at one would fix its value.
+        if recording.tracking():  # No plan can come of it.
+            self.run(configuration, args, kwargs)
+            return
         settings_before = device_settings()
         call, launched = self.run(configuration, args, kwargs)
         if call.numbers:

@@ -33,8 +33,13 @@ def order_of_copy(view: View, letter: str) -> Order:
         case "A":
             return order_of_copy(view, "F" if is_fortran(view) else "C")
         case "K":
-            return normalised(view.shape, sorted(axes, key=lambda axis: -abs(view.strides[axis])))
+            return _order_in_memory(view.shape, view.strides)
     raise ValueError(f"order must be one of 'C', 'F', 'A' or 'K', not {letter!r}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _order_in_memory(shape: Shape, strides: Shape) -> Order:
+    return normalised(shape, sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])))
 
 
 def is_fortran(view: View) -> bool:

@@ -91,6 +91,17 @@ def test_stop_gradient_gives_a_constant_at_every_level(target):
     assert (gradient.tolist(), curvature.tolist()) == ([2, 8, 18], [2, 4, 6])
 
 
+def test_an_object_whose_attributes_would_be_missed_is_refused(target):
+    class Holder:
+        def __init__(self, x):
+            self.x = x
+
+    with pytest.raises(TypeError, match="cannot copy a Holder"):
+        gk.grad(lambda x: gk.stop_gradient(Holder(x)).x.sum())(X)
+    with pytest.raises(TypeError, match=r"tangents\[0\]\[1\] would be ignored"):
+        gk.jvp(lambda pair: pair[1].x, ((1.0, Holder(1.0)),), ((1.0, Holder(1.0)),))
+
+
 def test_comparing_counting_printing_and_waiting_are_allowed(target, capsys):
     def f(x, k):
         print(x, k, f"{x.sum():.1f} {k:.2f}", int((x > 1).sum()), x.argmax(), (x > 1).tolist())
