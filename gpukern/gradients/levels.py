@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn, Self
 
+from gpukern.arrays import DeviceArray
 from gpukern.errors import GradientError, KernelError, users_line
 from gpukern.gradients import memory
 from gpukern.gradients.calls import Flow, KernelCall, flow
@@ -105,6 +106,10 @@ class Level(abc.ABC):
     @abc.abstractmethod
     def _copy_shadow(self, target: View, source: View) -> None:
         """One block of bytes is about to be copied to another, past all levels."""
+
+    @abc.abstractmethod
+    def _multiplied(self, a: View, b: View, product: View) -> None:
+        """A matrix product has been computed, under the outer level and into new memory."""
 
     def _use(self, view: View, writes: bool) -> None:
         """Is told of an access other than a launch's."""
@@ -240,6 +245,12 @@ class Level(abc.ABC):
             return False
         start, end = (each - found.address for each in view.span())
         return start <= found.shadow.coverage.start and found.shadow.coverage.end <= end
+
+    def multiply(self, a: View, b: View) -> View:
+        with self.outside():
+            product: View = (DeviceArray(a) @ DeviceArray(b))._view
+            self._multiplied(a, b, product)
+        return product
 
     def has_derivative(self, view: View) -> bool:
         if self.relation(view) is not Relation.NOTHING:

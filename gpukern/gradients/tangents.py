@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpukern.arrays import DeviceArray
 from gpukern.gradients import memory
 from gpukern.gradients.calls import KernelCall
 from gpukern.gradients.levels import Level, copy_with_shadows
@@ -27,6 +28,15 @@ class Tangents(Level):
         shadows = self._shadows(call, leaves, found).items()
         tangents = {leaf: memory.laid_out(*place, leaves[leaf][2:5]) for leaf, place in shadows}
         launch_with_tangents(call, tangents)
+
+    def _multiplied(self, a: View, b: View, product: View) -> None:
+        terms = []
+        if self.is_active(a):
+            terms.append(DeviceArray(self.tangent(a)) @ DeviceArray(b))
+        if self.is_active(b):
+            terms.append(DeviceArray(a) @ DeviceArray(self.tangent(b)))
+        if terms:
+            DeviceArray(self.tangent(product))[...] = sum(terms[1:], terms[0])
 
     def _zero(self, view: View) -> None:
         memory.zero(self.tangent(view))

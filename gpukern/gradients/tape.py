@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from gpukern.arrays import DeviceArray
 from gpukern.gradients import memory
 from gpukern.gradients.calls import Flow, KernelCall
 from gpukern.gradients.coverage import Relation
@@ -68,6 +69,26 @@ class _Launch(NamedTuple):
             self.pullback.run(shadows, values)
         for number in self.made:
             adjoints.blocks.pop(number, None)
+
+
+class _Product(NamedTuple):
+    """`a @ b`. Each factor that is active comes with the values of the other."""
+
+    result: Place
+    left: tuple[Place, SavedArray] | None
+    right: tuple[Place, SavedArray] | None
+
+    def reverse(self, adjoints: Adjoints) -> None:
+        if self.result.slot.number not in adjoints.blocks:
+            return
+        seed = DeviceArray(adjoints.view(self.result))
+        del adjoints.blocks[self.result.slot.number]
+        if self.left:
+            da, b = DeviceArray(adjoints.view(self.left[0])), DeviceArray(self.left[1].view())
+            da += seed @ b.mT
+        if self.right:
+            db, a = DeviceArray(adjoints.view(self.right[0])), DeviceArray(self.right[1].view())
+            db += a.mT @ seed
 
 
 class _Overwrite(NamedTuple):
@@ -154,6 +175,23 @@ class Tape(Level):
         places = {leaf: Place(*shadow, leaves[leaf][2:5]) for leaf, shadow in shadows.items()}
         written = [places[leaf].slot.number for leaf in found.written & found.active]
         self.steps.append(_Launch(pullback, places, values, written, range(first, self.slots)))
+
+    def _multiplied(self, a: View, b: View, product: View) -> None:
+        for observer in self.observers:
+            observer.allocate(product.owner)
+            for view in a, b, product:
+                observer.use(view, view is product)
+        places = [self.place(each) if self.is_active(each) else None for each in (a, b)]
+        if not any(places):
+            return
+        refuse_second_order(self.outer, (a, b))
+        result = self.place(product)
+        if self.keeps_steps:
+            left, right = (
+                place and (place, self._saved_array(other))
+                for place, other in zip(places, (b, a), strict=True)
+            )
+            self.steps.append(_Product(result, left, right))
 
     def _saved_array(self, view: View) -> SavedArray:
         start, end = span_of(view)

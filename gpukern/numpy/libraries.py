@@ -20,18 +20,20 @@ from gpukern.types import DType
 
 def has_blas(device: Device, dtype: DType) -> bool:
     """Whether `multiply` can be used now. A recorder would not see its work."""
-    if dtype.char not in "fdFD" or recording.active() or recording.trackers.cell_contents:
+    if dtype.char not in "fdFD" or recording.active():
         return False
     return device.is_host or (device.ordinal >= 0 and _cupy_loads("cublas"))
 
 
 def multiply(a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
     """Writes a matrix product, with no copy of any array."""
+    if recording.trackers.cell_contents:
+        recording.announce_to_other_threads([(a._view, False), (b._view, False)])
     if out.device.is_host:
         np.matmul(_as_numpy(a), _as_numpy(b), _as_numpy(out))
         return
     cupy = importlib.import_module("cupy")
-    with cupy.cuda.Device(out.device.ordinal):
+    with cupy.cuda.Device(out.device.ordinal), recording.lending([a._view, b._view, out._view]):
         cupy.matmul(as_cupy(a), as_cupy(b), out=as_cupy(out))
 
 

@@ -13,11 +13,13 @@ from numpy.typing import DTypeLike
 
 from gpukern.arrays import DeviceArray, memory, zeros
 from gpukern.fusion import fuse
+from gpukern.jit.ordering import may_overlap_itself
 from gpukern.numpy import libraries, tiled_product
 from gpukern.numpy.joining import stack
 from gpukern.numpy.operands import ArrayLike, Axes, arrays_of, into
 from gpukern.numpy.reductions import sum
 from gpukern.numpy.views import broadcast_to, diagonal, flattened, moveaxis, unstack
+from gpukern.runtime import recording
 from gpukern.types import DType
 
 _NARROW = 8
@@ -37,6 +39,9 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> D
         return into(out, zeros(shape, dtype, a.device))
     if not shape:
         return into(out, a @ b)  # Fusion has a rule for two vectors.
+    if dtype.char in "fd" and (tracker := recording.tracking()):
+        views = (each._view for each in _as_stacks(a, b, dtype))
+        return into(out, DeviceArray(tracker.multiply(*views)).reshape(shape))
     if libraries.has_blas(a.device, dtype):
         result = memory.allocate(a.device, shape, dtype, None)
         libraries.multiply(a, b, result)
@@ -49,6 +54,16 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> D
     a, b = (_stack_of(each.astype(dtype, copy=False), shape[:-2]) for each in (a, b))
     tiled_product.multiply(a, b, result.reshape(-1, *shape[-2:]), _accumulator(dtype).type(0))
     return into(out, result)
+
+
+def _as_stacks(a: DeviceArray, b: DeviceArray, dtype: DType) -> list[DeviceArray]:
+    """Factors of one dtype and one number of matrices, in which no element appears twice."""
+    a, b = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
+    if b.ndim == 2:
+        a = a.reshape(-1, a.shape[-1])
+    leading = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    stacks = (broadcast_to(x.astype(dtype, copy=False), leading + x.shape[-2:]) for x in (a, b))
+    return [each.copy() if may_overlap_itself(each) else each for each in stacks]
 
 
 def dot(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> DeviceArray:

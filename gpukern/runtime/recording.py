@@ -87,6 +87,9 @@ class Tracker(Recorder, Protocol):
     def assign(self, target: View, source: View) -> bool:
         """Makes a copy, and says so, unless it has to be a launch."""
 
+    def multiply(self, a: View, b: View) -> View:
+        """The product of two stacks of real matrices, which a library may compute."""
+
     def has_derivative(self, view: View) -> bool: ...
 
     def element(self, view: View) -> Recorded:
@@ -161,6 +164,17 @@ def announce_export(view: View) -> None:
     announce_write(view)
     if isinstance(view.owner, Usage | HostMemory):
         exported.add(view.owner)
+
+
+@contextmanager
+def lending(views: Sequence[View]) -> Iterator[None]:
+    """For a block that exports arrays to a library which keeps none of them."""
+    owners = [view.owner for view in views if isinstance(view.owner, Usage)]
+    private = [owner for owner in owners if owner not in exported]
+    try:
+        yield
+    finally:
+        exported.difference_update(private)
 
 
 def announce_host_result() -> None:

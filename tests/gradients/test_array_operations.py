@@ -91,6 +91,7 @@ OPERATIONS = {
     "casts": lambda xp, x, k: x.astype(int) * x + x.astype(complex).real,
     "complex": lambda xp, x, k: abs(np.exp(1j * x) * (x + k * 1j)) + (x * 1j + k).copy().imag,
     "products": lambda xp, x, k: x.T @ x + xp.einsum("ij,ik->jk", x, x * k),
+    "stacks": lambda xp, x, k: (x[:, None] @ x.T) @ x[:1, :2, None] * (x @ WEIGHTS[:3]),
     "norm": lambda xp, x, k: xp.linalg.norm(x, axis=1),
     "running": lambda xp, x, k: xp.cumsum(x, axis=1) + xp.cumprod(x, axis=0),
     "sort": lambda xp, x, k: xp.sort(x, axis=1) * xp.argsort(x, axis=0),

@@ -103,6 +103,22 @@ def test_forward_over_reverse_gives_products_with_the_hessian(target):
     assert hk == pytest.approx(12 * k**2 * X**3 @ v + 6 * k * (X**4).sum() * w)
 
 
+def test_matrix_products_in_checkpoints_and_at_second_order(target):
+    @gk.checkpoint
+    def square(a):
+        a[...] = a @ a
+
+    def f(a):
+        square(a)
+        square(a)
+        return a[0, 0] + a[1, 1]  # the trace of a⁴
+
+    a, v = np.array([[1.0, 2], [3, -1.5]]), np.array([[0.5, 0], [1, 2]])
+    gradient, product = gk.jvp(gk.grad(f), (a,), (v,))
+    np.testing.assert_allclose(gradient, 4 * (a @ a @ a).T)
+    np.testing.assert_allclose(product, 4 * (v @ a @ a + a @ v @ a + a @ a @ v).T)
+
+
 def test_other_nestings(target):
     def slope(k):
         return gk.jvp(np.sin, (k,), (1.0,))[1]
