@@ -54,6 +54,8 @@ def load(gang: Gang, op: Op, window: Window) -> list[Operand]:
     elif _has_masked_form(gang, op, window) or not spans.can_overread(op):
         mask = gang.permute(gang.mask, window.owners(gang.lanes))
         whole = gathers.call_masked(gang.body, op, "load", zeros, window.span.start, [mask, zeros])
+        # LLVM 22 would fold a `select` on the same mask into a new load, even after a store.
+        whole = gang.body.freeze(whole)
     else:
         start = spans.readable(gang, op, window.span)
         whole = gang.body.freeze(_read(gang, op, zeros, start))

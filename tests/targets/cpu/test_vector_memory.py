@@ -142,3 +142,23 @@ def test_rows_whose_bounds_wrap_or_pass_the_end():
     kernel = gk.kernel(target="cpu")(lambda arrays: add_up(gk.grid(1), *arrays))
     with pytest.raises(IndexError, match="index 9 "):
         kernel.forall(5)((bounds + np.int32([0, 1]), values, np.zeros(5, int)))
+
+
+def test_a_masked_load_stays_before_a_store_to_its_address():
+    def take(i, flags, a, out):
+        value = -1.0
+        if flags[i]:
+            value = a[i]
+            a[i] = 0
+        out[i] = value
+
+    assert_as_in_python(take, (70,), RANDOM.random(70) < 0.5, RANDOM.random(70), np.zeros(70))
+
+    @gk.kernel(target="cpu")
+    def move(a, totals):
+        i = gk.grid(1)
+        value, a[i] = a[i], 0
+        gk.atomic.add(totals, i, value)
+
+    move.forall(3)(np.ones(3), totals := np.zeros(3))
+    assert totals.tolist() == [1, 1, 1]
