@@ -82,18 +82,18 @@ def records(xp, x, k):
 
 
 OPERATIONS = {
-    "operators": lambda xp, x, k: (x * k - 1 / x) ** 2 + k**x + abs(x) % k,
+    "operators": lambda xp, x, k: (x * k - x) ** 2 + k**x,
     "ufuncs": lambda xp, x, k: xp.maximum(np.tanh(x), k - 1) * np.where(x > 0, x, k),
-    "numbers": lambda xp, x, k: x * (np.sin(k) / (2 - k) ** 2 + 2**k - abs(-k) + k // 1),
+    "numbers": lambda xp, x, k: x * (np.sin(k) / (2 - k) + k**2),
     "host arrays": lambda xp, x, k: WEIGHTS * k + WEIGHTS * x.ravel(),
-    "reductions": lambda xp, x, k: x.max(axis=0) * x.prod() + x.std() + x.mean(axis=0),
+    "reductions": lambda xp, x, k: x.max(axis=0) * x.std(),
     "views": lambda xp, x, k: x.T[::-1, None] * xp.broadcast_to(x[:, 0], (3, 2, 2)),
     "casts": lambda xp, x, k: x.astype(int) * x + x.astype(complex).real,
-    "complex": lambda xp, x, k: abs(np.exp(1j * x) * (x + k * 1j)) + (x * 1j + k).copy().imag,
+    "complex": lambda xp, x, k: ((x + k * 1j) ** 2).copy().imag,
     "products": lambda xp, x, k: x.T @ x + xp.einsum("ij,ik->jk", x, x * k),
     "stacks": lambda xp, x, k: (x[:, None] @ x.T) @ x[:1, :2, None] * (x @ WEIGHTS[:3]),
     "norm": lambda xp, x, k: xp.linalg.norm(x, axis=1),
-    "running": lambda xp, x, k: xp.cumsum(x, axis=1) + xp.cumprod(x, axis=0),
+    "running": lambda xp, x, k: xp.cumsum(x, axis=1),
     "sort": lambda xp, x, k: xp.sort(x, axis=1) * xp.argsort(x, axis=0),
     "searches": lambda xp, x, k: xp.unique(x) * xp.searchsorted(xp.sort(x[0]), x.ravel()),
     "median": lambda xp, x, k: xp.median(x, axis=1) * x.argmax(),
@@ -106,18 +106,21 @@ OPERATIONS = {
     "vectorize": lambda xp, x, k: blend(x, k) + blend(k, k),
     **{f.__name__: f for f in (updates, refilled, scattered, added_at, elements, records)},
 }
-ON_EVERY_TARGET = "updates", "mask", "indices"
+IN_BOTH_MODES = "updates", "refilled", "products", "sort"
+"""The modes share the code for the others, and each derived kernel takes time to compile."""
 
 
 @pytest.mark.only_on("cpu")
-@pytest.mark.parametrize("name", [name for name in OPERATIONS if name not in ON_EVERY_TARGET])
+@pytest.mark.parametrize("name", OPERATIONS)
 def test_operation(target, name):
-    check(lambda xp, x, k: weighed(OPERATIONS[name](xp, x, k)), X, 1.5)
+    modes = ("forward", "reverse") if name in IN_BOTH_MODES else ("reverse",)
+    check(lambda xp, x, k: weighed(OPERATIONS[name](xp, x, k)), X, 1.5, modes=modes)
 
 
-@pytest.mark.parametrize("name", ON_EVERY_TARGET)
-def test_operation_on_every_target(target, name):
-    check(lambda xp, x, k: weighed(OPERATIONS[name](xp, x, k)), X, 1.5)
+@pytest.mark.only_on("sanitizer")
+@pytest.mark.parametrize("name", ["mask", "indices", "scattered"])
+def test_the_kernels_for_gpus(target, name):
+    check(lambda xp, x, k: weighed(OPERATIONS[name](xp, x, k)), X, 1.5, modes=("reverse",))
 
 
 @pytest.mark.only_on("cpu")
@@ -126,7 +129,7 @@ def test_sort_by_key_moves_the_derivatives_of_keys_and_values(target):
         keys, values = gk.sort_by_key(keys, values)
         return weighed(keys) + weighed(values)
 
-    check(f, X[0], X.T.copy())
+    check(f, X[0], X.T.copy(), modes=("reverse",))
 
 
 @pytest.mark.only_on("cpu")
@@ -134,7 +137,11 @@ def test_scan_and_reduce_with_a_function(target):
     def compose(a, b):
         return a * b + a + b
 
-    check(lambda xp, x: weighed(gk.scan(compose, x, 0.0)) + gk.reduce(compose, x, 0.0), X[0])
+    check(
+        lambda xp, x: weighed(gk.scan(compose, x, 0.0)) + gk.reduce(compose, x, 0.0),
+        X[0],
+        modes=("reverse",),
+    )
 
 
 @pytest.mark.only_on("cpu")

@@ -80,11 +80,12 @@ def with_operations(x, k):
     "f", [in_place, *(pytest.param(f, marks=on_cpu) for f in (returning, nested, with_operations))]
 )
 def test_gradient(target, f):
-    assert_derivatives(f, (X, 0.4), numeric_gradients(reference, (X, 0.4)))
+    assert_derivatives(f, (X, 0.4), numeric_gradients(reference, (X, 0.4)), modes=("reverse",))
 
 
 @on_cpu
 def test_product_with_the_hessian(target):
+    assert_derivatives(in_place, (X, 0.4), numeric_gradients(reference, (X, 0.4)), ("forward",))
     found = gk.jvp(gk.grad(in_place), (X, 0.4), (X, 1.0))[1]
     gradient = gk.grad(lambda x, k: steps(x, k, 6).sum())
     ahead, behind = (gradient(X * (1 + h), 0.4 + h) for h in (1e-6, -1e-6))

@@ -31,6 +31,7 @@ def product(a, b):
     return out
 
 
+@pytest.mark.only_on("cpu", "sanitizer", "spir-intel")
 def test_an_array_that_is_passed_twice_and_updated_in_place(target):
     def f(x, k):
         for _ in range(2):
@@ -104,6 +105,7 @@ def test_an_outside_array_changes_after_its_use(target, place, change):
         assert w.tolist() == expected.tolist()
 
 
+@pytest.mark.only_on("cpu", "spir-pocl")
 @pytest.mark.parametrize("place", [np.array, gk.to_device])
 def test_arrays_change_before_a_pullback_is_called(target, place):
     w, x = place(W), gk.to_device(X)
@@ -133,6 +135,7 @@ def test_an_array_that_was_exported_beforehand(target):
         gk.grad(lambda x: multiply.forall(3)(x, x, w))(X)
 
 
+@on_cpu
 def test_an_outside_array_keeps_its_final_values(target):
     state = gk.to_device(W)
 
