@@ -65,7 +65,15 @@ class Activity:
         return op.name in ACCESSES and self.is_active(op.operands[0]) and _accesses_float(op)
 
     def refuse_what_has_no_derivative(self) -> None:
-        for op in walk_ops(self.function.body):
+        ops = list(walk_ops(self.function.body))
+        extremes = {op.span for op in ops if op.name in ("atomic_min", "atomic_max")}
+        for op in ops:
+            if op.name == "atomic_exch" and op.span in extremes and self.is_shadowed(op):
+                raise CompileError(  # It is forward mode's own lock.
+                    "the tangent of an atomic minimum or maximum cannot be differentiated again",
+                    op.span,
+                    "Use gk.jvp of gk.grad, or gk.block.max and a reduction of its results.",
+                )
             if op.name == "bitcast" and self.is_active(op.operands[0]):
                 raise view_of_bits(op)
             if op.name in ("reinterpret", "field") and self._shows_bits(op):

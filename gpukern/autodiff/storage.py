@@ -212,6 +212,9 @@ class _Recorder(Rewriter):
             statement = dataclasses.replace(statement, attribute=None)
         super().rewrite(statement)
         self.span = statement.span
+        if isinstance(statement, Op) and statement.name in ("atomic_min", "atomic_max"):
+            # The old value has no derivative, and keeping it must not ask for one.
+            self.values[statement.value] = self.op("stop_gradient", self.get(statement.value))
         self.keep(statement.results)
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:

@@ -113,3 +113,19 @@ def test_kinks_leak_no_nan(target):
         return np.linalg.norm(v) + np.linalg.norm(v, 3) + abs(x) + unchosen
 
     assert gk.grad(loss_of(energy))(np.zeros(2)).tolist() == [5, 0]
+
+
+def test_second_derivatives_of_an_atomic_maximum(target):
+    @gk.kernel
+    def kernel(x, out):
+        gk.atomic.max(out, 0, x[gk.grid(1)] ** 2)
+
+    def loss(x):
+        out = gk.zeros(1)
+        kernel.forall(3)(x, out)
+        return (out * out).sum()
+
+    x, dx = np.array([1.0, 3.0, 2.0]), np.array([1.0, 10.0, 100.0])
+    assert gk.jvp(gk.grad(loss), (x,), (dx,))[1].tolist() == [0, 12 * 3**2 * 10, 0]
+    with pytest.raises(gk.CompileError, match="atomic minimum or maximum cannot be differentiated"):
+        gk.jvp(lambda x: gk.jvp(loss, (x,), (dx,))[1], (x,), (dx,))
