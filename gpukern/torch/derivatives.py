@@ -307,10 +307,9 @@ def _autograd_on() -> Iterator[None]:
 
 
 def _variable(tensor: Tensor, is_varied: bool) -> Tensor:
-    """A tensor with no history. One that is varied gets dense memory of its own."""
-    if not is_varied:
-        return tensor.clone() if tensor.is_inference() else tensor.detach()
-    return tensor.detach().clone().requires_grad_()
+    """A tensor with no history. One that is varied is dense, as the blocks of launches are."""
+    needs_copy = tensor.is_inference() or (is_varied and not tensor.is_contiguous())
+    return (tensor.detach().clone() if needs_copy else tensor.detach()).requires_grad_(is_varied)
 
 
 def _gradients(outputs: Row, inputs: Sequence[Tensor], seeds: Row, is_kept: bool) -> Row:

@@ -141,7 +141,7 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
             written = _distinct(_base_of(views[leaf]) for leaf in receivers)
             blocks = _distinct([*written, *(_base_of(views[leaf]) for leaf in sorted(given))])
             launch = _Launch(self.name, call, blocks, len(written), self.order > 1)
-            values = (_flat(each).clone() for each in blocks)
+            values = (_flat(each).clone() if launch.repeats else _flat(each) for each in blocks)
             results = _Member.apply(launch, False, 0, *values)
             for block, result in zip(written, results, strict=True):
                 _flat(block).copy_(result)
@@ -220,13 +220,16 @@ def _moved(view: View, block: View, offset: int) -> View:
 class _Launch:
     """The function `F` of a launch. The first `written` of its blocks are also its results."""
 
-    _results: tuple[Tensor, ...]
+    _results: _Arrays
     _pullback: Callable[[_Arrays], _Arrays]
 
     def __init__(
         self, name: str, call: KernelCall, blocks: Sequence[Tensor], written: int, repeats: bool
     ) -> None:
         self.name, self.call, self.blocks, self.written = name, call, len(blocks), written
+        self.repeats = repeats
+        """Whether it may be run again, for a derivative of a higher order."""
+        self._like = [(each.dtype, each.device) for each in map(_flat, blocks)]
         self._places: dict[int, tuple[int, int]] = {}
         """By the position of each array that is in a block: which one, and its offset there."""
         numbers = {id(block): number for number, block in enumerate(blocks)}
@@ -261,27 +264,39 @@ class _Launch:
                 along = self._arrays(directions[start : start + self.blocks])
                 function = functools.partial(_along, function, along)
             values, found = function(*x)
-            require_same(self.name, self._results, self._tensors(values, blocks))
+            require_same(self.name, self._tensors(self._results), self._tensors(values))
         elif c:
             found = self._pullback(c)
         else:
             found, self._pullback = vjp(functools.partial(self._run, False), *x)
-            self._results = self._tensors(found, blocks)
-            return tuple(each.clone() for each in self._results)
-        return self._tensors(found, blocks)
+            self._results = found if self.repeats else ()
+        return self._tensors(found)
 
     def _arrays(self, tensors: Sequence[Tensor]) -> _Arrays:
-        views = map(view_or_array, tensors)
-        return tuple(DeviceArray(transfer.copy(x, self.call.device, x.dtype)) for x in views)
+        """For `gk.vjp` and `gk.jvp`, which only copy them."""
+        device, views = self.call.device, map(view_or_array, tensors)
+        return tuple(
+            DeviceArray(_on(device, view) or transfer.copy(view, device, view.dtype))
+            for view in views
+        )
 
-    def _tensors(self, arrays: _Arrays, blocks: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        tensors = tuple(torch.empty_like(each) for each in blocks[: len(arrays)])
-        for tensor, array in zip(tensors, arrays, strict=True):
-            if (view := view_or_array(tensor)).device is None:
-                view.as_numpy()[...] = transfer.to_host(array._view)
+    def _tensors(self, arrays: _Arrays) -> tuple[Tensor, ...]:
+        tensors = []
+        for array, (dtype, device) in zip(arrays, self._like, strict=False):
+            tensors.append(torch.empty(array.shape, dtype=dtype, device=device))
+            view = view_or_array(tensors[-1])
+            if target := _on(self.call.device, view):
+                transfer.assign(target, array._view)
             else:
-                transfer.assign(view, array._view)
-        return tensors
+                view.as_numpy()[...] = transfer.to_host(array._view)
+        return tuple(tensors)
+
+
+def _on(device: Device, view: View) -> View | None:
+    """A tensor's memory as the device's own, if that reaches it."""
+    if view.device is None:
+        return view._replace(device=device) if device.is_host else None
+    return view
 
 
 def _with_gradient(run: Callable[..., _Arrays], cotangents: _Arrays, *x: DeviceArray) -> Any:
@@ -303,12 +318,15 @@ class _Member(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, launch: _Launch, is_reverse: bool, depth: int, *row: Tensor) -> Any:
         ctx.launch, ctx.is_reverse, ctx.depth = launch, is_reverse, depth
-        ctx.save_for_backward(*row)
+        if launch.repeats:
+            ctx.save_for_backward(*row)
         return launch.evaluate(*_split(ctx, row))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         launch, depth = ctx.launch, ctx.depth
+        if not launch.repeats:
+            return None, None, None, *launch.evaluate((), gradients, ())
         x, c, u = _split(ctx, ctx.saved_tensors)
         # The new gradients are cotangents of T, or one more direction for R.
         c, extra = (c, gradients) if ctx.is_reverse else (gradients, ())

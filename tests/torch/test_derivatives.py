@@ -51,6 +51,14 @@ def test_the_result_may_be_changed_in_place_or_checkpointed():
     assert_close(gradients(plain_wave), gradients(in_torch))
 
 
+def test_inputs_may_be_overlapping_views_of_one_tensor():
+    def gradient(f):
+        return torch.autograd.grad((f(x[1:], x[:2]) + f(x[1:], x[1:].detach())).sum(), x)
+
+    x = matrices(3, 2, **FLOAT64)[0].detach().contiguous().requires_grad_()
+    assert_close(gradient(plain_wave), gradient(in_torch))
+
+
 def jvp_by_x(f):
     return lambda x, y: torch.func.jvp(lambda x: f(x, y), (x,), (y.cos(),))[1]
 
