@@ -106,10 +106,10 @@ def test_conclude_keeps_only_what_a_further_derivative_needs():
         return %z
     """
     final = """
-        %product: float32 = mul %x, %x
         %first: bool = eq %x, 0.0
         %second: bool = eq %x, 0.0
         %either: bool = or %first, %second
+        %product: float32 = mul %x, %x
         %z: float32 = select %either, 0.0, %product
         return %z
     """
