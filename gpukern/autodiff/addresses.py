@@ -1,30 +1,27 @@
 """Which threads, and which rounds of a loop, can touch the same element of an array.
 
-Every number is a polynomial in *symbols*: positions, the rounds of loops, quotients and remainders,
+Every number is a polynomial in `symbols`: positions, the rounds of loops, quotients and remainders,
 and whatever else the kernel computes. To show that no two threads share an element, suppose that
-two do. Their indices are then equal, and so are the digits of an index such as `i * n + j` with
-`0 <= j < n`. If that makes all their positions equal, they are one thread.
+two do. Their indices are then equal. If that makes their positions equal, they are one thread.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections import Counter as Multiset
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpukern.analysis import polynomial as poly
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.induction import induction_steps
-from gpukern.analysis.polynomial import Monomial, Polynomial
+from gpukern.analysis.polynomial import Polynomial
+from gpukern.autodiff.symbols import Facts, Frozen, Symbol, Symbols, frozen, is_constant, symbols_in
 from gpukern.errors import Triple
 from gpukern.ir import TRUE, WARP_SIZE, Constant, Function, If, Loop, Op, Region, Value
 from gpukern.ir.ops import ACCESSES, POSITION, PURE
-from gpukern.structs import dataclass
 from gpukern.types import Array, Field, Record, Scalar
 
-_Frozen = tuple[tuple[Monomial, int], ...]
 _ONE = poly.number(1)
 _HUGE = 1 << 20
 
@@ -37,28 +34,11 @@ class Threads(NamedTuple):
     """For each axis of the grid, or of the `forall`, whether it may be longer than one."""
 
 
-@dataclass(frozen=True)
-class _Symbol:
-    inputs: frozenset[int] | None = None
-    """The symbols that decide it, if any do."""
-    is_natural: bool = False
-    is_positive: bool = False
-    limit: Polynomial | None = None
-    """A number that it is less than."""
-
-
-class _Facts(NamedTuple):
-    """The polynomials that the enclosing branches show not to be negative, or to be zero."""
-
-    natural: frozenset[_Frozen] = frozenset()
-    zero: frozenset[_Frozen] = frozenset()
-
-
 class Address(NamedTuple):
     """An element of a parameter or an allocation. The choice of a field counts as an axis."""
 
     root: Value
-    coordinates: tuple[tuple[Hashable, _Frozen], ...]
+    coordinates: tuple[tuple[Hashable, Frozen], ...]
     is_exact: bool = True
     """Whether different coordinates are different bytes."""
 
@@ -86,15 +66,13 @@ class Addresses:
         is_stable: Callable[[Op], bool],
         natural: Container[Value] = (),
     ) -> None:
+        self._symbols = Symbols()
         self._threads = threads
         self._is_stable = is_stable
         self._dependences = Dependences(function)
-        self._numbers: dict[Hashable, int] = {}
-        self._symbols: list[_Symbol] = []
-        self._divisions: dict[tuple[int, int], Polynomial] = {}
         self._values: dict[Value, Polynomial] = {}
         self._views: dict[Value, _View] = {}
-        self._facts: dict[Op, _Facts] = {}
+        self._facts: dict[Op, Facts] = {}
         self.of: dict[Op, Address] = {}
         self.rounds: dict[Value, int] = {}
         """The symbol of a loop's round, by its index and by each value that it carries."""
@@ -104,8 +82,10 @@ class Addresses:
             if isinstance(each.type, Array):
                 self._views[each] = _whole(each)
             else:
-                self._values[each] = self._symbol(each, _Symbol(frozenset(), each in natural))
-        self._walk(function.body, _Facts(), 0)
+                self._values[each] = self._symbols.symbol(
+                    each, Symbol(frozenset(), each in natural)
+                )
+        self._walk(function.body, Facts(), 0)
 
     # Questions
 
@@ -114,8 +94,8 @@ class Addresses:
         one, other = self.of[first], self.of[second]
         if one.root is not other.root or not (one.is_exact and other.is_exact):
             return False
-        constants = {axis: at for axis, at in one.coordinates if _is_constant(at)}
-        return any(_is_constant(at) and constants.get(x, at) != at for x, at in other.coordinates)
+        constants = {axis: at for axis, at in one.coordinates if is_constant(at)}
+        return any(is_constant(at) and constants.get(x, at) != at for x, at in other.coordinates)
 
     def determine(
         self, accesses: Sequence[Op], wanted: Iterable[int], given: Iterable[int]
@@ -127,19 +107,21 @@ class Addresses:
         facts = [self._facts[op] for op in accesses]
         natural, zero = (frozenset.intersection(*kind) for kind in zip(*facts, strict=True))
         equal = [*self._common_coordinates({self.of[op] for op in accesses}), *map(dict, zero)]
-        known = self._solve(equal, set(given), [dict(each) for each in natural])
-        return all(self._follows(symbol, known) for symbol in wanted)
+        opposites = (poly.add({}, dict(each), -1) for each in natural)
+        equal += (each for each in opposites if self._symbols.is_natural(each, Facts()))
+        known = self._symbols.solve(equal, set(given), [dict(each) for each in natural])
+        return all(self._symbols.follows(symbol, known) for symbol in wanted)
 
     def is_decided_by(self, values: Iterable[Value], symbols: Container[int]) -> bool:
         """Whether numbers depend on nothing but the symbols and the launch."""
-        return all(self._follows(x, symbols) for x in _symbols_in(map(self._value, values)))
+        return all(self._symbols.follows(x, symbols) for x in symbols_in(map(self._value, values)))
 
     def is_fixed_by(self, access: Op, symbols: Container[int]) -> bool:
         """Whether an access's element depends on nothing but the symbols and the launch."""
         address = self.of[access]
-        used = _symbols_in(dict(at) for _, at in address.coordinates)
+        used = symbols_in(dict(at) for _, at in address.coordinates)
         is_known = address.is_exact or self.is_decided_by(self._behind_view(access), symbols)
-        return is_known and all(self._follows(each, symbols) for each in used)
+        return is_known and all(self._symbols.follows(each, symbols) for each in used)
 
     def _behind_view(self, access: Op) -> Iterator[Value]:
         array = access.operands[0]
@@ -147,46 +129,87 @@ class Addresses:
             array, *numbers = op.operands
             yield from numbers
 
+    def covers(
+        self, store: Op, path: Sequence[tuple[Value, bool]], load: Op, common: Container[int]
+    ) -> bool:
+        """Whether some thread of the block has stored the element that a load reads.
+
+        Every thread comes to the store if the conditions on its `path` are as given, and all share
+        the `common` symbols with the load. Each index of the store may add one thread index.
+        """
+        stored, loaded, facts = self.of[store], self.of[load], self._facts[load]
+        if stored.root is not loaded.root or not (stored.is_exact and loaded.is_exact):
+            return False
+        wanted = {axis: dict(at) for axis, at in loaded.coordinates}
+        writer: dict[int, Polynomial] = {}
+        claims: list[Polynomial] = []
+        for axis, at in stored.coordinates:
+            if axis not in wanted:
+                return False
+            rest = dict(at)
+            own = next((x for x in self.in_block if rest.get((x,)) == 1 and x not in writer), None)
+            if own is not None:
+                del rest[own,]
+                writer[own] = index = poly.difference(wanted[axis], rest)
+                claims += index, poly.difference(self._symbols.known[own].limit or {}, index, 1)
+            elif rest != wanted[axis]:
+                return False
+            if not all(self._symbols.follows(each, common) for each in symbols_in([rest])):
+                return False
+        for condition, holds in path:
+            if (bounds := self._as_bounds(condition, holds)) is None:
+                return False
+            for bound in bounds:
+                others = {
+                    term: n for term, n in bound.items() if term not in [(x,) for x in writer]
+                }
+                if not all(self._symbols.follows(each, common) for each in symbols_in([others])):
+                    return False
+                for own, index in writer.items():
+                    others = poly.add(others, index, bound.get((own,), 0))
+                claims.append(others)
+        return all(
+            self._symbols.is_natural(each, facts) or self._symbols.is_bounded(each)
+            for each in claims
+        )
+
+    def _as_bounds(self, condition: Value, holds: bool) -> list[Polynomial] | None:
+        """Numbers that are all natural just if a condition is as given."""
+        match self._dependences.ops.get(condition):
+            case Op("not", (inner,)):
+                return self._as_bounds(inner, not holds)
+            case Op("and" | "or" as name, parts) if holds == (name == "and"):
+                left, right = (self._as_bounds(each, holds) for each in parts)
+                return None if left is None or right is None else left + right
+            case Op("lt" | "le" as name, (first, second)) if first.is_integer:
+                low, high = map(self._value, (first, second) if holds else (second, first))
+                return [poly.difference(high, low, (name == "lt") == holds)]
+        return None
+
     def is_below(self, value: Value, limit: Value) -> bool:
         """Whether `0 <= value < limit`, for a constant limit."""
-        most = self._greatest(self._value(value))
+        most = self._symbols.greatest(self._value(value))
         return isinstance(limit, Constant) and most is not None and most < limit.value
 
     # Polynomials
-
-    def _symbol(self, key: Hashable, symbol: _Symbol) -> Polynomial:
-        if key not in self._numbers:
-            self._numbers[key] = len(self._symbols)
-            self._symbols.append(symbol)
-        return poly.unknown(self._numbers[key])
-
-    def _function_of(
-        self,
-        name: Hashable,
-        operands: Sequence[Polynomial],
-        is_natural: bool = False,
-        limit: Polynomial | None = None,
-    ) -> Polynomial:
-        symbol = _Symbol(frozenset(_symbols_in(operands)), is_natural, limit=limit)
-        return self._symbol((name, *map(_frozen, operands), is_natural), symbol)
 
     def _value(self, value: Value) -> Polynomial:
         if isinstance(value, Constant):
             if value.is_integer:
                 return poly.number(value.value)
-            return self._symbol(value, _Symbol(frozenset()))
+            return self._symbols.symbol(value, Symbol(frozenset()))
         if value not in self._values:
-            self._values[value] = self._symbol(value, _Symbol())
+            self._values[value] = self._symbols.symbol(value, Symbol())
         return self._values[value]
 
     def _positions(self) -> tuple[frozenset[int], frozenset[int]]:
         if self._threads.block is None:
             axes = range(len(self._threads.is_long))
             return frozenset(
-                _symbols_in(self._position("global_index", x) for x in axes)
+                symbols_in(self._position("global_index", x) for x in axes)
             ), frozenset()
         threads, blocks = (
-            frozenset(_symbols_in(self._position(name, axis) for axis in range(3)))
+            frozenset(symbols_in(self._position(name, axis) for axis in range(3)))
             for name in ("thread_index", "block_index")
         )
         return threads, blocks
@@ -201,76 +224,23 @@ class Addresses:
         if block and name == "global_index":
             return poly.add(poly.multiply(of("block_index"), of("block_dim")), of("thread_index"))
         if name in ("grid_dim", "global_size"):
-            size = _Symbol(frozenset(), is_natural=True, is_positive=True)
-            return self._symbol((name, axis), size) if is_long[axis] else _ONE
+            size = Symbol(frozenset(), is_natural=True, is_positive=True)
+            return self._symbols.symbol((name, axis), size) if is_long[axis] else _ONE
         size_names = {"thread_index": "block_dim", "block_index": "grid_dim"}
         if (limit := of(size_names.get(name, "global_size"))) == _ONE:
             return {}
-        return self._symbol((name, axis), _Symbol(is_natural=True, limit=limit))
+        return self._symbols.symbol((name, axis), Symbol(is_natural=True, limit=limit))
 
-    def _lane(self, facts: _Facts) -> Polynomial:
+    def _lane(self, facts: Facts) -> Polynomial:
         rank: Polynomial = {}
         for axis in (2, 1, 0):
             row = poly.multiply(rank, self._position("block_dim", axis))
             rank = poly.add(row, self._position("thread_index", axis))
-        return self._divide(rank, poly.number(WARP_SIZE), facts)[1]
-
-    def _divide(
-        self, dividend: Polynomial, divisor: Polynomial, facts: _Facts
-    ) -> tuple[Polynomial, Polynomial]:
-        whole: Polynomial = {}
-        limit = None
-        if set(divisor) == {()} and (size := divisor[()]) > 0:
-            whole = {term: n // size for term, n in dividend.items() if n % size == 0}
-            dividend = poly.add(dividend, whole, -size)
-            if (most := self._greatest(dividend)) is not None:
-                if most < size:
-                    return whole, dividend
-                limit = poly.number(most // size + 1)
-        is_upward = self._is_natural(divisor, facts)
-        is_natural = is_upward and self._is_natural(dividend, facts)
-        operands = dividend, divisor
-        quotient = self._function_of("quotient", operands, is_natural, limit)
-        remainder = self._function_of("remainder", operands, is_upward, divisor)
-        if all(self._follows(symbol, ()) for symbol in _symbols_in([divisor])):
-            self._divisions[poly.newest(quotient), poly.newest(remainder)] = dividend
-        return poly.add(whole, quotient), remainder
-
-    def _greatest(self, number: Polynomial) -> int | None:
-        """A constant bound, for a number that is plainly not negative."""
-        total = 0
-        for term, factor in number.items():
-            symbols = [self._symbols[each] for each in term]
-            limits = [x.limit[()] for x in symbols if x.is_natural and x.limit and () in x.limit]
-            if (
-                factor < 0
-                or len(limits) < len(term)
-                or any(len(x.limit or ()) > 1 for x in symbols)
-            ):
-                return None
-            total += factor * math.prod(limit - 1 for limit in limits)
-        return total
-
-    def _is_natural(self, number: Polynomial, facts: _Facts) -> bool:
-        def is_plainly(number: Polynomial, also: Container[int] = ()) -> bool:
-            symbols = _symbols_in([number])
-            has_signs = any(not self._symbols[x].is_natural and x not in also for x in symbols)
-            return not has_signs and all(factor > 0 for factor in number.values())
-
-        if is_plainly(number):
-            return True
-        known = [dict(each) for each in facts.natural]
-        also = {
-            term[0]
-            for fact in known
-            for term in fact
-            if len(term) == 1 and is_plainly(poly.difference({term: 1}, fact))
-        }
-        return any(is_plainly(poly.difference(number, fact), also) for fact in [{}, *known])
+        return self._symbols.divide(rank, poly.number(WARP_SIZE), facts)[1]
 
     # The walk
 
-    def _walk(self, region: Region, facts: _Facts, depth: int) -> None:
+    def _walk(self, region: Region, facts: Facts, depth: int) -> None:
         for statement in region.statements:
             if isinstance(statement, Op):
                 self._visit(statement, facts)
@@ -280,30 +250,29 @@ class Addresses:
             elif isinstance(statement, Loop):
                 self._loop(statement, facts, depth)
 
-    def _given(self, facts: _Facts, condition: Value, holds: bool) -> _Facts:
+    def _given(self, facts: Facts, condition: Value, holds: bool) -> Facts:
         match self._dependences.ops.get(condition):
             case Op("not", (inner,)):
                 return self._given(facts, inner, not holds)
             case Op("and" | "or" as name, (left, right)) if holds == (name == "and"):
                 return self._given(self._given(facts, left, holds), right, holds)
-            case Op("lt" | "le" as name, (left, right)) if left.is_integer:
-                low, high = map(self._value, (left, right) if holds else (right, left))
-                return _with_natural(facts, poly.difference(high, low, (name == "lt") == holds))
+            case Op("lt" | "le") if bounds := self._as_bounds(condition, holds):
+                return self._symbols.with_natural(facts, bounds[0])
             case Op("eq" | "ne" as name, (left, right)) if holds == (name == "eq"):
                 if left.is_integer:
                     gap = poly.difference(self._value(left), self._value(right))
-                    return facts._replace(zero=facts.zero | {_frozen(gap)})
+                    return facts._replace(zero=facts.zero | {frozen(gap)})
         return facts
 
-    def _loop(self, loop: Loop, facts: _Facts, depth: int) -> None:
+    def _loop(self, loop: Loop, facts: Facts, depth: int) -> None:
         """Loops over one range share a symbol, unless one is inside the other."""
         key: Hashable = loop
         limit = None
         if counter := loop.counter:
             start, stop, step = map(self._value, (counter.start, counter.stop, counter.step))
-            key = depth, *map(_frozen, (start, stop, step))
+            key = depth, *map(frozen, (start, stop, step))
             limit = poly.difference(stop, start) if step == _ONE else None
-        turn = self._symbol(key, _Symbol(is_natural=True, limit=limit))
+        turn = self._symbols.symbol(key, Symbol(is_natural=True, limit=limit))
         firsts = dict(zip(loop.carried, loop.initial, strict=True))
         firsts |= {counter.index: counter.start} if counter else {}
         self.rounds.update(dict.fromkeys(firsts, poly.newest(turn)))
@@ -311,31 +280,33 @@ class Addresses:
             if _is_index(variable) and (isinstance(by, Constant) or by in self._values):
                 moved = poly.multiply(turn, self._value(by))
                 self._values[variable] = poly.add(self._value(firsts[variable]), moved)
-        if counter and self._is_natural(step, facts):
-            facts = _with_natural(facts, poly.difference(stop, self._value(counter.index), 1))
+        if counter and self._symbols.is_natural(step, facts):
+            facts = self._symbols.with_natural(
+                facts, poly.difference(stop, self._value(counter.index), 1)
+            )
         self._walk(loop.test, facts, depth + 1)
         self._walk(loop.body, self._given(facts, loop.test.yields[0], True), depth + 1)
 
-    def _visit(self, op: Op, facts: _Facts) -> None:
+    def _visit(self, op: Op, facts: Facts) -> None:
         if op.name in ACCESSES:
             view = self._views[op.operands[0]]
             for index in op.operands[1 : 1 + len(view.axes)]:
                 view = _at(view, 0, self._value(index))
-            coordinates = tuple((axis, _frozen(at)) for axis, at in view.fixed.items())
+            coordinates = tuple((axis, frozen(at)) for axis, at in view.fixed.items())
             self.of[op], self._facts[op] = Address(view.root, coordinates, view.is_exact), facts
             if op.name == "load" and view.is_exact and self._is_stable(op):
                 name = view.root, *view.fixed
-                self._values[op.value] = self._function_of(name, [*view.fixed.values()])
+                self._values[op.value] = self._symbols.function_of(name, [*view.fixed.values()])
         elif op.results and isinstance(op.results[0].type, Array):
             self._views[op.value] = self._view(op)
         elif op.name == "extent" and not self._dependences.inputs.get(op.operands[0]):
-            self._values[op.value] = self._function_of((op.operands[0], op.axis), [], True)
+            self._values[op.value] = self._symbols.function_of((op.operands[0], op.axis), [], True)
         elif any(isinstance(each.type, Array) for each in op.operands):
             return
         elif (op.name in PURE or op.name == "index") and len(op.results) == 1:
             self._values[op.value] = self._number(op, facts)
 
-    def _number(self, op: Op, facts: _Facts) -> Polynomial:
+    def _number(self, op: Op, facts: Facts) -> Polynomial:
         operands = [self._value(each) for each in op.operands]
         if op.name == "lane":
             return self._lane(facts)
@@ -350,22 +321,22 @@ class Addresses:
             if (
                 number is not None
                 and is_modest
-                and (not is_unsigned or self._is_natural(number, facts))
+                and (not is_unsigned or self._symbols.is_natural(number, facts))
             ):
                 return number
         is_natural = is_unsigned or op.name == "index"
-        return self._function_of(
+        return self._symbols.function_of(
             (op.name, op.value.type, None if op.name == "index" else op.attribute),
             operands,
             is_natural,
         )
 
     def _exactly(
-        self, op: Op, first: Polynomial, last: Polynomial, facts: _Facts
+        self, op: Op, first: Polynomial, last: Polynomial, facts: Facts
     ) -> Polynomial | None:
-        count = last.get((), 0) if _is_constant(_frozen(last)) else -1
+        count = last.get((), 0) if is_constant(frozen(last)) else -1
         match op.name:
-            case "index" if self._is_natural(first, facts):
+            case "index" if self._symbols.is_natural(first, facts):
                 return first
             case "cast":
                 return first
@@ -376,13 +347,19 @@ class Addresses:
             case "mul" if poly.is_manageable(product := poly.multiply(first, last)):
                 return product
             case "floordiv" | "mod":
-                return self._divide(first, last, facts)[op.name == "mod"]
+                return self._symbols.divide(first, last, facts)[op.name == "mod"]
+            case "minimum" | "maximum":
+                sign, of_both = (1, all) if op.name == "minimum" else (-1, any)
+                is_natural = of_both(
+                    self._symbols.is_natural(each, facts) for each in (first, last)
+                )
+                return self._symbols.extreme(sign, first, last, is_natural)
             case "shl" if 0 <= count < 32:
                 return poly.add({}, first, 1 << count)
             case "shr" if 0 <= count < 32:
-                return self._divide(first, poly.number(1 << count), facts)[0]
+                return self._symbols.divide(first, poly.number(1 << count), facts)[0]
             case "and" if count > 0 and count & (count + 1) == 0:
-                return self._divide(first, poly.number(count + 1), facts)[1]
+                return self._symbols.divide(first, poly.number(count + 1), facts)[1]
         return None
 
     def _view(self, op: Op) -> _View:
@@ -408,7 +385,7 @@ class Addresses:
                 return view._replace(fixed=fixed, axes=(*view.axes, *inner), path=path)
         return _whole(op.value)._replace(is_exact=False)
 
-    # Solving
+    # Comparing accesses
 
     def _common_coordinates(self, addresses: set[Address]) -> list[Polynomial]:
         """What the accesses' coordinates have in common. Constants that differ become a digit."""
@@ -421,69 +398,10 @@ class Addresses:
             shifts = [each.pop((), 0) for each in options]
             if all(each == options[0] for each in options):
                 width = max(shifts) - min(shifts) + 1
-                digit = _Symbol(is_natural=True, limit=poly.number(width))
-                spread = self._symbol((axis, "shift", width), digit) if width > 1 else {}
+                digit = Symbol(is_natural=True, limit=poly.number(width))
+                spread = self._symbols.symbol((axis, "shift", width), digit) if width > 1 else {}
                 common.append(poly.add(options[0], spread))
         return common
-
-    def _follows(self, symbol: int, known: Container[int]) -> bool:
-        """Inputs have lower numbers than what they decide."""
-        pending, seen = [symbol], set()
-        while pending:
-            if (each := pending.pop()) not in known and each not in seen:
-                if (inputs := self._symbols[each].inputs) is None:
-                    return False
-                seen.add(each)
-                pending += inputs
-        return True
-
-    def _solve(
-        self, equal: list[Polynomial], known: set[int], natural: Sequence[Polynomial]
-    ) -> set[int]:
-        """The symbols that are equal in two accesses for which these polynomials are."""
-        positive = {number for number, each in enumerate(self._symbols) if each.is_positive}
-        divisions = dict(self._divisions)
-
-        def unknown(number: Polynomial) -> Polynomial:
-            return {t: n for t, n in number.items() if not all(self._follows(x, known) for x in t)}
-
-        def splits(number: Polynomial, low: Polynomial, radix: Polynomial | None) -> bool:
-            """Whether a number is `low` plus a multiple of a radix that `low` stays under."""
-            if not radix or len(radix) > 1 or unknown(radix):
-                return False
-            [(symbols, size)] = radix.items()
-            high = poly.difference(number, low)
-            divides = all(Multiset(symbols) <= Multiset(term) for term in high)
-            if not divides or not high.keys().isdisjoint(low):
-                return False
-            if high and not 0 < size <= math.gcd(*high.values()):
-                return False
-            positive.update(x for x in symbols if len(symbols) == 1)
-            return True
-
-        def advance(number: Polynomial) -> bool:
-            for term, factor in number.items():
-                [symbol, *more] = [x for x in term if not self._follows(x, known)]
-                others = tuple(x for x in term if x != symbol)
-                if more or not positive.issuperset(others):
-                    continue
-                info = self._symbols[symbol]
-                radix = info.limit and poly.multiply({others: abs(factor)}, info.limit)
-                if (info.is_natural and splits(number, {term: factor}, radix)) or len(number) == 1:
-                    known.add(symbol)
-                    return True
-            for fact in natural:
-                low = poly.add({}, unknown(fact), -1)
-                radix = poly.add(poly.add(fact, low), _ONE)
-                is_digit = low and low != number and self._is_natural(low, _Facts())
-                if is_digit and low not in equal and splits(number, low, radix):
-                    equal.extend((low, poly.difference(number, low)))
-                    return True
-            return False
-
-        while any(advance(unknown(number)) for number in list(equal)):
-            equal += map(divisions.pop, [pair for pair in divisions if known.issuperset(pair)])
-        return known
 
 
 def is_plain(loop: Loop) -> bool:
@@ -520,19 +438,3 @@ def _has_distinct_fields(array: Value, field: Field) -> bool:
 def _is_index(value: Value) -> bool:
     """Whether a value is an integer that is too wide to wrap from one thread to another."""
     return isinstance(value.type, Scalar) and value.type.is_integer and value.type.bits >= 32
-
-
-def _frozen(number: Polynomial) -> _Frozen:
-    return tuple(sorted(number.items()))
-
-
-def _is_constant(number: _Frozen) -> bool:
-    return not any(term for term, _ in number)
-
-
-def _symbols_in(numbers: Iterable[Polynomial]) -> set[int]:
-    return {symbol for number in numbers for term in number for symbol in term}
-
-
-def _with_natural(facts: _Facts, number: Polynomial) -> _Facts:
-    return facts._replace(natural=facts.natural | {_frozen(number)})

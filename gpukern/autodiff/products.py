@@ -92,7 +92,10 @@ def _version_loop(loop: Statement) -> list[Statement] | None:
     fixed = dict.fromkeys(next(x for x in op.operands if x not in changing) for op in products)
     is_finite = builder.op("not", _any_nan(builder, [builder.op("sub", x, x) for x in fixed]))
     arms = [_copy([loop], loop.results, each) for each in (half_tested, _tested)]
-    return [*builder.statements, If(is_finite, arms[0], arms[1], loop.results, loop.span)]
+    return [
+        *builder.statements,
+        If(is_finite, arms[0], arms[1], loop.results, loop.span, is_likely=True),
+    ]
 
 
 def _speculate(region: Region, uses: Counter[Value]) -> Region:

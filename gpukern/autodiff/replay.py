@@ -9,6 +9,7 @@ may be defined in several, and the whole must be copied once to become well form
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 
 from gpukern.analysis.dependence import controls
@@ -210,7 +211,8 @@ class Replay:
         if len(homes) > 1 or max(tops[: len(stores)]) >= min(tops[len(stores) :]):
             return
         around, is_shared = paths[0][:depth], space_of(stores[0]) is Space.SHARED
-        if not self._fills_alike(stores, around, is_shared):
+        is_fresh = self._fills_alike(stores, around, is_shared)
+        if not is_fresh and not (is_shared and self._fills_all_read(stores, loads, around)):
             return
         for path in paths[: len(stores)]:
             for at, each in enumerate(path[depth:], depth):
@@ -254,6 +256,29 @@ class Replay:
         home = self.memories.regions[(*self.memories.parents[stores[0]], stores[0])[len(around)]]
         always, sometimes = self._footprints(home, set(stores), own, ())
         return sometimes is not None and sometimes <= always
+
+    def _fills_all_read(
+        self, stores: Sequence[Op], loads: Sequence[Op], around: Sequence[Statement]
+    ) -> bool:
+        """Whether each fill writes all that is then read, as that of a last, short tile does."""
+        memories, addresses = self.memories, self.memories.addresses
+        common = set(addresses.blocks)
+        for each in around:
+            assert isinstance(each, If | Loop)
+            if not addresses.is_decided_by(controls(each), common):
+                return False
+            if isinstance(each, Loop):
+                common.add(addresses.rounds[each.carried[0]])
+        paths = {}
+        for store in stores:
+            chain = *memories.parents[store][len(around) :], store
+            branches = [(x, y) for x, y in itertools.pairwise(chain) if isinstance(x, If)]
+            if len(branches) == len(chain) - 1:
+                paths[store] = [(x.condition, memories.regions[y] is x.then) for x, y in branches]
+        return all(
+            any(addresses.covers(store, path, load, common) for store, path in paths.items())
+            for load in loads
+        )
 
     def _footprints(
         self, region: Region, stores: set[Op], fixed: frozenset[int], path: tuple[Hashable, ...]

@@ -43,7 +43,8 @@ class Reversal(NamedTuple):
     """The parameters that must be restored before the recording kernel runs again."""
     storage: Storage
     finals: Mapping[Value, Value]
-    """As `Updates.finals`."""
+    sums: Mapping[Value, Value]
+    """These two are as in `Updates`."""
     doubles_dynamic: bool
     """Whether the reverse takes dynamic shared memory as `shadows.dynamic_shared` lays it out."""
 
@@ -72,7 +73,7 @@ def reverse(
     )
 
     strict = _behind_decisions(backward, memories)
-    more = *shadows.values(), *storage.arrays, *updates.finals.values()
+    more = *shadows.values(), *storage.arrays, *updates.finals.values(), *updates.sums.values()
     backward = run_pass(
         _finish, _round_strictly(backward, strict), function.parameters, more, arrays
     )
@@ -84,7 +85,8 @@ def reverse(
         recording = run_pass(record, function, storage, strict)
     read, changed = _accessed(backward), _changed(memories)
     doubles_dynamic = DYNAMIC in replay.refilled
-    return Reversal(recording, backward, read, changed, storage, updates.finals, doubles_dynamic)
+    others = storage, updates.finals, updates.sums
+    return Reversal(recording, backward, read, changed, *others, doubles_dynamic)
 
 
 def without_prints(function: Function) -> Function | None:

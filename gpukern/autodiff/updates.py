@@ -33,7 +33,7 @@ from gpukern.ir import (
     walk_ops,
 )
 from gpukern.ir.ops import ACCESSES, ATOMICS
-from gpukern.types import INT64, Array, Complex, Field, Scalar, Space
+from gpukern.types import FLOAT32, INT64, Array, Complex, Field, Scalar, Space
 
 READS = ("load", "atomic_load")
 _EXTREMES = ("atomic_min", "atomic_max")
@@ -76,6 +76,21 @@ class Updates:
         )
         for memory in list(memories.accesses):
             self._refuse_unknown_order(memory)
+        self.sums = {root: _widened(root) for root in shadows if self._needs_wide_sums(root)}
+        """For some arrays of 16-bit floats, float32 zeros to add to in place of the shadow."""
+        self.shadows |= self.sums
+
+    def _needs_wide_sums(self, root: Value) -> bool:
+        """After a few hundred terms, adding another may no longer change a 16-bit sum."""
+        memories, element = self.memories, element_of(root)
+        if not isinstance(element, Scalar) or not element.is_half:
+            return False
+        memory, ops = memories.of_array(root), walk_ops(memories.function.body)
+        if memories.writes[memory] or not self.accesses(memory, READS):
+            return False
+        in_bytes = (op for op in ops if op.name in ("reinterpret", "strided", "field"))
+        is_plain = all(memories.root(op.value) is not root for op in in_bytes)
+        return is_plain and not self.are_own(memory, *READS)
 
     def is_shadowed(self, op: Op) -> bool:
         return self.activity.is_shadowed(op) and self.memories.root(op.operands[0]) in self.shadows
@@ -135,7 +150,9 @@ class Updates:
             return roots[array]
         op = self.memories.dependences.ops[array]
         inner = self.view(builder, op.operands[0], roots)
-        return builder.op(op.name, inner, *op.operands[1:], type=array.type, attribute=op.attribute)
+        is_widened = element_of(inner) != element_of(op.operands[0])
+        type = _widened(array).type if is_widened else array.type
+        return builder.op(op.name, inner, *op.operands[1:], type=type, attribute=op.attribute)
 
     def place(
         self, builder: Builder, op: Op, roots: Mapping[Value, Value] | None = None
@@ -160,9 +177,11 @@ class Updates:
         span = builder.span
         for each in list(self.pending) if memory is None else [memory]:
             for op, value, is_whole in reversed(self.pending.pop(each, {}).values()):
-                builder.span, type = op.span, element_of(op.operands[0])
+                builder.span = op.span
+                place = self.place(builder, op)
+                type = element_of(place[0])
                 assert isinstance(type, Scalar)
-                operands = *self.place(builder, op), builder.cast(value or constant(type, 0), type)
+                operands = *place, builder.cast(value or constant(type, 0), type)
                 if is_whole:
                     builder.effect("store", *operands)
                 else:
@@ -288,6 +307,11 @@ class Updates:
             return []
 
         builder.loop([], lambda _: TRUE, store, Counter(index, first, size, step))
+
+
+def _widened(array: Value) -> Value:
+    assert isinstance(array.type, Array)
+    return Value(dataclasses.replace(array.type, element=FLOAT32), f"{array.name}.sums")
 
 
 def _is_shared(op: Op) -> bool:

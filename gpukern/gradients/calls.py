@@ -141,7 +141,7 @@ class KernelCall(NamedTuple):
         return call.form  # type: ignore[no-any-return]
 
     def derived(self, body: DerivedBody) -> Versions:
-        own, derived = self.versions, known_of(self.versions).derived
+        own, derived = self.versions, self.versions.derived
         if (versions := derived.get(key := (type(body), body.settings))) is None:
             versions = Versions(own.function, body, own.options, own.cache)
             remember(derived, key, versions)
@@ -228,7 +228,6 @@ class _Known:
     flows: dict[object, list[_KnownFlow]] = field(default_factory=dict)
     plans: dict[object, list[Any]] = field(default_factory=dict)
     """Those of reverse mode."""
-    derived: dict[object, Versions] = field(default_factory=dict)
     forms: dict[object, Form] = field(default_factory=dict)
 
 

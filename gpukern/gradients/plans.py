@@ -43,6 +43,7 @@ class Source(enum.StrEnum):
     VALUES = "a leaf as it was before the launch"
     SHAPE = "anything with a leaf's shape"
     SHADOW = "a leaf's shadow"
+    SUM = "single-precision zeros, which are then added to a leaf's shadow"
     FINAL = "a leaf as it was after the launch"
     TABLE = "a table that the launch filled"
 
@@ -164,11 +165,13 @@ def _has_distinct_elements(shape: Sequence[int], strides: Sequence[int], size: i
 
 
 def _shadow_element(kernel_call: KernelCall, leaf: Leaf) -> Element:
+    """What all threads add a number's adjoint to may be other than its shadow."""
     if isinstance(argument := leaf.argument, ArrayArgument):
         return argument.element
-    if argument.weak and not kernel_call.has_float64():
-        return Complex(FLOAT32) if isinstance(argument.type, Complex) else FLOAT32
-    return argument.type
+    can_add_doubles = kernel_call.has_float64() and "no-atomic64" not in kernel_call.device.arch
+    if isinstance(argument.type, Complex):
+        return argument.type if can_add_doubles else Complex(FLOAT32)
+    return argument.type if can_add_doubles and not argument.type.is_half else FLOAT32
 
 
 @compiling()
@@ -195,12 +198,16 @@ def _derive(
         silent = reversal.recording and without_prints(reversal.recording)
 
     numbers = {each[0]: number for number, each in enumerate(parameters)}
-    arrays = tuple(_sources(reversal, numbers, {x: numbers[y[0]] for y, x in shadows.items()}))
+    sources = {x: (Source.SHADOW, numbers[y[0]]) for y, x in shadows.items()}
+    for number, element in case.shadows:
+        if element != getattr(leaves[number].argument, "type", element):
+            sources[shadows[parameters[number]]] = Source.SUM, number
+    arrays = tuple(_sources(reversal, numbers, sources))
 
     def versions_of(derived: Function, sizes: _Sizes) -> Versions:
         body = FixedBody(own.body, derived, sizes, dataclasses.replace(translation, advice=()))
         versions = Versions(own.function, body, own.options, own.cache)
-        remember(known_of(own).derived, body, versions)
+        remember(own.derived, body, versions)
         return versions
 
     # The derived kernels take the same extents as constants, and so get the same strides.
@@ -264,20 +271,15 @@ def _setting(
 
 
 def _sources(
-    reversal: Reversal, leaves: Mapping[Value, int], shadows: Mapping[Value, int]
+    reversal: Reversal, leaves: Mapping[Value, int], shadows: Mapping[Value, tuple[Source, int]]
 ) -> Iterator[tuple[Source, int]]:
-    finals = {copy: leaves[array] for array, copy in reversal.finals.items()}
-    for each in reversal.reverse.parameters:
-        if not isinstance(each.type, Array):
-            continue
-        if each in leaves:
-            yield Source.VALUES if each in reversal.read else Source.SHAPE, leaves[each]
-        elif each in shadows:
-            yield Source.SHADOW, shadows[each]
-        elif each in finals:
-            yield Source.FINAL, finals[each]
-        else:
-            yield Source.TABLE, reversal.storage.arrays.index(each)
+    sources = dict(shadows)
+    for each, number in leaves.items():
+        sources[each] = Source.VALUES if each in reversal.read else Source.SHAPE, number
+    for kind, arrays in (Source.FINAL, reversal.finals), (Source.SUM, reversal.sums):
+        sources.update((array, (kind, leaves[root])) for root, array in arrays.items())
+    sources.update((x, (Source.TABLE, at)) for at, x in enumerate(reversal.storage.arrays))
+    return (sources[x] for x in reversal.reverse.parameters if isinstance(x.type, Array))
 
 
 _Sizes = Sequence[Mapping[int, tuple[int, ...]]]

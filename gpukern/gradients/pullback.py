@@ -8,15 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from gpukern.gradients.calls import KernelCall, remember
 from gpukern.gradients.plans import Plan, Source, Table, integers_of, plan_for
-from gpukern.jit import transfer
+from gpukern.jit import ordering, transfer
 from gpukern.jit.geometry import Geometry
+from gpukern.jit.kernel import kernel
+from gpukern.language import Const, atomic, grid
 from gpukern.runtime.device import Device
-from gpukern.runtime.views import View, view_of_numpy
+from gpukern.runtime.views import Resident, View, view_of_numpy
 
 _BYTES, _COUNTS = np.dtype(np.uint8), np.dtype(np.int32)
 _MOST_ROWS = 2**31 - 1
@@ -45,13 +48,16 @@ class Pullback:
 
     def run(self, shadows: Mapping[int, View], values: Mapping[int, View]) -> None:
         """Updates the adjoints in `shadows`, and nothing else. `values` has what it `needs`."""
-        given = {Source.SHADOW: shadows, Source.VALUES: values}
+        sums = {at: _zeros_for(shadows[at]) for kind, at in self._plan.arrays if kind is Source.SUM}
+        given = {Source.SHADOW: shadows, Source.VALUES: values, Source.SUM: sums}
         arrays = [
             given[kind][at] if kind in given else self._kept[kind, at]
             for kind, at in self._plan.arrays
         ]
         if arrays:
             self._call.start(self._plan.reverse, arrays)
+        for leaf, total in sums.items():
+            _add(shadows[leaf], total)
 
 
 def needs_before(kernel_call: KernelCall, active: frozenset[int]) -> frozenset[int]:
@@ -165,6 +171,38 @@ def _assign(target: View, source: View) -> None:
         transfer.assign(target, source)
     else:
         target.as_numpy()[...] = source.as_numpy()
+
+
+def _zeros_for(shadow: View) -> View:
+    assert shadow.device
+    dtype = np.dtype(np.complex64 if shadow.dtype.kind == "c" else np.float32)
+    zeros = transfer.allocate(shadow.device, _without_repeats(shadow).shape, dtype)
+    transfer.assign(zeros, view_of_numpy(np.zeros((), dtype)))
+    return ordering.broadcast(zeros, shadow.shape)._replace(writable=True)
+
+
+def _without_repeats(view: View) -> View:
+    pairs = zip(view.shape, view.strides, strict=True)
+    return view._replace(
+        shape=tuple(length if stride else min(length, 1) for length, stride in pairs)
+    )
+
+
+def _add(shadow: View, total: View) -> None:
+    shadow, total = _without_repeats(shadow), _without_repeats(total)
+    if not shadow.shape:
+        shadow, total = (x._replace(shape=(1,), strides=(0,)) for x in (shadow, total))
+    arrays = Resident(shadow), Resident(total)
+    _add_elements.forall(shadow.shape)(*arrays, ordering.may_overlap_itself(shadow))
+
+
+@kernel
+def _add_elements(target: Any, source: Any, is_contended: Const) -> None:
+    at = grid(target.ndim)
+    if is_contended:
+        atomic.add(target, at, source[at])
+    else:
+        target[at] += source[at]
 
 
 def _blank(view: View, device: Device) -> View:

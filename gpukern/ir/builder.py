@@ -89,6 +89,8 @@ class Builder:
         condition: Value,
         then: Callable[[], Sequence[Value] | None],
         otherwise: Callable[[], Sequence[Value] | None] = tuple,
+        *,
+        is_likely: bool = False,
     ) -> tuple[Value, ...]:
         """An `if` whose arms the two functions build."""
         if isinstance(condition, Constant):
@@ -96,7 +98,7 @@ class Builder:
         span = self.span
         arms = self.region(then), self.region(otherwise)
         results = tuple(Value(value.type, value.name) for value in arms[0].yields)
-        self.statements.append(If(condition, *arms, results, span))
+        self.statements.append(If(condition, *arms, results, span, is_likely))
         return results
 
     def loop(

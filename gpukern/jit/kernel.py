@@ -133,6 +133,25 @@ class Kernel(Decorated):
         except CompileError as error:
             raise error.with_traceback(None) from None
 
+    def derived(self) -> list[Compiled]:
+        """The code of the kernels that have run so far to give this one's derivatives.
+
+        >>> import numpy as np, gpukern as gk
+        >>> @gk.kernel
+        ... def square(a):
+        ...     a[0] *= a[0]
+        >>> def f(a):
+        ...     square[1, 1](a)
+        ...     return a[0]
+        >>> gk.grad(f)(np.array([3.0])).tolist(), "square_vjp" in square.derived()[0].ir
+        ([6.0], True)
+        """
+        family = [self._versions]
+        for versions in family:
+            family += versions.derived.values()
+        listings = (each.listing() for each in family[1:])
+        return [Compiled(each, self._versions.function) for each in listings if each]
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         from gpukern.jit.pickling import reduce_kernel
 
@@ -181,6 +200,9 @@ class BoundKernel:
     def compile(self, *example_args: object, **options: Any) -> Compiled:
         """As `Kernel.compile`, with examples of the arguments after `self`."""
         return self.__func__.compile(self.__self__, *example_args, **options)
+
+    def derived(self) -> list[Compiled]:
+        return self.__func__.derived()
 
     def _repr_html_(self) -> str:
         return self.__func__._repr_html_()

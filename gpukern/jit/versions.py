@@ -151,6 +151,8 @@ class Versions:
     body: Body
     options: Options
     cache: bool
+    derived: dict[object, Versions] = field(default_factory=dict)
+    """The kernels that have been made from this one for its derivatives."""
     _versions: dict[tuple[Device, Signature], list[Version]] = field(default_factory=dict)
     _blocks: dict[tuple[Device, object], list[Triple]] = field(default_factory=dict)
     _recompiles: dict[str, int] = field(default_factory=dict)

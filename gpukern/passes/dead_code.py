@@ -51,10 +51,10 @@ def _sweep(
         if statement not in kept and live.isdisjoint(statement.results):
             continue
         match statement:
-            case If(condition, then, otherwise, results, span):
+            case If(condition, then, otherwise, results, span, is_likely):
                 used = [result in live for result in results]
                 arms = _sweep(then, used, kept, live), _sweep(otherwise, used, kept, live)
-                statements.append(If(condition, *arms, _only(results, used), span))
+                statements.append(If(condition, *arms, _only(results, used), span, is_likely))
             case Loop(counter, initial, carried, test, body, results, span, rounds):
                 used = [value in live for value in carried]
                 state = _only(initial, used), _only(carried, used)

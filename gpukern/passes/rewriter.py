@@ -93,6 +93,7 @@ class Rewriter(Builder):
             self.get(statement.condition),
             lambda: self.yielded(statement.then, statement.results),
             lambda: self.yielded(statement.otherwise, statement.results),
+            is_likely=statement.is_likely,
         )
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:

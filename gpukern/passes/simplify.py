@@ -136,7 +136,8 @@ class _Simplifier(Rewriter):
         arms = [
             Region(arm.statements, tuple(arm.yields[n] for n in own)) for arm in (then, otherwise)
         ]
-        new = If(condition, arms[0], arms[1], tuple(results[n] for n in own), statement.span)
+        given = tuple(results[n] for n in own)
+        new = If(condition, arms[0], arms[1], given, statement.span, statement.is_likely)
         self.statements.append(new)
         return results
 

@@ -1,12 +1,17 @@
 """Launches one kernel and its reverse, with no tape."""
 
 import numpy as np
+import pytest
 
 import gpukern as gk
 from gpukern.gradients.calls import flow
 from gpukern.gradients.plans import plan_for
 from gpukern.gradients.pullback import launch_for_pullback
 from tests.gradients.pushing import kernel_call
+
+# The sanitizer also finds races, and compiles nothing. A few tests run on every target.
+interpreted = pytest.mark.only_on("sanitizer")
+compiled_too = pytest.mark.only_on("sanitizer", "cpu")
 
 
 class Pulled:

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from tests.gradients.pulling import check, numbers
+from tests.gradients.pulling import check, compiled_too, interpreted, numbers
 
 pytestmark = pytest.mark.usefixtures("device")
 
 
+@compiled_too
 def test_a_tiled_product_keeps_nothing():
     def multiply(a, b, out):
         left, right = gk.shared.array((8, 8), np.float64), gk.shared.array((8, 8), np.float64)
@@ -35,6 +36,7 @@ def test_a_tiled_product_keeps_nothing():
     assert check(multiply, ((1, 2), (8, 8)), np.matmul, numbers(9, 11), numbers(11, 3)).tables == ()
 
 
+@interpreted
 def test_a_tile_that_keeps_elements_from_an_earlier_round():
     def stale(x, out):
         tile, t = gk.shared.array(4, np.float64), gk.threadIdx.x
@@ -51,6 +53,7 @@ def test_a_tile_that_keeps_elements_from_an_earlier_round():
     check(stale, (1, 4), lambda x: np.cumsum(x[:4] ** 2 + x[[4, 5, 2, 3]] ** 2), numbers(6))
 
 
+@compiled_too
 def test_dynamic_shared_memory():
     def mirror(x, out):
         tile, t = gk.shared.array(0, np.float64), gk.threadIdx.x
@@ -77,6 +80,7 @@ def test_threads_that_leave_a_tree_at_different_times():
     check(tree, (2, 16), lambda x: x.reshape(2, 16).prod(axis=1), numbers(32))
 
 
+@compiled_too
 def test_a_wavefront_in_global_memory():
     def front(x, table):
         i = gk.threadIdx.x
@@ -94,6 +98,7 @@ def test_a_wavefront_in_global_memory():
     check(front, (1, 4), reference, numbers(4, 4))
 
 
+@interpreted
 def test_softmax_by_warps_keeps_nothing_for_its_rounds():
     def softmax(x, out):
         row, top, total = gk.grid(1) // 32, -math.inf, 0.0
@@ -130,6 +135,7 @@ def test_shuffles_after_an_early_return():
     check(shuffles, (1, 32), reference, numbers(11))
 
 
+@interpreted
 def test_block_operations():
     def reduce(x, out):
         t = gk.threadIdx.x
@@ -143,6 +149,7 @@ def test_block_operations():
     check(reduce, (1, 40), reference, numbers(35))
 
 
+@interpreted
 def test_lanes_that_leave_a_loop_at_different_times():
     def mix(x, out):
         t = gk.threadIdx.x
@@ -160,6 +167,7 @@ def test_lanes_that_leave_a_loop_at_different_times():
     check(mix, (1, 8), reference, numbers(8))
 
 
+@compiled_too
 def test_atomics_on_shared_memory():
     def extremes(x, out):
         top, total = gk.shared.array(2, np.float64), gk.shared.array(2, np.float64)
@@ -178,3 +186,20 @@ def test_atomics_on_shared_memory():
         return np.outer((pairs**2).sum(axis=0), pairs.max(axis=0)).ravel()
 
     check(extremes, (1, 4), reference, numbers(10))
+
+
+@interpreted
+def test_a_last_short_tile_keeps_nothing():
+    def squares(x, out):
+        tile, t = gk.shared.array(4, np.float64), gk.threadIdx.x
+        total = 0.0
+        for start in range(0, len(x), 4):
+            if start + t < len(x):
+                tile[t] = x[start + t]
+            gk.syncthreads()
+            for k in range(min(4, len(x) - start)):
+                total += tile[k] ** 2 * t
+            gk.syncthreads()
+        out[t] = total
+
+    assert check(squares, (1, 4), lambda x: x @ x * np.arange(4), numbers(6)).tables == ()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from tests.gradients.pulling import Pulled, check, numbers, pull
+from tests.gradients.pulling import Pulled, check, compiled_too, interpreted, numbers, pull
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -28,6 +28,7 @@ def run_by_thread(function, *inputs):
     return check((one, two)[len(inputs) - 1], len(inputs[0]), each(function), *inputs)
 
 
+@compiled_too
 def test_straight_line_with_a_number():
     def wave(x, c, i):
         return math.sin(x[i] * c) * x[(i + 1) % len(x)] / c
@@ -36,6 +37,7 @@ def test_straight_line_with_a_number():
     assert (plan.recording, plan.needs) == (None, {0})
 
 
+@interpreted
 def test_a_loop_that_only_moves_or_drops_its_values():
     def shuffle(x, i):
         u, v, w = x[i], x[i - 1], x[i - 2]
@@ -46,6 +48,7 @@ def test_a_loop_that_only_moves_or_drops_its_values():
     run_by_thread(shuffle, numbers(8))
 
 
+@compiled_too
 def test_a_branch_not_taken_leaks_no_nan():
     def root(x, out):
         i = gk.grid(1)
@@ -55,6 +58,7 @@ def test_a_branch_not_taken_leaks_no_nan():
     assert pull(root, 3, (np.array([-1.0, 0, 4]), np.zeros(3)))[0].tolist() == [-1, -1, 3]
 
 
+@compiled_too
 def test_a_loop_that_only_sums_keeps_nothing_for_its_rounds():
     def attract(x, mass, i):
         total, at = 0.0, 0.0
@@ -72,6 +76,7 @@ def test_a_loop_that_only_sums_keeps_nothing_for_its_rounds():
     assert [table.rows for table in plan.tables] == [1]
 
 
+@interpreted
 def test_a_maximum_keeps_nothing_for_its_rounds():
     def highest(x, i):
         top = x[i] * 0.9
@@ -100,6 +105,7 @@ def test_break_continue_and_return():
     run_by_thread(wander, numbers(20))
 
 
+@interpreted
 def test_nested_loops_of_regular_and_fixed_length():
     def nest(x, i):
         p = x[i]
@@ -114,6 +120,7 @@ def test_nested_loops_of_regular_and_fixed_length():
     assert {table.rows for table in run_by_thread(nest, numbers(5)).tables} >= {None, 35}
 
 
+@interpreted
 def test_a_test_with_effects():
     def halve(v):
         v[0] *= 0.5 * v[1]
@@ -128,6 +135,7 @@ def test_a_test_with_effects():
     run_by_thread(shrink, numbers(6))
 
 
+@compiled_too
 def test_effects_happen_once_when_storage_grows(capsys):
     @gk.kernel
     def power(rounds, calls, x):
@@ -150,6 +158,7 @@ def test_effects_happen_once_when_storage_grows(capsys):
         assert capsys.readouterr().out == "once\n"
 
 
+@interpreted
 def test_running_out_of_memory_names_the_loop(monkeypatch):
     from gpukern.jit import transfer
 
@@ -169,6 +178,7 @@ def test_running_out_of_memory_names_the_loop(monkeypatch):
         pull(power, 1, (np.ones(1), 1000, np.zeros(1)))
 
 
+@compiled_too
 def test_local_arrays():
     def smooth(x, i):
         table, sums = np.zeros(6), np.zeros(3)
@@ -181,6 +191,7 @@ def test_local_arrays():
     run_by_thread(smooth, numbers(6))
 
 
+@compiled_too
 def test_arrays_chosen_at_run_time():
     def pick(x, y, i):
         a, b, total = x, y, 0.0
@@ -196,6 +207,7 @@ def test_arrays_chosen_at_run_time():
     run_by_thread(pick, numbers(6), numbers(7))
 
 
+@interpreted
 def test_a_row_that_is_overwritten_in_place():
     def running(x, out):
         i = gk.grid(1)
@@ -207,6 +219,7 @@ def test_a_row_that_is_overwritten_in_place():
     check(running, 3, lambda x: x.prod(axis=1), numbers(3, 5))
 
 
+@interpreted
 def test_threads_that_store_the_same_number_share_one_adjoint():
     def clamp(x, out):
         i = min(gk.grid(1), len(x) - 1)
@@ -215,6 +228,7 @@ def test_threads_that_store_the_same_number_share_one_adjoint():
     check(clamp, 40, lambda x: x**2, numbers(5))
 
 
+@interpreted
 def test_records_and_complex_numbers():
     def turn(z, c, cells):
         i = gk.grid(1)
@@ -237,6 +251,26 @@ def test_halves():
     assert pull(square, 6, (x, np.zeros_like(x)))[0].tolist() == [11, 2, 2]
 
 
+@interpreted
+def test_many_terms_of_a_half_are_summed_in_single_precision():
+    def shift(bias, gain, out):
+        out[gk.grid(1)] = bias[gk.grid(1) % 2] + gain
+
+    arguments = np.zeros(2, np.float16), np.float16(0), np.zeros(6000, np.float16)
+    assert [x.tolist() for x in pull(shift, 6000, arguments, (0, 1))] == [[3000, 3000], 6000]
+
+
+def test_a_python_float_needs_no_64_bit_atomics(target, device, monkeypatch):
+    def scale(x, c, out):
+        out[gk.grid(1)] = c * x[gk.grid(1)]
+
+    if device.target == "spir":
+        monkeypatch.setattr(device, "arch", f"{device.arch},no-atomic64")
+    x = np.arange(4, dtype=np.float32)
+    assert pull(scale, 4, (x, 2.0, x), [1]) == [6]
+
+
+@compiled_too
 def test_atomic_add_and_slots_from_a_counter():
     def gather(x, count, slots, out):
         i = gk.grid(1)
@@ -258,6 +292,7 @@ def test_atomic_add_and_slots_from_a_counter():
     np.testing.assert_allclose(pulled.gradients(np.arange(300))[0], expected)
 
 
+@interpreted
 def test_atomic_minimum_and_maximum():
     def extremes(x, out):
         i = gk.grid(1)
@@ -269,6 +304,7 @@ def test_atomic_minimum_and_maximum():
     assert before.tolist() == [0, 0, 1]
 
 
+@interpreted
 def test_an_order_that_cannot_be_undone_is_refused():
     def mixed(x, out):
         gk.atomic.add(out, 0, x[gk.grid(1)])
@@ -286,6 +322,7 @@ def test_an_order_that_cannot_be_undone_is_refused():
         pull(last_block, 3, (numbers(3), np.zeros(1, np.int32), np.zeros(3)))
 
 
+@interpreted
 def test_the_reverse_uses_the_globals_that_the_launch_did():
     gain = 2.0
 

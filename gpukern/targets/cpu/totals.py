@@ -13,7 +13,7 @@ from collections.abc import Container, Iterator, Sequence
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.induction import constant_indices
 from gpukern.analysis.uniformity import Patterns
-from gpukern.ir import Kernel, Loop, Op, Region, Statement, Value, regions_of, walk
+from gpukern.ir import If, Kernel, Loop, Op, Region, Statement, Value, regions_of, walk
 from gpukern.ir.ops import PURE
 from gpukern.lowering.memory import element_of, space_of
 from gpukern.lowering.text import Operand
@@ -32,7 +32,9 @@ _SQUARE = 4
 
 def unroll_totals(kernel: CpuKernel) -> CpuKernel:
     """Unrolls a short loop in whose rounds all lanes add to one shared element after another."""
-    loops = [x for x in walk(kernel.body) if isinstance(x, Loop) and constant_indices(x)]
+    rare = {*walk(*(x.otherwise for x in walk(kernel.body) if isinstance(x, If) and x.is_likely))}
+    often = (each for each in walk(kernel.body) if each not in rare)
+    loops = [each for each in often if isinstance(each, Loop) and constant_indices(each)]
     additions = {
         loop: [op for op in loop.body.statements if _is_shared_addition(op)] for loop in loops
     }

@@ -251,7 +251,8 @@ class Vectorizer:
             return divergent()
 
         # After an early return, the work is in the second arm.
-        truth = len(statement.then.statements) >= len(statement.otherwise.statements)
+        is_longer = len(statement.then.statements) >= len(statement.otherwise.statements)
+        truth = statement.is_likely or is_longer
         region, run = (statement.then, then) if truth else (statement.otherwise, otherwise)
         everywhere = functools.partial(
             AffineAnalysis(gang, self._ops).in_all_lanes, statement.condition, truth
