@@ -1,5 +1,6 @@
 """The architecture page says what the compiler does."""
 
+import inspect
 import re
 import runpy
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 
 import gpukern as gk
 from gpukern import pipeline
+from gpukern.passes import promote
 
 PAGE = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text(encoding="utf-8")
 
@@ -44,7 +46,9 @@ def test_the_walk_shows_what_the_compiler_prints(tmp_path, monkeypatch, capsys):
 
 
 def test_the_page_lists_the_passes_that_the_pipeline_runs():
-    run = set(re.findall(r"run_pass\(\s*(\w+),", Path(pipeline.__file__).read_text()))
+    run = set(
+        re.findall(r"run_pass\(\s*(\w+),", inspect.getsource(pipeline) + inspect.getsource(promote))
+    )
     listed = first_column("Passes")
     only_for_library_code, only_in_targets = (
         {"unfuse_polynomials"},

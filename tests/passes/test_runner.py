@@ -1,5 +1,6 @@
 """The one runner of passes: it verifies and prints, and every pass that it runs has a test."""
 
+import inspect
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import gpukern as gk
 from gpukern import pipeline, targets
 from gpukern.errors import InternalError
 from gpukern.ir import format_function, verify
+from gpukern.passes import promote
 from gpukern.passes.editing import edit
 from gpukern.passes.runner import pass_name, run_pass
 from tests.ir.parser import parse
@@ -72,7 +74,9 @@ def test_a_pass_that_breaks_the_ir_is_named(monkeypatch):
 
 
 def test_every_pass_is_tested_as_ir_before_and_after():
-    names = set(re.findall(r"run_pass\(\s*(\w+),", Path(pipeline.__file__).read_text())) - {"step"}
+    names = set(
+        re.findall(r"run_pass\(\s*(\w+),", inspect.getsource(pipeline) + inspect.getsource(promote))
+    ) - {"step"}
     assert {"inline", "decompose"} <= names
     for name, architectures in ARCHITECTURES.items():
         codegen = targets.codegen(name)
