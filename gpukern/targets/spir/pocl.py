@@ -13,6 +13,7 @@ from gpukern.ir import (
     Region,
     Statement,
     regions_of,
+    walk,
 )
 from gpukern.lowering.memory import space_of
 from gpukern.passes.editing import edit, edit_ops, with_regions
@@ -56,8 +57,11 @@ def _double_barriers(kernel: Kernel) -> Kernel:
 
 
 def pin_loads(kernel: Kernel) -> Kernel:
-    """PoCL 7 repeats a load after a barrier rather than save its value, unless it is volatile."""
-    if not has_barrier(kernel.body):
+    """PoCL 7 repeats a load after a barrier rather than save its value, unless it is volatile.
+
+    It puts barriers of its own into a loop whose rounds are the same for a whole block.
+    """
+    if not has_barrier(kernel.body) and not any(isinstance(x, Loop) for x in walk(kernel.body)):
         return kernel
 
     unchanging = kernel.read_only & kernel.exclusive

@@ -141,3 +141,21 @@ def test_the_probe_finds_a_planted_shortfall(device, monkeypatch, spoiler, flag,
         [(gk.PrecisionWarning, __file__)] if warning else []
     )
     assert all(warning in str(each.message) for each in given)
+
+
+def test_a_load_keeps_its_value_across_a_loop_that_overwrites_it(target):
+    @gk.kernel
+    def keep(factor, d, table, out, n):
+        g = gk.grid(1)
+        u, first, total = factor[g], d[g], 0.0
+        d[g] = first
+        rounds = (n - 1) // 8 + 1
+        for j in range(rounds):
+            a, b = table[rounds - 1 - j, 0, 0], d[g]
+            d[g] = 0.0 if (b == 0) | (u == 0) else b * u
+            total += 0.0 if (b == 0) | (a == 0) else b * a
+        out[g] += first + total
+
+    d, out = np.array([7.0]), np.zeros(1)
+    keep[1, 1](np.array([3.0]), d, np.zeros((1, 1, 1)), out, 1)
+    assert (d[0], out[0]) == (21, 7)
