@@ -49,8 +49,12 @@ def _plain(builder: Builder, op: Op, left: Value, right: Value) -> Value:
 
 
 def _tested(builder: Builder, op: Op, left: Value, right: Value) -> Value:
-    has_zero = builder.op("or", *(builder.op("eq", each, zero(each)) for each in (left, right)))
-    return builder.op("select", has_zero, zero(left), _plain(builder, op, left, right))
+    """It clears the factors and not the product, which can then be fused with an addition."""
+    return _plain(builder, op, _cleared(builder, left, right), _cleared(builder, right, left))
+
+
+def _cleared(builder: Builder, factor: Value, other: Value) -> Value:
+    return builder.op("select", builder.op("eq", other, zero(other)), zero(factor), factor)
 
 
 def _copy(statements: Iterable[Statement], results: Sequence[Value], product: _Product) -> Region:
@@ -85,8 +89,7 @@ def _version_loop(loop: Statement) -> list[Statement] | None:
 
     def half_tested(builder: Builder, op: Op, *factors: Value) -> Value:
         fixed, other = factors[::-1] if op.operands[0] in changing else factors
-        other = builder.op("select", builder.op("eq", fixed, zero(fixed)), zero(other), other)
-        return _plain(builder, op, fixed, other)
+        return _plain(builder, op, fixed, _cleared(builder, other, fixed))
 
     builder = Builder(loop.span)
     fixed = dict.fromkeys(next(x for x in op.operands if x not in changing) for op in products)

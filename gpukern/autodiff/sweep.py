@@ -140,6 +140,9 @@ class Sweep(Builder):
             self.contribute(op.operands[-1], seeds[0])
         elif op.results[0] in self.choices:
             self.reverse_choice(op, *filter(None, seeds))
+        elif op.name == "mul" and op.operands[0] is op.operands[1]:
+            twice = rules.plus(self, seeds[0], seeds[0])
+            self.contribute(op.operands[0], twice and rules.times(self, twice, op.operands[0]))
         else:
             if op.name == "apply":
                 seeds = [

@@ -107,10 +107,10 @@ def test_conclude_keeps_only_what_a_further_derivative_needs():
     """
     final = """
         %first: bool = eq %x, 0.0
+        %left: float32 = select %first, 0.0, %x
         %second: bool = eq %x, 0.0
-        %either: bool = or %first, %second
-        %product: float32 = mul %x, %x
-        %z: float32 = select %either, 0.0, %product
+        %right: float32 = select %second, 0.0, %x
+        %z: float32 = mul %left, %right
         return %z
     """
     assert_becomes(conclude(before, True), kept)

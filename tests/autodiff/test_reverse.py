@@ -167,7 +167,7 @@ def test_expand_products_tests_for_zeros_only_after_a_nan():
     """)
     *plain, retry, _ = expand_products(before).body.statements
     assert [op.name for op in plain] == ["mul"] * 4 + ["ne"]
-    assert [op.name for op in retry.then.statements] == ["eq", "eq", "or", "mul", "select"] * 4
+    assert [op.name for op in retry.then.statements] == ["eq", "select", "eq", "select", "mul"] * 4
     assert retry.otherwise.yields == plain[3].results
 
 

@@ -13,7 +13,8 @@ _BITS = {"float": 32, "double": 64, "i32": 32, "i64": 64}
 
 
 def plus(body: Body, left: Operand, right: Operand) -> Operand:
-    return body.binary("add" if left.element.startswith("i") else "fadd", left, right)
+    """It is fused with a product only if that may be contracted too."""
+    return body.binary("add" if left.element.startswith("i") else "fadd contract", left, right)
 
 
 def changes(body: Body, addend: Operand) -> Operand:
