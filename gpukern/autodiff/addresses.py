@@ -75,7 +75,7 @@ class Addresses:
         self._facts: dict[Op, Facts] = {}
         self.of: dict[Op, Address] = {}
         self.rounds: dict[Value, int] = {}
-        """The symbol of a loop's round, by its index and by each value that it carries."""
+        """The symbol of a loop's round, by the first value that it carries."""
         self.in_block, self.blocks = self._positions()
         """The symbols that tell the threads of a block apart, and those that tell blocks apart."""
         for each in function.parameters:
@@ -275,7 +275,7 @@ class Addresses:
         turn = self._symbols.symbol(key, Symbol(is_natural=True, limit=limit))
         firsts = dict(zip(loop.carried, loop.initial, strict=True))
         firsts |= {counter.index: counter.start} if counter else {}
-        self.rounds.update(dict.fromkeys(firsts, poly.newest(turn)))
+        self.rounds.update(dict.fromkeys(loop.carried[:1], poly.newest(turn)))
         for variable, by in induction_steps(loop, self._dependences).items():
             if _is_index(variable) and (isinstance(by, Constant) or by in self._values):
                 moved = poly.multiply(turn, self._value(by))

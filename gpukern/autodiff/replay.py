@@ -108,31 +108,35 @@ class Replay:
 
     def _slice(self, region: Region, wanted: set[Value], top: Region) -> list[Statement]:
         pieces: list[list[Statement]] = []
-        is_filling = False
+        has_barrier = region is not top
         for statement in reversed(region.statements):
             builder = Builder(statement.span)
-            results = [each for each in statement.results if each in wanted]
-            if (
-                isinstance(statement, Loop)
-                and is_plain(statement)
-                and statement.results[0] in wanted
-            ):
-                define_as(builder, results.pop(0), count_of(builder, statement))
-            kept = [each for each in results if self._is_kept(statement, each)]
-            for each in kept:
-                self.storage.read(each, self.storage.outer(statement), builder)
-            needed = [each for each in results if each not in kept]
+            needed = self._supply(builder, statement, wanted)
             fills = self._fills(statement, top)
             if needed or fills:
-                builder.statements.append(self._part(statement, needed, kept, wanted, top))
-            if region is top and any(space_of(op) is Space.SHARED for op in fills):
-                synchronise(builder, None if is_filling else self.scope)
-                is_filling = True
-            elif self._orders_fills(statement, region, top):
+                builder.statements.append(self._part(statement, needed, wanted, top))
+            if not has_barrier and any(space_of(op) is Space.SHARED for op in fills):
+                synchronise(builder, self.scope)  # after the last store
+                has_barrier = True
+            elif self._orders_fills(statement, top):
                 synchronise(builder, meeting_scope(Region((statement,))))
             wanted.update(x for each in builder.statements for x in each.operands)
             pieces.append(builder.statements)
         return [each for piece in reversed(pieces) for each in piece]
+
+    def _supply(self, builder: Builder, statement: Statement, wanted: set[Value]) -> list[Value]:
+        """Defines the wanted results that can do without their statement. Gives the others."""
+        needed = []
+        for at, result in enumerate(statement.results):
+            if result not in wanted:
+                continue
+            if at == 0 and isinstance(statement, Loop) and is_plain(statement):
+                define_as(builder, result, count_of(builder, statement))
+            elif self._is_kept(statement, result):
+                self.storage.read(result, self.storage.outer(statement), builder)
+            else:
+                needed.append(result)
+        return needed
 
     def _fills(self, statement: Statement, top: Region) -> list[Op]:
         """The statement's stores to the arrays that the replay of a region must fill."""
@@ -140,28 +144,21 @@ class Replay:
         stores = (op for each in due for op in self.memories.writes[each])
         return [op for op in stores if op is statement or statement in self.memories.parents[op]]
 
-    def _orders_fills(self, statement: Statement, region: Region, top: Region) -> bool:
-        """Whether threads meet in a statement that lies between two stores of a fill."""
-        whole = Region((self._outermost(statement, top),))
+    def _orders_fills(self, statement: Statement, top: Region) -> bool:
+        """Whether threads meet in a statement that may run between two stores of a fill."""
         if not self.refilled or not meeting_scope(Region((statement,))):
             return False
-        order = self.memories.order
+        order, regions = self.memories.order, self.memories.regions
+        outermost = next(
+            x for x in (*self.memories.parents[statement], statement) if regions[x] is top
+        )
+        if outermost is not statement:
+            return bool(self._fills(outermost, top))
         stores = [order[op] for each in top.statements for op in self._fills(each, top)]
-        if region is not top:
-            return bool(self._fills(whole.statements[0], top))
         return bool(stores) and min(stores) < order[statement] < max(stores)
 
-    def _outermost(self, statement: Statement, top: Region) -> Statement:
-        chain = *self.memories.parents[statement], statement
-        return next(each for each in chain if self.memories.regions[each] is top)
-
     def _part(
-        self,
-        statement: Statement,
-        needed: Sequence[Value],
-        kept: Sequence[Value],
-        wanted: set[Value],
-        top: Region,
+        self, statement: Statement, needed: Sequence[Value], wanted: set[Value], top: Region
     ) -> Statement:
         """The part of a statement that gives some of its results, and fills arrays."""
         if isinstance(statement, Op):
@@ -228,9 +225,8 @@ class Replay:
     def _has_room(self, memory: Hashable, store: Op) -> bool:
         if memory == DYNAMIC:
             return self.memories.setting.may_double_dynamic
-        size = self.memories.dependences.ops[
-            self.memories.root(store.operands[0])
-        ].allocation.nbytes
+        root = self.memories.root(store.operands[0])
+        size = self.memories.dependences.ops[root].allocation.nbytes
         if size > self._spare:
             return False
         self._spare -= size

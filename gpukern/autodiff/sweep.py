@@ -53,6 +53,17 @@ class _Round(NamedTuple):
     yields: list[Value]
 
 
+class _Repeated(NamedTuple):
+    """The loads of one element in a loop. Two values from before the loop stand in for them."""
+
+    load: Op
+    total: Value
+    """Its adjoint is the sum of theirs."""
+    count: Value
+    """Its adjoint counts them, unless it `is_certain` that each round makes one."""
+    is_certain: bool
+
+
 class Sweep(Builder):
     """`winners` is as `normal_form.find_winners` gives it."""
 
@@ -61,9 +72,8 @@ class Sweep(Builder):
         self.updates, self.replay, self.winners = updates, replay, winners
         self.memories, self.activity = updates.memories, updates.activity
         self.adjoints: Adjoints = {}
-        self.totals: dict[Op, Value] = {}
-        """For a load that is the same in each round of a loop, what stands for all those loads."""
-        self.repeated: dict[Loop, dict[Hashable, tuple[Op, Value]]] = defaultdict(dict)
+        self.totals: dict[Op, _Repeated] = {}
+        self.repeated: dict[Loop, dict[Hashable, _Repeated]] = defaultdict(dict)
         self.choices: dict[Value, tuple[Value, Value]] = {}
         """For a choice whose loop notes the winner: the carried operand, and the loop's round."""
         writes = (op for ops in self.memories.writes.values() for op in ops)
@@ -158,8 +168,9 @@ class Sweep(Builder):
             return
         if op.name not in READS:
             self.contribute(op.operands[-1], self.updates.pull(self, op))
-        elif op in self.totals:
-            self.contribute(self.totals[op], seed)
+        elif seed and (repeated := self.totals.get(op)):
+            self.contribute(repeated.total, seed)
+            self.contribute(repeated.count, None if repeated.is_certain else constant(FLOAT32, 1))
         elif seed:
             self.updates.add(self, op, seed)
 
@@ -213,11 +224,10 @@ class Sweep(Builder):
             loops = [each for each in memories.parents[load] if isinstance(each, Loop)]
             loop = next((each for each in loops if self.is_repeated(load, each)), None)
             if loop:
-                new = load, Value(_adjoint_type(load.value), "total")
-                self.totals[load] = self.repeated[loop].setdefault(
-                    memories.addresses.of[load], new
-                )[1]
-        self.stand_ins = set(self.totals.values())
+                stand_ins = Value(_adjoint_type(load.value), "total"), Value(FLOAT32, "count")
+                new = _Repeated(load, *stand_ins, memories.parents[load][-1] is loop)
+                self.totals[load] = self.repeated[loop].setdefault(memories.addresses.of[load], new)
+        self.stand_ins = {x for each in self.totals.values() for x in (each.total, each.count)}
 
     def is_repeated(self, load: Op, loop: Loop) -> bool:
         writes = self.memories.writes[self.memories.of(load)]
@@ -286,12 +296,17 @@ class Sweep(Builder):
             self.contribute(loop.initial[at], adjoint)
         for value, total in zip(totals, results, strict=True):
             self.contribute(value, total)
-        for load, stand_in in self.repeated[loop].values():
-            if stand_in in self.adjoints:
-                self.add_total(load, loop, self.adjoints.pop(stand_in))
+        for repeated in self.repeated[loop].values():
+            if repeated.total in self.adjoints:
+                self.add_total(repeated, loop)
 
-    def add_total(self, load: Op, loop: Loop, total: Value) -> None:
-        """If no round made the load, its address may be out of range."""
+    def add_total(self, repeated: _Repeated, loop: Loop) -> None:
+        """If no round made the load, its address may be out of range.
+
+        A total of zero does not show that, and may still have a derivative.
+        """
+        load, total = repeated.load, self.adjoints.pop(repeated.total)
+        count = loop.results[0] if repeated.is_certain else self.adjoints.pop(repeated.count)
 
         def add() -> None:
             self.statements += self.address_inside(load, loop) or ()
@@ -299,7 +314,7 @@ class Sweep(Builder):
             self.updates.flush(self)
 
         self.span = load.span
-        self.branch(self.op("ne", self.op("stop_gradient", total), _zero(total)), add)
+        self.branch(self.op("ne", count, rules.zero(count)), add)
 
     def rounds(self, loop: Loop, turn: _Round, in_order: bool) -> Sequence[Value]:
         """Builds the reverse loop, which takes the rounds `in_order` or else from last to first."""

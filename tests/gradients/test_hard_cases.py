@@ -145,3 +145,18 @@ def test_derived_kernels_are_listed_and_cached(target, monkeypatch):
     if target == "cpu":
         monkeypatch.setattr("gpukern.pipeline.compile_kernel", None)
         run(gk.kernel(square))
+
+
+def test_a_hessian_where_the_gradient_is_zero():
+    @gk.kernel
+    def squares(x, y, n, out):
+        for j in range(n):
+            out[j] = x[0] ** 2 + (y[n - 3] ** 2 if j else 0)
+
+    def total(x, n=3):
+        out = gk.zeros(3, np.float64)
+        squares[1, 1](x[:1], x[1:], n, out)
+        return out.sum()
+
+    assert gk.jvp(gk.grad(total), (np.zeros(2),), (np.ones(2),))[1].tolist() == [6, 4]
+    assert gk.grad(total)(np.ones(2), 1).tolist() == [2, 0]
