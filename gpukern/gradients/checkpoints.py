@@ -16,6 +16,7 @@ import numpy as np
 from gpukern.arrays import DeviceArray
 from gpukern.errors import GradientError, Span, users_line
 from gpukern.gradients import levels, memory, trees
+from gpukern.gradients.bindings import Bindings
 from gpukern.gradients.calls import Flow, Form, KernelCall
 from gpukern.gradients.levels import Shadow, copy_with_shadows
 from gpukern.gradients.saving import Saved, span_of
@@ -55,6 +56,7 @@ def checkpoint(g: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Resu
 def _run_first(tape: Tape, g: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     args, kwargs = [*map(_settled, args)], {name: _settled(x) for name, x in kwargs.items()}
     arguments = trees.mapped(_snapshot, (args, kwargs))
+    bindings = Bindings([g, *args, *kwargs.values()])
     first, device, span = tape.slots, devices.device(None), users_line()
     journal = _Journal(tape, saves=True)
     tape.observers.append(journal)
@@ -68,7 +70,8 @@ def _run_first(tape: Tape, g: Callable[..., Any], args: Any, kwargs: Any) -> Any
         tape.keeps_steps = True
         tape.observers.remove(journal)
     slots = range(first, tape.slots)
-    tape.steps.append(_Rerun(g, arguments, device, span, journal.inputs(), journal.digest, slots))
+    inputs, digest = journal.inputs(), journal.digest
+    tape.steps.append(_Rerun(g, arguments, bindings, device, span, inputs, digest, slots))
     return result
 
 
@@ -143,6 +146,7 @@ class _Rerun(NamedTuple):
 
     function: Callable[..., Any]
     arguments: Any
+    bindings: Bindings
     device: Device
     """The one that was current."""
     span: Span | None
@@ -164,7 +168,7 @@ class _Rerun(NamedTuple):
 
     def _record(self) -> Any:
         args, kwargs = trees.mapped(_snapshot, self.arguments)
-        with self.device, Tape(self.slots.start) as tape:
+        with self.bindings.rewound(), self.device, Tape(self.slots.start) as tape:
             for each in reversed(self.inputs):
                 tape.allocation(each.block).shadow = each.shadow
             tape.observers.append(journal := _Journal(tape, saves=False))
@@ -174,8 +178,8 @@ class _Rerun(NamedTuple):
             raise GradientError(
                 "a checkpoint's function did other work when it was run again for the gradient",
                 self.span,
-                "Pass it as arguments the numbers, the host arrays and the choice of device arrays "
-                "that change, and draw random numbers outside it.",
+                "Pass it as arguments the host arrays and other values that change, and draw "
+                "random numbers outside it.",
             )
         return tape.steps
 

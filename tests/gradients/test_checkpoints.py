@@ -1,6 +1,9 @@
 """`gk.checkpoint` changes the memory that a gradient takes, and not the gradient."""
 
+import functools
+import itertools
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -76,9 +79,59 @@ def with_operations(x, k):
     return x.sum()
 
 
-@pytest.mark.parametrize(
-    "f", [in_place, *(pytest.param(f, marks=on_cpu) for f in (returning, nested, with_operations))]
-)
+class Simulation:
+    __slots__ = ("__dict__", "x")
+
+    def __init__(self, x, k):
+        self.x, self.spare, self.k, self.log = x, gk.empty_like(x), k, []
+
+    def advance(self):
+        step.forall(3)(self.x, self.k, self.spare)
+        self.x, self.spare = self.spare, self.x
+        self.log.append(len(self.log))
+
+    @gk.checkpoint
+    def run(self, count):
+        for _ in range(count):
+            gk.checkpoint(self.advance)()
+
+
+def in_an_object(x, k):
+    simulation = Simulation(x, k)
+    simulation.run(3)
+    simulation.run(3)
+    return simulation.x.sum()
+
+
+def in_a_closure(x, k):
+    @gk.checkpoint
+    def advance():
+        nonlocal x
+        x = steps(x, k, count)
+
+    for count in 1, 2, 3:
+        advance()
+    return x.sum()
+
+
+STATE = SimpleNamespace(arrays={})
+
+
+def advance_state(k):
+    STATE.arrays["x"] = steps(STATE.arrays.pop("x"), k, 3)
+
+
+def in_a_global(x, k):
+    STATE.arrays["x"] = x
+    for _ in range(2):
+        gk.checkpoint(functools.partial(advance_state, k))()
+    return STATE.arrays.pop("x").sum()
+
+
+OTHERS = returning, nested, with_operations, in_an_object, in_a_closure, in_a_global
+
+
+@pytest.mark.parametrize("f", [in_place, *(pytest.param(f, marks=on_cpu) for f in OTHERS)])
 def test_gradient(target, f):
     assert_derivatives(f, (X, 0.4), numeric_gradients(reference, (X, 0.4)), modes=("reverse",))
 
@@ -116,16 +169,27 @@ def test_outside_arrays_are_restored_for_the_second_run_and_then_put_back(target
 @pytest.mark.parametrize("what", ["number", "host array", "device array"])
 def test_a_function_that_does_other_work_the_second_time_is_refused(target, what):
     make = {"number": float, "host array": np.array, "device array": gk.to_device}[what]
-    current = {}
+    factors = map(make, itertools.count(1.0))
 
     def f(x):
-        for t in 1.0, 2.0:
-            current["factor"] = make(t)
-            x = gk.checkpoint(lambda x: x * current["factor"])(x)
+        for _ in range(2):
+            x = gk.checkpoint(lambda x: x * next(factors))(x)
         return x.sum()
 
     with pytest.raises(gk.CompileError, match=r"(?s)did other work.*x = gk.checkpoint"):
         gk.grad(f)(X)
+
+
+@on_cpu
+def test_an_object_is_left_as_the_first_run_left_it(target):
+    def f(x):
+        simulation = Simulation(x, 0.4)
+        simulation.run(3)
+        return simulation.x.sum(), simulation
+
+    _, simulation = gk.grad(f, has_aux=True)(X)
+    assert simulation.log == [0, 1, 2]
+    assert float(simulation.x.sum()) == pytest.approx(reference(X, 0.4, 3))
 
 
 @on_cpu
