@@ -115,7 +115,7 @@ class DifferentiableOperator(FlatOperator):
     # The operator of the derivatives
 
     def _derive(self, *args: Any) -> list[Tensor]:
-        from gpukern.torch.launches import Recorder, require_same
+        from gpukern.torch.launches import Recorder, require_closed, require_same
 
         *arguments, seeds, results, text = args
         form, recipe = _Form.of(self, arguments), _parse(text)
@@ -132,6 +132,7 @@ class DifferentiableOperator(FlatOperator):
             else:
                 with Recorder(self._full_name, order=sum(2 - each.is_reverse for each in recipe)):
                     again = self.call_with(self._function, form.filled(tensors))
+                require_closed(self._full_name, tensors, again)
             require_same(self._full_name, results, again)
             return again
 

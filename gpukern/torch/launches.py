@@ -158,6 +158,25 @@ def require_same(name: str, first: Sequence[Any], again: Sequence[Any]) -> None:
         )
 
 
+def require_closed(name: str, arguments: Sequence[Tensor], results: Sequence[Any]) -> None:
+    """Autograd asks an operator only for the gradients of its arguments."""
+    pending, seen = [each.grad_fn for each in results if each is not None], {None}
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        pending += (earlier for earlier, _ in node.next_functions)
+        if (leaf := getattr(node, "variable", None)) is not None and all(
+            leaf is not each for each in arguments
+        ):
+            raise GradientError(
+                f"{name} uses a tensor that requires grad and is not one of its arguments, so "
+                f"a parameter of shape {tuple(leaf.shape)} would lose a gradient",
+                users_line(),
+                "Pass it as an argument, or use gk.stop_gradient(x) if it needs no gradient.",
+            )
+
+
 def _is_same(first: Tensor | None, again: Tensor | None) -> bool:
     """Sums that are made with atomics differ by their rounding."""
     if first is None or again is None:

@@ -54,6 +54,11 @@ class Operator(DifferentiableOperator):
         functools.update_wrapper(self, function, updated=())
         self._parameters = parameters
         self._mutated = tuple((list(parameters).index(each), each) for each in mutates)
+        self._floats = tuple(
+            (position, each)
+            for position, (each, parameter) in enumerate(parameters.items())
+            if parameter.annotation in (float, float | None)
+        )
         self._result = result
 
     def __repr__(self) -> str:
@@ -64,6 +69,13 @@ class Operator(DifferentiableOperator):
         return str(self.__qualname__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for position, name in self._floats:
+            value = args[position] if position < len(args) else kwargs.get(name)
+            if isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
+                raise TypeError(
+                    f"argument '{name}' of {self._full_name} requires grad, and as a float it "
+                    "would get none; annotate it as a Tensor, or pass it detached"
+                )
         if not torch.compiler.is_dynamo_compiling():
             if isinstance(recording.tracking(), TorchFunctionMode) and not self.has_own_gradient:
                 # It is part of an operator that is being differentiated, launch by launch.

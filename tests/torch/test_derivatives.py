@@ -197,6 +197,15 @@ def through_an_address(x: Tensor) -> Tensor:
     return x.new_tensor(ctypes.c_double.from_address(x.data_ptr()).value)
 
 
+WEIGHT = torch.ones(3, dtype=torch.float64, requires_grad=True)
+
+
+def with_a_global_weight(x: Tensor) -> Tensor:
+    out = torch.empty_like(x)
+    wave_kernel.forall(x.shape)(x, WEIGHT.expand(x.shape), 1.0, out)
+    return out
+
+
 def with_noise(x: Tensor) -> Tensor:
     return x * torch.rand_like(x)
 
@@ -212,6 +221,7 @@ def with_noise(x: Tensor) -> Tensor:
         (through_a_ufunc, "the ufunc <lambda> would lose a gradient"),
         (through_a_new_tensor, r"tensor\(\) would lose a gradient"),
         (through_an_address, "handing its address to other code would lose a gradient"),
+        (with_a_global_weight, r"a parameter of shape \(3,\) would lose a gradient"),
         (with_noise, "gave another result when it was run again"),
     ],
 )
@@ -220,3 +230,13 @@ def test_what_would_make_a_gradient_wrong_is_refused(function, message):
     result = operator(matrices(2, 3, **FLOAT64)[0]).sum()
     with pytest.raises(gk.CompileError, match=message):
         result.backward()
+
+
+def test_a_tensor_that_requires_grad_is_not_taken_as_a_float():
+    @gk.torch.op("gpukern_tests::scaled_by_a_float")
+    def scaled(x: Tensor, scale: float) -> Tensor:
+        return x * scale
+
+    with pytest.raises(TypeError, match=r"'scale' of \S+ requires grad"):
+        scaled(WEIGHT, scale=WEIGHT[0])
+    assert scaled(WEIGHT, 2 * WEIGHT[0].detach()).tolist() == [2, 2, 2]
