@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from gpukern.errors import GradientError
 from gpukern.runtime.views import Resident
 
 OPERATORS: dict[str, np.ufunc] = {
@@ -133,7 +134,13 @@ class Arithmetic(ArrayMixin):
             kwargs = {name: x if name == "out" else _unlisted(x) for name, x in kwargs.items()}
         if function in fusion().RULES:
             return fusion().evaluate(function, args, kwargs)
-        return self._call_numpy(getattr(function, "_implementation", function), args, kwargs)
+        try:
+            return self._call_numpy(getattr(function, "_implementation", function), args, kwargs)
+        except GradientError:  # A copy on the host would have no derivative.
+            result = fusion().call_counterpart(function, args, kwargs)
+            if result is NotImplemented:
+                raise
+            return result
 
     @abc.abstractmethod
     def _call_numpy(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -15,5 +15,6 @@ from gpukern.fusion.function import Fused, fuse
 from gpukern.fusion.functions import RULES, assign
 from gpukern.fusion.shortcuts import combine, evaluate
 from gpukern.fusion.traced import Traced
+from gpukern.fusion.unfused import call_counterpart
 
-__all__ = ["RULES", "Fused", "Traced", "assign", "combine", "evaluate", "fuse"]
+__all__ = ["RULES", "Fused", "Traced", "assign", "call_counterpart", "combine", "evaluate", "fuse"]

@@ -90,6 +90,18 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: Any, trace:
     return call_on_host(function, args, kwargs, home, trace.mirrored())
 
 
+def call_counterpart(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """What the namespace gives for a call of one of NumPy's functions, or `NotImplemented`."""
+    name, operands = function.__name__, leaves((args, kwargs))
+    home = next((each.device for each in operands if type(each) is DeviceArray), None)
+    if home is None or not all(map(_is_plain, operands)):
+        return NotImplemented
+    if not (ours := _counterpart(name, function, args)):
+        return NotImplemented
+    result = _call_on_device(name, ours, args, kwargs, home)
+    return result.array if type(result) is Scalar else result
+
+
 def _is_plain(value: object) -> bool:
     if type(value) is DeviceArray or type(value) is np.ndarray:
         return is_number(value.dtype)

@@ -138,7 +138,7 @@ def _parts(value: Any) -> Collection[object]:
     """What an object refers to for as long as it lives."""
     kind = type(value)
     if issubclass(kind, tuple):
-        return value if len(value) <= _ITEMS else ()  # type: ignore[no-any-return]
+        return value if len(value) <= _ITEMS else ()
     if kind is MethodType:
         return value.__self__, value.__func__
     if kind is functools.partial:

@@ -21,11 +21,16 @@ from gpukern.gradients.calls import Flow, KernelCall, flow
 from gpukern.gradients.coverage import Coverage, Relation, coverage_of, has_floats
 from gpukern.gradients.numbers import Number
 from gpukern.jit import devices, transfer
+from gpukern.jit.bodies import PythonBody
 from gpukern.runtime import recording
 from gpukern.runtime.device import Device, recorder
 from gpukern.runtime.views import View
 
 WAY_OUT = "If no derivative is wanted here, use gk.stop_gradient(x) in place of x."
+_STAY = (
+    "Keep it on the device, in a kernel or with gpukern.numpy: write np.sin for math.sin, and "
+    "xp.asarray for np.array or a list. To log it, return it with has_aux=True. "
+)
 _ACTIVE = "depends on the arguments that are being differentiated"
 _lock = threading.Lock()
 
@@ -170,10 +175,15 @@ class Level(abc.ABC):
         for number in _in_order(found.active, found.written)[0]:
             if not is_private(view := leaves[number]) and needs_shadow(view):
                 name = dict(zip(call.views(), call.call.view_names, strict=True))[number]
-                place = "another library can reach" if view.device else "is in host memory"
+                is_named = isinstance(call.versions.body, PythonBody)
+                array = call.call.describe(name) if is_named else "an array that is written here"
+                place = (
+                    "is one that another library can reach" if view.device else "is in host memory"
+                )
                 refuse(
-                    f"{call.call.describe(name)} {place}, and would get a value that {_ACTIVE}",
-                    "Make the array with gk.empty or gk.zeros, or store gk.stop_gradient(x).",
+                    f"{array} {place}, and would get a value that {_ACTIVE}",
+                    "Make the array with gk.to_device, gk.empty or gk.zeros, or store "
+                    "gk.stop_gradient(x).",
                 )
         return found
 
@@ -267,7 +277,9 @@ class Level(abc.ABC):
             refuse(problem, "Run the code itself; gk.stop_gradient(x) makes a result a constant.")
         for view in views:
             if self.has_derivative(view):
-                refuse(f"{action} would lose the derivative of a value that {_ACTIVE}")
+                refuse(
+                    f"{action} would lose the derivative of a value that {_ACTIVE}", _STAY + WAY_OUT
+                )
             self.note_use(view, False)
 
     def note_use(self, view: View, writes: bool) -> None:
