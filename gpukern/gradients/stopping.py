@@ -15,7 +15,10 @@ from gpukern.runtime.views import Resident
 
 def stop_gradient(value: Any) -> Any:
     """The value, with a plain number for each recorded one and a copy of each device array."""
-    return trees.mapped(_constant, value)
+    result = trees.mapped(_constant, value)
+    for owner, name, extra in trees.extras(result):
+        object.__setattr__(owner, name, stop_gradient(extra))
+    return result
 
 
 def _constant(leaf: Any) -> Any:

@@ -123,7 +123,10 @@ def jvp(
         shadow and arguments.as_result(operands.in_kind_of(leaf, shadow))
         for leaf, shadow in zip(outputs.leaves, shadows, strict=True)
     )
-    pair = trees.mapped(arguments.as_result, result), trees.rebuilt(result, found)
+    pair = (
+        trees.mapped(arguments.as_result, result),
+        trees.without_extras(trees.rebuilt(result, found)),
+    )
     return (*pair, _finished(aux)) if has_aux else pair
 
 
@@ -139,6 +142,7 @@ class _Arguments:
                     "array of floats, or a tuple or a dataclass that has some"
                 )
         self.tree = trees.mapped(lambda leaf: leaf, tuple(named.values()))
+        _drop_stale_attributes(self.tree)
         self.leaves = trees.leaves(self.tree)
         self._floats = [*filter(operands.is_float, self.leaves)]
         self._copies = [
@@ -162,6 +166,19 @@ class _Arguments:
 
     def as_result(self, leaf: Any) -> Any:
         return operands.as_result(leaf, self._floats)
+
+
+def _drop_stale_attributes(copied: Any) -> None:
+    """What was computed from the fields before the call would be taken for a constant."""
+    for owner, name, value in trees.extras(copied):
+        if isinstance(getattr(type(owner), name, None), functools.cached_property):
+            object.__delattr__(owner, name)
+        elif any(map(operands.is_float, trees.leaves(value))):
+            raise TypeError(
+                f"{type(owner).__name__}.{name} is not a field, so its derivative would be lost. "
+                "If it is computed from the fields, make it a property; if not, declare it with "
+                "dataclasses.field(init=False)"
+            )
 
 
 class _Outputs:

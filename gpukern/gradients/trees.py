@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from gpukern.jit.objects import own_attributes
+
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     """A copy of the containers with each leaf replaced. No constructor of the user's runs."""
@@ -49,6 +51,24 @@ def matching(tree: Any, other: Any, name: str) -> list[tuple[str, Any]]:
         for key, item in items.items()
         for found in matching(item, given[key], form.format(name, key))
     ]
+
+
+def extras(tree: Any) -> list[tuple[Any, str, Any]]:
+    """The attributes of its dataclasses that are not fields, each as its owner, name and value.
+
+    `mapped` carries them over unchanged, though they may have been computed from the fields.
+    """
+    if (items := _items(tree)) is None:
+        return []
+    attributes = own_attributes(tree) if dataclasses.is_dataclass(tree) else {}
+    own = [(tree, name, value) for name, value in attributes.items() if name not in items]
+    return own + [found for item in items.values() for found in extras(item)]
+
+
+def without_extras(copied: Any) -> Any:
+    for owner, name, _ in extras(copied):
+        object.__delattr__(owner, name)
+    return copied
 
 
 def _items(tree: Any) -> dict[Any, Any] | None:

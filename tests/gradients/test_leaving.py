@@ -1,6 +1,7 @@
 """A value that has a derivative cannot lose it without `gk.stop_gradient`."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import pickle
@@ -11,6 +12,7 @@ import pytest
 
 import gpukern as gk
 import gpukern.numpy as xp
+from tests.gradients.differences import assert_derivatives, numeric_gradients
 
 pytestmark = pytest.mark.only_on("cpu")
 X = np.array([1.0, 2.0, 3.0])
@@ -44,7 +46,7 @@ WAYS = {
     "item": lambda x, k: x.sum().item(),
     "asarray": lambda x, k: np.asarray(x),
     "tolist": lambda x, k: x.tolist(),
-    "a function on the host": lambda x, k: np.cumsum(x),
+    "a function on the host": lambda x, k: np.convolve(x, x),
     "a store by NumPy": lambda x, k: X.copy().__setitem__(..., x),
     "an update of a host array": lambda x, k: X.copy().__iadd__(x),
     "in a fused function": lambda x, k: gk.fuse(lambda x: math.sin(x[0]))(x),
@@ -100,6 +102,48 @@ def test_an_object_whose_attributes_would_be_missed_is_refused(target):
         gk.grad(lambda x: gk.stop_gradient(Holder(x)).x.sum())(X)
     with pytest.raises(TypeError, match=r"tangents\[0\]\[1\] would be ignored"):
         gk.jvp(lambda pair: pair[1].x, ((1.0, Holder(1.0)),), ((1.0, Holder(1.0)),))
+
+
+@dataclasses.dataclass(frozen=True)
+class Body:
+    mass: float
+
+    @functools.cached_property
+    def weight(self):
+        return 10 * self.mass
+
+
+@dataclasses.dataclass
+class Prepared:
+    mass: float
+
+    def __post_init__(self):
+        self.inverse = 1 / self.mass
+
+
+def test_attributes_that_come_from_the_fields_are_never_stale(target):
+    body = Body(2.0)
+    assert body.weight == 20
+    assert gk.grad(lambda body: body.weight)(body) == Body(10.0)
+    with pytest.raises(TypeError, match=r"Prepared\.inverse is not a field"):
+        gk.grad(lambda body: body.inverse)(Prepared(2.0))
+    assert gk.grad(lambda m: m * gk.stop_gradient(Prepared(m)).inverse)(2.0) == 0.5
+    value, tangent = gk.jvp(Prepared, (2.0,), (1.0,))
+    assert vars(tangent) == {"mass": 1}
+    assert value.inverse == 0.5
+
+
+def test_an_update_of_a_host_array_is_refused_in_the_users_terms(target):
+    with pytest.raises(gk.CompileError, match=r"(?s)^an array that is written.*gk\.to_device"):
+        gk.grad(lambda x: X.copy().__iadd__(x).sum())(X)
+
+
+def test_numpys_functions_stay_on_the_device_where_they_can(target):
+    def f(x):
+        joined = np.concatenate([x, np.diff(x)])
+        return np.linalg.norm(joined) + np.dot(X, np.cumsum(x)) + x[np.argmax(x)]
+
+    assert_derivatives(f, (X * X,), numeric_gradients(f, (X * X,)))
 
 
 def test_comparing_counting_printing_and_waiting_are_allowed(target, capsys):
