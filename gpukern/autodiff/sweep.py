@@ -59,7 +59,7 @@ class _Repeated(NamedTuple):
     load: Op
     total: Value
     """Its adjoint is the sum of theirs."""
-    count: Value
+    times: Value
     """Its adjoint counts them, unless it `is_certain` that each round makes one."""
     is_certain: bool
 
@@ -170,7 +170,7 @@ class Sweep(Builder):
             self.contribute(op.operands[-1], self.updates.pull(self, op))
         elif seed and (repeated := self.totals.get(op)):
             self.contribute(repeated.total, seed)
-            self.contribute(repeated.count, None if repeated.is_certain else constant(FLOAT32, 1))
+            self.contribute(repeated.times, None if repeated.is_certain else constant(FLOAT32, 1))
         elif seed:
             self.updates.add(self, op, seed)
 
@@ -224,10 +224,10 @@ class Sweep(Builder):
             loops = [each for each in memories.parents[load] if isinstance(each, Loop)]
             loop = next((each for each in loops if self.is_repeated(load, each)), None)
             if loop:
-                stand_ins = Value(_adjoint_type(load.value), "total"), Value(FLOAT32, "count")
+                stand_ins = Value(_adjoint_type(load.value), "total"), Value(FLOAT32, "times")
                 new = _Repeated(load, *stand_ins, memories.parents[load][-1] is loop)
                 self.totals[load] = self.repeated[loop].setdefault(memories.addresses.of[load], new)
-        self.stand_ins = {x for each in self.totals.values() for x in (each.total, each.count)}
+        self.stand_ins = {x for each in self.totals.values() for x in (each.total, each.times)}
 
     def is_repeated(self, load: Op, loop: Loop) -> bool:
         writes = self.memories.writes[self.memories.of(load)]
@@ -306,7 +306,7 @@ class Sweep(Builder):
         A total of zero does not show that, and may still have a derivative.
         """
         load, total = repeated.load, self.adjoints.pop(repeated.total)
-        count = loop.results[0] if repeated.is_certain else self.adjoints.pop(repeated.count)
+        count = loop.results[0] if repeated.is_certain else self.adjoints.pop(repeated.times)
 
         def add() -> None:
             self.statements += self.address_inside(load, loop) or ()
