@@ -35,16 +35,21 @@ class Activity:
         self, function: Function, seeds: Iterable[Value], overlaps: Iterable[Sequence[Value]] = ()
     ) -> None:
         self.function = function
+        self._given = seeds, overlaps = list(seeds), list(overlaps)
         self._leaders: dict[Hashable, Hashable] = {}
         self._join_memories(overlaps)
         forward, backward = defaultdict(list), defaultdict(list)
         for statement in walk(function.body):
-            for source, target in self._flows(statement):
+            for source, target in self.flows(statement):
                 forward[source].append(target)
                 backward[target].append(source)
         self._active = _reached(forward, map(self.memory, seeds))
         outputs = (self.memory(each) for each in function.parameters if _is_array(each))
         self._useful = _reached(backward, outputs)
+
+    def again(self, function: Function) -> Activity:
+        """That of a rewritten function, which has the same parameters."""
+        return Activity(function, *self._given)
 
     def memory(self, value: Hashable) -> Hashable:
         """What stands for an array's memory: the same object for all the arrays that are in it."""
@@ -128,7 +133,7 @@ class Activity:
             first, *others = dict.fromkeys(map(self.memory, group))
             self._leaders.update(dict.fromkeys(others, first))
 
-    def _flows(self, statement: Statement) -> Iterator[tuple[Hashable, Hashable]]:
+    def flows(self, statement: Statement) -> Iterator[tuple[Hashable, Hashable]]:
         """The floats and the memories between which a statement passes derivatives."""
         if not isinstance(statement, Op):
             yield from (pair for pair in _merges(statement) if is_float(pair[0]))

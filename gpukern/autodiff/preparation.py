@@ -15,8 +15,12 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from gpukern.autodiff.activity import Activity
+from gpukern.autodiff.arrays import promote_small_arrays
+from gpukern.autodiff.normal_form import unroll_short_loops
 from gpukern.autodiff.products import expand_products
+from gpukern.autodiff.repeated_values import treat_repeated_values
 from gpukern.autodiff.rules import derivative_of, is_float, zero
+from gpukern.autodiff.spectra import is_decomposition
 from gpukern.errors import NOWHERE
 from gpukern.ir import Builder, Call, Function, Op, Value, walk_ops
 from gpukern.passes.dead_code import remove_dead_code
@@ -40,13 +44,18 @@ def prepare(
         if not any(_needs_expansion(op, activity) for op in walk_ops(function.body)):
             activity.refuse_what_has_no_derivative()
             return activity
-        function = run_pass(remove_dead_code, run_pass(expand_rules, function, activity, enclosing))
+        activity = treat_repeated_values(activity, enclosing)
+        function = run_pass(expand_rules, activity.function, activity, enclosing)
+        function = run_pass(remove_dead_code, function)
 
 
 def _without_calls(function: Function) -> Function:
     function = run_pass(inline_all_but_ruled, function)
     if has_temporaries(function):
         function = run_pass(place_temporaries, function, False)
+    if any(map(is_decomposition, walk_ops(function.body))):  # `spectra` follows only numbers.
+        function = run_pass(promote_small_arrays, function)
+        function = run_pass(promote_small_arrays, run_pass(unroll_short_loops, function))
     return run_pass(remove_dead_code, function)
 
 
@@ -158,7 +167,15 @@ def _exchange(builder: Builder, op: Op, *place: Value) -> Value:
 
 
 def _call(builder: Builder, op: Op, *operands: Value) -> tuple[Value, ...]:
-    return _call_of(builder, op.attribute_as(Function), operands, op.results)
+    callee = op.attribute_as(Function)
+    if is_decomposition(op):  # `repeated_values` repeats it, and later passes merge no loops.
+        for earlier in builder.statements:
+            if isinstance(earlier, Call) and (earlier.callee, earlier.operands) == (
+                callee,
+                operands,
+            ):
+                return earlier.results
+    return _call_of(builder, callee, operands, op.results)
 
 
 def _call_of(

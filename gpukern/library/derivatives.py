@@ -109,6 +109,10 @@ def _logaddexp2(given: Any, result: Float, tangents: Any) -> Float:
     return _weighted(_excess(*given) * math.log(2), tangents)
 
 
+def _inverse_gap(given: Any, result: Float, tangents: Any) -> Float:
+    return -result * result * tangents[0]
+
+
 def _rect(given: Any, result: Pair, tangents: Any) -> Pair:
     (modulus, angle), (outwards, turn) = given, tangents
     return multiply(np.cos(angle), np.sin(angle), outwards, modulus * turn)
@@ -206,6 +210,7 @@ RULES: Mapping[Callable[..., Any], Callable[..., Any]] = {
     complexes.atanh: _atanh,
     elimination.det: matrix_derivatives.det,
     elimination.solve: matrix_derivatives.solve,
+    matrix_derivatives.inverse_gap: _inverse_gap,
     jacobi.eigh: matrix_derivatives.eigh,
     jacobi.svd: matrix_derivatives.svd,
     jacobi.polar: matrix_derivatives.polar,

@@ -1,7 +1,8 @@
 """The derivatives of determinants, solutions and decompositions, as `derivatives.py` takes them.
 
 Eigenvectors and singular vectors have no derivative where values are repeated. There the rules
-leave out the rotation among those vectors, and stay finite.
+leave out the rotation among those vectors, and stay finite. `autodiff.repeated_values` makes up for
+that where it matters.
 """
 
 from typing import Any
@@ -84,10 +85,25 @@ def solve(given: tuple[Matrix], result: Any, tangents: tuple[Matrix]) -> Any:
     return _product(_inverse(tuple(row[:n] for row in rows)), rest), None
 
 
-def _over_gap(gap: Float, largest: Float) -> Float:
-    """`1 / gap`, or zero if the gap is only rounding error."""
-    is_nothing = abs(gap) <= _ROUNDING_ERRORS * np.finfo(gap.dtype).eps * largest
-    return gap.dtype.type(0) if is_nothing else 1 / gap
+def inverse_gap(gap: Float, noise: Float, reach: Float) -> Float:
+    """`1 / gap`, or zero if that is only noise. Its own derivative is refused within `reach`."""
+    return gap.dtype.type(0) if abs(gap) <= noise else 1 / gap
+
+
+def _over_gap(value: Float, other: Float, largest: Float) -> Float:
+    """`1 / (value - other)`. A second derivative divides rounding errors by the gap's square."""
+    eps = np.finfo(value.dtype).eps
+    reach = np.cbrt(eps) * abs(value) + np.sqrt(eps) * largest
+    return inverse_gap(value - other, _ROUNDING_ERRORS * eps * largest, reach)
+
+
+def _skew(lower: Matrix) -> Matrix:
+    """From the entries below the diagonal. Sharing them keeps a large error a pure rotation."""
+    n = len(lower)
+    return tuple(
+        tuple(0 if i == j else lower[i][j] if i > j else -lower[j][i] for j in range(n))
+        for i in range(n)
+    )
 
 
 def eigh(given: tuple[Matrix], result: tuple[Vector, Matrix], tangents: tuple[Matrix]) -> Any:
@@ -95,37 +111,34 @@ def eigh(given: tuple[Matrix], result: tuple[Vector, Matrix], tangents: tuple[Ma
     n, largest = len(values), np.maximum(abs(values[0]), abs(values[-1]))
     turned = _dots(_dots(vectors, tangents[0]), vectors)
     spin = tuple(
-        tuple(
-            0 if i == j else turned[i][j] * _over_gap(values[i] - values[j], largest)
-            for j in range(n)
-        )
+        tuple(turned[i][j] * _over_gap(values[i], values[j], largest) for j in range(i))
         for i in range(n)
     )
-    return tuple(turned[i][i] for i in range(n)), _product(spin, vectors)
+    return tuple(turned[i][i] for i in range(n)), _product(_skew(spin), vectors)
 
 
-def _spin(p: Matrix, values: Vector, i: int, j: int, side: int) -> Any:
-    """How fast singular vector `j` turns towards vector `i`: on the left if `side` is 1, else -1.
+def _spins(p: Matrix, values: Vector, i: int, j: int) -> Any:
+    """How fast singular vector `i` turns towards an earlier one, on the left and on the right.
 
     The symmetric part of `p` turns both sides alike, and the skew part turns them apart.
     """
     n, largest = len(values), values[0]
-    if i == j or min(i, j) >= n:
-        return 0
-    if i >= n:
-        return p[i][j] * _over_gap(values[j], largest)
     if j >= n:
-        return -p[j][i] * _over_gap(values[i], largest)
-    alike = (p[i][j] + p[j][i]) * (0.5 * _over_gap(values[j] - values[i], largest))
-    return alike + (p[i][j] - p[j][i]) * (0.5 * side * _over_gap(values[i] + values[j], largest))
+        return 0, 0
+    if i >= n:
+        return -p[i][j] * _over_gap(values[j], 0, largest), 0
+    alike = (p[j][i] + p[i][j]) * (0.5 * _over_gap(values[i], values[j], largest))
+    apart = (p[j][i] - p[i][j]) * (0.5 * _over_gap(values[i], -values[j], largest))
+    return alike + apart, alike - apart
 
 
 def svd(given: tuple[Matrix], result: Any, tangents: tuple[Matrix]) -> Any:
     left, values, right = result
     m, n = len(left), len(right)
     p = _dots(left, _product(right, tangents[0]))
-    left_spin = tuple(tuple(_spin(p, values, i, j, 1) for i in range(m)) for j in range(m))
-    right_spin = tuple(tuple(_spin(p, values, i, j, -1) for i in range(n)) for j in range(n))
+    spins = tuple(tuple(_spins(p, values, i, j) for j in range(i)) for i in range(m))
+    left_spin = _skew(tuple(tuple(pair[0] for pair in row) for row in spins))
+    right_spin = _skew(tuple(tuple(pair[1] for pair in row) for row in spins[:n]))
     return _product(left_spin, left), tuple(p[i][i] for i in range(n)), _product(right_spin, right)
 
 

@@ -1,0 +1,179 @@
+"""Matrices rebuilt from `svd` and `eigh`, where values are repeated or nearly so."""
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+from tests.gradients.pushing import slope
+
+pytestmark = pytest.mark.only_on("cpu")
+
+
+def mapped(function):
+    """A function of a matrix, as one of a stack of them that a kernel computes."""
+
+    @gk.kernel
+    def kernel(a, out):
+        i = gk.grid(1)
+        out[i] = function(a[i])
+
+    def launch(a):
+        out = gk.empty_like(a)
+        kernel.forall(len(a))(a, out)
+        return out
+
+    return launch
+
+
+def matrices(shape, dtype, is_symmetric=False, least=0):
+    """Diagonal and turned ones, with double and triple values at each distance, and with zeros."""
+    rng, (m, n) = np.random.default_rng(1), shape
+    gaps = [0, *(np.finfo(dtype).eps ** power for power in (0.9, 0.7, 0.52, 0.48, 0.3)), 0.3]
+    spectra = [each for g in gaps for each in ((1, 1 + g, 1 + 2 * g), (0.7, 0.7 + g, 2))]
+    found = []
+    for values in *spectra, (least, least, 1), (least, 1, 1), (least,) * 3:
+        diagonal = np.eye(m, n) * values[:n]
+        left, right = (np.linalg.qr(rng.normal(size=(k, k)))[0] for k in shape)
+        found += diagonal, left @ diagonal @ (left if is_symmetric else right).T
+    return np.array(found, dtype)
+
+
+def assert_both_modes(launch, function, a, tolerance=None):
+    """Against differences of NumPy's, in float64. Gives the values that each mode computed."""
+    tolerance = tolerance or 5 * np.finfo(a.dtype).eps ** 0.5
+    da, weights = np.random.default_rng(2).uniform(-1, 1, (2, *a.shape)).astype(a.dtype)
+
+    def along(change):
+        return slope(lambda t: np.array([function(x) for x in a + t * change.astype(float)]), 0)
+
+    pushed, tangent = gk.jvp(launch, (a,), (da,))
+    np.testing.assert_allclose(tangent, along(da), rtol=tolerance, atol=tolerance)
+    pulled, pullback = gk.vjp(launch, a)
+    units = np.eye(a[0].size).reshape(-1, *a[0].shape)
+    expected = np.array([(along(e) * weights).sum((1, 2)) for e in units]).T.reshape(a.shape)
+    np.testing.assert_allclose(pullback(weights)[0], expected, rtol=tolerance, atol=tolerance)
+    return pushed, pulled
+
+
+def sine(a):
+    u, s, vt = np.linalg.svd(a, full_matrices=False)
+    return (u * np.sin(s)) @ vt
+
+
+def exponential(a):
+    w, v = np.linalg.eigh(a)
+    return (v * np.exp(w / 2)) @ v.T
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "dtype"),
+    [
+        (sine, (3, 3), np.float32),
+        (sine, (3, 2), np.float64),
+        (exponential, (3, 3), np.float64),
+    ],
+)
+def test_a_function_of_the_values(target, function, shape, dtype):
+    a, launch = matrices(shape, dtype, function is exponential), mapped(function)
+    for values in assert_both_modes(launch, function, a):
+        expected = [function(x) for x in a.astype(float)]
+        np.testing.assert_allclose(values, expected, atol=30 * np.finfo(dtype).eps)
+
+
+def test_factors_that_multiply_back_have_a_gradient_of_ones(target):
+    def product(a):
+        u, s, vt = np.linalg.svd(a)
+        return u @ np.diag(s) @ vt
+
+    a, launch = np.array([[[0.0, -1], [1, 0]], -np.eye(2), 2 * np.eye(2)]), mapped(product)
+    np.testing.assert_allclose(gk.grad(lambda a: launch(a).sum())(a), 1, atol=1e-14)
+    np.testing.assert_allclose(gk.jvp(launch, (a,), (np.ones_like(a),)), (a, a * 0 + 1), atol=1e-14)
+
+
+def test_plasticity_with_branches_loops_and_a_second_decomposition(target):
+    def stress(f):
+        for _ in range(2):
+            u, s, vt = np.linalg.svd(f)
+            clamped = np.clip(s, 0.8, 1.5)
+            if s[0] < 1.8:
+                for _ in range(int(s[0] + 1.5)):
+                    clamped = clamped * clamped.sum() / 2.1
+            f = (u * clamped) @ vt
+        u, s, vt = np.linalg.svd(f)
+        return (f - u @ vt) @ f.T * s.prod() + (u * np.log(s)) @ u.T
+
+    assert_both_modes(mapped(stress), stress, matrices((2, 2), np.float64, least=1), 1e-6)
+
+
+def test_a_rotation_beside_a_product_of_the_values(target):
+    def stress(f):
+        u, s, vt = np.linalg.svd(f)
+        return (f - u @ vt) @ f.T + (s.prod() - 1) * s.prod() * np.eye(2)
+
+    a = matrices((2, 2), np.float32, least=1)
+    for values in assert_both_modes(mapped(stress), stress, a):
+        np.testing.assert_allclose(values, [stress(x) for x in a], atol=3e-6)
+
+
+def test_a_small_matrix_needs_no_scale(target):
+    a = np.array([1e-9 * np.eye(2), np.zeros((2, 2))], np.float32)
+    assert_both_modes(mapped(exponential), exponential, a, 1e-6)
+
+
+def through_a_local_array(a):
+    u, s, vt = np.linalg.svd(a)
+    middle = np.zeros((2, 2), a.dtype)
+    for k in range(int(s[0] >= 0) + 1):
+        middle[k, k] = np.sin(s[k])
+    return u @ middle @ vt
+
+
+def test_values_that_pass_through_a_local_array(target):
+    assert_both_modes(mapped(through_a_local_array), sine, matrices((2, 2), np.float64))
+
+
+@gk.kernel
+def factorise(a, u, s, vt):
+    i = gk.grid(1)
+    u[i], s[i], vt[i] = np.linalg.svd(a[i])
+
+
+def from_stored_factors(a):
+    u, s, vt = gk.empty_like(a), gk.empty(a.shape[:2], a.dtype), gk.empty_like(a)
+    factorise.forall(len(a))(a, u, s, vt)
+    return (u * np.sin(s)[:, None]) @ vt
+
+
+def test_factors_that_are_stored_are_split(target):
+    a = matrices((2, 2), np.float32)
+    for values in assert_both_modes(from_stored_factors, sine, a):
+        np.testing.assert_allclose(values, [sine(x) for x in a], atol=1e-3)
+
+
+def hessian_product(launch, a):
+    """The computed one, and a function that takes differences of the gradient."""
+    da, weights = np.random.default_rng(3).uniform(-1, 1, (2, *a.shape))
+    gradient = gk.grad(lambda a: (launch(a) * gk.to_device(weights)).sum())
+    return gk.jvp(gradient, (a,), (da,))[1], slope(lambda t: gradient(a + t * da), 0, 1e-3)
+
+
+def rotation(a):
+    u, _, vt = np.linalg.svd(a)
+    return u @ vt
+
+
+@pytest.mark.parametrize("function", [exponential, rotation])
+def test_second_derivatives_of_vectors_are_right_or_refused(target, function):
+    launch = mapped(function)
+    np.testing.assert_allclose(*hessian_product(launch, np.diag([1, 1.001])[None]), atol=1e-6)
+    for gap in 0.0, 1e-7:
+        with pytest.raises(np.linalg.LinAlgError, match=r"(?s)gk.polar.*= np.linalg.(svd|eigh)"):
+            hessian_product(launch, np.diag([1, 1 + gap])[None])
+
+
+def test_second_derivatives_of_a_sum_over_the_values(target):
+    def energy(a):
+        return np.full((2, 2), (np.log(np.linalg.svdvals(a)) ** 2).sum())
+
+    a = matrices((2, 2), np.float64, least=1)
+    np.testing.assert_allclose(*hessian_product(mapped(energy), a), atol=1e-6)
