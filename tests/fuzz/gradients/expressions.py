@@ -19,7 +19,7 @@ HELPERS = {
 
 _ARITHMETIC = (
     *("(R + R)", "(R - R)", "(R * R)", "(R * R)", "(R * R)", "(R / lift(R))", "squash(R)", "(-R)"),
-    *("(0.7 * R)", "(R if B else R)", "(R * (I % 3))", "R ** 2", "gk.fma(R, R, R)"),
+    *("(0.7 * R)", "(R if B else R)", "(R * (I % 3))", "(R ** 2)", "gk.fma(R, R, R)"),
 )
 _KINKED = (
     *("abs(R)", "min(R, R)", "max(R, R)", "max(R, 0.17)", "np.clip(R, -0.31, 0.43)"),
@@ -59,7 +59,7 @@ _COMPOUND = {
         *("V[::-1]", "np.roll(V, 1)", "(np.outer(V, V) @ V)", "np.where(V < 0.11, V, R)"),
     ),
     "complex": (
-        *("(Z * Z)", "(Z + Z)", "(Z * R)", "Z.conjugate()", "complex(R, R)", "Z ** 2"),
+        *("(Z * Z)", "(Z + Z)", "(Z * R)", "Z.conjugate()", "complex(R, R)", "(Z ** 2)"),
         *("(Z / complex(lift(R), R))", "cmath.exp(complex(squash(R), R))"),
         *("cmath.sqrt(complex(lift(R), R))", "cmath.log(complex(lift(R), R))"),
     ),
