@@ -15,6 +15,7 @@ values and vectors may meet beyond it, the matrix is moved instead, until its va
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -46,7 +47,11 @@ from gpukern.types import Scalar
 _Enclosing = dict[Op, frozenset[Function]]
 _Tangents = dict[Value, Value | None]
 
-_REFUSAL = (
+_TWO_CALLS = (
+    "these vectors have no derivative, since two values are equal or nearly so, and they are used "
+    "with the values of another call. Take both from one call of svd or eigh."
+)
+_SECOND_DERIVATIVE = (
     "the vectors of svd or eigh have no second derivative here, since two values are equal or "
     "nearly so. Use gk.polar for a rotation, or give the helper that calls this a rule with "
     "@gk.custom_jvp."
@@ -68,6 +73,9 @@ def treat_repeated_values(activity: Activity, enclosing: _Enclosing) -> Activity
 
 def _treated(op: Op, activity: Activity, enclosing: _Enclosing) -> Function | None:
     uses, turns = Uses(op, activity), Spectrum.of(op, op.results).turns()
+    others = (Uses(each, activity) for each in _decompositions(activity) if each is not op)
+    if any(map(uses.borrow_values, others)):
+        return run_pass(_GapChecker(op, enclosing).run, activity.function)
     if uses.are_lost():
         return run_pass(_Splitter(op, enclosing).run, activity.function)
     if uses.of_values & uses.of_vectors:
@@ -81,9 +89,16 @@ def _treated(op: Op, activity: Activity, enclosing: _Enclosing) -> Function | No
     return None
 
 
-def splits_values(function: Function) -> bool:
-    """Whether a prepared kernel may compute other values than the kernel itself."""
-    return any(calls(op, _split) for op in walk_ops(function.body))
+def needs_own_launch(function: Function) -> bool:
+    """Whether a prepared kernel may compute other values than the kernel itself, or refuse."""
+    return any(
+        calls(op, _split) or (op.name == "check" and _is_refusal(op.attribute))
+        for op in walk_ops(function.body)
+    )
+
+
+def _is_refusal(site: object) -> bool:
+    return isinstance(site, Site) and site.message.parts == (_TWO_CALLS,)
 
 
 def _active_ops(activity: Activity) -> list[Op]:
@@ -136,6 +151,10 @@ class _Pass(Rewriter):
             for x in values
         ]
 
+    def refuse(self, condition: Value, message: str) -> None:
+        site = Site(np.linalg.LinAlgError, Message((message,)), self.span)
+        self.effect("check", self.op("not", condition), attribute=site)
+
     def times(self, value: Value, factor: float) -> Value:
         return self.op("mul", value, constant(value.scalar, factor))
 
@@ -175,9 +194,25 @@ class _Refuser(_Pass):
                 is_near = self.op("lt", rules.zero(size), size)
             else:
                 is_near = self.op("le", size, operands[-1])
-            site = Site(np.linalg.LinAlgError, Message((_REFUSAL,)), op.span)
-            self.effect("check", self.op("not", is_near), attribute=site)
+            self.refuse(is_near, _SECOND_DERIVATIVE)
         return self.copy(op, operands)
+
+
+class _GapChecker(_Pass):
+    """Refuses near values, where the gap that the vectors meet may be that of another call."""
+
+    def __init__(self, decomposition: Op, enclosing: _Enclosing) -> None:
+        super().__init__(enclosing)
+        self.decomposition = decomposition
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
+        results = self.results(op, operands)
+        if op is self.decomposition:
+            values = Spectrum.of(op, results).values
+            for value, other in itertools.pairwise(values):
+                gap = self.op("abs", self.op("sub", value, other))
+                self.refuse(self.op("le", gap, self.near(value, self.largest(values))), _TWO_CALLS)
+        return results
 
 
 class _Splitter(_Pass):

@@ -110,6 +110,15 @@ class Uses:
         """Whether the vectors are used as in `u @ vt`: both sides together, and all of them."""
         return self._joins_sides and not any(map(self.is_partial, self._leaving()))
 
+    def borrow_values(self, other: Uses) -> bool:
+        """Whether single vectors meet the values of another call, and none of their own."""
+        borrowed = other.of_values - self.of_vectors - self.of_values
+        partial = (x for x in self.of_vectors - other.of_values if self.is_partial(x))
+        products = {y for x in partial for y in self._graph.get(x, ())}
+        ops = (op for op in walk_ops(self._region) if products.intersection(op.results))
+        factors = {x for op in ops for x in op.operands if x not in self.of_vectors}
+        return bool(factors & borrowed) and not factors & self.of_values
+
     def are_lost(self) -> bool:
         """Whether values and vectors may meet where they cannot be followed."""
         leaving = set(self._leaving())

@@ -1,7 +1,7 @@
 """Which treatment a decomposition gets."""
 
 from gpukern.autodiff.activity import Activity
-from gpukern.autodiff.repeated_values import splits_values, treat_repeated_values
+from gpukern.autodiff.repeated_values import needs_own_launch, treat_repeated_values
 from gpukern.errors import NOWHERE
 from gpukern.ir import ZERO, Builder, Function, Region, Value, walk_ops
 from gpukern.types import FLOAT32, Array
@@ -32,8 +32,8 @@ def test_each_product_of_a_value_and_a_vector_gets_a_limit():
     terms = made_by[after.body.statements[-1].operands[-1]].operands
     assert [made_by[each].name for each in terms] == ["attach", "attach"]
     assert [made_by[made_by[each].operands[0]].name for each in terms] == ["mul", "mul"]
-    assert not splits_values(after)
+    assert not needs_own_launch(after)
 
 
 def test_values_that_are_stored_with_vectors_are_split():
-    assert splits_values(treated(lambda op, w, v: [*w, *v])[1])
+    assert needs_own_launch(treated(lambda op, w, v: [*w, *v])[1])

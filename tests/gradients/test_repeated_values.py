@@ -150,6 +150,18 @@ def test_factors_that_are_stored_are_split(target):
         np.testing.assert_allclose(values, [sine(x) for x in a], atol=1e-3)
 
 
+def test_values_from_a_second_call_are_refused_where_they_repeat(target):
+    def rebuilt(a):
+        v = np.linalg.eigh(a).eigenvectors
+        return (v * np.linalg.eigvalsh(a)) @ v.T
+
+    launch = mapped(rebuilt)
+    gradient = gk.grad(lambda a: launch(a).sum())
+    np.testing.assert_allclose(gradient(np.diag([1.0, 2.0])[None]), [[[1, 0], [2, 1]]])
+    with pytest.raises(np.linalg.LinAlgError, match=r"(?s)from one call.*= np.linalg.eigh"):
+        gradient(np.eye(2)[None])
+
+
 def hessian_product(launch, a):
     """The computed one, and a function that takes differences of the gradient."""
     da, weights = np.random.default_rng(3).uniform(-1, 1, (2, *a.shape))
