@@ -71,6 +71,8 @@ class Activity:
 
     def refuse_what_has_no_derivative(self) -> None:
         ops = list(walk_ops(self.function.body))
+        if load := self._reads_bits_of_dynamic_memory(ops):
+            raise view_of_bits(load)
         extremes = {op.span for op in ops if op.name in ("atomic_min", "atomic_max")}
         for op in ops:
             if op.name == "atomic_exch" and op.span in extremes and self.is_shadowed(op):
@@ -99,6 +101,25 @@ class Activity:
                     "Use gk.block.cumsum or gk.scan for running sums. If it needs no derivative, "
                     "pass it through gk.stop_gradient(x).",
                 )
+
+    def _reads_bits_of_dynamic_memory(self, ops: Sequence[Op]) -> Op | None:
+        """A read of integers from the active dynamic block, if they can only be a float's bits.
+
+        That is so unless the kernel stores there an integer that it has not made from those read.
+        """
+        block = self.memory(_DYNAMIC_SHARED)
+        if block not in self._active:
+            return None
+        inside = (op for op in ops if op.name in ACCESSES and self.memory(op.operands[0]) == block)
+        accesses = [op for op in inside if not _accesses_float(op)]
+        reads = [op for op in accesses if op.results]
+        uses: dict[Hashable, list[Hashable]] = defaultdict(list)
+        for op in ops:
+            for operand in op.operands:
+                uses[operand] += op.results if op.name != "select" else ()
+        derived = _reached(uses, (op.value for op in reads))
+        stores = (op for op in accesses if op.name in ("store", "atomic_store", "atomic_exch"))
+        return reads[0] if reads and all(op.operands[-1] in derived for op in stores) else None
 
     def _shows_bits(self, view: Op) -> bool:
         """Whether a view of active memory lets a float's bytes be used as something else."""

@@ -150,6 +150,26 @@ def bits_of_an_array(x, out):
     out[0] = x.view(np.int64)[0]
 
 
+def test_a_floats_bits_in_dynamic_memory_are_refused(target):
+    def kernel(x, out):
+        numbers, bits = gk.shared.array(0, np.float64), gk.shared.array(0, np.int64)
+        numbers[0] = x[0]
+        bits[0] >>= 1
+        out[0] = numbers[0]
+
+    with pytest.raises(gk.CompileError, match=r"(?s)a view of a float's bits.*bits\[0\] >>= 1"):
+        push(kernel, (1, 1, None, 8), (np.ones(1), np.zeros(1)), {0: np.ones(1)})
+
+
+def test_dynamic_memory_may_hold_integers_beside_floats(target):
+    def kernel(x, out):
+        numbers, places = gk.shared.array(0, np.float64), gk.shared.array(0, np.int64)
+        numbers[0], places[1] = x[0], 3
+        out[0] = numbers[0] * places[1]
+
+    assert push(kernel, (1, 1, None, 16), (np.ones(1), np.zeros(1)), {0: np.ones(1)})[1] == 3
+
+
 def exchanged(x, out):
     gk.atomic.exch(out, 0, x[0])
 
