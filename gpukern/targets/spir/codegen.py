@@ -72,7 +72,7 @@ def passes(arch: str) -> Sequence[Pass]:
     if "intel" in device:
         # The first of these makes negations, which the last must see.
         steps += intel.keep_reductions_in_order, intel.hide_integer_negations
-        steps += intel.hide_wrapping, intel.hide_negations
+        steps += intel.hide_wrapping, intel.hide_negations, intel.part_sines_and_cosines
     else:  # Intel's `fma` is opaque to its own optimiser, which costs more than fusing saves
         steps.append(functools.partial(fuse_all, unfused=device.unfused))
     if "cpu" in device:

@@ -99,6 +99,26 @@ def hide_integer_negations(kernel: Kernel) -> Kernel:
     return edit_ops(kernel, ("neg", "sub", "mul"), replace)
 
 
+def part_sines_and_cosines(kernel: Kernel) -> Kernel:
+    """Intel's CPU compiler loses a thread's cosine, if its loop also takes that angle's sine.
+
+    It happens to the threads that leave the loop early. So the cosine's angle is hidden.
+    """
+    loops = (each for each in walk(kernel.body) if isinstance(each, Loop))
+    repeated = {op for loop in loops for op in walk_ops(loop.test, loop.body)}
+    if not any(op.name == "sin" for op in repeated):
+        return kernel
+
+    def replace(builder: Builder, op: Op) -> Op | None:
+        if op not in repeated:
+            return None
+        type = op.value.scalar
+        bits = builder.op("bitcast", op.operands[0], type=UNSIGNED[type.bits])
+        return redefined(op, "cos", builder.op("bitcast", opaque(builder, bits), type=type))
+
+    return edit_ops(kernel, ("cos",), replace)
+
+
 def _is_exact(op: Op) -> bool:
     if op.name != "cast":
         return op.name == "widen" or op.attribute is Arithmetic.NO_WRAP

@@ -159,3 +159,20 @@ def test_a_load_keeps_its_value_across_a_loop_that_overwrites_it(target):
     d, out = np.array([7.0]), np.zeros(1)
     keep[1, 1](np.array([3.0]), d, np.zeros((1, 1, 1)), out, 1)
     assert (d[0], out[0]) == (21, 7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_thread_that_leaves_a_loop_early_keeps_its_sine_and_cosine(target, dtype):
+    @gk.kernel
+    def last_angle(x, out, n):
+        g = gk.grid(1)
+        sine = cosine = dtype(0)
+        if g < n:
+            for j in range(g, min(g + 3, n)):
+                sine, cosine = np.sin(x[j % n]), np.cos(x[j % n])
+            out[g] = sine, cosine
+
+    x, out = np.linspace(0.2, 1, 40, dtype=dtype), np.zeros((40, 2), dtype)
+    last_angle[1, 64](x, out, 40)
+    last = x[np.minimum(np.arange(40) + 2, 39)]
+    np.testing.assert_allclose(out, np.c_[np.sin(last), np.cos(last)], rtol=1e-5)

@@ -125,6 +125,31 @@ def test_hide_negations_flips_the_sign_bit_in_a_kernel_with_barriers():
     assert_becomes(intel.hide_negations(before), after)
 
 
+def test_part_sines_and_cosines_in_a_loop():
+    before = kernel_of("""
+        def f(%x: float32):
+            %last: float32 = loop with %a = %x:
+                %s: float32 = sin %a
+                %more: bool = lt %s, 0.5
+                while %more
+                %c: float32 = cos %a
+                yield %c
+    """)
+    after = """
+        %last: float32 = loop with %a = %x:
+            %s: float32 = sin %a
+            %more: bool = lt %s, 0.5
+            while %more
+            %bits: uint32 = bitcast %a
+            %zero: uint32 = global_offset[0]
+            %hidden: uint32 = xor %bits, %zero
+            %angle: float32 = bitcast %hidden
+            %c: float32 = cos %angle
+            yield %c
+    """
+    assert_becomes(intel.part_sines_and_cosines(before), after)
+
+
 def test_keep_reductions_in_order_adds_by_fma():
     before = kernel_of("""
         def f(%x: float32):
