@@ -9,7 +9,6 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks.options import Options
-from benchmarks.race import SETTLE_SECONDS
 from benchmarks.report import Figures, Report
 from benchmarks.worker import Worker
 
@@ -17,6 +16,8 @@ WORKLOADS = ("operators", "solvers", "loops", "scans", "sorts", "functions", "sc
 PEERS = ()
 
 _TURN_SECONDS = 0.08
+_SETTLE_SECONDS = 0.15
+"""OpenBLAS's idle threads spin for about 0.1 s, on the cores that the next turn needs."""
 _ROUNDS, _ROUNDS_IF_LONG = 7, 3
 _PATIENCE_SECONDS = 600
 
@@ -77,7 +78,7 @@ def _race(group: str, name: str, quick: bool) -> tuple[float, float]:
 
 
 def _turn(call: Callable[[], object], repeats: int) -> float:
-    time.sleep(SETTLE_SECONDS)
+    time.sleep(_SETTLE_SECONDS)
     start = time.perf_counter()
     for _ in range(repeats):
         call()

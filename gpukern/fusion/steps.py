@@ -22,6 +22,8 @@ from gpukern.runtime.device import Device
 _WARPS = 4
 """In a block whose rows get a warp each."""
 _THREADS, _HOST_THREADS = 256, 1024
+_BRIEF_ELEMENTS = 1 << 15
+"""More than these fit better in the caches of two cores."""
 _BRIEF = 1 << 18
 """Elements times accesses and operations. Up to here, a second core costs more than it saves."""
 _HEAVY = 8
@@ -89,7 +91,8 @@ def _is_brief(group: Group) -> bool:
             return False
         is_light = node.kind is not Kind.MAP or node.detail.name in _LIGHT
         cost += 1 if is_light and node.dtype.kind != "c" else _HEAVY
-    return cost * math.prod((*group.outer, *group.inner)) <= _BRIEF
+    elements = math.prod((*group.outer, *group.inner))
+    return elements <= _BRIEF_ELEMENTS and cost * elements <= _BRIEF
 
 
 def _threads(layout: LoopLayout, device: Device) -> int:
