@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gpukern.gradients.checkpoints import checkpoint
     from gpukern.gradients.transforms import grad, jvp, value_and_grad, vjp
     from gpukern.jit.capture import capture
+    from gpukern.language import tile
     from gpukern.ufunc import guvectorize, vectorize
 
 __version__ = "0.1.0"
@@ -61,6 +62,7 @@ __all__ = [
     "scan",
     "sort_by_key",
     "synchronize",
+    "tile",
     "to_device",
     "use",
     "value_and_grad",
@@ -76,13 +78,14 @@ _LAZY = {
     **dict.fromkeys(("empty", "empty_like", "zeros", "zeros_like"), "arrays"),
     **dict.fromkeys(("guvectorize", "vectorize"), "ufunc"),
     "fuse": "fusion",
+    "tile": "language.tile",
     "capture": "jit.capture",
     **dict.fromkeys(("reduce", "scan"), "algorithms.associative"),
     "sort_by_key": "algorithms.sort",
     **dict.fromkeys(("grad", "jvp", "value_and_grad", "vjp"), "gradients.transforms"),
     "checkpoint": "gradients.checkpoints",
 }
-"""The names that are imported on first use, each with its module."""
+"""The names that are imported on first use, each with the module that has it or is it."""
 
 
 def __getattr__(name: str) -> object:
@@ -91,7 +94,8 @@ def __getattr__(name: str) -> object:
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    module = importlib.import_module(f"{__name__}.{_LAZY[name]}")
+    globals()[name] = value = module if name == "tile" else getattr(module, name)
     return value
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from gpukern import targets
 from gpukern.analysis.alignment import Alignment
 from gpukern.analysis.dependence import Dependences
-from gpukern.analysis.effects import op_names, shared_bytes, spin_loops, written_origins
+from gpukern.analysis.effects import has_tiles, op_names, shared_bytes, spin_loops, written_origins
 from gpukern.analysis.launch import Launch, describe_launch, equal_strides
 from gpukern.analysis.ranges import analyse_ranges
 from gpukern.analysis.remarks import find_remarks
@@ -119,6 +119,10 @@ def compile_kernel(
         inlined = run_pass(inline, function, target != targets.INTERPRETED)
         if has_temporaries(inlined):
             function = inlined = run_pass(place_temporaries, inlined, target != targets.INTERPRETED)
+        if has_tiles(inlined):
+            from gpukern.tiles.agreement import require_agreement
+
+            require_agreement(inlined, signature)
         if signature.forall is not None:
             for op in walk_ops(inlined.body):
                 check_forall(op, signature.forall)
@@ -168,6 +172,11 @@ def _compile(
     specialised = dataclasses.replace(
         signature, fixed=signature.fixed + exact, repeated=signature.repeated + equal
     )
+    if has_tiles(function):
+        from gpukern.tiles.lowering import Context, lower_tiles
+
+        context = Context(artifact.arch, specialised, launch, disjoint, alignment)
+        function = lower_tiles(function, targets.tile_lowering(artifact.target), context)
     function = keep_in_registers(run_pass(flatten, function, specialised, launch, disjoint))
     if alignment or not traits.is_gpu:
         function = run_pass(unroll_adjacent, function)

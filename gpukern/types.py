@@ -244,7 +244,30 @@ class Pointer:
         return f"{self.space.value} pointer"
 
 
-Type = Scalar | Array | Pointer
+@dataclass(frozen=True)
+class Tile:
+    """An immutable array that a whole block holds. Its one or two extents are powers of two."""
+
+    element: Scalar
+    shape: tuple[int, ...]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.element.itemsize
+
+    def __str__(self) -> str:
+        return f"tile {self.element}[{', '.join(map(str, self.shape))}]"
+
+
+Type = Scalar | Array | Pointer | Tile
 
 
 @functools.lru_cache(maxsize=256)

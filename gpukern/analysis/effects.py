@@ -9,7 +9,7 @@ from gpukern.analysis.dependence import Dependences, controls
 from gpukern.analysis.induction import variables_of
 from gpukern.ir import Constant, Effect, Function, Loop, Op, Region, Statement, Value
 from gpukern.ir.nodes import regions_of, walk, walk_ops
-from gpukern.ir.ops import ATOMICS, EFFECTS, WRITES
+from gpukern.ir.ops import ATOMICS, EFFECTS, TILES, WRITES
 from gpukern.types import Space
 
 _PATIENT = 1 << 10  # rounds, beyond which a counted loop may be a wait with a time limit
@@ -17,6 +17,11 @@ _PATIENT = 1 << 10  # rounds, beyond which a counted loop may be a wait with a t
 
 def op_names(function: Function) -> set[str]:
     return {op.name for op in walk_ops(function.body)}
+
+
+def has_tiles(function: Function) -> bool:
+    """Of a function without calls. Its first tile comes from one of the tiles' own rows."""
+    return not op_names(function).isdisjoint(TILES)
 
 
 def has_barrier(*regions: Region) -> bool:

@@ -58,7 +58,7 @@ class Patterns:
 
 
 def classify(function: Function, group: Group, parameters: Pattern = UNIFORM) -> Patterns:
-    """The pattern of every value of a flat function, given that of all its parameters."""
+    """The pattern of every value of a function without calls, given that of all its parameters."""
     classifier = _Classifier(group)
     classifier.known.update(dict.fromkeys(function.parameters, parameters))
     classifier.region(function.body)
@@ -149,6 +149,12 @@ class _Classifier:
     def op(self, op: Op) -> Pattern:
         if op.name == "thread_index":
             return self.group.thread_index[op.axis]
+        if op.name == "lane":
+            return VARYING
+        if op.name == "global_index":
+            return (
+                VARYING if self.group.thread_index[op.attribute_as(tuple)[0]].step != 0 else UNIFORM
+            )
         if op.name == "global_id":
             return self.global_id(self.group.thread_index[op.axis], op.operands[0])
         row = OPS[op.name]

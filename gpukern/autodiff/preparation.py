@@ -21,8 +21,9 @@ from gpukern.autodiff.products import expand_products
 from gpukern.autodiff.repeated_values import treat_repeated_values
 from gpukern.autodiff.rules import derivative_of, is_float, zero
 from gpukern.autodiff.spectra import is_decomposition
-from gpukern.errors import NOWHERE
+from gpukern.errors import NOWHERE, CompileError
 from gpukern.ir import Builder, Call, Function, Op, Value, walk_ops
+from gpukern.ir.nodes import with_callees
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.inline import Inliner, require_inlinable
 from gpukern.passes.rewriter import Built, Rewriter, rewrite_ops
@@ -37,6 +38,9 @@ def prepare(
 
     It has no temporaries either. Raises `CompileError` for what has no derivative.
     """
+    if tiled := _first_on_tiles(function):
+        hint = "Write the backward pass as a kernel of its own."
+        raise CompileError("a kernel that uses tiles has no derivative", tiled.span, hint)
     function = _without_calls(function)
     enclosing: dict[Op, frozenset[Function]] = {}
     while True:
@@ -47,6 +51,11 @@ def prepare(
         activity = treat_repeated_values(activity, enclosing)
         function = run_pass(expand_rules, activity.function, activity, enclosing)
         function = run_pass(remove_dead_code, function)
+
+
+def _first_on_tiles(function: Function) -> Op | None:
+    ops = walk_ops(*(each.body for each in with_callees(function)))
+    return next((op for op in ops if op.has_tile), None)
 
 
 def _without_calls(function: Function) -> Function:

@@ -6,6 +6,9 @@ UNROLLED_ITEMS = 1024
 SMALL_ELEMENTS = 256
 """Elements in an array that a kernel makes, or works on without a loop."""
 
+TILE_ELEMENTS = 1 << 20
+"""Elements in a tile. A device may hold far fewer, which its lowering checks."""
+
 CONSTANT_EXTENT = 16
 """An extent of an argument that a kernel may be compiled for."""
 

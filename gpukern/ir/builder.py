@@ -19,8 +19,8 @@ from gpukern.ir.nodes import (
     Statement,
     Value,
 )
-from gpukern.ir.ops import OPS
-from gpukern.types import BOOL, INT32, INT64, UINT32, Array, Field, Scalar, Type
+from gpukern.ir.ops import ELEMENTWISE, OPS
+from gpukern.types import BOOL, INT32, INT64, UINT32, Array, Field, Scalar, Tile, Type
 
 FIXED_TYPES = {"b": BOOL, "i": INT32, "u": UINT32, "l": INT64}
 
@@ -35,8 +35,14 @@ class Builder:
     def op(
         self, name: str, *operands: Value, type: Type | None = None, attribute: Attribute = None
     ) -> Value:
-        """The value of an op. `type` is needed only where the op's row does not give it."""
+        """The value of an op. `type` is needed only where the op's row does not give it.
+
+        A scalar op with a tile among its operands gives a tile of that type.
+        """
         type = type or _result_type(name, OPS[name].results, operands)
+        for operand in operands:
+            if isinstance(operand.type, Tile) and isinstance(type, Scalar) and name in ELEMENTWISE:
+                type = Tile(type, operand.type.shape)
         folded = fold(name, operands, type)
         return folded or self.define(
             name, operands, self.result_of(name, operands, type), attribute

@@ -12,7 +12,7 @@ import numpy as np
 from gpukern.ir import reference
 from gpukern.ir.nodes import FALSE, TRUE, Constant, Value
 from gpukern.ir.ops import OPS
-from gpukern.types import BOOL, Scalar, Type
+from gpukern.types import BOOL, Scalar, Tile, Type
 
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "udiv": 1, "shl": 0, "shr": 0}
 _RIGHT_IDENTITY |= {"or": 0, "xor": 0}
@@ -37,6 +37,8 @@ def constant(type: Scalar, value: Any) -> Constant:
 
 def fold(name: str, operands: tuple[Value, ...], type: Type) -> Value | None:
     """An existing value or a constant that equals the op, if there is one."""
+    if isinstance(type, Tile):
+        return _fold_tile(name, operands, type)
     if name == "select":
         return _fold_select(*operands)
     if not operands or not isinstance(type, Scalar):
@@ -51,6 +53,16 @@ def fold(name: str, operands: tuple[Value, ...], type: Type) -> Value | None:
     elif isinstance(left, Constant) and (len(operands) < 3 or _are_constant(operands)):
         return _evaluate(name, operands, type)
     return None if type.is_float else _fold_identity(name, left, right, type)
+
+
+def _fold_tile(name: str, operands: tuple[Value, ...], type: Tile) -> Value | None:
+    """Only another tile can stand for one: there are no constant tiles."""
+    same = None
+    if name == "select":
+        same = _fold_select(*operands)
+    elif name in ("cast", "bitcast", "tile_broadcast", "tile_reshape"):
+        (same,) = operands
+    return same if same and same.type == type else None
 
 
 def _are_constant(operands: tuple[Value, ...]) -> bool:

@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 from gpukern.errors import InternalError, Span
 from gpukern.ir.messages import Message, Site
 from gpukern.structs import dataclass
-from gpukern.types import BOOL, INT64, Element, Field, Scalar, Space, Type
+from gpukern.types import BOOL, INT64, Element, Field, Scalar, Space, Tile, Type
 
 
 class Value:
-    """A value of one thread. Two values are equal only if they are the same object."""
+    """A value of one thread, or a tile. Two values are equal only if they are the same object."""
 
     __slots__ = ("name", "type")
 
@@ -27,10 +27,23 @@ class Value:
 
     @property
     def scalar(self) -> Scalar:
-        """The type of a value that is known to be a scalar."""
-        if not isinstance(self.type, Scalar):
-            raise InternalError(f"expected a scalar, found {self.type}")
+        """The type of a value that is known to be a scalar, or that of a tile's elements."""
+        if isinstance(self.type, Scalar):
+            return self.type
+        if isinstance(self.type, Tile):
+            return self.type.element
+        raise InternalError(f"expected a scalar, found {self.type}")
+
+    @property
+    def tile(self) -> Tile:
+        """The type of a value that is known to be a tile."""
+        if not isinstance(self.type, Tile):
+            raise InternalError(f"expected a tile, found {self.type}")
         return self.type
+
+    @property
+    def is_tile(self) -> bool:
+        return isinstance(self.type, Tile)
 
     @property
     def is_integer(self) -> bool:
@@ -153,6 +166,11 @@ class Op:
         if len(self.results) != 1:
             raise InternalError(f"{self.name} has {len(self.results)} results")
         return self.results[0]
+
+    @property
+    def has_tile(self) -> bool:
+        """Whether it takes or gives a tile, and so is an operation of the whole block."""
+        return any(isinstance(value.type, Tile) for value in (*self.operands, *self.results))
 
     def attribute_as(self, kind: type[_Kind]) -> _Kind:
         if not isinstance(self.attribute, kind):

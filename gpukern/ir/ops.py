@@ -5,13 +5,17 @@ A type rule lists operands and results as letters. A capital is one type through
     S  any scalar              N  an integer, float32 or float64     I  an integer
     B  an integer or bool      F  float32 or float64                 V  any value
     C  any scalar but a 16-bit float                                 A  an array
-    L  int64, which a pass may narrow to int32
+    L  int64, which a pass may narrow to int32                       T  a tile
 
 `b`, `i`, `u` and `l` are bool, int32, uint32 and int64. `?` is a result type chosen by the
 builder's caller. `@` is a place in memory that holds an `E`: an array and an int64 index in range
 for each axis or, once arrays are flattened, a pointer and an offset, counted in units of
 `attribute` bytes. The address is a multiple of that unit. `*` is the operands of a message.
 `+` repeats the letter before it.
+
+An op of `ELEMENTWISE` also takes tiles of one shape, with or without scalars, and gives a tile of
+that shape. Its rule then speaks of the elements. All threads of the block reach an op on tiles
+together, and its other operands are the same in all of them, but for that of `tile_from_threads`.
 """
 
 from __future__ import annotations
@@ -30,7 +34,7 @@ from gpukern.ir import reference
 from gpukern.ir.messages import Message, Site
 from gpukern.ir.nodes import Allocation, Arithmetic, Function
 from gpukern.structs import dataclass
-from gpukern.types import Field, Scalar
+from gpukern.types import FLOAT32, INT8, INT32, Field, Scalar
 
 WARP_SIZE = 32
 
@@ -73,6 +77,13 @@ def _row(rule: str, how: Effect | Callable[..., Any] = Effect.PURE, **more: Any)
 
 def _reduction(scope: Effect, combines: str) -> Row:
     return _row("N -> N", scope, combines=combines, is_uniform=True)
+
+
+def _along_axis(combines: str, ufunc: np.ufunc) -> Row:
+    def reduce(tile: Any, axis: int) -> Any:
+        return ufunc.reduce(tile, axis, tile.dtype)
+
+    return _row("T -> ?", reduce, attribute=int, combines=combines)
 
 
 def _least(type: Scalar) -> float:
@@ -253,6 +264,42 @@ COLLECTIVES: dict[str, Row] = {
     **REDUCTIONS,
 }
 
+TILE_REDUCTIONS: dict[str, Row] = {
+    # Of elements of class N, in any order. The axis goes, so a tile of rank 1 gives a scalar.
+    "tile_sum": _along_axis("add", np.add),
+    "tile_prod": _along_axis("mul", np.multiply),
+    "tile_min": _along_axis("minimum", np.minimum),
+    "tile_max": _along_axis("maximum", np.maximum),
+}
+
+TILE_ACCESSES: dict[str, Row] = {
+    # The array has the tile's rank and element, and an offset for each axis follows it. Any offset
+    # is valid: beyond an edge a load gives its last operand, and the others do nothing. Each comes
+    # after all earlier accesses of its block, and before all later ones. It is no barrier between
+    # the accesses that threads make for themselves.
+    "tile_load": _row("A l+ S -> ?", Effect.READ),
+    "tile_store": _row("A l+ T ->", Effect.WRITE),
+    "tile_atomic_add": _row("A l+ T ->", Effect.WRITE, combines="add"),  # as `atomic_add`
+}
+
+TILES: dict[str, Row] = {
+    # These four references also take the result's shape.
+    "tile_splat": _row("S -> ?", np.broadcast_to),
+    "tile_arange": _row("-> ?", lambda shape: np.arange(shape[0], dtype=np.int32)),
+    "tile_broadcast": _row("T -> ?", np.broadcast_to),  # stretches axes of 1, and keeps the rank
+    "tile_reshape": _row("T -> ?", np.reshape),  # adds or drops one axis of 1
+    "tile_transpose": _row("T -> ?", np.transpose),  # of rank 2
+    # `c + a @ b` of rank 2, in any order, in the type of `c`: `accumulator` of that of `a` and `b`.
+    # Only under `FAST` may float32 factors be rounded to fewer bits.
+    "tile_matmul": _row("T T T -> ?", reference.matmul, attribute=_FLAGGED),
+    # Element `n` belongs to thread `n` of the block, counted with x fastest.
+    "tile_from_threads": _row("S -> ?", Effect.BLOCK, is_uniform=True),
+    "tile_to_threads": _row("T -> ?", Effect.BLOCK),
+    **TILE_REDUCTIONS,
+    **TILE_ACCESSES,
+}
+"""What is done with tiles besides `ELEMENTWISE`. They are all lowered before `flatten`."""
+
 DERIVATION: dict[str, Row] = {
     "stop_gradient": _row("S -> S"),  # the same number, with no derivative of any order
     # These three concern only the derivative being taken, and not those taken of its kernel.
@@ -294,6 +341,7 @@ OPS: dict[str, Row] = {
     **ARRAYS,
     **ATOMICS,
     **COLLECTIVES,
+    **TILES,
     **INTERNAL,
     "load": _row("@ -> E", Effect.READ),
     "store": _row("@ E ->", Effect.WRITE),
@@ -312,7 +360,9 @@ COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt", "invoke"})
 """The ops, maths apart, that take many times as long as an addition."""
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 ACCESSES = frozenset({"load", "store", "take", *ATOMICS})
-WRITES = ACCESSES - {"load", "atomic_load"}
+WRITES = frozenset({*ACCESSES, *TILE_ACCESSES}) - {"load", "atomic_load", "tile_load"}
+ELEMENTWISE = frozenset({*EXACT, *MATHS, *DERIVATION}) - {"take", "apply"}
+"""The scalar ops that apply to tiles too."""
 
 
 def combiner(name: str) -> str:
@@ -320,6 +370,13 @@ def combiner(name: str) -> str:
     if (combines := OPS[name].combines) is None:
         raise InternalError(f"{name} combines nothing")
     return combines
+
+
+def accumulator(factor: Scalar) -> Scalar | None:
+    """The type in which `tile_matmul` sums products of a type, or `None` if it takes no such."""
+    if factor.is_half:
+        return FLOAT32
+    return INT32 if factor is INT8 else factor if factor.bits >= 32 else None
 
 
 def neutral(name: str, type: Scalar) -> float:

@@ -24,7 +24,7 @@ from gpukern.ir.nodes import (
     parameters_of,
     with_callees,
 )
-from gpukern.types import BOOL, Field, Scalar, Type
+from gpukern.types import BOOL, Field, Scalar, Tile, Type
 
 
 def format_function(function: Function) -> str:
@@ -34,8 +34,10 @@ def format_function(function: Function) -> str:
 
 def implied_type(operands: Sequence[Value], results: Sequence[Value]) -> Type | None:
     """The type of an op's bare constants: that of its last variable number, or of its result."""
-    numbers = [x for x in operands if not isinstance(x, Constant) and isinstance(x.type, Scalar)]
-    return next((x.type for x in (*reversed(numbers), *results) if x.type is not BOOL), None)
+    variables = [x for x in operands if not isinstance(x, Constant)]
+    numbers = [x for x in variables if isinstance(x.type, Scalar | Tile)]
+    types = (x.scalar if x.is_tile else x.type for x in (*reversed(numbers), *results))
+    return next((type for type in types if type is not BOOL), None)
 
 
 class _Printer:

@@ -114,6 +114,10 @@ def power(x: Any, y: Any) -> Any:
     return np.power(x.flatten(), y.flatten()).reshape(x.shape)
 
 
+def matmul(a: Any, b: Any, total: Any) -> Any:
+    return total + a.astype(total.dtype) @ b.astype(total.dtype)
+
+
 def rsqrt(x: Any) -> Any:
     return np.reciprocal(np.sqrt(x))
 

@@ -19,8 +19,8 @@ from gpukern.ir.nodes import (
     Statement,
     Value,
 )
-from gpukern.ir.ops import OPS
-from gpukern.types import BOOL, INT32, INT64, Array, Pointer, Scalar, Type
+from gpukern.ir.ops import ELEMENTWISE, OPS, TILE_REDUCTIONS, TILES, accumulator
+from gpukern.types import BOOL, INT32, INT64, Array, Pointer, Scalar, Tile, Type
 
 CLASSES: dict[str, Callable[[Type], bool]] = {
     "V": lambda type: True,
@@ -53,6 +53,9 @@ class _Verifier:
     def define(self, values: Iterable[Value]) -> None:
         for value in values:
             _require(value not in self.defined, f"{value} is defined twice")
+            _require(
+                not isinstance(value.type, Tile) or _is_tile(value.type), f"{value} is no tile"
+            )
             self.defined.add(value)
             self.scope[value] = None
 
@@ -112,7 +115,15 @@ class _Verifier:
 
 def _is_well_typed(op: Op) -> bool:
     row = OPS[op.name]
-    rule, types = row.operands, _types(op.operands)
+    rule, types, results = row.operands, _types(op.operands), _types(op.results)
+    if op.name in TILES:
+        return _fits_tile_row(op, types, results)
+    if op.has_tile:
+        shapes = {each.shape for each in (*types, *results) if isinstance(each, Tile)}
+        is_lifted = any(each.is_tile for each in op.operands) and op.name in ELEMENTWISE
+        if not (is_lifted and op.value.is_tile and len(shapes) == 1):
+            return False
+        types, results = _elements(types), _elements(results)
     bound: dict[str, object] = {}
     if rule.startswith("@"):
         match types:
@@ -134,7 +145,7 @@ def _is_well_typed(op: Op) -> bool:
         if types[len(rule) :] != list(wanted):
             return False
         types = types[: len(rule)]
-    letters, types = rule + row.results, types + _types(op.results)
+    letters, types = rule + row.results, types + results
     if letters.endswith("+"):
         letters = letters[:-1].ljust(len(types), letters[-2])
     if len(letters) != len(types):
@@ -147,6 +158,51 @@ def _is_well_typed(op: Op) -> bool:
         else letter == "?" or (CLASSES[letter](type) and bound.setdefault(letter, type) == type)
         for letter, type in zip(letters, types, strict=True)
     )
+
+
+def _is_tile(tile: Tile) -> bool:
+    return tile.ndim in (1, 2) and all(n > 0 and n.bit_count() == 1 for n in tile.shape)
+
+
+def _fits_tile_row(op: Op, operands: list[Type], results: list[Type]) -> bool:
+    match op.name, operands, results:
+        case "tile_splat", [Scalar() as number], [Tile(element)]:
+            return number is element
+        case "tile_arange", [], [Tile(element, [_])]:
+            return element is INT32
+        case "tile_broadcast", [Tile() as old], [Tile() as new] if old.ndim == new.ndim:
+            pairs = zip(old.shape, new.shape, strict=True)
+            return old.element is new.element and all(a in (1, b) for a, b in pairs)
+        case "tile_reshape", [Tile() as old], [Tile() as new]:
+            short, long = sorted((old.shape, new.shape), key=len)
+            return old.element is new.element and long in ((1, *short), (*short, 1))
+        case "tile_transpose", [Tile(element, [rows, columns])], [new]:
+            return new == Tile(element, (columns, rows))
+        case "tile_matmul", [Tile(factor, [rows, depth]), right, Tile(total, [m, n]) as c], [new]:
+            are_aligned = rows == m and right == Tile(factor, (depth, n))
+            return are_aligned and total is accumulator(factor) and new == c
+        case "tile_from_threads", [Scalar() as number], [Tile(element, [_])]:
+            return number is element
+        case "tile_to_threads", [Tile(element, [_])], [number]:
+            return number is element
+        case name, [Tile(element, shape)], [new] if name in TILE_REDUCTIONS:
+            rest = shape[: op.axis] + shape[op.axis + 1 :]
+            is_valid = CLASSES["N"](element) and 0 <= op.axis < len(shape)
+            return is_valid and new == (Tile(element, rest) if rest else element)
+        case "tile_load", [array, *offsets, fill], [Tile() as tile]:
+            return fill is tile.element and _is_window(array, offsets, tile)
+        case "tile_store" | "tile_atomic_add", [array, *offsets, Tile() as tile], []:
+            return _is_window(array, offsets, tile)
+    return False
+
+
+def _is_window(array: Type, offsets: list[Type], tile: Tile) -> bool:
+    is_alike = isinstance(array, Array) and (array.element, array.ndim) == (tile.element, tile.ndim)
+    return is_alike and offsets == [INT64] * tile.ndim
+
+
+def _elements(types: list[Type]) -> list[Type]:
+    return [each.element if isinstance(each, Tile) else each for each in types]
 
 
 def _types(values: Sequence[Value]) -> list[Type]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 from typing import TYPE_CHECKING, cast
 
-from gpukern.errors import DeviceError
+from gpukern.errors import CompileError, DeviceError
 
 if TYPE_CHECKING:
     from gpukern.runtime.device import Device
     from gpukern.targets.base import Codegen
+    from gpukern.tiles.lowering import Lowering
 
 NAMES = ("ptx", "amdgpu", "spir", "cpu", "sanitizer")
 INTERPRETED = "sanitizer"
@@ -27,6 +29,15 @@ def canonical_name(name: str) -> str:
 
 def codegen(target: str) -> Codegen:
     return cast("Codegen", importlib.import_module(f"{__name__}.{target}.codegen"))
+
+
+def tile_lowering(target: str) -> Lowering:
+    """The `lower` of a target's module `tiles`, which only a kernel with tiles imports."""
+    name = f"{__name__}.{target}.tiles"
+    if importlib.util.find_spec(name) is None:
+        hint = "Run the kernel on the sanitizer, with gk.device('sanitizer')."
+        raise CompileError(f"the target '{target}' cannot compile tiles", hint=hint)
+    return cast("Lowering", importlib.import_module(name).lower)
 
 
 def prepare(target: str, arch: str) -> None:

@@ -68,7 +68,8 @@ class Codegen(Protocol):
 
     Beside it, the module `device` has `find_devices() -> list[Device]`, which raises a
     `DeviceError` that says what to install rather than find none. The module `surroundings` has
-    `describe(arch)`, for the keys of the disk cache.
+    `describe(arch)`, for the keys of the disk cache. The module `tiles` has `lower`, a
+    `gpukern.tiles.lowering.Lowering`.
     """
 
     def resolve_arch(self, arch: str | None) -> str:

@@ -226,6 +226,7 @@ def test_no_row_is_left_out():
     scalar = {name for type in SCALARS for name, _ in scalar_cells(type)}
     covered = scalar | set(ATOMICS) | set(COLLECTIVES) | ops_of_positions_and_views() | {"fence"}
     # These have files of their own: printing, failures beside barriers and spins, 16-bit atomics,
-    # small arrays and the targets' passes. The primitives are reached through other ops.
+    # small arrays, tiles and the targets' passes. The primitives are reached through other ops.
     of_small_arrays = {"strided", "borrow", "may_share", "distance"}
-    assert set(ir.OPS) - covered == {"print", "global_id", *of_small_arrays, *INTERNAL, *PRIMITIVES}
+    elsewhere = {"print", "global_id", *of_small_arrays, *ir.ops.TILES, *INTERNAL, *PRIMITIVES}
+    assert set(ir.OPS) - covered == elsewhere

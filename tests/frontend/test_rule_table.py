@@ -27,3 +27,4 @@ def test_a_plain_kernel_imports_neither_numpys_rules_nor_the_maths_library(tmp_p
     rules = (f"frontend.rules.{name}" for name in ("linalg", "math_modules", "ufuncs"))
     for name in (*rules, "library.table", "arrays"):
         assert f"gpukern.{name}" not in imported
+    assert [name for name in imported if name.startswith("gpukern") and "tile" in name] == []

@@ -33,11 +33,11 @@ from gpukern.ir.messages import Hole
 from gpukern.ir.ops import OPS
 from gpukern.ir.printer import implied_type
 from gpukern.signature import HEADER_WORDS
-from gpukern.types import BOOL, COMPLEX64, COMPLEX128, SCALARS, Array, Field, Pointer, Space
+from gpukern.types import BOOL, COMPLEX64, COMPLEX128, SCALARS, Array, Field, Pointer, Space, Tile
 
 ELEMENTS = {str(each): each for each in (*SCALARS, COMPLEX64, COMPLEX128)}
 NAME = r"%[^\s,:()]+"
-DECLARATION = re.compile(rf"({NAME}): ((?:\w+ )?\w+(?:\[[:, ]*\])?)")
+DECLARATION = re.compile(rf"({NAME}): ((?:\w+ )?\w+(?:\[[\d:, ]*\])?)")
 STATEMENT = re.compile(r"(?:(%.*?) = )?(\w+)(?:\[(.*?)\](?= |:$|$))?(.*)")
 
 
@@ -59,6 +59,9 @@ def parse_type(text):
     space, _, rest = text.partition(" ")
     if not rest:
         return ELEMENTS[text]
+    if space == "tile":
+        element, _, shape = rest[:-1].partition("[")
+        return Tile(ELEMENTS[element], tuple(map(int, shape.split(","))))
     if rest == "pointer":
         return Pointer(Space(space))
     return Array(ELEMENTS[rest.partition("[")[0]], rest.count(":"), Space(space))

@@ -11,7 +11,7 @@ from gpukern.errors import CompileError
 from gpukern.frontend.rules import elementwise
 from gpukern.frontend.rules.elementwise import has_axes
 from gpukern.frontend.rules.stores import store_result
-from gpukern.frontend.terms import NONE, List, Number, Term, Tuple, is_none
+from gpukern.frontend.terms import NONE, List, Number, Term, Tuple, has_tile, is_none
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.frontend.terms.small_arrays import is_array
 
@@ -47,7 +47,13 @@ def binary(
     in_place: bool,
     rule: Callable[..., Number],
 ) -> Term | None:
-    """Gives `None` unless an operand is an array. `rule` is the operator of numbers."""
+    """Gives `None` unless an operand is an array or a tile. `rule` is the operator of numbers."""
+    if has_tile((left, right)):  # A tile is a value, so nothing is done in place.
+        from gpukern.frontend.rules.tiles.products import multiply
+
+        if symbol == "@":
+            return multiply("'@'", emitter, left, right)
+        return apply(symbol, emitter, rule, left, right)
     if not (is_array(left) or is_array(right)):
         return None
     if in_place and isinstance(left, List):
@@ -67,8 +73,10 @@ def binary(
 
 
 def apply(symbol: str, emitter: Emitter, rule: Callable[..., Number], *operands: Term) -> Term:
-    """`rule(symbol, emitter, *operands)`, broadcast if an operand is an array."""
+    """`rule(symbol, emitter, *operands)`, broadcast if an operand is an array or a tile."""
     of_numbers = partial(rule, symbol, emitter)
+    if has_tile(operands):
+        return elementwise.apply(emitter, of_numbers, operands, f"'{symbol}'")
     if not any(map(is_array, operands)):
         return of_numbers(*operands)
     if own := emitter.dialect.array_operator:

@@ -38,9 +38,8 @@ from gpukern.language import atomic
 from gpukern.types import Scalar, Space
 
 
-def _target(name: str, emitter: Emitter, array: Term) -> tuple[ArrayView, Scalar]:
+def atomic_target(name: str, emitter: Emitter, array: Term, what: str) -> tuple[ArrayView, Scalar]:
     """The array that an atomic works on, and the type of its elements."""
-    what = f"gk.atomic.{name}()"
     if not isinstance(array, ArrayView | Table):
         hint = "Pass the array and the index apart: gk.atomic.add(a, i, value)."
         raise CompileError(f"{what} needs an array, not {describe(array)}", hint=hint)
@@ -63,7 +62,7 @@ def _target(name: str, emitter: Emitter, array: Term) -> tuple[ArrayView, Scalar
 
 def _atomic(name: str, emitter: Emitter, array: Term, index: Term, *values: Term) -> Term:
     what = f"gk.atomic.{name}()"
-    view, element = _target(name, emitter, array)
+    view, element = atomic_target(name, emitter, array, what)
     target, indices = arrays.locate(emitter, view, index, view.value.name or "array")
     if indices is not None:
         numbers = [as_number(emitter, each, what) for each in values]

@@ -19,7 +19,9 @@ from gpukern.frontend.terms import (
     Range,
     Table,
     Term,
+    TileValue,
     Tuple,
+    has_tile,
     number_of,
 )
 from gpukern.frontend.terms.conversions import as_number, cast
@@ -45,11 +47,15 @@ def has_axes(term: Term) -> bool:
         return term.contents.ndim > 0
     if isinstance(term, ArrayView):
         return bool(term.shape)
-    return isinstance(term, ArrayExpression | Tuple | List | Range)
+    return isinstance(term, ArrayExpression | TileValue | Tuple | List | Range)
 
 
 def apply(emitter: Emitter, rule: Callable[..., Term], operands: Sequence[Term], what: str) -> Term:
     """`rule(*numbers)` at each index of the operands that have axes. It may give a tuple."""
+    if has_tile(operands):
+        from gpukern.frontend.rules.tiles.elements import apply_to_tiles
+
+        return apply_to_tiles(emitter, rule, operands, what)
     arrays = {n: read_array(emitter, x, what) for n, x in enumerate(operands) if has_axes(x)}
     if not arrays:
         return rule(*operands)

@@ -18,6 +18,7 @@ from gpukern.frontend.terms import (
     Static,
     Term,
     Text,
+    TileValue,
     Tuple,
     describe,
     has_items,
@@ -52,6 +53,9 @@ def formatted(emitter: Emitter, term: Term, conversion: str, spec: Term = _EMPTY
         return _list_pieces(emitter, term)
     if has_items(term) and not isinstance(term, Tuple):
         hint = "Print a small array as a.tolist(), and a long one after the launch."
+        raise CompileError(f"a kernel cannot print {describe(term)}", hint=hint)
+    if isinstance(term, TileValue):
+        hint = "Print a number such as t.max(), or store the tile and print the array afterwards."
         raise CompileError(f"a kernel cannot print {describe(term)}", hint=hint)
     if isinstance(term, Instance | Reference):
         hint = "Print its fields, or define __format__." if spec.value else "Define its __repr__."

@@ -143,6 +143,14 @@ def reduce_axes(
     return reduction(emitter, [array], axes, inner_axes, element, at)
 
 
+def total_type(name: str, emitter: Emitter, element: Numeric, dtype: Term = NONE) -> Numeric:
+    """The type of a `sum`, a `prod` or a `mean` of such elements."""
+    if not (part := Kind(element).part).is_float:
+        integer = UINT64 if part.kind == "u" else INT64
+        element = emitter.promotion.default_float if name == "mean" else integer
+    return as_numeric(emitter, dtype, f"{name}()", element)
+
+
 def _total(
     name: str,
     emitter: Emitter,
@@ -154,11 +162,7 @@ def _total(
 ) -> Term:
     """`sum`, `prod` or `mean`."""
     array = read_array(emitter, a, f"{name}()")
-    element, part = array.element, Kind(array.element).part
-    if not part.is_float:
-        integer = UINT64 if part.kind == "u" else INT64
-        element = emitter.promotion.default_float if name == "mean" else integer
-    element = as_numeric(emitter, dtype, f"{name}()", element)
+    element = total_type(name, emitter, array.element, dtype)
 
     def reducer(axes: Sequence[Axis], at: Callable[[Index], Number]) -> Number:
         total = total_of("*" if name == "prod" else "+", emitter, axes, at, working_kind(element))

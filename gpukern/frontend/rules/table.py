@@ -95,11 +95,19 @@ def _linalg() -> _Table:
     return _table(LINALG)
 
 
+@functools.cache
+def _tile() -> _Table:
+    from gpukern.frontend.rules.tiles.intrinsics import TILE_INTRINSICS
+
+    return _table(TILE_INTRINSICS)
+
+
 _BY_MODULE = {
     "math": (_math,),
     "cmath": (_math,),
     "numpy": (_numpy, _linalg),
     "gpukern.language.matrices": (_linalg,),
+    "gpukern.language.tile": (_tile,),
 }
 _DEFERRING = {abs, len, int, float, complex, round, math.floor, math.ceil, math.trunc}
 _FOLDED = {each: folding(each, BUILTINS[each]) for each in (int, float, complex, round, len)}

@@ -29,6 +29,7 @@ from gpukern.frontend.terms import (
     Pair,
     Real,
     Term,
+    TileValue,
     is_numeric,
     leaves,
     parts,
@@ -179,7 +180,7 @@ class Activation:
                 f"a kernel cannot assign '{name}', which is defined outside it",
                 hint="Pass an array and store the value in it; gk.atomic.add keeps a count.",
             )
-        if isinstance(term, Real | Pair | Memory):
+        if isinstance(term, Real | Pair | Memory | TileValue):
             for leaf in leaves(term):
                 if not leaf.name and not isinstance(leaf, ir.Constant):
                     leaf.name = name

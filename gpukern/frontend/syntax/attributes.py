@@ -26,6 +26,7 @@ from gpukern.frontend.terms import (
     Super,
     Table,
     Term,
+    TileValue,
     Tuple,
     describe,
 )
@@ -71,6 +72,10 @@ def attribute(activation: Activation, owner: Term, name: str) -> Term:
             return attribute(activation, settled(emitter, owner), name)
         case ArrayView() | Table() | RecordView():
             return _of_array(emitter, owner, name)
+        case TileValue():
+            from gpukern.frontend.rules.tiles.methods import tile_attribute
+
+            return tile_attribute(emitter, owner, name)
         case Literal() | Real() | Pair():
             return _of_number(emitter, owner, name)
         case Tuple():

@@ -40,6 +40,7 @@ from gpukern.frontend.terms import (
     Tuple,
     describe,
     form,
+    has_tile,
     leaves,
     map_leaves,
     parts,
@@ -173,6 +174,10 @@ def call(
         return _apply(function.label, emitter, [*function.items, *arguments], keywords, name)
     if isinstance(function, Static):
         if rule := emitter.dialect.rule_for(function.value):
+            if has_tile((*arguments, *keywords.values())):
+                from gpukern.frontend.rules.tiles.methods import rule_on_tiles
+
+                rule = rule_on_tiles(function.value, rule, f"{name}()")
             return _apply(rule, emitter, arguments, keywords, name)
         if own_ufuncs.is_ufunc(function.value):
             return own_ufuncs.call_ufunc(activation, function.value, arguments, keywords, name)

@@ -34,6 +34,7 @@ from gpukern.frontend.terms import (
     Static,
     Table,
     Term,
+    TileValue,
     Tuple,
     describe,
     protocols,
@@ -286,6 +287,10 @@ def get_item(activation: Activation, owner: Term, key: Term, name: str) -> Term:
     match owner:
         case Memory() | Table():
             return arrays.get_item(emitter, owner, sequences.as_sequence(emitter, key), name)
+        case TileValue():
+            from gpukern.frontend.rules.tiles.methods import subscript
+
+            return subscript(emitter, owner, key)
         case Tuple() | List():
             return sequences.tuple_item(emitter, owner, key, name)
         case Range():

@@ -26,6 +26,7 @@ from gpukern.frontend.terms import (
     Reference,
     Static,
     Term,
+    TileValue,
     Tuple,
     describe,
     is_none,
@@ -292,6 +293,8 @@ def _lvalue(
     hint = "Only arrays and records can be changed. Pass results out through an array."
     if isinstance(owner, Tuple):
         hint = "A tuple cannot change. Build a new one, or use an array: np.array(t)."
+    elif isinstance(owner, TileValue):
+        hint = "A tile cannot change. Make a new one: t = np.where(gk.tile.arange(n) == i, x, t)."
     elif protocols.is_object(owner) and isinstance(target, ast.Subscript):
         hint = "Assign to a field, or define __setitem__ in its class."
     elif protocols.is_object(owner) and isinstance(target, ast.Attribute):

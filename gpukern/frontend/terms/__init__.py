@@ -1,7 +1,7 @@
 """What an expression stands for while a kernel is translated.
 
-The IR has only real scalars and arrays. A *term* is anything that Python code can hold, made of any
-number of IR values (its *leaves*) and of what is known about it at compile time.
+The IR has only real scalars, arrays and tiles. A *term* is anything that Python code can hold, made
+of any number of IR values (its *leaves*) and of what is known about it at compile time.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from gpukern import ir
 from gpukern.frontend.terms.sizes import Axis, Extent, extent_of
 from gpukern.signature import UnreadAttributes
 from gpukern.structs import dataclass
-from gpukern.types import Array, Complex, Scalar, Space, is_torch_dtype
+from gpukern.types import Array, Complex, Scalar, Space, Tile, is_torch_dtype
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,6 +61,17 @@ class Pair:
     @property
     def type(self) -> Complex:
         return Complex(self.real.scalar)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class TileValue:
+    """A tile. Its rules are in `rules/tiles/`, which is imported only for a kernel that has one."""
+
+    value: ir.Value
+
+    @property
+    def type(self) -> Tile:
+        return self.value.tile
 
 
 Root = ir.Value | ir.Allocation
@@ -247,7 +258,7 @@ class Conflict:
 
 
 Number = Literal | Real | Pair
-Term = Static | Number | Memory | Table | ArrayExpression | Compound | Conflict
+Term = Static | Number | Memory | Table | ArrayExpression | TileValue | Compound | Conflict
 
 NONE = Static(None)
 UNSET = Conflict("is not set on every path", "Give it a value where the instance is made.")
@@ -286,6 +297,10 @@ def is_none(term: Term) -> bool:
     return isinstance(term, Static) and term.value is None
 
 
+def has_tile(terms: Iterable[Term]) -> bool:
+    return any(isinstance(term, TileValue) for term in terms)
+
+
 def is_flags(term: Term) -> bool:
     return (
         isinstance(term.value, enum.Flag) if isinstance(term, Literal) else type(term) is IntFlags
@@ -315,7 +330,7 @@ def is_numeric(term: Term) -> bool:
 
 def leaves(term: Term) -> list[ir.Value]:
     match term:
-        case Real(value) | Memory(value):
+        case Real(value) | Memory(value) | TileValue(value):
             return [value]
         case Pair(re, im):
             return [re, im]
@@ -351,6 +366,8 @@ def map_leaves(
         case Memory(value, shape):
             changed = change(value)
             return type(term)(changed, shape, reroot(term, changed), term.read_only)
+        case TileValue(value):
+            return TileValue(change(value))
         case Compound(items, label):
             return type(term)(tuple(map_leaves(item, change, reroot) for item in items), label)
     return term
@@ -377,6 +394,8 @@ def form(term: Term) -> object:
             return allocation
         case ArrayExpression():
             return _Identity(term)
+        case TileValue():
+            return term.type
     return Conflict
 
 
@@ -415,6 +434,8 @@ def describe(term: Term) -> str:
             return f"a {array.ndim}-d {_SPACES[array.space]}array of {array.element}"
         case ArrayExpression(axes, element):
             return f"a {len(axes)}-d array of {element}"
+        case TileValue():
+            return f"a {term.type.shape} tile of {term.type.element}"
         case Table(allocation, contents):
             return f"a {contents.ndim}-d captured array of {allocation.element}"
         case Tuple(label=Fields(owner=type() as cls)):

@@ -24,6 +24,7 @@ from gpukern.frontend.terms import (
     Static,
     Table,
     Term,
+    TileValue,
     Tuple,
     describe,
     known,
@@ -255,6 +256,12 @@ def truth(emitter: Emitter, term: Term) -> ir.Value:
             return ir.TRUE
         case ArrayView(shape=(_, *_)) | ArrayExpression():
             hint = "Use a.any() or a.all(). To combine arrays, write & and |, or np.where."
+            raise CompileError(f"the truth value of {describe(term)} is ambiguous", hint=hint)
+        case TileValue():
+            hint = (
+                "To choose for each element, write np.where(t > 0, x, y), with & and | between "
+                "conditions, or call a @gk.vectorize function. For one answer, use t.any()."
+            )
             raise CompileError(f"the truth value of {describe(term)} is ambiguous", hint=hint)
     return truth(emitter, as_number(emitter, term, "a condition"))
 

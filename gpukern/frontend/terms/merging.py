@@ -30,9 +30,11 @@ from gpukern.frontend.terms import (
     Static,
     Table,
     Term,
+    TileValue,
     Tuple,
     describe,
     form,
+    has_tile,
     is_flags,
     is_none,
     is_numeric,
@@ -72,6 +74,11 @@ def join(emitter: Emitter, left: Term, right: Term) -> Term:
         return _join_compounds(emitter, left, right)
     if not isinstance(left, Memory) and form(left) == form(right):
         return left
+    if has_tile((left, right)):
+        raise Mismatch(
+            "A tile keeps one shape and dtype on every path and in every round. Start with those "
+            "that it ends with, as in gk.tile.full(shape, value, dtype), or convert with .astype()."
+        )
     if isinstance(left, ArrayExpression) or isinstance(right, ArrayExpression):
         raise Mismatch(
             "An array that is too long to be small has no memory, so a branch or a loop cannot "
@@ -209,6 +216,8 @@ def conform(emitter: Emitter, term: Term, template: Term) -> list[ir.Value]:
             return list(convert_all(emitter, term, Kind(template.type)))
         case Memory(), Memory() | Table():
             return [_conform_array(emitter, as_view(emitter, term), template)]
+        case TileValue(), TileValue(value):
+            return [value]
         case Instance(), _:
             given, wanted = _attributes(_as_instance(emitter, term)), _attributes(template).items()
             return [x for name, to in wanted for x in conform(emitter, given.get(name, UNSET), to)]
@@ -233,6 +242,8 @@ def blank(emitter: Emitter, template: Term) -> list[ir.Value]:
     match template:
         case Memory():
             return [_blank_array(emitter, template)]
+        case TileValue(value):
+            return [emitter.op("tile_splat", ir.constant(value.scalar, 0), type=value.type)]
         case Compound(items):
             return [leaf for item in items for leaf in blank(emitter, item)]
     return [ir.constant(leaf.scalar, 0) for leaf in leaves(template)]

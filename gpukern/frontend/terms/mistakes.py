@@ -24,6 +24,7 @@ from gpukern.frontend.terms import (
     Table,
     Term,
     Text,
+    TileValue,
     Tuple,
     describe,
     is_none,
@@ -113,6 +114,11 @@ def hint_for_operand(term: Term) -> str:
                 "Index one element, as in a[i] with i = gk.grid(1). For each element of an array, "
                 "use NumPy's function: np.sqrt, np.maximum or .astype, not math.sqrt, max or int."
             )
+        case TileValue():
+            return (
+                "Write a tile to an array with gk.tile.store(array, offset, t), or reduce it to a "
+                "number, as in t.sum(). For each element, use np.maximum, not max, and .astype."
+            )
         case RecordView():
             return "Take one of its fields."
         case Tuple():
@@ -156,7 +162,7 @@ def no_operator(symbol: str, method: str, *operands: Term) -> CompileError:
 def undefined(name: str, candidates: Iterable[str]) -> CompileError:
     modules = {"np": "import numpy as np", "gk": "import gpukern as gk"}
     modules |= {module: f"import {module}" for module in ("math", "cmath", "numpy", "gpukern")}
-    if name in language.__all__:
+    if name in (*language.__all__, "tile"):
         hint = f"Write gk.{name}, after `import gpukern as gk`."
     elif name in modules:
         hint = f"Add `{modules[name]}` at the top of the file."

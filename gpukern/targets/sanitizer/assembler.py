@@ -38,6 +38,7 @@ from gpukern.targets.sanitizer.instructions import (
     MemoryAccess,
     Move,
     SpinCheck,
+    TileOperation,
 )
 from gpukern.types import INT64, Array, Field
 
@@ -181,7 +182,10 @@ class _Assembler:
     def op(self, op: Op) -> None:
         self.ops.add(op.name)
         row, operands = OPS[op.name], self.find(*op.operands)
-        if op.name == "allocate":
+        if op.has_tile:
+            result = self.define(op.value)[0] if op.results else self.register()
+            self.code.append(TileOperation(op, operands, result, self.loops, self.calls))
+        elif op.name == "allocate":
             self.locations[op.value] = self.allocate(op.allocation)
         elif op.name in ops.ARRAYS:
             self.locations[op.value] = self.view(op)

@@ -22,6 +22,8 @@ _BATCH_THREADS = 1 << 14
 _CONTENDING_THREADS = 1 << 11
 # Four kinds of access, two remembered of each, and two words for one, for cells of four bytes.
 _SHADOW_FACTOR = 32
+# An access takes several words for each element of its tile.
+_TILE_FACTOR = 8
 
 
 def find_devices() -> list[Device]:
@@ -50,6 +52,7 @@ class InterpretedProgram(Program):
         assert artifact.function is not None
         self.artifact = artifact
         self.code = assemble(artifact.function)
+        self.tile_bytes = self.code.tile_bytes * _TILE_FACTOR
         self.may_contend = not self.code.ops.isdisjoint(ops.ATOMICS) and any(
             isinstance(instruction, SpinCheck) for instruction in self.code.instructions
         )
@@ -67,6 +70,7 @@ class InterpretedProgram(Program):
             sum(each.nbytes for each in self.code.allocations if each.space is space)
             for space in (Space.PRIVATE, Space.SHARED)
         )
-        shared = (shared + machine.shared_bytes) * _SHADOW_FACTOR // machine.geometry.block_size
+        shared += machine.shared_bytes
+        shared = (shared * _SHADOW_FACTOR + self.tile_bytes) // machine.geometry.block_size
         most = _CONTENDING_THREADS if self.may_contend else _BATCH_THREADS
         return min(most, _BATCH_BYTES // (8 * len(self.code.registers) + 2 * private + shared))

@@ -58,6 +58,16 @@ class Collective:
     calls: tuple[Span, ...]
 
 
+class TileOperation(Collective):
+    """An op on tiles, which is done once for each block when all its threads are there.
+
+    A tile's register holds, for each thread, a reference to the NumPy array of its block. The
+    operands of an access begin with all the registers of its array.
+    """
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
 class JumpUnless:
     """Threads go on where the condition holds, else to `otherwise`."""
@@ -123,6 +133,12 @@ class FlatCode:
     allocations: tuple[Allocation, ...]
     ops: frozenset[str]
     """The names of the ops that it uses."""
+
+    @property
+    def tile_bytes(self) -> int:
+        """The most that the tiles of one block take."""
+        ops = (each.op for each in self.instructions if isinstance(each, TileOperation))
+        return sum(value.tile.nbytes for op in ops for value in op.results if value.is_tile)
 
     def span(self, address: int) -> Span:
         instruction = self.instructions[address]

@@ -15,7 +15,13 @@ from gpukern.errors import KernelError, Span, kernel_error
 from gpukern.ir import Effect, Message, Op, Site, ops
 from gpukern.signature import HEADER_WORDS, ScalarArgument, Word
 from gpukern.targets.sanitizer import atomics, collectives, memory, reports
-from gpukern.targets.sanitizer.instructions import Collective, FlatCode, Intrinsic, MemoryAccess
+from gpukern.targets.sanitizer.instructions import (
+    Collective,
+    FlatCode,
+    Intrinsic,
+    MemoryAccess,
+    TileOperation,
+)
 from gpukern.targets.sanitizer.memory import NamedArray, at_every_byte
 from gpukern.targets.sanitizer.ordering import Ordering
 from gpukern.targets.sanitizer.reports import Participant
@@ -36,7 +42,7 @@ class VirtualMachine:
         forall = None if rank is None else tuple(frame[HEADER_WORDS : HEADER_WORDS + rank])
         self.code = code
         self.geometry = ThreadSpace((gx, gy, gz), (bx, by, bz), forall)
-        self.ordering = Ordering(self.geometry, code.ops)
+        self.ordering = Ordering(self.geometry, code)
         self.shared_bytes = frame[Word.SHARED_BYTES]
         leaves = artifact.signature.leaves()
         self.arguments = memory.argument_arrays(leaves, frame, artifact.written, self.ordering)
@@ -127,7 +133,12 @@ class VirtualMachine:
         return kernel_error(IndexError, text, span, *self._locate(thread))
 
     def run_collective(self, instruction: Collective, address: int, threads: Threads) -> None:
-        """Completes a barrier or a warp op, given all the threads that take part."""
+        """Completes a barrier, a warp op or an op on tiles, given all the threads in it."""
+        if isinstance(instruction, TileOperation):
+            from gpukern.targets.sanitizer.tiles import run_on_tiles
+
+            run_on_tiles(self, instruction, address, threads)
+            return
         name = instruction.op.name
         if ops.EFFECTS[name] is Effect.BLOCK:
             self.ordering.barrier(threads, self.tick(address))
@@ -150,24 +161,36 @@ class VirtualMachine:
     def _access(
         self, instruction: MemoryAccess, array: NamedArray, threads: Threads, now: int
     ) -> None:
-        op, storage = instruction.op, array.storage
-        scalar = _element(op)
-        offsets, *values = (
-            self.registers.read_each(operand, threads) for operand in instruction.operands[1:]
-        )
+        op = instruction.op
+        operands = (self.registers.read_each(each, threads) for each in instruction.operands[1:])
+        found = self.touch(op, array, threads, now, *operands)
+        if op.results:
+            self.registers.write(instruction.result, threads, found)
+
+    def touch(
+        self,
+        op: Op,
+        array: NamedArray,
+        threads: Threads,
+        now: int,
+        offsets: NDArray[np.int64],
+        *values: NDArray[Any],
+    ) -> NDArray[Any]:
+        """Checks and makes an access at each offset, by its thread. Gives what they find there."""
+        name, storage, scalar = op.name.removeprefix("tile_"), array.storage, _element(op)
         addresses = self._addresses(op, array, threads, offsets)
         cells = at_every_byte(storage.data, scalar.itemsize)
         before = cells[addresses]
         if storage.written is not None:
             written = at_every_byte(storage.written, scalar.itemsize)
             all_written = np.iinfo(written.dtype).max
-            if op.name in _OVERWRITES:
+            if name in _OVERWRITES:
                 written[addresses] = all_written
             elif (blank := written[addresses] != all_written).any():
                 at = int(blank.argmax())
                 raise self._uninitialized(array, int(offsets[at]), threads[at], op.span)
-        stored = values[0].view(before.dtype) if op.name == "store" else None
-        kind = _KINDS.get(op.name, AccessKind.ATOMIC)
+        stored = values[0].view(before.dtype) if name == "store" else None
+        kind = _KINDS.get(name, AccessKind.ATOMIC)
         if storage.shadow and (
             race := storage.shadow.access(kind, threads, addresses, before, stored, now)
         ):
@@ -181,13 +204,12 @@ class VirtualMachine:
             )
         found = before != 0 if scalar is BOOL else before.view(scalar.dtype)
         if kind is AccessKind.ATOMIC:
-            found, left = atomics.apply_in_order(op.name, addresses, found, *values)
+            found, left = atomics.apply_in_order(name, addresses, found, *values)
             stored = left.view(before.dtype)
         if stored is not None and (stored != before).any():
             cells[addresses] = stored
             self.changes += 1
-        if op.results:
-            self.registers.write(instruction.result, threads, found)
+        return found
 
     def _uninitialized(
         self, array: NamedArray, offset: int, thread: Any, span: Span

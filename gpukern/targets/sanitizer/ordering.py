@@ -3,17 +3,20 @@
 Every access and every synchronisation has a time, from one clock. Barriers and `syncwarp` are
 followed exactly. Fences and atomics carry a Lamport clock, not a vector clock, which keeps memory
 linear in threads: it may see an order where there is none, but never misses one.
+
+A tile's access counts as its block's first thread's, and is in order with all others of that block.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpukern.ir import WARP_SIZE
 from gpukern.targets.sanitizer.collectives import reduce_groups
+from gpukern.targets.sanitizer.instructions import FlatCode, TileOperation
 from gpukern.targets.sanitizer.threads import Batch, Threads, ThreadSpace
 
 Times = NDArray[np.int64]
@@ -22,9 +25,11 @@ Times = NDArray[np.int64]
 class Ordering:
     """Time zero stands for the start of the launch, which comes before everything."""
 
-    def __init__(self, geometry: ThreadSpace, ops: Container[str]) -> None:
-        self.has_fences = "fence" in ops
-        self.has_syncwarp = "syncwarp" in ops
+    def __init__(self, geometry: ThreadSpace, code: FlatCode) -> None:
+        self.has_fences = "fence" in code.ops
+        self.has_syncwarp = "syncwarp" in code.ops
+        self._on_tiles = np.array([isinstance(each, TileOperation) for each in code.instructions])
+        self.has_tiles = bool(self._on_tiles.any())
         blocks = geometry.blocks if self.has_fences else 0
         # The time up to which each thread, and each whole block, has released its accesses.
         self.released = np.zeros(blocks * geometry.block_size, np.int64)
@@ -38,6 +43,10 @@ class Ordering:
         self.last_syncwarp = np.zeros((batch.size if self.has_syncwarp else 0, WARP_SIZE), np.int64)
         self.fenced = np.zeros(batch.size if self.has_fences else 0, np.int64)
         self.acquired = np.zeros_like(self.fenced)
+
+    def is_of_tile(self, times: Times | int) -> Any:
+        """Whether the accesses at these times were made by whole blocks."""
+        return self.has_tiles and self._on_tiles[times % len(self._on_tiles)]
 
     def barrier(self, threads: Threads, now: int) -> None:
         blocks = threads // self.batch.block_size
@@ -78,7 +87,7 @@ class Ordering:
         np.maximum.at(self.acquired, threads, signals)
 
     def unordered(
-        self, others: Threads, times: Times, threads: Threads, atomic: bool
+        self, others: Threads, times: Times, threads: Threads, atomic: bool, now: int
     ) -> NDArray[np.bool_]:
         """Which accesses, made by `others` (numbered in the launch), may overlap `threads` now."""
         batch = self.batch
@@ -87,7 +96,10 @@ class Ordering:
         ordered = (times == 0) | (in_batch == threads)
         if ordered.all():
             return ~ordered  # type: ignore[no-any-return]
-        ordered |= (in_batch // batch.block_size == blocks) & (times < self.last_barrier[blocks])
+        has_met = times < self.last_barrier[blocks]
+        if self.has_tiles:
+            has_met |= self.is_of_tile(times) | self.is_of_tile(now)
+        ordered |= (in_batch // batch.block_size == blocks) & has_met
         if self.has_syncwarp:
             synced = self.last_syncwarp[threads, batch.lane_of(in_batch)]
             ordered |= (batch.warp_of(in_batch) == batch.warp_of(threads)) & (times < synced)

@@ -21,6 +21,7 @@ from gpukern.targets.sanitizer.instructions import (
     MemoryAccess,
     Move,
     SpinCheck,
+    TileOperation,
 )
 from gpukern.targets.sanitizer.machine import VirtualMachine
 from gpukern.targets.sanitizer.reports import Participant
@@ -91,6 +92,11 @@ class Scheduler:
                 case Jump(target):
                     self.ready[target].append(threads)
                     return
+                case TileOperation():
+                    if not self.batch.are_whole_blocks(threads):
+                        self.at_barrier[address].append(threads)
+                        return
+                    machine.run_collective(instruction, address, threads)
                 case Collective(op) if ops.EFFECTS[op.name] is Effect.BLOCK:
                     if not (self.is_converged and self.in_step):
                         self.at_barrier[address].append(threads)

@@ -87,17 +87,25 @@ class Shadow:
         for earlier in _CONFLICTS[kind]:
             for accesses in self.history.get(earlier, ()):
                 others, times = accesses.threads[cells], accesses.times[cells]
-                races = self.ordering.unordered(others, times, threads, earlier.is_atomic)
+                races = self.ordering.unordered(others, times, threads, earlier.is_atomic, now)
                 if earlier is AccessKind.STORE and stored is not None:
                     races &= self._split(before) != self._split(stored)
                 if races.any():
                     at = int(races.argmax())
                     return Race(at // count, int(others[at]), earlier, int(times[at]))
+        if kind is AccessKind.STORE and self.ordering.is_of_tile(now):
+            self._forget_all_but_stores(cells)
         self._record(kind, threads, cells, now)
         if stored is not None and (pair := _disagreement(cells, self._split(stored))):
             other = self.ordering.batch.first + int(threads[pair[0]])
             return Race(pair[1] // count, other, kind, now)
         return None
+
+    def _forget_all_but_stores(self, cells: Times) -> None:
+        """What came before a tile's store also comes before whatever follows that store."""
+        for kind in self.history.keys() - {AccessKind.STORE}:
+            for accesses in self.history[kind]:
+                accesses.times[cells] = 0
 
     def _split(self, bits: NDArray[Any]) -> NDArray[Any]:
         return np.ascontiguousarray(bits).view(f"u{self.width}")
@@ -132,7 +140,7 @@ class Shadow:
             self.history[kind], (np.less, np.greater), (-1, 1), strict=True
         ):
             others, times = accesses.threads[cells], accesses.times[cells]
-            unordered = self.ordering.unordered(others, times, threads, kind.is_atomic)
+            unordered = self.ordering.unordered(others, times, threads, kind.is_atomic, now)
             chosen = np.flatnonzero(~unordered | beats(numbers, others))[::step]
             accesses.threads[cells[chosen]] = numbers[chosen]
             accesses.times[cells[chosen]] = now

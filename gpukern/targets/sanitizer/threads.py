@@ -103,6 +103,10 @@ class Batch:
     def size(self) -> int:
         return self.blocks * self.block_size
 
+    def are_whole_blocks(self, threads: Threads) -> bool:
+        blocks = threads // self.block_size
+        return len(threads) == (np.count_nonzero(np.diff(blocks)) + 1) * self.block_size
+
     def lane_of(self, threads: Threads) -> Threads:
         return threads % self.block_size % WARP_SIZE
 
@@ -149,5 +153,7 @@ class RegisterFile:
 
 def same_bits(left: Any, right: Any) -> bool:
     """Whether scalars or arrays agree throughout. A NaN equals itself, and 0.0 is not -0.0."""
+    if left.dtype == object:  # references to tiles
+        return all(a is b or a.tobytes() == b.tobytes() for a, b in zip(left, right, strict=True))
     bits = f"u{left.dtype.itemsize}"
     return bool((left.view(bits) == right.view(bits)).all())
