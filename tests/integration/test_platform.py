@@ -1,5 +1,6 @@
 """What must hold on every operating system, processor and Python. `ci/platforms` runs this."""
 
+import functools
 import pickle
 import re
 import runpy
@@ -33,20 +34,27 @@ def python_calls(function, *args):
     return names
 
 
+def check_one_step(launch, x, v):
+    pulled = v - 0.01 * x / np.linalg.norm(x, axis=1, keepdims=True) ** 3
+    moved = x + 0.01 * pulled
+    result = launch(x, v, 0.01)
+    np.testing.assert_allclose(v, pulled, rtol=1e-6)
+    np.testing.assert_allclose(x, moved, rtol=1e-6)
+    return result
+
+
 def test_the_readme_example_is_right_at_every_launch(example):
-    accumulate, a, b = example["accumulate"], example["a"], example["b"]
-    for launches in range(1, 6):
-        np.testing.assert_array_equal(b, 1 + launches * np.arange(1000))
-        accumulate[4, 256](a, b)
+    for _ in range(5):
+        check_one_step(example["orbit"][4, 256], example["x"], example["v"])
 
 
 @pytest.mark.only_on("cpu")
 def test_a_warm_launch_runs_no_python(example):
-    accumulate, a, b = example["accumulate"], example["a"], example["b"]
-    accumulate[4, 256](a, b)
-    assert python_calls(accumulate[4, 256], a, b) == []
-    assert "through_python" in python_calls(accumulate[4, 256], a.astype(np.int16), b)
-    np.testing.assert_array_equal(b, 1 + 4 * np.arange(1000))
+    orbit, x, v = example["orbit"], example["x"], example["v"]
+    orbit[4, 256](x, v, 0.01)
+    watched = functools.partial(python_calls, orbit[4, 256])
+    assert check_one_step(watched, x, v) == []
+    assert "through_python" in check_one_step(watched, x.astype(np.float64), v)
 
 
 def test_constant_slices_are_compiled_cached_and_pickled(target):
