@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gpukern.gradients.transforms import grad, jvp, value_and_grad, vjp
     from gpukern.jit.capture import capture
     from gpukern.language import tile
+    from gpukern.tuning import autotune
     from gpukern.ufunc import guvectorize, vectorize
 
 __version__ = "0.1.0"
@@ -47,6 +48,7 @@ __all__ = [
     "PrecisionWarning",
     "SanitizerError",
     "Stream",
+    "autotune",
     "capture",
     "checkpoint",
     "device",
@@ -84,6 +86,7 @@ _LAZY = {
     "sort_by_key": "algorithms.sort",
     **dict.fromkeys(("grad", "jvp", "value_and_grad", "vjp"), "gradients.transforms"),
     "checkpoint": "gradients.checkpoints",
+    "autotune": "tuning",
 }
 """The names that are imported on first use, each with the module that has it or is it."""
 

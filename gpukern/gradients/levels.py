@@ -217,6 +217,9 @@ class Level(abc.ABC):
     def allocate(self, device: Device, nbytes: int) -> Any:
         return self.outer.allocate(device, nbytes) if self.outer else memory.take(device, nbytes)
 
+    def has_values(self, view: View) -> bool:
+        return True
+
     def launch(self, *arguments: Any) -> None:
         call = KernelCall(*arguments)
         leaves = call.views()

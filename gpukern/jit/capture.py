@@ -228,6 +228,18 @@ class _Recording:
         self._leases[weakref.ref(lease, self._release)] = device, nbytes, lease.memory
         return lease
 
+    def has_values(self, view: View) -> bool:
+        owner = view.owner
+        if isinstance(owner, Lease) and weakref.ref(owner) in self._leases:
+            owner = owner.memory
+        elif isinstance(owner, Lease) and not owner.is_set:
+            return False
+        written = [use.view.owner for use in self._uses.values() if use.writes]
+        # Memory that another library reaches may have other owners.
+        if _is_private(owner):
+            return not any(each is owner for each in written)
+        return all(map(_is_private, written))
+
     def _release(self, lease: weakref.ref[Lease]) -> None:
         if found := self._leases.pop(lease, None):
             device, nbytes, memory = found
@@ -275,6 +287,10 @@ class _Recording:
         self._thread, self.launches = None, []
         for held in self._leases, self._spare, self._uses:
             held.clear()
+
+
+def _is_private(owner: object) -> bool:
+    return type(owner) in (HostMemory, PooledMemory, Lease) and owner not in recording.exported
 
 
 def _excerpt(span: Span | None) -> str:

@@ -14,7 +14,7 @@ from gpukern.jit.arguments import BoundCall, Parameters
 from gpukern.jit.compiled import find_attributes
 from gpukern.jit.geometry import Geometry, read_configuration, read_shape
 from gpukern.jit.launch import Launched, launch
-from gpukern.jit.launcher import is_built, the_launcher
+from gpukern.jit.launcher import Launcher, is_built, the_launcher
 from gpukern.jit.layouts import IS_FREE_THREADED
 from gpukern.jit.versions import Versions
 from gpukern.runtime import profiling, recording
@@ -75,8 +75,7 @@ class LaunchEntry:
             return
         # Building the launcher takes as long as a compile, so it waits for a launch to be repeated.
         if launched and (is_built() or launched.version.launches > 1) and can_plan(launched):
-            parts: Any = () if self._is_forall else configuration
-            form = len(parts), *map(type, parts[2:3]), len(args), *kwargs
+            form = self._form(configuration, call), len(args), *kwargs
             self._plan(launched, call, form, settings_before, configuration, args, kwargs)
 
     def run(
@@ -103,6 +102,26 @@ class LaunchEntry:
             selection.settle()
         return call, launch(self._versions, self._target, call, geometry, stream)
 
+    def _form(self, configuration: Any, call: BoundCall) -> object:
+        """What else tells apart the plans for one version."""
+        return None if self._is_forall else (len(configuration), *map(type, configuration[2:3]))
+
+    def _write_plan(
+        self,
+        launcher: Launcher,
+        launched: Launched,
+        call: BoundCall,
+        configuration: object,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+    ) -> PackedPlan:
+        from gpukern.jit.plans import make_plan
+
+        function = self._versions.function
+        return make_plan(
+            launcher, launched, function, self._parameters, configuration, args, kwargs
+        )
+
     def _plan(
         self,
         launched: Launched,
@@ -125,13 +144,10 @@ class LaunchEntry:
         if key in self._plans or (launcher := the_launcher()) is None:
             return
         from gpukern.jit.plan_writer import NoPlanError
-        from gpukern.jit.plans import make_plan
 
         plan: PackedPlan | None
         try:
-            plan = make_plan(
-                launcher, launched, function, self._parameters, configuration, args, kwargs
-            )
+            plan = self._write_plan(launcher, launched, call, configuration, args, kwargs)
         except NoPlanError:
             plan = None
         # The plan must watch the settings under which the device was chosen, not later ones.

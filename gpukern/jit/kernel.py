@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, Literal, NoReturn, cast, overload
 
@@ -121,7 +121,18 @@ class Kernel(Decorated):
         >>> ".target sm_80" in double.compile(np.ones(8), target="ptx", arch="sm_80").asm
         True
         """
+        return self._compile(example_args, {}, target, arch, block, grid, forall)
 
+    def _compile(
+        self,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        target: str | None = None,
+        arch: str | None = None,
+        block: object = None,
+        grid: object = None,
+        forall: object = None,
+    ) -> Compiled:
         def compile_call(call: BoundCall) -> Compiled:
             chosen = choose_target(call, self._target, target, arch)
             return compile_example(
@@ -129,7 +140,7 @@ class Kernel(Decorated):
             )
 
         try:
-            return self._parameters.using(example_args, {}, compile_call)
+            return self._parameters.using(args, kwargs, compile_call)
         except CompileError as error:
             raise error.with_traceback(None) from None
 
@@ -157,6 +168,12 @@ class Kernel(Decorated):
 
         versions = self._versions
         return reduce_kernel(self, self._target, versions.options, versions.cache)
+
+    def _reduce_with_source(self) -> tuple[Any, ...]:
+        """For a pickler that keeps the source of functions."""
+        from gpukern.jit.pickling import reduce_inner
+
+        return reduce_inner(self)
 
 
 class BoundKernel:

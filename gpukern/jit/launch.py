@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -22,7 +21,7 @@ from gpukern.jit.geometry import Geometry, Tiling, check_limits, lay_out_forall
 from gpukern.jit.streams import Stream, is_default, queue_of
 from gpukern.jit.versions import Version, Versions
 from gpukern.runtime import profiling, recording, staging, tensors
-from gpukern.runtime.device import Buffer, Device, Launch, Program, Queue
+from gpukern.runtime.device import Buffer, Device, Launch, Program, Queue, write_output
 from gpukern.runtime.staging import Staged
 from gpukern.runtime.usage import Usage, ordered
 from gpukern.runtime.views import View
@@ -90,7 +89,7 @@ def launch(
     if not isinstance(geometry, Geometry):
         geometry, tiling = lay_out_forall(geometry, device)
     check_limits(geometry, device)
-    queue = _choose_queue(call, device, stream)
+    queue = choose_queue(call, device, stream)
     devices.note_use(device)
     if recorder := recording.capturing():
         _require_resident(call, device)
@@ -99,7 +98,7 @@ def launch(
     if 0 in geometry.grid:
         return None
 
-    staged = _stage_arrays(call, device, queue)
+    staged = stage_arrays(call, device, queue)
     frame = geometry.header()
     words = call.extend_frame(frame)
     rank = None if geometry.shape is None else len(geometry.shape)
@@ -115,7 +114,8 @@ def launch(
         frame[: Word.SHARED_BYTES] = *geometry.grid, *geometry.block
     artifact = version.program.artifact
     frame = artifact.own_frame(frame)
-    _check_artifact_needs(artifact, call, words, geometry, device)
+    check_writable(artifact, call, words)
+    check_shared(artifact, call, geometry, device)
 
     buffers = {
         word: view.buffer
@@ -159,7 +159,7 @@ def _require_resident(call: BoundCall, device: Device) -> None:
             )
 
 
-def _choose_queue(call: BoundCall, device: Device, stream: object) -> Queue:
+def choose_queue(call: BoundCall, device: Device, stream: object) -> Queue:
     """The stream's queue. Without one, a launch on a GPU's tensors takes PyTorch's."""
     queue = queue_of(stream, device)
     for position in call.tensors if is_default(stream) else ():
@@ -187,7 +187,7 @@ def _announce_writes(artifact: Artifact, call: BoundCall, words: Sequence[int]) 
         tensors.announce_write(call.views[position].owner, call.describe(call.view_names[position]))
 
 
-def _stage_arrays(call: BoundCall, device: Device, queue: Queue) -> dict[int, Staged]:
+def stage_arrays(call: BoundCall, device: Device, queue: Queue) -> dict[int, Staged]:
     """Replaces each view of the call that is elsewhere with one that the device reaches."""
     borrow = not config.force_copies()
     absent = [
@@ -206,15 +206,15 @@ def _stage_arrays(call: BoundCall, device: Device, queue: Queue) -> dict[int, St
     return staged
 
 
-def _check_artifact_needs(
-    artifact: Artifact, call: BoundCall, words: Sequence[int], geometry: Geometry, device: Device
-) -> None:
-    """Raises if the kernel writes to a read-only array, or needs too much shared memory."""
+def check_writable(artifact: Artifact, call: BoundCall, words: Sequence[int]) -> None:
     for name, view, word in zip(call.view_names, call.views, words, strict=True):
         if not view.writable and word in artifact.written:
             raise ValueError(
                 f"{call.describe(name)} is read-only, and the kernel writes to it; pass a copy"
             )
+
+
+def check_shared(artifact: Artifact, call: BoundCall, geometry: Geometry, device: Device) -> None:
     total = artifact.shared_bytes + geometry.shared_bytes
     if total > device.max_shared_bytes:
         raise ValueError(
@@ -240,7 +240,7 @@ def run_program(
         try:
             program.run(frame, buffers, queue)
         finally:
-            sys.stdout.write(program.artifact.output(_read_log(device, log, queue)))
+            write_output(program.artifact.output(_read_log(device, log, queue)))
     elif wait:
         program.run(frame, buffers, queue)
     else:

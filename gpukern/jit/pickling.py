@@ -27,10 +27,9 @@ class _SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             # cloudpickle's own form drops the file name, by which the source is found and quoted.
             return load_code, (dump_code(value),)
-        if type(value) is Kernel and not is_importable(value):
+        if isinstance(value, Kernel) and not is_importable(value):
             # A method's class holds the kernel again, and only one pickler can close that cycle.
-            options, cache = value._versions.options, value._versions.cache
-            return _restore_inner, (value.__wrapped__, _settings(value._target, options, cache))
+            return value._reduce_with_source()
         by_value = super().reducer_override(value)
         if isinstance(value, FunctionType) and by_value is not NotImplemented:
             remember_source(value)
@@ -44,6 +43,11 @@ def reduce_kernel(
     if is_importable(original):
         return original.__qualname__
     return restore_kernel, with_source((original.__wrapped__, _settings(target, options, cache)))
+
+
+def reduce_inner(original: Kernel) -> tuple[Any, ...]:
+    options, cache = original._versions.options, original._versions.cache
+    return _restore_inner, (original.__wrapped__, _settings(original._target, options, cache))
 
 
 def _settings(target: str, options: Options, cache: bool) -> dict[str, object]:

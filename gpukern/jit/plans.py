@@ -74,42 +74,19 @@ def make_plan(
     args: Sequence[object],
     kwargs: Mapping[str, object],
 ) -> PackedPlan:
-    """A plan that takes calls like this one, which has just run as `launched` says.
-
-    The launcher sees a call as CPython's vectorcall gives it: the configuration, the positional
-    arguments and the keywords' values in consecutive registers, and their names in another.
-    """
+    """A plan that takes calls like this one, which has just run as `launched` says."""
     plan = PlanWriter(launcher)
-    count = 1 + len(args) + len(kwargs)
-    first = plan.registers(count)  # that of the configuration
-    if kwargs:
-        plan.expect(Register.NAMES, tuple(kwargs))
-
-    planner = _LaunchPlanner(plan, launched)
+    planner = LaunchPlanner(plan, launched)
+    first = planner.expect_call(args, kwargs)
     # Plans for one kernel often differ only in their geometry, so that is the first test.
     stream = None
     if launched.tiling is None:
-        stream = planner.read_configuration(first, configuration)
+        parts = plan.unpack(first, type(configuration), len(configuration))
+        stream = planner.read_configuration(parts, configuration)
     else:
         planner.read_shape(first, launched.tiling)
-    # Binding register numbers in the place of values shows where each parameter is in the call.
-    registers = [_ArgumentRegister(first + 1 + position) for position in range(count - 1)]
-    sources = parameters.bind(
-        registers[: len(args)], dict(zip(kwargs, registers[len(args) :], strict=True))
-    )
-    values = parameters.bind(args, kwargs)
-    for source, value, argument in zip(sources, values, planner.signature.arguments, strict=True):
-        register = source if isinstance(source, _ArgumentRegister) else plan.constant(value)
-        planner.read_argument(register, value, argument)
-    if not all(isinstance(source, _ArgumentRegister) for source in sources):
-        _test_defaults(plan, function)
-    planner.read_queue(stream)
-    planner.test_guards()
-    test_ambient_state(plan, launched.version.captures)
-    planner.test_queue_access()
-    planner.announce_writes()
-
-    return plan.finish(positional=1 + len(args), count=count, goal=launched.version.program)
+    planner.read_arguments(first + 1, function, parameters, args, kwargs, {})
+    return planner.finish_call(stream, args, kwargs)
 
 
 def make_repeated_plan(
@@ -125,7 +102,7 @@ def make_repeated_plan(
     """
     plan = PlanWriter(launcher)
     first = plan.registers(len(operands))
-    planner = _LaunchPlanner(plan, launched)
+    planner = LaunchPlanner(plan, launched)
     planner.repeat_frame(launched.frame)
     leaves = planner.signature.leaves()[-len(operands) :]
     for register, (value, leaf) in enumerate(zip(operands, leaves, strict=True), first):
@@ -141,7 +118,7 @@ class _ArgumentRegister(int):
     """The register of an argument of the call."""
 
 
-class _LaunchPlanner:
+class LaunchPlanner:
     """Writes the steps that test a call and build its frame."""
 
     def __init__(self, plan: PlanWriter, launched: Launched) -> None:
@@ -162,6 +139,51 @@ class _LaunchPlanner:
         """The register of each device array's `Usage`, and whether the array is written."""
         self._handle = 0
         """The register of the queue's handle, as a Python int."""
+
+    def expect_call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> int:
+        """Gives the register of the configuration.
+
+        The launcher sees a call as CPython's vectorcall gives it: the configuration, the positional
+        arguments and the keywords' values in consecutive registers, and their names in another.
+        """
+        first = self.plan.registers(1 + len(args) + len(kwargs))
+        if kwargs:
+            self.plan.expect(Register.NAMES, tuple(kwargs))
+        return first
+
+    def read_arguments(
+        self,
+        first: int,
+        function: FunctionType,
+        parameters: Parameters,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        constants: Mapping[str, object],
+    ) -> None:
+        """Reads a call's arguments, from register `first` on. `constants` are not in the call."""
+        # Binding register numbers in the place of values shows where each parameter is in the call.
+        registers = [_ArgumentRegister(first + at) for at in range(len(args) + len(kwargs))]
+        keywords = dict(zip(kwargs, registers[len(args) :], strict=True))
+        sources = parameters.bind(registers[: len(args)], {**keywords, **constants})
+        values = parameters.bind(args, {**kwargs, **constants})
+        rows = zip(parameters.names, sources, values, self.signature.arguments, strict=True)
+        for name, source, value, argument in rows:
+            if isinstance(source, _ArgumentRegister):
+                self.read_argument(source, value, argument)
+            elif name not in constants:
+                self.read_argument(self.plan.constant(value), value, argument)
+        if len(registers) + len(constants) < len(values):
+            _test_defaults(self.plan, function)
+
+    def finish_call(
+        self, stream: _Stream | None, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> PackedPlan:
+        self.read_queue(stream)
+        self.test_guards()
+        test_ambient_state(self.plan, self.version.captures)
+        self.test_queue_access()
+        self.announce_writes()
+        return self.plan.finish(1 + len(args), 1 + len(args) + len(kwargs), self.version.program)
 
     def read_argument(self, register: int, value: Any, argument: Argument) -> None:
         """Reads an object like `value` into its words of the frame."""
@@ -206,10 +228,11 @@ class _LaunchPlanner:
             address, *_ = self._device_array_fields(register, value, word in self.artifact.written)
             plan.integer(address, word)
 
-    def read_configuration(self, register: int, configuration: tuple[Any, ...]) -> _Stream | None:
+    def read_configuration(
+        self, parts: Sequence[int], configuration: Sequence[object]
+    ) -> _Stream | None:
         """Reads the grid, block and shared bytes of `kern[...]`, and gives any stream in it."""
         plan, device, block = self.plan, self.device, self.signature.block
-        parts = plan.unpack(register, type(configuration), len(configuration))
         plan.sizes(parts[1], Word.BLOCK, 1, 3)
         if block:
             plan.add(steps.between, Word.BLOCK, 0, block[0], block[0])

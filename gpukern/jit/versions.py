@@ -151,6 +151,8 @@ class Versions:
     body: Body
     options: Options
     cache: bool
+    configurations: int = 1
+    """Those of a tuned kernel, each of which may have its own block and its own signatures."""
     derived: dict[object, Versions] = field(default_factory=dict)
     """The kernels that have been made from this one for its derivatives."""
     _versions: dict[tuple[Device, Signature], list[Version]] = field(default_factory=dict)
@@ -168,7 +170,7 @@ class Versions:
         version = _first_fit(self._versions.get((device, signature), ()), frame)
         if version is None and signature.block and signature.forall is None:
             shapes = self._blocks.get((device, signature.arguments), ())
-            if len(shapes) >= _BLOCK_SHAPES and signature.block not in shapes:
+            if len(shapes) >= _BLOCK_SHAPES * self.configurations and signature.block not in shapes:
                 with contextlib.suppress(UnknownSizeError):  # It needs its block as a constant.
                     general = self.find(device, dataclasses.replace(signature, block=None), frame)
                     # A driver may allow a larger block to code that is compiled for just that one.
@@ -266,7 +268,7 @@ class Versions:
             shapes = self._blocks.setdefault((device, signature.arguments), [])
             if signature.block not in shapes:
                 shapes.append(signature.block)
-        if len(self._versions) > _SIGNATURES:
+        if len(self._versions) > _SIGNATURES * self.configurations:
             oldest_device, oldest = next(iter(self._versions))
             del self._versions[oldest_device, oldest]
             shapes = self._blocks.pop((oldest_device, oldest.arguments), [])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -274,7 +275,13 @@ entered: ContextVar[Device | None] = ContextVar("gpukern.device", default=None)
 recorder: ContextVar[Any] = ContextVar("gpukern.recorder", default=None)
 """The `Recorder` of `recording.py`, if there is one. No shortcut that goes past `jit/launch.py` or
 `jit/transfer.py` may be taken while this is set."""
+output: ContextVar[TextIO | None] = ContextVar("gpukern.output", default=None)
+"""Takes what kernels print, in the place of `sys.stdout`."""
 _outer: ContextVar[tuple[Device | None, ...]] = ContextVar("gpukern.outer_devices", default=())
+
+
+def write_output(text: str) -> None:
+    (output.get() or sys.stdout).write(text)
 
 
 def host_bytes(address: int, nbytes: int, owner: object = None) -> NDArray[np.uint8]:

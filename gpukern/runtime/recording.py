@@ -65,6 +65,9 @@ class Recorder(Protocol):
 
     def allocate(self, device: Device, nbytes: int) -> Lease | PooledMemory | HostMemory: ...
 
+    def has_values(self, view: View) -> bool:
+        """Whether an array's memory holds now what a launch that is recorded next will read."""
+
     def leave(self, action: str, remedy: str, views: Sequence[View] | None) -> None:
         """Is told of something that cannot be recorded, before it happens, and may raise."""
 

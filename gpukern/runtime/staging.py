@@ -31,7 +31,7 @@ def stage(views: Sequence[View], device: Device, queue: Queue, borrow: bool) -> 
         Staged(view, view._replace(address=0, buffer=None), not borrow or view.device is not None)
         for view in views
     ]
-    for start, end, members in _overlapping(views):
+    for start, end, members in overlapping(views):
         first = views[members[0]]
         memory = (
             host_bytes(start, end - start) if first.device is None else _read(first, start, end)
@@ -118,7 +118,7 @@ def _buffer_over(view: View, start: int, end: int) -> Buffer:
     return buffer if covers else Buffer(start, end - start, buffer.handle)
 
 
-def _overlapping(views: Sequence[View]) -> Iterator[tuple[int, int, list[int]]]:
+def overlapping(views: Sequence[View]) -> Iterator[tuple[int, int, list[int]]]:
     """The span of each group of views that overlap, and their positions. Empty ones are in none."""
     spans = [(id(view.device), *view.span(), position) for position, view in enumerate(views)]
     members: list[int] = []

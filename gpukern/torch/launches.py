@@ -100,6 +100,9 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
     def allocate(self, device: Device, nbytes: int) -> Any:
         return lender(device, nbytes)()
 
+    def has_values(self, view: View) -> bool:
+        return True
+
     def has_derivative(self, view: View) -> bool:
         return bool(view.size) and _requires_grad(view.owner)
 

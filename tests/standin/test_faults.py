@@ -148,7 +148,7 @@ def test_a_missing_wait_between_streams_gives_a_wrong_answer(cupy, monkeypatch, 
 
 
 def test_a_native_launcher_that_ignores_other_streams_gives_a_wrong_answer(cupy, monkeypatch):
-    monkeypatch.setattr("gpukern.jit.plans._LaunchPlanner.test_queue_access", lambda planner: None)
+    monkeypatch.setattr("gpukern.jit.plans.LaunchPlanner.test_queue_access", lambda planner: None)
     for name in ("add", "copy"):
         monkeypatch.setattr(orders, name, gk.kernel(getattr(orders, name).__wrapped__))
     orders.warm_up(cupy)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from gpukern.artifact import Artifact
 from gpukern.errors import KernelError, Span, kernel_error
 from gpukern.ir import Effect, Message, Op, Site, ops
+from gpukern.runtime.device import write_output
 from gpukern.signature import HEADER_WORDS, ScalarArgument, Word
 from gpukern.targets.sanitizer import atomics, collectives, memory, reports
 from gpukern.targets.sanitizer.instructions import (
@@ -82,7 +82,7 @@ class VirtualMachine:
         elif op.name == "print":
             columns = [registers.read_each(operand, threads) for operand in instruction.operands]
             rows = ([column[row] for column in columns] for row in range(len(threads)))
-            sys.stdout.write("".join(map(op.attribute_as(Message).render, rows)))
+            write_output("".join(map(op.attribute_as(Message).render, rows)))
         elif op.name == "distance":
             operands = (registers.read(operand, threads) for operand in instruction.operands)
             registers.write(instruction.result, threads, self._distance(*operands))
