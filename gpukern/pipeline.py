@@ -30,7 +30,7 @@ from gpukern.ir import (
     walk_ops,
 )
 from gpukern.ir.nodes import parameters_of
-from gpukern.ir.ops import APPROXIMABLE, ATOMICS, COLLECTIVES, EFFECTS, REDUCTIONS
+from gpukern.ir.ops import APPROXIMABLE, ATOMICS, COLLECTIVES, COPIES, EFFECTS, REDUCTIONS
 from gpukern.passes import lint
 from gpukern.passes.approximation import approximate
 from gpukern.passes.assemble import assemble, entry_name, read_only_pointers
@@ -199,8 +199,13 @@ def _compile(
 
     if traits.is_gpu:
         function = run_pass(defer_checks, function)
+    names = op_names(function)
+    if not names.isdisjoint(COPIES):
+        from gpukern.passes.copies import split_copies
+
+        function = run_pass(split_copies, function, alignment, traits.copies_async)
     # Only the checks that range analysis has left can strand a waiting thread.
-    if op_names(function) & {"check", "index"}:
+    if names & {"check", "index"}:
         function = run_pass(poll_mailbox, function)
     warps = Warps.EMULATED if spins and traits.warps is Warps.MASKED else traits.warps
     if traits.warps_need_rows and not has_warps_in_rows(signature.block):

@@ -54,7 +54,9 @@ class Addresses:
         self._symbols: dict[object, Polynomial] = {}
         statements = list(walk(function.body))
         accesses = (x for x in statements if isinstance(x, Op) and x.name in PLAIN_ACCESSES)
-        for bits in sorted({op.operands[1].scalar.bits for op in accesses}):
+        copies = (x for x in statements if isinstance(x, Op) and x.name == "copy_async")
+        offsets = [*(op.operands[1] for op in accesses), *(op.operands[3] for op in copies)]
+        for bits in sorted({offset.scalar.bits for offset in offsets}):
             for statement in statements:
                 match statement:
                     case Op(results=[Value(is_integer=True) as result]):
@@ -63,8 +65,10 @@ class Addresses:
                         self._record(counter.index, bits, self._of_counter(counter, bits))
 
     def __getitem__(self, access: Op) -> Address:
-        pointer, offset = access.operands[:2]
-        terms = multiply(self._form(offset, offset.scalar.bits), number(access.unit))
+        return self.of(access.operands[0], access.operands[1], access.unit)
+
+    def of(self, pointer: Value, offset: Value, unit: int) -> Address:
+        terms = multiply(self._form(offset, offset.scalar.bits), number(unit))
         shift = terms.pop((), 0)
         return Address(pointer, frozenset(terms.items()), shift)
 

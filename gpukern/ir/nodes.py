@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from gpukern.errors import InternalError, Span
+from gpukern.ir.matrices import MatrixUnit
 from gpukern.ir.messages import Message, Site
 from gpukern.structs import dataclass
 from gpukern.types import BOOL, INT64, Element, Field, Scalar, Space, Tile, Type
@@ -145,7 +146,16 @@ class Derivative:
 
 
 Attribute = (
-    Arithmetic | Allocation | Field | Function | Message | Site | int | tuple[Any, ...] | None
+    Arithmetic
+    | Allocation
+    | Field
+    | Function
+    | MatrixUnit
+    | Message
+    | Site
+    | int
+    | tuple[Any, ...]
+    | None
 )
 _Kind = TypeVar("_Kind")
 

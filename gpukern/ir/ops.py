@@ -31,6 +31,7 @@ import numpy as np
 
 from gpukern.errors import InternalError
 from gpukern.ir import reference
+from gpukern.ir.matrices import MatrixUnit
 from gpukern.ir.messages import Message, Site
 from gpukern.ir.nodes import Allocation, Arithmetic, Function
 from gpukern.structs import dataclass
@@ -312,8 +313,41 @@ DERIVATION: dict[str, Row] = {
 }
 """The ops that exist only while a kernel is differentiated."""
 
+MATRICES: dict[str, Row] = {
+    # The words of `a`, those of `b` and the elements of `c` give those of `c + a @ b`. Every lane
+    # that the unit needs exists.
+    "mma": _row("* -> ?+", Effect.WARP, attribute=MatrixUnit),
+    # One, two or four matrices of 8 rows of 16 bytes in shared memory, a word of each for a lane.
+    # Lane `8 * j + r` names row `r` of matrix `j`, and lane `n` gets word `n % 4` of row `n // 4`.
+    "load_matrix": _row("@ -> u+", Effect.WARP),
+    "load_matrix_transposed": _row("@ -> u+", Effect.WARP),  # as if of 16-bit elements
+}
+"""The ops of `Traits.matrix_units` and `Traits.loads_matrices`. They change nothing in memory."""
+
+COPIES: dict[str, Row] = {
+    # To shared memory, 4, 8 or 16 bytes at a multiple of that constant. The last operand says how
+    # many are read; the rest are zeros. If none is read, the source need not be in range.
+    "copy_async": _row("@ @ i i ->", Effect.WRITE),
+    "commit_copies": _row(
+        "->", Effect.WRITE
+    ),  # makes a group of the thread's copies since the last
+    "await_copies": _row("->", Effect.WRITE, attribute=int),  # until only so many groups are left
+}
+"""Copies that land at some time before their group is awaited. All targets but `cpu` take them."""
+
+VECTORS: dict[str, Row] = {
+    # Adjacent numbers of any type, from an address that is a multiple of their total size.
+    "load_vector": _row("@ -> S+", Effect.READ),
+    "store_vector": _row("@ S+ ->", Effect.WRITE),
+}
+
 INTERNAL: dict[str, Row] = {
     **NATIVE,
+    **MATRICES,
+    **COPIES,
+    **VECTORS,
+    "pack": _row("S+ -> u"),  # numbers that fill a word, the first in the lowest bits
+    "unpack": _row("u -> ?", attribute=int),  # one of them, by its position
     **DERIVATION,
     # Fills the mailbox as a failed check does, and goes on.
     "report": _row("* ->", Effect.WRITE, attribute=Site),
@@ -323,9 +357,6 @@ INTERNAL: dict[str, Row] = {
     "invoke": _row("* -> ?", attribute=Function),
     "prefetch": _row("@ ->", Effect.WRITE),  # a hint, for which the place need not be in range
     "address": _row("@ -> l"),  # only its alignment, and its distance from another, have a meaning
-    # Adjacent elements, from an address that is a multiple of their total size.
-    "load_vector": _row("@ -> E+", Effect.READ),
-    "store_vector": _row("@ E+ ->", Effect.WRITE),
     "volatile_load": _row("@ -> E", Effect.READ),  # is done just once, and where it stands
     "opaque": _row("i -> i"),  # the same number, of which LLVM then knows nothing
     "advance": _row("V -> V", attribute=int),  # a pointer, moved on by so many bytes
@@ -361,6 +392,7 @@ COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt", "invoke"})
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 ACCESSES = frozenset({"load", "store", "take", *ATOMICS})
 WRITES = frozenset({*ACCESSES, *TILE_ACCESSES}) - {"load", "atomic_load", "tile_load"}
+WRITES |= {"store_vector", "copy_async"}
 ELEMENTWISE = frozenset({*EXACT, *MATHS, *DERIVATION}) - {"take", "apply"}
 """The scalar ops that apply to tiles too."""
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from gpukern.errors import InternalError
 from gpukern.ir.builder import FIXED_TYPES
+from gpukern.ir.matrices import MatrixUnit
 from gpukern.ir.messages import Message, Site
 from gpukern.ir.nodes import (
     Call,
@@ -20,7 +21,7 @@ from gpukern.ir.nodes import (
     Value,
 )
 from gpukern.ir.ops import ELEMENTWISE, OPS, TILE_REDUCTIONS, TILES, accumulator
-from gpukern.types import BOOL, INT32, INT64, Array, Pointer, Scalar, Tile, Type
+from gpukern.types import BOOL, INT32, INT64, UINT32, Array, Pointer, Scalar, Tile, Type
 
 CLASSES: dict[str, Callable[[Type], bool]] = {
     "V": lambda type: True,
@@ -118,6 +119,12 @@ def _is_well_typed(op: Op) -> bool:
     rule, types, results = row.operands, _types(op.operands), _types(op.results)
     if op.name in TILES:
         return _fits_tile_row(op, types, results)
+    if isinstance(unit := op.attribute, MatrixUnit):
+        words = [UINT32] * (unit.words(unit.a) + unit.words(unit.b))
+        return results == [unit.total] * unit.c.size and types == words + results
+    if op.name == "pack":
+        bits = sum(each.scalar.bits for each in op.operands)
+        return len(set(types)) == 1 and bits == UINT32.bits and results == [UINT32]
     if op.has_tile:
         shapes = {each.shape for each in (*types, *results) if isinstance(each, Tile)}
         is_lifted = any(each.is_tile for each in op.operands) and op.name in ELEMENTWISE
@@ -125,7 +132,7 @@ def _is_well_typed(op: Op) -> bool:
             return False
         types, results = _elements(types), _elements(results)
     bound: dict[str, object] = {}
-    if rule.startswith("@"):
+    while rule.startswith("@"):
         match types:
             case [Array(element, ndim), *rest] if rest[:ndim] == [INT64] * ndim:
                 bound["E"], types = element, rest[ndim:]

@@ -12,7 +12,10 @@ from gpukern.lowering.model import lower_constant, register_type
 from gpukern.lowering.text import Body, Operand
 
 Rule = Callable[..., Operand | None]
-"""Takes the body, the op and its lowered operands, and gives the result if the op has one."""
+"""Takes the body, the op and its lowered operands, and gives the result if the op has one.
+
+Several results come as a vector or a structure.
+"""
 
 
 def emit_region(
@@ -43,10 +46,10 @@ def emit_region(
 
     def results_of(statement: Statement) -> list[Operand]:
         match statement:
-            case Op("load_vector", arguments, results):
-                vector = rules["load_vector"](body, statement, *map(get, arguments))
-                assert vector is not None
-                return [body.extract(vector, lane) for lane in range(len(results))]
+            case Op(name, arguments, results) if len(results) > 1:
+                whole = rules[name](body, statement, *map(get, arguments))
+                assert whole is not None
+                return body.split(whole)
             case Op(name, arguments, results):
                 result = rules[name](body, statement, *map(get, arguments))
                 if result is not None and name in POSITION:

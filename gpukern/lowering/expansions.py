@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gpukern.ir import Builder, Constant, Op, Region, Value, constant
-from gpukern.types import BOOL, UNSIGNED, Scalar
+from gpukern.types import BOOL, UINT32, UNSIGNED, Scalar
 
 
 def expand(op: Op) -> Region:
@@ -122,6 +122,24 @@ def _saturate(build: Builder, x: Value, to: Scalar) -> Value:
     return build.op("select", above, constant(to, greatest), result)
 
 
+def _pack(build: Builder, op: Op, *items: Value) -> Value:
+    word, *others = (_resized(build, _unsigned(build, each), UINT32) for each in items)
+    for position, item in enumerate(others, 1):
+        count = _like(item, position * items[0].scalar.bits)
+        word = build.op("or", word, build.op("shift_left", item, count))
+    return word
+
+
+def _unpack(build: Builder, op: Op, word: Value) -> Value:
+    to = op.value.scalar
+    low = build.op("shift_right", word, _like(word, op.attribute_as(int) * to.bits))
+    return build.op("bitcast", _resized(build, low, UNSIGNED[to.bits]), type=to)
+
+
+def _resized(build: Builder, x: Value, to: Scalar) -> Value:
+    return x if x.type is to else build.op("convert", x, type=to)
+
+
 EXPANSIONS: dict[str, Callable[..., Value]] = {
     "abs": _absolute,
     "floordiv": _divide_flooring,
@@ -135,6 +153,8 @@ EXPANSIONS: dict[str, Callable[..., Value]] = {
     "brev": _reverse_bits,
     "cast": _cast,
     "widen": _cast,
+    "pack": _pack,
+    "unpack": _unpack,
     "rsqrt": lambda build, op, x: build.op("div", _like(x, 1), build.op("sqrt", x)),
 }
 """Each takes a builder, the op and its operands. A back end may have a better rule of its own."""

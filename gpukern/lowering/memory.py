@@ -29,10 +29,12 @@ def alignment_of(op: Op) -> int:
     return min(op.unit, element_of(op).itemsize)
 
 
-def address(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
-    """The address that an access touches."""
-    instruction = f"getelementptr inbounds i{8 * op.unit}, {pointer}, {offset}"
-    return body.let(pointer.element, instruction)
+def address(
+    body: Body, op: Op, pointer: Operand, offset: Operand, is_inside: bool = True
+) -> Operand:
+    """The address that an access touches. Unless it `is_inside` its array, it may be any."""
+    opcode = "getelementptr inbounds" if is_inside else "getelementptr"
+    return body.let(pointer.element, f"{opcode} i{8 * op.unit}, {pointer}, {offset}")
 
 
 def load(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
@@ -51,14 +53,16 @@ def store(body: Body, op: Op, pointer: Operand, offset: Operand, value: Operand)
 
 
 def load_vector(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operand:
-    scalar, lanes = element_of(op), len(op.results)
+    scalar, count = element_of(op), len(op.results)
+    lanes = count if count > 1 else 0
     element, place = memory_type(scalar), address(body, op, pointer, offset)
-    instruction = f"load {vector_type(element, lanes)}, {place}, align {lanes * scalar.itemsize}"
+    instruction = f"load {vector_type(element, lanes)}, {place}, align {count * scalar.itemsize}"
     return from_memory(body, body.let(element, instruction, lanes), scalar)
 
 
 def store_vector(body: Body, op: Op, pointer: Operand, offset: Operand, *values: Operand) -> None:
-    vector = body.pack([to_memory(body, value) for value in values])
+    items = [to_memory(body, value) for value in values]
+    vector = body.pack(items) if len(items) > 1 else items[0]
     place = address(body, op, pointer, offset)
     body.do(f"store {vector}, {place}, align {len(values) * element_of(op).itemsize}")
 

@@ -42,6 +42,10 @@ def vector_type(element: str, lanes: int) -> str:
     return f"<{lanes} x {element}>" if lanes else element
 
 
+def struct_type(element: str, count: int) -> str:
+    return f"{{{', '.join([element] * count)}}}"
+
+
 def literal(element: str, number: float, lanes: int = 0) -> Operand:
     if element in ("float", "double"):
         text = "0x" + struct.pack(">d", number).hex().upper()
@@ -156,6 +160,13 @@ class Body:
     def extract(self, vector: Operand, lane: int) -> Operand:
         return self.let(vector.element, f"extractelement {vector}, i32 {lane}")
 
+    def split(self, whole: Operand) -> list[Operand]:
+        """The lanes of a vector, or the members of a structure."""
+        if whole.lanes:
+            return [self.extract(whole, lane) for lane in range(whole.lanes)]
+        members = whole.element.strip("{}").split(", ")
+        return [self.let(each, f"extractvalue {whole}, {n}") for n, each in enumerate(members)]
+
     def pack(self, items: Sequence[Operand]) -> Operand:
         vector = Operand(items[0].element, "undef", len(items))
         for lane, item in enumerate(items):
@@ -175,6 +186,7 @@ class Body:
         convention: str = "",
         attributes: str = "",
         declare: bool = True,
+        is_convergent: bool = False,
     ) -> Operand:
         """Calls a function, declared with `attributes`. The result of a void one means nothing."""
         head = f"{convention} {vector_type(element, lanes)} @{name}".lstrip()
@@ -182,6 +194,8 @@ class Body:
             types = ", ".join(operand.type for operand in operands)
             self.module.globals[name] = f"declare {head}({types}) {attributes}"
         instruction = f"call {head}({', '.join(map(str, operands))})"
+        if is_convergent:
+            instruction += " convergent"
         if element != "void":
             return self.let(element, instruction, lanes)
         self.do(instruction)

@@ -33,7 +33,7 @@ from gpukern.ir import (
     constant,
     regions_of,
 )
-from gpukern.ir.ops import PURE, SHUFFLES, neutral
+from gpukern.ir.ops import MATRICES, PURE, SHUFFLES, neutral
 from gpukern.passes.counters import Stepper
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.passes.shuffles import source_lane
@@ -42,6 +42,7 @@ from gpukern.structs import dataclass
 from gpukern.types import BOOL, INT32, UINT32, Scalar
 
 _Build = Callable[[], Sequence[Value]]
+_FIRST = Constant(INT32, 0)
 
 
 @dataclass(frozen=True)
@@ -208,9 +209,11 @@ class _Converger(Rewriter):
         if self.may_fail(op):
             self.check(op, *operands)
             return None
-        if not self.scope(op) or not operands:
+        if not self.scope(op) or not operands or op.name == "mma":
             return self.copy(op, operands)
         active, value = self.active(), operands[0]
+        if op.name in MATRICES:  # a load, for which an idle lane names the array's first row
+            return self.copy(op, [value, self.op("select", active, operands[1], _FIRST)])
         if op.name in SHUFFLES:
             return self.shuffle(op, active, *operands)
         if value.type is BOOL:

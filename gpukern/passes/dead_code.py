@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gpukern.analysis.dependence import Dependences, controls
 from gpukern.ir import Call, Effect, Function, If, Loop, Op, Region, Statement, Value, regions_of
-from gpukern.ir.ops import EFFECTS
+from gpukern.ir.ops import EFFECTS, MATRICES
 
 
 def remove_dead_code(function: Function) -> Function:
@@ -40,7 +40,7 @@ def _find_effects(region: Region, kept: set[Statement], needed: list[Value]) -> 
 def _is_observable(op: Op) -> bool:
     if op.name == "index":
         return op.attribute is not None
-    return EFFECTS[op.name] not in (Effect.PURE, Effect.READ)
+    return EFFECTS[op.name] not in (Effect.PURE, Effect.READ) and op.name not in MATRICES
 
 
 def _sweep(

@@ -24,7 +24,7 @@ from gpukern.ir import (
     Value,
     walk_ops,
 )
-from gpukern.ir.ops import ACCESSES, ARRAYS, ATOMICS
+from gpukern.ir.ops import ACCESSES, ARRAYS, ATOMICS, VECTORS
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.signature import ArrayArgument, Leaf, Signature, Word
 from gpukern.structs import dataclass
@@ -40,6 +40,8 @@ from gpukern.types import (
     Space,
     Type,
 )
+
+_ACCESSES = ACCESSES | {*VECTORS, "load_matrix", "load_matrix_transposed"}
 
 
 @dataclass(frozen=True)
@@ -163,8 +165,10 @@ class Flattener(Rewriter):
     # Ops
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
-        if op.name in ACCESSES:
+        if op.name in _ACCESSES:
             return self.access(op, operands)
+        if op.name == "copy_async":
+            return self.copy_async(op, operands)
         if op.name == "cast" and op.value.type is FLOAT32 and operands[0] in self.single:
             return self.single[operands[0]]
         if op.name == "select" and isinstance(op.value.type, Array):
@@ -223,15 +227,30 @@ class Flattener(Rewriter):
                 "Use an aligned array: not a packed record's field, nor a view of smaller items.",
             )
         # For indices in range every partial sum is the offset of some element, so none can wrap.
-        type = INT64 if array.space is Space.GLOBAL and not self.small else INT32
-        offset = self.cast(view.offset, type)
-        for pair in zip(indices, view.strides, strict=True):
-            factors = (self.cast(factor, type) for factor in pair)
-            term = self.op("mul", *factors, attribute=Arithmetic.NO_WRAP)
-            offset = self.op("add", offset, term, attribute=Arithmetic.NO_WRAP)
+        offset = self.offset(view, indices, Arithmetic.NO_WRAP)
         return self.copy(
             dataclasses.replace(op, attribute=view.unit), (view.pointer, offset, *values)
         )
+
+    def offset(self, view: _View, indices: Sequence[Value], flag: Arithmetic | None) -> Value:
+        type = INT64 if view.pointer.type == Pointer(Space.GLOBAL) and not self.small else INT32
+        offset = self.cast(view.offset, type)
+        for pair in zip(indices, view.strides, strict=True):
+            term = self.op("mul", *(self.cast(factor, type) for factor in pair), attribute=flag)
+            offset = self.op("add", offset, term, attribute=flag)
+        return offset
+
+    def copy_async(self, op: Op, operands: tuple[Value, ...]) -> Built:
+        """Both offsets count the source's unit, to which the other place is aligned too."""
+        to = self.views[op.operands[0]]
+        second = 1 + len(to.shape)
+        source = self.views[op.operands[second]]
+        to = self.rescale(to, min(to.unit, source.unit))
+        place = self.offset(to, operands[1:second], Arithmetic.NO_WRAP)
+        place = self.op("udiv", place, Constant(INT32, source.unit // to.unit))
+        offset = self.offset(source, operands[second + 1 : -2], None)
+        places = to.pointer, place, source.pointer, offset
+        return self.copy(dataclasses.replace(op, attribute=source.unit), (*places, *operands[-2:]))
 
     def allocate(self, allocation: Allocation) -> _View:
         itemsize, unit = allocation.element.itemsize, allocation.element.alignment

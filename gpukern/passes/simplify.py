@@ -52,6 +52,10 @@ class _Simplifier(Rewriter):
         """What each place was last seen to hold, and when. It lasts as long as its region."""
         self.visited = 0
         self.radicands: dict[Value, Value] = {}
+        self.packed: dict[Value, tuple[Value, ...]] = {}
+        """The numbers of which `pack` has made a word."""
+        self.unpacked: dict[Value, tuple[Value, Attribute]] = {}
+        """The word from which `unpack` has taken a number, and its position there."""
 
     def define(
         self, name: str, operands: tuple[Value, ...], result: Value, attribute: Attribute
@@ -60,6 +64,8 @@ class _Simplifier(Rewriter):
             return squared
         if name == "sqrt":
             self.radicands[result] = operands[0]
+        if name in ("pack", "unpack") and (same := self.repack(name, operands, result, attribute)):
+            return same
         if name in _REUSABLE:
             # An index that has passed once passes again, whichever line asks.
             key = name, operands, result.type, attribute is None if name == "index" else attribute
@@ -67,6 +73,20 @@ class _Simplifier(Rewriter):
                 return earlier
         self.writes.note_definition(name, operands, result, attribute)
         return super().define(name, operands, result, attribute)
+
+    def repack(
+        self, name: str, operands: tuple[Value, ...], result: Value, position: Attribute
+    ) -> Value | None:
+        """What a `pack` or an `unpack` gives, if it only undoes the other."""
+        if name == "pack":
+            self.packed[result] = operands
+            word, _ = self.unpacked.get(operands[0], (None, None))
+            is_whole = all(self.unpacked.get(x) == (word, n) for n, x in enumerate(operands))
+            return word if is_whole else None
+        self.unpacked[result] = operands[0], position
+        items = self.packed.get(operands[0])
+        assert isinstance(position, int)
+        return items[position] if items and items[0].type is result.type else None
 
     def compare_squares(self, name: str, left: Value, right: Value) -> Value | None:
         """Tests `sqrt(x)` against a constant by `x` itself, so that a branch need not wait."""

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from gpukern.artifact import Code
 from gpukern.ir import Kernel
+from gpukern.ir.matrices import MatrixUnit
 from gpukern.structs import dataclass
 from gpukern.types import Scalar
 
@@ -57,6 +58,12 @@ class Traits:
     """Whether it takes `invoke` ops. If not, every use of a library function is inlined."""
     max_shared_bytes: int = 48 * 1024
     """Static shared memory that the architecture can give a block."""
+    matrix_units: tuple[MatrixUnit, ...] = ()
+    """Those that an `mma` may name."""
+    loads_matrices: bool = False
+    """Whether it has `load_matrix` and `load_matrix_transposed`."""
+    copies_async: bool = False
+    """Whether a `copy_async` goes on beside other work. If not, it becomes loads and a store."""
 
 
 Pass = Callable[[Any], Kernel]

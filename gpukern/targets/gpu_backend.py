@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from gpukern.errors import CompileError
+from gpukern.errors import CompileError, InternalError
 from gpukern.ir import Arithmetic, Kernel, Op, walk_ops
+from gpukern.ir.matrices import MatrixUnit
 from gpukern.lowering.device_function import LoweredKernel
 from gpukern.lowering.emitter import Rule
 from gpukern.lowering.scalars import SCALAR_RULES
@@ -24,12 +25,14 @@ _MANY_ACCESSES = 256
 
 
 @functools.cache
-def target_machine(triple: str, processor: str) -> Any:
+def target_machine(triple: str, processor: str, features: str = "") -> Any:
     """The caller vouches for the processor: LLVM ends the process over an unknown one."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(processor, opt=2, reloc="pic", codemodel="default")
+    return target.create_target_machine(
+        processor, features, opt=2, reloc="pic", codemodel="default"
+    )
 
 
 @contextmanager
@@ -141,6 +144,17 @@ def square_root(body: Body, op: Op, x: Operand) -> Operand | None:
     name = f"llvm.sqrt.{x.suffix}"
     body.module.globals[name] = f"declare {x.type} @{name}({x.type})"
     return body.let(x.element, f"call afn contract {x.type} @{name}({x})")
+
+
+def fragments_of(
+    op: Op, operands: Sequence[Operand], units: Collection[MatrixUnit]
+) -> tuple[MatrixUnit, Sequence[Operand], Sequence[Operand], Sequence[Operand]]:
+    """The unit of an `mma`, which must be one of `units`, and its operands `a`, `b` and `c`."""
+    unit = op.attribute_as(MatrixUnit)
+    if unit not in units:
+        raise InternalError(f"this architecture has no {unit}")
+    b, c = unit.words(unit.a), -unit.c.size
+    return unit, operands[:b], operands[b:c], operands[c:]
 
 
 def library_rule(symbol_of: Callable[[Op], str]) -> Rule:

@@ -10,6 +10,7 @@ import dataclasses
 import re
 import textwrap
 
+from gpukern import targets
 from gpukern.errors import NOWHERE
 from gpukern.ir import (
     TRUE,
@@ -33,6 +34,8 @@ from gpukern.ir.messages import Hole
 from gpukern.ir.ops import OPS
 from gpukern.ir.printer import implied_type
 from gpukern.signature import HEADER_WORDS
+from gpukern.targets.amdgpu.architectures import WAVE_SIZES
+from gpukern.targets.ptx.architectures import ARCHITECTURES
 from gpukern.types import BOOL, COMPLEX64, COMPLEX128, SCALARS, Array, Field, Pointer, Space, Tile
 
 ELEMENTS = {str(each): each for each in (*SCALARS, COMPLEX64, COMPLEX128)}
@@ -178,6 +181,11 @@ def parse_attribute(name, text, operands, results):
         array = Allocation(results[0].type.space, ELEMENTS[element], shape, results[0].name)
         is_table = array.space is Space.CONSTANT
         return dataclasses.replace(array, data=bytes(array.nbytes)) if is_table else array
+    if name == "mma":
+        codegens = map(targets.codegen, ("ptx", "amdgpu"))
+        every = zip(codegens, (ARCHITECTURES, WAVE_SIZES), strict=True)
+        traits = (codegen.traits(arch) for codegen, archs in every for arch in archs)
+        return next(unit for each in traits for unit in each.matrix_units if unit.name == text)
     if name == "field":
         label, _, offset = text.partition(" at ")
         return Field(label, results[0].type.element, int(offset))

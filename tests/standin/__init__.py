@@ -17,7 +17,7 @@ import gpukern as gk
 from gpukern import targets
 from gpukern.ir.ops import MATHS
 from gpukern.targets import gpu_backend
-from tests.standin import binaries, linking
+from tests.standin import banks, binaries, linking, machine
 from tests.standin.driver import Driver
 from tests.standin.vendors import VENDORS
 
@@ -65,6 +65,16 @@ def choose_device(key):
     vendor = installed().vendor
     number = zlib.crc32(key.encode()) + int(os.environ.get("GPUKERN_TEST_TURN", "0"))
     return gk.device(f"{vendor.target}:{number % len(vendor.cards)}")
+
+
+@contextmanager
+def counting_bank_conflicts():
+    """Gives a `banks.Tally` of the launches inside, as NVIDIA's memory would serve them."""
+    machine.tally = banks.Tally()
+    try:
+        yield machine.tally
+    finally:
+        machine.tally = None
 
 
 def _withhold_vendor_maths(codegen, architectures):

@@ -10,8 +10,8 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -21,7 +21,7 @@
 enum { RESIDENT = 4, LARGEST_BLOCK = 1024, SHARED_BYTES = 256 << 10, FENCE_BYTES = 256 };
 enum { STACK_BYTES = 2 << 20, GUARD_BYTES = 1 << 20 };
 
-typedef enum { ENDED, READY, AT_WARP, AT_BARRIER } State;
+typedef enum { ENDED, READY, AT_WARP, AT_WAVE, AT_BARRIER } State;
 
 typedef struct {
     Position position;
@@ -29,20 +29,31 @@ typedef struct {
     const void *site;
     uint32_t value;
     uint64_t peers;
+    Action *act;
+    void *brought;
+    Copies copies;
     bool has_fibre;
     char *stack;
     jmp_buf resume;
 } Thread;
 
 typedef struct {
-    uint32_t live, turn, votes;
+    uint32_t number, live, turn, votes, barriers;
     uint32_t exchanged[LARGEST_BLOCK];
     char shared[SHARED_BYTES + FENCE_BYTES];
     Thread threads[LARGEST_BLOCK];
 } Block;
 
+/* `_Access` in machine.py has the same fields. */
+typedef struct {
+    const void *site;
+    uint32_t block, barriers, thread, offset, size, kind;
+} Access;
+
 Launch launch;
 char failure[256];
+Access *accesses;
+size_t access_count;
 
 /* Kernels are linked against this one address, so blocks swap their contents in and out. */
 _Alignas(256) char shared_memory[SHARED_BYTES + FENCE_BYTES];
@@ -55,6 +66,11 @@ static jmp_buf scheduler;
 static sigjmp_buf abandon;
 
 const Position *position(void) { return &thread->position; }
+
+Copies *pending_copies(void) {
+    if (!thread->copies.all) thread->copies.all = malloc(MOST_COPIES * sizeof(Copy));
+    return &thread->copies;
+}
 
 void fail(int status, const char *format, ...) {
     const uint32_t *at = block->threads[0].position.block;
@@ -119,6 +135,27 @@ void check_alignment(uintptr_t address, uint64_t alignment) {
     if (address % alignment) fail(ILLEGAL_ADDRESS, "a thread made a misaligned access");
 }
 
+void check_shared(const void *address, uint32_t size) {
+    check_alignment((uintptr_t)address, size);
+    uintptr_t offset = (uintptr_t)address - (uintptr_t)shared_memory;
+    if (offset >= launch.shared_bytes || offset + size > launch.shared_bytes)
+        fail(ILLEGAL_ADDRESS, "a thread named a place outside shared memory");
+}
+
+void note_access(const void *site, const void *address, uint32_t size, AccessKind kind) {
+    static size_t room;
+    if (!launch.notes_accesses) return;
+    if (access_count == room) accesses = realloc(accesses, (room += room + 4096) * sizeof(Access));
+    uint32_t number = thread - block->threads, offset = (const char *)address - shared_memory;
+    accesses[access_count++] =
+        (Access){site, block->number, block->barriers, number, offset, size, kind};
+}
+
+/* Called before every load and store of shared memory, in code that was built to keep the log. */
+void note_plain_access(const void *address, uint32_t size, AccessKind kind) {
+    note_access(__builtin_return_address(0), address, size, kind);
+}
+
 /* Collectives. */
 
 Meeting meet_warp(const void *site, uint32_t value) {
@@ -127,6 +164,15 @@ Meeting meet_warp(const void *site, uint32_t value) {
     suspend(AT_WARP);
     uint32_t first = thread - block->threads - thread->position.lane;
     return (Meeting){thread->peers, block->exchanged + first};
+}
+
+void act_as_wave(const void *site, Action *act, void *brought) {
+    if (thread - block->threads - thread->position.lane + launch.wave_size > block_size)
+        fail(LAUNCH_FAILED, "an instruction needs a whole wave, and the block ends within one");
+    thread->site = site;
+    thread->act = act;
+    thread->brought = brought;
+    suspend(AT_WAVE);
 }
 
 uint32_t meet_block(const void *site, int vote) {
@@ -169,8 +215,29 @@ static bool release_warps(uint32_t first) {
     return both;
 }
 
+/* Runs the instruction at which a wave waits, once none of its other lanes can still get there. */
+static bool release_wave(uint32_t first, uint32_t count) {
+    void *lanes[LARGEST_WAVE] = {NULL};
+    Thread *any = NULL;
+    for (uint32_t lane = 0; lane < count; lane++) {
+        Thread *each = &block->threads[first + lane];
+        if (each->state == READY) return false;
+        if (each->state != AT_WAVE) continue;
+        if (any && each->site != any->site)
+            fail(LAUNCH_FAILED, "the lanes of a wave wait at different matrix instructions");
+        any = each;
+        lanes[lane] = each->brought;
+    }
+    if (!any) return false;
+    any->act(lanes, any->brought);
+    for (uint32_t lane = 0; lane < count; lane++)
+        if (lanes[lane]) block->threads[first + lane].state = READY;
+    return true;
+}
+
 static void release_barrier(void) {
     const void *site = NULL;
+    block->barriers++;
     block->votes = 0;
     for (uint32_t number = 0; number < block_size; number++) {
         Thread *each = &block->threads[number];
@@ -197,7 +264,7 @@ static void run_wave(uint32_t first) {
             Thread *each = &block->threads[first + in_turn(step, count)];
             if (each->state == READY) resume(each);
         }
-    } while (release_warps(first) && !gave_way);
+    } while ((release_warps(first) || release_wave(first, count)) && !gave_way);
 }
 
 static void claim_shared_memory(void) {
@@ -236,9 +303,10 @@ static void admit_block(uint64_t number) {
         next.lane = each % launch.wave_size;
         block->threads[each].position = next;
         block->threads[each].state = READY;
+        block->threads[each].copies.count = 0;
     }
     block->live = block_size;
-    block->turn = number;
+    block->number = block->turn = number;
     memset(block->shared, JUNK, launch.shared_bytes + FENCE_BYTES);
 }
 
@@ -295,7 +363,7 @@ int run_grid(const Launch *wanted) {
     block_size = launch.block[0] * launch.block[1] * launch.block[2];
     block = blocks;
     shared_owner = NULL;
-    dice = 0;
+    dice = access_count = 0;
 
     static char signal_stack[1 << 17];
     stack_t their_stack, our_stack = {.ss_sp = signal_stack, .ss_size = sizeof signal_stack};

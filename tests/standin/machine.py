@@ -3,8 +3,10 @@
 import ctypes
 import functools
 import re
+import struct
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -15,6 +17,9 @@ from tests.standin.status import Refusal, Status
 WATCHDOG_SECONDS = 30.0
 """Of processor time, after which a launch counts as hung."""
 
+tally = None
+"""If set, the `banks.Tally` to which every launch adds its accesses to shared memory."""
+
 _SHARED = re.compile(
     r'^@"?([^ "]+)"? = [^\n"]*addrspace\(3\) global (.+?)( undef| poison)?,.*', re.M
 )
@@ -22,6 +27,14 @@ _ATOMIC = re.compile(r"^(?=  \S+ = (?:load atomic|load volatile|cmpxchg|atomicrm
 _WIDE_ACCESS = re.compile(r"^(  (?:\S+ = load|store) <.*, ptr (%\S+)), align (\d+)", re.M)
 _CHECKED, _UNCHECKED = r"  call void @check_alignment(ptr \2, i64 \3)\n\g<0>", r"\1, align 1"
 _VENDORS = re.compile(r"@llvm\.((?:nvvm|amdgcn|fmuladd)\.[\w.]+)")
+_MATRIX_INTRINSIC = re.compile(
+    r"^declare (.*) @((?:nvvm_(?:mma|ldmatrix)|amdgcn_(?:mfma|wmma))_\w+)\((.*)\).*", re.M
+)
+_LEADING_TYPE = re.compile(r"<[^>]*>|\w+")
+_SLOT, _SLOTTED = "[8 x i32]", ".slotted"
+_SHARED_ACCESS = re.compile(
+    r"^  (?:\S+ = (load)|(store)) (<[^>]*>|\w+).*?, ptr addrspace\(3\) (.*), align \d+", re.M
+)
 _INLINE_PTX = re.compile(r'\basm "([^"]*)", "=(\w)[^"]*"')
 _OPCODE = re.compile(r"(?<![\w.])(?!mov\.)[a-z]+(?:\.\w+)+")
 _ONLY_FOR_GPUS = re.compile(
@@ -47,7 +60,30 @@ class _Launch(ctypes.Structure):
         ("wave_size", ctypes.c_uint32),
         ("shared_bytes", ctypes.c_uint32),
         ("seconds", ctypes.c_double),
+        ("notes_accesses", ctypes.c_bool),
     )
+
+
+class _Access(NamedTuple):
+    """A thread's access to shared memory, after its block has passed so many barriers."""
+
+    site: int
+    block: int
+    barriers: int
+    thread: int
+    offset: int
+    size: int
+    kind: str
+
+    KINDS = ("load", "store", "ldmatrix", "cp.async")
+    FORMAT = struct.Struct("P6I")
+
+
+def _noted_accesses():
+    start = ctypes.c_void_p.in_dll(_runtime(), "accesses").value
+    count = ctypes.c_size_t.in_dll(_runtime(), "access_count").value
+    rows = _Access.FORMAT.iter_unpack(ctypes.string_at(start, count * _Access.FORMAT.size))
+    return (_Access(*fields, _Access.KINDS[kind]) for *fields, kind in rows)
 
 
 @functools.cache
@@ -71,7 +107,15 @@ class HostKernel:
     """`interface` is what the binary says of the kernel, and `text` the module it was made from."""
 
     def __init__(self, interface, text):
-        self.interface = interface
+        self.interface, self._text = interface, text
+        self._code = self._build(text)
+
+    @functools.cached_property
+    def _noting_code(self):
+        return self._build(_note_accesses(self._text))
+
+    def _build(self, text):
+        interface = self.interface
         shared = [found[1] for found in _SHARED.finditer(text)]
         with llvm.create_context() as context, llvm.parse_assembly(_port(text), context) as module:
             module.triple, module.data_layout = _host().triple, str(_host().target_data)
@@ -80,12 +124,12 @@ class HostKernel:
             places, self._static_bytes = _lay_out(map(module.get_global_variable, shared))
             imports = _stand_ins(module) | places
             binary = _host().emit_object(module)
-        self._code = load_host_code(binary, ["standin_entry"], imports)
+        return load_host_code(binary, ["standin_entry"], imports)
 
     def run(self, grid, block, dynamic_bytes, arguments):
         segment = ctypes.create_string_buffer(bytes(arguments))
         launch = _Launch(
-            entry=self._code.symbols["standin_entry"],
+            entry=(self._noting_code if tally else self._code).symbols["standin_entry"],
             arguments=ctypes.addressof(segment),
             hidden_arguments=ctypes.addressof(segment) + self.interface.hidden_offset,
             grid=grid,
@@ -93,11 +137,24 @@ class HostKernel:
             wave_size=self.interface.wave_size,
             shared_bytes=self._static_bytes + dynamic_bytes,
             seconds=WATCHDOG_SECONDS,
+            notes_accesses=bool(tally),
         )
         with _running:
             if status := _runtime().run_grid(ctypes.byref(launch)):
                 reason = ctypes.string_at(address_of(_runtime().failure)).decode()
                 raise Refusal(Status(status), reason)
+            if tally:
+                tally.add(_noted_accesses())
+
+
+def _note_accesses(text):
+    def note(found):
+        load, store, type, address = found.groups()
+        size = f"ptrtoint (ptr getelementptr ({type}, ptr null, i32 1) to i32)"
+        kind = _Access.KINDS.index(load or store)
+        return f"  call void @note_plain_access(ptr {address}, i32 {size}, i32 {kind})\n{found[0]}"
+
+    return _SHARED_ACCESS.sub(note, text) + "\ndeclare void @note_plain_access()\n"
 
 
 def _port(text):
@@ -107,11 +164,37 @@ def _port(text):
     text = _SHARED.sub(r'@"\1" = external global \2', text)
     text = _ONLY_FOR_GPUS.sub("", text).replace("addrspacecast", "bitcast")
     text = _VENDORS.sub(lambda found: "@" + found[1].replace(".", "_"), text)
+    text = _MATRIX_INTRINSIC.sub(_pass_in_slots, text)
     text = _ATOMIC.sub("  call void @give_way()\n", text)
     text = _WIDE_ACCESS.sub(wide_access, text)
     text = _INLINE_PTX.sub(_name_inline_ptx, text)
     called = {"give_way", "check_alignment", *re.findall(r"@(ptx_\w+)\(", text)}
     return text + "".join(f"\ndeclare void @{name}()" for name in called)
+
+
+def _pass_in_slots(declaration):
+    """A definition that hands its call's site, its arguments and room for its result to C."""
+    result, name, listed = declaration.groups()
+    types = [_LEADING_TYPE.match(each)[0] for each in listed.split(", ")]
+    stores = "".join(
+        f"%at{n} = getelementptr {_SLOT}, ptr %slots, i32 {n}\n"
+        f"store {_SLOT} zeroinitializer, ptr %at{n}\n"
+        f"store {type} %{n}, ptr %at{n}\n"
+        for n, type in enumerate(types)
+    )
+    return f"""
+        declare void @{name}{_SLOTTED}()
+        define internal {result} @{name}({", ".join(types)}) noinline {{
+            entry:
+            %slots = alloca {_SLOT}, i32 {len(types)}, align 32
+            %room = alloca {_SLOT}, align 32
+            {stores}
+            %site = call ptr @llvm.returnaddress(i32 0)
+            call void @{name}{_SLOTTED}(ptr %site, ptr %slots, ptr %room)
+            %result = load {result}, ptr %room
+            ret {result} %result
+        }}
+    """
 
 
 def _name_inline_ptx(found):
@@ -157,13 +240,13 @@ def _lay_out(variables):
 
 
 def _stand_ins(module):
-    wanted = [
-        function.name
+    wanted = {
+        function.name: function.name.removesuffix(_SLOTTED)
         for function in module.functions
         if function.is_declaration and not function.name.startswith("llvm.")
-    ]
-    if absent := [name for name in wanted if not hasattr(_runtime(), name)]:
+    }
+    if absent := [name for name in wanted.values() if not hasattr(_runtime(), name)]:
         raise Refusal(Status.NOT_SUPPORTED, f"there is no stand-in for {', '.join(absent)}")
     names = {f"__{name}": f"host_{name}" for name in _HALF_CONVERSIONS.split()}
-    names |= {name: name for name in wanted}
+    names |= wanted
     return {name: address_of(getattr(_runtime(), ours)) for name, ours in names.items()}

@@ -20,6 +20,7 @@ from gpukern.targets import gpu_backend
 from gpukern.targets.amdgpu import ocml, workarounds
 from gpukern.targets.amdgpu.architectures import Architecture, parse_architecture
 from gpukern.targets.amdgpu.linker import link
+from gpukern.targets.amdgpu.matrices import matrix_rules, matrix_units
 from gpukern.targets.amdgpu.rules import LARGEST_BLOCK, MODEL, rules
 from gpukern.targets.base import Pass, Traits, Warps
 from gpukern.targets.llvm_driver import Skip, emit_object, parsed, skipping
@@ -35,14 +36,16 @@ def resolve_arch(arch: str | None) -> str:
 
 
 def traits(arch: str) -> Traits:
+    architecture = parse_architecture(arch)
     return Traits(
-        functools.partial(_supports, parse_architecture(arch)),
+        functools.partial(_supports, architecture),
         Warps.CONVERGENT,
         # A lane that leaves early reports only once the rest of its wave is done, and those may be
         # at a barrier, waiting for a wave that waits for the report.
         threads_may_end=False,
         spinning_progresses=False,
         max_shared_bytes=_SHARED_BYTES,
+        matrix_units=matrix_units(architecture.processor),
     )
 
 
@@ -64,7 +67,8 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     gpu_backend.check_memory(kernel, Space.PRIVATE, _LOCAL_BYTES, architecture.processor)
     # OpenCL has no memory that the host can watch; its launches read the mailbox back.
     model = dataclasses.replace(MODEL, signals_host=not architecture.for_opencl)
-    function = lower(kernel, model, rules(kernel.block, architecture.wave_size))
+    own = rules(kernel.block, architecture.wave_size) | matrix_rules(architecture.processor)
+    function = lower(kernel, model, own)
     _add_entry_point(function, architecture)
     machine = _machine(architecture)
     # Arithmetic on the vectors of wide accesses would escape the workarounds, which read scalars.

@@ -22,6 +22,7 @@ from gpukern.targets.llvm_driver import Skip, skipping, switched
 from gpukern.targets.ptx import libdevice, workarounds
 from gpukern.targets.ptx.architectures import ARCHITECTURES
 from gpukern.targets.ptx.hiding import hide_global_ids, hide_strides
+from gpukern.targets.ptx.matrices import FIRST_WITH_COPIES, matrix_rules, matrix_units
 from gpukern.targets.ptx.reductions import use_reductions
 from gpukern.targets.ptx.rules import MODEL, rules
 from gpukern.types import BFLOAT16, Scalar, Space
@@ -40,8 +41,14 @@ def resolve_arch(arch: str | None) -> str:
 
 
 def traits(arch: str) -> Traits:
-    supports = functools.partial(_supports, arch)
-    return Traits(supports, Warps.CONVERGENT, max_shared_bytes=_STATIC_SHARED_BYTES)
+    return Traits(
+        functools.partial(_supports, arch),
+        Warps.CONVERGENT,
+        max_shared_bytes=_STATIC_SHARED_BYTES,
+        matrix_units=matrix_units(ARCHITECTURES[arch]),
+        loads_matrices=True,
+        copies_async=ARCHITECTURES[arch] >= FIRST_WITH_COPIES,
+    )
 
 
 def _supports(arch: str, name: str, scalar: Scalar) -> bool:
@@ -70,7 +77,7 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     if any(op.name == "atomic_load" for op in walk_ops(kernel.function.body)):
         # LLVM aborts on an atomic load from memory that it would read through the constant cache.
         kernel = dataclasses.replace(kernel, exclusive=frozenset())
-    function = lower(kernel, MODEL, rules(kernel.block))
+    function = lower(kernel, MODEL, rules(kernel.block) | matrix_rules(ARCHITECTURES[arch]))
     _add_entry_point(function)
     machine = _machine(arch)
     # With its usual budget, LLVM does not unroll a loop such as `range(lane, n, 32)`.
@@ -87,8 +94,9 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
 @functools.cache
 def _machine(arch: str) -> Any:
     """With addresses of 32 bits for shared, local and constant memory."""
+    version = "+ptx65" if arch == "sm_75" else ""  # the first with its matrix instructions
     with switched("nvptx-short-ptr", True, False):
-        return gpu_backend.target_machine("nvptx64-nvidia-cuda", arch)
+        return gpu_backend.target_machine("nvptx64-nvidia-cuda", arch, version)
 
 
 def _check_limits(kernel: Kernel, arch: str) -> None:

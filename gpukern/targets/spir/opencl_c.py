@@ -81,7 +81,8 @@ class _OpenCLC:
         return opencl_c_scalars.register_name(type)
 
     def vector_type(self, op: Op) -> str:
-        return f"{names.type_name(element_of(op))}{len(op.results or op.operands[2:])}"
+        count = len(op.results or op.operands[2:])
+        return f"{names.type_name(element_of(op))}{count if count > 1 else ''}"
 
     def literal(self, constant: Constant) -> str:
         return opencl_c_scalars.literal(constant)
@@ -151,7 +152,7 @@ class _OpenCLC:
         plain = self.vector_type(op)
         name = f"{plain}_at"
         self.definitions[name] = f"typedef {plain} __attribute__((may_alias)) {name};"
-        return f"*(__global {name} *)({_address(op, pointer, offset)})"
+        return f"*({self.spaces[space_of(op)]} {name} *)({_address(op, pointer, offset)})"
 
     def atomic(self, op: Op, pointer: str, offset: str, *values: str) -> str:
         scalar, kind = element_of(op), op.name.removeprefix("atomic_")

@@ -47,7 +47,7 @@ def test_every_architecture_assembles(arch, assemble):
 
 @pytest.mark.parametrize(
     ("arch", "version"),
-    [("sm_75", "6.3"), ("sm_80", "7.0"), ("sm_90", "7.8"), ("sm_100", "8.6"), ("sm_120", "8.7")],
+    [("sm_75", "6.5"), ("sm_80", "7.0"), ("sm_90", "7.8"), ("sm_100", "8.6"), ("sm_120", "8.7")],
 )
 def test_the_version_is_the_first_that_has_the_architecture(arch, version):
     assert f".version {version}\n" in ptx(saxpy, np.float32(2), *floats(3), arch=arch)

@@ -1,0 +1,146 @@
+"""The ops for matrix units pass through the compiler, and reach only the GPUs that have them."""
+
+import re
+
+import numpy as np
+import pytest
+
+from gpukern import targets
+from gpukern.analysis.alignment import Alignment
+from gpukern.errors import InternalError
+from gpukern.ir import Effect
+from gpukern.passes.converge import Convergence, converge
+from gpukern.passes.copies import split_copies
+from gpukern.passes.dead_code import remove_dead_code
+from gpukern.passes.simplify import simplify
+from gpukern.signature import HEADER_WORDS
+from gpukern.types import BFLOAT16, FLOAT16
+from tests.passes.rewrites import assert_becomes, function_of
+from tests.targets import matrix_kernels as kernels
+
+COPY = """
+    def f(%x: global pointer, %valid: int32):
+        %rows: shared pointer = allocate[float16 (8,)]
+        copy_async[2] %rows, 0, %x, 0, {size}, %valid
+        commit_copies
+        await_copies[0]
+"""
+
+
+def split(size, address, is_async):
+    function = function_of(COPY.format(size=size))
+    return split_copies(function, Alignment({HEADER_WORDS: address}), is_async)
+
+
+def test_split_copies_to_the_width_that_is_aligned():
+    assert_becomes(split(16, 48, True), COPY.format(size=16).partition("):\n")[2])
+    expected = """
+        %rows: shared pointer = allocate[float16 (8,)]
+        %first: int32 = minimum %valid, 8
+        copy_async[2] %rows, 0, %x, 0, 8, %first
+        %rest: int32 = sub %valid, 8
+        %second: int32 = maximum %rest, 0
+        copy_async[2] %rows, 4, %x, 4, 8, %second
+        commit_copies
+        await_copies[0]
+    """
+    assert_becomes(split(16, 40, True), expected)
+
+
+def test_split_copies_into_loads_where_the_target_has_none():
+    expected = """
+        %rows: shared pointer = allocate[float16 (8,)]
+        %is_whole: bool = eq %valid, 4
+        %word: uint32 = if[likely] %is_whole:
+            %both: uint32 = load_vector[2] %x, int32(0)
+            yield %both
+        else:
+            %has_low: bool = lt 0, %valid
+            %low: uint16 = if %has_low:
+                %0: uint16 = load[2] %x, int32(0)
+                yield %0
+            else:
+                yield 0
+            %has_high: bool = lt 2, %valid
+            %high: uint16 = if %has_high:
+                %1: uint16 = load[2] %x, int32(1)
+                yield %1
+            else:
+                yield 0
+            %packed: uint32 = pack %low, %high
+            yield %packed
+        store_vector[2] %rows, int32(0), %word
+    """
+    assert_becomes(split(4, 40, False), expected)
+
+
+def test_packing_and_unpacking_cancel_and_an_unused_product_goes():
+    function = function_of("""
+        def f(%w: uint32, %x: float16, %c: float32):
+            %low: float16 = unpack[0] %w
+            %high: float16 = unpack[1] %w
+            %same: uint32 = pack %low, %high
+            %other: uint32 = pack %x, %low
+            %again: float16 = unpack[0] %other
+            %swapped: uint32 = pack %high, %low
+            %0: float32, %1: float32, %2: float32, %3: float32 = mma[mma.m16n8k8.row.col.f32.f32] \
+%w, %w, %w, %c, %c, %c, %c
+            return %same, %again, %swapped
+    """)
+    expected = """
+        %low: float16 = unpack[0] %w
+        %high: float16 = unpack[1] %w
+        %swapped: uint32 = pack %high, %low
+        return %w, %x, %swapped
+    """
+    assert_becomes(remove_dead_code(simplify(function)), expected)
+
+
+def test_an_idle_lane_loads_a_matrix_from_a_place_in_range():
+    function = function_of("""
+        def f(%rows: shared pointer):
+            %t: int32 = thread_index[0]
+            %is_in: bool = lt %t, 7
+            if %is_in:
+                %m: uint32 = load_matrix[16] %rows, %t
+    """)
+    expected = """
+        %t: int32 = thread_index[0]
+        %is_in: bool = lt %t, 7
+        %is_out: bool = not %is_in
+        %votes: uint32 = ballot %is_in
+        %any: bool = ne %votes, 0
+        %alive: bool = if %any:
+            %row: int32 = select %is_in, %t, 0
+            %m: uint32 = load_matrix[16] %rows, %row
+            yield True
+        else:
+            yield True
+    """
+    assert_becomes(converge(function, Convergence((32, 1, 1), Effect.WARP, True)), expected)
+
+
+def listing(unit, target, arch):
+    arguments = kernels.registers(unit, *kernels.matrices_for(unit))
+    kernel = kernels.product_kernel(unit)
+    return kernel.compile(*arguments, target=target, arch=arch, block=unit.lanes).asm
+
+
+@pytest.mark.parametrize("arch", ["gfx908", "gfx950", "gfx1151", "gfx1200"])
+def test_processors_without_a_stand_in_have_their_instructions(arch):
+    units = targets.codegen("amdgpu").traits(arch).matrix_units
+    counts = [len(re.findall(r"\tv_(?:mfma|wmma)_", listing(x, "amdgpu", arch))) for x in units]
+    assert counts in ([1] * 3, [1] * 4)
+
+
+def test_the_unit_of_another_architecture_never_reaches_llvm():
+    unit = targets.codegen("ptx").traits("sm_80").matrix_units[0]
+    with pytest.raises(InternalError, match=r"this architecture has no mma\.m16n8k16"):
+        listing(unit, "ptx", "sm_75")
+
+
+@pytest.mark.parametrize(("element", "pair"), [(FLOAT16, "f16x2"), (BFLOAT16, "bf16x2")])
+def test_one_instruction_rounds_a_pair(element, pair):
+    x = np.zeros((32, 2), np.float32)
+    text = kernels.packer(element).compile(x, x.copy(), target="ptx", block=32).asm
+    assert text.count(f"cvt.rn.{pair}.f32") == 1
