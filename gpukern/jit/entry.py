@@ -19,7 +19,7 @@ from gpukern.jit.layouts import IS_FREE_THREADED
 from gpukern.jit.versions import Versions
 from gpukern.runtime import profiling, recording
 from gpukern.runtime.device import entered
-from gpukern.runtime.tensors import is_being_traced, skipping_launches, untraced
+from gpukern.runtime.tensors import check_constant, is_being_traced, skipping_launches, untraced
 
 if TYPE_CHECKING:
     from gpukern.jit.plan_writer import PackedPlan
@@ -65,6 +65,7 @@ class LaunchEntry:
             untraced(self._begin)(configuration, *args, **kwargs)
             return
         if skipping_launches.get():
+            check_constant([*args, *kwargs.values()])
             return  # Sizes may be symbolic, and looking at one would fix its value.
         if recording.tracking():  # No plan can come of it.
             self.run(configuration, args, kwargs)

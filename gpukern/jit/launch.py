@@ -180,6 +180,8 @@ def _is_ready_on_default_queue(view: View) -> bool:
 
 def _announce_writes(artifact: Artifact, call: BoundCall, words: Sequence[int]) -> None:
     """Tells autograd of each tensor that the kernel writes, once it has allowed them all."""
+    if call.tensors:
+        tensors.check_constant(call.views[position].owner for position in call.tensors)
     written = [position for position in call.tensors if words[position] in artifact.written]
     for position in written:
         tensors.check_write(call.views[position].owner, call.describe(call.view_names[position]))

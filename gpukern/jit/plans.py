@@ -416,11 +416,13 @@ class LaunchPlanner:
         plan.expect_same(plan.apply(kind.is_neg, register), False)
         if isinstance(array.element, Complex):
             plan.expect_same(plan.apply(kind.is_conj, register), False)
-        if word in self.artifact.written:
-            # A write that autograd must record is left to Python.
-            requires_grad = plan.attribute(register, "requires_grad")
-            is_enabled = plan.keep(sys.modules["torch"].is_grad_enabled)
-            plan.add(steps.not_both, requires_grad, 0, is_enabled, plan.keep(False))
+        # Python sees to a write that autograd must record, and to a read that an operator refuses.
+        is_written = word in self.artifact.written
+        is_enabled = sys.modules["torch"].is_grad_enabled
+        matters = is_enabled if is_written else tensors.constant_operator.get
+        requires_grad = plan.attribute(register, "requires_grad")
+        plan.add(steps.not_both, requires_grad, 0, plan.keep(matters), plan.keep(False))
+        if is_written:
             self._written_tensors.append(register)
         get_offset = plan.keep(kind.storage_offset)
         plan.add(steps.has_storage, register, word, get_offset, array.element.itemsize)

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from gpukern.errors import GradientError, users_line
 from gpukern.runtime.views import View
 from gpukern.types import BFLOAT16
 
@@ -20,6 +21,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 skipping_launches = ContextVar("skipping_launches", default=False)
 """Whether an operator is being run on fake tensors, for the shapes of its results alone."""
+
+constant_operator = ContextVar[str | Literal[False]]("constant_operator", default=False)
+"""The name of the operator that is running, if autograd is on and takes its result as constant."""
 
 _NOT_IN_A_GRAPH = (
     "a gpukern launch cannot be part of a graph; move it into a function decorated with "
@@ -69,6 +73,18 @@ def view_of_tensor(tensor: Any) -> View:
 def is_recorded(tensor: Any) -> bool:
     """Whether autograd would record an operation on the tensor."""
     return tensor.requires_grad and sys.modules["torch"].is_grad_enabled()  # type: ignore[no-any-return]
+
+
+def check_constant(values: Iterable[Any]) -> None:
+    """For what a `constant_operator` launches a kernel on, or returns."""
+    if (name := constant_operator.get()) and any(is_tensor(x) and is_recorded(x) for x in values):
+        raise GradientError(
+            f"{name} uses a tensor that requires grad and is not one of its arguments, which "
+            "would lose a gradient",
+            users_line(),
+            "Pass it as an argument. If it needs no gradient, use gk.stop_gradient(x), or call the "
+            "operator under torch.no_grad().",
+        )
 
 
 def check_write(tensor: Any, description: str) -> None:

@@ -14,6 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gpukern.runtime import recording
+from gpukern.runtime.tensors import check_constant, constant_operator
 from gpukern.torch.derivatives import DifferentiableOperator, is_transformed
 from gpukern.torch.gradients import Gradient
 from gpukern.torch.registration import as_row, tensors_in
@@ -48,7 +49,16 @@ class Operator(DifferentiableOperator):
         def flattened(*args: Any, **kwargs: Any) -> list[torch.Tensor]:
             # What PyTorch does in the function would be done once, and not at each replay.
             recording.leave("a PyTorch operator", "Capture it with torch.cuda.graph instead.")
-            return list(result.flatten(function(*args, **kwargs), path))
+            if mutates or not _is_constant(args):
+                return list(result.flatten(function(*args, **kwargs), path))
+            token = constant_operator.set(name)
+            try:
+                with torch._C._InferenceMode(False):  # The dispatcher has turned autograd off.
+                    row = list(result.flatten(function(*args, **kwargs), path))
+                check_constant(row)
+            finally:
+                constant_operator.reset(token)
+            return row
 
         super().__init__(name, flattened, list(parameters.values()), result.count, mutates)
         functools.update_wrapper(self, function, updated=())
@@ -156,6 +166,12 @@ def op(name: str, *, mutates: str | Iterable[str] = ()) -> Callable[[Callable[..
         return Operator(name, function, written)
 
     return decorate
+
+
+def _is_constant(args: tuple[Any, ...]) -> bool:
+    """Whether autograd is on, and yet will never ask for the gradient of a call."""
+    is_followed = torch._C._any_requires_grad(*args) or recording.tracking()
+    return torch.is_grad_enabled() and not is_followed and not torch.is_inference_mode_enabled()
 
 
 def _closure_of(function: FunctionType) -> dict[str, Any]:

@@ -232,6 +232,36 @@ def test_what_would_make_a_gradient_wrong_is_refused(function, message):
         result.backward()
 
 
+def test_a_global_is_refused_though_no_argument_requires_grad():
+    x, weights = torch.ones(2, 3), torch.ones(2, 3, requires_grad=True)
+
+    @gk.torch.op("gpukern_tests::launches_on_a_global")
+    def launches(x: Tensor) -> Tensor:
+        wave_kernel.forall(x.shape)(x, weights, 1.0, out := torch.empty_like(x))
+        return out
+
+    @gk.torch.op("gpukern_tests::multiplies_by_a_global")
+    def multiplies(x: Tensor) -> Tensor:
+        return x * weights
+
+    with torch.no_grad():
+        for _ in range(4):  # The launch gets a native plan.
+            assert_close(launches(x), x.sin())
+    for operator in launches, multiplies:
+        with pytest.raises(gk.CompileError, match=r"(?s)not one of its arguments.*no_grad"):
+            operator(x)
+    with pytest.raises(gk.CompileError, match="not one of its arguments"):
+        torch.compile(lambda x, y: launches(x) * y, backend="aot_eager")(x, weights + 1)
+
+
+def test_a_global_whose_gradient_is_stopped_is_a_constant():
+    @gk.torch.op("gpukern_tests::stopped_global")
+    def stopped(x: Tensor) -> Tensor:
+        return x * gk.stop_gradient(WEIGHT)
+
+    assert not stopped(WEIGHT.detach()).requires_grad
+
+
 def test_a_tensor_that_requires_grad_is_not_taken_as_a_float():
     @gk.torch.op("gpukern_tests::scaled_by_a_float")
     def scaled(x: Tensor, scale: float) -> Tensor:
