@@ -15,7 +15,7 @@ from gpukern.arrays.descriptors import Descriptor
 from gpukern.arrays.indexing import Indexing
 from gpukern.arrays.mirrors import Mirrors, in_numpy
 from gpukern.arrays.nesting import leaves, mapped
-from gpukern.arrays.printing import text_of
+from gpukern.arrays.printing import guarded, text_of
 from gpukern.errors import PerformanceWarning, warn
 from gpukern.jit import devices, ordering, transfer
 from gpukern.jit.foreign import export_to, exported_stream, view_or_array
@@ -74,7 +74,7 @@ class DeviceArray(Indexing, Arithmetic):
 
     def __format__(self, specification: str) -> str:
         if not self.shape:
-            return format(self._inspected(), specification)
+            return guarded(format(self._inspected(), specification), self._view)
         return super().__format__(specification)
 
     def _repr_html_(self) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from gpukern.arrays import DeviceArray
 from gpukern.arrays.memory import WEAK, without_recorded
 from gpukern.arrays.nesting import mapped
+from gpukern.arrays.printing import guarded
 from gpukern.jit import transfer
 from gpukern.runtime import recording
 from gpukern.runtime.views import View
@@ -36,13 +37,13 @@ class Number(recording.Recorded):
         return Number(kind(transfer.inspected(cell)[()]), cell)
 
     def __repr__(self) -> str:
-        return repr(self.value)
+        return guarded(repr(self.value), self.cell)
 
     def __str__(self) -> str:
-        return str(self.value)
+        return guarded(str(self.value), self.cell)
 
     def __format__(self, specification: str) -> str:
-        return format(self.value, specification)
+        return guarded(format(self.value, specification), self.cell)
 
     @property
     def dtype(self) -> np.dtype[Any]:

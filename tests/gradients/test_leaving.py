@@ -62,6 +62,8 @@ WAYS = {
     "another thread's product": lambda x, k: in_thread(lambda: x[:, None] @ x[None]),
     "another thread's number": lambda x, k: in_thread(lambda: k * 2),
     "float": lambda x, k: float(k),
+    "text": lambda x, k: float(str(k)),
+    "an array's text": lambda x, k: float(f"{x.sum():.3f}"),
     "math": lambda x, k: math.sin(k),
     "an element": lambda x, k: math.sin(x[0]),
     "an array of numbers": lambda x, k: np.array([k, 1.0]),
