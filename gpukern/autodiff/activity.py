@@ -16,10 +16,10 @@ from gpukern.autodiff import rules
 from gpukern.autodiff.rules import is_float
 from gpukern.errors import CompileError, InternalError
 from gpukern.ir import Function, If, Loop, Op, Statement, Value, walk, walk_ops
-from gpukern.ir.ops import ACCESSES, ARRAYS, COLLECTIVES, WRITES
+from gpukern.ir.ops import ACCESSES, ARRAYS, ATOMICS, COLLECTIVES
 from gpukern.types import Array, Element, Record, Scalar, holds_floats, scalars_in
 
-_DYNAMIC_SHARED = "the dynamic shared block"
+DYNAMIC_SHARED = "the dynamic shared block"
 _WAY_OUT = "If it needs none, pass the data through gk.stop_gradient(x)."
 
 _Graph = Mapping[Hashable, Sequence[Hashable]]
@@ -43,9 +43,9 @@ class Activity:
             for source, target in self.flows(statement):
                 forward[source].append(target)
                 backward[target].append(source)
-        self._active = _reached(forward, map(self.memory, seeds))
+        self._active = reached(forward, map(self.memory, seeds))
         outputs = (self.memory(each) for each in function.parameters if _is_array(each))
-        self._useful = _reached(backward, outputs)
+        self._useful = reached(backward, outputs)
 
     def again(self, function: Function) -> Activity:
         """That of a rewritten function, which has the same parameters."""
@@ -71,15 +71,13 @@ class Activity:
 
     def refuse_what_has_no_derivative(self) -> None:
         ops = list(walk_ops(self.function.body))
-        if load := self._reads_bits_of_dynamic_memory(ops):
-            raise view_of_bits(load)
-        extremes = {op.span for op in ops if op.name in ("atomic_min", "atomic_max")}
         for op in ops:
-            if op.name == "atomic_exch" and op.span in extremes and self.is_shadowed(op):
-                raise CompileError(  # It is forward mode's own lock.
-                    "the tangent of an atomic minimum or maximum cannot be differentiated again",
+            if op.name == "atomic_exch" and self._is_lock(op, ops):
+                raise CompileError(
+                    "this atomic operation's tangent depends on the order of the threads, and "
+                    "cannot be differentiated again",
                     op.span,
-                    "Use gk.jvp of gk.grad, or gk.block.max and a reduction of its results.",
+                    "Use gk.jvp of gk.grad, or gk.block.max or gk.block.cumsum in its place.",
                 )
             if op.name == "bitcast" and self.is_active(op.operands[0]):
                 raise view_of_bits(op)
@@ -93,33 +91,15 @@ class Activity:
                     op.span,
                     f"Use gk.atomic.add or a plain store. {_WAY_OUT}",
                 )
-            if op.name in WRITES - {"take"} and any(map(self.is_useful, op.results)):
-                raise CompileError(
-                    f"the old value that gk.{op.name.replace('_', '.')} returns depends on the "
-                    "order of the threads, so it has no derivative",
-                    op.span,
-                    "Use gk.block.cumsum or gk.scan for running sums. If it needs no derivative, "
-                    "pass it through gk.stop_gradient(x).",
-                )
 
-    def _reads_bits_of_dynamic_memory(self, ops: Sequence[Op]) -> Op | None:
-        """A read of integers from the active dynamic block, if they can only be a float's bits.
+    def _is_lock(self, exchange: Op, ops: Sequence[Op]) -> bool:
+        """Whether it is forward mode's own, on a shadow that is active."""
+        has_fence = any(op.name == "fence" and op.span == exchange.span for op in ops)
+        return has_fence and self.is_shadowed(exchange)
 
-        That is so unless the kernel stores there an integer that it has not made from those read.
-        """
-        block = self.memory(_DYNAMIC_SHARED)
-        if block not in self._active:
-            return None
-        inside = (op for op in ops if op.name in ACCESSES and self.memory(op.operands[0]) == block)
-        accesses = [op for op in inside if not _accesses_float(op)]
-        reads = [op for op in accesses if op.results]
-        uses: dict[Hashable, list[Hashable]] = defaultdict(list)
-        for op in ops:
-            for operand in op.operands:
-                uses[operand] += op.results if op.name != "select" else ()
-        derived = _reached(uses, (op.value for op in reads))
-        stores = (op for op in accesses if op.name in ("store", "atomic_store", "atomic_exch"))
-        return reads[0] if reads and all(op.operands[-1] in derived for op in stores) else None
+    def is_observed(self, op: Op) -> bool:
+        """Whether an op is an atomic whose result has a derivative that matters."""
+        return op.name in ATOMICS and any(map(self.is_useful, op.results))
 
     def _shows_bits(self, view: Op) -> bool:
         """Whether a view of active memory lets a float's bytes be used as something else."""
@@ -132,8 +112,7 @@ class Activity:
         kinds = scalars_in(old) | scalars_in(new)
         if old == new or len(kinds) == 1 or not any(kind.is_float for kind in kinds):
             return False
-        # A block's dynamic memory is one buffer, which kernels cut into arrays of several types.
-        if memory == self.memory(_DYNAMIC_SHARED):
+        if memory == self.memory(DYNAMIC_SHARED):  # `dynamic_memory` checks it at run time.
             return False
         accesses = (op for op in walk_ops(self.function.body) if op.name in ACCESSES)
         users = *self.function.parameters, *(op.operands[0] for op in accesses)
@@ -146,7 +125,7 @@ class Activity:
                 groups += (pair for pair in _merges(statement) if _is_array(pair[0]))
             elif statement.name == "allocate":
                 allocation = statement.allocation
-                owner = _DYNAMIC_SHARED if allocation.shape is None else allocation
+                owner = DYNAMIC_SHARED if allocation.shape is None else allocation
                 groups.append((owner, statement.value))
             elif any(map(_is_array, statement.results)):
                 groups.append((*filter(_is_array, statement.operands), statement.value))
@@ -216,7 +195,7 @@ def _merges(statement: Statement) -> Iterator[tuple[Value, Value]]:
         yield from zip(statement.carried, statement.results, strict=True)
 
 
-def _reached(graph: _Graph, starts: Iterable[Hashable]) -> set[Hashable]:
+def reached(graph: _Graph, starts: Iterable[Hashable]) -> set[Hashable]:
     found: set[Hashable] = set()
     pending = list(starts)
     while pending:

@@ -7,18 +7,18 @@ repeated there. So the tangents need no barriers of their own, and race only if 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from gpukern.autodiff import rules
-from gpukern.autodiff.activity import Activity
+from gpukern.autodiff.activity import Activity, element_of
 from gpukern.autodiff.shadows import Shadows, dynamic_shared
-from gpukern.ir import TRUE, Function, Loop, Op, Region, Value, constant
-from gpukern.ir.ops import COLLECTIVES, REDUCTIONS, combiner
+from gpukern.ir import TRUE, Function, Loop, Op, Region, Value, constant, walk_ops
+from gpukern.ir.ops import ATOMICS, COLLECTIVES, REDUCTIONS, WRITES, combiner
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.types import SIGNED, Array, Complex, Field, Scalar
 
-_LOCKED = -0x1D2C3B
-"""As the bits of a float32 or a float64, a NaN that no arithmetic makes."""
+_LOCKED = {16: -0x3B, 32: -0x1D2C3B, 64: -0x1D2C3B}
+"""By a float's size, the bits of a NaN that no arithmetic makes."""
 
 
 def add_tangents(
@@ -33,6 +33,14 @@ def add_tangents(
     return dataclasses.replace(derived, name=f"{function.name}_jvp", parameters=parameters)
 
 
+def _ordered_memories(activity: Activity) -> set[Hashable]:
+    """Those in which an atomic reads what others update, so tangents must keep the same order."""
+    ops = [op for op in walk_ops(activity.function.body) if op.name in ATOMICS]
+    updates = (op for op in ops if op.name in WRITES and activity.is_shadowed(op))
+    updated = {activity.memory(op.operands[0]) for op in updates}
+    return updated & {activity.memory(op.operands[0]) for op in ops if activity.is_observed(op)}
+
+
 class _Forward(Rewriter):
     def __init__(self, activity: Activity, shadows: Mapping[tuple[Value, ...], Value]) -> None:
         super().__init__()
@@ -41,6 +49,7 @@ class _Forward(Rewriter):
         self.shadows = Shadows()
         self.tangents: dict[Value, Value | None] = {}
         """By the original kernel's values. That of an array is its shadow."""
+        self.ordered = _ordered_memories(activity)
 
     def visit_function(self, function: Function) -> Sequence[Value]:
         for parameters, shadow in self.given.items():
@@ -89,6 +98,9 @@ class _Forward(Rewriter):
         if op.name == "allocate" and op.allocation.shape is None:
             own, self.tangents[op.value] = dynamic_shared(self, op)
             return own
+        is_atomic = op.name in ATOMICS and self.activity.is_shadowed(op)
+        if is_atomic and self.activity.memory(op.operands[0]) in self.ordered:
+            return self.in_one_step(op, operands)
         built = self.copy(op, operands)
         results = (built,) if isinstance(built, Value) else built or ()
         if self.activity.is_shadowed(op):
@@ -113,8 +125,11 @@ class _Forward(Rewriter):
     def again(self, op: Op, *operands: Value) -> Value:
         return self.op(op.name, *operands, type=op.value.type, attribute=op.attribute)
 
+    def place(self, access: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        return self.tangent(access.operands[0]), *(x for x in operands[1:] if x.is_integer)
+
     def access(self, op: Op, operands: Sequence[Value], results: Sequence[Value]) -> None:
-        place = self.tangent(op.operands[0]), *(x for x in operands[1:] if x.is_integer)
+        place = self.place(op, operands)
         if op.name in ("load", "atomic_load", "take"):
             self.tangents[op.value] = self.again(op, *place)
         elif op.name in ("store", "atomic_store"):
@@ -123,34 +138,65 @@ class _Forward(Rewriter):
             if tangent := self.tangents.get(op.operands[-1]):
                 self.again(op, *place, tangent)
         else:
-            old, new = results[0], operands[-1]
-            has_won = self.op("lt", *((new, old) if op.name == "atomic_min" else (old, new)))
-            self.branch(
-                has_won, lambda: self.publish(operands, place, self.tangent(op.operands[-1]))
-            )
+            has_won = rules.replaces(self, op.name, results[0], operands[-1])
+            self.branch(has_won, lambda: self.publish(op, operands))
 
-    def publish(self, operands: Sequence[Value], place: Sequence[Value], tangent: Value) -> None:
-        """Stores the tangent of a new minimum or maximum, unless another thread has outdone it.
+    def publish(self, extreme: Op, operands: Sequence[Value]) -> None:
+        """Stores the tangent of a new minimum or maximum, unless another thread has outdone it."""
 
-        The test and the store must be one step, so the shadow holds a special NaN meanwhile.
-        """
-        type, bits = tangent.scalar, SIGNED[tangent.scalar.bits]
-        locked = constant(bits, _LOCKED)
-
-        def attempt(_: object) -> list[Value]:
-            seen = self.op("atomic_exch", *place, self.op("bitcast", locked, type=type))
-            is_taken = self.op("eq", self.op("bitcast", seen, type=bits), locked)
-
-            def update() -> None:
-                self.effect("fence")
-                stands = self.op("eq", self.op("atomic_load", *operands[:-1]), operands[-1])
-                self.effect("atomic_store", *place, self.op("select", stands, tangent, seen))
-
-            self.branch(is_taken, tuple, update)
-            return [is_taken]
+        def update(old: Value) -> list[Value]:
+            stands = self.op("eq", self.op("atomic_load", *operands[:-1]), operands[-1])
+            return [self.op("select", stands, self.tangent(extreme.operands[-1]), old)]
 
         self.effect("fence")
-        self.loop([TRUE], lambda waiting: waiting[0], attempt)
+        self.locked(self.place(extreme, operands), update, 0)
+
+    def in_one_step(self, op: Op, operands: Sequence[Value]) -> Value | None:
+        """Does an atomic and its tangent's, with no other thread's between them."""
+
+        def update(old: Value) -> list[Value]:
+            result = self.copy(op, operands)
+            new = old if op.name == "atomic_load" else self.tangent(op.operands[-1])
+            self.effect("fence")
+            if not isinstance(result, Value):
+                return [new]
+            if op.name == "atomic_add":
+                new = rules.plus(self, old, new) or new
+            elif op.name != "atomic_load":
+                new = self.op(
+                    "select", rules.replaces(self, op.name, result, operands[-1]), new, old
+                )
+            return [new, result, old]
+
+        found = self.locked(self.place(op, operands), update, 2 * len(op.results))
+        self.tangents.update(zip(op.results, found[1:], strict=True))
+        return found[0] if found else None
+
+    def locked(
+        self, place: Sequence[Value], update: Callable[[Value], list[Value]], count: int
+    ) -> Sequence[Value]:
+        """Changes an element of a shadow, which holds a special NaN meanwhile.
+
+        From the old tangent, `update` gives the new one, and `count` floats to hand back.
+        """
+        type = element_of(place[0])
+        assert isinstance(type, Scalar)
+        bits = SIGNED[type.bits]
+        mark = constant(bits, _LOCKED[type.bits])
+
+        def attempt(carried: Sequence[Value]) -> list[Value]:
+            seen = self.op("atomic_exch", *place, self.op("bitcast", mark, type=type))
+            is_taken = self.op("eq", self.op("bitcast", seen, type=bits), mark)
+
+            def holding() -> list[Value]:
+                self.effect("fence")
+                new, *results = update(seen)
+                self.op("atomic_exch", *place, new)
+                return results
+
+            return [is_taken, *self.branch(is_taken, lambda: carried[1:], holding)]
+
+        return self.loop([TRUE, *[constant(type, 0)] * count], lambda x: x[0], attempt)[1:]
 
     def collective(self, op: Op, operands: Sequence[Value], result: Value, tangent: Value) -> Value:
         if op.name not in REDUCTIONS or combiner(op.name) == "add":

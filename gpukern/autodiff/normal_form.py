@@ -8,6 +8,7 @@ its rounds.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import ChainMap, Counter
 from collections.abc import Hashable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from gpukern.autodiff import rules
 from gpukern.autodiff.activity import Activity
 from gpukern.autodiff.arrays import promote_small_arrays, resolve_arrays
 from gpukern.autodiff.memories import Memories, Setting, space_of
+from gpukern.errors import CompileError
 from gpukern.ir import (
     FALSE,
     ONE,
@@ -39,7 +41,7 @@ from gpukern.ir import (
 )
 from gpukern.ir.ops import ATOMICS, COMPARISONS, CONVERGED, EFFECTS, PURE, WRITES
 from gpukern.passes.dead_code import remove_dead_code
-from gpukern.passes.editing import edit
+from gpukern.passes.editing import edit, redefined
 from gpukern.passes.promote import unroll
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.passes.runner import run_pass
@@ -56,6 +58,7 @@ def normalise(function: Function, seeds: Sequence[Value], setting: Setting) -> F
     function = run_pass(hoist_constants, run_pass(unroll_short_loops, function), setting)
     function = run_pass(share_loads, run_pass(simplify, function), setting)
     function = run_pass(remove_dead_code, run_pass(simplify, function))
+    function = run_pass(load_old_values, function, Activity(function, seeds), setting)
     function = run_pass(order_shared_atomics, function, Activity(function, seeds))
     return run_pass(count_rounds, function)
 
@@ -183,6 +186,28 @@ class _Sharer(Rewriter):
         return known if op.results else None
 
 
+def load_old_values(function: Function, activity: Activity, setting: Setting) -> Function:
+    """Loads the float that an atomic update would return, if its element is the thread's own."""
+    memories = functools.cache(lambda: Memories(function, setting))
+
+    def replace(op: Statement) -> list[Statement] | None:
+        if not isinstance(op, Op) or op.name not in WRITES or not activity.is_observed(op):
+            return None
+        accesses = memories().accesses[memories().of(op)]
+        if not memories().are_own([each for each in accesses if each.name in ATOMICS]):
+            raise CompileError(
+                f"the old value that gk.{op.name.replace('_', '.')} returns depends on the order "
+                "of the threads that may share its element, which reverse mode cannot undo",
+                op.span,
+                "Use gk.block.cumsum or gk.scan for running sums. If it needs no derivative, "
+                "pass it through gk.stop_gradient(x).",
+            )
+        update = dataclasses.replace(op, results=(Value(op.value.type),))
+        return [redefined(op, "load", *op.operands[:-1]), update]
+
+    return edit(function, replace)
+
+
 def order_shared_atomics(function: Function, activity: Activity) -> Function:
     """Puts barriers around the atomics on active shared memory whose order matters.
 
@@ -210,7 +235,7 @@ def order_shared_atomics(function: Function, activity: Activity) -> Function:
         final = builder.op("load", *place)
         stays = builder.op("eq", final, held)
         if op.results:
-            stays = builder.op("and", stays, replaces(builder, op))
+            stays = builder.op("and", stays, rules.replaces(builder, op.name, op.value, value))
         else:
             stays = builder.op("or", stays, builder.op("ne", final, final))
         builder.effect("barrier")
@@ -220,12 +245,6 @@ def order_shared_atomics(function: Function, activity: Activity) -> Function:
         return builder.statements
 
     return edit(function, replace) if any(map(is_ordered, walk(function.body))) else function
-
-
-def replaces(builder: Builder, atomic: Op) -> Value:
-    """Whether an atomic minimum or maximum has changed its element."""
-    pair = atomic.operands[-1], atomic.value
-    return builder.op("lt", *(pair if atomic.name == "atomic_min" else pair[::-1]))
 
 
 def count_rounds(function: Function) -> Function:

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Sequence
 
 from gpukern.autodiff.activity import Activity
 from gpukern.autodiff.arrays import promote_small_arrays
+from gpukern.autodiff.dynamic_memory import check_types, mixed_accesses
 from gpukern.autodiff.normal_form import unroll_short_loops
 from gpukern.autodiff.products import expand_products
 from gpukern.autodiff.repeated_values import treat_repeated_values
@@ -47,6 +48,8 @@ def prepare(
         activity = Activity(function, seeds, overlaps)
         if not any(_needs_expansion(op, activity) for op in walk_ops(function.body)):
             activity.refuse_what_has_no_derivative()
+            if accesses := mixed_accesses(activity):
+                return activity.again(run_pass(check_types, function, accesses))
             return activity
         activity = treat_repeated_values(activity, enclosing)
         function = run_pass(expand_rules, activity.function, activity, enclosing)

@@ -8,14 +8,13 @@ Where the gap is small, the shear is kept from the decomposition's rule, and tha
 instead. It arises in the ops that multiply something from the vectors with something from the
 values, and from there it spreads as any derivative does. No value changes.
 
-That needs the tangents along each angle and each gap, which are not followed through memory. If
-values and vectors may meet beyond it, the matrix is moved instead, until its values are apart.
+That holds only if the values are the decomposition's own, and if the result can be followed. For
+the pairs of vectors of which `spectra` cannot show that, a small gap is refused.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -23,17 +22,14 @@ import numpy as np
 
 from gpukern.autodiff import rules
 from gpukern.autodiff.activity import Activity
+from gpukern.autodiff.refusals import refuse
 from gpukern.autodiff.spectra import OPAQUE, Spectrum, Turn, Uses, calls, is_decomposition
-from gpukern.errors import NOWHERE
 from gpukern.ir import (
     Constant,
-    Derivative,
     Function,
     Loop,
-    Message,
     Op,
     Region,
-    Site,
     Value,
     constant,
     walk_ops,
@@ -42,14 +38,14 @@ from gpukern.library.matrix_derivatives import inverse_gap
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.passes.runner import run_pass
-from gpukern.types import Scalar
 
 _Enclosing = dict[Op, frozenset[Function]]
 _Tangents = dict[Value, Value | None]
 
-_TWO_CALLS = (
-    "these vectors have no derivative, since two values are equal or nearly so, and they are used "
-    "with the values of another call. Take both from one call of svd or eigh."
+_UNDETERMINED = (
+    "the vectors of svd or eigh have no derivative here, since two values are equal or nearly so. "
+    "A matrix such as (u * f(s)) @ vt has one, if this kernel makes it from the values of the same "
+    "call, and stores no vector. Use gk.polar for a rotation."
 )
 _SECOND_DERIVATIVE = (
     "the vectors of svd or eigh have no second derivative here, since two values are equal or "
@@ -60,45 +56,36 @@ _SECOND_DERIVATIVE = (
 
 def treat_repeated_values(activity: Activity, enclosing: _Enclosing) -> Activity:
     """Readies the active decompositions for their rules. `enclosing` is kept up to date."""
-    for number in range(len(_decompositions(activity))):
-        op = _decompositions(activity)[number]
-        if _is_guarded(op, activity):
+    # A treatment adds ops to the uses of later decompositions, so all are judged first.
+    unsure = [Uses(op, activity).undetermined_turns() for op in _decompositions(activity)]
+    for number, turns in enumerate(unsure):
+        if _is_guarded(op := _decompositions(activity)[number], activity):
             continue
-        if function := _treated(op, activity, enclosing):
+        if function := _with_limits(op, activity, enclosing, turns):
             activity = activity.again(function)
+        if turns:
+            checker = _GapChecker(_decompositions(activity)[number], enclosing, turns)
+            activity = activity.again(run_pass(checker.run, activity.function))
     if guards := _guards(activity):
         activity = activity.again(run_pass(_Refuser(guards, enclosing).run, activity.function))
     return activity
 
 
-def _treated(op: Op, activity: Activity, enclosing: _Enclosing) -> Function | None:
+def _with_limits(
+    op: Op, activity: Activity, enclosing: _Enclosing, refused: Sequence[Turn]
+) -> Function | None:
     uses, turns = Uses(op, activity), Spectrum.of(op, op.results).turns()
-    others = (Uses(each, activity) for each in _decompositions(activity) if each is not op)
-    if any(map(uses.borrow_values, others)):
-        return run_pass(_GapChecker(op, enclosing).run, activity.function)
-    if uses.are_lost():
-        return run_pass(_Splitter(op, enclosing).run, activity.function)
+    if not (turns := [each for each in turns if each not in refused]):
+        return None
     if uses.of_values & uses.of_vectors:
         limits = _Limits(op, enclosing, uses, turns)
         function = run_pass(limits.run, activity.function)
         if limits.has_terms:
             return run_pass(remove_dead_code, function)
-    if uses.make_a_rotation():  # The limits are zero, but the rule's quotients would be noise.
+    if uses.joins_sides:  # As in `u @ vt`, the limits are zero, but quotients would be noise.
         limits = _Limits(op, enclosing, uses, [each for each in turns if each.side == 1])
         return run_pass(remove_dead_code, run_pass(limits.run, activity.function))
     return None
-
-
-def needs_own_launch(function: Function) -> bool:
-    """Whether a prepared kernel may compute other values than the kernel itself, or refuse."""
-    return any(
-        calls(op, _split) or (op.name == "check" and _is_refusal(op.attribute))
-        for op in walk_ops(function.body)
-    )
-
-
-def _is_refusal(site: object) -> bool:
-    return isinstance(site, Site) and site.message.parts == (_TWO_CALLS,)
 
 
 def _active_ops(activity: Activity) -> list[Op]:
@@ -113,21 +100,13 @@ def _decompositions(activity: Activity) -> list[Op]:
 
 def _guards(activity: Activity) -> list[Op]:
     """What an earlier derivative has left, which has no derivative at repeated values."""
-    return [op for op in _active_ops(activity) if calls(op, inverse_gap, _split)]
+    return [op for op in _active_ops(activity) if calls(op, inverse_gap)]
 
 
 def _is_guarded(decomposition: Op, activity: Activity) -> bool:
     gaps = {op.operands[0] for op in _guards(activity)}
     ops = (op for op in walk_ops(activity.function.body) if gaps.intersection(op.results))
     return any(each in decomposition.results for op in ops for each in op.operands)
-
-
-@functools.cache
-def _split(type: Scalar) -> Function:
-    """The identity, which marks how far a value is moved."""
-    x, y, dx = Value(type), Value(type), Value(type)
-    rule = Derivative(Function("rule", (x, y, dx), Region((), (dx,)), NOWHERE), None)
-    return Function(_split.__name__, (x,), Region((), (x,)), NOWHERE, lambda: rule)
 
 
 class _Pass(Rewriter):
@@ -152,8 +131,7 @@ class _Pass(Rewriter):
         ]
 
     def refuse(self, condition: Value, message: str) -> None:
-        site = Site(np.linalg.LinAlgError, Message((message,)), self.span)
-        self.effect("check", self.op("not", condition), attribute=site)
+        refuse(self, condition, np.linalg.LinAlgError, message)
 
     def times(self, value: Value, factor: float) -> Value:
         return self.op("mul", value, constant(value.scalar, factor))
@@ -161,17 +139,13 @@ class _Pass(Rewriter):
     def total(self, terms: Iterable[Value]) -> Value:
         return functools.reduce(functools.partial(self.op, "add"), terms)
 
-    def largest(self, values: Sequence[Value]) -> Value:
-        return self.op("maximum", self.op("abs", values[0]), self.op("abs", values[-1]))
-
-    def near(self, value: Value, largest: Value) -> Value:
-        """The gap beside a value within which a quotient would lose more than a limit does."""
-        eps = _precision(value)
-        return self.op("add", self.times(self.op("abs", value), eps**0.5), self.floor(largest))
-
-    def floor(self, largest: Value) -> Value:
-        """The size below which a value counts as zero."""
-        return self.times(largest, _precision(largest) ** 0.75)
+    def is_near(self, values: Sequence[Value], turn: Turn) -> Value:
+        """Whether a gap is so small that a quotient would lose more than a limit does."""
+        (i, j, side), eps = turn, _precision(values[0])
+        gap = self.op("sub", values[j], self.times(values[i], side)) if side else values[j]
+        largest = self.op("maximum", self.op("abs", values[0]), self.op("abs", values[-1]))
+        bounds = self.times(self.op("abs", values[j]), eps**0.5), self.times(largest, eps**0.75)
+        return self.op("le", self.op("abs", gap), self.total(bounds))
 
     def outer(self, spectrum: Spectrum, i: int, j: int) -> list[Value]:
         """Left vector `i` times right vector `j`, by columns, as a decomposition takes a matrix."""
@@ -189,71 +163,23 @@ class _Refuser(_Pass):
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op in self.guards:
-            size = self.op("abs", operands[0])
-            if calls(op, _split):
-                is_near = self.op("lt", rules.zero(size), size)
-            else:
-                is_near = self.op("le", size, operands[-1])
-            self.refuse(is_near, _SECOND_DERIVATIVE)
+            self.refuse(
+                self.op("le", self.op("abs", operands[0]), operands[-1]), _SECOND_DERIVATIVE
+            )
         return self.copy(op, operands)
 
 
 class _GapChecker(_Pass):
-    """Refuses near values, where the gap that the vectors meet may be that of another call."""
-
-    def __init__(self, decomposition: Op, enclosing: _Enclosing) -> None:
+    def __init__(self, decomposition: Op, enclosing: _Enclosing, turns: Sequence[Turn]) -> None:
         super().__init__(enclosing)
         self.decomposition = decomposition
+        self.turns = turns
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         results = self.results(op, operands)
-        if op is self.decomposition:
-            values = Spectrum.of(op, results).values
-            for value, other in itertools.pairwise(values):
-                gap = self.op("abs", self.op("sub", value, other))
-                self.refuse(self.op("le", gap, self.near(value, self.largest(values))), _TWO_CALLS)
+        for turn in self.turns if op is self.decomposition else ():
+            self.refuse(self.is_near(Spectrum.of(op, results).values, turn), _UNDETERMINED)
         return results
-
-
-class _Splitter(_Pass):
-    """Decomposes a matrix whose near values have been raised apart, by constants."""
-
-    def __init__(self, decomposition: Op, enclosing: _Enclosing) -> None:
-        super().__init__(enclosing)
-        self.decomposition = decomposition
-
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
-        if op is not self.decomposition:
-            return self.copy(op, operands)
-        spectrum = Spectrum.of(op, self.results(op, self.held(operands)))
-        moved = list(operands)
-        for k, shift in self.shifts(spectrum).items():
-            marked = self.op("apply", shift, type=shift.type, attribute=_split(shift.scalar))
-            is_kept = self.op("eq", marked, rules.zero(marked))
-            for at, entry in enumerate(self.outer(spectrum, k, k)):
-                raised = self.op("fma", marked, entry, moved[at])
-                moved[at] = self.op("select", is_kept, moved[at], raised)
-        return self.copy(op, moved)
-
-    def shifts(self, spectrum: Spectrum) -> dict[int, Value]:
-        values, zero = spectrum.values, rules.zero(spectrum.values[0])
-        largest = self.largest(values)
-        unit = self.op("select", self.op("eq", largest, zero), constant(zero.scalar, 1), largest)
-        ascending = range(len(values)) if spectrum.is_symmetric else reversed(range(len(values)))
-        # Spare vectors stand for zeros.
-        below: Value | None = zero if len(spectrum.left) > len(values) else None
-        shifts = {}
-        for k in ascending:
-            value = values[k]
-            if below:
-                size = self.op("abs", value)
-                is_zero = self.op("le", size, self.floor(largest))
-                step = self.times(self.op("select", is_zero, unit, size), _precision(value) ** 0.5)
-                step = self.op("maximum", step, self.floor(largest))
-                value = self.op("maximum", value, self.op("add", below, step))
-                shifts[k] = self.op("sub", value, values[k])
-            below = value
-        return shifts
 
 
 class _Limit(NamedTuple):
@@ -304,15 +230,14 @@ class _Limits(_Pass):
         self, spectrum: Spectrum, turn: Turn, changes: Sequence[Value]
     ) -> tuple[Value, list[Value]]:
         """`_Limit.shear`, and the change of the matrix for each unit of it."""
-        (i, j, side), values = turn, spectrum.values
-        pattern, gap = self.outer(spectrum, i, j), values[j]
+        i, j, side = turn
+        pattern = self.outer(spectrum, i, j)
         if side:
             combine = functools.partial(self.op, "add" if side > 0 else "sub")
             pattern = list(map(combine, pattern, self.outer(spectrum, j, i)))
-            gap = self.op("sub", gap, self.times(values[i], side))
         amount = self.total(self.op("scale", x, y) for x, y in zip(changes, pattern, strict=True))
         amount = self.times(amount, 0.5 if side else 1)
-        is_near = self.op("le", self.op("abs", gap), self.near(values[j], self.largest(values)))
+        is_near = self.is_near(spectrum.values, turn)
         return self.op("select", is_near, amount, rules.zero(amount)), pattern
 
     def seeds(self, op: Op, spectrum: Spectrum, turn: Turn) -> tuple[_Tangents, _Tangents]:

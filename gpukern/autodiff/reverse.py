@@ -16,7 +16,7 @@ from gpukern.autodiff import rules
 from gpukern.autodiff.activity import Activity, element_of
 from gpukern.autodiff.memories import DYNAMIC, Memories, Setting, meeting_scope
 from gpukern.autodiff.normal_form import find_winners, normalise
-from gpukern.autodiff.repeated_values import needs_own_launch
+from gpukern.autodiff.refusals import may_refuse
 from gpukern.autodiff.replay import Replay, define_as, used_by
 from gpukern.autodiff.shadows import dynamic_shared
 from gpukern.autodiff.storage import Storage, record
@@ -82,7 +82,7 @@ def reverse(
     confined = (at for at, each in enumerate(passed) if each in updates.confined)
     backward = dataclasses.replace(backward, confined=frozenset(confined))
     recording = None
-    if storage.tables or strict or _is_converged(function) or needs_own_launch(function):
+    if storage.tables or strict or _is_converged(function) or may_refuse(function):
         recording = run_pass(record, function, storage, strict)
     read, changed = _accessed(backward), _changed(memories)
     doubles_dynamic = DYNAMIC in replay.refilled

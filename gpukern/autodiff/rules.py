@@ -282,6 +282,11 @@ def takes_first(builder: Builder, choice: Op) -> Value:
     return CHOICES[choice.name](_Point(builder, choice, choice.operands, choice.value))
 
 
+def replaces(builder: Builder, atomic: str, old: Value, new: Value) -> Value:
+    """Whether an atomic minimum or maximum changes its element."""
+    return builder.op("lt", *((new, old) if atomic == "atomic_min" else (old, new)))
+
+
 def derivative_of(function: Function) -> Derivative | None:
     return function.derivative() if function.derivative else None
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from gpukern.autodiff.activity import Activity
+from gpukern.analysis.dependence import Dependences
+from gpukern.autodiff.activity import Activity, reached
 from gpukern.autodiff.rules import is_float
 from gpukern.errors import NOWHERE
-from gpukern.ir import Function, If, Loop, Op, Region, Value, walk, walk_ops
-from gpukern.ir.ops import ACCESSES, COLLECTIVES
+from gpukern.ir import Constant, Function, If, Loop, Op, Region, Value, walk, walk_ops
+from gpukern.ir.ops import ACCESSES, COLLECTIVES, PURE, WRITES
 from gpukern.library import jacobi
 
 OPAQUE = frozenset({"apply", "gamma", "lgamma"})
@@ -81,59 +82,21 @@ def _rows(entries: Sequence[Value], length: int) -> _Vectors:
 
 
 class Uses:
-    """Follows the results of a decomposition through the rest of its region, but not into memory.
-
-    A float is *partial* if it comes from some of the vectors and not from all, so that it must
-    change when they turn. One that comes from all, as an entry of `u @ vt` does, need not.
-    """
+    """Follows a decomposition's results through the rest of its region, but not into memory."""
 
     def __init__(self, op: Op, activity: Activity) -> None:
-        self._activity = activity
-        self._region = region = _rest_of_region(activity.function, op)
+        self._op, self._activity = op, activity
+        self._region = _rest_of_region(activity.function, op)
         self._graph: dict[Value, list[Value]] = defaultdict(list)
-        for statement in walk(region):
+        for statement in walk(self._region):
             for source, target in activity.flows(statement):
                 if isinstance(source, Value) and isinstance(target, Value) and is_float(target):
                     self._graph[source].append(target)
-        left, values, right = Spectrum.of(op, op.results)
-        by_vector = [self._reached([*left[k], *right[k]]) for k in range(len(values))]
+        left, values, right = self._spectrum = Spectrum.of(op, op.results)
+        sides = [self._reached([x for each in side for x in each]) for side in (left, right)]
         self.of_values = self._reached(values)
-        self.of_vectors = self._reached([x for each in left for x in each]).union(*by_vector)
-        self._whole = set.intersection(*by_vector)
-        sides = (self._reached([x for each in side for x in each]) for side in (left, right))
-        self._joins_sides = left is not right and bool(set.intersection(*sides))
-
-    def is_partial(self, value: Value) -> bool:
-        return value in self.of_vectors and value not in self._whole
-
-    def make_a_rotation(self) -> bool:
-        """Whether the vectors are used as in `u @ vt`: both sides together, and all of them."""
-        return self._joins_sides and not any(map(self.is_partial, self._leaving()))
-
-    def borrow_values(self, other: Uses) -> bool:
-        """Whether single vectors meet the values of another call, and none of their own."""
-        borrowed = other.of_values - self.of_vectors - self.of_values
-        partial = (x for x in self.of_vectors - other.of_values if self.is_partial(x))
-        products = {y for x in partial for y in self._graph.get(x, ())}
-        ops = (op for op in walk_ops(self._region) if products.intersection(op.results))
-        factors = {x for op in ops for x in op.operands if x not in self.of_vectors}
-        return bool(factors & borrowed) and not factors & self.of_values
-
-    def are_lost(self) -> bool:
-        """Whether values and vectors may meet where they cannot be followed."""
-        leaving = set(self._leaving())
-        if any(map(self.is_partial, leaving)) and leaving & self.of_values:
-            return True
-        reloaded: set[Value] = set()
-        while (more := self._reached(list(self._reloaded(self.of_values | reloaded)))) != reloaded:
-            reloaded = more
-        if any(self.is_partial(x) and reloaded.intersection(y) for x, y in self._graph.items()):
-            return True
-        return any(
-            any(map(self.is_partial, op.operands)) and self.of_values.intersection(op.operands)
-            for op in walk_ops(self._region)
-            if op.name in OPAQUE
-        )
+        self.of_vectors = set.union(*sides)
+        self.joins_sides = left is not right and bool(set.intersection(*sides))
 
     def _reached(self, starts: Sequence[Value]) -> set[Value]:
         found: set[Value] = set()
@@ -144,28 +107,154 @@ class Uses:
                 pending += self._graph.get(value, ())
         return found
 
-    def _leaving(self) -> Iterator[Value]:
-        yield from self._region.yields
-        for op in walk_ops(self._region):
-            if op.name in ACCESSES or op.name in COLLECTIVES:
-                yield from op.operands
+    def undetermined_turns(self) -> list[Turn]:
+        """Those that may change a result where their gap is zero, or meet values from elsewhere."""
+        if not self.of_vectors:
+            return []
+        inputs = _Inputs(self._op, self._activity)
+        turns = self._spectrum.turns()
+        return [turn for turn in turns if not self._is_harmless(turn, inputs)]
 
-    def _reloaded(self, values: set[Value]) -> Iterator[Value]:
-        """The loads and collectives that may give back one of some values."""
-        filled = set()
-        for statement in walk(self._region):
-            # A loop's later rounds see all its stores.
-            ops = walk_ops(statement.body) if isinstance(statement, Loop) else [statement]
-            for op in ops:
-                if isinstance(op, Op) and values.intersection(op.operands):
-                    if op.name in ACCESSES:
-                        filled.add(self._activity.memory(op.operands[0]))
-                    elif op.name in COLLECTIVES:
-                        yield from op.results
-            match statement:
-                case Op(name, (array, *_)) if name in ACCESSES:
-                    if self._activity.memory(array) in filled:
-                        yield from statement.results
+    def _is_harmless(self, turn: Turn, inputs: _Inputs) -> bool:
+        degrees = _Degrees(self._spectrum, turn, self.of_vectors)
+        degrees.follow(self._region)
+        if not (degrees.are_quadratic and degrees.are_settled(self._region.yields)):
+            return False
+        if not turn.side:
+            return True
+        pair = {self._spectrum.values[turn.i], self._spectrum.values[turn.j]}
+        first, second = (inputs.of(degrees.factors[k], pair) for k in (turn.i, turn.j))
+        return first == second
+
+
+_Terms = frozenset[tuple[int, ...]]
+"""The kinds of product that a float sums. Each has the numbers of the turning vectors in it."""
+_NONE: _Terms = frozenset()
+
+
+class _Degrees:
+    """Checks that two vectors are used only as in `a q(v[i]) + b q(v[j])`, for a quadratic `q`.
+
+    Turning them leaves such a sum as it is, if `a` and `b` are equal.
+    """
+
+    def __init__(self, spectrum: Spectrum, turn: Turn, followed: set[Value]) -> None:
+        i, j, side = turn
+        self.are_quadratic = True
+        self.factors: dict[int, set[Value]] = {i: set(), j: set()}
+        """What has multiplied each vector."""
+        self._followed = followed
+        self._terms: dict[Value, _Terms] = defaultdict(frozenset)
+        for vectors, k in itertools.product((spectrum.left, spectrum.right), (i, j)):
+            entries = vectors[k] if k < len(vectors) else ()
+            self._terms.update(dict.fromkeys(followed.intersection(entries), frozenset({(k,)})))
+        self._sum: _Terms = frozenset({(i, i), (j, j)})
+        self._settled = {_NONE, self._sum} if side else {_NONE, self._sum, frozenset({(j, j)})}
+        self._allowed = {_NONE, self._sum, *(frozenset({(k,) * n}) for k in (i, j) for n in (1, 2))}
+
+    def are_settled(self, values: Iterable[Value]) -> bool:
+        return all(self._terms[each] in self._settled for each in values)
+
+    def follow(self, region: Region) -> None:
+        for statement in region.statements:
+            if isinstance(statement, Op):
+                self._visit(statement)
+            elif isinstance(statement, If):
+                self.follow(statement.then)
+                self.follow(statement.otherwise)
+                self._merge(statement.results, statement.then.yields, statement.otherwise.yields)
+            elif isinstance(statement, Loop):
+                self._merge(statement.carried, statement.initial)
+                self._repeat(statement)
+                self._merge(statement.results, statement.carried)
+
+    def _repeat(self, loop: Loop) -> None:
+        before = None
+        while self.are_quadratic and before != (now := [self._terms[x] for x in loop.carried]):
+            before = now
+            self.follow(loop.test)
+            self.follow(loop.body)
+            self._merge(loop.carried, loop.carried, loop.body.yields)
+
+    def _visit(self, op: Op) -> None:
+        is_access = op.name in ACCESSES or op.name in COLLECTIVES
+        if not is_access and self._followed.isdisjoint(op.results):
+            return
+        terms = [self._terms[each] for each in op.operands]
+        match op.name, op.operands:
+            case "add" | "sub", _:
+                self._define(op.value, terms[0] | terms[1])
+            case "neg" | "cast" | "variation" | "attach", _:
+                self._define(op.value, terms[-1])
+            case "mul" | "scale" | "fma", (left, right, *_):
+                self._define(op.value, self._product(left, right).union(*terms[2:]))
+            case "div", (left, right) if self.are_settled([right]):
+                self._define(op.value, self._product(left, right))
+            case "select", (_, first, second):
+                self._merge(op.results, [first], [second])
+            case _:
+                self.are_quadratic &= self.are_settled(op.operands)
+
+    def _product(self, *pair: Value) -> _Terms:
+        if any(isinstance(each, Constant) and not each.value for each in pair):
+            return _NONE
+        turning = [each for each in pair if self._terms[each] not in (_NONE, self._sum)]
+        vectors = tuple(k for each in turning for term in self._terms[each] for k in term)
+        for k in vectors:
+            self.factors[k].update(each for each in pair if each not in turning)
+        return frozenset({vectors} if vectors else ())
+
+    def _merge(self, results: Sequence[Value], *options: Sequence[Value]) -> None:
+        """A choice between the two halves of the sum is not the sum."""
+        for result, *values in zip(results, *options, strict=True):
+            if result in self._followed:
+                given = [self._terms[each] for each in values]
+                self._define(result, terms := _NONE.union(*given))
+                self.are_quadratic &= terms in given
+
+    def _define(self, value: Value, terms: _Terms) -> None:
+        self._terms[value] = terms
+        self.are_quadratic &= terms in self._allowed
+
+
+class _Inputs:
+    """What floats are computed from, beside a decomposition. Equal computations count as one."""
+
+    def __init__(self, decomposition: Op, activity: Activity) -> None:
+        self._dependences = dependences = Dependences(activity.function)
+        self._values = Spectrum.of(decomposition, decomposition.results).values
+        users: dict[Hashable, list[Value]] = defaultdict(list)
+        for value, inputs in dependences.inputs.items():
+            op = dependences.ops.get(value)
+            for each in () if op and (op.name in ACCESSES or is_decomposition(op)) else inputs:
+                users[each].append(value)
+        self._derived = reached(users, decomposition.results) - {*decomposition.results}
+        self._vectors = {*decomposition.results} - {*self._values}
+        self._firsts = _first_equals(activity)
+
+    def of(self, factors: set[Value], alike: set[Value]) -> set[Value | None]:
+        """It has `None` for the values that are `alike`. Signs and zeros are left out."""
+        inner = self._dependences.behind(factors, self._derived.__contains__)
+        found = {*factors, *(x for each in inner for x in self._dependences.inputs[each])}
+        floats = filter(is_float, found - inner - self._vectors)
+        telling = (x for x in floats if not (isinstance(x, Constant) and x.value in (-1, 0, 1)))
+        return {None if each in alike else self._firsts.get(each, each) for each in telling}
+
+
+def _first_equals(activity: Activity) -> dict[Value, Value]:
+    """For each op's result, the first that is computed in the same way."""
+    ops = list(walk_ops(activity.function.body))
+    written = {activity.memory(op.operands[0]) for op in ops if op.name in WRITES}
+    firsts: dict[Value, Value] = {}
+    known: dict[Hashable, Op] = {}
+    for op in ops:
+        is_fixed = op.name == "load" and activity.memory(op.operands[0]) not in written
+        if is_fixed or op.name in PURE or op.name == "index":
+            attribute = None if op.name == "index" else op.attribute
+            operands = (firsts.get(each, each) for each in op.operands)
+            same = known.setdefault((op.name, attribute, op.results[0].type, *operands), op)
+            firsts.update(zip(op.results, same.results, strict=True))
+    return firsts
 
 
 def _rest_of_region(function: Function, op: Op) -> Region:

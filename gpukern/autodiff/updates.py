@@ -17,7 +17,6 @@ from gpukern.autodiff import rules
 from gpukern.autodiff.activity import Activity, element_of
 from gpukern.autodiff.addresses import Address
 from gpukern.autodiff.memories import Memories, space_of
-from gpukern.autodiff.normal_form import replaces
 from gpukern.errors import CompileError
 from gpukern.ir import (
     ONE,
@@ -33,7 +32,7 @@ from gpukern.ir import (
     walk_ops,
 )
 from gpukern.ir.ops import ACCESSES, ATOMICS
-from gpukern.types import FLOAT32, INT64, Array, Complex, Field, Scalar, Space
+from gpukern.types import FLOAT32, INT64, Array, Complex, Field, Scalar, Space, holds_floats
 
 READS = ("load", "atomic_load")
 _EXTREMES = ("atomic_min", "atomic_max")
@@ -237,7 +236,7 @@ class Updates:
 
     def _stays(self, builder: Builder, extreme: Op) -> Value:
         """Each change moves the element the same way, so just one has left its final value."""
-        has_replaced = replaces(builder, extreme)
+        has_replaced = rules.replaces(builder, extreme.name, extreme.value, extreme.operands[-1])
         if self._is_sequential(self.memories.of(extreme)):
             return has_replaced
         root = self.memories.root(extreme.operands[0])
@@ -280,7 +279,8 @@ class Updates:
                     "allocate", (), shadow, dataclasses.replace(op.allocation, name=name)
                 )
             for numbers in real_parts(builder, shadow):
-                self._zero(builder, numbers)
+                if holds_floats(element_of(numbers)):
+                    self._zero(builder, numbers)
 
     def _zero(self, builder: Builder, array: Value) -> None:
         assert isinstance(array.type, Array)

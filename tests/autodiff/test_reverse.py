@@ -87,6 +87,23 @@ def test_share_loads_looks_past_stores_to_other_elements():
     assert_becomes(normal_form.share_loads(before, setting_of(before)), after)
 
 
+def test_load_old_values_reads_the_element_first():
+    before = function_of("""
+        def f(%out: global float32[:], %x: float32):
+            %i: int64 = global_index[(0, 1)]
+            %old: float32 = atomic_add %out, %i, %x
+            store %out, %i, %old
+    """)
+    after = """
+        %i: int64 = global_index[(0, 1)]
+        %old: float32 = load %out, %i
+        %unused: float32 = atomic_add %out, %i, %x
+        store %out, %i, %old
+    """
+    activity = Activity(before, before.parameters)
+    assert_becomes(normal_form.load_old_values(before, activity, setting_of(before)), after)
+
+
 def test_order_shared_atomics_has_the_winner_store_again():
     before = function_of("""
         def f(%x: float32):

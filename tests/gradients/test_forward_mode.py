@@ -150,32 +150,19 @@ def bits_of_an_array(x, out):
     out[0] = x.view(np.int64)[0]
 
 
-def test_a_floats_bits_in_dynamic_memory_are_refused(target):
+def test_the_old_values_of_atomics_have_the_tangents_of_the_order_that_happened(target):
     def kernel(x, out):
-        numbers, bits = gk.shared.array(0, np.float64), gk.shared.array(0, np.int64)
-        numbers[0] = x[0]
-        bits[0] >>= 1
-        out[0] = numbers[0]
+        i = gk.grid(1)
+        out[i + 2] = gk.atomic.add(out, 0, x[i]) + gk.atomic.max(out, 1, x[i])
 
-    with pytest.raises(gk.CompileError, match=r"(?s)a view of a float's bits.*bits\[0\] >>= 1"):
-        push(kernel, (1, 1, None, 8), (np.ones(1), np.zeros(1)), {0: np.ones(1)})
-
-
-def test_dynamic_memory_may_hold_integers_beside_floats(target):
-    def kernel(x, out):
-        numbers, places = gk.shared.array(0, np.float64), gk.shared.array(0, np.int64)
-        numbers[0], places[1] = x[0], 3
-        out[0] = numbers[0] * places[1]
-
-    assert push(kernel, (1, 1, None, 16), (np.ones(1), np.zeros(1)), {0: np.ones(1)})[1] == 3
+    x = np.float32(np.arange(96) * 37 % 96)
+    value, tangent = push(kernel, 96, (x, np.zeros(98, np.float32)), {0: 3 * x})
+    assert value[:2].tolist() == [x.sum(), 95]
+    assert tangent.tolist() == (3 * value).tolist()
 
 
 def exchanged(x, out):
     gk.atomic.exch(out, 0, x[0])
-
-
-def old_value(x, out):
-    out[1] = gk.atomic.add(out, 0, x[0])
 
 
 @pytest.mark.parametrize(
@@ -184,7 +171,6 @@ def old_value(x, out):
         (bits_of_a_number, "a view of a float's bits has no derivative"),
         (bits_of_an_array, "a view of a float's bits has no derivative"),
         (exchanged, "gk.atomic.exch has no derivative"),
-        (old_value, "the old value that gk.atomic.add returns depends on the order"),
     ],
 )
 def test_what_has_no_derivative_is_refused_only_on_active_data(function, message):

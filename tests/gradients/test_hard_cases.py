@@ -94,23 +94,6 @@ def test_a_broadcast_through_shared_memory():
     assert gradients(broadcast, (1, 128), 128, np.ones(128)) == [[0] * 5 + [128] + [0] * 122]
 
 
-def test_svd_at_repeated_singular_values():
-    @gk.kernel
-    def rebuild(a, out):
-        u, s, vt = np.linalg.svd(a[gk.grid(1)])
-        out[gk.grid(1)] = (u * s) @ vt
-
-    def rebuilt(a):
-        out = gk.empty_like(a)
-        rebuild.forall(len(a))(a, out)
-        return out
-
-    matrices = np.array([[[0, -1], [1, 0]], -np.eye(2), 2 * np.eye(2)])
-    value, pullback = gk.vjp(rebuilt, matrices)
-    np.testing.assert_allclose(value, matrices, atol=1e-12)
-    assert np.isfinite(pullback(np.ones_like(matrices))[0]).all()
-
-
 def test_an_array_passed_twice():
     @gk.kernel
     def multiply(a, b, out):

@@ -149,21 +149,3 @@ def test_svd(target, shape):
         return (u * np.exp(s)) @ vt
 
     assert_has_slope(free_of_signs, matrix(*shape), tolerance=1e-6)
-
-
-def test_svd_at_repeated_values_is_finite_and_right_for_the_rotation(target):
-    def kernel(a, out):
-        i = gk.grid(1)
-        u, s, vt = np.linalg.svd(a[i])
-        out[i] = np.stack((u @ vt, np.full((2, 2), s.sum()), u, vt))
-
-    def invariants(a):
-        u, s, vt = np.linalg.svd(a)
-        return np.stack((u @ vt, np.ones((2, 2)) * s.sum(-1)[:, None, None]), 1)
-
-    a, da = np.array([[[0.0, -1], [1, 0]], -np.eye(2), 2 * np.eye(2)]), matrix(3, 2, 2)
-    _, tangent = push(kernel, 3, (a, np.zeros((3, 4, 2, 2))), {0: da})
-    assert np.isfinite(tangent).all()
-    np.testing.assert_allclose(
-        tangent[:, :2], slope(lambda t: invariants(a + t * da), 0), atol=1e-8
-    )

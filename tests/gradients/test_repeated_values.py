@@ -6,7 +6,7 @@ import pytest
 import gpukern as gk
 from tests.gradients.pushing import slope
 
-pytestmark = pytest.mark.only_on("cpu")
+pytestmark = pytest.mark.only_on("sanitizer")
 
 
 def mapped(function):
@@ -68,9 +68,8 @@ def exponential(a):
 @pytest.mark.parametrize(
     ("function", "shape", "dtype"),
     [
-        (sine, (3, 3), np.float32),
         (sine, (3, 2), np.float64),
-        (exponential, (3, 3), np.float64),
+        (exponential, (3, 3), np.float32),
     ],
 )
 def test_a_function_of_the_values(target, function, shape, dtype):
@@ -78,16 +77,6 @@ def test_a_function_of_the_values(target, function, shape, dtype):
     for values in assert_both_modes(launch, function, a):
         expected = [function(x) for x in a.astype(float)]
         np.testing.assert_allclose(values, expected, atol=30 * np.finfo(dtype).eps)
-
-
-def test_factors_that_multiply_back_have_a_gradient_of_ones(target):
-    def product(a):
-        u, s, vt = np.linalg.svd(a)
-        return u @ np.diag(s) @ vt
-
-    a, launch = np.array([[[0.0, -1], [1, 0]], -np.eye(2), 2 * np.eye(2)]), mapped(product)
-    np.testing.assert_allclose(gk.grad(lambda a: launch(a).sum())(a), 1, atol=1e-14)
-    np.testing.assert_allclose(gk.jvp(launch, (a,), (np.ones_like(a),)), (a, a * 0 + 1), atol=1e-14)
 
 
 def test_plasticity_with_branches_loops_and_a_second_decomposition(target):
@@ -115,51 +104,57 @@ def test_a_rotation_beside_a_product_of_the_values(target):
         np.testing.assert_allclose(values, [stress(x) for x in a], atol=3e-6)
 
 
-def test_a_small_matrix_needs_no_scale(target):
-    a = np.array([1e-9 * np.eye(2), np.zeros((2, 2))], np.float32)
-    assert_both_modes(mapped(exponential), exponential, a, 1e-6)
+def from_a_second_call(a):
+    return ((v := np.linalg.eigh(a).eigenvectors) * np.linalg.eigvalsh(a)) @ v.T
 
 
-def through_a_local_array(a):
-    u, s, vt = np.linalg.svd(a)
-    middle = np.zeros((2, 2), a.dtype)
-    for k in range(int(s[0] >= 0) + 1):
-        middle[k, k] = np.sin(s[k])
-    return u @ middle @ vt
-
-
-def test_values_that_pass_through_a_local_array(target):
-    assert_both_modes(mapped(through_a_local_array), sine, matrices((2, 2), np.float64))
+def from_the_matrix(a):
+    v = np.linalg.eigh(a).eigenvectors
+    return (v * np.diag(v.T @ a @ v)) @ v.T
 
 
 @gk.kernel
-def factorise(a, u, s, vt):
+def factorise(a, w, v):
     i = gk.grid(1)
-    u[i], s[i], vt[i] = np.linalg.svd(a[i])
+    w[i], v[i] = np.linalg.eigh(a[i])
 
 
 def from_stored_factors(a):
-    u, s, vt = gk.empty_like(a), gk.empty(a.shape[:2], a.dtype), gk.empty_like(a)
-    factorise.forall(len(a))(a, u, s, vt)
-    return (u * np.sin(s)[:, None]) @ vt
+    w, v = gk.empty(a.shape[:2], a.dtype), gk.empty_like(a)
+    factorise.forall(len(a))(a, w, v)
+    return (v * w[:, None]) @ v.mT
 
 
-def test_factors_that_are_stored_are_split(target):
-    a = matrices((2, 2), np.float32)
-    for values in assert_both_modes(from_stored_factors, sine, a):
-        np.testing.assert_allclose(values, [sine(x) for x in a], atol=1e-3)
+@pytest.mark.parametrize(
+    "launch", [mapped(from_a_second_call), mapped(from_the_matrix), from_stored_factors]
+)
+def test_values_from_elsewhere_are_refused_where_they_repeat(target, launch):
+    apart, equal, ones = np.diag([1.0, 2.0])[None], np.eye(2)[None], np.ones((1, 2, 2))
+    np.testing.assert_allclose(gk.vjp(launch, apart)[1](ones)[0], [[[1, 0], [2, 1]]])
+    for derive in (lambda: gk.vjp(launch, equal)), (lambda: gk.jvp(launch, (equal,), (ones,))):
+        with pytest.raises(np.linalg.LinAlgError, match=r"(?s)the same call.*np.linalg.eigh"):
+            derive()
 
 
-def test_values_from_a_second_call_are_refused_where_they_repeat(target):
-    def rebuilt(a):
-        v = np.linalg.eigh(a).eigenvectors
-        return (v * np.linalg.eigvalsh(a)) @ v.T
+def test_a_vector_has_a_derivative_where_only_others_repeat(target):
+    def projector(a):
+        normal = np.linalg.eigh(a).eigenvectors[:, 0]
+        return np.outer(normal, normal)
 
-    launch = mapped(rebuilt)
-    gradient = gk.grad(lambda a: launch(a).sum())
-    np.testing.assert_allclose(gradient(np.diag([1.0, 2.0])[None]), [[[1, 0], [2, 1]]])
-    with pytest.raises(np.linalg.LinAlgError, match=r"(?s)from one call.*= np.linalg.eigh"):
-        gradient(np.eye(2)[None])
+    assert_both_modes(mapped(projector), projector, np.diag([1.0, 2, 2])[None])
+
+
+def test_coefficients_may_share_other_numbers_that_vary(target):
+    def stress(f):
+        u, s, vt = np.linalg.svd(f)
+        middle = np.zeros((2, 2))
+        if np.linalg.det(u) < 0:
+            u[:, 1], vt[1] = -u[:, 1], -vt[1]
+        for k in range(2):
+            middle[k, k] = 2 * f[0, 1] * np.log(s[k]) + f[0, 0] * s.prod()
+        return u @ middle @ vt
+
+    assert_both_modes(mapped(stress), stress, matrices((2, 2), np.float64, least=1), 1e-6)
 
 
 def hessian_product(launch, a):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from tests.gradients.pulling import check, compiled_too, interpreted, numbers
+from tests.gradients.pulling import check, compiled_too, interpreted, numbers, pull
+from tests.gradients.pushing import push
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -203,3 +204,19 @@ def test_a_last_short_tile_keeps_nothing():
         out[t] = total
 
     assert check(squares, (1, 4), lambda x: x @ x * np.arange(4), numbers(6)).tables == ()
+
+
+def test_dynamic_memory_may_hold_integers_beside_floats_but_not_their_bits(target):
+    def kernel(x, start, out):
+        t = gk.threadIdx.x
+        floats, places = gk.shared.array(0, np.float32), gk.shared.array(0, np.int32)
+        floats[t], places[4 + t] = x[t] ** 2, 3 - t
+        gk.syncthreads()
+        out[t] = floats[places[start + t] & 3]
+
+    x, shape = np.float32([1, 2, 3, 4]), (1, 4, None, 32)
+    assert pull(kernel, shape, (x, 4, 0 * x), cotangent=x)[0].tolist() == [8, 12, 12, 8]
+    assert push(kernel, shape, (x, 4, 0 * x), {0: x})[1].tolist() == [32, 18, 8, 2]
+    for derive, seeds in (pull, (0,)), (push, {0: x}):
+        with pytest.raises(TypeError, match=r"(?s)also written as float32.*places\[start"):
+            derive(kernel, shape, (x, 3, 0 * x), seeds)

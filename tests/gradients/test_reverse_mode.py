@@ -305,6 +305,23 @@ def test_atomic_minimum_and_maximum():
 
 
 @interpreted
+def test_the_old_value_of_an_atomic_on_an_element_of_the_threads_own():
+    def own(x, out):
+        i = gk.grid(1)
+        for _ in range(2):
+            old = gk.atomic.add(out, i, x[i] ** 2)
+        lower = gk.atomic.max(out, i, x[i] * 2)
+        out[i] += old * lower
+
+    def shared(x, out):
+        out[gk.grid(1) + 1] = gk.atomic.add(out, 0, x[gk.grid(1)])
+
+    check(own, 6, lambda x: np.maximum(2 * x**2, 2 * x) + 2 * x**4, numbers(6))
+    with pytest.raises(gk.CompileError, match=r"(?s)old value.*may share.*gk.atomic.add.*cumsum"):
+        pull(shared, 3, (numbers(3), np.zeros(4)))
+
+
+@interpreted
 def test_an_order_that_cannot_be_undone_is_refused():
     def mixed(x, out):
         gk.atomic.add(out, 0, x[gk.grid(1)])
