@@ -1,5 +1,6 @@
 """Launches as plain data, and the arguments they stand for: arrays set between guard bytes."""
 
+import dataclasses
 import functools
 import math
 from dataclasses import dataclass
@@ -97,13 +98,16 @@ def _pool(name):
 
 @functools.cache
 def _tiny_pool(name):
-    real, imaginary = np.random.default_rng(0).integers(-3, 4, (2, 2048))
+    """Its length is a prime, so that no two rows of a tile are alike."""
+    real, imaginary = np.random.default_rng(0).integers(-3, 4, (2, 10007))
     return (real + 1j * imaginary if "complex" in name else real).astype(name)
 
 
 def _place(memory):
     pool = (_tiny_pool if memory.is_tiny else _pool)(memory.dtype)
     shape, layout = memory.shape, memory.layout
+    if layout in ("padded", "transposed", "mirrored"):
+        return _place_matrices(memory)
     count = math.prod(shape)
     start = GUARD_LENGTH + {"unaligned": 1, "shifted": pool.itemsize}.get(layout, 0)
     spacing = 3 if layout == "stepped" else 1
@@ -114,3 +118,16 @@ def _place(memory):
     if layout == "repeated":
         array = np.broadcast_to(array[:1], shape)
     return array[::-1] if layout == "reversed" else array, raw
+
+
+def _place_matrices(memory):
+    """For the layouts that change only the last two axes."""
+    *outer, last = shape = memory.shape
+    if memory.layout == "transposed" and outer:
+        shape = *outer[:-1], last, outer[-1]
+    elif memory.layout == "padded":
+        shape = *outer, last + -last % 8 + 8
+    array, raw = _place(dataclasses.replace(memory, shape=shape, layout="plain"))
+    if memory.layout == "transposed":
+        return array.swapaxes(-1, -2) if outer else array, raw
+    return array[..., :last] if memory.layout == "padded" else array[..., ::-1], raw

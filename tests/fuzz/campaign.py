@@ -13,6 +13,8 @@ from tests.fuzz import array_programs, comparison, programs, streams
 from tests.fuzz.gradients import comparison as gradient_comparison
 from tests.fuzz.gradients import programs as gradient_programs
 from tests.fuzz.statements import SIZES
+from tests.fuzz.tiles import derivatives as tile_derivatives
+from tests.fuzz.tiles import programs as tile_programs
 
 PROGRAMS_PER_PROCESS = 500
 
@@ -112,6 +114,7 @@ def parse(arguments):
     parser.add_argument(
         "--gradients", action="store_true", help="differentiate programs, against dual numbers"
     )
+    parser.add_argument("--tiles", action="store_true", help="generate only programs with tiles")
     parser.add_argument(
         "--second", type=int, default=10, help="the percentage of those to differentiate twice"
     )
@@ -121,12 +124,16 @@ def parse(arguments):
     parser.add_argument("--timeout", type=float, default=60, help="seconds that count as a hang")
     parser.add_argument("--shrink", type=float, default=60, help="seconds to shrink each fault")
     options = parser.parse_args(arguments)
-    options.size = options.size or (gradient_programs.SIZE if options.gradients else SIZES[-1])
+    if options.size is None:
+        usual = gradient_programs.SIZE if options.gradients else SIZES[-1]
+        options.size = tile_programs.SIZE if options.tiles else usual
     return options
 
 
 def generate(options, number):
     source = random.Random(f"{options.seed}/{number}")
+    if options.tiles:
+        return tile_programs.generate(source, options.size, smooth=options.gradients)
     if options.gradients:
         twice = number * options.second % 100 < options.second
         return gradient_programs.generate(source, options.size, twice)
@@ -141,7 +148,8 @@ def main(arguments=None):
     options = parse(arguments)
     os.environ["GPUKERN_FALLBACK"] = "error"
     os.environ.pop("GPUKERN_TARGET", None)
-    judge = gradient_comparison if options.gradients else comparison
+    differentiator = tile_derivatives if options.tiles else gradient_comparison
+    judge = differentiator if options.gradients else comparison
     worker = Worker(options.target, options.timeout, options.standin, judge.check)
     agreed, outcomes, refused, faults, start = set(), Counter(), 0, 0, time.monotonic()
 

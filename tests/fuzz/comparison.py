@@ -13,8 +13,10 @@ from pathlib import Path
 import numpy as np
 
 import gpukern as gk
+from gpukern.errors import LimitError
 from tests.fuzz.oracle import KERNEL_ERRORS, PythonKernel, TooLarge
 from tests.fuzz.syntax import names_in
+from tests.fuzz.tiles.oracle import PythonTiles
 
 IMPORTS = """\
 from collections import namedtuple
@@ -28,6 +30,7 @@ COOPERATION = re.compile(r"gk\.(sync|warp|block\.)")
 REFUSALS = {
     "overwrites elements that it has yet to read": ValueError,
     "NumPy would copy": ValueError | gk.CompileError,
+    "tile": LimitError,
 }
 """What Python can run, and kernels are documented to refuse."""
 
@@ -41,10 +44,14 @@ def compare(function, launches, device, checks=True):
 
     Those that meet one of the `REFUSALS` are counted under its words.
     """
-    source = _definitions(inspect.getfile(function))
+    source = definitions(inspect.getfile(function))
     names = list(inspect.signature(function).parameters)
-    python = None if COOPERATION.search(source) else PythonKernel(source)
-    options = {"fastmath": "strict", "default_float": np.float64, "cache": False}
+    fastmath = function.__globals__.get("FASTMATH")  # Only tile programs have it.
+    if fastmath is not None:
+        python = PythonTiles(source)
+    else:
+        python, fastmath = None if COOPERATION.search(source) else PythonKernel(source), "strict"
+    options = {"fastmath": fastmath, "default_float": np.float64, "cache": False}
     kernel = gk.kernel(checks=checks, **options)(function)
     checked = kernel if checks else gk.kernel(**options)(function)
     outcomes = Counter()
@@ -72,7 +79,7 @@ def compare(function, launches, device, checks=True):
     return outcomes
 
 
-def _definitions(path):
+def definitions(path):
     """The source of a file's functions, classes and upper-case constants."""
     statements = ast.parse(Path(path).read_text()).body
     texts = map(ast.unparse, statements)
@@ -108,7 +115,8 @@ def _refusal(error):
 def _forget_signs_of_zeros(*arrays):
     """They depend on the order of a sum, and on which of two equals is taken as the larger."""
     for array in arrays:
-        array += 0
+        if array.flags.writeable and array.dtype != bool:
+            array += array.dtype.type(0)
 
 
 def _compare_failures(error, failures, launch, number):
@@ -152,7 +160,7 @@ def _canonical(array):
 
 
 @contextlib.contextmanager
-def _defined(source):
+def defined(source):
     with tempfile.TemporaryDirectory(prefix="gpukern-fuzz-") as directory:
         path = Path(directory, "fuzzed.py")
         path.write_text(IMPORTS + source)
@@ -160,7 +168,7 @@ def _defined(source):
 
 
 def check(program, device):
-    with _defined(program.source) as function:
+    with defined(program.source) as function:
         return compare(function, program.launches, device, program.checks)
 
 

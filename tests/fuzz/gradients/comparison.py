@@ -160,8 +160,8 @@ def compare(source, setting, device):
                 results[name] = mode(case, function)
             except gk.CompileError as error:
                 if not _compiles(case, function):
-                    return Counter([f"skipped: not a kernel: {_reason(error)}"])
-                refusals[f"refused in {name}: {_reason(error)}"] += 1
+                    return Counter([f"skipped: not a kernel: {reason_for(error)}"])
+                refusals[f"refused in {name}: {reason_for(error)}"] += 1
         if results.keys() >= {"forward", "reverse"}:
             found = results["reverse"], case.first, results["forward"]
             case.compare_along("gradient by forward mode", *found)
@@ -176,7 +176,7 @@ def _compiles(case, function):
     return True
 
 
-def _reason(error):
+def reason_for(error):
     """The message, without the names and numbers that differ from one program to the next."""
     return re.sub(r"`[^`]*`|'[^']*'|\d+", "_", error.message.partition("\n")[0])[:130]
 
