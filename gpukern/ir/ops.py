@@ -108,8 +108,9 @@ EXACT: dict[str, Row] = {
     "mod": _row("I I -> I", np.remainder),
     "udiv": _row("I I -> I", np.floor_divide),  # of operands proved not to be negative
     "urem": _row("I I -> I", np.remainder),
-    "minimum": _row("N N -> N", np.minimum, neutral=_greatest),
-    "maximum": _row("N N -> N", np.maximum, neutral=_least),
+    # Under `FAST` these two may give either of two zeros, and any NaN for a NaN.
+    "minimum": _row("N N -> N", np.minimum, attribute=_FLAGGED, neutral=_greatest),
+    "maximum": _row("N N -> N", np.maximum, attribute=_FLAGGED, neutral=_least),
     "fmin": _row("F F -> F", np.fmin),
     "fmax": _row("F F -> F", np.fmax),
     "and": _row("B B -> B", np.bitwise_and),

@@ -144,3 +144,18 @@ def test_one_instruction_rounds_a_pair(element, pair):
     x = np.zeros((32, 2), np.float32)
     text = kernels.packer(element).compile(x, x.copy(), target="ptx", block=32).asm
     assert text.count(f"cvt.rn.{pair}.f32") == 1
+
+
+@pytest.mark.parametrize(
+    ("flag", "arch", "count"), [("[fast]", "sm_80", 1), ("", "sm_80", 0), ("[fast]", "sm_75", 0)]
+)
+def test_a_maximum_that_may_give_either_zero_is_one_instruction(flag, arch, count):
+    kernel = kernels.kernel_from(f"""
+        def f(%x: global float32[:], %out: global float32[:]):
+            %first: float32 = load %x, int64(0)
+            %second: float32 = load %x, int64(1)
+            %greater: float32 = maximum{flag} %first, %second
+            store %out, int64(0), %greater
+    """)
+    x = np.zeros(2, np.float32)
+    assert kernel.compile(x, x.copy(), target="ptx", arch=arch).asm.count("max.NaN.f32") == count

@@ -77,7 +77,8 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     if any(op.name == "atomic_load" for op in walk_ops(kernel.function.body)):
         # LLVM aborts on an atomic load from memory that it would read through the constant cache.
         kernel = dataclasses.replace(kernel, exclusive=frozenset())
-    function = lower(kernel, MODEL, rules(kernel.block) | matrix_rules(ARCHITECTURES[arch]))
+    capability = ARCHITECTURES[arch]
+    function = lower(kernel, MODEL, rules(kernel.block, capability) | matrix_rules(capability))
     _add_entry_point(function)
     machine = _machine(arch)
     # With its usual budget, LLVM does not unroll a loop such as `range(lane, n, 32)`.

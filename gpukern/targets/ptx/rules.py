@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from gpukern.errors import Triple
-from gpukern.ir import Constant, Op
+from gpukern.ir import Arithmetic, Constant, Op
 from gpukern.ir.ops import MATHS, NATIVE, SHUFFLES
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.emitter import Rule
@@ -69,13 +69,14 @@ _FLUSH_IS_HARMLESS = 2.0**-100
 _MEMORY_RULES = memory_rules(MODEL)
 
 
-def rules(block: Triple | None) -> dict[str, Rule]:
+def rules(block: Triple | None, capability: int) -> dict[str, Rule]:
     positions = ("thread_index", "block_index", "block_dim", "grid_dim")
     return {
         **dict.fromkeys(positions, functools.partial(_position, block)),
         **dict.fromkeys(SHUFFLES, _shuffle),
         **dict.fromkeys(MATHS, library_rule(lambda op: libdevice.symbol(op.name, op.value.scalar))),
         **dict.fromkeys(NATIVE, lambda body, op, x: body.call("float", INTRINSICS[op.name], x)),
+        **dict.fromkeys(("minimum", "maximum") if capability >= 80 else (), _extreme),
         "barrier": _instruction("void", _FIRST_BARRIER),
         "barrier_count": _instruction("i32", _FIRST_BARRIER),
         "syncwarp": _instruction("void", _WHOLE_WARP),
@@ -110,6 +111,13 @@ def _position(block: Triple | None, body: Body, op: Op) -> Operand:
 def _shuffle(body: Body, op: Op, value: Operand, lane: Operand) -> Operand:
     last_lane = literal("i32", 0 if op.name == "shuffle_up" else 31)
     return body.call("i32", INTRINSICS[op.name], _WHOLE_WARP, value, lane, last_lane)
+
+
+def _extreme(body: Body, op: Op, x: Operand, y: Operand) -> Operand | None:
+    """One instruction, such as `max.NaN.f32`, which chooses between zeros unlike NumPy."""
+    if op.attribute is Arithmetic.FAST and op.value.type is FLOAT32:
+        return body.intrinsic(op.name, x, y)
+    return SCALAR_RULES[op.name](body, op, x, y)
 
 
 def _opaque(body: Body, op: Op, x: Operand) -> Operand:
