@@ -46,11 +46,11 @@ def cuda_c_ptx() -> str:
     return ptx.rstrip(b"\0").decode()
 
 
-def assemble(ptx: str, entry: str) -> Assembled:
+def assemble(ptx: str, entry: str, arch: str = ARCH) -> Assembled:
     with tempfile.TemporaryDirectory() as folder:
         source, binary = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(ptx)
-        log = _run("ptxas", "-v", f"-arch={ARCH}", "--entry", entry, source, "-o", binary)
+        log = _run("ptxas", "-v", f"-arch={arch}", "--entry", entry, source, "-o", binary)
         listing = _run("nvdisasm", "--print-code", binary)
     spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
     frames = sum(map(int, re.findall(r"(\d+) bytes stack frame", log)))

@@ -14,7 +14,7 @@ from graphlib import TopologicalSorter
 _LABEL = re.compile(r"(\S+):")
 _INSTRUCTION = re.compile(r"/\*[0-9a-f]+\*/\s+(@!?\w+\s+)?([\w.]+)\s*(.*?)\s*;")
 _TARGET = re.compile(r"`\((\.L\w+)\)")
-_WORK = re.compile(r"([FD]ADD|[FD]MUL|[FD]FMA|MUFU|LDG|STG|LDS|STS|ATOMS|REDG?|BAR)\b")
+_WORK = re.compile(r"([FD]ADD|[FD]MUL|[FD]FMA|MUFU|HMMA|LDG(STS)?|STG|LDSM?|STS|ATOMS|REDG?|BAR)\b")
 _COLD = re.compile(r"(CALL|ATOMG?|LDG.E.STRONG|RET|BPT)\b")
 _STORE = "STG|REDG?|global_store|global_atomic"
 
@@ -85,6 +85,21 @@ def access_widths(code: list[Instruction]) -> list[int]:
     opcodes = (each.opcode for position, each in enumerate(code) if position not in looping)
     found = (re.match(r"(?:LDG|STG)\.E(?:\.[US]?(\d+))?", opcode) for opcode in opcodes)
     return [int(each[1] or 32) // 8 for each in found if each]
+
+
+def busiest_trip(code: list[Instruction], opcode: str) -> list[Instruction]:
+    """The common path of one trip round the loop that holds the most of an opcode."""
+    trip = max(_trips(code, innermost=False), key=lambda x: _count(code, x, opcode), default=[])
+    if not _count(code, trip, opcode):
+        raise ValueError(f"no loop holds {opcode}")
+    return [code[position] for position in trip if code[position].opcode != "NOP"]
+
+
+def loaded_bytes(path: list[Instruction]) -> int:
+    """What a thread reads from global memory, into registers or into shared memory."""
+    loads = (each.opcode for each in path if re.match(r"LDG(STS)?\.", each.opcode))
+    widths = (re.search(r"\.[US]?(\d+)(?:\.|$)", opcode) for opcode in loads)
+    return sum(int(found[1]) // 8 if found else 4 for found in widths)
 
 
 def per_iteration(code: list[Instruction], marker: Marker, inner: Marker | None = None) -> float:

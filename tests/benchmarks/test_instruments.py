@@ -82,6 +82,16 @@ def test_sass_count_takes_the_guarded_work_but_not_the_failed_check():
     assert sass.per_thread(code) == len(["BRA", "LDG", "BRA", "STG", "EXIT"])
 
 
+def test_the_main_loop_is_the_one_with_the_most_matrix_instructions():
+    code = parse(
+        ".L_x_0:; HMMA.16816.F32 R0; @P0 BRA `(.L_x_0); .L_x_1:; LDGSTS.E.BYPASS.128 [R1], [R2];"
+        "LDG.E.U16 R0; LDGDEPBAR; LDG.E R0; NOP; HMMA.16816.F32 R0; HMMA.16816.F32 R0;"
+        "@P0 BRA `(.L_x_1); EXIT"
+    )
+    trip = sass.busiest_trip(code, "HMMA")
+    assert (len(trip), sass.loaded_bytes(trip)) == (7, 16 + 2 + 4)
+
+
 def test_sass_count_is_per_source_iteration_of_the_unrolled_loop():
     code = parse(
         ".L_x_0:; MUFU.RSQ R0; MUFU.RCP R0; MUFU.RSQ R0; MUFU.RCP R0; @!P0 BRA P1, `(.L_x_0);"
