@@ -34,7 +34,8 @@ def attention(q, k, v, out, M: gk.Const = 64, N: gk.Const = 64, D: gk.Const = 64
         scores = queries @ gk.tile.load(k[b, h], (j, 0), (N, D)).T * scale
         columns = j + gk.tile.arange(N)
         scores = np.where(rows[:, None] >= columns[None, :], scores, -np.inf)
-        new_peak = np.maximum(peak, scores.max(axis=1))
+        # Any peak gives the same result, so the backward pass need not follow it.
+        new_peak = gk.stop_gradient(np.maximum(peak, scores.max(axis=1)))
         p = np.exp(scores - new_peak[:, None])
         decay = np.exp(peak - new_peak)
         weight = weight * decay + p.sum(axis=1)

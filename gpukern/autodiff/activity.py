@@ -12,11 +12,11 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
-from gpukern.autodiff import rules
+from gpukern.autodiff import rules, tile_rules
 from gpukern.autodiff.rules import is_float
 from gpukern.errors import CompileError, InternalError
 from gpukern.ir import Function, If, Loop, Op, Statement, Value, walk, walk_ops
-from gpukern.ir.ops import ACCESSES, ARRAYS, ATOMICS, COLLECTIVES
+from gpukern.ir.ops import ALL_ACCESSES, ARRAYS, ATOMICS, COLLECTIVES
 from gpukern.types import Array, Element, Record, Scalar, holds_floats, scalars_in
 
 DYNAMIC_SHARED = "the dynamic shared block"
@@ -67,7 +67,7 @@ class Activity:
 
     def is_shadowed(self, op: Op) -> bool:
         """Whether an op accesses a float in active memory."""
-        return op.name in ACCESSES and self.is_active(op.operands[0]) and _accesses_float(op)
+        return op.name in ALL_ACCESSES and self.is_active(op.operands[0]) and _accesses_float(op)
 
     def refuse_what_has_no_derivative(self) -> None:
         ops = list(walk_ops(self.function.body))
@@ -114,7 +114,7 @@ class Activity:
             return False
         if memory == self.memory(DYNAMIC_SHARED):  # `dynamic_memory` checks it at run time.
             return False
-        accesses = (op for op in walk_ops(self.function.body) if op.name in ACCESSES)
+        accesses = (op for op in walk_ops(self.function.body) if op.name in ALL_ACCESSES)
         users = *self.function.parameters, *(op.operands[0] for op in accesses)
         return len({element_of(each) for each in users if self.memory(each) == memory}) > 1
 
@@ -139,11 +139,11 @@ class Activity:
             yield from (pair for pair in _merges(statement) if is_float(pair[0]))
             return
         op, results = statement, list(filter(is_float, statement.results))
-        if op.name in ACCESSES:
+        if op.name in ALL_ACCESSES:
             memory = self.memory(op.operands[0])
             yield from ((value, memory) for value in op.operands[1:] if is_float(value))
             yield from ((memory, result) for result in results)
-        elif op.name in rules.DIFFERENTIABLE:
+        elif op.name in rules.DIFFERENTIABLE or op.name in tile_rules.DIFFERENTIABLE:
             yield from itertools.product(rules.sources(op), results)
         elif op.name in COLLECTIVES:
             yield from itertools.product(op.operands[:1], results)
@@ -162,6 +162,11 @@ def view_of_bits(op: Op) -> CompileError:
 def element_of(array: Value) -> Element:
     assert isinstance(array.type, Array)
     return array.type.element
+
+
+def kind_of(access: Op) -> str:
+    """The name of the op that does to one element what an access does to each."""
+    return access.name.removeprefix("tile_")
 
 
 def _is_array(value: Value) -> bool:

@@ -19,7 +19,7 @@ from gpukern.analysis.polynomial import Polynomial
 from gpukern.autodiff.symbols import Facts, Frozen, Symbol, Symbols, frozen, is_constant, symbols_in
 from gpukern.errors import Triple
 from gpukern.ir import TRUE, WARP_SIZE, Constant, Function, If, Loop, Op, Region, Value
-from gpukern.ir.ops import ACCESSES, POSITION, PURE
+from gpukern.ir.ops import ALL_ACCESSES, POSITION, PURE, TILE_ACCESSES
 from gpukern.types import Array, Field, Record, Scalar
 
 _ONE = poly.number(1)
@@ -288,10 +288,10 @@ class Addresses:
         self._walk(loop.body, self._given(facts, loop.test.yields[0], True), depth + 1)
 
     def _visit(self, op: Op, facts: Facts) -> None:
-        if op.name in ACCESSES:
+        if op.name in ALL_ACCESSES:
             view = self._views[op.operands[0]]
-            for index in op.operands[1 : 1 + len(view.axes)]:
-                view = _at(view, 0, self._value(index))
+            for axis, index in enumerate(op.operands[1 : 1 + len(view.axes)]):
+                view = _at(view, 0, poly.add(self._value(index), self._within_tile(op, axis)))
             coordinates = tuple((axis, frozen(at)) for axis, at in view.fixed.items())
             self.of[op], self._facts[op] = Address(view.root, coordinates, view.is_exact), facts
             if op.name == "load" and view.is_exact and self._is_stable(op):
@@ -305,6 +305,14 @@ class Addresses:
             return
         elif (op.name in PURE or op.name == "index") and len(op.results) == 1:
             self._values[op.value] = self._number(op, facts)
+
+    def _within_tile(self, access: Op, axis: int) -> Polynomial:
+        """A tile's access is that of any one of its elements, which lies so far from the offset."""
+        if access.name not in TILE_ACCESSES:
+            return {}
+        length = (access.results or access.operands)[-1].tile.shape[axis]
+        step = Symbol(is_natural=True, limit=poly.number(length))
+        return self._symbols.symbol(("element", axis, length), step)
 
     def _number(self, op: Op, facts: Facts) -> Polynomial:
         operands = [self._value(each) for each in op.operands]

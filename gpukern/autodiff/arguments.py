@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from gpukern.analysis.dependence import Dependences
-from gpukern.autodiff.activity import Activity
+from gpukern.analysis.effects import has_tiles
+from gpukern.autodiff.activity import Activity, kind_of
 from gpukern.autodiff.preparation import prepare
 from gpukern.ir import Function, Value, walk_ops
 from gpukern.ir.nodes import uses_of, walk
-from gpukern.ir.ops import ACCESSES, WRITES
+from gpukern.ir.ops import ALL_ACCESSES, WRITES
 from gpukern.signature import ScalarArgument, Signature
 from gpukern.types import Array, Complex
 
@@ -34,16 +35,21 @@ def analyse(
     """`prepare`, from the leaves that are active and those that may share memory."""
     leaves = parameters_of_leaves(function, signature)
     seeds = [each for number in active for each in leaves[number]]
-    return prepare(function, seeds, [[leaves[number][0] for number in x] for x in overlaps])
+    activity = prepare(function, seeds, [[leaves[number][0] for number in x] for x in overlaps])
+    if has_tiles(activity.function):  # The rules count on it.
+        from gpukern.tiles.agreement import require_agreement
+
+        require_agreement(activity.function, signature)
+    return activity
 
 
 def uses_of_leaves(activity: Activity, signature: Signature) -> list[list[int]]:
     """The leaves that the kernel may write, those that it may read, and those that are active."""
     function = activity.function
     dependences = Dependences(function)
-    accesses = [op for op in walk_ops(function.body) if op.name in ACCESSES]
+    accesses = [op for op in walk_ops(function.body) if op.name in ALL_ACCESSES]
     written = dependences.origins(op.operands[0] for op in accesses if op.name in WRITES)
-    reads = (op for op in accesses if op.name not in ("store", "atomic_store"))
+    reads = (op for op in accesses if kind_of(op) not in ("store", "atomic_store"))
     read = dependences.origins(op.operands[0] for op in reads)
     used = (value for statement in walk(function.body) for value in uses_of(statement))
     read |= {value for value in used if not isinstance(value.type, Array)}

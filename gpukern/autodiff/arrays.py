@@ -27,6 +27,7 @@ from gpukern.ir import (
     walk_ops,
 )
 from gpukern.ir.builder import blank_view
+from gpukern.ir.ops import TILE_ACCESSES
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.flatten import Flattener, may_misalign
 from gpukern.passes.promote import keep_in_registers, small_arrays
@@ -39,9 +40,10 @@ _FAR = Constant(INT64, 1 << 48)
 def promote_small_arrays(function: Function) -> Function:
     """Turns into numbers the local arrays and the tables that the later passes would."""
     dependences = Dependences(function)
-    merged = dependences.origins(_merged_arrays(function))
+    tiled = (op.operands[0] for op in walk_ops(function.body) if op.name in TILE_ACCESSES)
+    staying = dependences.origins([*_merged_arrays(function), *tiled])
     wanted = small_arrays(function)
-    wanted -= {op.allocation for each in merged if (op := dependences.ops.get(each))}
+    wanted -= {op.allocation for each in staying if (op := dependences.ops.get(each))}
     while wanted:
         promoted = remove_dead_code(
             keep_in_registers(_OwnFlattener(function, wanted).run(function))

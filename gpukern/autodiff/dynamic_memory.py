@@ -10,8 +10,9 @@ import dataclasses
 
 from gpukern.autodiff.activity import DYNAMIC_SHARED, Activity, element_of
 from gpukern.autodiff.refusals import refuse
+from gpukern.errors import CompileError
 from gpukern.ir import Allocation, Builder, Constant, Function, Op, Region, Value, walk_ops
-from gpukern.ir.ops import ACCESSES, CONVERGED, WRITES
+from gpukern.ir.ops import ACCESSES, ALL_ACCESSES, CONVERGED, WRITES
 from gpukern.passes.editing import edit_ops
 from gpukern.types import INT32, INT64, UINT8, Array, Scalar, Space, holds_floats
 
@@ -24,12 +25,20 @@ _MIXED = (
 def mixed_accesses(activity: Activity) -> list[Op]:
     """Those to the dynamic block, if it is active and they have several types."""
     block, ops = activity.memory(DYNAMIC_SHARED), walk_ops(activity.function.body)
-    found = [op for op in ops if op.name in ACCESSES and activity.memory(op.operands[0]) == block]
+    found = [
+        op for op in ops if op.name in ALL_ACCESSES and activity.memory(op.operands[0]) == block
+    ]
     is_mixed = len({element_of(op.operands[0]) for op in found}) > 1
     return found if is_mixed and activity.is_active(found[0].operands[0]) else []
 
 
 def check_types(function: Function, accesses: list[Op]) -> Function:
+    if tiled := next((op for op in accesses if op.has_tile), None):
+        raise CompileError(
+            "a tile in dynamic shared memory has no derivative if that memory holds several types",
+            tiled.span,
+            "Give the tile's array a constant shape: gk.shared.array(shape, dtype).",
+        )
     stores = [op for op in accesses if op.name in WRITES]
     start = Builder(function.span)
 

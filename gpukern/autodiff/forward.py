@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
-from gpukern.autodiff import rules
+from gpukern.autodiff import rules, tile_rules
 from gpukern.autodiff.activity import Activity, element_of
 from gpukern.autodiff.shadows import Shadows, dynamic_shared
 from gpukern.ir import TRUE, Function, Loop, Op, Region, Value, constant, walk_ops
@@ -69,7 +69,7 @@ class _Forward(Rewriter):
         return [self.op("field", number, type=Array(part, 0), attribute=half) for half in halves]
 
     def tangent(self, value: Value) -> Value:
-        return self.tangents.get(value) or rules.zero(value)
+        return self.tangents.get(value) or rules.zeros(self, value)
 
     # Control flow carries the tangents of its active values after all the values.
 
@@ -106,7 +106,8 @@ class _Forward(Rewriter):
         if self.activity.is_shadowed(op):
             self.access(op, operands, results)
         elif any(map(self.activity.is_active, op.results)):
-            self.tangents.update(zip(op.results, self.push(op, operands, results), strict=True))
+            for result, tangent in zip(op.results, self.push(op, operands, results), strict=True):
+                self.tangents[result] = tangent and rules.shaped_as(self, tangent, result)
         return built
 
     def push(self, op: Op, operands: Sequence[Value], results: Sequence[Value]) -> rules.Seeds:
@@ -120,6 +121,8 @@ class _Forward(Rewriter):
             ]
         if op.name in COLLECTIVES:
             return [self.collective(op, operands, results[0], self.tangent(op.operands[0]))]
+        if op.name in tile_rules.DIFFERENTIABLE:
+            return [tile_rules.push(self, op, operands, tangents)]
         return rules.push(self, op, operands, results, tangents)
 
     def again(self, op: Op, *operands: Value) -> Value:
@@ -132,11 +135,13 @@ class _Forward(Rewriter):
         place = self.place(op, operands)
         if op.name in ("load", "atomic_load", "take"):
             self.tangents[op.value] = self.again(op, *place)
-        elif op.name in ("store", "atomic_store"):
+        elif op.name == "tile_load":
+            self.tangents[op.value] = self.again(op, *place, rules.zero(op.value))
+        elif op.name in ("store", "atomic_store", "tile_store"):
             self.copy(op, (*place, self.tangent(op.operands[-1])))
-        elif op.name == "atomic_add":
+        elif op.name in ("atomic_add", "tile_atomic_add"):
             if tangent := self.tangents.get(op.operands[-1]):
-                self.again(op, *place, tangent)
+                self.copy(op, (*place, tangent))
         else:
             has_won = rules.replaces(self, op.name, results[0], operands[-1])
             self.branch(has_won, lambda: self.publish(op, operands))

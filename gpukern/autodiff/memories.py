@@ -8,9 +8,10 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gpukern.analysis.dependence import Dependences
+from gpukern.autodiff.activity import kind_of
 from gpukern.autodiff.addresses import Addresses, Threads
 from gpukern.ir import Effect, Function, If, Op, Region, Statement, Value, regions_of, walk_ops
-from gpukern.ir.ops import ACCESSES, EFFECTS, WRITES
+from gpukern.ir.ops import ALL_ACCESSES, EFFECTS, WRITES
 from gpukern.types import Array, Space
 
 DYNAMIC = "the dynamic shared block"
@@ -45,7 +46,7 @@ class Memories:
         self.accesses: dict[Hashable, list[Op]] = defaultdict(list)
         self.writes: dict[Hashable, list[Op]] = defaultdict(list)
         for op in walk_ops(function.body):
-            if op.name in ACCESSES:
+            if op.name in ALL_ACCESSES:
                 self.accesses[self.of(op)].append(op)
             if op.name in WRITES:
                 self.writes[self.of(op)].append(op)
@@ -94,7 +95,7 @@ class Memories:
 
     def _is_pristine(self, load: Op) -> bool:
         """Whether a load gives what an argument or a table held before the launch."""
-        if space_of(load) not in (Space.GLOBAL, Space.CONSTANT) or load.name != "load":
+        if space_of(load) not in (Space.GLOBAL, Space.CONSTANT) or kind_of(load) != "load":
             return False
         return not any(
             (self._has_fence or self.may_precede(write, load)) and self.may_meet(write, load)
@@ -124,6 +125,12 @@ class Memories:
     def are_own(self, accesses: Sequence[Op]) -> bool:
         """Whether no two threads reach the same element by these accesses."""
         return self.determine(accesses, self.addresses.in_block | self.addresses.blocks, ())
+
+    def are_the_blocks(self, accesses: Sequence[Op]) -> bool:
+        """Whether no two blocks reach the same element by these, and nor does one tile twice."""
+        is_exact = all(self.addresses.of[op].is_exact for op in accesses)
+        is_distinct = is_exact and self._has_one_layout(accesses)
+        return is_distinct and self.determine(accesses, self.addresses.blocks, ())
 
 
 def space_of(access: Op) -> Space:

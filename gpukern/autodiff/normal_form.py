@@ -68,6 +68,8 @@ def unroll_short_loops(function: Function) -> Function:
         if (indices := constant_indices(loop)) is None or indices[_MOST_UNROLLED_ROUNDS:]:
             return False
         inside = list(walk(loop.body))
+        if any(isinstance(each, Op) and each.has_tile for each in inside):
+            return False  # The reverse would hold the tiles of all the rounds at once.
         has_loops = any(isinstance(each, Loop) for each in inside)
         return not has_loops and len(indices) * len(inside) <= _MOST_UNROLLED_STATEMENTS
 
@@ -77,7 +79,7 @@ def unroll_short_loops(function: Function) -> Function:
 def hoist_constants(function: Function, setting: Setting) -> Function:
     """Computes at the start what a thread's position, the sizes and the numbers passed decide.
 
-    Arithmetic on floats stays where it is. The launch also settles which arrays may overlap.
+    Floats and tiles stay where they are. The launch also settles which arrays may overlap.
     """
     return _Hoister(function, setting).run(function)
 
@@ -102,7 +104,7 @@ class _Hoister(Rewriter):
             return self.extent(op.operands[0], op.axis)
         is_cheap = op.name in ("cast", "allocate") or not any(map(rules.is_float, op.results))
         is_known = all(each in self.early or isinstance(each, Constant) for each in operands)
-        if op.name in PURE and is_known and is_cheap and len(op.results) == 1:
+        if op.name in PURE and is_known and is_cheap and len(op.results) == 1 and not op.has_tile:
             return self.hoist(op.name, operands, op.value, op.attribute)
         return self.copy(op, operands)
 
@@ -314,6 +316,7 @@ def find_winners(function: Function, activity: Activity) -> tuple[Function, dict
     def replace(loop: Statement) -> list[Statement] | None:
         if not isinstance(loop, Loop):
             return None
+        before = Builder(loop.span)
         choices = {op.results[0]: op for op in loop.body.statements if _is_choice(op)}
         for carried, following in list(zip(loop.carried, loop.body.yields, strict=True)):
             choice = choices.get(following)
@@ -321,14 +324,16 @@ def find_winners(function: Function, activity: Activity) -> tuple[Function, dict
                 continue
             is_alone = users[carried] == users[following] == 1
             if is_alone and choice.operands[-2:].count(carried) == 1:
-                builder, best = Builder(choice.span), Value(INT64, "winner")
+                builder, nobody = Builder(choice.span), Constant(INT64, -1)
+                first = rules.shaped_as(before, nobody, carried)
+                best = Value(first.type, "winner")
                 options = best, loop.carried[0]
                 is_first = rules.takes_first(builder, choice)
                 ordered = options if choice.operands[-2] is carried else options[::-1]
                 latest = builder.op("select", is_first, *ordered)
-                loop = _with_carried(loop, Constant(INT64, -1), best, latest, builder.statements)
+                loop = _with_carried(loop, first, best, latest, builder.statements)
                 winners[carried] = loop.results[-1]
-        return [loop]
+        return [*before.statements, loop]
 
     return edit(function, replace), winners
 

@@ -14,19 +14,22 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Sequence
 
+from gpukern.analysis.effects import has_tiles
 from gpukern.autodiff.activity import Activity
 from gpukern.autodiff.arrays import promote_small_arrays
 from gpukern.autodiff.dynamic_memory import check_types, mixed_accesses
 from gpukern.autodiff.normal_form import unroll_short_loops
 from gpukern.autodiff.products import expand_products
 from gpukern.autodiff.repeated_values import treat_repeated_values
-from gpukern.autodiff.rules import derivative_of, is_float, zero
+from gpukern.autodiff.rules import derivative_of, is_float, zero, zeros
 from gpukern.autodiff.spectra import is_decomposition
-from gpukern.errors import NOWHERE, CompileError
-from gpukern.ir import Builder, Call, Function, Op, Value, walk_ops
-from gpukern.ir.nodes import with_callees
+from gpukern.autodiff.tile_products import expand_tile_products
+from gpukern.autodiff.tile_rules import separate_fills
+from gpukern.errors import NOWHERE
+from gpukern.ir import Builder, Call, Function, Op, Region, Value, walk_ops
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.inline import Inliner, require_inlinable
+from gpukern.passes.lifting import lift
 from gpukern.passes.rewriter import Built, Rewriter, rewrite_ops
 from gpukern.passes.runner import run_pass
 from gpukern.passes.temporaries import has_temporaries, place_temporaries
@@ -39,10 +42,9 @@ def prepare(
 
     It has no temporaries either. Raises `CompileError` for what has no derivative.
     """
-    if tiled := _first_on_tiles(function):
-        hint = "Write the backward pass as a kernel of its own."
-        raise CompileError("a kernel that uses tiles has no derivative", tiled.span, hint)
     function = _without_calls(function)
+    if has_tiles(function):
+        function = run_pass(separate_fills, function)
     enclosing: dict[Op, frozenset[Function]] = {}
     while True:
         activity = Activity(function, seeds, overlaps)
@@ -54,11 +56,6 @@ def prepare(
         activity = treat_repeated_values(activity, enclosing)
         function = run_pass(expand_rules, activity.function, activity, enclosing)
         function = run_pass(remove_dead_code, function)
-
-
-def _first_on_tiles(function: Function) -> Op | None:
-    ops = walk_ops(*(each.body for each in with_callees(function)))
-    return next((op for op in ops if op.has_tile), None)
 
 
 def _without_calls(function: Function) -> Function:
@@ -141,6 +138,12 @@ class _Expander(Inliner):
     def inlined(
         self, op: Op, function: Function, operands: Iterable[Value], within: frozenset[Function]
     ) -> tuple[Value, ...]:
+        if op.has_tile:
+            with self.nested() as statements:
+                results = _lifted(self, op, self.without_calls(function), operands)
+            self.enclosing.update(dict.fromkeys(walk_ops(Region(tuple(statements))), within))
+            self.statements += statements
+            return results
         outer, self.within = self.within, within
         call = Call(self.without_calls(function), tuple(operands), (), op.span)
         results = tuple(self.visit_call(call))
@@ -148,13 +151,23 @@ class _Expander(Inliner):
         return results
 
 
+def _lifted(
+    builder: Builder, op: Op, function: Function, operands: Iterable[Value]
+) -> tuple[Value, ...]:
+    """The function of an `apply` on tiles, or its rule, written out for each element."""
+    given = dict(zip(function.parameters, operands, strict=True))
+    return tuple(lift(builder, function.body, given, f"{op.attribute_as(Function).name}()"))
+
+
 def conclude(function: Function, is_differentiated: bool) -> Function:
     """Removes the ops of `ir.ops.DERIVATION`, but for those that a further derivative needs."""
     function = remove_dead_code(rewrite_ops(function, ("hold", "attach", "variation"), _value))
-    function = rewrite_ops(function, ("apply",), _call)
+    function = rewrite_ops(function, ("apply",), functools.partial(_call, is_differentiated))
     if is_differentiated:
         return function
     function = rewrite_ops(function, ("take",), _exchange)
+    if has_tiles(function):
+        function = run_pass(expand_tile_products, function)
     return run_pass(expand_products, _without_stops(function))
 
 
@@ -170,16 +183,20 @@ def _without_stops(function: Function) -> Function:
     return Remover().run(function)
 
 
-def _value(_: Builder, op: Op, first: Value, *others: Value) -> Value:
-    return zero(first) if op.name == "variation" else first
+def _value(builder: Builder, op: Op, first: Value, *others: Value) -> Value:
+    return zeros(builder, first) if op.name == "variation" else first
 
 
 def _exchange(builder: Builder, op: Op, *place: Value) -> Value:
     return builder.op("atomic_exch", *place, zero(op.value))
 
 
-def _call(builder: Builder, op: Op, *operands: Value) -> tuple[Value, ...]:
+def _call(is_differentiated: bool, builder: Rewriter, op: Op, *operands: Value) -> Built:
     callee = op.attribute_as(Function)
+    if op.has_tile:
+        if is_differentiated:
+            return builder.copy(op, operands)
+        return _lifted(builder, op, callee, operands)
     if is_decomposition(op):  # `repeated_values` repeats it, and later passes merge no loops.
         for earlier in builder.statements:
             if isinstance(earlier, Call) and (earlier.callee, earlier.operands) == (

@@ -12,6 +12,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from gpukern.analysis.effects import has_tiles
 from gpukern.analysis.induction import variables_of
 from gpukern.autodiff.rules import is_float, zero
 from gpukern.ir import (
@@ -38,6 +39,8 @@ _Product = Callable[[Builder, Op, Value, Value], Value]
 
 
 def expand_products(function: Function) -> Function:
+    if has_tiles(function):  # A second attempt would part threads that must stay together.
+        return rewrite_ops(function, ("scale",), _tested)
     function = edit(function, _version_loop)
     uses = Counter(value for each in walk(function.body) for value in uses_of(each))
     body = _speculate(function.body, uses + Counter(function.body.yields))

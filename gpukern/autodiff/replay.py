@@ -32,7 +32,7 @@ from gpukern.ir import (
     walk,
     walk_ops,
 )
-from gpukern.ir.ops import ACCESSES, COLLECTIVES
+from gpukern.ir.ops import ALL_ACCESSES, COLLECTIVES
 from gpukern.passes.outlining import inlined_size
 from gpukern.types import Space
 
@@ -52,6 +52,7 @@ class Replay:
         self.homes: dict[Hashable, Region] = {}
         """The memories that can be filled again, each with the region that does so."""
         self.refilled: set[Hashable] = set()
+        self._deciding = _deciding_numbers_of_tiles(memories)
         self.scope = meeting_scope(memories.function.body)
         self._spare = memories.setting.spare_shared - extra_shared
         self.is_repeatable = functools.cache(self._is_repeatable)
@@ -63,7 +64,9 @@ class Replay:
 
     def _must_keep(self, op: Op, ready: Sequence[Region]) -> bool:
         """`ready` are the regions that have filled their arrays."""
-        if op.name not in ACCESSES:
+        if op in self._deciding:
+            return True
+        if op.name not in ALL_ACCESSES:
             return op.name in ("stride", "distance")  # The reverse may be given a copy.
         if op.name == "load" and self.homes.get(self.memories.of(op)) in ready:
             return False
@@ -310,6 +313,26 @@ class Replay:
             join = frozenset.union if is_fixed else frozenset.intersection
             always |= join(*(sure for sure, _ in parts))
         return always, sometimes
+
+
+def _deciding_numbers_of_tiles(memories: Memories) -> set[Op]:
+    """The ops that take from a tile a number that steers the kernel, or gives an address.
+
+    Another kernel may sum a tile in another order, and its replay might then go a different way.
+    """
+    ops = [x for x in memories.order if isinstance(x, Op) and x.has_tile and x.results]
+    if not (ops := [op for op in ops if not op.results[0].is_tile]):
+        return set()
+    steering: list[Value] = []
+    for statement in memories.order:
+        if isinstance(statement, If | Loop):
+            steering += controls(statement)
+        elif isinstance(statement, Op) and statement.name in ALL_ACCESSES:
+            steering += (
+                x for x in statement.operands if x.is_integer or x is statement.operands[0]
+            )
+    behind = memories.dependences.behind(steering)
+    return {op for op in ops if op.value in behind}
 
 
 def define_as(builder: Builder, value: Value, same: Value) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.autodiff import rules
-from gpukern.autodiff.activity import Activity, element_of
+from gpukern.autodiff.activity import Activity, element_of, kind_of
 from gpukern.autodiff.memories import DYNAMIC, Memories, Setting, meeting_scope
 from gpukern.autodiff.normal_form import find_winners, normalise
 from gpukern.autodiff.refusals import may_refuse
@@ -23,7 +23,7 @@ from gpukern.autodiff.storage import Storage, record
 from gpukern.autodiff.sweep import Sweep
 from gpukern.autodiff.updates import Updates, real_parts
 from gpukern.ir import Arithmetic, Builder, Effect, Function, Op, Region, Statement, Value, walk_ops
-from gpukern.ir.ops import ACCESSES, ATOMICS, CONVERGED
+from gpukern.ir.ops import ALL_ACCESSES, ATOMICS, CONVERGED
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.editing import edit
 from gpukern.passes.rewriter import Built, Rewriter, rewrite_ops
@@ -61,11 +61,13 @@ def reverse(
     arrays = {x[0]: shadow for x, shadow in shadows.items() if isinstance(x[0].type, Array)}
     updates = Updates(memories, Activity(function, seeds), arrays)
     replay = Replay(memories, storage := Storage(memories), updates.shared_bytes())
-    statements, adjoints = Sweep(updates, replay, winners).whole(function.body, ())
+    sweep = Sweep(updates, replay, winners)
+    statements, adjoints = sweep.whole(function.body, ())
 
     builder = Builder(function.span)
     statements = _start(builder, statements, updates, DYNAMIC in replay.refilled)
     builder.statements += statements
+    adjoints = {x: sweep.wholes.for_threads(builder, x, y) for x, y in adjoints.items()}
     for parameters, shadow in shadows.items():
         if parameters[0] not in arrays:
             _add_to_number(builder, shadow, [adjoints.get(each) for each in parameters])
@@ -97,7 +99,7 @@ def without_prints(function: Function) -> Function | None:
 
 
 def _accessed(function: Function) -> set[Value]:
-    arrays = (op.operands[0] for op in walk_ops(function.body) if op.name in ACCESSES)
+    arrays = (op.operands[0] for op in walk_ops(function.body) if op.name in ALL_ACCESSES)
     return Dependences(function).origins(arrays)
 
 
@@ -106,7 +108,7 @@ def _changed(memories: Memories) -> set[Value]:
     ops = [op for each in memories.accesses.values() for op in each]
     atomics = (op for op in ops if op.name in ATOMICS)
     may_differ = any(memories.dependences.is_used(x) for op in atomics for x in op.results)
-    read = {memories.of(op) for op in ops if may_differ or op.name != "store"}
+    read = {memories.of(op) for op in ops if may_differ or kind_of(op) != "store"}
     roots = (memories.root(op.operands[0]) for each in read for op in memories.writes[each])
     return set(roots) & set(memories.function.parameters)
 
@@ -171,7 +173,8 @@ def _behind_decisions(backward: Function, memories: Memories) -> set[Value]:
         pending = [op.operands[-1] for each in filled for op in memories.writes[each]]
         pending = [each for each in pending if each not in found and is_repeated(each)]
     ops = (dependences.ops.get(each) for each in found)
-    return {op.value for op in ops if op and op.attribute in (Arithmetic.CONTRACT, Arithmetic.FAST)}
+    relaxed = (op for op in ops if op and op.attribute in (Arithmetic.CONTRACT, Arithmetic.FAST))
+    return {op.value for op in relaxed if op.name != "tile_matmul"}  # It has no one order anyway.
 
 
 def _round_strictly(function: Function, values: Collection[Value]) -> Function:

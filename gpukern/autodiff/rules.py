@@ -22,12 +22,16 @@ from gpukern.ir import (
     Op,
     Value,
     constant,
+    tiles,
 )
 from gpukern.library import derivatives
-from gpukern.types import FLOAT32, INT32, Scalar
+from gpukern.types import FLOAT32, INT32, Scalar, Tile
 
 Seeds = Sequence[Value | None]
 """A tangent or an adjoint for each of some values."""
+
+Scope = str | int
+"""What is reduced: the threads of the "warp" or the "block", or a tile along this axis."""
 
 _Factor = Value | float
 
@@ -73,7 +77,7 @@ class _Point:
 
     def digamma(self) -> Value:
         function = translate_library(derivatives.digamma, (self.x.scalar,))
-        return self.builder.op("apply", self.x, type=self.x.type, attribute=function)
+        return tiles.apply(self.builder, function, [self.x])[0]
 
 
 def _sech_squared(f: _Point) -> Value:
@@ -156,11 +160,22 @@ DIFFERENTIABLE = frozenset({*PARTIALS, *CHOICES, *COPIES, "apply"})
 
 
 def is_float(value: Value) -> bool:
-    return isinstance(value.type, Scalar) and value.type.is_float
+    """Whether a value is a float, or a tile of them."""
+    return isinstance(value.type, Scalar | Tile) and value.scalar.is_float
 
 
 def zero(value: Value) -> Constant:
+    """A number, which an op on tiles takes for each element."""
     return constant(value.scalar, 0)
+
+
+def zeros(builder: Builder, value: Value) -> Value:
+    return shaped_as(builder, zero(value), value)
+
+
+def shaped_as(builder: Builder, derivative: Value, value: Value) -> Value:
+    """A tile's derivative is a tile, even if it came from numbers alone."""
+    return tiles.broadcast(builder, derivative, value.tile.shape) if value.is_tile else derivative
 
 
 def plus(builder: Builder, left: Value | None, right: Value | None) -> Value | None:
@@ -241,17 +256,28 @@ def pull(
     return [share if is_wanted else None for share, is_wanted in zip(shares, wanted, strict=True)]
 
 
-def is_chosen(builder: Builder, scope: str, own: Value, extreme: Value) -> Value:
-    """Whether this is the first thread of the "warp" or the "block" that holds an extreme value."""
-    rank = builder.op("lane") if scope == "warp" else rank_in_block(builder)
+def across(builder: Builder, scope: Scope, kind: str, own: Value) -> Value:
+    """The "sum", "prod", "min" or "max" of a scope, for each of its threads or elements."""
+    if isinstance(scope, str):
+        return builder.op(f"{scope}_{kind}", own)
+    reduced = tiles.reduce(builder, f"tile_{kind}", own, [scope])
+    return tiles.repeat(builder, reduced, own.tile.shape, scope)
+
+
+def is_chosen(builder: Builder, scope: Scope, own: Value, extreme: Value) -> Value:
+    """Whether this is the first thread or element of a scope that holds an extreme value."""
+    if isinstance(scope, int):
+        rank = tiles.positions(builder, own.tile.shape, [scope])
+    else:
+        rank = builder.op("lane") if scope == "warp" else rank_in_block(builder)
     rank = builder.cast(rank, INT32)
     holds_it = builder.op("or", builder.op("eq", own, extreme), builder.op("ne", own, own))
     candidate = builder.op("select", holds_it, rank, constant(INT32, INT32.limits[1]))
-    return builder.op("eq", rank, builder.op(f"{scope}_min", candidate))
+    return builder.op("eq", rank, across(builder, scope, "min", candidate))
 
 
-def product_of_others(builder: Builder, scope: str, own: Value) -> Value:
-    """The product of what the other threads of the "warp" or the "block" hold.
+def product_of_others(builder: Builder, scope: Scope, own: Value) -> Value:
+    """The product of what the other threads or elements of a scope hold.
 
     The two smallest factors are kept out of the division, so that this and its own derivative are
     right where some are zero. With more zeros than that, both are zero.
@@ -259,13 +285,13 @@ def product_of_others(builder: Builder, scope: str, own: Value) -> Value:
     one, smallest = constant(own.scalar, 1), []
     rest, size = own, builder.op("abs", builder.op("stop_gradient", own))
     for _ in range(2):
-        is_it = is_chosen(builder, scope, size, builder.op(f"{scope}_min", size))
-        factor = builder.op(f"{scope}_sum", builder.op("select", is_it, rest, zero(own)))
+        is_it = is_chosen(builder, scope, size, across(builder, scope, "min", size))
+        factor = across(builder, scope, "sum", builder.op("select", is_it, rest, zero(own)))
         smallest.append(builder.op("select", is_it, one, factor))
         rest = builder.op("select", is_it, one, rest)
         size = builder.op("select", is_it, constant(own.scalar, math.inf), size)
     divisor = builder.op("select", builder.op("eq", rest, zero(own)), one, rest)
-    others = builder.op("div", builder.op(f"{scope}_prod", rest), divisor)
+    others = builder.op("div", across(builder, scope, "prod", rest), divisor)
     return builder.op("mul", builder.op("mul", *smallest), others)
 
 
@@ -315,8 +341,7 @@ def _of_floats(values: Sequence[Value], seeds: Seeds) -> list[Value]:
 
 def _apply(builder: Builder, rule: Function, given: Sequence[Value], of: Sequence[Value]) -> Seeds:
     """What a rule yields, as a derivative for each of some values."""
-    types = [each.type for each in rule.body.yields]
-    found = iter(builder.several("apply", *given, types=types, attribute=rule))
+    found = iter(tiles.apply(builder, rule, given))
     return [next(found) if is_float(each) else None for each in of]
 
 

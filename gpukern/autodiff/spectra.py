@@ -82,7 +82,7 @@ def _rows(entries: Sequence[Value], length: int) -> _Vectors:
 
 
 class Uses:
-    """Follows a decomposition's results through the rest of its region, but not into memory."""
+    """Follows a decomposition's results through the rest of its region, up to memory and tiles."""
 
     def __init__(self, op: Op, activity: Activity) -> None:
         self._op, self._activity = op, activity
@@ -91,7 +91,7 @@ class Uses:
         for statement in walk(self._region):
             for source, target in activity.flows(statement):
                 if isinstance(source, Value) and isinstance(target, Value) and is_float(target):
-                    self._graph[source].append(target)
+                    self._graph[source] += () if target.is_tile else (target,)
         left, values, right = self._spectrum = Spectrum.of(op, op.results)
         sides = [self._reached([x for each in side for x in each]) for side in (left, right)]
         self.of_values = self._reached(values)
@@ -177,7 +177,7 @@ class _Degrees:
             self._merge(loop.carried, loop.carried, loop.body.yields)
 
     def _visit(self, op: Op) -> None:
-        is_access = op.name in ACCESSES or op.name in COLLECTIVES
+        is_access = op.name in ACCESSES or op.name in COLLECTIVES or op.has_tile
         if not is_access and self._followed.isdisjoint(op.results):
             return
         terms = [self._terms[each] for each in op.operands]

@@ -1,10 +1,13 @@
 """The tables in which a launch keeps values for its reverse, and the kernel that fills them.
 
-A table is an array of one type. For each *tile* of adjacent threads it has a row for each round of
+A table is an array of one type. For each *group* of adjacent threads it has a row for each round of
 one loop, a column for each value, and there an element for each thread. So neighbouring threads
-touch neighbouring elements, and a tile walks through memory in order. The values outside
+touch neighbouring elements, and a group walks through memory in order. The values outside
 all loops have tables of one row. Each thread numbers the rounds of an inner loop through all the
 rounds of the loops around it.
+
+Tiles, and the numbers that a tile kernel's threads have in common, are kept once for each block.
+Their tables have a whole tile in each row and column. A number counts as a tile of one element.
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ from dataclasses import field
 from gpukern.analysis.dependence import controls
 from gpukern.analysis.induction import constant_indices
 from gpukern.autodiff.addresses import is_plain
+from gpukern.autodiff.block_values import common_values
 from gpukern.autodiff.memories import Memories
 from gpukern.ir import (
     ONE,
@@ -30,6 +34,8 @@ from gpukern.ir import (
     Op,
     Statement,
     Value,
+    constant,
+    tiles,
 )
 from gpukern.ir.ops import PURE
 from gpukern.passes.counters import Stepper
@@ -37,7 +43,7 @@ from gpukern.passes.rewriter import Rewriter
 from gpukern.structs import dataclass
 from gpukern.types import INT32, INT64, Array, Scalar, Space
 
-TILE = 64
+GROUP = 64
 MOST_ROWS = INT32.limits[1]
 
 
@@ -45,6 +51,8 @@ MOST_ROWS = INT32.limits[1]
 class Table:
     loop: Loop | None
     type: Scalar
+    shape: tiles.Shape
+    """That of its tiles, or none if it has an element for each thread."""
     array: Value
     columns: list[Value] = field(default_factory=list)
 
@@ -54,7 +62,8 @@ class Storage:
 
     def __init__(self, memories: Memories) -> None:
         self.memories = memories
-        self.tables: dict[tuple[Loop | None, Scalar], Table] = {}
+        self.tables: dict[tuple[Loop | None, Scalar, tiles.Shape], Table] = {}
+        self.common = common_values(memories)
         self.places: dict[Value, tuple[Table, int]] = {}
         self.rows: dict[Loop, Value] = {}
         """In the reverse, the row of the round at hand."""
@@ -70,20 +79,39 @@ class Storage:
     def read(self, value: Value, loop: Loop | None, builder: Builder) -> None:
         """Defines a value of the loop's round at hand, by a load."""
         if value not in self.places:
-            if (key := (loop, value.scalar)) not in self.tables:
-                array = Value(Array(value.scalar, 3 + len(self.axes)), f"kept{len(self.tables)}")
-                self.tables[key] = Table(loop, value.scalar, array)
+            shape = tiles.shape_of(value) or ((1,) if value in self.common else ())
+            if (key := (loop, value.scalar, shape)) not in self.tables:
+                type = Array(value.scalar, 3 + len(shape or self.axes))
+                self.tables[key] = Table(*key, Value(type, f"kept{len(self.tables)}"))
             table = self.tables[key]
             self.places[value] = table, len(table.columns)
             table.columns.append(value)
         row = self.row(loop) if loop else ZERO
-        builder.define("load", self.place(builder, value, row), value, None)
+        place = self.place(builder, value, row)
+        if value.is_tile:
+            builder.define("tile_load", (*place, constant(value.scalar, 0)), value, None)
+        else:
+            builder.define("load", place, value, None)
+
+    def write(self, builder: Builder, value: Value, row: Value, kept: Value) -> None:
+        """`kept` stands for the value in the recording kernel."""
+        place = self.place(builder, value, row)
+        if shape := self.places[value][0].shape:
+            builder.effect("tile_store", *place, tiles.broadcast(builder, kept, shape))
+        else:
+            builder.effect("store", *place, kept)
 
     def place(self, builder: Builder, value: Value, row: Value) -> tuple[Value, ...]:
         table, column = self.places[value]
+        if table.shape:
+            view = table.array
+            for done, index in enumerate((_block_number(builder), row, Constant(INT64, column))):
+                type = Array(table.type, len(table.shape) + 2 - done)
+                view = builder.op("subarray", view, index, type=type, attribute=0)
+            return view, *[ZERO] * len(table.shape)
         rank = len(self.memories.setting.threads.is_long)
         position = [builder.op("global_index", attribute=(axis, rank)) for axis in self.axes]
-        last, width = position.pop() if position else ZERO, Constant(INT64, TILE)
+        last, width = position.pop() if position else ZERO, Constant(INT64, GROUP)
         position += [builder.op("floordiv", last, width)] if self.axes else []
         return table.array, *position, row, Constant(INT64, column), builder.op("mod", last, width)
 
@@ -110,6 +138,8 @@ class Storage:
         if self.is_regular(loop):
             return builder.op("mul", self.row(outer), count_of(builder, loop))
         base = self.bases[loop] = Value(INT64, "first_row")
+        if loop.carried[0] in self.common:
+            self.common.add(base)
         self.read(base, outer, builder)
         return base
 
@@ -136,12 +166,20 @@ class Storage:
 
     @property
     def growing(self) -> list[Loop]:
-        loops = dict.fromkeys(loop for loop, _ in self.tables)
+        loops = dict.fromkeys(table.loop for table in self.tables.values())
         return [loop for loop in loops if loop and self.fixed_rows(loop) is None]
 
     @property
     def arrays(self) -> list[Value]:
         return [table.array for table in self.tables.values()]
+
+
+def _block_number(builder: Builder) -> Value:
+    number: Value = ZERO
+    for axis in (2, 1, 0):
+        before = builder.op("mul", number, builder.op("grid_dim", attribute=axis))
+        number = builder.op("add", before, builder.op("block_index", attribute=axis))
+    return number
 
 
 def count_of(builder: Builder, loop: Loop, counter_values: Sequence[Value] = ()) -> Value:
@@ -184,9 +222,8 @@ class _Recorder(Rewriter):
             self.effect("store", self.used[loop], ZERO)
         for table in storage.tables.values():
             if table.loop and table.loop in growing:
-                self.capacities[table.loop] = self.op(
-                    "extent", table.array, attribute=len(storage.axes)
-                )
+                axis = 1 if table.shape else len(storage.axes)
+                self.capacities[table.loop] = self.op("extent", table.array, attribute=axis)
         yields = self.splice(function.body)
         for number, loop in enumerate(growing):
             self.span, used = loop.span, self.op("load", self.used[loop])
@@ -205,7 +242,7 @@ class _Recorder(Rewriter):
                 row = self.rows[loop]
                 if loop and loop in self.capacities:
                     row = self.op("minimum", row, self.op("sub", self.capacities[loop], ONE))
-                self.effect("store", *self.storage.place(self, value, row), self.get(value))
+                self.storage.write(self, value, row, self.get(value))
 
     def rewrite(self, statement: Statement) -> None:
         if isinstance(statement, Op) and any(each in self.strict for each in statement.results):
@@ -223,7 +260,10 @@ class _Recorder(Rewriter):
             return super().visit_loop(loop)
         first: Value = ZERO
         if loop in storage.bases:
-            first = self.values[storage.bases[loop]] = self.op("load", self.used[loop])
+            first = self.op("load", self.used[loop])
+            if storage.bases[loop] in storage.common:  # They are equal, but a tile op must see so.
+                first = self.op("block_max", first)
+            self.values[storage.bases[loop]] = first
             self.keep([storage.bases[loop]])
         elif outer := storage.outer(loop):
             count = count_of(self, loop, self.get_all(loop.operands[:3]))

@@ -13,8 +13,10 @@ from typing import NamedTuple
 
 from gpukern.analysis.dependence import controls
 from gpukern.analysis.induction import induction_steps
-from gpukern.autodiff import collectives, rules
+from gpukern.autodiff import collectives, rules, tile_rules
+from gpukern.autodiff.activity import kind_of
 from gpukern.autodiff.addresses import is_plain
+from gpukern.autodiff.block_values import WholeAdjoints
 from gpukern.autodiff.memories import meeting_scope, space_of
 from gpukern.autodiff.replay import Replay, define_as, synchronise, used_by
 from gpukern.autodiff.updates import READS, Updates
@@ -23,7 +25,6 @@ from gpukern.ir import (
     TRUE,
     ZERO,
     Builder,
-    Constant,
     Counter,
     Effect,
     If,
@@ -37,8 +38,8 @@ from gpukern.ir import (
     walk,
     walk_ops,
 )
-from gpukern.ir.ops import ACCESSES, COLLECTIVES, EFFECTS, PURE
-from gpukern.types import FLOAT32, INT64, Scalar, Space
+from gpukern.ir.ops import ALL_ACCESSES, COLLECTIVES, EFFECTS, PURE
+from gpukern.types import FLOAT32, INT64, Scalar, Space, Tile
 
 Adjoints = dict[Value, Value]
 """By the original kernel's values. One that is absent is zero."""
@@ -72,6 +73,7 @@ class Sweep(Builder):
         self.updates, self.replay, self.winners = updates, replay, winners
         self.memories, self.activity = updates.memories, updates.activity
         self.adjoints: Adjoints = {}
+        self.wholes = WholeAdjoints(self.activity)
         self.totals: dict[Op, _Repeated] = {}
         self.repeated: dict[Loop, dict[Hashable, _Repeated]] = defaultdict(dict)
         self.choices: dict[Value, tuple[Value, Value]] = {}
@@ -86,8 +88,13 @@ class Sweep(Builder):
 
     def contribute(self, value: Value, share: Value | None) -> None:
         if share and (value in self.stand_ins or self.activity.is_useful(value)):
-            share = self.cast(share, _adjoint_type(value))
+            if share.is_tile and not value.is_tile:
+                share = self.wholes.from_tile(self, value, share)
+            share = self.cast(share, _adjoint_element(value))
             self.adjoints[value] = rules.plus(self, self.adjoints.get(value), share) or share
+
+    def zero(self, value: Value) -> Value:
+        return rules.shaped_as(self, constant(_adjoint_element(value), 0), value)
 
     def backwards(self, region: Region, seeds: Sequence[Value | None]) -> Adjoints:
         """Builds a region's reverse but for its replay. Gives what it adds to outer adjoints."""
@@ -140,10 +147,16 @@ class Sweep(Builder):
     # Ops
 
     def reverse_op(self, op: Op, seeds: Sequence[Value | None]) -> None:
-        if op.name in ACCESSES:
+        if seeds and seeds[0]:
+            seeds = [self.wholes.for_op(self, op, seeds[0]), *seeds[1:]]
+        if op.name in ALL_ACCESSES:
             self.reverse_access(op, seeds[0] if seeds else None)
         elif op.name in COLLECTIVES:
             self.reverse_collective(op, seeds[0] if seeds else None)
+        elif op.name in tile_rules.DIFFERENTIABLE and seeds[0]:
+            wanted = list(map(self.activity.is_useful, op.operands))
+            for pair in zip(op.operands, tile_rules.pull(self, op, seeds[0], wanted), strict=True):
+                self.contribute(*pair)
         elif not any(seeds) or op.name not in rules.DIFFERENTIABLE:
             return
         elif op.name in rules.COPIES:
@@ -166,7 +179,7 @@ class Sweep(Builder):
     def reverse_access(self, op: Op, seed: Value | None) -> None:
         if not self.updates.is_shadowed(op):
             return
-        if op.name not in READS:
+        if kind_of(op) not in READS:
             self.contribute(op.operands[-1], self.updates.pull(self, op))
         elif seed and (repeated := self.totals.get(op)):
             self.contribute(repeated.total, seed)
@@ -206,7 +219,7 @@ class Sweep(Builder):
         self.span = statement.span
         if then or otherwise or values:
             yes, no = (
-                Region(tuple(statements), tuple(left.get(x) or _zero(x) for x in values))
+                Region(tuple(statements), tuple(left.get(x) or self.zero(x) for x in values))
                 for statements, left in arms
             )
             self.statements.append(If(statement.condition, yes, no, results, self.span))
@@ -219,7 +232,7 @@ class Sweep(Builder):
         """The adjoints of a load that each round repeats are summed before they go to memory."""
         memories = self.memories
         for load in walk_ops(memories.function.body):
-            if load.name != "load" or not self.updates.is_shadowed(load):
+            if kind_of(load) != "load" or not self.updates.is_shadowed(load):
                 continue
             loops = [each for each in memories.parents[load] if isinstance(each, Loop)]
             loop = next((each for each in loops if self.is_repeated(load, each)), None)
@@ -252,6 +265,8 @@ class Sweep(Builder):
                 continue
             if not isinstance(definer, Op) or definer.name in ("stride", "distance"):
                 return None
+            if definer.has_tile:
+                return None
             if definer.name not in (*PURE, "index") and not memories.is_pristine(definer):
                 return None
             ops.add(definer)
@@ -267,20 +282,20 @@ class Sweep(Builder):
         self.replay.open.append(loop.body)
         with self.nested() as statements:
             left = self.backwards(loop.body, [*map(entering.get, range(len(loop.carried)))])
-            leaving = {at: left.pop(loop.carried[at], _zero(entering[at])) for at in useful}
+            leaving = {at: left.pop(loop.carried[at], self.zero(entering[at])) for at in useful}
             totals = {value: Value(share.type, "total") for value, share in left.items()}
             self.span = loop.span
             sums = [rules.plus(self, totals[x], share) or share for x, share in left.items()]
         # A sum hands every round the same adjoint, so its reverse need not carry that.
         moving = [at for at in useful if leaving[at] is not entering[at]]
-        finals = {at: seeds[at] or _zero(entering[at]) for at in useful}
+        finals = {at: seeds[at] or self.zero(entering[at]) for at in useful}
         for at in useful:
             if at not in moving:
                 define_as(self, entering[at], finals[at])
         turn = _Round(
             statements,
             [*(entering[at] for at in moving), *totals.values()],
-            [*(finals[at] for at in moving), *map(_zero, totals)],
+            [*(finals[at] for at in moving), *map(self.zero, totals)],
             [*(leaving[at] for at in moving), *sums],
         )
         scope = meeting_scope(loop.body)
@@ -292,7 +307,9 @@ class Sweep(Builder):
         for at in useful:
             adjoint = next(results) if at in moving else seeds[at]
             if adjoint and (winner := self.winners.get(loop.carried[at])):
-                adjoint = self.op("select", self.op("lt", winner, ZERO), adjoint, _zero(adjoint))
+                adjoint = self.op(
+                    "select", self.op("lt", winner, ZERO), adjoint, rules.zero(adjoint)
+                )
             self.contribute(loop.initial[at], adjoint)
         for value, total in zip(totals, results, strict=True):
             self.contribute(value, total)
@@ -389,6 +406,8 @@ class Sweep(Builder):
 
     def most_rounds(self, loop: Loop) -> Value:
         addresses, counter, count = self.memories.addresses, loop.counter, loop.results[0]
+        if count in self.replay.storage.common:
+            return count
         common = self.common_symbols(loop)
         if counter and is_plain(loop):
             if addresses.is_decided_by(controls(loop), common):
@@ -403,9 +422,10 @@ class Sweep(Builder):
         return count
 
 
-def _adjoint_type(value: Value) -> Scalar:
+def _adjoint_element(value: Value) -> Scalar:
     return FLOAT32 if value.scalar.is_half else value.scalar
 
 
-def _zero(value: Value) -> Constant:
-    return constant(_adjoint_type(value), 0)
+def _adjoint_type(value: Value) -> Scalar | Tile:
+    element = _adjoint_element(value)
+    return Tile(element, value.tile.shape) if value.is_tile else element

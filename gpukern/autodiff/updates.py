@@ -13,8 +13,8 @@ import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpukern.autodiff import rules
-from gpukern.autodiff.activity import Activity, element_of
+from gpukern.autodiff import rules, tile_updates
+from gpukern.autodiff.activity import Activity, element_of, kind_of
 from gpukern.autodiff.addresses import Address
 from gpukern.autodiff.memories import Memories, space_of
 from gpukern.errors import CompileError
@@ -31,7 +31,7 @@ from gpukern.ir import (
     constant,
     walk_ops,
 )
-from gpukern.ir.ops import ACCESSES, ATOMICS
+from gpukern.ir.ops import ACCESSES, ATOMICS, TILE_ACCESSES
 from gpukern.types import FLOAT32, INT64, Array, Complex, Field, Scalar, Space, holds_floats
 
 READS = ("load", "atomic_load")
@@ -64,6 +64,8 @@ class Updates:
         self.confined: set[Value] = set()
         """The shadows that are as in `Function.confined`."""
         self.are_own = functools.cache(self._are_own)
+        self.are_the_blocks = functools.cache(self._are_the_blocks)
+        self.taker = tile_updates.Taker(math.prod(memories.setting.threads.block or ()))
         self.are_confined = functools.cache(self._are_confined)
         self.owned = [
             op
@@ -89,18 +91,33 @@ class Updates:
             return False
         in_bytes = (op for op in ops if op.name in ("reinterpret", "strided", "field"))
         is_plain = all(memories.root(op.value) is not root for op in in_bytes)
-        return is_plain and not self.are_own(memory, *READS)
+        return is_plain and not self._has_few_terms(memory)
+
+    def _has_few_terms(self, memory: Hashable) -> bool:
+        memories, loads = self.memories, self.accesses(memory, READS)
+        if not all(op.name in TILE_ACCESSES for op in loads):
+            return self.are_own(memory, *READS)
+        loops = (x for op in loads for x in memories.parents[op] if isinstance(x, Loop))
+        rounds = [memories.addresses.rounds[each.carried[0]] for each in loops]
+        return self.are_the_blocks(memory, *READS) and memories.determine(loads, rounds, ())
 
     def is_shadowed(self, op: Op) -> bool:
         return self.activity.is_shadowed(op) and self.memories.root(op.operands[0]) in self.shadows
 
     def accesses(self, memory: Hashable, names: Sequence[str]) -> list[Op]:
         ops = self.memories.accesses[memory]
-        wanted = (op for op in ops if op.name in names and self.is_shadowed(op))
-        return [op for op in wanted if op.name not in READS or self.activity.is_useful(op.value)]
+        return [op for op in ops if kind_of(op) in names and self._matters(op)]
+
+    def _matters(self, op: Op) -> bool:
+        if not self.is_shadowed(op):
+            return False
+        return kind_of(op) not in READS or self.activity.is_useful(op.value)
 
     def _are_own(self, memory: Hashable, *names: str) -> bool:
         return self.memories.are_own(self.accesses(memory, names))
+
+    def _are_the_blocks(self, memory: Hashable, *names: str) -> bool:
+        return self.memories.are_the_blocks(self.accesses(memory, names))
 
     def _is_sequential(self, memory: Hashable) -> bool:
         return self.are_own(memory, "load", "store", *ATOMICS)
@@ -108,8 +125,8 @@ class Updates:
     def _refuse_unknown_order(self, memory: Hashable) -> None:
         """The reverse cannot order blocks, or repeat the order in which atomics happened."""
         ops = self.accesses(memory, ("load", "store", *ATOMICS))
-        writes = [op for op in ops if op.name not in READS]
-        names = {op.name for op in ops}
+        writes = [op for op in ops if kind_of(op) not in READS]
+        names = set(map(kind_of, ops))
         if not writes or self._is_sequential(memory):
             return
         hint = "Split the kernel into two launches, or use gk.stop_gradient(x)."
@@ -121,9 +138,9 @@ class Updates:
             )
         if space_of(writes[0]) is not Space.GLOBAL:
             return
-        atomics = [op for op in ops if op.name in ATOMICS]
+        atomics = [op for op in ops if kind_of(op) in ATOMICS]
         unordered = [
-            op for op in atomics if op.name != atomics[0].name and op.name != "atomic_load"
+            op for op in atomics if kind_of(op) not in (kind_of(atomics[0]), "atomic_load")
         ]
         unordered += (
             op for op in atomics if op.name == "atomic_load" and set(atomics) & set(writes)
@@ -131,7 +148,7 @@ class Updates:
         if "atomic_store" in names and not self.are_own(memory, "atomic_store"):
             unordered += (op for op in atomics if op.name == "atomic_store")
         for extreme in (op for op in atomics if op.name in _EXTREMES):
-            stores = (op for op in writes if op.name == "store")
+            stores = (op for op in writes if kind_of(op) == "store")
             unordered += (op for op in stores if self.memories.may_precede(extreme, op))
         if unordered:
             raise CompileError(
@@ -200,6 +217,11 @@ class Updates:
         )
 
     def add(self, builder: Builder, load: Op, adjoint: Value) -> None:
+        if load.name in TILE_ACCESSES:
+            self.flush(builder, memory := self.memories.of(load))
+            is_own = self.are_the_blocks(memory, *READS)
+            tile_updates.add(builder, self.place(builder, load), adjoint, is_own)
+            return
         if (cell := self._cell(builder, load)) is None:
             cell = _Cell(load, None, self.are_own(self.memories.of(load), *READS))
             if cell.is_whole:
@@ -209,6 +231,8 @@ class Updates:
 
     def pull(self, builder: Builder, write: Op) -> Value | None:
         """The adjoint of the number that an op has put in memory."""
+        if write.name in TILE_ACCESSES:
+            return self._pull_tile(builder, write)
         memory, cell = self.memories.of(write), self._cell(builder, write)
         is_store = write.name == "store" or (write.name == "atomic_store" and not _is_shared(write))
         is_plain = is_store and self.are_own(memory, "store", "atomic_store")
@@ -234,6 +258,15 @@ class Updates:
 
         return builder.branch(self._stays(builder, write), take, lambda: [nothing])[0]
 
+    def _pull_tile(self, builder: Builder, write: Op) -> Value:
+        self.flush(builder, memory := self.memories.of(write))
+        place, shape = self.place(builder, write), write.operands[-1].tile.shape
+        if write.name == "tile_atomic_add":
+            return tile_updates.load(builder, place, shape)
+        if self.are_the_blocks(memory, "store", "atomic_store"):
+            return tile_updates.take_own(builder, place, shape)
+        return self.taker.take(builder, place, shape)
+
     def _stays(self, builder: Builder, extreme: Op) -> Value:
         """Each change moves the element the same way, so just one has left its final value."""
         has_replaced = rules.replaces(builder, extreme.name, extreme.value, extreme.operands[-1])
@@ -247,14 +280,13 @@ class Updates:
     def commute(self, loop: Loop, across_threads: bool) -> bool:
         """Whether the reverses of a loop's accesses may take its rounds in any order."""
         memories, addresses = self.memories, self.memories.addresses
-        ops = [op for op in walk_ops(loop.body) if self.is_shadowed(op)]
-        ops = [op for op in ops if op.name not in READS or self.activity.is_useful(op.value)]
+        ops = list(filter(self._matters, walk_ops(loop.body)))
         outer = [each for each in memories.parents[loop] if isinstance(each, Loop)]
         given = {addresses.rounds[each.carried[0]] for each in outer} | addresses.blocks
         given |= set() if across_threads else addresses.in_block
         for memory in dict.fromkeys(map(memories.of, ops)):
             own = [op for op in ops if memories.of(op) == memory]
-            names = {op.name for op in own}
+            names = set(map(kind_of, own))
             if names <= set(READS) or names == {"atomic_add"}:
                 continue
             if not memories.determine(own, [addresses.rounds[loop.carried[0]]], given):

@@ -50,6 +50,8 @@ class Source(enum.StrEnum):
 
 class Table(NamedTuple):
     dtype: DType
+    shape: tuple[int, ...]
+    """That of the tiles that it has for each block, or none if it has a number for each thread."""
     columns: int
     rows: int | None
     """If they are not fixed, they are those of the growing loop of this `number`."""
@@ -72,8 +74,8 @@ class Plan:
     arrays: tuple[tuple[Source, int], ...]
     tables: tuple[Table, ...]
     axes: tuple[int, ...]
-    """The axes of the launch that a table has. Along the last, so many threads are a `tile`."""
-    tile: int
+    """The axes of the launch that a table has. Along the last, so many threads are a `group`."""
+    group: int
     growing: int
     is_predictable: bool
     """Whether the shapes and the integers of a launch decide the rows that it needs."""
@@ -180,7 +182,7 @@ def _derive(
 ) -> Plan:
     from gpukern.autodiff.arguments import analyse, parameters_of_leaves
     from gpukern.autodiff.reverse import reverse, without_prints
-    from gpukern.autodiff.storage import TILE
+    from gpukern.autodiff.storage import GROUP
     from gpukern.frontend.translation import translating
     from gpukern.ir import Value
 
@@ -218,12 +220,15 @@ def _derive(
         for ndim in [getattr(leaf.argument, "ndim", 0)]
     ]
     count = sum(not isinstance(leaf.argument, ArrayArgument) for leaf in leaves)
-    mirrored = [{} if kind is Source.TABLE else sizes[at] for kind, at in arrays]
-    recording = versions_of(reversal.recording, sizes) if reversal.recording else None
     storage, growing = reversal.storage, reversal.storage.growing
+    # With a tile's extents as constants, its accesses need no tests for edges.
+    kept = [{at: (n, n) for at, n in enumerate(x.shape, 3)} for x in storage.tables.values()]
+    mirrored = [(kept if kind is Source.TABLE else sizes)[at] for kind, at in arrays]
+    recording = versions_of(reversal.recording, sizes + kept) if reversal.recording else None
     tables = (
         Table(
             each.type.dtype,
+            each.shape,
             len(each.columns),
             storage.fixed_rows(each.loop),
             growing.index(each.loop) if each.loop in growing else -1,
@@ -235,12 +240,12 @@ def _derive(
         Guards(sizes=translation.sizes),
         translation.captures,
         recording,
-        versions_of(silent, sizes) if silent else recording,
+        versions_of(silent, sizes + kept) if silent else recording,
         versions_of(reversal.reverse, [{}] * count + mirrored),
         arrays,
         tuple(tables),
         tuple(storage.axes),
-        TILE,
+        GROUP,
         len(growing),
         storage.is_predictable(),
         frozenset(numbers[each] for each in reversal.changed),

@@ -123,28 +123,34 @@ def _allocate(plan: Plan, kernel_call: KernelCall, capacities: Sequence[int]) ->
             x * y for x, y in zip(geometry.grid, geometry.block, strict=True)
         ]
     threads = [lengths[axis] for axis in plan.axes]
-    width = min(plan.tile, threads[-1]) if threads else 1
-    tiles = (*threads[:-1], -(-threads[-1] // plan.tile)) if threads else ()
+    width = min(plan.group, threads[-1]) if threads else 1
+    groups = (*threads[:-1], -(-threads[-1] // plan.group)) if threads else ()
+    blocks = math.prod(geometry.grid) if isinstance(geometry, Geometry) else 0
     tables = []
     for table in plan.tables:
         rows = table.rows or capacities[table.number]
         try:
             if rows >= _MOST_ROWS:
                 raise MemoryError
-            shape = *tiles, rows, table.columns, width
+            shape = *groups, rows, table.columns, width
+            if table.shape:
+                shape = blocks, rows, table.columns, *table.shape
             tables.append(transfer.allocate(kernel_call.device, shape, table.dtype))
         except MemoryError:
-            raise _out_of_memory(table, (rows, table.columns, *threads)) from None
+            raise _out_of_memory(
+                table, rows, blocks if table.shape else math.prod(threads)
+            ) from None
     return tables
 
 
-def _out_of_memory(table: Table, shape: Sequence[int]) -> MemoryError:
-    rows, columns, *threads = shape
-    gibibytes = math.prod(shape) * table.dtype.itemsize / 2**30
+def _out_of_memory(table: Table, rows: int, owners: int) -> MemoryError:
+    numbers = table.columns * math.prod(table.shape)
+    gibibytes = rows * numbers * owners * table.dtype.itemsize / 2**30
     what = "kernel" if table.rows == 1 else f"loop, in each of {rows:,} rounds,"
     return MemoryError(
-        f"the gradient of this {what} keeps {columns} {table.dtype} for each of "
-        f"{math.prod(threads):,} threads, and there is no memory for {gibibytes:,.1f} GiB\n"
+        f"the gradient of this {what} keeps {numbers:,} {table.dtype} for each of {owners:,} "
+        f"{'blocks' if table.shape else 'threads'}, and there is no memory for "
+        f"{gibibytes:,.1f} GiB\n"
         f"{table.span.excerpt()}\n"
         "Do fewer rounds in each launch, and put runs of launches in gk.checkpoint(f)."
     )

@@ -309,6 +309,9 @@ DERIVATION: dict[str, Row] = {
     "variation": _row("S -> S"),  # zero, with the operand's derivative
     "attach": _row("S S -> S"),  # the first operand, with the derivative of the second
     "scale": _row("F F -> F", attribute=_FLAGGED),  # a product, in which zero times anything is 0
+    # The product of an adjoint and a tile that may be narrower, in either order. The attribute has
+    # the adjoint's position, and the mode of `tile_matmul`.
+    "tile_scale": _row("T T -> ?", attribute=tuple),
     "take": _row("@ -> E", Effect.WRITE),  # exchanges for zero an adjoint that others may take too
     "apply": _row("* -> ?+", attribute=Function),  # a call that computes numbers from numbers
 }
@@ -392,9 +395,10 @@ COSTLY = frozenset({"div", "floordiv", "mod", "sqrt", "rsqrt", "invoke"})
 """The ops, maths apart, that take many times as long as an addition."""
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 ACCESSES = frozenset({"load", "store", "take", *ATOMICS})
-WRITES = frozenset({*ACCESSES, *TILE_ACCESSES}) - {"load", "atomic_load", "tile_load"}
+ALL_ACCESSES = frozenset({*ACCESSES, *TILE_ACCESSES})
+WRITES = ALL_ACCESSES - {"load", "atomic_load", "tile_load"}
 WRITES |= {"store_vector", "copy_async"}
-ELEMENTWISE = frozenset({*EXACT, *MATHS, *DERIVATION}) - {"take", "apply"}
+ELEMENTWISE = frozenset({*EXACT, *MATHS, *DERIVATION}) - {"take", "tile_scale"}
 """The scalar ops that apply to tiles too."""
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from gpukern.errors import InternalError
 from gpukern.ir.builder import Builder
 from gpukern.ir.fold import constant
-from gpukern.ir.nodes import Arithmetic, Value
+from gpukern.ir.nodes import Arithmetic, Function, Value
 from gpukern.ir.ops import accumulator
 from gpukern.types import BOOL, FLOAT32, INT32, Tile
 
@@ -32,6 +32,13 @@ def broadcast(builder: Builder, value: Value, shape: Shape) -> Value:
     if value.tile.ndim < len(shape):
         value = reshape(builder, value, (1, *value.tile.shape))
     return builder.op("tile_broadcast", value, type=type)
+
+
+def repeat(builder: Builder, reduced: Value, shape: Shape, axis: int) -> Value:
+    """A tile of a shape, with copies along an axis of what a reduction along it has given."""
+    if reduced.is_tile:
+        reduced = reshape(builder, reduced, (*shape[:axis], 1, *shape[axis + 1 :]))
+    return broadcast(builder, reduced, shape)
 
 
 def transpose(builder: Builder, tile: Value) -> Value:
@@ -74,6 +81,13 @@ def reduce(
         return value
     kept = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
     return (broadcast if math.prod(kept) == 1 else reshape)(builder, value, kept)
+
+
+def apply(builder: Builder, function: Function, operands: Sequence[Value]) -> tuple[Value, ...]:
+    """An `apply` of a function of numbers, to each element if some operands are tiles."""
+    shape = max(map(shape_of, operands), default=())
+    types = [Tile(each.scalar, shape) if shape else each.type for each in function.body.yields]
+    return builder.several("apply", *operands, types=types, attribute=function)
 
 
 def matmul(builder: Builder, left: Value, right: Value, mode: Arithmetic | None = None) -> Value:

@@ -117,7 +117,7 @@ class _Verifier:
 def _is_well_typed(op: Op) -> bool:
     row = OPS[op.name]
     rule, types, results = row.operands, _types(op.operands), _types(op.results)
-    if op.name in TILES:
+    if op.name in TILES or op.name == "tile_scale":
         return _fits_tile_row(op, types, results)
     if isinstance(unit := op.attribute, MatrixUnit):
         words = [UINT32] * (unit.words(unit.a) + unit.words(unit.b))
@@ -128,7 +128,7 @@ def _is_well_typed(op: Op) -> bool:
     if op.has_tile:
         shapes = {each.shape for each in (*types, *results) if isinstance(each, Tile)}
         is_lifted = any(each.is_tile for each in op.operands) and op.name in ELEMENTWISE
-        if not (is_lifted and op.value.is_tile and len(shapes) == 1):
+        if not (is_lifted and all(each.is_tile for each in op.results) and len(shapes) == 1):
             return False
         types, results = _elements(types), _elements(results)
     bound: dict[str, object] = {}
@@ -188,6 +188,9 @@ def _fits_tile_row(op: Op, operands: list[Type], results: list[Type]) -> bool:
         case "tile_matmul", [Tile(factor, [rows, depth]), right, Tile(total, [m, n]) as c], [new]:
             are_aligned = rows == m and right == Tile(factor, (depth, n))
             return are_aligned and total is accumulator(factor) and new == c
+        case "tile_scale", [Tile(first, [rows, depth]), Tile(second, [inner, columns])], [new]:
+            wider = max(first, second, key=lambda each: each.bits)
+            return depth == inner and new == Tile(wider, (rows, columns))
         case "tile_from_threads", [Scalar() as number], [Tile(element, [_])]:
             return number is element
         case "tile_to_threads", [Tile(element, [_])], [number]:

@@ -20,6 +20,7 @@ from gpukern.ir import (
     Call,
     Constant,
     Effect,
+    Function,
     If,
     Loop,
     Op,
@@ -27,7 +28,9 @@ from gpukern.ir import (
     Value,
     constant,
     tiles,
+    walk,
 )
+from gpukern.ir.nodes import with_callees
 from gpukern.ir.ops import EFFECTS, ELEMENTWISE
 from gpukern.passes.inline import Inliner
 from gpukern.passes.rewriter import Built
@@ -44,7 +47,7 @@ def lift(
     """Builds a region with tiles for some of the scalars that it uses, and gives tiles.
 
     The tiles that are `given` must broadcast together. `what` names the operation in errors. With
-    `keeps_rules`, a call is refused if inlining it would lose its own rule for derivatives.
+    `keeps_rules`, a call of a function that has its own rule for derivatives becomes an `apply`.
     """
     shape = np.broadcast_shapes(*map(tiles.shape_of, given.values()))
     lifter = _Lifter(shape, what, keeps_rules)
@@ -90,6 +93,8 @@ class _Lifter(Inliner):
         if op.name == "check" and op.attribute:
             self.check(op, *operands)
             return None
+        if op.name == "apply":
+            return self.apply(op.attribute_as(Function), operands)
         if op.name in ELEMENTWISE and isinstance(op.value.type, Scalar):
             return self.copy(op, self.aligned(operands))
         effect = EFFECTS[op.name]
@@ -155,7 +160,24 @@ class _Lifter(Inliner):
 
     def visit_call(self, call: Call) -> Sequence[Value]:
         if self.keeps_rules and call.callee.derivative and call.callee.derivative():
-            raise self.refusal(
-                f"calls {call.callee.name}(), whose derivative is a rule for numbers"
-            )
+            return self.apply(call.callee, self.get_all(call.operands))
         return super().visit_call(call)
+
+    def apply(self, function: Function, operands: Sequence[Value]) -> tuple[Value, ...]:
+        """No mask goes with it, so it must be safe for the elements that would not call it."""
+        if self.mask != TRUE and not _is_total(function):
+            raise self.refusal(
+                f"calls {function.name}(), which has a rule for its derivative and may raise or "
+                "not end, for only some elements"
+            )
+        return tiles.apply(self, function, self.aligned(operands))
+
+
+def _is_total(function: Function) -> bool:
+    statements = walk(*(each.body for each in with_callees(function)))
+    return not any(
+        each.name == "check"
+        if isinstance(each, Op)
+        else isinstance(each, Loop) and not each.counter
+        for each in statements
+    )

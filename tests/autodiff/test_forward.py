@@ -3,12 +3,22 @@
 import dataclasses
 import textwrap
 
-from gpukern.autodiff import rules
+from gpukern.autodiff import rules, tile_rules
 from gpukern.autodiff.activity import Activity
 from gpukern.autodiff.forward import add_tangents
 from gpukern.autodiff.preparation import conclude, prepare
 from gpukern.ir import Builder, Call, Derivative, Function, Region, Value
-from gpukern.ir.ops import COLLECTIVES, DERIVATION, EXACT, MATHS, OPS, REDUCTIONS, SHUFFLES
+from gpukern.ir.ops import (
+    COLLECTIVES,
+    DERIVATION,
+    EXACT,
+    MATHS,
+    OPS,
+    REDUCTIONS,
+    SHUFFLES,
+    TILE_ACCESSES,
+    TILES,
+)
 from gpukern.types import FLOAT32
 from tests.passes.rewrites import assert_becomes, function_of
 
@@ -19,10 +29,12 @@ def gives_floats(name):
 
 def test_every_op_that_may_give_a_float_has_one_rule():
     tables = [rules.PARTIALS, rules.CHOICES, rules.COPIES, rules.CONSTANT, {"apply", "bitcast"}]
+    tables += tile_rules.DIFFERENTIABLE, {"tile_load", "tile_arange"}  # The last gives integers.
     named = sorted(name for table in tables for name in table)
-    assert named == sorted(filter(gives_floats, {*EXACT, *MATHS, *DERIVATION}))
+    assert named == sorted(filter(gives_floats, {*EXACT, *MATHS, *TILES, *DERIVATION}))
     assert all(len(each) == len(OPS[name].operands) for name, each in rules.PARTIALS.items())
     assert set(filter(gives_floats, COLLECTIVES)) == {*SHUFFLES, *REDUCTIONS, "block_cumsum"}
+    assert set(TILE_ACCESSES) == {"tile_load", "tile_store", "tile_atomic_add"}
 
 
 def test_add_tangents_mirrors_only_what_is_active():

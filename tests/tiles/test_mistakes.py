@@ -166,13 +166,3 @@ def test_every_block_gets_code_of_its_own():
     for warps in range(1, 8):
         double[1, 32 * warps](a)
     assert a.tolist() == [2**7] * 8
-
-
-def test_a_derivative_is_refused():
-    def loss(a):
-        b = a * 1
-        double[1, 32](b)
-        return b.sum()
-
-    with gk.device("sanitizer"), pytest.raises(gk.CompileError, match="tiles has no derivative"):
-        gk.grad(loss)(gk.to_device(np.ones(8)))
