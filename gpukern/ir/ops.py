@@ -359,6 +359,11 @@ INTERNAL: dict[str, Row] = {
     "signal_host": _row("@ ->", Effect.WRITE),  # raises the flag that the word there points to
     # A call of a pure library function that is not inlined. `*` is the function's parameters.
     "invoke": _row("* -> ?", attribute=Function),
+    # On `cpu`, a function of vector loops that has so many lanes, and runs once for the block. Only
+    # the first thread reaches it, unless all do the same: the block then runs as one thread.
+    "routine": _row("i * ->", Effect.WRITE, attribute=Function),
+    "pointer": _row("l -> ?"),  # in a routine, to an `address` that it was given
+    "written_address": _row("@ -> l"),  # an `address` through which a routine writes
     "prefetch": _row("@ ->", Effect.WRITE),  # a hint, for which the place need not be in range
     "address": _row("@ -> l"),  # only its alignment, and its distance from another, have a meaning
     "volatile_load": _row("@ -> E", Effect.READ),  # is done just once, and where it stands
@@ -397,7 +402,8 @@ COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 ACCESSES = frozenset({"load", "store", "take", *ATOMICS})
 ALL_ACCESSES = frozenset({*ACCESSES, *TILE_ACCESSES})
 WRITES = ALL_ACCESSES - {"load", "atomic_load", "tile_load"}
-WRITES |= {"store_vector", "copy_async"}
+WRITES |= {"store_vector", "copy_async", "written_address"}
+ADDRESSES = frozenset({"address", "written_address"})
 ELEMENTWISE = frozenset({*EXACT, *MATHS, *DERIVATION}) - {"take", "tile_scale"}
 """The scalar ops that apply to tiles too."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Protocol
 
 from gpukern.ir import Constant, Function, Op, Value
@@ -49,7 +50,14 @@ class _Decomposer(Rewriter):
         super().__init__()
         self.machine, self.invokes, self.word_shuffles = machine, invokes, word_shuffles
         self.budget = InliningBudget()
-        self.finish = functools.cache(expand_counters)  # a target's passes do not enter a callee
+        # A target's passes do not enter a callee.
+        self.finish: Callable[[Function], Function] = functools.cache(expand_counters)
+        self.routine = functools.cache(self.decompose_routine)
+
+    def decompose_routine(self, routine: Function) -> Function:
+        inner = _RoutineDecomposer(self.machine, self.invokes, self.word_shuffles)
+        inner.budget = self.budget
+        return self.finish(inner.run(routine))
 
     def call(self, name: str, *operands: Value) -> Value:
         function = self.machine.find(name, tuple(operand.scalar for operand in operands))
@@ -67,6 +75,9 @@ class _Decomposer(Rewriter):
         name = op.name
         if name == "invoke":
             return self.use(self.machine.prepare(op.attribute_as(Function)), operands, inline=False)
+        if name == "routine":
+            self.effect(name, *operands, attribute=self.routine(op.attribute_as(Function)))
+            return None
         if name == "cast" and (operands[0].scalar.is_half or op.value.scalar.is_half):
             return self.convert(operands[0], op.value.scalar)
         if name == "syncwarp" and not self.machine.has(name, BOOL):
@@ -108,3 +119,10 @@ class _Decomposer(Rewriter):
         )
         upper = self.op("shl", self.cast(high, UINT64), half)
         return self.cast(self.op("or", upper, self.cast(low, UINT64)), type)
+
+
+class _RoutineDecomposer(_Decomposer):
+    """A routine's lanes are one vector, whatever the kernel's warps are."""
+
+    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
+        return self.copy(op, operands) if op.name in COLLECTIVES else super().visit_op(op, operands)

@@ -24,7 +24,7 @@ from gpukern.ir import (
     Value,
     walk_ops,
 )
-from gpukern.ir.ops import ACCESSES, ARRAYS, ATOMICS, VECTORS
+from gpukern.ir.ops import ACCESSES, ADDRESSES, ARRAYS, ATOMICS, VECTORS
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.signature import ArrayArgument, Leaf, Signature, Word
 from gpukern.structs import dataclass
@@ -41,7 +41,7 @@ from gpukern.types import (
     Type,
 )
 
-_ACCESSES = ACCESSES | {*VECTORS, "load_matrix", "load_matrix_transposed"}
+_ACCESSES = ACCESSES | ADDRESSES | {*VECTORS, "load_matrix", "load_matrix_transposed"}
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ class Parser:
         variables = [self.values[label] for label in re.findall(NAME, rest)]
         type = implied_type(variables, results)
         operands = tuple(self.value(item, type) for item in re.findall(r"[^\s,]+", rest))
-        if keyword == "invoke":
+        if keyword in ("invoke", "routine"):
             return Op(keyword, operands, results, self.function_named(detail), NOWHERE)
         attribute = parse_attribute(keyword, detail, operands, results) if detail else None
         return Op(keyword, operands, results, attribute, NOWHERE)

@@ -5,9 +5,11 @@ The entry point is the `run_blocks` of `core.pool.HostKernel`.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
+from gpukern.analysis.effects import op_names
 from gpukern.analysis.uniformity import classify
 from gpukern.artifact import Code
 from gpukern.core.pool import FIRST_CHUNK, LAST_CHUNK
@@ -67,6 +69,7 @@ def traits(arch: str) -> Traits:
 
 def passes(arch: str) -> Sequence[Pass]:
     return (
+        run_alone,
         # These put the work in an order that suits the processor's caches.
         functools.partial(choose_axes, lanes=widest_gang(processor(arch))),
         expand_global_ids,
@@ -83,6 +86,13 @@ def passes(arch: str) -> Sequence[Pass]:
         expand_indices,
         expand_counters,
     )
+
+
+def run_alone(kernel: Kernel) -> Kernel:
+    """Gives a block one thread if all its threads would do the same, and call the same routines."""
+    names = op_names(kernel.function)
+    is_alike = "routine" in names and "thread_index" not in names
+    return dataclasses.replace(kernel, block=(1, 1, 1)) if is_alike else kernel
 
 
 def expand_indices(kernel: CpuKernel) -> CpuKernel:

@@ -48,6 +48,10 @@ class Processor:
         return 64 if self.has_masks else 32 if self.has("avx2") else 16
 
     @property
+    def vector_registers(self) -> int:
+        return 32 if self.has_masks or not self.is_x86 else 16
+
+    @property
     def converts_float16(self) -> bool:
         return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
 

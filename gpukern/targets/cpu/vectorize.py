@@ -14,6 +14,7 @@ from gpukern.host_llvm import stack_probes
 from gpukern.ir import (
     Allocation,
     Arithmetic,
+    Constant,
     Function,
     If,
     Loop,
@@ -38,6 +39,7 @@ from gpukern.targets.cpu.division import DIVISIONS, divide
 from gpukern.targets.cpu.exits import Exits
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.kernel import CpuKernel
+from gpukern.targets.cpu.layout import Layout
 from gpukern.targets.cpu.privatisation import add_adjacent, add_privatised
 from gpukern.targets.cpu.rows import Row, find_rows
 from gpukern.targets.cpu.scalars import round_trip_source, scalar_rules, truncate
@@ -129,13 +131,17 @@ class Vectorizer:
                 return self.body.resize(position, register_type(op.value.scalar))
             case "invoke":
                 return self.invoke(op)
+            case "routine":
+                self.call_routine(op)
+            case "pointer":
+                return self.body.convert("inttoptr", gang.held(op.operands[0]), "ptr")
             case "allocate":
                 return self.arrays[op.allocation]
             case "load" | "store":
                 self.access(op)
             case "prefetch":
                 access.prefetch(gang, op)
-            case "address":
+            case "address" | "written_address":
                 return access.address(gang, op)
             case "atomic_add" if row := self._totals.get(op):
                 if op is row.anchor:
@@ -176,21 +182,44 @@ class Vectorizer:
 
     def define(self, callee: Function, like: Sequence[Operand]) -> str:
         """Writes a function whose parameters have the types of these operands. Gives its name."""
-        module, layout, lanes = self.body.module, self.gang.layout, like[0].lanes
-        name, [result] = f"{callee.name}.{len(module.functions)}", callee.body.yields
+        lanes, [result] = like[0].lanes, callee.body.yields
+        type = vector_type(register_type(result.scalar), lanes)
+        name, gang = self.write_function(callee, type, like, self.gang.layout)
+        gang.body.do(f"ret {gang.vector(result) if lanes else gang.held(result)}")
+        return name
+
+    def call_routine(self, op: Op) -> None:
+        """One lane is active. The routine is a gang of its own, whose lanes it has chosen."""
+        gang, callee, [width, *values] = self.gang, op.attribute_as(Function), op.operands
+        assert isinstance(width, Constant)
+        lanes, first = width.value, gang.first_lane(gang.mask)
+        operands = [gang.lane(gang.held(value), first) for value in values]
+        if (callee, lanes) not in self._symbols:
+            layout = Layout((lanes, 1, 1), False, lanes, in_rows=True, interleaved=True)
+            self._symbols[callee, lanes], inner = self.write_function(
+                callee, "void", operands, layout
+            )
+            inner.body.do("ret void")
+        self.body.call("void", self._symbols[callee, lanes], *operands, declare=False)
+
+    def write_function(
+        self, callee: Function, type: str, like: Sequence[Operand], layout: Layout
+    ) -> tuple[str, Gang]:
+        """All but its return. Gives its name, and the gang that has its values."""
+        module, cpu = self.body.module, self.gang.cpu
+        name = f"{callee.name}.{len(module.functions)}"
         arguments = [x._replace(text=f"%p{n}") for n, x in enumerate(like)]
-        head = f"internal {vector_type(register_type(result.scalar), lanes)} @{name}"
-        attributes = f"noinline nounwind {stack_probes(self.gang.cpu.triple)}"
-        body = module.function(head, [*map(str, arguments)], attributes)
-        patterns = classify(callee, layout.group, VARYING if lanes else UNIFORM)
-        gang = Gang(body, self.gang.cpu, layout, patterns)
+        attributes = f"noinline nounwind {stack_probes(cpu.triple)}"
+        body = module.function(f"internal {type} @{name}", [*map(str, arguments)], attributes)
+        patterns = classify(callee, layout.group, VARYING if like[0].lanes else UNIFORM)
+        gang = Gang(body, cpu, layout, patterns)
         kernel = dataclasses.replace(self.kernel, function=callee)
         inner = Vectorizer(gang, kernel, self.exits.mailbox, self.arrays, {})
-        inner.exits.polls = False  # every loop of the library is short
+        inner.exits.polls = False  # every loop of the library, or of a routine, is short
+        inner.positions["thread_index", 0] = literal("i64", 0)
         inner.bind(callee.parameters, arguments)
         inner.run(callee.body.statements)
-        body.do(f"ret {gang.vector(result) if lanes else gang.held(result)}")
-        return name
+        return name, gang
 
     def access(self, op: Op) -> None:
         """Emits a load or a store, with the rest of its row if it is the row's anchor."""

@@ -4,6 +4,7 @@ import dataclasses
 
 from gpukern.ir import format_function
 from gpukern.targets.cpu.axes import choose_axes
+from gpukern.targets.cpu.codegen import run_alone
 from gpukern.targets.cpu.hoisting import hoist_gathers
 from gpukern.targets.cpu.interchange import interchange_loops
 from gpukern.targets.cpu.interior import split_interior
@@ -19,6 +20,29 @@ from tests.passes.rewrites import assert_becomes, assert_unchanged, kernel_of
 
 def cpu_kernel_of(text):
     return CpuKernel(**vars(kernel_of(text)))
+
+
+def test_run_alone_gives_one_thread_to_a_block_that_only_calls_routines():
+    routine = """
+    def work(%where: int64):
+        pass
+    """
+    alike = """
+    def f(%a: global pointer):
+        %where: int64 = written_address[4] %a, 0
+        routine[work] int32(8), %where
+    """
+    led = """
+    def f(%a: global pointer):
+        %where: int64 = written_address[4] %a, 0
+        %t: int32 = thread_index[0]
+        %is_first: bool = eq %t, 0
+        if %is_first:
+            routine[work] int32(8), %where
+    """
+    assert_unchanged(run_alone, kernel := kernel_of(alike + routine))
+    assert (run_alone(kernel).block, kernel.read_only) == ((1, 1, 1), frozenset())
+    assert run_alone(kernel_of(led + routine)).block == (64, 1, 1)
 
 
 def test_choose_axes_turns_the_adjacent_axis_to_x_and_merges_its_blocks():

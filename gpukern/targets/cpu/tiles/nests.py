@@ -1,0 +1,100 @@
+"""The routines that go over a tile once: an expression with its reduction, or a transposition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpukern.ir import WARP_SIZE, Arithmetic, Value, constant
+from gpukern.ir.ops import combiner, neutral
+from gpukern.targets.cpu.gathers import WIDEST_PIECE
+from gpukern.targets.cpu.processor import Processor
+from gpukern.targets.cpu.tiles.expressions import Expression, Term
+from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Place, number
+from gpukern.targets.cpu.tiles.routines import Grid, Routine
+from gpukern.targets.cpu.tiles.streams import Prefetcher, Stream
+
+
+class Reduction(NamedTuple):
+    name: str
+    """A row of `TILE_REDUCTIONS`."""
+    axis: int
+    """The nest's."""
+    place: Place
+
+
+def lanes_for(cpu: Processor, columns: int, itemsize: int, registers: int) -> int:
+    """As many as fill so many registers. A gang has no more than a warp."""
+    return min(columns, registers * cpu.vector_bytes // itemsize, WARP_SIZE)
+
+
+def nest_lanes(cpu: Processor, expression: Expression) -> int:
+    """Four registers a value hide the latency of a sum, but a long expression would spill them."""
+    widest = max(term.tile.scalar.itemsize for term in (*expression.reads, *expression.ops))
+    return lanes_for(cpu, expression.root.extents[COLUMN], widest, 2 if expression.is_slow else 4)
+
+
+def build_nest(
+    routine: Routine,
+    expression: Expression,
+    outputs: Sequence[tuple[Term, Place]],
+    reduction: Reduction | None,
+    streams: Sequence[Stream],
+) -> None:
+    """Stores the `outputs`, and reduces the root. The inner loop is along the reduction's axis."""
+    root, element = expression.root, expression.root.tile.scalar
+    rows, columns = root.extents
+    ranges = {ROW: range(rows), COLUMN: range(0, columns, routine.lanes)}
+    inner = reduction.axis if reduction else COLUMN
+    outer = 1 - inner
+    prefetcher = Prefetcher(routine, streams, ranges[outer], ranges[inner])
+
+    def line(first: Value) -> None:
+        fixed = {outer: routine.spread(outer, first)}
+        invariants = expression.evaluate(routine, fixed)
+
+        def point(second: Value, *totals: Value) -> list[Value]:
+            prefetcher.step(first, second)
+            indices = {**fixed, inner: routine.spread(inner, second)}
+            values = expression.evaluate(routine, indices, invariants)
+            for term, place in outputs:
+                routine.store(routine.grid(place), indices, values[term])
+            return [_combine(routine, reduction.name, totals[0], values[root])] if reduction else []
+
+        if not reduction:
+            routine.repeat(ranges[inner], point)
+            return
+        nothing = constant(element, neutral(reduction.name, element))
+        [total] = routine.repeat(ranges[inner], point, [nothing])
+        if inner == COLUMN and routine.lanes > 1:
+            total = routine.op(reduction.name.replace("tile", "warp"), total)
+        pointer = routine.grid(reduction.place).pointer
+        routine.store(Grid(element, pointer, {outer: number(element.itemsize)}), fixed, total)
+
+    routine.repeat(ranges[outer], line)
+
+
+def _combine(routine: Routine, reduction: str, total: Value, term: Value) -> Value:
+    name = combiner(reduction)
+    may_fuse = name == "add" and total.scalar.is_float
+    return routine.op(name, total, term, attribute=Arithmetic.CONTRACT if may_fuse else None)
+
+
+def build_transposition(routine: Routine, term: Term, source: Place, target: Place) -> None:
+    """Each lane reads a few adjacent elements, which the vectoriser transposes in registers."""
+    rows, columns = term.extents
+    height = min(rows, WIDEST_PIECE)
+    old, new = routine.grid(source, term.axes), routine.grid(target)
+
+    def strip(first: Value) -> None:
+        column = routine.spread(COLUMN, first)
+
+        def square(row: Value) -> None:
+            points = [{ROW: routine.shift(row, n), COLUMN: column} for n in range(height)]
+            values = [routine.load(old, point) for point in points]
+            for point, value in zip(points, values, strict=True):
+                routine.store(new, point, value)
+
+        routine.repeat(range(0, rows, height), square)
+
+    routine.repeat(range(0, columns, routine.lanes), strip)

@@ -1,0 +1,122 @@
+"""The routine for a matrix product: a register-blocked micro-kernel, in two loops over the result.
+
+The micro-kernel keeps a few rows of a few vectors in registers. For each step along the inner axis
+it loads those vectors of the right factor, and broadcasts one element a row of the left.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpukern.ir import Arithmetic, Value
+from gpukern.targets.cpu.processor import Processor
+from gpukern.targets.cpu.tiles.expressions import Expression
+from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Place
+from gpukern.targets.cpu.tiles.routines import Routine
+from gpukern.targets.cpu.tiles.streams import Prefetcher, Stream
+
+_MOST_ROWS = 12
+_UNROLLED = 4
+_LEVEL_ONE_BYTES = 20 * 1024  # what may count on staying in a core's first cache
+
+
+class Product(NamedTuple):
+    """`result = start + left @ right`. Each expression has the axes of its own matrix."""
+
+    left: Expression
+    right: Expression
+    start: Expression
+    result: Place
+
+
+def blocking(cpu: Processor, columns: int, lanes: int) -> tuple[int, int]:
+    """The most rows of the micro-kernel, and its vectors in each: 6 by 2 on AVX2.
+
+    Besides the sums, registers hold a row of the right factor, an element, and maybe a product.
+    """
+    vectors = min(columns // lanes, cpu.vector_registers // 8)
+    rows = (cpu.vector_registers - vectors - 2) // vectors
+    return min(rows - rows % 2, _MOST_ROWS), vectors
+
+
+def split_rows(rows: int, most: int) -> list[range]:
+    """Bands of `most` rows, and then one or two of nearly as many: 32 is 4 * 6 + 2 * 4.
+
+    A band of just two would wait for its own sums.
+    """
+    if rows <= most:
+        return [range(0, rows, rows)]
+    rest = rows % most
+    if not rest:
+        return [range(0, rows, most)]
+    height = rest
+    if 2 * rest < most:
+        rest += most
+        height = rest // 2
+    bands = range(0, rows - rest, most), range(rows - rest, rows, height)
+    return [each for each in bands if each]
+
+
+def build_product(
+    routine: Routine, cpu: Processor, product: Product, streams: Sequence[Stream]
+) -> None:
+    """If the right factor cannot stay in the first cache, one strip of it does at a time."""
+    rows, columns = product.result.type.shape
+    most, vectors = blocking(cpu, columns, routine.lanes)
+    strips = range(0, columns, vectors * routine.lanes)
+    bands = split_rows(rows, most)
+    by_bands = product.right.root.tile.tile.nbytes <= _LEVEL_ONE_BYTES
+    loops = (bands[0], strips) if by_bands else (strips, bands[0])
+    prefetcher = Prefetcher(routine, streams, *loops)
+
+    def block(band: range, row: Value, column: Value) -> None:
+        if band is bands[0]:
+            prefetcher.step(*((row, column) if by_bands else (column, row)))
+        first = routine.spread(COLUMN, column)
+        _micro_kernel(
+            routine,
+            product,
+            [routine.shift(row, n) for n in range(band.step)],
+            [routine.shift(first, n * routine.lanes) for n in range(vectors)],
+        )
+
+    def across(band: range, row: Value) -> None:
+        routine.repeat(strips, functools.partial(block, band, row))
+
+    def down(column: Value) -> None:
+        for band in bands:
+            routine.repeat(band, functools.partial(block, band, column=column))
+
+    if by_bands:
+        for band in bands:
+            routine.repeat(band, functools.partial(across, band))
+    else:
+        routine.repeat(strips, down)
+
+
+def _micro_kernel(
+    routine: Routine, product: Product, rows: Sequence[Value], columns: Sequence[Value]
+) -> None:
+    depth = product.left.root.tile.tile.shape[1]
+    unrolled = min(depth, _UNROLLED)
+    mode = Arithmetic.CONTRACT if product.result.type.element.is_float else None
+
+    def element(matrix: Expression, row: Value, column: Value) -> Value:
+        return matrix.evaluate(routine, {ROW: row, COLUMN: column})[matrix.root]
+
+    def steps(first: Value, *carried: Value) -> list[Value]:
+        sums = list(carried)
+        for k in (routine.shift(first, n) for n in range(unrolled)):
+            rights = [element(product.right, k, column) for column in columns]
+            lefts = (element(product.left, row, k) for row in rows)
+            terms = (routine.op("mul", x, y, attribute=mode) for x in lefts for y in rights)
+            sums = [routine.op("add", *x, attribute=mode) for x in zip(sums, terms, strict=True)]
+        return sums
+
+    points = [(row, column) for row in rows for column in columns]
+    starts = [element(product.start, *point) for point in points]
+    totals = routine.repeat(range(0, depth, unrolled), steps, starts)
+    for (row, column), total in zip(points, totals, strict=True):
+        routine.store(routine.grid(product.result), {ROW: row, COLUMN: column}, total)

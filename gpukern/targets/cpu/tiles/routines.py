@@ -1,0 +1,147 @@
+"""Builds *routines*: functions of vector loops, which one gang runs once for the whole block.
+
+A routine is flat IR in which `thread_index[0]` is the lane. So the vectoriser and the maths library
+serve it as they serve a kernel, while the kernel's passes see only a call that takes numbers.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from gpukern.ir import (
+    TRUE,
+    ZERO,
+    Attribute,
+    Builder,
+    Constant,
+    Counter,
+    Function,
+    Statement,
+    Value,
+    format_function,
+    uses_of,
+    walk,
+)
+from gpukern.ir.nodes import Region
+from gpukern.ir.ops import PURE
+from gpukern.targets.cpu.tiles.places import COLUMN, Axes, Place, number
+from gpukern.types import INT32, INT64, Pointer, Scalar, Space
+
+Indices = Mapping[int, Value]
+"""A point of a nest, by axis."""
+
+
+class Grid(NamedTuple):
+    """Elements in memory, as a routine sees them."""
+
+    element: Scalar
+    pointer: Value
+    strides: Mapping[int, Value]
+    """In bytes, by the nest's axis. One that is missing is zero."""
+
+
+class Routine(Builder):
+    def __init__(self, caller: Builder, name: str, lanes: int) -> None:
+        super().__init__(caller.span)
+        self.caller, self.name, self.lanes = caller, name, lanes
+        self._parameters: dict[Value, Value] = {}
+        self._available: dict[Hashable, Value] = {}
+        self._shifted: dict[Value, tuple[Value, int]] = {}
+        self._addresses: dict[Hashable, Value] = {}
+        self._entry = Builder(caller.span)
+        self.lane = self._entry.op("thread_index", attribute=0) if lanes > 1 else ZERO
+
+    def define(
+        self, name: str, operands: tuple[Value, ...], result: Value, attribute: Attribute
+    ) -> Value:
+        key = name, operands, result.type, attribute
+        if name in PURE and (earlier := self._available.setdefault(key, result)) is not result:
+            return earlier
+        return super().define(name, operands, result, attribute)
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Statement]]:
+        outer, self._available = self._available, dict(self._available)
+        with super().nested() as statements:
+            yield statements
+        self._available = outer
+
+    # What the caller passes
+
+    def take(self, value: Value) -> Value:
+        """A number of the caller's."""
+        if isinstance(value, Constant):
+            return value
+        return self._parameters.setdefault(value, Value(value.type, value.name))
+
+    def pointer(self, address: Value) -> Value:
+        """To an address that the routine has taken or computed."""
+        return self.op("pointer", address, type=Pointer(Space.GLOBAL))
+
+    def grid(self, place: Place, axes: Axes | None = None) -> Grid:
+        if (key := place.window or place.buffer) not in self._addresses:
+            self._addresses[key] = self.take(place.address(self.caller))
+        strides = place.strides(place.axes if axes is None else axes)
+        taken = {axis: self.take(stride) for axis, stride in strides.items()}
+        return Grid(place.type.element, self.pointer(self._addresses[key]), taken)
+
+    # Indices and accesses
+
+    def shift(self, index: Value, distance: int) -> Value:
+        """`index + distance`, of which an access makes a constant displacement."""
+        base, earlier = self._shifted.get(index, (index, 0))
+        moved = self.op("add", base, number(earlier + distance))
+        self._shifted[moved] = base, earlier + distance
+        return moved
+
+    def spread(self, axis: int, first: Value) -> Value:
+        """The index of each lane, given that of the first."""
+        return self.op("add", first, self.lane) if axis == COLUMN else first
+
+    def offset(self, grid: Grid, indices: Indices) -> Value:
+        moving: Value = ZERO
+        fixed: Value = ZERO
+        for axis, stride in sorted(grid.strides.items()):
+            base, distance = self._shifted.get(indices[axis], (indices[axis], 0))
+            moving = self.op("add", moving, self.op("mul", base, stride))
+            fixed = self.op("add", fixed, self.op("mul", number(distance), stride))
+        return self.op("add", moving, fixed)
+
+    def load(self, grid: Grid, indices: Indices) -> Value:
+        offset = self.offset(grid, indices)
+        return self.op("load", grid.pointer, offset, type=grid.element, attribute=1)
+
+    def store(self, grid: Grid, indices: Indices, value: Value) -> None:
+        self.effect("store", grid.pointer, self.offset(grid, indices), value, attribute=1)
+
+    def repeat(
+        self,
+        indices: range,
+        body: Callable[..., Sequence[Value] | None],
+        initial: Sequence[Value] = (),
+    ) -> Sequence[Value]:
+        """A loop, whose `body(index, *carried)` gives what it carries on."""
+        if len(indices) < 2:
+            return (body(number(indices[0]), *initial) or ()) if indices else initial
+        index = Value(INT64)
+        counter = Counter(
+            index, number(indices.start), number(indices.stop), number(indices.step), 1
+        )
+        return self.loop(
+            initial, lambda _: TRUE, lambda x: body(index, *x) or (), counter, len(indices)
+        )
+
+    def finish(self, known: dict[Hashable, Function]) -> None:
+        """Adds the call to the caller. Equal routines share one function of those `known`."""
+        body = Region((*self._entry.statements, *self.statements))
+        function = Function(self.name, tuple(self._parameters.values()), body, self.span)
+        constants = (x for each in walk(body) for x in uses_of(each) if isinstance(x, Constant))
+        key = self.lanes, format_function(function), *constants
+        named = dataclasses.replace(function, name=f"{self.name}{len(known)}")
+        lanes = Constant(INT32, self.lanes)
+        self.caller.effect(
+            "routine", lanes, *self._parameters, attribute=known.setdefault(key, named)
+        )
