@@ -29,6 +29,8 @@ def choose_axes(kernel: Kernel, lanes: int) -> CpuKernel:
     indices = [op for op in ops if op.name in _INDICES]
     if kernel.spins or Effect.WARP in effects or not indices:
         return unturned
+    if any(op.name == "routine" for op in ops):  # which have lanes of their own, for one block
+        return unturned
     cooperates = Effect.BLOCK in effects or any(
         op.name in ACCESSES and space_of(op) is Space.SHARED for op in ops
     )
