@@ -10,8 +10,9 @@ import gpukern.numpy as xp
 from benchmarks.kernels import tiles as kernels
 from gpukern import tile
 from tests.gradients.pulling import Pulled, interpreted
+from tests.needs import need_module
 
-torch = pytest.importorskip("torch")
+torch = need_module("torch")
 pad = torch.nn.functional.pad
 
 pytestmark = [pytest.mark.usefixtures("target"), pytest.mark.only_on("sanitizer")]
@@ -156,6 +157,15 @@ def test_functions_with_rules_of_their_own():
 
 
 @interpreted
+def test_a_helper_with_a_rule_takes_no_tile():
+    def kernel(x, out):
+        tile.store(out, 0, clipped(tile.load(x, 0, 2)))
+
+    with pytest.raises(gk.CompileError, match=r"(?s)'clipped' .* cannot use tiles.*gk.vectorize"):
+        Pulled(kernel, (1, 32), (np.ones(2), np.zeros(2)), [0])
+
+
+@interpreted
 def test_a_ufunc_with_a_loop_for_each_element():
     @gk.vectorize
     def halved(x):
@@ -274,6 +284,18 @@ def test_blocks_that_store_the_same_tile_share_one_adjoint(shape):
 
     x = normal(min(shape[0], 3), shape[1] - 3)
     check(kernel, (3, 32), torch.sin, x, modes="rs" if shape[1] == 8 else "r")
+
+
+@interpreted
+def test_a_loop_sums_the_adjoints_of_a_16_bit_tile_in_float32():
+    def kernel(x, out):
+        for i in range(len(out)):
+            tile.store(out[i], 0, tile.load(x, i % 2, 2))
+
+    cotangent = np.ones((20, 2), np.float32)
+    cotangent[[0, -2]] = 2048  # to which a float16 cannot add 1
+    pulled = Pulled(kernel, (1, 32), (np.ones(3, np.float16), np.zeros_like(cotangent)), [0])
+    assert pulled.gradients(cotangent)[0][0] == 2 * 2048 + 8
 
 
 @interpreted
@@ -398,7 +420,7 @@ def test_products_of_vectors_and_of_products():
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
 @pytest.mark.parametrize("size", [1e-12, 1e9])
 def test_a_16_bit_product_takes_adjoints_of_any_size(name, size):
-    dtype = np.float16 if name == "float16" else pytest.importorskip("ml_dtypes").bfloat16
+    dtype = np.float16 if name == "float16" else need_module("ml_dtypes").bfloat16
 
     def kernel(a, b, out):
         left, right = tile.load(a, (0, 0), (16, 16)), tile.load(b, (0, 0), (16, 16))

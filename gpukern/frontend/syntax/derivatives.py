@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from gpukern import ir
-from gpukern.errors import CompileError, ShapeError
+from gpukern.errors import CompileError, ShapeError, Span
 from gpukern.frontend.rules.elementwise import has_axes
 from gpukern.frontend.syntax import calls
 from gpukern.frontend.syntax.activations import Activation, Callee
@@ -32,6 +32,7 @@ from gpukern.frontend.terms import (
     Reference,
     Table,
     Term,
+    TileValue,
     Tuple,
     describe,
     form,
@@ -192,6 +193,8 @@ def _finish(
     body = ir.Region(tuple(emitter.statements), tuple(yields))
     function = ir.Function(name, run_time_leaves(*parameters), body, emitter.span)
     for op in ir.walk_ops(*(each.body for each in with_callees(function))):
+        if op.has_tile:
+            raise _uses_tiles(name, op.span)
         array = op.operands[0].type if op.name in ACCESSES else None
         is_shared = isinstance(array, Array) and array.space in _SHARED_SPACES
         if is_shared or EFFECTS[op.name] in (ir.Effect.WARP, ir.Effect.BLOCK):
@@ -202,6 +205,14 @@ def _finish(
                 "Do that in the caller, and pass the numbers.",
             )
     return function
+
+
+def _uses_tiles(name: str, span: Span) -> CompileError:
+    return CompileError(
+        f"'{name}' is, or has, a rule for derivatives, so it cannot use tiles",
+        span,
+        "To apply it to each element, call it from a @gk.vectorize function.",
+    )
 
 
 def _call_rule(activation: Activation, rule: FunctionType, *arguments: Term) -> Term:
@@ -232,6 +243,8 @@ def _unpacked(emitter: Emitter, term: Term, name: str) -> Term:
             error.hint = "A helper with its own derivative takes numbers and small arrays."
             raise
         return _Elements(tuple(items.flat), (items.shape, element))
+    if isinstance(term, TileValue):
+        raise _uses_tiles(name, emitter.span)
     if isinstance(term, Memory | Closure | Reference):
         raise CompileError(
             f"'{name}' has its own derivative, so it cannot take or return {describe(term)}",
