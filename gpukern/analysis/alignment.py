@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gpukern.analysis.polynomial import (
@@ -25,6 +25,9 @@ WIDEST_ACCESS = 16
 PLAIN_ACCESSES = frozenset({"load", "store", "load_vector", "store_vector"})
 
 Base = frozenset[tuple[Monomial, int]]
+
+Term = tuple[int, Sequence[Value]]
+"""A coefficient, and the values whose product it multiplies."""
 
 
 class Address(NamedTuple):
@@ -134,13 +137,19 @@ class Alignment:
 
     def holds(self, address: Address, width: int, addresses: Addresses) -> bool:
         """Whether an address is a multiple of `width` in launches like the example."""
-        if address.shift % width:
-            return False
-        needs = [self._ask([address.pointer], width)]
-        for monomial, coefficient in address.base:
-            if coefficient % width:
-                factors = [addresses.unknowns[symbol] for symbol in monomial]
-                needs.append(self._ask(factors, width // math.gcd(coefficient, width)))
+        terms = (
+            (coefficient, [addresses.unknowns[symbol] for symbol in monomial])
+            for monomial, coefficient in address.base
+        )
+        return self.divides(width, [(address.shift, ()), (1, [address.pointer]), *terms])
+
+    def divides(self, width: int, terms: Iterable[Term]) -> bool:
+        """Whether each term is a multiple of `width` in launches like the example."""
+        needs = [
+            self._ask(factors, width // math.gcd(coefficient, width))
+            for coefficient, factors in terms
+            if coefficient % width
+        ]
         answers = [need for need in needs if need is not None]
         if len(answers) < len(needs):
             return False
@@ -148,7 +157,7 @@ class Alignment:
         self.answers.update(sorted(refusals)[:1] or answers)
         return not refusals
 
-    def _ask(self, factors: list[Value], modulus: int) -> Multiple | None:
+    def _ask(self, factors: Sequence[Value], modulus: int) -> Multiple | None:
         """Whether a word of the frame among the factors is a multiple; `None` if there is none."""
         words = (each.word for each in factors if isinstance(each, Parameter))
         answers = [

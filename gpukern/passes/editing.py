@@ -58,7 +58,7 @@ def _edit_region(region: Region, replace: Replace) -> Region:
         new = old
         if not isinstance(old, Op):
             new = with_regions(old, *(_edit_region(inner, replace) for inner in regions_of(old)))
-        statements += replace(new) or [new]
+        statements += [new] if (others := replace(new)) is None else others
     return Region(tuple(statements), region.yields)
 
 

@@ -325,4 +325,5 @@ def may_misalign(op: Op) -> bool:
 def _refines(op: Op) -> bool:
     if op.name not in ("field", "reinterpret"):
         return False
-    return _array(op.value.type).element.alignment < _array(op.operands[0].type).element.alignment
+    old, new = _array(op.operands[0].type), _array(op.value.type)
+    return old.space is Space.GLOBAL and new.element.alignment < old.element.alignment

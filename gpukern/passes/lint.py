@@ -8,7 +8,7 @@ from gpukern.analysis.effects import shared_bytes, spin_loops
 from gpukern.analysis.uniformity import classify, whole_block
 from gpukern.errors import Advice, CompileError, LimitError, PerformanceWarning
 from gpukern.ir import Constant, Function, Op, Parameter, walk_ops
-from gpukern.ir.ops import ACCESSES, MATHS
+from gpukern.ir.ops import ACCESSES, MATHS, VECTORS
 from gpukern.signature import ScalarArgument, Signature
 from gpukern.types import COMPLEX128, FLOAT64, Pointer, Space
 
@@ -47,7 +47,7 @@ def stray_float64(function: Function, signature: Signature) -> list[Advice]:
     strong = (ScalarArgument(FLOAT64), ScalarArgument(COMPLEX128))
     if not ops or any(leaf.argument in strong for leaf in signature.leaves()):
         return []
-    if any(op.name in ACCESSES and not _reads_table(op) for op in ops):
+    if any((op.name in ACCESSES or op.name in VECTORS) and not _reads_table(op) for op in ops):
         return []
     patterns = classify(function, whole_block(lambda op: True))
     cause, fix = "though the kernel has no float64 data", _FIX

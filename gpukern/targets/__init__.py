@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 from typing import TYPE_CHECKING, cast
 
-from gpukern.errors import CompileError, DeviceError
+from gpukern.errors import DeviceError
 
 if TYPE_CHECKING:
     from gpukern.runtime.device import Device

@@ -11,7 +11,7 @@ from benchmarks.kernels import tiles as kernels
 from gpukern.ir import reference
 from tests.conformance.checking import assert_same
 
-pytestmark = [pytest.mark.usefixtures("target"), pytest.mark.only_on("sanitizer", "cpu")]
+pytestmark = pytest.mark.usefixtures("target")
 
 
 def normal(*shape, dtype=np.float32, seed=0):
