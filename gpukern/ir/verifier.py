@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NoReturn
 
 from gpukern.errors import InternalError
 from gpukern.ir.builder import FIXED_TYPES
 from gpukern.ir.matrices import MatrixUnit
 from gpukern.ir.messages import Message, Site
 from gpukern.ir.nodes import (
+    Arithmetic,
     Call,
     Constant,
     Function,
@@ -35,6 +37,8 @@ CLASSES: dict[str, Callable[[Type], bool]] = {
     "B": lambda type: isinstance(type, Scalar) and not type.is_float,
     "F": lambda type: isinstance(type, Scalar) and type.is_float and not type.is_half,
 }
+_FREE = Constant, Parameter
+_well_typed: set[tuple[object, ...]] = set()
 
 
 def verify(function: Function) -> None:
@@ -53,17 +57,17 @@ class _Verifier:
 
     def define(self, values: Iterable[Value]) -> None:
         for value in values:
-            _require(value not in self.defined, f"{value} is defined twice")
-            _require(
-                not isinstance(value.type, Tile) or _is_tile(value.type), f"{value} is no tile"
-            )
+            if value in self.defined:
+                _fail(f"{value} is defined twice")
+            if isinstance(value.type, Tile) and not _is_tile(value.type):
+                _fail(f"{value} is no tile")
             self.defined.add(value)
             self.scope[value] = None
 
     def use(self, values: Iterable[Value]) -> None:
         for value in values:
-            is_free = isinstance(value, Constant | Parameter)
-            _require(is_free or value in self.scope, f"{value} is out of scope")
+            if not (isinstance(value, _FREE) or value in self.scope):
+                _fail(f"{value} is out of scope")
 
     def leave(self, depth: int) -> None:
         while len(self.scope) > depth:
@@ -89,10 +93,10 @@ class _Verifier:
         results = _types(statement.results)
         match statement:
             case Op(name, attribute=attribute):
-                _require(isinstance(attribute, OPS[name].attribute), f"cannot have {attribute!r}")
-                _require(
-                    _is_well_typed(statement), f"cannot take {statement.operands} to {results}"
-                )
+                if not isinstance(attribute, OPS[name].attribute):
+                    _fail(f"cannot have {attribute!r}")
+                if not _is_known_or_well_typed(statement, results):
+                    _fail(f"cannot take {statement.operands} to {results}")
             case If(condition, then, otherwise):
                 _require(condition.type is BOOL, "a condition must be bool")
                 _require(self.region(then) == results == self.region(otherwise), "arms disagree")
@@ -112,6 +116,19 @@ class _Verifier:
                 if callee not in self.seen:
                     self.seen.add(callee)
                     _Verifier(self.seen).function(callee)
+
+
+def _is_known_or_well_typed(op: Op, results: list[Type]) -> bool:
+    """The tests verify after every pass, and nearly all ops have a form that was seen before."""
+    attribute = op.attribute
+    if not (attribute is None or isinstance(attribute, int | Arithmetic)):
+        return _is_well_typed(op)
+    form = op.name, attribute, len(results), *results, *_types(op.operands)
+    if form not in _well_typed:
+        if not _is_well_typed(op):
+            return False
+        _well_typed.add(form)
+    return True
 
 
 def _is_well_typed(op: Op) -> bool:
@@ -221,4 +238,8 @@ def _types(values: Sequence[Value]) -> list[Type]:
 
 def _require(condition: bool, fault: str) -> None:
     if not condition:
-        raise InternalError(f"malformed kernel IR: {fault}")
+        _fail(fault)
+
+
+def _fail(fault: str) -> NoReturn:
+    raise InternalError(f"malformed kernel IR: {fault}")
