@@ -1,6 +1,7 @@
 """The environment of a test run, and the `target` fixture that repeats a test on each device."""
 
 import functools
+import gc
 import os
 import platform
 import shutil
@@ -13,6 +14,7 @@ from unittest import mock
 
 import pytest
 
+from tests import summary
 from tests.needs import missing
 
 DEFAULT_TARGETS = ("cpu", "sanitizer", "spir-intel", "spir-pocl", "ptx", "amdgpu")
@@ -25,6 +27,19 @@ RUNTIMES = {
     "spir-source": "an OpenCL driver without SPIR-V (Debian's pocl-opencl-icd)",
     "spir-rusticl": "Mesa's rusticl (ci/platforms rusticl)",
 }
+# These files test the front end, the library or the host, above all targets. With --take-turns,
+# each test of theirs runs on cpu and the sanitizer, but on one OpenCL driver and one stand-in.
+TAKING_TURNS = {
+    "conformance": """
+        array_aliases block_operations captures classes complex dataclasses functions fusion
+        linear_algebra long_kernels long_views methods outside products random recurrences relaunch
+        small_arrays static_loops tuples views
+    """,
+    "arrays": "order views",
+    "fusion": "aliases special_values",
+    "integration": "examples",
+    "ufunc": "small_arrays",
+}
 
 
 def pytest_addoption(parser):
@@ -34,6 +49,12 @@ def pytest_addoption(parser):
     group.addoption(
         "--sample", type=int, default=1, metavar="N", help="run about one conformance test in N"
     )
+    group.addoption(
+        "--take-turns",
+        action="store_true",
+        help="run each test that is above the targets on one OpenCL driver, and on one stand-in",
+    )
+    group.addoption("--outcomes", metavar="FILE", help="add to a file for tests/summary.py")
 
 
 def pytest_configure(config):
@@ -94,10 +115,27 @@ def is_sampled(test, config):
     )
 
 
+def has_turn(test, name, config):
+    """The test's name decides, until GPUKERN_TEST_TURN moves every test along."""
+    folder, file = test.path.parent.name, test.path.stem.removeprefix("test_")
+    if not config.getoption("take_turns") or file not in TAKING_TURNS.get(folder, "").split():
+        return True
+    group = ["spir-intel", "spir-pocl"]
+    if folder == "conformance":  # Only that folder is run on the other three.
+        group = [*STANDINS.values()] if config.getoption("standin") else [*group, "spir-source"]
+    if name not in group or any(map(test.get_closest_marker, ("only_on", "not_on"))):
+        return True
+    number = zlib.adler32(test.name.replace(name, "").encode())
+    return group[(number + int(os.environ.get("GPUKERN_TEST_TURN", "0"))) % len(group)] == name
+
+
 def pytest_collection_modifyitems(config, items):
     def wanted(item):
         name = item.callspec.params.get("target") if hasattr(item, "callspec") else None
-        return (name not in TARGETS or applies(item, name, config)) and is_sampled(item, config)
+        is_for_target = name not in TARGETS or (
+            applies(item, name, config) and has_turn(item, name, config)
+        )
+        return is_for_target and is_sampled(item, config)
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
@@ -109,6 +147,24 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.parent.name == "aot":  # the tests, and the examples in the docstrings
             item.add_marker(no_modules)
+
+
+def pytest_collection_finish():
+    """The collector of cycles need not walk the tests and their libraries again and again."""
+    gc.freeze()
+
+
+def pytest_report_teststatus(report):
+    """Only a test that something to be installed would enable counts as skipped."""
+    is_skipped = report.skipped and not hasattr(report, "wasxfail")
+    if is_skipped and (category := summary.category_of(summary.reason_of(report))):
+        return category, "", category
+    return None
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if (path := config.getoption("outcomes")) and not hasattr(config, "workerinput"):
+        summary.record(path, terminalreporter.stats)
 
 
 def identify(device):

@@ -30,7 +30,7 @@ def test_random_kernels_agree_with_their_oracle(target):
     )
     @given(st.randoms(use_true_random=False, note_method_calls=False))
     def agrees(source):
-        program = generate(source, cooperative=target != "sanitizer")
+        program = generate(source, target != "sanitizer", size=11 if target == "sanitizer" else 7)
         note(comparison.reproduction(program, device))
         outcomes.update(comparison.check(program, device))
 

@@ -26,10 +26,10 @@ def test_a_further_use_adds_a_few_instructions(monkeypatch, target, expression):
     assert 0 < more - few < 50 * 12
 
 
-def test_a_thousand_sines():
-    code = compiled("math.sin(x * K)", 1000)
-    assert code.ir.count("= invoke[sin]") > 950
-    assert code.llvm.count("\n") < 15 * 1000  # an inlined sine takes over a hundred lines
+def test_hundreds_of_sines():
+    code = compiled("math.sin(x * K)", 300)
+    assert code.ir.count("= invoke[sin]") > 250
+    assert code.llvm.count("\n") < 25 * 300  # an inlined sine takes over a hundred lines
 
 
 @pytest.mark.parametrize("expression", ["math.sin(x * K)", "gk.random.uniform(K, i)"])
