@@ -32,11 +32,7 @@ def codegen(target: str) -> Codegen:
 
 def tile_lowering(target: str) -> Lowering:
     """The `lower` of a target's module `tiles`, which only a kernel with tiles imports."""
-    name = f"{__name__}.{target}.tiles"
-    if importlib.util.find_spec(name) is None:
-        hint = "Run the kernel on gk.device('cpu')."
-        raise CompileError(f"the target '{target}' cannot compile tiles", hint=hint)
-    return cast("Lowering", importlib.import_module(name).lower)
+    return cast("Lowering", importlib.import_module(f"{__name__}.{target}.tiles").lower)
 
 
 def prepare(target: str, arch: str) -> None:
