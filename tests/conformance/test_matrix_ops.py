@@ -12,9 +12,7 @@ pytestmark = pytest.mark.only_on("ptx", "amdgpu", "spir")
 
 @pytest.mark.not_on("spir")
 def test_each_unit_multiplies_what_its_fragments_describe(target):
-    devices = kernels.one_of_each_architecture(target)
-    units = {unit: each for each in devices for unit in kernels.traits_of(each).matrix_units}
-    for unit, device in units.items():
+    for unit, device in kernels.units_at_hand(target).items():
         a, b, c = kernels.matrices_for(unit)
         *operands, d = kernels.registers(unit, a, b, c)
         with device:

@@ -11,13 +11,9 @@ from gpukern.types import FLOAT16, INT8
 from tests import standin
 from tests.needs import need_module
 from tests.targets import matrix_kernels as kernels
+from tests.targets.matrix_kernels import units_at_hand
 
 pytestmark = pytest.mark.only_on("ptx", "amdgpu")
-
-
-def units_of(target):
-    devices = kernels.one_of_each_architecture(target)
-    return {unit: each for each in devices for unit in kernels.traits_of(each).matrix_units}
 
 
 def in_tinygrad(unit, vendor, a, b, c):
@@ -50,7 +46,7 @@ def in_tinygrad(unit, vendor, a, b, c):
 
 
 def test_tinygrad_lays_out_the_same_fragments(target):
-    for unit in units_of(target):
+    for unit in units_at_hand(target):
         a, b, c = kernels.matrices_for(unit)
         held = (x[kernels.positions(f)] for x, f in ((a, unit.a), (b, unit.b), (c, unit.c)))
         d = in_tinygrad(unit, {"ptx": "CUDA", "amdgpu": "AMD"}[target], *held)
@@ -58,7 +54,7 @@ def test_tinygrad_lays_out_the_same_fragments(target):
 
 
 def test_a_swapped_fragment_gives_a_wrong_answer(target):
-    for unit, device in units_of(target).items():
+    for unit, device in units_at_hand(target).items():
         if unit.factor is not FLOAT16:
             continue
         kernel, (a, b, c) = kernels.product_kernel(unit), kernels.matrices_for(unit)
@@ -75,7 +71,9 @@ def test_a_swapped_fragment_gives_a_wrong_answer(target):
 
 @pytest.mark.only_on("amdgpu")
 def test_half_a_wave_and_lanes_that_are_no_copies_are_refused(target):
-    units = {(unit.lanes, unit.a.size): (unit, each) for unit, each in units_of(target).items()}
+    units = {
+        (unit.lanes, unit.a.size): (unit, each) for unit, each in units_at_hand(target).items()
+    }
     for key, message in (((64, 4), "needs a whole wave"), ((32, 16), "lanes 0 and 16 hold")):
         unit, device = units[key]
         a, *others = kernels.registers(unit, *kernels.matrices_for(unit))

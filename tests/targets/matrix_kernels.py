@@ -29,12 +29,11 @@ def kernel_from(text):
     return Kernel(function, "auto", Options(), False, TextBody(function, text))
 
 
-def traits_of(device):
-    return targets.codegen(device.target).traits(device.arch)
-
-
-def one_of_each_architecture(target):
-    return {each.arch: each for each in gk.devices() if each.target == target}.values()
+def units_at_hand(target):
+    """The matrix units of a target's devices, each with a device that has it."""
+    traits = targets.codegen(target).traits
+    devices = (each for each in gk.devices() if each.target == target)
+    return {unit: each for each in devices for unit in traits(each.arch).matrix_units}
 
 
 def names(stem, count, type=""):
@@ -48,7 +47,7 @@ def lines(template, count):
 def product_kernel(unit):
     """Each thread reads its registers from its rows of `a`, `b` and `c`, and writes that of `d`.
 
-    Only those that have such a row write, so that LLVM would gain by moving the product there.
+    Only those that have such a row write, though all must take part in the product.
     """
     a, b, c, total = unit.words(unit.a), unit.words(unit.b), unit.c.size, unit.total
     words = "global uint32[:, :]"

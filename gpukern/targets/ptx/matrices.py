@@ -67,7 +67,7 @@ def _multiply(units: tuple[MatrixUnit, ...], body: Body, op: Op, *operands: Oper
     if unit.factor is FLOAT16:
         factors = [body.let("half", f"bitcast {word} to <2 x half>", 2) for word in factors]
     result = struct_type(c[0].element, len(c))
-    # LLVM takes the intrinsic for plain arithmetic, and would sink it into a branch on the lane.
+    # LLVM's own declaration does not say that the lanes must reach it together.
     return body.call(result, f"llvm.nvvm.{unit.name}", *factors, *c, is_convergent=True)
 
 
@@ -75,7 +75,7 @@ def _load_matrix(suffix: str, body: Body, op: Op, pointer: Operand, offset: Oper
     count = len(op.results)
     name = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x{count}.{suffix}.p3"
     result = struct_type("i32", count) if count > 1 else "i32"
-    return body.call(result, name, address(body, op, pointer, offset), is_convergent=True)
+    return body.call(result, name, address(body, op, pointer, offset))
 
 
 def _pack(body: Body, op: Op, *items: Operand) -> Operand:
