@@ -17,6 +17,7 @@ from gpukern.analysis.induction import variables_of
 from gpukern.autodiff.rules import is_float, zero
 from gpukern.ir import (
     Builder,
+    Constant,
     Function,
     If,
     Loop,
@@ -33,6 +34,7 @@ from gpukern.passes.editing import edit, with_regions
 from gpukern.passes.rewriter import rewrite_ops
 
 _SPREAD_NAN = frozenset({"scale", "mul", "add", "sub", "neg", "cast"})
+_CHEAP = frozenset({"mul", "add", "sub", "neg", "fma", "div", "sqrt"})
 _FEWEST_PRODUCTS = 4
 
 _Product = Callable[[Builder, Op, Value, Value], Value]
@@ -132,7 +134,13 @@ def _speculate(region: Region, uses: Counter[Value]) -> Region:
             if value in wanted:
                 chain.append(waiting.pop(value))
                 wanted.update(chain[-1].operands)
-        statements.extend((*others[:first], *_with_retry(chain[::-1], uses), *others[first:]))
+        statements.extend(
+            (
+                *others[:first],
+                *_with_retry(chain[::-1], uses, [*statements, *others[:first]]),
+                *others[first:],
+            )
+        )
         others.clear()
 
     for each in region.statements:
@@ -147,7 +155,32 @@ def _speculate(region: Region, uses: Counter[Value]) -> Region:
     return Region(tuple(statements), region.yields)
 
 
-def _with_retry(chain: Sequence[Op], uses: Counter[Value]) -> Sequence[Statement]:
+def _afresh(chain: Sequence[Op], earlier: Sequence[Statement], has_nan: Value) -> list[Statement]:
+    """The cheap arithmetic before a chain, if a retry that repeats it keeps fewer values alive."""
+    local = {value for each in earlier for value in each.results}
+    kept = local.intersection(value for op in chain for value in op.operands)
+    inputs, repeated = set(kept), []
+    for op in reversed(earlier):
+        if isinstance(op, Op) and op.name in _CHEAP and op.value in inputs and is_float(op.value):
+            repeated.append(op)
+            inputs.remove(op.value)
+            inputs.update(op.operands)
+    if len(inputs & local) >= len(kept):
+        return []
+    # The choice always gives the value. It keeps a back end from merging the two computations.
+    builder, hidden = Builder(chain[0].span), {}
+    for op in reversed(repeated):
+        for each in op.operands:
+            if each in inputs and each not in hidden and not isinstance(each, Constant):
+                hidden[each] = builder.op("select", has_nan, each, zero(each))
+        operands = tuple(hidden.get(each, each) for each in op.operands)
+        builder.statements.append(dataclasses.replace(op, operands=operands))
+    return builder.statements
+
+
+def _with_retry(
+    chain: Sequence[Op], uses: Counter[Value], earlier: Sequence[Statement]
+) -> Sequence[Statement]:
     inner = Counter(value for op in chain for value in op.operands)
     results = [op.value for op in chain if uses[op.value] > inner[op.value]]
     watched, covered = [], set()
@@ -162,6 +195,7 @@ def _with_retry(chain: Sequence[Op], uses: Counter[Value]) -> Sequence[Statement
     builder, plain = Builder(chain[-1].span), _copy(chain, results, _plain)
     found = dict(zip(results, plain.yields, strict=True))
     has_nan = _any_nan(builder, [found[each] for each in watched])
-    again = _copy(chain, results, _tested)
-    retry = If(has_nan, again, Region((), plain.yields), tuple(results), builder.span)
+    again = _copy([*_afresh(chain, earlier, has_nan), *chain], results, _tested)
+    arms, is_number = (Region((), plain.yields), again), builder.op("not", has_nan)
+    retry = If(is_number, *arms, tuple(results), builder.span, is_likely=True)
     return [*plain.statements, *builder.statements, retry]

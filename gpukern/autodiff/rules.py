@@ -248,6 +248,11 @@ def pull(
         is_first = CHOICES[op.name](_Point(builder, op, operands, results[0]))
         shares[-2] = builder.op("select", is_first, seed, zero(seed)) if wanted[-2] else None
         shares[-1] = builder.op("select", is_first, zero(seed), seed) if wanted[-1] else None
+    elif op.name == "div" and wanted[1]:  # The two shares have a factor in common.
+        point = _Point(builder, op, operands, results[0])
+        shares[0] = share = times(builder, seed, point.inverse(point.y), is_guarded)
+        product = share and times(builder, share, point.r, is_guarded)
+        shares[1] = product and builder.op("neg", product)
     else:
         point = _Point(builder, op, operands, results[0])
         for position, partial in enumerate(PARTIALS[op.name]):

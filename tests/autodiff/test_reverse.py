@@ -183,9 +183,24 @@ def test_expand_products_tests_for_zeros_only_after_a_nan():
             store %out, %d
     """)
     *plain, retry, _ = expand_products(before).body.statements
-    assert [op.name for op in plain] == ["mul"] * 4 + ["ne"]
-    assert [op.name for op in retry.then.statements] == ["eq", "select", "eq", "select", "mul"] * 4
-    assert retry.otherwise.yields == plain[3].results
+    assert [op.name for op in plain] == ["mul"] * 4 + ["ne", "not"]
+    tested = ["eq", "select", "eq", "select", "mul"]
+    assert [op.name for op in retry.otherwise.statements] == tested * 4
+    assert retry.then.yields == plain[3].results
+
+
+def test_expand_products_repeats_cheap_factors_in_place_of_keeping_them():
+    before = function_of("""
+        def f(%g: float32, %x: float32, %out: global float32[]):
+            %y: float32 = sqrt %x
+            %a: float32 = scale %g, %y
+            %b: float32 = scale %a, %y
+            %c: float32 = scale %b, %y
+            %d: float32 = scale %c, %y
+            store %out, %d
+    """)
+    retry = expand_products(before).body.statements[-2]
+    assert [op.name for op in retry.otherwise.statements[:3]] == ["select", "sqrt", "eq"]
 
 
 def strided(x, n):

@@ -273,7 +273,7 @@ class Vectorizer:
             if not statement.otherwise.statements:
                 return where(condition, then, otherwise())
             if not statement.then.statements:
-                return where(opposite, otherwise, then())
+                return where(opposite, otherwise, then(), is_rare=statement.is_likely)
             return where(opposite, otherwise, where(condition, then, self.zeros(results)))
 
         if is_predicated := self.is_predicated(statement):
@@ -373,7 +373,12 @@ class Vectorizer:
             masked()
 
     def where(
-        self, lanes: Operand, run: _Code, others: Sequence[Operand], unconditional: bool
+        self,
+        lanes: Operand,
+        run: _Code,
+        others: Sequence[Operand],
+        unconditional: bool,
+        is_rare: bool = False,
     ) -> list[Operand]:
         """Runs code for those of the lanes that are active, if any. The rest take `others`."""
 
@@ -385,7 +390,11 @@ class Vectorizer:
             if unconditional:
                 with self.gang.maybe_idle():
                     return blended()
-            return emit_if(self.body, self.gang.reduce("or", mask), blended, lambda: others)
+            has_any = self.gang.reduce("or", mask)
+            if not is_rare:
+                return emit_if(self.body, has_any, blended, lambda: others)
+            has_none = self.body.binary("xor", has_any, has_any.like(True))
+            return emit_if(self.body, has_none, lambda: others, blended, likely=True)
 
     def zeros(self, values: Iterable[Value]) -> list[Operand]:
         elements = (register_type(x.type) if isinstance(x.type, Scalar) else "ptr" for x in values)
