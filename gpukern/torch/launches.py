@@ -7,12 +7,14 @@ new contents of those that it writes. `gk.vjp` and `gk.jvp` give two families of
     R(x, c; u1 ... uk)   that of the gradient of c · F(x)
 
 Mixed derivatives commute, so the gradients of each member are other members. PyTorch can therefore
-go to any order, though gpukern never takes the reverse of a reverse.
+go to any order, though gpukern never takes the reverse of a reverse. For a first gradient on the
+host, which needs no copies of the blocks, the launch's own pullback is used.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 import sys
 import threading
@@ -27,8 +29,9 @@ from torch.utils._pytree import tree_leaves
 from gpukern.arrays import DeviceArray
 from gpukern.errors import GradientError, users_line
 from gpukern.gradients import memory
-from gpukern.gradients.calls import KernelCall, flow
+from gpukern.gradients.calls import Flow, KernelCall, flow
 from gpukern.gradients.coverage import has_floats
+from gpukern.gradients.pullback import Pullback, launch_for_pullback, needs_before
 from gpukern.gradients.transforms import jvp, vjp
 from gpukern.jit import transfer
 from gpukern.jit.foreign import view_or_array
@@ -76,7 +79,9 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         name = _name_of(function)
         if torch.is_inference_mode_enabled():
             self.refuse("torch.inference_mode()")
-        sources = tree_leaves(args[1:2] if name == "new_tensor" else args[:1])
+        sources = args[1:2] if name == "new_tensor" else args[:1]
+        if not (sources and isinstance(sources[0], Tensor)):
+            sources = tree_leaves(sources)
         is_active = any(map(_requires_grad, sources))
         if is_active and (
             name in _READING or (name == "view" and isinstance(args[-1], torch.dtype))
@@ -143,6 +148,9 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
                     )
             written = _distinct(_base_of(views[leaf]) for leaf in receivers)
             blocks = _distinct([*written, *(_base_of(views[leaf]) for leaf in sorted(given))])
+            if found and self.order == 1 and (step := _Step.of(call, found, blocks)):
+                _InPlace.apply(step, len(written), *blocks)
+                return
             launch = _Launch(self.name, call, blocks, len(written), self.order > 1)
             values = (_flat(each).clone() if launch.repeats else _flat(each) for each in blocks)
             results = _Member.apply(launch, False, 0, *values)
@@ -237,6 +245,78 @@ def _copied(view: View) -> View:
 
 def _moved(view: View, block: View, offset: int) -> View:
     return memory.laid_out(block, offset, (view.shape, view.strides, view.dtype))
+
+
+class _Step:
+    """A launch of which only the gradient is wanted. It works in the tensors' own memory."""
+
+    _pullback: Pullback
+    _values: dict[int, View]
+
+    def __init__(self, call: KernelCall, places: dict[int, tuple[int, int, Any]]) -> None:
+        self._call, self._device = call, call.device
+        self._places = places
+        """For each active leaf: its block, its offset there, and its layout."""
+
+    @staticmethod
+    def of(call: KernelCall, found: Flow, blocks: Sequence[Tensor]) -> _Step | None:
+        """There is none unless the blocks are dense, on the host, and hold all active arrays."""
+        if not call.device.is_host or not all(x.is_cpu and _is_block(x) for x in blocks):
+            return None
+        numbers, places = {id(block): number for number, block in enumerate(blocks)}, {}
+        for leaf, view in call.views().items():
+            if leaf in found.active:
+                if (number := numbers.get(id(_base_of(view)))) is None or not view.size:
+                    return None
+                places[leaf] = number, view.address - blocks[number].data_ptr(), view[2:5]
+        if found.written <= found.active:  # `_InPlace` tells autograd of all writes.
+            own = call.call.with_arguments()
+            own.views = [_on(call.device, view) or view for view in own.views]
+            own.tensors = []
+            call = call._replace(call=own)
+        return _Step(call, places)
+
+    def launch(self) -> None:
+        active, views = frozenset(self._places), self._call.views()
+        self._values = {
+            leaf: _copied(views[leaf]._replace(device=self._device))
+            for leaf in needs_before(self._call, active)
+        }
+        self._pullback = launch_for_pullback(self._call, active)
+        del self._call
+
+    def reverse(self, adjoints: Sequence[Tensor]) -> None:
+        blocks = [view_of_tensor(each)._replace(device=self._device) for each in adjoints]
+        shadows = {
+            leaf: memory.laid_out(blocks[number], offset, layout)
+            for leaf, (number, offset, layout) in self._places.items()
+        }
+        self._pullback.run(shadows, self._values)
+
+
+class _InPlace(torch.autograd.Function):  # type: ignore[misc]
+    """A `_Step`, which writes the first of its blocks."""
+
+    @staticmethod
+    def forward(ctx: Any, step: _Step, written: int, *blocks: Tensor) -> Any:
+        ctx.step, ctx.layouts = step, [(x.shape, x.stride(), x.dtype) for x in blocks]
+        ctx.mark_dirty(*blocks[:written])
+        step.launch()
+        return blocks[:written]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        adjoints = [
+            torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+            for shape, strides, dtype in ctx.layouts
+        ]
+        for adjoint, given in itertools.zip_longest(adjoints, gradients):
+            if given is None:
+                adjoint.zero_()
+            else:
+                adjoint.copy_(given)
+        ctx.step.reverse(adjoints)
+        return None, None, *adjoints
 
 
 class _Launch:
