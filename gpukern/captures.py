@@ -13,6 +13,8 @@ import enum
 import gc
 import linecache
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Final, NamedTuple
 
@@ -125,12 +127,35 @@ class Read(NamedTuple):
     value: Any
 
 
+_earlier: ContextVar[Sequence[Capture]] = ContextVar("earlier", default=())
+
+
+@contextmanager
+def as_captured(captures: Sequence[Capture]) -> Iterator[None]:
+    """Has readers find what these captured, though the names may have been rebound since."""
+    token = _earlier.set(captures)
+    try:
+        yield
+    finally:
+        _earlier.reset(token)
+
+
+def _bindings(captures: Sequence[Capture]) -> Iterator[tuple[tuple[int, str], object]]:
+    for capture in captures:
+        match capture:
+            case GlobalCapture(owner, name, value) | AttributeCapture(owner, name, value):
+                yield (id(owner), name), value
+            case CellCapture(cell, value, name):
+                yield (id(cell), name), value
+
+
 class Reader:
     """Reads from outside for one translation."""
 
     def __init__(self) -> None:
         self.captures: dict[tuple[int, str], Capture] = {}
         self.reads: dict[tuple[str, int, str, int], Read] = {}
+        self._earlier = dict(_bindings(_earlier.get()))
 
     def in_order(self) -> tuple[Capture, ...]:
         """The captures, with contents last: they matter only where all the others hold."""
@@ -142,7 +167,7 @@ class Reader:
         if name in free and function.__closure__:
             cell = function.__closure__[free.index(name)]
             try:
-                value = cell.cell_contents
+                value = self._earlier.get((id(cell), name), cell.cell_contents)
             except ValueError:
                 return MISSING
             self.captures[id(cell), name] = CellCapture(cell, value, name)
@@ -151,7 +176,9 @@ class Reader:
         return self._record("variable", function, name, value)
 
     def attribute(self, owner: object, name: str) -> Any:
-        value = getattr(owner, name)
+        holder = vars(owner) if isinstance(owner, ModuleType) else owner
+        if (value := self._earlier.get((id(holder), name), MISSING)) is MISSING:
+            value = getattr(owner, name)
         if isinstance(owner, ModuleType):
             if not _is_stable(owner.__name__):
                 self._global(vars(owner), name)
@@ -233,7 +260,7 @@ class Reader:
                 make_quotable(read.name, read.value)
 
     def _global(self, namespace: dict[str, Any], name: str) -> Any:
-        value = namespace.get(name, MISSING)
+        value = self._earlier.get((id(namespace), name), namespace.get(name, MISSING))
         self.captures[id(namespace), name] = GlobalCapture(namespace, name, value)
         return value
 

@@ -41,13 +41,13 @@ def encode(artifact: Artifact, objects: Objects) -> dict[str, Any]:
             (
                 _name_class(site.exception, objects),
                 _encode_message(site.message),
-                _encode_span(site.span),
+                encode_span(site.span),
             )
             for site in artifact.sites
         ],
         "prints": [_encode_message(message) for message in artifact.prints],
         "advice": [
-            (_name_class(each.category, objects), each.message, _encode_span(each.span))
+            (_name_class(each.category, objects), each.message, encode_span(each.span))
             for each in artifact.advice
         ],
         "code": keep_code(artifact.code),
@@ -123,7 +123,7 @@ def _find_class(name: str | int, objects: Objects) -> Any:
     return getattr(errors, name, None) or getattr(builtins, name, None)
 
 
-def _encode_span(span: Span) -> tuple[object, ...]:
+def encode_span(span: Span) -> tuple[object, ...]:
     return span.filename, span.line, span.column, span.end_column, span.function
 
 

@@ -90,6 +90,14 @@ class KernelCall(NamedTuple):
             options = dataclasses.replace(options, default_float=FLOAT32)
         return dataclasses.replace(options, is_differentiated=True)
 
+    def request(self, signature: Signature, frame: Sequence[int], *what: object) -> Request | None:
+        """For something that follows from the kernel's translation, if the disk cache is on."""
+        if not (self.versions.cache and store.folder()):
+            return None
+        options = self.options()
+        choices = [str(getattr(options, each.name)) for each in dataclasses.fields(options)]
+        return Request(self.versions.body.key, signature, frame, False, (*what, choices))
+
     def launch(self, body: DerivedBody | None = None, more: Sequence[Any] = ()) -> None:
         """Launches the kernel, or else a derived one, which takes `more` views and numbers too."""
         self.start(None if body is None else self.derived(body), more)
@@ -290,17 +298,14 @@ def _find_flow(
     overlaps: Sequence[tuple[int, int]],
 ) -> _KnownFlow:
     """It is kept on disk too, so that a process whose kernels are there needs no compiler."""
-    versions, options, request = kernel_call.versions, kernel_call.options(), None
+    versions, options = kernel_call.versions, kernel_call.options()
+    request = kernel_call.request(signature, frame, "flow", sorted(active), overlaps)
 
     def if_suited(variant: Any, _: object) -> Any:
-        return variant if _decoded(variant, ()).guards.allow_sizes(frame) else None
+        return variant if guards_of(variant[1]).allow_sizes(frame) else None
 
-    if versions.cache and store.folder():
-        choices = [str(getattr(options, each.name)) for each in dataclasses.fields(options)]
-        settings = "flow", choices, sorted(active), overlaps
-        request = Request(versions.body.key, signature, frame, False, settings)
-        if kept := request.find(if_suited):
-            return _decoded(*kept)
+    if request and (kept := request.find(if_suited)):
+        return _decoded(*kept)
 
     from gpukern.autodiff.arguments import analyse, uses_of_leaves
     from gpukern.frontend.translation import translating
@@ -317,8 +322,11 @@ def _find_flow(
 
 def _decoded(variant: Any, captures: tuple[Capture, ...]) -> _KnownFlow:
     written, read, active = map(frozenset, variant[0])
-    guards = Guards(sizes=tuple(SizeGuard(*each) for each in variant[1]))
-    return _KnownFlow(Flow(written, read, active, captures), guards)
+    return _KnownFlow(Flow(written, read, active, captures), guards_of(variant[1]))
+
+
+def guards_of(sizes: Sequence[Sequence[int]]) -> Guards:
+    return Guards(sizes=tuple(SizeGuard(*each) for each in sizes))
 
 
 def _has_floats(view: View) -> bool:

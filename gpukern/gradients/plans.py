@@ -1,6 +1,7 @@
-"""Derives the two kernels of reverse mode for a launch, and remembers them for others like it.
+"""How to launch the two kernels of reverse mode, remembered for launches that are alike.
 
-Both come from one translation, so they agree even if a global has changed before the second runs.
+A plan is kept on disk too. A process that finds it there derives the kernels only if it has to
+compile one, and then from the values that the globals had at the launch.
 """
 
 from __future__ import annotations
@@ -8,33 +9,26 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gpukern.artifact import Guards
-from gpukern.cache.keys import digest
-from gpukern.captures import Capture
-from gpukern.errors import Span
-from gpukern.gradients.calls import KernelCall, holds, known_of, remember
-from gpukern.jit.bodies import Body
+from gpukern.captures import Capture, as_captured
+from gpukern.errors import GradientError, Span
+from gpukern.gradients.calls import KernelCall, guards_of, holds, known_of, remember
 from gpukern.jit.geometry import Geometry
 from gpukern.jit.versions import Versions
 from gpukern.locks import compiling
 from gpukern.signature import ArrayArgument, Leaf, Options, Signature, SizeGuard
 from gpukern.structs import dataclass
-from gpukern.types import FLOAT32, Array, Complex, DType, Element, Scalar
+from gpukern.types import FLOAT32, SCALARS, Complex, DType, Element, Scalar
 
 if TYPE_CHECKING:
-    from gpukern.autodiff.memories import Setting
-    from gpukern.autodiff.reverse import Reversal
     from gpukern.frontend import Translation
-    from gpukern.ir import Function, Value
-
-_MOST_STATIC_SHARED = 48 << 10
-_SHARED_FOR_COLLECTIVES = 8 << 10
+    from gpukern.ir import Function
 
 
 class Source(enum.StrEnum):
@@ -87,7 +81,7 @@ class Plan:
     """The rows that launches have needed, by their shapes and integers."""
 
 
-class _Case(NamedTuple):
+class Case(NamedTuple):
     """All that a plan assumes of a launch, apart from its signature. It names leaves by number."""
 
     is_long: tuple[bool, ...]
@@ -95,8 +89,17 @@ class _Case(NamedTuple):
     layouts: tuple[tuple[int, int], ...]
     natural: tuple[int, ...]
     shadows: tuple[tuple[int, Element], ...]
-    has_dynamic: bool
+    shared_bytes: int
+    """What the device has room for, beside any dynamic block."""
     may_double_dynamic: bool
+
+
+class Derivation(NamedTuple):
+    description: dict[str, Any]
+    """What a `Plan` is made from, as JSON's values."""
+    functions: dict[str, Function]
+    """By their roles, which are the names of a plan's kernels."""
+    translation: Translation
 
 
 def plan_for(kernel_call: KernelCall, active: frozenset[int]) -> Plan:
@@ -114,14 +117,14 @@ def _find_plan(kernel_call: KernelCall, active: frozenset[int]) -> Plan:
     for plan in plans.get(key, ()):
         if plan.guards.allow_sizes(frame) and all(each.holds() for each in plan.captures):
             return plan  # type: ignore[no-any-return]
-    plan = _derive(kernel_call, signature, frame, case)
+    plan = _make_plan(kernel_call, signature, frame, case)
     remember(plans, key, [plan, *plans.get(key, ())[:7]])
     return plan
 
 
 def _case_of(
     kernel_call: KernelCall, signature: Signature, frame: Sequence[int], active: frozenset[int]
-) -> _Case:
+) -> Case:
     geometry, views, leaves = kernel_call.geometry, kernel_call.views(), signature.leaves()
     lengths, dynamic = geometry, 0
     if isinstance(geometry, Geometry):
@@ -134,13 +137,13 @@ def _case_of(
         if _has_distinct_elements(view.shape, view.strides, view.dtype.itemsize)
     )
     integers = (number for number, leaf in enumerate(leaves) if _is_integer(leaf))
-    return _Case(
+    return Case(
         tuple(length > 1 for length in lengths),  # type: ignore[operator]
         tuple(kernel_call.overlaps()),
         tuple(layouts),
         tuple(number for number in integers if frame[leaves[number].word] >= 0),
         tuple((number, _shadow_element(kernel_call, leaves[number])) for number in sorted(active)),
-        dynamic > 0,
+        kernel_call.device.max_shared_bytes // (2 if dynamic else 1),
         4 * dynamic <= kernel_call.device.max_shared_bytes,
     )
 
@@ -177,141 +180,96 @@ def _shadow_element(kernel_call: KernelCall, leaf: Leaf) -> Element:
 
 
 @compiling()
-def _derive(
-    kernel_call: KernelCall, signature: Signature, frame: Sequence[int], case: _Case
+def _make_plan(
+    kernel_call: KernelCall, signature: Signature, frame: Sequence[int], case: Case
 ) -> Plan:
-    from gpukern.autodiff.arguments import analyse, parameters_of_leaves
-    from gpukern.autodiff.reverse import reverse, without_prints
-    from gpukern.autodiff.storage import GROUP
-    from gpukern.frontend.translation import translating
-    from gpukern.ir import Value
+    own, options = kernel_call.versions, kernel_call.options()
+    derive = functools.partial(_derive, own.body, signature, options, frame, case)
+    request = kernel_call.request(signature, frame, "plan", repr(case))
 
-    own, leaves = kernel_call.versions, signature.leaves()
-    translation = own.body.translate(signature, kernel_call.options(), frame)
-    with translating(translation.function.span, "kernel"):
-        function = analyse(translation.function, signature, dict(case.shadows)).function
-        parameters = parameters_of_leaves(function, signature)
-        shadows = {}
-        for number, element in case.shadows:
-            type = Array(element, getattr(leaves[number].argument, "ndim", 0))
-            shadows[parameters[number]] = Value(type, f"{leaves[number].name}'")
-        setting = _setting(kernel_call, signature, case, [each[0] for each in parameters])
-        reversal = reverse(function, shadows, setting)
-        silent = reversal.recording and without_prints(reversal.recording)
+    def if_suited(description: Any, _: object) -> Any:
+        return description if guards_of(description["sizes"]).allow_sizes(frame) else None
 
-    numbers = {each[0]: number for number, each in enumerate(parameters)}
-    sources = {x: (Source.SHADOW, numbers[y[0]]) for y, x in shadows.items()}
-    for number, element in case.shadows:
-        if element != getattr(leaves[number].argument, "type", element):
-            sources[shadows[parameters[number]]] = Source.SUM, number
-    arrays = tuple(_sources(reversal, numbers, sources))
+    if request and (found := request.find(if_suited)):
+        return _plan_of(own, *found, functools.cache(functools.partial(_again, derive, *found)))
+    derivation = derive()
+    description, _, translation = derivation
+    if request:
+        request.keep(lambda _: description, translation.reads, translation.copies)
+    return _plan_of(own, description, translation.captures, lambda: derivation)
 
-    def versions_of(derived: Function, sizes: _Sizes) -> Versions:
-        body = FixedBody(own.body, derived, sizes, dataclasses.replace(translation, advice=()))
-        versions = Versions(own.function, body, own.options, own.cache)
-        remember(own.derived, body, versions)
-        return versions
 
-    # The derived kernels take the same extents as constants, and so get the same strides.
-    limits = {guard.word: guard[1:] for guard in translation.sizes}
-    sizes = [
-        {axis: limits[word] for axis in range(ndim) if (word := leaf.word + 1 + axis) in limits}
-        for leaf in leaves
-        for ndim in [getattr(leaf.argument, "ndim", 0)]
-    ]
-    count = sum(not isinstance(leaf.argument, ArrayArgument) for leaf in leaves)
-    storage, growing = reversal.storage, reversal.storage.growing
-    # With a tile's extents as constants, its accesses need no tests for edges.
-    kept = [{at: (n, n) for at, n in enumerate(x.shape, 3)} for x in storage.tables.values()]
-    mirrored = [(kept if kind is Source.TABLE else sizes)[at] for kind, at in arrays]
-    recording = versions_of(reversal.recording, sizes + kept) if reversal.recording else None
-    tables = (
-        Table(
-            each.type.dtype,
-            each.shape,
-            len(each.columns),
-            storage.fixed_rows(each.loop),
-            growing.index(each.loop) if each.loop in growing else -1,
-            (each.loop or function).span,
+def _derive(*arguments: Any) -> Derivation:
+    from gpukern.gradients.derivation import derive
+
+    return derive(*arguments)
+
+
+def _again(
+    derive: Callable[[], Derivation], description: dict[str, Any], captures: Sequence[Capture]
+) -> Derivation:
+    """The derivation of a plan from the disk, by which a launch may have been made already."""
+    with as_captured(captures):
+        derivation = derive()
+    if derivation.description != description:
+        raise GradientError(
+            "something that this kernel reads from outside has been changed in place since its "
+            "launch, so its reverse would not match",
+            derivation.translation.function.span,
+            "Pass that as an argument.",
         )
-        for each in storage.tables.values()
+    return derivation
+
+
+def _plan_of(
+    own: Versions,
+    description: dict[str, Any],
+    captures: tuple[Capture, ...],
+    derivation: Callable[[], Derivation],
+) -> Plan:
+    kernels = {}
+    for role, digest in description["digests"].items():
+        extents = description["reverse_extents" if role == "reverse" else "recording_extents"]
+        body = FixedBody((own.body.key, digest, repr(extents)), derivation, role, extents)
+        kernels[role] = Versions(own.function, body, own.options, own.cache)
+        remember(own.derived, body, kernels[role])
+    arrays = tuple((Source(kind), at) for kind, at in description["arrays"])
+    types = {str(each): each for each in SCALARS}
+    tables = (
+        Table(types[type].dtype, tuple(shape), columns, rows, number, Span(*span))
+        for type, shape, columns, rows, number, span in description["tables"]
     )
     return Plan(
-        Guards(sizes=translation.sizes),
-        translation.captures,
-        recording,
-        versions_of(silent, sizes + kept) if silent else recording,
-        versions_of(reversal.reverse, [{}] * count + mirrored),
+        guards_of(description["sizes"]),
+        captures,
+        kernels.get("recording"),
+        kernels.get("silent") or kernels.get("recording"),
+        kernels["reverse"],
         arrays,
         tuple(tables),
-        tuple(storage.axes),
-        GROUP,
-        len(growing),
-        storage.is_predictable(),
-        frozenset(numbers[each] for each in reversal.changed),
-        reversal.doubles_dynamic,
+        tuple(description["axes"]),
+        description["group"],
+        description["growing"],
+        description["is_predictable"],
+        frozenset(description["changed"]),
+        description["doubles_dynamic"],
         frozenset(at for kind, at in arrays if kind is Source.VALUES),
     )
 
 
-def _setting(
-    kernel_call: KernelCall, signature: Signature, case: _Case, parameters: Sequence[Value]
-) -> Setting:
-    from gpukern.autodiff.addresses import Threads
-    from gpukern.autodiff.memories import Setting
-
-    leaders = list(range(len(parameters)))
-    for pair in case.overlaps:
-        first, second = sorted(leaders[each] for each in pair)
-        leaders = [first if each == second else each for each in leaders]
-    room = kernel_call.device.max_shared_bytes // (2 if case.has_dynamic else 1)
-    return Setting(
-        Threads(None if signature.forall else signature.block, case.is_long),
-        {each: parameters[leader] for each, leader in zip(parameters, leaders, strict=True)},
-        {parameters[number]: parameters[first] for number, first in case.layouts},
-        frozenset(parameters[number] for number in case.natural),
-        min(room, _MOST_STATIC_SHARED) - _SHARED_FOR_COLLECTIVES,
-        case.may_double_dynamic,
-    )
-
-
-def _sources(
-    reversal: Reversal, leaves: Mapping[Value, int], shadows: Mapping[Value, tuple[Source, int]]
-) -> Iterator[tuple[Source, int]]:
-    sources = dict(shadows)
-    for each, number in leaves.items():
-        sources[each] = Source.VALUES if each in reversal.read else Source.SHAPE, number
-    for kind, arrays in (Source.FINAL, reversal.finals), (Source.SUM, reversal.sums):
-        sources.update((array, (kind, leaves[root])) for root, array in arrays.items())
-    sources.update((x, (Source.TABLE, at)) for at, x in enumerate(reversal.storage.arrays))
-    return (sources[x] for x in reversal.reverse.parameters if isinstance(x.type, Array))
-
-
-_Sizes = Sequence[Mapping[int, tuple[int, ...]]]
-"""For the first leaves of a kernel, the range that each of some extents is known to be in."""
-
-
 @dataclass(eq=False)
 class FixedBody:
-    """A kernel that has been derived already, and so reads nothing from outside any more."""
+    """One kernel of a derivation. It is not compiled again when a global changes."""
 
-    inner: Body
-    function: Function
-    sizes: _Sizes
-    original: Translation
+    key: object
+    derivation: Callable[[], Derivation]
+    role: str
+    extents: Sequence[Sequence[Sequence[int]]]
+    """For its first leaves, each axis whose extent is known to be in a range, with those ends."""
 
-    @functools.cached_property
-    def key(self) -> object:
-        from gpukern.ir import Allocation, Site, format_function, walk
-        from gpukern.ir.nodes import with_callees
-
-        parts: list[Any] = [self.sizes, sorted(self.function.confined)]
-        for function in with_callees(self.function):
-            parts.append(format_function(function))
-            for each in walk(function.body):
-                attribute = getattr(each, "attribute", None)
-                parts += each.span, attribute if isinstance(attribute, Allocation | Site) else None
-        return self.inner.key, digest(repr(parts).encode())
+    @property
+    def function(self) -> Function:
+        return self.derivation().functions[self.role]
 
     def translate(
         self, signature: Signature, options: Options, frame: Sequence[int] | None
@@ -324,7 +282,8 @@ class FixedBody:
             function = run_pass(conclude, self.function, options.is_differentiated)
         sizes = tuple(
             SizeGuard(leaf.word + 1 + axis, *limits)
-            for leaf, known in zip(signature.leaves(), self.sizes, strict=False)
-            for axis, limits in known.items()
+            for leaf, known in zip(signature.leaves(), self.extents, strict=False)
+            for axis, *limits in known
         )
-        return dataclasses.replace(self.original, function=function, captures=(), sizes=sizes)
+        original = self.derivation().translation
+        return dataclasses.replace(original, function=function, captures=(), advice=(), sizes=sizes)

@@ -7,6 +7,7 @@ import pytest
 
 import gpukern as gk
 from tests.gradients.pulling import Pulled, check, compiled_too, interpreted, numbers, pull
+from tests.scripts import run_script
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -349,3 +350,26 @@ def test_the_reverse_uses_the_globals_that_the_launch_did():
     pulled = Pulled(scale, 1, (np.ones(1), np.zeros(1)), [0])
     gain = 5.0
     assert pulled.gradients(1)[0].tolist() == [4]
+
+
+def test_a_second_process_derives_only_what_it_must_compile_and_from_the_launchs_globals(tmp_path):
+    source = """
+        gain = 2.0
+
+        @gk.kernel
+        def power(x, n, out):
+            out[0] = 1
+            for _ in range(n):
+                out[0] *= gain * x[0]
+
+        def f(x):
+            power[1, 1](x, 3, out := gk.empty(1))
+            return out
+
+        gk.use("cpu")
+        pullback = gk.vjp(f, np.ones(1))[1]
+        gain = float(os.environ["GAIN"])
+        print(gain and pullback(np.ones(1))[0][0], "gpukern.autodiff" in sys.modules)
+    """
+    outputs = [run_script(tmp_path, source, GAIN=gain).stdout for gain in "052"]
+    assert outputs == ["0.0 True\n", "24.0 True\n", "24.0 False\n"]

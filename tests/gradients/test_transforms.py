@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.jit.versions import Versions
 
 pytestmark = pytest.mark.only_on("cpu")
 X = np.array([1.0, 2.0, 3.0])
@@ -188,3 +189,25 @@ def test_mistakes(target, call, message):
 def test_importing_gpukern_imports_none_of_this(target):
     check = "import sys, gpukern; assert 'gpukern.gradients' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.only_on("cpu")
+def test_repeated_launches_go_native_in_both_passes(target, monkeypatch):
+    @gk.kernel
+    def step(x, k):
+        x[gk.grid(1)] *= k
+
+    def gradient(steps):
+        def loss(x):
+            for _ in range(steps):
+                step.forall(2)(x, 2.0)
+            return x[0]
+
+        found.clear()
+        assert gk.grad(loss)(np.ones(2)).tolist() == [2**steps, 0]
+        return len(found)
+
+    found, find = [], Versions.find
+    monkeypatch.setattr(Versions, "find", lambda *given: found.append(given) or find(*given))
+    through_python = [gradient(steps) for steps in (10, 10, 40)]
+    assert through_python[0] > through_python[2] == 0
