@@ -171,6 +171,27 @@ def test_accesses_of_tiles_and_of_threads_see_each_other_with_no_barrier(block):
     assert not scratch.any()
 
 
+def test_a_load_sees_what_threads_wrote_after_their_own_barrier_and_keeps_its_values():
+    @gk.kernel
+    def reverse(work, out, sign):
+        t = gk.threadIdx.x
+        if sign > 0:
+            gk.syncthreads()
+            work[t] = t
+        else:
+            gk.syncthreads()
+            work[t] = -t
+        written, read = gk.shared.array(0, np.int32), gk.shared.array(0, np.int32)
+        gk.tile.store(written, 0, gk.tile.load(work[::-1], 0, 128))
+        kept = gk.tile.load(read, 0, 128)
+        gk.tile.store(written, 0, gk.tile.zeros(128, np.int32))
+        gk.tile.store(out, 0, kept + 1)
+
+    work, out = np.zeros((2, 128), np.int32)
+    reverse[1, 128, 0, 512](work, out, 1)
+    assert_same(out, np.arange(128, 0, -1, dtype=np.int32))
+
+
 # Operations. Each function below runs on tiles in a kernel, and on arrays in NumPy.
 
 

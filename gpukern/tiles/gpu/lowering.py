@@ -178,6 +178,8 @@ class _Lowerer(ThreadCode):
         copier = Rewriter()
         copier.values, copier.statements = self.values, self.statements
         copier.rewrite(statement)
+        if touches and not isinstance(statement, Op):  # They may follow a barrier inside it.
+            self.touch(*touches, may_wait=False)
 
     def spread(self, values: Iterable[Value], receivers: Iterable[Value]) -> list[Value]:
         parts: list[Value] = []

@@ -25,7 +25,7 @@ from gpukern.targets.cpu.tiles.streams import HISTORY_WORDS, Stream
 from gpukern.targets.cpu.tiles.threads import rank
 from gpukern.targets.cpu.tiles.windows import Window, build_load, build_store, likely_unit_axis
 from gpukern.tiles.lowering import Context
-from gpukern.types import INT64, Tile
+from gpukern.types import INT64, Space, Tile
 
 
 class Accesses:
@@ -42,8 +42,10 @@ class Accesses:
         """The parameters and allocations whose memory may change."""
 
     def _owner(self, origin: Value) -> object:
-        op = self.dependences.ops.get(origin)
-        return op.allocation if op else origin
+        if (op := self.dependences.ops.get(origin)) is None:
+            return origin
+        # All dynamic shared arrays are one memory.
+        return Space.SHARED if op.allocation.shape is None else op.allocation
 
     def _window(self, old: Op, new: Op, type: Tile) -> Window:
         guess = likely_unit_axis(old.operands[0], self.dependences.ops, self.arguments)
