@@ -119,15 +119,12 @@ class Updates:
     def _are_the_blocks(self, memory: Hashable, *names: str) -> bool:
         return self.memories.are_the_blocks(self.accesses(memory, names))
 
-    def _is_sequential(self, memory: Hashable) -> bool:
-        return self.are_own(memory, "load", "store", *ATOMICS)
-
     def _refuse_unknown_order(self, memory: Hashable) -> None:
         """The reverse cannot order blocks, or repeat the order in which atomics happened."""
         ops = self.accesses(memory, ("load", "store", *ATOMICS))
         writes = [op for op in ops if kind_of(op) not in READS]
         names = set(map(kind_of, ops))
-        if not writes or self._is_sequential(memory):
+        if not writes or self.are_own(memory, "load", "store", *ATOMICS):
             return
         hint = "Split the kernel into two launches, or use gk.stop_gradient(x)."
         fences = [op for op in walk_ops(self.memories.function.body) if op.name == "fence"]
@@ -136,9 +133,9 @@ class Updates:
             raise CompileError(
                 f"{problem}, in an order that reverse mode cannot undo", fences[0].span, hint
             )
-        if space_of(writes[0]) is not Space.GLOBAL:
-            return
         atomics = [op for op in ops if kind_of(op) in ATOMICS]
+        if space_of(writes[0]) is not Space.GLOBAL or not atomics or self.are_own(memory, *ATOMICS):
+            return
         unordered = [
             op for op in atomics if kind_of(op) not in (kind_of(atomics[0]), "atomic_load")
         ]
@@ -147,9 +144,15 @@ class Updates:
         )
         if "atomic_store" in names and not self.are_own(memory, "atomic_store"):
             unordered += (op for op in atomics if op.name == "atomic_store")
-        for extreme in (op for op in atomics if op.name in _EXTREMES):
-            stores = (op for op in writes if kind_of(op) == "store")
-            unordered += (op for op in stores if self.memories.may_precede(extreme, op))
+        # Only an extreme's final value tells which thread gave it, so no other may be used.
+        extremes, precedes = (
+            [op for op in atomics if op.name in _EXTREMES],
+            self.memories.may_precede,
+        )
+        for op in ops:
+            if op not in atomics and any(precedes(each, op) for each in extremes):
+                is_final = op not in writes and not any(precedes(op, each) for each in extremes)
+                unordered += () if is_final else [op]
         if unordered:
             raise CompileError(
                 "this array needs a derivative, but that depends on the order in which threads "
@@ -270,7 +273,7 @@ class Updates:
     def _stays(self, builder: Builder, extreme: Op) -> Value:
         """Each change moves the element the same way, so just one has left its final value."""
         has_replaced = rules.replaces(builder, extreme.name, extreme.value, extreme.operands[-1])
-        if self._is_sequential(self.memories.of(extreme)):
+        if self.are_own(self.memories.of(extreme), *ATOMICS):
             return has_replaced
         root = self.memories.root(extreme.operands[0])
         self.finals.setdefault(root, Value(root.type, f"{root.name}.final"))

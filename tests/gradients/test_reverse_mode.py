@@ -323,6 +323,27 @@ def test_the_old_value_of_an_atomic_on_an_element_of_the_threads_own():
 
 
 @interpreted
+def test_a_maximum_that_is_read_before_it_grows_again():
+    def twice(x, top, spread, out):
+        t = gk.threadIdx.x
+        for factor in 1, 2:
+            gk.atomic.max(top, t * spread, factor * x[t])
+            gk.syncthreads()
+            out[t] += top[1 - t]
+            gk.syncthreads()
+
+    def own(x, top, out):
+        twice(x, top, 1, out)
+
+    def shared(x, top, out):
+        twice(x, top, 0, out)
+
+    check(own, (1, 2), lambda x: 3 * x[::-1], numbers(2), fixed=[np.zeros(2)])
+    with pytest.raises(gk.CompileError, match=r"(?s)order in which.*top\[1 - t\]"):
+        pull(shared, (1, 2), (numbers(2), np.zeros(2), np.zeros(2)))
+
+
+@interpreted
 def test_an_order_that_cannot_be_undone_is_refused():
     def mixed(x, out):
         gk.atomic.add(out, 0, x[gk.grid(1)])
