@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.autodiff.activity import Activity, reached
-from gpukern.autodiff.rules import is_float
+from gpukern.autodiff.rules import PARTIALS, is_float
 from gpukern.errors import NOWHERE
 from gpukern.ir import Constant, Function, If, Loop, Op, Region, Value, walk, walk_ops
 from gpukern.ir.ops import ACCESSES, COLLECTIVES, PURE, WRITES
@@ -232,13 +232,15 @@ class _Inputs:
         self._vectors = {*decomposition.results} - {*self._values}
         self._firsts = _first_equals(activity)
 
-    def of(self, factors: set[Value], alike: set[Value]) -> set[Value | None]:
-        """It has `None` for the values that are `alike`. Signs and zeros are left out."""
+    def of(self, factors: set[Value], alike: set[Value]) -> set[Hashable]:
+        """The inputs, with `None` for those `alike`, and the ops' names. Signs are left out."""
         inner = self._dependences.behind(factors, self._derived.__contains__)
         found = {*factors, *(x for each in inner for x in self._dependences.inputs[each])}
         floats = filter(is_float, found - inner - self._vectors)
         telling = (x for x in floats if not (isinstance(x, Constant) and x.value in (-1, 0, 1)))
-        return {None if each in alike else self._firsts.get(each, each) for each in telling}
+        ops = (op for each in inner if (op := self._dependences.ops.get(each)))
+        names = {op.name for op in ops if op.name in PARTIALS} - {"neg", "mul", "add", "sub"}
+        return names | {None if each in alike else self._firsts.get(each, each) for each in telling}
 
 
 def _first_equals(activity: Activity) -> dict[Value, Value]:

@@ -52,6 +52,7 @@ def test_each_product_of_a_value_and_a_vector_gets_a_limit():
         lambda op, w, v: [op("mul", *v)],
         lambda op, w, v: rebuilt(op, *w, [op("mul", x, x) for x in v]),
         lambda op, w, v: rebuilt(op, w[0], op("mul", w[1], Constant(FLOAT32, 2.0)), v),
+        lambda op, w, v: rebuilt(op, op("sin", w[0]), op("cos", w[1]), v),
         lambda op, w, v: [op("select", op("lt", *w), *(op("mul", x, x) for x in v))],
     ],
 )

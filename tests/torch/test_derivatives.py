@@ -59,6 +59,15 @@ def test_inputs_may_be_overlapping_views_of_one_tensor():
     assert_close(gradient(plain_wave), gradient(in_torch))
 
 
+def test_a_gradient_on_a_device_that_copies_the_tensors():
+    def gradients(f):
+        return torch.autograd.grad(f(*inputs).square().sum(), inputs)
+
+    inputs = matrices(2, 2, **FLOAT64)
+    with gk.device("sanitizer"):
+        assert_close(gradients(plain_wave), gradients(in_torch))
+
+
 def jvp_by_x(f):
     return lambda x, y: torch.func.jvp(lambda x: f(x, y), (x,), (y.cos(),))[1]
 
