@@ -30,6 +30,7 @@ SUITES = (
     "scatter",
     "arrays",
     "gradients",
+    "tiles",
 )
 
 

@@ -5,6 +5,8 @@ No rule for a pure op traps or gives poison for any operand, unless the op is ma
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from gpukern.ir import Arithmetic, Attribute, Op, Region, Value
 from gpukern.lowering.emitter import Rule, emit_region
 from gpukern.lowering.expansions import EXPANSIONS, expand
@@ -118,7 +120,14 @@ SCALAR_RULES: dict[str, Rule] = {
 }
 
 
-def emit_binary(body: Body, name: str, like: Op, x: Operand, y: Operand) -> Operand:
+def emit_binary(
+    body: Body,
+    name: str,
+    like: Op,
+    x: Operand,
+    y: Operand,
+    rules: Mapping[str, Rule] = SCALAR_RULES,
+) -> Operand:
     """The op `name` on any two operands that have the type of `like`'s result."""
     op = Op(name, (Value(like.value.type), Value(like.value.type)), like.results, None, like.span)
-    return emit_region(body, SCALAR_RULES, Region((op,), op.results), op.operands, (x, y))[0]
+    return emit_region(body, rules, Region((op,), op.results), op.operands, (x, y))[0]

@@ -94,6 +94,17 @@ def simplify(module: Any, machine: Any) -> None:
         _run_once(_pipeline(builder.getFunctionPassManager), function, builder)
 
 
+def polish(module: Any, machine: Any, entry: str) -> None:
+    """As `simplify` for the function `entry`. Those that it calls are finished vector loops.
+
+    They are only tidied. The whole pipeline would take thrice as long, and unroll them in vain.
+    """
+    tidying = "sroa", "simplify_cfg", "instruction_combine", "loop_rotate", "simplify_cfg"
+    run_passes(module, machine, "always_inliner", *tidying)
+    with _pass_builder(machine) as builder:
+        _run_once(_pipeline(builder.getFunctionPassManager), module.get_function(entry), builder)
+
+
 def emit_object(
     module: Any, machine: Any, listings: bool, skipped: Collection[Skip] = ()
 ) -> tuple[bytes, str, str | Callable[[], str]]:

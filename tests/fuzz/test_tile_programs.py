@@ -10,7 +10,7 @@ from tests.fuzz import campaign, comparison
 from tests.fuzz.tiles import oracle, programs
 
 
-@pytest.mark.only_on("sanitizer")
+@pytest.mark.only_on("sanitizer", "cpu")
 def test_random_tile_programs_agree_with_numpy(target):
     device, outcomes = find_device(target), Counter()
     for seed in range({"sanitizer": 20, "cpu": 6}.get(target, 2)):

@@ -143,7 +143,10 @@ def generate(kernel: CpuKernel, arch: str, listings: bool) -> Code:
 
     # A block of one thread has no threads to make lanes of, so LLVM may make them of its loops.
     is_alone = kernel.block == (1, 1, 1)
-    binary, llvm, assembly = compile_module(str(module), cpu, listings, layout.lanes == 1, is_alone)
+    caller = kernel.name if "routine" in op_names(kernel.function) else None
+    binary, llvm, assembly = compile_module(
+        str(module), cpu, listings, layout.lanes == 1, is_alone, caller
+    )
     properties = {"scratch_bytes": storage.scratch_bytes, "cost": -1 if cost is None else cost}
     # Each chunk of blocks starts an interchanged loop afresh.
     properties["long_chunks"] = int(kernel.merges_blocks and not steps.only_sweep)

@@ -12,7 +12,7 @@ from gpukern.cache.host_cpu import host_cpu
 from gpukern.errors import DeviceError
 from gpukern.host_llvm import target_machine
 from gpukern.structs import dataclass
-from gpukern.targets.llvm_driver import Skip, emit_object, optimise, parsed, simplify
+from gpukern.targets.llvm_driver import Skip, emit_object, optimise, parsed, polish, simplify
 
 _X86_LEVELS = {
     "x86-64": "",
@@ -86,11 +86,14 @@ def compile_module(
     listings: bool = False,
     is_scalar: bool = False,
     vectorises_loops: bool = False,
+    caller: str | None = None,
 ) -> tuple[bytes, str, str | Callable[[], str]]:
-    """Optimises the text, and gives what `emit_object` does."""
+    """Optimises the text, and gives what `emit_object` does. `caller` is a kernel with routines."""
     machine = _machine(cpu)
     with parsed(text, machine) as module:
-        if is_scalar:
+        if caller:
+            polish(module, machine, caller)
+        elif is_scalar:
             optimise(module, machine, vectorises_loops)
         else:
             simplify(module, machine)

@@ -7,6 +7,7 @@ from gpukern.ir.ops import combiner, neutral
 from gpukern.lowering.scalars import emit_binary
 from gpukern.lowering.text import Operand, literal
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.scalars import scalar_rules
 
 
 def ballot(gang: Gang, op: Op) -> Operand:
@@ -37,5 +38,5 @@ def reduce(gang: Gang, op: Op) -> Operand:
     values = gang.body.select(gang.active, values, nothing)
     while half := values.lanes // 2:
         low, high = (gang.permute(values, [*range(first, first + half)]) for first in (0, half))
-        values = emit_binary(gang.body, combiner(op.name), op, low, high)
+        values = emit_binary(gang.body, combiner(op.name), op, low, high, scalar_rules(gang.cpu))
     return gang.lane(values, literal("i32", 0))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import written_origins
-from gpukern.ir import TRUE, ZERO, Counter, Function, Op, Value
+from gpukern.ir import TRUE, ZERO, Counter, Function, Op, Region, Value, walk_ops
+from gpukern.ir.ops import MATHS
 from gpukern.targets.cpu.layout import widest_gang
 from gpukern.targets.cpu.tiles.expressions import Term
 from gpukern.targets.cpu.tiles.places import (
@@ -15,17 +17,22 @@ from gpukern.targets.cpu.tiles.places import (
     array_of,
     is_matrix,
     last_axis,
-    new_buffer,
     number,
     padded_length,
 )
 from gpukern.targets.cpu.tiles.planner import Planner
 from gpukern.targets.cpu.tiles.routines import Routine
-from gpukern.targets.cpu.tiles.streams import HISTORY_WORDS, Stream
+from gpukern.targets.cpu.tiles.streams import Stream, build_tracker
 from gpukern.targets.cpu.tiles.threads import rank
 from gpukern.targets.cpu.tiles.windows import Window, build_load, build_store, likely_unit_axis
 from gpukern.tiles.lowering import Context
-from gpukern.types import INT64, Space, Tile
+from gpukern.types import INT64, Space
+
+_Copier = Callable[[Routine, Window, Place], None]
+
+
+def _tile_of(access: Op) -> Value:
+    return (access.results or access.operands)[-1]
 
 
 class Accesses:
@@ -40,6 +47,11 @@ class Accesses:
             written |= self.arguments.keys()
         self.changing = set(map(self._owner, written))
         """The parameters and allocations whose memory may change."""
+        self.streams = {
+            op: Stream.of(_tile_of(op).tile, self._along(op))
+            for op in walk_ops(function.body)
+            if op.name in ("tile_load", "tile_store") and self._moves(op)
+        }
 
     def _owner(self, origin: Value) -> object:
         if (op := self.dependences.ops.get(origin)) is None:
@@ -47,62 +59,77 @@ class Accesses:
         # All dynamic shared arrays are one memory.
         return Space.SHARED if op.allocation.shape is None else op.allocation
 
-    def _window(self, old: Op, new: Op, type: Tile) -> Window:
-        guess = likely_unit_axis(old.operands[0], self.dependences.ops, self.arguments)
-        along = guess if guess is not None and is_matrix(type) else last_axis(type)
-        return Window(self.builder, new, type, along)
+    def _along(self, access: Op) -> int:
+        type = _tile_of(access).tile
+        guess = likely_unit_axis(access.operands[0], self.dependences.ops, self.arguments)
+        return guess if guess is not None and is_matrix(type) else last_axis(type)
 
-    def _copy(self, name: str, window: Window, build: Callable[[Routine], None]) -> None:
+    def _moves(self, access: Op) -> bool:
+        """Whether it goes on through an argument, from block to block or round a loop."""
+        ops, sources = self.dependences.ops, self.dependences.behind(access.operands[:-1])
+        return not sources.isdisjoint(self.arguments) and any(
+            ops[x].name == "block_index" if x in ops else bool(self.dependences.inputs.get(x))
+            for x in sources
+        )
+
+    def _window(self, old: Op, new: Op) -> Window:
+        window = Window(self.builder, new, _tile_of(new).tile, self._along(old))
+        if old in self.streams:
+            with self.planner.routine("track", 1) as routine:
+                build_tracker(routine, self.streams[old], window.memory)
+        return window
+
+    def start_region(self, region: Region) -> None:
+        """A store's next tile is wanted from here on, and a load's once it has had this one."""
+        stores = (x for x in region.statements if isinstance(x, Op) and x.name == "tile_store")
+        self.planner.scope.streams += filter(None, map(self.streams.get, stores))
+        self.planner.scope.has_long_work = any(
+            op.name == "tile_matmul" or (op.has_tile and op.name in MATHS)
+            for op in walk_ops(region)
+        )
+
+    def _copy(self, name: str, window: Window, place: Place, build: _Copier) -> None:
         def call(lanes: int) -> None:
             with self.planner.routine(name, lanes) as routine:
-                build(routine)
+                build(routine, window, place)
 
-        lanes = self.planner.lanes(Term.whole(Value(window.type), window.along), 2)
-        self.builder.branch(window.is_dense, lambda: call(lanes), lambda: call(1))
+        def copy() -> None:
+            lanes = self.planner.lanes(Term.whole(Value(window.type), window.along), 2)
+            self.builder.branch(window.is_dense, lambda: call(lanes), lambda: call(1))
 
-    def _unless_plain(self, window: Window, copy: Callable[[], None]) -> None:
-        self.builder.branch(window.is_plain, tuple, copy)
+        self.builder.branch(window.has_rest(place.direct) if place.direct else TRUE, copy)
+
+    def _fresh(self, window: Window, is_direct: bool) -> Place:
+        place = self.planner.fresh(window.type, window.along)
+        is_direct = is_direct and window.type.size > 1
+        return dataclasses.replace(place, direct=window.direct_part()) if is_direct else place
 
     def load(self, old: Op, new: Op) -> None:
         """A tile stays in an array that cannot change, unless a product or a loop takes it."""
-        planner, tile = self.planner, old.value
-        window = self._window(old, new, tile.tile)
-        place = planner.fresh(tile.tile, window.along)
-        build = functools.partial(build_load, window=window, place=place, fill=new.operands[-1])
-        origins = self.dependences.origins(old.operands[:1])
-        may_change = not self.changing.isdisjoint(map(self._owner, origins))
-        users = self.dependences.users[tile]
-        if may_change or any(not isinstance(x, Op) or x.name == "tile_matmul" for x in users):
-            self._copy("load", window, build)
-        else:
-            self._unless_plain(window, lambda: self._copy("load", window, build))
-            place = window.in_place_of(place)
-        planner.graph.placed[tile] = place
-        row_bytes = tile.tile.shape[window.along] * tile.scalar.itemsize
-        history = new_buffer(INT64, HISTORY_WORDS, "history")
-        planner.scope.streams.append(
-            Stream(window.memory, tile.tile.nbytes // row_bytes, row_bytes, history)
+        tile, window = old.value, self._window(old, new)
+        owners = map(self._owner, self.dependences.origins(old.operands[:1]))
+        is_direct = self.changing.isdisjoint(owners) and all(
+            isinstance(user, Op) and user.name != "tile_matmul"
+            for user in self.dependences.users[tile]
         )
+        place = self.planner.graph.placed[tile] = self._fresh(window, is_direct)
+        self._copy("load", window, place, functools.partial(build_load, fill=new.operands[-1]))
+        if old in self.streams:
+            self.planner.scope.streams.append(self.streams[old])
 
     def store(self, old: Op, new: Op) -> None:
-        planner, tile = self.planner, new.operands[-1]
-        window = self._window(old, new, tile.tile)
-
-        def copy(place: Place) -> None:
-            self._copy("store", window, functools.partial(build_store, window=window, place=place))
-
-        if (place := planner.graph.placed.get(tile)) and place.along == window.along:
-            copy(place)
-            return
-        with planner.holding(tile):
-            buffer = planner.fresh(tile.tile, window.along)
-        planner.write(tile, window.in_place_of(buffer))
-        self._unless_plain(window, lambda: copy(buffer))
+        planner, tile, window = self.planner, new.operands[-1], self._window(old, new)
+        place = planner.graph.placed.get(tile)
+        if not place or place.direct or place.along != window.along:
+            with planner.holding(tile):
+                place = self._fresh(window, is_direct=True)
+            planner.write(tile, place)
+        self._copy("store", window, place, build_store)
 
     def add(self, old: Op, new: Op) -> None:
         """The first gang of threads adds the elements, as the target privatises their additions."""
         builder, op, tile = self.builder, self.builder.op, new.operands[-1]
-        window = self._window(old, new, tile.tile)
+        window = self._window(old, new)
         place = self.planner.in_buffer(tile, window.along)
         columns = tile.tile.shape[window.along]
         lanes = min(columns, widest_gang(self.planner.cpu))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gpukern.ir import Allocation, Constant, Op, Value
+from gpukern.ir import ZERO, Allocation, Op, Value
 from gpukern.ir.ops import COSTLY, ELEMENTWISE, MATHS
 from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Axes, Place, axes_of, is_matrix
 from gpukern.targets.cpu.tiles.routines import Indices, Routine
@@ -84,8 +84,7 @@ class Expression(NamedTuple):
         """Whether each point reads of the place's buffer only the element that it would write."""
         strides = place.strides(place.axes)
         return all(
-            each.buffer is not place.buffer
-            or (not each.window and each.strides(term.axes) == strides)
+            each.buffer is not place.buffer or each.strides(term.axes) == strides
             for term, each in self.reads.items()
         )
 
@@ -108,8 +107,8 @@ class Expression(NamedTuple):
                 type = op.value.scalar
                 values[term] = routine.op(op.name, *operands, type=type, attribute=op.attribute)
             elif op.name == "tile_arange":
-                index = next((indices[axis] for axis in term.walked), Constant(INT32, 0))
-                values[term] = routine.cast(index, INT32)
+                lanes = (routine.spread(axis, indices[axis]) for axis in term.walked)
+                values[term] = routine.cast(next(lanes, ZERO), INT32)
             else:
                 [values[term]] = operands
         return values

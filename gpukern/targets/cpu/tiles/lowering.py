@@ -17,17 +17,18 @@ from gpukern.passes.runner import run_pass
 from gpukern.targets.cpu.codegen import MAX_SHARED_BYTES
 from gpukern.targets.cpu.processor import processor
 from gpukern.targets.cpu.tiles.accesses import Accesses
+from gpukern.targets.cpu.tiles.demand import demand
 from gpukern.targets.cpu.tiles.expressions import DEFERRED, Term, tiles_among
-from gpukern.targets.cpu.tiles.factors import normalise_products
 from gpukern.targets.cpu.tiles.places import Place, array_of, last_axis
 from gpukern.targets.cpu.tiles.planner import Planner, Scope
+from gpukern.targets.cpu.tiles.preparation import prepare_tiles
 from gpukern.targets.cpu.tiles.threads import elect_leader
 from gpukern.tiles.lowering import Context
 from gpukern.types import Tile
 
 
 def lower(function: Function, context: Context) -> Function:
-    function = run_pass(normalise_products, function)
+    function = run_pass(prepare_tiles, function)
     lowered = run_pass(call_routines, function, context)
     if (nbytes := shared_bytes(lowered)) > MAX_SHARED_BYTES:
         tiles = tiles_among(value for each in walk(function.body) for value in each.results)
@@ -75,6 +76,7 @@ class _Lowerer(Rewriter):
         outer, placed = planner.scope, self.graph.placed
         planner.scope, self.graph.placed = scope, dict(placed)
         self.add_hints(region, homes)
+        self.accesses.start_region(region)
         last_users = {tile: each for each in region.statements for tile in _tiles_used(each)}
         scope.needed = {*last_users, *tiles}
         for statement in region.statements:
@@ -107,8 +109,7 @@ class _Lowerer(Rewriter):
             case name if name in TILE_REDUCTIONS:
                 return self.reduce(op)
             case "tile_matmul":
-                left, right, start = operands
-                self.planner.multiply(left, right, start, op.value)
+                self.planner.multiply(op, demand(self, op.value, self.accesses.dependences))
             case "tile_load":
                 self.accesses.load(op, new)
             case "tile_store":
@@ -155,7 +156,7 @@ class _Lowerer(Rewriter):
         for result, *tiles in zip(results, *sources, strict=True):
             along = last_axis(result.tile)
             options = planner.hints.get(result), *map(self.graph.placed.get, tiles)
-            usable = (x for x in options if x and x.along == along and not x.window)
+            usable = (x for x in options if x and x.along == along and not x.direct)
             home = next((x for x in usable if x.buffer not in busy), None)
             with planner.holding(*itertools.chain(*sources)):
                 homes.append(home or planner.fresh(result.tile, along, busy))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-from gpukern.ir import WARP_SIZE, Arithmetic, Value, constant
+from gpukern.ir import WARP_SIZE, ZERO, Arithmetic, Value, constant
 from gpukern.ir.ops import combiner, neutral
 from gpukern.targets.cpu.gathers import WIDEST_PIECE
 from gpukern.targets.cpu.processor import Processor
@@ -13,6 +14,7 @@ from gpukern.targets.cpu.tiles.expressions import Expression, Term
 from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Place, number
 from gpukern.targets.cpu.tiles.routines import Grid, Routine
 from gpukern.targets.cpu.tiles.streams import Prefetcher, Stream
+from gpukern.types import BOOL
 
 
 class Reduction(NamedTuple):
@@ -29,9 +31,16 @@ def lanes_for(cpu: Processor, columns: int, itemsize: int, registers: int) -> in
 
 
 def nest_lanes(cpu: Processor, expression: Expression) -> int:
-    """Four registers a value hide the latency of a sum, but a long expression would spill them."""
+    """Four registers a value hide the latency of a sum, but a long expression would spill them.
+
+    Without mask registers, LLVM packs the bools of several registers into one before it joins them.
+    """
+    registers = 2 if expression.is_slow else 4
+    logic = (op for op in expression.work if op.name in ("and", "or", "xor"))
+    if not cpu.has_masks and any(op.value.scalar is BOOL for op in logic):
+        registers = 1
     widest = max(term.tile.scalar.itemsize for term in (*expression.reads, *expression.ops))
-    return lanes_for(cpu, expression.root.extents[COLUMN], widest, 2 if expression.is_slow else 4)
+    return lanes_for(cpu, expression.root.extents[COLUMN], widest, registers)
 
 
 def build_nest(
@@ -39,7 +48,7 @@ def build_nest(
     expression: Expression,
     outputs: Sequence[tuple[Term, Place]],
     reduction: Reduction | None,
-    streams: Sequence[Stream],
+    streams: list[Stream],
 ) -> None:
     """Stores the `outputs`, and reduces the root. The inner loop is along the reduction's axis."""
     root, element = expression.root, expression.root.tile.scalar
@@ -50,12 +59,12 @@ def build_nest(
     prefetcher = Prefetcher(routine, streams, ranges[outer], ranges[inner])
 
     def line(first: Value) -> None:
-        fixed = {outer: routine.spread(outer, first)}
+        fixed = {outer: first}
         invariants = expression.evaluate(routine, fixed)
 
         def point(second: Value, *totals: Value) -> list[Value]:
             prefetcher.step(first, second)
-            indices = {**fixed, inner: routine.spread(inner, second)}
+            indices = {**fixed, inner: second}
             values = expression.evaluate(routine, indices, invariants)
             for term, place in outputs:
                 routine.store(routine.grid(place), indices, values[term])
@@ -68,7 +77,7 @@ def build_nest(
         [total] = routine.repeat(ranges[inner], point, [nothing])
         if inner == COLUMN and routine.lanes > 1:
             total = routine.op(reduction.name.replace("tile", "warp"), total)
-        pointer = routine.grid(reduction.place).pointer
+        pointer = routine.buffer(reduction.place.buffer)
         routine.store(Grid(element, pointer, {outer: number(element.itemsize)}), fixed, total)
 
     routine.repeat(ranges[outer], line)
@@ -83,18 +92,23 @@ def _combine(routine: Routine, reduction: str, total: Value, term: Value) -> Val
 def build_transposition(routine: Routine, term: Term, source: Place, target: Place) -> None:
     """Each lane reads a few adjacent elements, which the vectoriser transposes in registers."""
     rows, columns = term.extents
-    height = min(rows, WIDEST_PIECE)
+    height, itemsize = min(rows, WIDEST_PIECE), source.type.element.itemsize
     old, new = routine.grid(source, term.axes), routine.grid(target)
 
-    def strip(first: Value) -> None:
-        column = routine.spread(COLUMN, first)
+    def square(grid: Grid, column: Value, row: Value) -> None:
+        pointer, first = routine.locate(grid, {ROW: row, COLUMN: column})
+        offsets = (routine.op("add", first, number(n * itemsize)) for n in range(height))
+        values = [routine.op("load", pointer, x, type=grid.element, attribute=1) for x in offsets]
+        for n, value in enumerate(values):
+            routine.store(new, {ROW: routine.shift(row, n), COLUMN: column}, value)
 
-        def square(row: Value) -> None:
-            points = [{ROW: routine.shift(row, n), COLUMN: column} for n in range(height)]
-            values = [routine.load(old, point) for point in points]
-            for point, value in zip(points, values, strict=True):
-                routine.store(new, point, value)
-
-        routine.repeat(range(0, rows, height), square)
+    def strip(column: Value) -> None:
+        """A source in two parts gets two loops, since each lane's offset differs between them."""
+        steps, limit = range(0, rows, height), None
+        if old.beyond:
+            is_near = routine.op("lt", column, old.limits[COLUMN])
+            limit = routine.op("select", is_near, old.limits[ROW], ZERO)
+            routine.repeat(steps, partial(square, old._replace(beyond=None), column), stop=limit)
+        routine.repeat(steps, partial(square, old.beyond or old, column), start=limit)
 
     routine.repeat(range(0, columns, routine.lanes), strip)

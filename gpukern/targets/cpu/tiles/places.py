@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gpukern.ir import ZERO, Allocation, Builder, Constant, Value
 from gpukern.structs import dataclass
 from gpukern.targets.cpu.costs import CACHE_LINE
 from gpukern.types import INT64, Array, Scalar, Space, Tile
 
-ROW, COLUMN = 0, 1
-"""The axes of a loop nest. SIMD lanes run along the columns."""
+ROW, COLUMN, DEPTH = range(3)
+"""The axes of a loop nest. SIMD lanes run along the columns, and only a product has depth."""
 
 Axes = tuple[int | None, ...]
 """For each axis of a tile, the nest's axis that walks it, or `None` if it has one element."""
 
 _PADDED_FROM = 4 * CACHE_LINE
+_Item = TypeVar("_Item")
 
 
 def number(value: int) -> Constant:
@@ -53,10 +54,21 @@ def _room(type: Tile, along: int) -> int:
 
 
 class Memory(NamedTuple):
-    """An address and the bytes from row to row, which are known only when the kernel runs."""
+    """Rows of adjacent elements: their address, and the bytes from one to the next."""
 
     address: Value
     pitch: Value
+
+
+class Direct(NamedTuple):
+    """The first rows and columns of a tile, which routines read or write in the array itself.
+
+    Each number is the tile's extent or a multiple of `WARP_SIZE`, so no gang lies across it.
+    """
+
+    memory: Memory
+    rows: Value
+    columns: Value
 
 
 @dataclass(frozen=True)
@@ -65,8 +77,8 @@ class Place:
     along: int
     """The axis along which elements are adjacent."""
     buffer: Allocation
-    window: Memory | None = None
-    """If set, the tile is here instead: in an array or, when it meets an edge, in `buffer`."""
+    direct: Direct | None = None
+    """If set, the buffer has only the rest of the tile."""
 
     @property
     def axes(self) -> Axes:
@@ -78,22 +90,17 @@ class Place:
         return is_long_enough and self.buffer.element is self.type.element
 
     @property
-    def pitch(self) -> Value:
-        if self.window:
-            return self.window.pitch
-        return number(padded_length(self.type, self.along) * self.type.element.itemsize)
+    def pitch(self) -> int:
+        return padded_length(self.type, self.along) * self.type.element.itemsize
 
-    def strides(self, axes: Axes) -> dict[int, Value]:
-        """The bytes from element to element, for each axis of the nest that walks the tile."""
-        step = number(self.type.element.itemsize)
-        return {
-            walked: step if axis == self.along else self.pitch
-            for axis, walked in enumerate(axes)
-            if walked is not None
-        }
+    def by_nest_axis(self, axes: Axes, rows: _Item, columns: _Item) -> dict[int, _Item]:
+        """Something of the place's rows and of its columns, each for the axis that walks them."""
+        items = (columns if axis == self.along else rows for axis in range(len(axes)))
+        return {axis: item for axis, item in zip(axes, items, strict=True) if axis is not None}
 
-    def address(self, builder: Builder) -> Value:
-        return self.window.address if self.window else address_of(builder, self.buffer)
+    def strides(self, axes: Axes) -> dict[int, int]:
+        """Those of the buffer, in bytes."""
+        return self.by_nest_axis(axes, self.pitch, self.type.element.itemsize)
 
 
 def array_of(builder: Builder, buffer: Allocation) -> Value:

@@ -22,7 +22,7 @@ from gpukern.targets.cpu.tiles.nests import (
     lanes_for,
     nest_lanes,
 )
-from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Place, Pool, is_matrix, last_axis
+from gpukern.targets.cpu.tiles.places import COLUMN, DEPTH, ROW, Place, Pool, is_matrix, last_axis
 from gpukern.targets.cpu.tiles.products import Product, build_product
 from gpukern.targets.cpu.tiles.routines import Routine
 from gpukern.targets.cpu.tiles.streams import Stream
@@ -42,7 +42,9 @@ class Scope:
     homes: set[Allocation] = field(default_factory=set)
     """Those in which this region and the ones around it will leave their results."""
     streams: list[Stream] = field(default_factory=list)
-    """The accesses for which no routine prefetches yet."""
+    """The region's accesses for which no routine prefetches yet, and may now."""
+    has_long_work: bool = False
+    """Whether the region has a product or slow arithmetic, during which memory is idle."""
 
 
 class Planner:
@@ -110,10 +112,6 @@ class Planner:
     def lanes(self, term: Term, registers: int) -> int:
         return lanes_for(self.cpu, term.extents[COLUMN], term.tile.scalar.itemsize, registers)
 
-    def _take_streams(self) -> list[Stream]:
-        streams, self.scope.streams = self.scope.streams, []
-        return streams
-
     def _transpose(self, term: Term, target: Place) -> None:
         with self.routine("transpose", self.lanes(term, 1)) as routine:
             build_transposition(routine, term, self.graph.placed[term.tile], target)
@@ -166,7 +164,7 @@ class Planner:
         busy = self.busy(wanted) | ({target.buffer} if target else set())
         outputs = [(term, self._place_result(term, busy, expression)) for term in kept]
         reduction = reduce(busy) if reduce else None
-        streams = self._take_streams() if expression.is_slow else []
+        streams = self.scope.streams if expression.is_slow or not self.scope.has_long_work else []
         written = [*outputs, (root, target)] if target else outputs
         name = "reduce" if reduction else "compute"
         with self.routine(name, nest_lanes(self.cpu, expression)) as routine:
@@ -197,7 +195,7 @@ class Planner:
     def in_buffer(self, tile: Value, along: int) -> Place:
         """A place of the tile's own, or a copy that lasts until another buffer is asked for."""
         place = self.graph.placed.get(tile)
-        if place is None or place.window or place.along != along:
+        if place is None or place.direct or place.along != along:
             with self.holding(tile):
                 place = self.fresh(tile.tile, along)
             self.write(tile, place)
@@ -217,8 +215,9 @@ class Planner:
         self._run_nest(expression, reduce=reduction)
         return self.graph.placed[result]
 
-    def multiply(self, left: Value, right: Value, start: Value, result: Value) -> None:
+    def multiply(self, op: Op, demand: Sequence[Value] | None) -> None:
         """Of factors that have the result's type, and a result with several columns."""
+        left, right, start, result = *op.operands, op.value
         terms = [Term.whole(tile, 1) for tile in (left, right, start)]
         with self.holding(left, right, start):
             self.settle(terms[0])
@@ -228,11 +227,14 @@ class Planner:
                 self.settle(terms[2])
             first = self._prepare(terms[2])
             with self.pinning(*first.reads.values()):
-                factors = self.graph.expression(terms[0]), self._prepare(terms[1])
+                across = Term(left, (ROW, DEPTH if left.tile.shape[1] > 1 else None))
+                factors = self.graph.expression(across), self._prepare(terms[1])
         busy = self.busy() | {x.buffer for each in factors for x in each.reads.values()}
         place = self._place_result(Term.whole(result, 1), busy, first)
         with self.routine("multiply", self.lanes(terms[2], 1)) as routine:
-            build_product(routine, self.cpu, Product(*factors, first, place), self._take_streams())
+            build_product(
+                routine, self.cpu, Product(*factors, first, place, demand), self.scope.streams
+            )
         self.graph.placed[result] = place
 
     def assign(self, tiles: Sequence[Value], homes: Sequence[Place]) -> None:

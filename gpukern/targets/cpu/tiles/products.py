@@ -18,8 +18,7 @@ from gpukern.targets.cpu.tiles.routines import Routine
 from gpukern.targets.cpu.tiles.streams import Prefetcher, Stream
 
 _MOST_ROWS = 12
-_UNROLLED = 4
-_LEVEL_ONE_BYTES = 20 * 1024  # what may count on staying in a core's first cache
+_UNROLLED = 2
 
 
 class Product(NamedTuple):
@@ -29,6 +28,8 @@ class Product(NamedTuple):
     right: Expression
     start: Expression
     result: Place
+    demand: Sequence[Value] | None
+    """The rows and columns beyond which the result is never used."""
 
 
 def blocking(cpu: Processor, columns: int, lanes: int) -> tuple[int, int]:
@@ -60,40 +61,30 @@ def split_rows(rows: int, most: int) -> list[range]:
 
 
 def build_product(
-    routine: Routine, cpu: Processor, product: Product, streams: Sequence[Stream]
+    routine: Routine, cpu: Processor, product: Product, streams: list[Stream]
 ) -> None:
-    """If the right factor cannot stay in the first cache, one strip of it does at a time."""
+    """A strip of the right factor stays in the first cache, while the left one passes by."""
     rows, columns = product.result.type.shape
     most, vectors = blocking(cpu, columns, routine.lanes)
-    strips = range(0, columns, vectors * routine.lanes)
-    bands = split_rows(rows, most)
-    by_bands = product.right.root.tile.tile.nbytes <= _LEVEL_ONE_BYTES
-    loops = (bands[0], strips) if by_bands else (strips, bands[0])
-    prefetcher = Prefetcher(routine, streams, *loops)
+    strips, bands = range(0, columns, vectors * routine.lanes), split_rows(rows, most)
+    bottom, right = map(routine.take, product.demand) if product.demand else (None, None)
+    prefetcher = Prefetcher(routine, streams, strips, bands[0])
 
-    def block(band: range, row: Value, column: Value) -> None:
+    def block(band: range, column: Value, row: Value) -> None:
         if band is bands[0]:
-            prefetcher.step(*((row, column) if by_bands else (column, row)))
-        first = routine.spread(COLUMN, column)
+            prefetcher.step(column, row)
         _micro_kernel(
             routine,
             product,
             [routine.shift(row, n) for n in range(band.step)],
-            [routine.shift(first, n * routine.lanes) for n in range(vectors)],
+            [routine.shift(column, n * routine.lanes) for n in range(vectors)],
         )
 
-    def across(band: range, row: Value) -> None:
-        routine.repeat(strips, functools.partial(block, band, row))
-
-    def down(column: Value) -> None:
+    def strip(column: Value) -> None:
         for band in bands:
-            routine.repeat(band, functools.partial(block, band, column=column))
+            routine.repeat(band, functools.partial(block, band, column), stop=bottom)
 
-    if by_bands:
-        for band in bands:
-            routine.repeat(band, functools.partial(across, band))
-    else:
-        routine.repeat(strips, down)
+    routine.repeat(strips, strip, stop=right)
 
 
 def _micro_kernel(
@@ -103,8 +94,10 @@ def _micro_kernel(
     unrolled = min(depth, _UNROLLED)
     mode = Arithmetic.CONTRACT if product.result.type.element.is_float else None
 
-    def element(matrix: Expression, row: Value, column: Value) -> Value:
-        return matrix.evaluate(routine, {ROW: row, COLUMN: column})[matrix.root]
+    def element(matrix: Expression, *indices: Value) -> Value:
+        pairs = zip(matrix.root.axes, indices, strict=True)
+        point = {axis: index for axis, index in pairs if axis is not None}
+        return matrix.evaluate(routine, point)[matrix.root]
 
     def steps(first: Value, *carried: Value) -> list[Value]:
         sums = list(carried)

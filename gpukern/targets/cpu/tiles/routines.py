@@ -7,6 +7,7 @@ serve it as they serve a kernel, while the kernel's passes see only a call that 
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from gpukern.ir import (
     TRUE,
     ZERO,
+    Allocation,
     Attribute,
     Builder,
     Constant,
@@ -27,11 +29,11 @@ from gpukern.ir import (
 )
 from gpukern.ir.nodes import Region
 from gpukern.ir.ops import PURE
-from gpukern.targets.cpu.tiles.places import COLUMN, Axes, Place, number
+from gpukern.targets.cpu.tiles.places import COLUMN, Axes, Place, address_of, number
 from gpukern.types import INT32, INT64, Pointer, Scalar, Space
 
 Indices = Mapping[int, Value]
-"""A point of a nest, by axis."""
+"""A point of a nest, by axis. That of the columns is the first lane's."""
 
 
 class Grid(NamedTuple):
@@ -41,6 +43,9 @@ class Grid(NamedTuple):
     pointer: Value
     strides: Mapping[int, Value]
     """In bytes, by the nest's axis. One that is missing is zero."""
+    limits: Mapping[int, Value] = {}
+    beyond: Grid | None = None
+    """Where the elements are instead, whose index has reached one of the limits."""
 
 
 class Routine(Builder):
@@ -50,7 +55,7 @@ class Routine(Builder):
         self._parameters: dict[Value, Value] = {}
         self._available: dict[Hashable, Value] = {}
         self._shifted: dict[Value, tuple[Value, int]] = {}
-        self._addresses: dict[Hashable, Value] = {}
+        self._buffers: dict[Allocation, Value] = {}
         self._entry = Builder(caller.span)
         self.lane = self._entry.op("thread_index", attribute=0) if lanes > 1 else ZERO
 
@@ -81,12 +86,23 @@ class Routine(Builder):
         """To an address that the routine has taken or computed."""
         return self.op("pointer", address, type=Pointer(Space.GLOBAL))
 
+    def buffer(self, buffer: Allocation) -> Value:
+        if buffer not in self._buffers:
+            self._buffers[buffer] = self.take(address_of(self.caller, buffer))
+        return self.pointer(self._buffers[buffer])
+
     def grid(self, place: Place, axes: Axes | None = None) -> Grid:
-        if (key := place.window or place.buffer) not in self._addresses:
-            self._addresses[key] = self.take(place.address(self.caller))
-        strides = place.strides(place.axes if axes is None else axes)
-        taken = {axis: self.take(stride) for axis, stride in strides.items()}
-        return Grid(place.type.element, self.pointer(self._addresses[key]), taken)
+        axes, element = axes or place.axes, place.type.element
+        strides = {axis: number(stride) for axis, stride in place.strides(axes).items()}
+        in_buffer = Grid(element, self.buffer(place.buffer), strides)
+        if not place.direct:
+            return in_buffer
+        (address, pitch), rows, columns = place.direct
+        steps, limits = (
+            {axis: self.take(x) for axis, x in place.by_nest_axis(axes, *pair).items()}
+            for pair in ((pitch, number(element.itemsize)), (rows, columns))
+        )
+        return Grid(element, self.pointer(self.take(address)), steps, limits, in_buffer)
 
     # Indices and accesses
 
@@ -101,35 +117,46 @@ class Routine(Builder):
         """The index of each lane, given that of the first."""
         return self.op("add", first, self.lane) if axis == COLUMN else first
 
-    def offset(self, grid: Grid, indices: Indices) -> Value:
+    def locate(self, grid: Grid, indices: Indices) -> tuple[Value, Value]:
+        """A pointer, and each lane's offset from it in bytes."""
         moving: Value = ZERO
         fixed: Value = ZERO
         for axis, stride in sorted(grid.strides.items()):
             base, distance = self._shifted.get(indices[axis], (indices[axis], 0))
-            moving = self.op("add", moving, self.op("mul", base, stride))
+            moving = self.op("add", moving, self.op("mul", self.spread(axis, base), stride))
             fixed = self.op("add", fixed, self.op("mul", number(distance), stride))
-        return self.op("add", moving, fixed)
+        near = grid.pointer, self.op("add", moving, fixed)
+        if not grid.beyond:
+            return near
+        tests = (self.op("lt", indices[axis], limit) for axis, limit in grid.limits.items())
+        is_near = functools.reduce(functools.partial(self.op, "and"), tests)
+        pairs = zip(near, self.locate(grid.beyond, indices), strict=True)
+        pointer, offset = (self.op("select", is_near, *pair) for pair in pairs)
+        return pointer, offset
 
     def load(self, grid: Grid, indices: Indices) -> Value:
-        offset = self.offset(grid, indices)
-        return self.op("load", grid.pointer, offset, type=grid.element, attribute=1)
+        return self.op("load", *self.locate(grid, indices), type=grid.element, attribute=1)
 
     def store(self, grid: Grid, indices: Indices, value: Value) -> None:
-        self.effect("store", grid.pointer, self.offset(grid, indices), value, attribute=1)
+        self.effect("store", *self.locate(grid, indices), value, attribute=1)
 
     def repeat(
         self,
         indices: range,
         body: Callable[..., Sequence[Value] | None],
         initial: Sequence[Value] = (),
+        start: Value | None = None,
+        stop: Value | None = None,
     ) -> Sequence[Value]:
-        """A loop, whose `body(index, *carried)` gives what it carries on."""
-        if len(indices) < 2:
-            return (body(number(indices[0]), *initial) or ()) if indices else initial
-        index = Value(INT64)
-        counter = Counter(
-            index, number(indices.start), number(indices.stop), number(indices.step), 1
-        )
+        """A loop, whose `body(index, *carried)` gives what it carries on.
+
+        It leaves out the indices before `start`, which is one of them, and those from `stop` on.
+        """
+        if len(indices) == 1 and not start and not stop:
+            return body(number(indices[0]), *initial) or ()
+        index, step, end = Value(INT64), number(indices.step), number(indices.stop)
+        last = self.op("minimum", stop, end) if stop else end
+        counter = Counter(index, start or number(indices.start), last, step, direction=1)
         return self.loop(
             initial, lambda _: TRUE, lambda x: body(index, *x) or (), counter, len(indices)
         )

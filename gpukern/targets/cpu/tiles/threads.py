@@ -21,8 +21,8 @@ _OF_EACH_THREAD = frozenset(
 
 def rank(builder: Builder) -> Value:
     """A thread's number in its block, with x fastest."""
-    number: Value = ZERO
-    for axis in (2, 1, 0):
+    number = builder.op("thread_index", attribute=2)
+    for axis in (1, 0):
         above = builder.op("mul", number, builder.op("block_dim", attribute=axis))
         number = builder.op("add", above, builder.op("thread_index", attribute=axis))
     return number

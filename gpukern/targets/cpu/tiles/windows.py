@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from gpukern.ir import TRUE, ZERO, Builder, Op, Value
+from gpukern.ir import TRUE, WARP_SIZE, ZERO, Builder, Op, Value
 from gpukern.signature import ArrayArgument, Leaf
-from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Memory, Place, number
-from gpukern.targets.cpu.tiles.routines import Grid, Routine
+from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Direct, Memory, Place, number
+from gpukern.targets.cpu.tiles.routines import Grid, Indices, Routine
 from gpukern.types import INT32, Array, Tile
 
 
@@ -20,6 +21,15 @@ class Reach(NamedTuple):
     low: Value
     high: Value
     stride: Value
+
+
+def reach(builder: Builder, array: Value, axis: int, offset: Value, length: int) -> Reach:
+    """The offset is first clamped to just beyond either edge, so that nothing overflows."""
+    op = builder.op
+    extent, stride = (op(name, array, attribute=axis) for name in ("extent", "stride"))
+    offset = op("maximum", offset, number(-length))
+    start, low = op("minimum", offset, extent), op("maximum", op("neg", offset), ZERO)
+    return Reach(start, low, op("minimum", op("sub", extent, start), number(length)), stride)
 
 
 def likely_unit_axis(
@@ -48,63 +58,60 @@ class Window:
     def __init__(self, builder: Builder, access: Op, type: Tile, along: int) -> None:
         self.builder, self.type, self.along = builder, type, along
         self.array, op = access.operands[0], builder.op
-        self.reaches = [self._reach(n, x) for n, x in enumerate(access.operands[1:-1])]
+        self.reaches = [
+            reach(builder, self.array, axis, access.operands[1 + axis], length)
+            for axis, length in enumerate(type.shape)
+        ]
         self.columns = self.reaches[along]
         self.rows = (
             self.reaches[1 - along] if type.ndim == 2 else Reach(ZERO, ZERO, number(1), ZERO)
         )
         name = "address" if access.name == "tile_load" else "written_address"
         address = op(name, self.array, *[ZERO] * type.ndim)
-        for reach in self.reaches:
-            address = op("add", address, op("mul", reach.start, reach.stride))
+        for each in self.reaches:
+            address = op("add", address, op("mul", each.start, each.stride))
         self.memory = Memory(address, self.rows.stride)
         self.is_dense = op("eq", self.columns.stride, number(type.element.itemsize))
 
-    def _reach(self, axis: int, offset: Value) -> Reach:
-        """The offset is first clamped to just beyond either edge, so that nothing overflows."""
-        op, length = self.builder.op, self.type.shape[axis]
-        extent, stride = (op(name, self.array, attribute=axis) for name in ("extent", "stride"))
-        offset = op("maximum", offset, number(-length))
-        start, low = op("minimum", offset, extent), op("maximum", op("neg", offset), ZERO)
-        return Reach(start, low, op("minimum", op("sub", extent, start), number(length)), stride)
+    def direct_part(self) -> Direct:
+        """None is direct unless the array is dense, and has the tile's first element."""
+        op, width = self.builder.op, self.type.shape[self.along]
+        rows, columns = (
+            op("and", each.high, number(-min(length, WARP_SIZE)))
+            for each, length in ((self.rows, self.type.size // width), (self.columns, width))
+        )
+        tests = self.is_dense, op("lt", ZERO, rows), *(op("eq", x.low, ZERO) for x in self.reaches)
+        is_usable = functools.reduce(functools.partial(op, "and"), tests)
+        return Direct(self.memory, rows, op("select", is_usable, columns, ZERO))
 
-    @functools.cached_property
-    def is_plain(self) -> Value:
-        """Whether routines can use the array in place: it is dense, and the tile meets no edge."""
-        op, tests = self.builder.op, [self.is_dense]
-        for reach, length in zip(self.reaches, self.type.shape, strict=True):
-            tests += op("le", reach.low, ZERO), op("le", number(length), reach.high)
-        return functools.reduce(functools.partial(op, "and"), tests)
-
-    def in_place_of(self, copy: Place) -> Place:
-        """The array itself where that is plain, and else the place of a copy."""
-        pairs = zip(self.memory, (copy.address(self.builder), copy.pitch), strict=True)
-        memory = Memory(*(self.builder.op("select", self.is_plain, *pair) for pair in pairs))
-        return Place(copy.type, copy.along, copy.buffer, memory)
+    def has_rest(self, direct: Direct) -> Value:
+        op = self.builder.op
+        return op("lt", op("mul", direct.rows, direct.columns), number(self.type.size))
 
 
 def build_load(routine: Routine, window: Window, place: Place, fill: Value) -> None:
-    array, buffer = _grid(routine, window), routine.grid(place)
+    """Copies to the place's buffer what is not direct."""
+    array, buffer = _grid(routine, window), routine.grid(replace(place, direct=None))
 
-    def move(indices: Mapping[int, Value], inside: Value) -> None:
+    def move(indices: Indices, is_inside: Value) -> None:
         def read() -> list[Value]:
             return [routine.load(array, indices)]
 
-        [value] = routine.branch(inside, read, lambda: [routine.take(fill)])
+        [value] = routine.branch(is_inside, read, lambda: [routine.take(fill)])
         routine.store(buffer, indices, value)
 
-    _clipped(routine, window, move)
+    _clipped(routine, window, place.direct, move)
 
 
 def build_store(routine: Routine, window: Window, place: Place) -> None:
-    array, buffer = _grid(routine, window), routine.grid(place)
+    """Copies from the place's buffer what is not direct."""
+    array, buffer = _grid(routine, window), routine.grid(replace(place, direct=None))
 
-    def move(indices: Mapping[int, Value], inside: Value) -> None:
+    def move(indices: Indices, is_inside: Value) -> None:
         value = routine.load(buffer, indices)
-        write = functools.partial(routine.store, array, indices, value)
-        routine.branch(inside, write)
+        routine.branch(is_inside, functools.partial(routine.store, array, indices, value))
 
-    _clipped(routine, window, move)
+    _clipped(routine, window, place.direct, move)
 
 
 def _grid(routine: Routine, window: Window) -> Grid:
@@ -116,7 +123,7 @@ def _grid(routine: Routine, window: Window) -> Grid:
 
 
 def _clipped(
-    routine: Routine, window: Window, move: Callable[[Mapping[int, Value], Value], None]
+    routine: Routine, window: Window, direct: Direct | None, move: Callable[[Indices, Value], None]
 ) -> None:
     """Calls `move` with the lanes' indices, and whether each is inside the array."""
     op, columns = routine.op, window.type.shape[window.along]
@@ -131,10 +138,12 @@ def _clipped(
         end = op("select", between(top, row, bottom), right, ZERO)
 
         def gang(first: Value) -> None:
-            indices = {ROW: row, COLUMN: routine.spread(COLUMN, first)}
+            indices = {ROW: row, COLUMN: first}
 
             def some() -> None:
-                narrow = (routine.cast(x, INT32) for x in (left, indices[COLUMN], end))
+                narrow = (
+                    routine.cast(x, INT32) for x in (left, routine.spread(COLUMN, first), end)
+                )
                 move(indices, between(*narrow))
 
             if routine.lanes == 1:
@@ -143,6 +152,10 @@ def _clipped(
             is_whole = between(left, first, op("sub", end, number(routine.lanes - 1)))
             routine.branch(is_whole, lambda: move(indices, TRUE), some, is_likely=True)
 
-        routine.repeat(range(0, columns, routine.lanes), gang)
+        start = None
+        if direct:
+            is_direct = op("lt", row, routine.take(direct.rows))
+            start = op("select", is_direct, routine.take(direct.columns), ZERO)
+        routine.repeat(range(0, columns, routine.lanes), gang, start=start)
 
     routine.repeat(range(window.type.size // columns), line)
