@@ -21,6 +21,7 @@ from gpukern.runtime.device import Device
 
 if TYPE_CHECKING:
     from gpukern import aot as aot
+    from gpukern import jax as jax
     from gpukern import torch as torch
     from gpukern.algorithms.associative import reduce, scan
     from gpukern.algorithms.sort import sort_by_key
@@ -92,8 +93,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> object:
-    # These are not in `dir`, so that a tool which reads every name imports no PyTorch or LLVM.
-    if name in ("aot", "torch"):
+    # These are not in `dir`, so that a tool which reads every name imports no other compiler.
+    if name in ("aot", "jax", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

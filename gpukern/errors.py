@@ -15,7 +15,7 @@ from gpukern.structs import dataclass
 
 Triple = tuple[int, int, int]
 
-_LIBRARIES = sys.stdlib_module_names | {"gpukern", "numpy", "cupy", "torch"}
+_LIBRARIES = sys.stdlib_module_names | {"gpukern", "numpy", "cupy", "jax", "torch"}
 
 
 @dataclass(frozen=True)

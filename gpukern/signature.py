@@ -18,8 +18,8 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import field, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
 from gpukern.errors import Triple
@@ -210,6 +210,17 @@ class Signature:
             leaves.append(Leaf(name, argument, word))
             word += argument.words
         return leaves
+
+    def with_leaves(self, leaves: Iterable[ScalarArgument | ArrayArgument]) -> Signature:
+        """The same tuples and objects, around other numbers and arrays."""
+        rest = iter(leaves)
+
+        def rebuilt(argument: Argument) -> Argument:
+            if isinstance(argument, TupleArgument | ObjectArgument):
+                return replace(argument, items=tuple(map(rebuilt, argument.items)))
+            return argument if isinstance(argument, ConstArgument) else next(rest)
+
+        return replace(self, arguments=tuple(map(rebuilt, self.arguments)))
 
 
 def _flatten(

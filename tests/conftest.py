@@ -68,6 +68,7 @@ def pytest_configure(config):
     os.environ["GPUKERN_FALLBACK"] = "error"
     os.environ.setdefault("GPUKERN_VERIFY_IR", "1")
     os.environ.pop("GPUKERN_TARGET", None)
+    os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
 
     if standin := config.getoption("standin"):
         import tests.standin

@@ -87,6 +87,12 @@ def _sort(
     """The sorted rows of an array in C order, and their indices: int64 if only they are wanted."""
     if recording.has_derivative(a._view):
         return _sort_by_gathering(a, descending, wants_values)
+    return _sort_bits(a, descending, wants_values, wants_positions)
+
+
+def _sort_bits(
+    a: DeviceArray, descending: bool, wants_values: bool, wants_positions: bool
+) -> tuple[Any, Any]:
     device, shape, dtype, size = a.device, a.shape, a.dtype, a.size
     order, length = order_of(dtype, bool(descending)), shape[-1]
     if size and dtype.kind == "c":
@@ -123,7 +129,7 @@ def _sort(
 
 def _sort_by_gathering(a: DeviceArray, descending: bool, wants_values: bool) -> tuple[Any, Any]:
     """Keeps the derivative, which the radix sort would lose with its moves of bits."""
-    _, positions = _sort(DeviceArray(transfer.detached(a._view)), descending, False, True)
+    _, positions = _sort_bits(DeviceArray(transfer.detached(a._view)), descending, False, True)
     if not wants_values:
         return None, positions
     values = allocate(a.device, a.shape, a.dtype)

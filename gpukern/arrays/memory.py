@@ -16,7 +16,7 @@ from gpukern.jit import devices, foreign, transfer
 from gpukern.jit.ordering import Order, Shape, dense_strides, order_of_operands
 from gpukern.runtime.device import Device, host_bytes, recorder
 from gpukern.runtime.memory import lender
-from gpukern.runtime.recording import Recorded, has_derivative
+from gpukern.runtime.recording import Recorded, Tracer, has_derivative, tracing
 from gpukern.runtime.views import Resident, View, view_of_numpy
 from gpukern.types import DType, is_number
 
@@ -40,8 +40,11 @@ def type_of(operand: Any) -> DType | type:
 def without_recorded(operands: Sequence[Any]) -> Sequence[Any]:
     """The operands with each recorded number as a 0-d array, or as a number if that loses nothing.
 
-    The array has the dtype that the number would take among the others.
+    The array has the dtype that the number would take among the others. In a JAX operator, each
+    JAX array becomes a device array too.
     """
+    if tracer := tracing():
+        operands = [_stand_in(tracer, each) if foreign.is_jax(each) else each for each in operands]
     if not any(isinstance(each, Recorded) for each in operands):
         return operands
     plain = [each.value if isinstance(each, Recorded) else each for each in operands]
@@ -56,6 +59,18 @@ def without_recorded(operands: Sequence[Any]) -> Sequence[Any]:
         return DeviceArray(number.cell).astype(dtype, copy=False)
 
     return [replaced(each) if isinstance(each, Recorded) else each for each in operands]
+
+
+def is_traced(operand: Any) -> bool:
+    """Whether it is an array of JAX's that a JAX operator is using."""
+    return bool(tracing()) and foreign.is_jax(operand)
+
+
+def _stand_in(tracer: Tracer, array: Any) -> Any:
+    view = tracer.view_of(array)
+    if array.weak_type and not view.shape:
+        return Recorded(view.dtype.type(0).item(), view)
+    return DeviceArray(view)
 
 
 def order_of(array: Array) -> Order:

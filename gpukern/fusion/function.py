@@ -227,7 +227,8 @@ def _as_array(value: Any) -> memory.Array | None:
         return value
     if isinstance(value, Value):
         return _as_array(value._result()) if value._trace.is_over else None
-    return memory.from_cupy(value) if memory.is_cupy(value) else None
+    is_foreign = memory.is_cupy(value) or (memory.is_traced(value) and value.shape)
+    return memory.from_cupy(value) if is_foreign else None
 
 
 def _unrecorded(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:

@@ -19,6 +19,7 @@ from gpukern.fusion import calls, elementwise, functions, node_rules, slicing
 from gpukern.fusion.budget import LONG_WAY, UNFUSED_CALL
 from gpukern.fusion.trace import UnfusableError
 from gpukern.fusion.values import NodeRule, Value, write
+from gpukern.runtime.device import recorder
 from gpukern.runtime.recording import Recorded
 from gpukern.runtime.views import View
 
@@ -77,7 +78,7 @@ class Traced(Value, ArrayMixin):
         for each in operands:
             if isinstance(each, Value) and each._trace is not trace:
                 return calls.across_traces(function, args, kwargs)
-            if isinstance(each, Recorded):
+            if isinstance(each, Recorded) or (recorder.get() and memory.is_traced(each)):
                 given = memory.without_recorded([*args, *kwargs.values()])
                 named = dict(zip(kwargs, given[len(args) :], strict=True))
                 return self._apply(name, function, rule, tuple(given[: len(args)]), named)

@@ -15,7 +15,7 @@ from gpukern.runtime.device import Device, recorder
 from gpukern.runtime.memory import HostMemory, PooledMemory, lender
 from gpukern.runtime.views import View, view_of_numpy
 
-OWN = frozenset({HostMemory, PooledMemory, recording.Lease})
+OWN = frozenset({HostMemory, PooledMemory, recording.Lease, recording.Placeholder})
 """The owners of the memory that gpukern has allocated."""
 _BYTE = np.dtype(np.uint8)
 _ALIGNMENT = 64

@@ -52,6 +52,11 @@ class Table(NamedTuple):
     number: int
     span: Span
 
+    @property
+    def row_axis(self) -> int:
+        """From the end. After it come the columns, and then a group's threads or a tile."""
+        return -2 - (len(self.shape) or 1)
+
 
 @dataclass(eq=False)
 class Plan:

@@ -76,7 +76,7 @@ def _record(plan: Plan, kernel_call: KernelCall) -> list[View]:
         kernel_call.launch()
         return []
     if not plan.growing:
-        tables = _allocate(plan, kernel_call, ())
+        tables = allocate_tables(plan, kernel_call, ())
         kernel_call.start(plan.recording, tables)
         return tables
     shapes = tuple(view.shape for view in kernel_call.call.views)
@@ -84,7 +84,7 @@ def _record(plan: Plan, kernel_call: KernelCall) -> list[View]:
     known = plan.capacities.get(key)
     demands = transfer.allocate(kernel_call.device, (plan.growing,), _COUNTS)
     if known and plan.is_predictable:
-        tables = _allocate(plan, kernel_call, known)
+        tables = allocate_tables(plan, kernel_call, known)
         kernel_call.start(plan.recording, [*tables, demands])
         return tables
     tables, capacities = _record_until_it_fits(plan, kernel_call, demands, known)
@@ -101,7 +101,7 @@ def _record_until_it_fits(
     before = [(view, _duplicate(view)) for view in views if view.writable]
     versions, capacities = plan.recording, known or (1,) * plan.growing
     while True:
-        tables = _allocate(plan, kernel_call, capacities)
+        tables = allocate_tables(plan, kernel_call, capacities)
         transfer.clear(demands)
         kernel_call.start(versions, [*tables, demands])
         if not (needed := transfer.to_host(demands)).any():
@@ -115,7 +115,8 @@ def _record_until_it_fits(
         versions, capacities = plan.silent, tuple(map(max, capacities, wanted))
 
 
-def _allocate(plan: Plan, kernel_call: KernelCall, capacities: Sequence[int]) -> list[View]:
+def allocate_tables(plan: Plan, kernel_call: KernelCall, capacities: Sequence[int]) -> list[View]:
+    """`capacities` are the rows for each of the loops whose tables grow."""
     geometry = kernel_call.geometry
     lengths: Sequence[int] = geometry  # type: ignore[assignment]
     if isinstance(geometry, Geometry):

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpukern.gradients import operands, trees
 from gpukern.jit import transfer
+from gpukern.jit.foreign import is_jax
 from gpukern.jit.objects import is_plain_object, own_attributes
 from gpukern.runtime import recording
 from gpukern.runtime.tensors import is_tensor
@@ -27,6 +28,8 @@ def _constant(leaf: Any) -> Any:
     if isinstance(leaf, Resident):
         # It is a copy with or without a derivative, so that writing to it always means the same.
         return operands.array_like(leaf, transfer.detached(leaf._view))
+    if is_jax(leaf):
+        return sys.modules["jax"].lax.stop_gradient(leaf)
     if is_tensor(leaf):
         with sys.modules["torch"]._C.DisableTorchFunction():  # An operator refuses a plain detach.
             return leaf.detach().clone()

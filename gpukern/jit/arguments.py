@@ -21,7 +21,7 @@ from gpukern.jit.foreign import view_of
 from gpukern.language import Const
 from gpukern.language.subclasses import departure, is_dataclass, way_out
 from gpukern.runtime.memory import HostMemory
-from gpukern.runtime.recording import Recorded
+from gpukern.runtime.recording import Recorded, tracing
 from gpukern.runtime.tensors import is_tensor
 from gpukern.runtime.views import Resident, View
 from gpukern.signature import (
@@ -29,6 +29,7 @@ from gpukern.signature import (
     Argument,
     ArrayArgument,
     ConstArgument,
+    Leaf,
     ObjectArgument,
     ScalarArgument,
     Signature,
@@ -203,6 +204,24 @@ class BoundCall:
         other.views, other.view_names, other.tensors, other._addresses = [], [], [], []
         return other
 
+    def with_arrays(self, arrays: Mapping[int, View]) -> BoundCall:
+        """A copy with a view for each leaf that is an array, and for any of the numbers too."""
+        other, signature = self._copy(), Signature(self.names, self.arguments)
+        vars(other).update((name, []) for name, x in vars(self).items() if type(x) is list)
+
+        def read(number: int, leaf: Leaf) -> ScalarArgument | ArrayArgument:
+            if number in arrays:
+                array = other._array(leaf.name, arrays[number])
+                is_matrix = getattr(leaf.argument, "is_matrix", False)
+                return dataclasses.replace(array, is_matrix=True) if is_matrix else array
+            other.scalars.append(self.scalars[number])
+            other._words += self._words[leaf.word - HEADER_WORDS :][: leaf.argument.words]
+            return leaf.argument
+
+        leaves = [read(number, leaf) for number, leaf in enumerate(signature.leaves())]
+        other.arguments = signature.with_leaves(leaves).arguments
+        return other
+
     def _copy(self) -> BoundCall:
         other = object.__new__(BoundCall)
         vars(other).update(vars(self), form=None)
@@ -287,6 +306,9 @@ class BoundCall:
 
     def _leaf(self, name: str, value: Any) -> Argument:
         """As `_read`, for a number or an array."""
+        if (tracer := tracing()) and (number := tracer.as_number(value)):
+            self.numbers.append((len(self.scalars), number))
+            value = number.value
         view = None if isinstance(value, _Number) else _view_if_any(value)
         if problem := departure(value):
             raise TypeError(f"{problem}; pass {way_out(value, 'x')}")

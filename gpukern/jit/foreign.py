@@ -37,7 +37,7 @@ def view_of(value: Any) -> View | None:
         return _from_tensor(value)
     if is_instance(value, "pyopencl.array", "Array"):
         return _from_pyopencl(value)
-    if is_instance(value, "jax", "Array") or is_instance(value, "jax.core", "Tracer"):
+    if is_jax(value):
         return _from_jax(value)
     if isinstance(value, type):
         return None
@@ -62,6 +62,10 @@ def is_instance(value: object, module: str, name: str) -> bool:
     """Whether a value is of a class, without importing a module that the user has not."""
     kind = getattr(sys.modules.get(module), name, None)
     return isinstance(kind, type) and isinstance(value, kind)
+
+
+def is_jax(value: object) -> bool:
+    return is_instance(value, "jax", "Array") or is_instance(value, "jax.core", "Tracer")
 
 
 @dataclass(frozen=True)
@@ -156,10 +160,13 @@ def _from_pyopencl(array: Any) -> View:
 
 def _from_jax(array: Any) -> View:
     """A read-only view: JAX's arrays are immutable, though its capsules do not say so."""
+    if tracer := recording.tracing():
+        return tracer.view_of(array)
     if is_instance(array, "jax.core", "Tracer"):
         raise TypeError(
             "a JAX tracer has no memory; under jax.jit, jax.grad or jax.vmap, launch from a "
-            "function that is given to jax.pure_callback, with a NumPy array for the result"
+            "function that is decorated with @gk.jax.op, and make its results with gk.empty, "
+            "gk.zeros or their _like forms"
         )
     # JAX takes any number for a stream's handle, even DLPack's -1.
     return _from_dlpack(array, stream=None)._replace(writable=False)

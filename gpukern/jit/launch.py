@@ -84,6 +84,7 @@ def launch(
     if tracker := recording.tracking():
         tracker.launch(versions, target, call, geometry, stream)
         return None
+    recording.require_memory(call.views)
     device = choose_device(call, target, stream)
     tiling = None
     if not isinstance(geometry, Geometry):
@@ -99,24 +100,8 @@ def launch(
         return None
 
     staged = stage_arrays(call, device, queue)
-    frame = geometry.header()
-    words = call.extend_frame(frame)
-    rank = None if geometry.shape is None else len(geometry.shape)
-    while True:
-        signature = Signature(call.names, call.arguments, geometry.block, rank)
-        version = versions.find(device, signature, frame)
-        # Only once a driver has built a kernel does it say how large a block that one may have.
-        limit = version.program.max_threads
-        if geometry.shape is None or not 0 < limit < math.prod(geometry.block):
-            break
-        geometry, tiling = lay_out_forall(geometry.shape, device, limit)
-        check_limits(geometry, device)
-        frame[: Word.SHARED_BYTES] = *geometry.grid, *geometry.block
+    version, frame, words, tiling = find_version(versions, call, geometry, tiling, device)
     artifact = version.program.artifact
-    frame = artifact.own_frame(frame)
-    check_writable(artifact, call, words)
-    check_shared(artifact, call, geometry, device)
-
     buffers = {
         word: view.buffer
         for word, view in zip(words, call.views, strict=True)
@@ -146,6 +131,30 @@ def launch(
     version.launches += 1
     has_copied = any(item.is_copy for item in staged.values())
     return Launched(device, version, tiling, has_copied, frame)
+
+
+def find_version(
+    versions: Versions, call: BoundCall, geometry: Geometry, tiling: Tiling | None, device: Device
+) -> tuple[Version, list[int], list[int], Tiling | None]:
+    """The code for a launch, its frame, the first word of each view, and a `forall`'s tiling."""
+    frame = geometry.header()
+    words = call.extend_frame(frame)
+    rank = None if geometry.shape is None else len(geometry.shape)
+    while True:
+        signature = Signature(call.names, call.arguments, geometry.block, rank)
+        version = versions.find(device, signature, frame)
+        # Only once a driver has built a kernel does it say how large a block that one may have.
+        limit = version.program.max_threads
+        if geometry.shape is None or not 0 < limit < math.prod(geometry.block):
+            break
+        geometry, tiling = lay_out_forall(geometry.shape, device, limit)
+        check_limits(geometry, device)
+        frame[: Word.SHARED_BYTES] = *geometry.grid, *geometry.block
+    artifact = version.program.artifact
+    frame = artifact.own_frame(frame)
+    check_writable(artifact, call, words)
+    check_shared(artifact, call, geometry, device)
+    return version, frame, words, tiling
 
 
 def _require_resident(call: BoundCall, device: Device) -> None:

@@ -35,7 +35,8 @@ def allocate(device: Device, shape: Shape, dtype: np.dtype[Any], order: Order = 
     nbytes, recorder = math.prod(shape) * dtype.itemsize, recording.active()
     memory = recorder.allocate(device, nbytes) if recorder else lender(device, nbytes)()
     strides = ordering.dense_strides(shape, order, dtype.itemsize)
-    return View(device, memory.buffer.address, shape, strides, dtype, True, memory, memory.buffer)
+    buffer, producer = memory.buffer, memory if type(memory) is recording.Placeholder else None
+    return View(device, buffer.address, shape, strides, dtype, True, memory, buffer, producer)
 
 
 def spanned_bytes(view: View) -> View:
@@ -100,6 +101,8 @@ def copy(source: View, device: Device, dtype: np.dtype[Any], order: str = "A") -
 def detached(view: View) -> View:
     """A copy of a device array that has no derivative."""
     assert view.device is not None
+    if tracer := recording.tracing():
+        return tracer.detached(view)
     result = allocate(view.device, view.shape, view.dtype, ordering.order_of_copy(view, "K"))
     with recording.untracked(view):
         assign(result, view)
@@ -141,6 +144,7 @@ def assign(target: View, source: View) -> None:
         with nullcontext() if is_recorded else _checked(device):
             _launch_copy(target, ordering.broadcast(source, target.shape))
         return
+    recording.require_memory((target, source))
     is_reachable = source.device is None or source.device.is_host
     values = source.as_numpy() if is_reachable else to_host(source)
     if device.is_host:

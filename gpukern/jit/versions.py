@@ -203,7 +203,7 @@ class Versions:
         """Looks again, now that the lock is held, and else adds a version."""
         known = self._versions.get((device, signature), [])
         for version in known:
-            version.captures = tuple(map(_rebound, version.captures))
+            version.captures = tuple(map(rebound, version.captures))
         if fit := _first_fit(known, frame):
             return fit
         current = [version for version in known if version.is_current()]
@@ -318,7 +318,7 @@ def _next_version(refusing: Sequence[Version], frame: Sequence[int]) -> tuple[in
     return len(rivals) - realigned, 0
 
 
-def _rebound(capture: Capture) -> Capture:
+def rebound(capture: Capture) -> Capture:
     """Moves a capture, which compares by identity, to an equal object that took its place."""
     try:
         match capture:

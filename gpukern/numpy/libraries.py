@@ -27,6 +27,7 @@ def has_blas(device: Device, dtype: DType) -> bool:
 
 def multiply(a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
     """Writes a matrix product, with no copy of any array."""
+    recording.require_memory((a._view, b._view))
     if recording.trackers.cell_contents:
         recording.announce_to_other_threads([(a._view, False), (b._view, False)])
     if out.device.is_host:

@@ -13,6 +13,7 @@ from gpukern.fusion import Traced
 from gpukern.jit import devices, transfer
 from gpukern.jit.foreign import view_or_array
 from gpukern.runtime.device import Device
+from gpukern.runtime.recording import Placeholder
 from gpukern.runtime.views import View
 
 ArrayLike = Any
@@ -78,6 +79,8 @@ def adopted(view: View, device: Device) -> DeviceArray:
     """An array over memory that is on a device already, or else over a copy on this one."""
     if view.device is None:
         return DeviceArray(transfer.copy(view, device, view.dtype))
+    if type(view.owner) is Placeholder:
+        return DeviceArray(view)
     if view.producer is not None:
         view.producer.precede(view.device.default_queue())
     return DeviceArray(view._replace(producer=None))

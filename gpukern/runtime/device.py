@@ -125,6 +125,8 @@ class NativeEntry:
     """
 
     DECLINED = -1
+    WITHOUT_GIL = 1
+    """On the host, the queue handle of a caller that does not hold the GIL. Any other's is 0."""
 
 
 class BlockLimitError(ValueError):
@@ -173,6 +175,12 @@ class Program(ABC):
     def native_for(self, buffers: Mapping[int, Buffer]) -> NativeEntry | None:
         """The native entry, if it does all that a launch on these buffers needs."""
         return self.native
+
+    def native_without_gil(self) -> NativeEntry:
+        """An entry for any thread, on the host with the queue `WITHOUT_GIL`. The caller provides
+        the mailbox and reads it, and on a GPU makes the device's context current.
+        """
+        raise NotImplementedError
 
 
 class Launch(NamedTuple):

@@ -4,7 +4,8 @@ All such work comes to `jit/launch.py` or `jit/transfer.py`. While there is a re
 launch of every copy and hand it each launch. Code that would go past them calls `leave` first.
 
 There are two kinds. That of `gk.capture` defers the work. Those of `gk.grad` and `gk.jvp` run it,
-each under the one that encloses it, and care only for the arrays that have derivatives.
+each under the one that encloses it, and care only for the arrays that have derivatives. That of
+`gk.jax.op` is of the second kind, and has JAX run the work, so its arrays have no memory.
 """
 
 from __future__ import annotations
@@ -15,10 +16,10 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CellType
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from gpukern.runtime import staging
-from gpukern.runtime.device import Buffer, Device, Launch, recorder
+from gpukern.runtime.device import Buffer, Device, Launch, Producer, Queue, recorder
 from gpukern.runtime.memory import HostMemory, PooledMemory
 from gpukern.runtime.usage import Usage
 from gpukern.runtime.views import View
@@ -43,6 +44,26 @@ class Constant(PooledMemory):
     __slots__ = ()
 
 
+class Placeholder(Producer):
+    """Stands for memory that XLA will provide. Its address only tells it from others.
+
+    It is the `producer` of its views too, which keeps every native plan from taking them.
+    """
+
+    _numbers = itertools.count()
+
+    def __init__(self, nbytes: int) -> None:
+        self.buffer = Buffer(1 << 62 | next(self._numbers) % (1 << 16) << 46, nbytes, None)
+
+    def synchronize(self, queue: Queue | None = None) -> NoReturn:
+        raise ValueError(
+            "an array that was made inside a @gk.jax.op has no memory outside it. Return it from "
+            "the operator, alone or in a pytree, and use the JAX array that this gives"
+        )
+
+    precede = follow = synchronize
+
+
 class Recorded:
     """A number that may have a derivative. Kernels take its `value`, and array operations its
     `cell`: a read-only 0-d array on a device, whose shadow holds the derivative.
@@ -63,7 +84,9 @@ class Recorder(Protocol):
     def is_recording(self) -> bool:
         """A thread or a task may inherit the context variable, and even outlive the recording."""
 
-    def allocate(self, device: Device, nbytes: int) -> Lease | PooledMemory | HostMemory: ...
+    def allocate(
+        self, device: Device, nbytes: int
+    ) -> Lease | PooledMemory | HostMemory | Placeholder: ...
 
     def has_values(self, view: View) -> bool:
         """Whether an array's memory holds now what a launch that is recorded next will read."""
@@ -105,6 +128,21 @@ class Tracker(Recorder, Protocol):
         """Raises if another thread's access would make a derivative wrong."""
 
 
+class Tracer(Tracker, Protocol):
+    """Turns the work into JAX's operations. The owner of each of its arrays is a `Placeholder`."""
+
+    is_symbolic: bool
+
+    def view_of(self, array: Any) -> View:
+        """A read-only view that stands for a JAX array."""
+
+    def as_number(self, value: object) -> Recorded | None:
+        """What stands for a JAX array without axes. Only the type of its `value` has a meaning."""
+
+    def detached(self, view: View) -> View:
+        """A copy that has no derivative."""
+
+
 trackers = CellType(())
 """Those of every thread. While there are any, no thread takes a shortcut."""
 exported: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -126,6 +164,18 @@ def tracking() -> Tracker | None:
     return found if found is not None and not found.defers and found.is_recording() else None
 
 
+def tracing() -> Tracer | None:
+    found: Tracer | None = recorder.get()
+    return found if found and hasattr(found, "is_symbolic") and found.is_recording() else None
+
+
+def require_memory(views: Iterable[View]) -> None:
+    """For work that is about to be done, on arrays that may have outlived a `Tracer`."""
+    for view in views:
+        if type(view.owner) is Placeholder:
+            view.owner.synchronize()
+
+
 def has_derivative(view: View) -> bool:
     if (found := tracking()) and found.has_derivative(view):
         return True
@@ -142,6 +192,7 @@ def leave(action: str, remedy: str, views: Sequence[View] | None = ()) -> None:
     """
     if found := active():
         found.leave(action, remedy, views)
+    require_memory(views or ())
     if views and trackers.cell_contents:
         announce_to_other_threads((view, False) for view in views)
 
@@ -157,6 +208,7 @@ def announce_write(view: View) -> None:
     """For an array without a derivative, which other code is about to be able to write."""
     if found := tracking():
         found.note_use(view, True)
+    require_memory([view])
     if trackers.cell_contents:
         announce_to_other_threads([(view, True)])
 
@@ -190,6 +242,7 @@ def untracked(view: View) -> Iterator[None]:
     """For a block that only reads a view, and to which its derivative does not matter."""
     if found := tracking():
         found.note_use(view, False)
+    require_memory([view])
     token = recorder.set(capturing())
     try:
         yield

@@ -267,6 +267,14 @@ class Driver:
     def copy_out(self, target, source, size):
         self.copy(target, source, size, _TO_HOST)
 
+    @function("cuMemcpyHtoDAsync_v2", "pppp")
+    def copy_in_later(self, target, source, size, stream):
+        self.copy_later(target, source, size, _TO_DEVICE, stream)
+
+    @function("cuMemcpyDtoHAsync_v2", "pppp")
+    def copy_out_later(self, target, source, size, stream):
+        self.copy_later(target, source, size, _TO_HOST, stream)
+
     @function("*Memset", "pip")
     def fill(self, target, byte, size):
         self.fill_later(target, byte, size, 0)
@@ -316,7 +324,7 @@ class Driver:
         self._need_context()
         self.schedulers[self._thread.ordinal].synchronize_all()
 
-    @function("*StreamSynchronize", "p")
+    @function("*StreamSynchronize cuStreamSynchronize", "p")
     def wait_for_stream(self, handle):
         scheduler, stream = self._stream(handle)
         scheduler.synchronize(stream, self._thread.capture_mode == _RELAXED_CAPTURE)

@@ -129,7 +129,7 @@ class CupyProgram(Program):
             pointer(ctypes.addressof(mailboxes.flag)),
         )
         self._table = Packed(self._entry)
-        self.native = NativeEntry(_load_start(), self._table.address)
+        self.native = NativeEntry(_load(start_cuda), self._table.address)
         self._start = functools.partial(python_callable(self.native.start, 3), self.native.context)
 
     def launch(self, frame: list[int], buffers: Mapping[int, Buffer], queue: Queue) -> None:
@@ -139,11 +139,15 @@ class CupyProgram(Program):
         if status:
             self.fail(status, ())
 
+    def native_without_gil(self) -> NativeEntry:
+        kernel = ctypes.c_int64.from_address(self._table.address).value  # the table's first field
+        return NativeEntry(_load(launch_cuda), kernel)
+
     def capture(self, frame: list[int], stream: int) -> None:
         """Launches on a stream that is being captured, whether or not a failure is waiting."""
         words = frame_words(frame)
         table = Packed(self._entry._replace(has_failed=pointer(ctypes.addressof(_NO_FAILURE))))
-        start = python_callable(_load_start(), 3)
+        start = python_callable(_load(start_cuda), 3)
         if status := start(table.address, words.buffer_info()[0], stream):
             self.fail(status, ())
 
@@ -190,5 +194,5 @@ def start_cuda(entry: _Entry, frame: Words, stream: int) -> Int32:
 
 
 @functools.cache
-def _load_start() -> int:
-    return load_native(start_cuda)[start_cuda]
+def _load(function: Callable[..., Int32]) -> int:
+    return load_native(function)[function]

@@ -79,6 +79,10 @@ class CpuProgram(Program):
         """It runs on the caller's thread, which neither wakes another nor watches for Ctrl-C."""
         return dataclasses.replace(self.native, context=self._brief.address)
 
+    def native_without_gil(self) -> NativeEntry:
+        the_pool().start_workers()
+        return self.native
+
     @functools.cached_property
     def _brief(self) -> Packed:
         return Packed(self._kernel._replace(cost=1))

@@ -33,8 +33,6 @@ from gpukern.runtime.device import NativeEntry
 
 _IS_WINDOWS = sys.platform == "win32"
 _LONG_MASK = 2**32 - 1 if _IS_WINDOWS else -1
-_IN_SERIES = 1
-"""The queue of a launch whose caller has released the GIL already. Any other's is 0."""
 _ACTION_WORDS = 32
 """Room for a `struct sigaction`, whose first field is the handler on Linux, macOS and the BSDs."""
 
@@ -65,7 +63,7 @@ def start(kernel: HostKernel, frame: Words, queue: int) -> Int32:
     thread = 0
     if work > pool.TINY_WORK and pool.lacks_workers(kernel, frame):
         return NativeEntry.DECLINED
-    if work > pool.TINY_WORK and queue != _IN_SERIES:
+    if work > pool.TINY_WORK and queue != NativeEntry.WITHOUT_GIL:
         is_watched = work > pool.LONG_WORK and _interrupt_would_raise()
         if is_watched:
             _watch(pool.site_of(frame), saved)
@@ -85,7 +83,7 @@ def series(body: Callable[[int, int], Int32], argument: int, mailbox: Ptr[Int32]
     if is_watched:
         _watch(mailbox, saved)
     thread = python.PyEval_SaveThread()
-    status = body(argument, _IN_SERIES)
+    status = body(argument, NativeEntry.WITHOUT_GIL)
     if is_watched:
         _unwatch(saved)
     python.PyEval_RestoreThread(thread)
@@ -150,6 +148,9 @@ EXPORTS: tuple[Callable[..., object], ...] = start, series, reset, pool.start_wo
 class ThreadPool:
     """There is one, which `the_pool` gives, and it lasts as long as the process."""
 
+    threads: int
+    """The workers and the caller, or zero before a launch has needed them."""
+
     def __init__(self) -> None:
         # A first result may be waiting for this, and little of a launch's time is spent in it.
         self._addresses = load_native(*EXPORTS, level=0)
@@ -165,14 +166,17 @@ class ThreadPool:
     def run(self, kernel: int, frame: int) -> int:
         """Runs a launch, given the addresses of a `HostKernel` and a frame. Gives its status."""
         while (status := self._start(kernel, frame, 0)) == NativeEntry.DECLINED:
-            with compiler_lock:
+            self.start_workers()
+        return status
+
+    def start_workers(self) -> None:
+        with compiler_lock:
+            if not self.threads:
                 self.threads = config.thread_count()
                 python_callable(self._addresses[pool.start_workers], 1)(self.threads)
-        return status
 
     def _reset(self, main_thread: int) -> None:
         self.threads = 0
-        """The workers and the caller, or zero before a launch has needed them."""
         handlers = id(self._get_handler), id(_signal.default_int_handler)
         python_callable(self._addresses[reset], 3)(main_thread, *handlers)
 

@@ -43,11 +43,16 @@ class CudaDevice(CupyDevice):
     @functools.cached_property
     def context(self) -> int:
         """The primary context, which CuPy and PyTorch use too."""
-        library, check = ctypes.CDLL(_LIBRARY), self.cuda.driver.check_status
+        library, check = self.library, self.cuda.driver.check_status
         handle, context = ctypes.c_int(), ctypes.c_uint64()
         check(library.cuDeviceGet(ctypes.byref(handle), self.ordinal))
         check(library.cuDevicePrimaryCtxRetain(ctypes.byref(context), handle))
         return context.value
+
+    @functools.cached_property
+    def library(self) -> ctypes.CDLL:
+        """The driver, for native code that needs more of it than a launch."""
+        return ctypes.CDLL(_LIBRARY)
 
     def prepare(self, function: int) -> None:
         """Lifts the limit of 48 KB on shared memory. A launch still takes only what it asks for."""
