@@ -31,6 +31,7 @@ SUITES = (
     "arrays",
     "gradients",
     "tiles",
+    "jax",
 )
 
 
