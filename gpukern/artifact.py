@@ -43,7 +43,9 @@ class Guards:
     """The addresses and strides on which wide accesses rest. Those that kept an access narrow must
     not hold, so that a launch that is better aligned gets faster code."""
     equal_strides: tuple[tuple[int, int], ...] = ()
-    """Pairs of words. With `multiples`, these are the guards on *layout*."""
+    """Pairs of words."""
+    unused_axes: tuple[int, ...] = ()
+    """The words of extents under 2. These last three are the guards on *layout*."""
 
     def allow_sizes(self, frame: Sequence[int]) -> bool:
         return all(least <= frame[word] <= most for word, least, most in self.sizes)
@@ -69,6 +71,9 @@ class Slot:
 
 CAPTURED = "captured"
 """A property of OpenCL code: in Base64, the constant arrays that do not fit constant memory."""
+
+RESERVED_SHARED = "reserved_shared"
+"""A property of PTX: the bytes of its static shared memory that a launch must give as dynamic."""
 
 
 @dataclass(frozen=True)
@@ -144,6 +149,7 @@ class Artifact:
         )
         pairs = (each for pair in guards.equal_strides for each in (pair, pair[::-1]))
         inequalities = *guards.inequalities, *(((1, (a,)), (-1, (b,))) for a, b in pairs)
+        inequalities += tuple(((1, ()), (-1, (word,))) for word in guards.unused_axes)
         return _layout(self.signature, self.written)._replace(
             bounds=(*(Bound(*each) for each in guards.sizes), *bounds),
             inequalities=tuple(tuple(map(versions.Product._make, x)) for x in inequalities),

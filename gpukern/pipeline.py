@@ -30,7 +30,7 @@ from gpukern.ir import (
     walk_ops,
 )
 from gpukern.ir.nodes import parameters_of
-from gpukern.ir.ops import APPROXIMABLE, ATOMICS, COLLECTIVES, COPIES, EFFECTS, REDUCTIONS
+from gpukern.ir.ops import APPROXIMABLE, ATOMICS, COLLECTIVES, EFFECTS, REDUCTIONS
 from gpukern.passes import lint
 from gpukern.passes.approximation import approximate
 from gpukern.passes.assemble import assemble, entry_name, read_only_pointers
@@ -172,11 +172,13 @@ def _compile(
     specialised = dataclasses.replace(
         signature, fixed=signature.fixed + exact, repeated=signature.repeated + equal
     )
+    most_shared = traits.max_shared_bytes
     if has_tiles(function):
         from gpukern.tiles.lowering import Context, lower_tiles
 
         context = Context(artifact.arch, specialised, launch, disjoint, alignment)
         function = lower_tiles(function, targets.tile_lowering(artifact.target), context)
+        most_shared = traits.max_shared_bytes_with_tiles
     function = keep_in_registers(run_pass(flatten, function, specialised, launch, disjoint))
     if alignment or not traits.is_gpu:
         function = run_pass(unroll_adjacent, function)
@@ -199,13 +201,8 @@ def _compile(
 
     if traits.is_gpu:
         function = run_pass(defer_checks, function)
-    names = op_names(function)
-    if not names.isdisjoint(COPIES):
-        from gpukern.passes.copies import split_copies
-
-        function = run_pass(split_copies, function, alignment, traits.copies_async)
     # Only the checks that range analysis has left can strand a waiting thread.
-    if names & {"check", "index"}:
+    if op_names(function) & {"check", "index"}:
         function = run_pass(poll_mailbox, function)
     warps = Warps.EMULATED if spins and traits.warps is Warps.MASKED else traits.warps
     if traits.warps_need_rows and not has_warps_in_rows(signature.block):
@@ -220,8 +217,9 @@ def _compile(
     if alignment:
         function = run_pass(merge_accesses, function, alignment, disjoint)
     multiples = tuple(sorted(alignment.answers)) if alignment else ()
+    unused = tuple(sorted(alignment.unused_axes)) if alignment else ()
 
-    lint.refuse_excess_shared(function, traits.max_shared_bytes)
+    lint.refuse_excess_shared(function, most_shared)
     kernel = assemble(function, signature.block, read_only, disjoint, spins)
     kernel = dataclasses.replace(kernel, confined=_confined_pointers(function, signature))
     generate = functools.partial(_generate, kernel, codegen, artifact.arch, listings)
@@ -237,7 +235,7 @@ def _compile(
             for each in kernel.parameters
             if isinstance(each.type, Scalar | Pointer)
         ),
-        guards=Guards(launch.small, disjoint, inequalities, sizes, multiples, equal),
+        guards=Guards(launch.small, disjoint, inequalities, sizes, multiples, equal, unused),
         shared_bytes=shared_bytes(function),
         sites=kernel.sites,
         prints=prints,

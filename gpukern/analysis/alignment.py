@@ -57,9 +57,7 @@ class Addresses:
         self._symbols: dict[object, Polynomial] = {}
         statements = list(walk(function.body))
         accesses = (x for x in statements if isinstance(x, Op) and x.name in PLAIN_ACCESSES)
-        copies = (x for x in statements if isinstance(x, Op) and x.name == "copy_async")
-        offsets = [*(op.operands[1] for op in accesses), *(op.operands[3] for op in copies)]
-        for bits in sorted({offset.scalar.bits for offset in offsets}):
+        for bits in sorted({op.operands[1].scalar.bits for op in accesses}):
             for statement in statements:
                 match statement:
                     case Op(results=[Value(is_integer=True) as result]):
@@ -68,10 +66,8 @@ class Addresses:
                         self._record(counter.index, bits, self._of_counter(counter, bits))
 
     def __getitem__(self, access: Op) -> Address:
-        return self.of(access.operands[0], access.operands[1], access.unit)
-
-    def of(self, pointer: Value, offset: Value, unit: int) -> Address:
-        terms = multiply(self._form(offset, offset.scalar.bits), number(unit))
+        pointer, offset = access.operands[:2]
+        terms = multiply(self._form(offset, offset.scalar.bits), number(access.unit))
         shift = terms.pop((), 0)
         return Address(pointer, frozenset(terms.items()), shift)
 
@@ -134,6 +130,8 @@ class Alignment:
     def __init__(self, example: Mapping[int, int]) -> None:
         self.example = example
         self.answers: set[Multiple] = set()
+        self.unused_axes: set[int] = set()
+        """The extents that are taken to stay under 2, so that their strides do not matter."""
 
     def holds(self, address: Address, width: int, addresses: Addresses) -> bool:
         """Whether an address is a multiple of `width` in launches like the example."""

@@ -16,7 +16,7 @@ from gpukern.aot.architectures import OPENCL_DIALECTS, BuildArch
 from gpukern.aot.exports import OPTIONS, Overload, literal, named_items
 from gpukern.aot.subclasses import rule_for
 from gpukern.aot.versions import BuiltVersion
-from gpukern.artifact import CAPTURED, Artifact
+from gpukern.artifact import CAPTURED, RESERVED_SHARED, Artifact
 from gpukern.core import pool
 from gpukern.core.opencl import captured_index
 from gpukern.core.subset import lay_out
@@ -297,6 +297,7 @@ class _Writer:
             "captured": self.array("char", _string(captured)),
             "captured_bytes": len(captured),
             "private_bytes": artifact.code.properties.get(PRIVATE_BYTES, 0),
+            "reserved_shared": artifact.code.properties.get(RESERVED_SHARED, 0),
             "captured_index": captured_index(artifact.parameters),
             "parameters": self.table(artifact.parameters),
             "can_fail": artifact.can_fail,

@@ -15,6 +15,8 @@ class CudaKernel(NamedTuple):
     """`cuLaunchKernel` or `hipModuleLaunchKernel`."""
     function: int
     parameters: tuple[KernelParameter, ...]
+    reserved_shared: int
+    """The bytes that it needs in the dynamic shared block, besides those that a launch asks for."""
 
 
 def launch_cuda(kernel: CudaKernel, frame: Words, stream: int) -> Int32:
@@ -33,7 +35,7 @@ def launch_cuda(kernel: CudaKernel, frame: Words, stream: int) -> Int32:
         frame[Word.BLOCK],
         frame[Word.BLOCK + 1],
         frame[Word.BLOCK + 2],
-        frame[Word.SHARED_BYTES],
+        frame[Word.SHARED_BYTES] + kernel.reserved_shared,
         stream,
         arguments,
         0,

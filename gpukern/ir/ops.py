@@ -329,15 +329,14 @@ MATRICES: dict[str, Row] = {
 """The ops of `Traits.matrix_units` and `Traits.loads_matrices`. They change nothing in memory."""
 
 COPIES: dict[str, Row] = {
-    # To shared memory, 4, 8 or 16 bytes at a multiple of that constant. The last operand says how
-    # many are read; the rest are zeros. If none is read, the source need not be in range.
+    # From global to shared memory, 4, 8 or 16 bytes, and both addresses are multiples of that
+    # constant. The last operand says how many are read; the rest are zeros. If none is read, the
+    # source need not be in range.
     "copy_async": _row("@ @ i i ->", Effect.WRITE),
-    "commit_copies": _row(
-        "->", Effect.WRITE
-    ),  # makes a group of the thread's copies since the last
+    "commit_copies": _row("->", Effect.WRITE),  # groups the thread's copies since the last
     "await_copies": _row("->", Effect.WRITE, attribute=int),  # until only so many groups are left
 }
-"""Copies that land at some time before their group is awaited. All targets but `cpu` take them."""
+"""The ops of `Traits.copies_async`. A copy lands at some time before its group is awaited."""
 
 VECTORS: dict[str, Row] = {
     # Adjacent numbers of any type, from an address that is a multiple of their total size.

@@ -57,7 +57,10 @@ def load_vector(body: Body, op: Op, pointer: Operand, offset: Operand) -> Operan
     lanes = count if count > 1 else 0
     element, place = memory_type(scalar), address(body, op, pointer, offset)
     instruction = f"load {vector_type(element, lanes)}, {place}, align {count * scalar.itemsize}"
-    return from_memory(body, body.let(element, instruction, lanes), scalar)
+    value = body.let(element, instruction, lanes)
+    if space_of(op) is Space.SHARED:
+        value = body.freeze(value)  # as in `load`; it also keeps LLVM from splitting the access
+    return from_memory(body, value, scalar)
 
 
 def store_vector(body: Body, op: Op, pointer: Operand, offset: Operand, *values: Operand) -> None:
@@ -65,6 +68,10 @@ def store_vector(body: Body, op: Op, pointer: Operand, offset: Operand, *values:
     vector = body.pack(items) if len(items) > 1 else items[0]
     place = address(body, op, pointer, offset)
     body.do(f"store {vector}, {place}, align {len(values) * element_of(op).itemsize}")
+
+
+def advance(body: Body, op: Op, pointer: Operand) -> Operand:
+    return body.let(pointer.element, f"getelementptr i8, {pointer}, i64 {op.attribute}")
 
 
 def atomic(
@@ -122,6 +129,7 @@ def memory_rules(model: DataModel) -> dict[str, Rule]:
         "load_vector": load_vector,
         "store_vector": store_vector,
         "address": integer_address,
+        "advance": advance,
         "signal_host": signal_host,
         "fence": fence,
     }

@@ -241,13 +241,11 @@ class Flattener(Rewriter):
         return offset
 
     def copy_async(self, op: Op, operands: tuple[Value, ...]) -> Built:
-        """Both offsets count the source's unit, to which the other place is aligned too."""
+        """Both arrays have one unit. The source's offset may wrap where nothing is read."""
         to = self.views[op.operands[0]]
         second = 1 + len(to.shape)
         source = self.views[op.operands[second]]
-        to = self.rescale(to, min(to.unit, source.unit))
         place = self.offset(to, operands[1:second], Arithmetic.NO_WRAP)
-        place = self.op("udiv", place, Constant(INT32, source.unit // to.unit))
         offset = self.offset(source, operands[second + 1 : -2], None)
         places = to.pointer, place, source.pointer, offset
         return self.copy(dataclasses.replace(op, attribute=source.unit), (*places, *operands[-2:]))

@@ -18,7 +18,7 @@ from gpukern.ir import (
     Parameter,
     Value,
 )
-from gpukern.ir.ops import POSITION
+from gpukern.ir.ops import POSITION, TILES
 from gpukern.passes.rewriter import Built, Rewriter, rewrite_ops
 from gpukern.signature import HEADER_WORDS
 from gpukern.types import INT64, Scalar, Space
@@ -75,6 +75,8 @@ def check_forall(op: Op, rank: int) -> None:
         return
     if op.name in POSITION:
         feature = "block and thread indices"
+    elif op.name in TILES:
+        feature = "tiles"
     elif OPS[op.name].effect is Effect.BLOCK:
         feature = "barriers"
     elif OPS[op.name].effect is Effect.WARP:

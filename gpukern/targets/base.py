@@ -58,12 +58,18 @@ class Traits:
     """Whether it takes `invoke` ops. If not, every use of a library function is inlined."""
     max_shared_bytes: int = 48 * 1024
     """Static shared memory that the architecture can give a block."""
+    opt_in_shared_bytes: int = 0
+    """A higher limit, for a kernel with tiles, where a launch can ask for more."""
     matrix_units: tuple[MatrixUnit, ...] = ()
     """Those that an `mma` may name."""
     loads_matrices: bool = False
     """Whether it has `load_matrix` and `load_matrix_transposed`."""
     copies_async: bool = False
-    """Whether a `copy_async` goes on beside other work. If not, it becomes loads and a store."""
+    """Whether it has the ops of `ir.ops.COPIES`."""
+
+    @property
+    def max_shared_bytes_with_tiles(self) -> int:
+        return max(self.max_shared_bytes, self.opt_in_shared_bytes)
 
 
 Pass = Callable[[Any], Kernel]

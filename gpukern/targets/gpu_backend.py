@@ -77,13 +77,14 @@ def check_memory(kernel: Kernel, space: Space, limit: int, arch: str) -> None:
         )
 
 
-def dynamic_shared(function: LoweredKernel) -> Operand:
-    """The shared memory whose size a launch gives."""
+def dynamic_shared(function: LoweredKernel, start: int = 0) -> Operand:
+    """The shared memory whose size a launch gives, from a byte on."""
     name, space = f"{function.kernel.name}_dynamic_shared", function.model.spaces[Space.SHARED]
     function.module.globals[name] = (
         f"@{name} = external addrspace({space}) global [0 x i8], align 16"
     )
-    return Operand(pointer_type(space), f"@{name}")
+    block = Operand(pointer_type(space), f"@{name}")
+    return Operand(block.element, f"getelementptr (i8, {block}, i32 {start})") if start else block
 
 
 def read_position(body: Body, intrinsic: str, least: int, greatest: int) -> Operand:

@@ -13,7 +13,7 @@ def describe(traits: Traits, context: Context) -> Machine:
     fits_warps = not traits.warps_need_rows or has_warps_in_rows(context.block)
     return Machine(
         context.block,
-        traits.max_shared_bytes,
+        traits.max_shared_bytes_with_tiles,
         has_vectors=traits.is_gpu,
         has_shuffles=traits.warps is Warps.CONVERGENT and fits_warps,
         converts_halves=traits.supports("cast", FLOAT16),

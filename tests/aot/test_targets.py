@@ -289,3 +289,17 @@ def test_on_intels_runtime_and_after_a_fork(built, tmp_path):
     """
     output = run_alone(built, source, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="")
     assert output.startswith(f"{TABLE[31::-1].tolist()}\nspir was started before this process was")
+
+
+@pytest.mark.parametrize("built", ["ptx"], indirect=True)
+def test_tiles_that_need_more_than_the_static_shared_memory(built, tmp_path):
+    @gk.kernel
+    def square(a, out):
+        t = gk.tile.load(a, (0, 0), (16, 512))
+        gk.tile.store(out, (0, 0), t @ (t + 1).T)
+
+    a, out = np.arange(16 * 500, dtype="f4").reshape(16, 500) % 7, np.zeros((16, 16), "f4")
+    module = gk.aot.Module("with_tiles")
+    module.export("square", square, a, out, block=256)
+    build(module, tmp_path, ["ptx"], architectures={"ptx": ["sm_75"]}).square(a, out, grid=1)
+    np.testing.assert_array_equal(out, a @ (a + 1).T)

@@ -322,7 +322,7 @@ def test_an_artifact_comes_back_whole(name, load, work):
     # A new field must be set by this kernel, or comparing the two says nothing about it.
     unset = {f.name for f in dataclasses.fields(cold) if not getattr(cold, f.name)}
     assert unset <= {"function", "ir", "remarks"}
-    assert all(dataclasses.astuple(cold.guards)[:-2])  # Those on layout have a test of their own.
+    assert all(dataclasses.astuple(cold.guards)[:-3])  # Those on layout have a test of their own.
     assert isinstance(warm.slots[0], artifact.Slot)
 
 
@@ -452,3 +452,17 @@ def test_wide_code_comes_back_only_for_its_own_alignment():
     assert wide.elements == 4
     with mock.patch("gpukern.pipeline.compile_kernel", side_effect=AssertionError):
         assert (artifact(8192), artifact(8196)) == (wide, narrow)
+
+
+def test_wide_tiles_of_a_single_row_come_back_with_their_guard():
+    @gk.kernel
+    def clear(a):
+        gk.tile.store(a, (0, 0), gk.tile.zeros((2, 64), np.float32))
+
+    signature = Signature(("a",), (ArrayArgument(FLOAT32, 2, unit_axis=1),), (32, 1, 1))
+    frame = [1, 1, 1, 32, 1, 1, 0, 0, 0, 4096, 1, 64, 1, 1]
+    arguments = clear._versions.body, signature, Options(), "ptx", "sm_90", frame
+    cold = versions.build(*arguments, cache=True).artifact
+    assert cold.guards.unused_axes == (10,)
+    with mock.patch("gpukern.pipeline.compile_kernel", side_effect=AssertionError):
+        assert versions.build(*arguments, cache=True).artifact == cold

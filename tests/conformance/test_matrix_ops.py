@@ -32,23 +32,22 @@ def test_each_lane_gets_its_word_of_each_matrix(target, name, count):
         np.testing.assert_array_equal(out[:, number], matrix.flatten().view(np.uint32))
 
 
+@pytest.mark.only_on("ptx")
 @pytest.mark.parametrize(
     ("element", "size", "first", "width", "pitch"),
-    [
-        (FLOAT16, 16, 0, 8, 16),
-        (FLOAT16, 16, 0, 5, 12),
-        (FLOAT16, 16, 1, 7, 16),
-        (INT8, 8, 0, 7, 12),
-        (FLOAT32, 4, 1, 1, 3),
-        (FLOAT64, 16, 0, 2, 3),
-    ],
+    [(FLOAT16, 16, 0, 5, 16), (INT8, 8, 8, 7, 24), (FLOAT32, 4, 1, 1, 3), (FLOAT64, 16, 0, 2, 4)],
 )
-def test_a_copy_is_right_at_any_alignment(target, element, size, first, width, pitch):
+def test_a_copy_has_zeros_beyond_what_it_reads(target, element, size, first, width, pitch):
+    devices = kernels.one_of_each_architecture(target)
+    device = next((each for each in devices if kernels.traits_of(each).copies_async), None)
+    if device is None:
+        pytest.skip("needs a GPU of sm_80 or later")
     whole = np.random.default_rng(0).integers(1, 100, (50, pitch)).astype(element.dtype)
     expected = np.zeros((64, size // element.itemsize), element.dtype)
     expected[:50, :width] = whole[:, first : first + width]
     out = np.ones_like(expected)
-    kernels.copier(element, size)[1, 64](gk.to_device(whole)[:, first : first + width], out)
+    with device:
+        kernels.copier(element, size)[1, 64](gk.to_device(whole)[:, first : first + width], out)
     np.testing.assert_array_equal(out, expected)
 
 

@@ -6,72 +6,14 @@ import numpy as np
 import pytest
 
 from gpukern import targets
-from gpukern.analysis.alignment import Alignment
 from gpukern.errors import InternalError
 from gpukern.ir import Effect
 from gpukern.passes.converge import Convergence, converge
-from gpukern.passes.copies import split_copies
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.simplify import simplify
-from gpukern.signature import HEADER_WORDS
 from gpukern.types import BFLOAT16, FLOAT16
 from tests.passes.rewrites import assert_becomes, function_of
 from tests.targets import matrix_kernels as kernels
-
-COPY = """
-    def f(%x: global pointer, %valid: int32):
-        %rows: shared pointer = allocate[float16 (8,)]
-        copy_async[2] %rows, 0, %x, 0, {size}, %valid
-        commit_copies
-        await_copies[0]
-"""
-
-
-def split(size, address, is_async):
-    function = function_of(COPY.format(size=size))
-    return split_copies(function, Alignment({HEADER_WORDS: address}), is_async)
-
-
-def test_split_copies_to_the_width_that_is_aligned():
-    assert_becomes(split(16, 48, True), COPY.format(size=16).partition("):\n")[2])
-    expected = """
-        %rows: shared pointer = allocate[float16 (8,)]
-        %first: int32 = minimum %valid, 8
-        copy_async[2] %rows, 0, %x, 0, 8, %first
-        %rest: int32 = sub %valid, 8
-        %second: int32 = maximum %rest, 0
-        copy_async[2] %rows, 4, %x, 4, 8, %second
-        commit_copies
-        await_copies[0]
-    """
-    assert_becomes(split(16, 40, True), expected)
-
-
-def test_split_copies_into_loads_where_the_target_has_none():
-    expected = """
-        %rows: shared pointer = allocate[float16 (8,)]
-        %is_whole: bool = eq %valid, 4
-        %word: uint32 = if[likely] %is_whole:
-            %both: uint32 = load_vector[2] %x, int32(0)
-            yield %both
-        else:
-            %has_low: bool = lt 0, %valid
-            %low: uint16 = if %has_low:
-                %0: uint16 = load[2] %x, int32(0)
-                yield %0
-            else:
-                yield 0
-            %has_high: bool = lt 2, %valid
-            %high: uint16 = if %has_high:
-                %1: uint16 = load[2] %x, int32(1)
-                yield %1
-            else:
-                yield 0
-            %packed: uint32 = pack %low, %high
-            yield %packed
-        store_vector[2] %rows, int32(0), %word
-    """
-    assert_becomes(split(4, 40, False), expected)
 
 
 def test_packing_and_unpacking_cancel_and_an_unused_product_goes():

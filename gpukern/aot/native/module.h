@@ -82,7 +82,7 @@ typedef struct {
 
     // On a GPU.
     const char *entry, *text, *captured;
-    int64_t captured_bytes, captured_index, private_bytes;
+    int64_t captured_bytes, captured_index, private_bytes, reserved_shared;
     const void *parameters;
     bool can_fail;
     void **loaded;  // for each device, what its driver made of the text

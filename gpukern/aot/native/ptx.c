@@ -129,8 +129,8 @@ static bool launch_kernel(Error *error, Gpu *gpu, Call *call, const Version *ver
         frame[word] = address_of(pointers[word]);
         has_device_arrays |= array->is_on_device;
     }
-    gk_CudaKernel kernel = {
-        cuLaunchKernel, (intptr_t)version->loaded[gpu->index], version->parameters};
+    gk_CudaKernel kernel = {cuLaunchKernel, (intptr_t)version->loaded[gpu->index],
+                            version->parameters, version->reserved_shared};
     return (!has_device_arrays || TRY(cuCtxSynchronize)) &&
            check(error, "cuLaunchKernel", gk_launch_cuda(&kernel, frame, 0)) &&
            TRY(cuCtxSynchronize) &&

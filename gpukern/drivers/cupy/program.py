@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpukern.artifact import Artifact
+from gpukern.artifact import RESERVED_SHARED, Artifact
 from gpukern.core.cuda import CudaKernel, launch_cuda
 from gpukern.core.subset import Int32, Packed, Ptr, Words, native, pointer, stack
 from gpukern.drivers.native import address_of, load_native, python, python_callable
@@ -120,8 +120,9 @@ class CupyProgram(Program):
         self.device = device
         self.artifact = artifact
         driver, parameters = device.driver, artifact.parameters
+        reserved = int(artifact.code.properties.get(RESERVED_SHARED, 0))
         self._entry = _Entry(
-            CudaKernel(address_of(driver.launch), function, parameters),
+            CudaKernel(address_of(driver.launch), function, parameters, reserved),
             address_of(driver.get_context),
             address_of(driver.set_context),
             device.context,

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-CAPABILITIES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
+SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227}
+SHARED_KIB |= {120: 99, 121: 99}
+"""For each compute capability, the most shared memory that a block can ask for."""
+
+CAPABILITIES = tuple(SHARED_KIB)
 ARCHITECTURES = {f"sm_{capability}": capability for capability in CAPABILITIES}
 
 

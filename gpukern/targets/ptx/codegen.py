@@ -7,7 +7,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from gpukern.artifact import Code
+from gpukern.artifact import RESERVED_SHARED, Code
 from gpukern.errors import CompileError, DeviceError
 from gpukern.ir import Kernel, walk_ops
 from gpukern.ir.ops import MATHS
@@ -20,15 +20,15 @@ from gpukern.targets import gpu_backend
 from gpukern.targets.base import Pass, Traits, Warps
 from gpukern.targets.llvm_driver import Skip, skipping, switched
 from gpukern.targets.ptx import libdevice, workarounds
-from gpukern.targets.ptx.architectures import ARCHITECTURES
+from gpukern.targets.ptx.architectures import ARCHITECTURES, SHARED_KIB
 from gpukern.targets.ptx.hiding import hide_global_ids, hide_strides
 from gpukern.targets.ptx.matrices import FIRST_WITH_COPIES, matrix_rules, matrix_units
 from gpukern.targets.ptx.reductions import use_reductions
 from gpukern.targets.ptx.rules import MODEL, rules
+from gpukern.targets.ptx.shared import RESERVED, STATIC_BYTES, move_to_dynamic_block
 from gpukern.types import BFLOAT16, Scalar, Space
 
 _DEFAULT_ARCHITECTURE = "sm_80"
-_STATIC_SHARED_BYTES = 48 * 1024
 _PARAMETERS = 512  # of eight bytes each
 
 
@@ -44,7 +44,8 @@ def traits(arch: str) -> Traits:
     return Traits(
         functools.partial(_supports, arch),
         Warps.CONVERGENT,
-        max_shared_bytes=_STATIC_SHARED_BYTES,
+        max_shared_bytes=STATIC_BYTES,
+        opt_in_shared_bytes=1024 * SHARED_KIB[ARCHITECTURES[arch]],
         matrix_units=matrix_units(ARCHITECTURES[arch]),
         loads_matrices=True,
         copies_async=ARCHITECTURES[arch] >= FIRST_WITH_COPIES,
@@ -74,12 +75,13 @@ def passes(arch: str) -> Sequence[Pass]:
 
 def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
     _check_limits(kernel, arch)
+    kernel, reserved = move_to_dynamic_block(kernel)
     if any(op.name == "atomic_load" for op in walk_ops(kernel.function.body)):
         # LLVM aborts on an atomic load from memory that it would read through the constant cache.
         kernel = dataclasses.replace(kernel, exclusive=frozenset())
     capability = ARCHITECTURES[arch]
     function = lower(kernel, MODEL, rules(kernel.block, capability) | matrix_rules(capability))
-    _add_entry_point(function)
+    _add_entry_point(function, reserved)
     machine = _machine(arch)
     # With its usual budget, LLVM does not unroll a loop such as `range(lane, n, 32)`.
     unrolling = switched("scev-cheap-expansion-budget", 16, 4)
@@ -89,7 +91,8 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
         # Sinking copies shared work into each branch, which the assembler then predicates.
         with skipping([Skip.SINKING, *slow]):
             ptx = use_reductions(workarounds.respell(machine.emit_assembly(module)))
-    return Code(ptx.encode(), llvm=llvm, asm=ptx if listings else "")
+    properties = {RESERVED_SHARED: reserved} if reserved else {}
+    return Code(ptx.encode(), properties, llvm, ptx if listings else "")
 
 
 @functools.cache
@@ -101,7 +104,7 @@ def _machine(arch: str) -> Any:
 
 
 def _check_limits(kernel: Kernel, arch: str) -> None:
-    gpu_backend.check_memory(kernel, Space.SHARED, _STATIC_SHARED_BYTES, arch)
+    gpu_backend.check_memory(kernel, Space.SHARED, traits(arch).opt_in_shared_bytes, arch)
     if len(kernel.parameters) > _PARAMETERS:
         raise CompileError(
             f"the kernel reads {len(kernel.parameters)} numbers, addresses, extents and strides "
@@ -111,12 +114,13 @@ def _check_limits(kernel: Kernel, arch: str) -> None:
         )
 
 
-def _add_entry_point(function: LoweredKernel) -> None:
+def _add_entry_point(function: LoweredKernel, reserved: int) -> None:
     kernel, module = function.kernel, function.module
     arguments, declarations = function.arguments(), []
     for position, parameter in enumerate(kernel.parameters):
         if parameter.word is None:
-            arguments[position] = gpu_backend.dynamic_shared(function)
+            start = 0 if parameter is RESERVED else reserved
+            arguments[position] = gpu_backend.dynamic_shared(function, start)
         else:
             declarations.append(function.declaration(parameter, arguments[position]))
     # Either bound keeps ptxas within the registers that a block can have, so a launch always fits.

@@ -199,10 +199,6 @@ def _volatile_load(body: Body, op: Op, pointer: Operand, offset: Operand) -> Ope
     return from_memory(body, value, op.value.type)
 
 
-def _advance(body: Body, op: Op, base: Operand) -> Operand:
-    return body.let(base.element, f"getelementptr i8, {base}, i64 {op.attribute}")
-
-
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(["add", "sub", "mul", "div"], _arithmetic),
     **dict.fromkeys(["cast", "widen"], _cast),
@@ -213,5 +209,4 @@ _RULES: dict[str, Rule] = {
     "barrier": _barrier,
     "fence": _memory_barrier,
     "volatile_load": _volatile_load,
-    "advance": _advance,
 }

@@ -76,7 +76,8 @@ def lower_to_threads(function: Function, context: Context, machine: Machine) -> 
         lowerer = _Lowerer(machine, plan, footprints, budget)
         lowered = lowerer.run(function)
         arena = lay_out(lowered.body, lowerer.marks, room)
-        if arena.nbytes <= max(room, 0):
+        # A third stage is worth less than room for a second block.
+        if arena.nbytes <= max(room // 2 if budget.stages > 2 else room, 0):
             lowered = place_barriers(lowered, lowerer.marks, arena.overlap)
             return _with_arena(lowered, lowerer.arena, arena)
     beside = f", beside {own:,} for its shared arrays" if own else ""

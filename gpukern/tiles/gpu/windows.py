@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpukern.analysis.alignment import WIDEST_ACCESS, Term
@@ -36,6 +37,8 @@ class _View(NamedTuple):
     extents: tuple[_Terms, ...]
     strides: tuple[_Terms | None, ...]
     """`None` stands for one element."""
+    unused_axes: tuple[int, ...]
+    """The words of the extents that it takes to be under 2, as in a batch of one."""
 
 
 class Windows:
@@ -43,7 +46,7 @@ class Windows:
 
     def __init__(self, function: Function, dependences: Dependences, context: Context) -> None:
         self.dependences, self.alignment = dependences, context.alignment
-        self.arguments = context.arguments(function)
+        self.arguments, self.example = context.arguments(function), context.launch.example
         self.known: dict[Value, _Terms] = dict(_integer_arguments(function, context))
         self.loops = {
             value: loop
@@ -66,14 +69,15 @@ class Windows:
         width = min(WIDEST_ACCESS // itemsize, tile.shape[axis])
         while width > 1 and width * itemsize >= WORD_BYTES:
             if self.alignment.divides(width * itemsize, terms):
+                self.alignment.unused_axes.update(view.unused_axes)
                 return Window(axis, width)
             width //= 2
         return Window(axis)
 
     def view(self, array: Value, itemsize: int) -> _View | None:
-        """Of an argument, and of the views that only choose among its elements."""
+        """Of an argument with aligned elements, and of the views that only choose among those."""
         if array in self.arguments:
-            return _argument_view(self.arguments[array])
+            return _argument_view(self.arguments[array], self.example)
         op = self.dependences.ops.get(array)
         if op is None or op.name not in ("subarray", "slice", "permute"):
             return None
@@ -84,7 +88,7 @@ class Windows:
             axes = op.attribute_as(tuple)
             extents = [_ANY if axis is None else extents[axis] for axis in axes]
             strides = [() if axis is None else strides[axis] for axis in axes]
-            return _View(address, tuple(extents), tuple(strides))
+            return _View(address, tuple(extents), tuple(strides), view.unused_axes)
         stride = _number(itemsize) if (own := strides[op.axis]) is None else own
         address += _product(self.terms(op.operands[1]), stride)
         if op.name == "subarray":
@@ -93,7 +97,7 @@ class Windows:
             extents[op.axis] = self.terms(op.operands[2])
             if op.operands[3] != Constant(INT64, 1):
                 strides[op.axis] = _product(self.terms(op.operands[3]), stride)
-        return _View(address, tuple(extents), tuple(strides))
+        return _View(address, tuple(extents), tuple(strides), view.unused_axes)
 
     def terms(self, value: Value, depth: int = 0) -> _Terms:
         if isinstance(value, Constant):
@@ -143,15 +147,20 @@ def _product(left: _Terms, right: _Terms) -> _Terms:
     return tuple((math.gcd(a * b, WIDEST_ACCESS), (*x, *y)) for a, x in left for b, y in right)
 
 
-def _argument_view(leaf: Leaf) -> _View:
+def _argument_view(leaf: Leaf, example: Mapping[int, int]) -> _View | None:
     array = leaf.argument
-    assert isinstance(array, ArrayArgument)
-    axes, first = range(array.ndim), leaf.word + 1
-    strides = (
-        None if axis == array.unit_axis else _word(first + array.ndim + axis, array.unit)
-        for axis in axes
-    )
-    return _View(_word(leaf.word), tuple(_word(first + axis) for axis in axes), tuple(strides))
+    if not isinstance(array, ArrayArgument) or not array.aligned:
+        return None
+    extents = range(leaf.word + 1, leaf.word + 1 + array.ndim)
+    strides: list[_Terms | None] = [_word(each + array.ndim, array.unit) for each in extents]
+    unused = []
+    for axis, extent in enumerate(extents):
+        if axis == array.unit_axis:
+            strides[axis] = None
+        elif extent in example and example[extent] < 2:
+            strides[axis] = ()
+            unused.append(extent)
+    return _View(_word(leaf.word), tuple(map(_word, extents)), tuple(strides), tuple(unused))
 
 
 def _integer_arguments(function: Function, context: Context) -> list[tuple[Value, _Terms]]:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from benchmarks.kernels import tiles
 from gpukern.drivers.opencl.library import sub_group_sizes
 from gpukern.targets.spir.arch import parse_arch
 from tests.fuzz import comparison, streams
@@ -66,3 +67,10 @@ def test_warps_are_sub_groups_where_they_lie_in_rows(device, monkeypatch, block,
         exchange[1, block](expected)
     np.testing.assert_array_equal(out, expected)
     assert ("barrier" not in exchange.compile(out, block=block).ir) == is_native
+
+
+def test_tiles_pass_through_shared_memory_in_vectors(posing):
+    a, b = np.random.default_rng(0).integers(-9, 10, (2, 24, 24)).astype(np.float32)
+    c = gk.zeros((24, 24), np.float32)
+    tiles.matmul[2, 32](gk.to_device(a), gk.to_device(b), c, 16, 32, 16)
+    np.testing.assert_array_equal(np.asarray(c), a @ b)
