@@ -1,4 +1,7 @@
-"""Tile kernels on `cpu`, against NumPy's BLAS, PyTorch's attention and `gk.fuse`, in float32."""
+"""Tile kernels on `cpu`, against NumPy's BLAS, PyTorch's attention and `gk.fuse`, in float32.
+
+The workload `ptx` compares their machine code with Triton's, and `card` times a product on a GPU.
+"""
 
 import math
 import os
@@ -9,6 +12,7 @@ from benchmarks.options import Options
 from benchmarks.race import Race
 from benchmarks.report import Report
 from benchmarks.runners import HostRunner, Peer
+from benchmarks.tensor_cores import card, code
 from benchmarks.workloads.case import Case, Launch, blocks, sample, unwritten
 
 # For each workload, its usual size and its quick one.
@@ -25,8 +29,10 @@ _ROWS = {
 }
 _ON_CPU = _PRODUCTS | _ATTENTION | _ROWS
 
-WORKLOADS = tuple(_ON_CPU)
-PEERS = ("numpy", "torch", "fuse")
+_CPU_PEERS = ("numpy", "torch", "fuse")
+
+WORKLOADS = (*_ON_CPU, "ptx", "card")
+PEERS = (*_CPU_PEERS, "triton", "cublas")
 
 _BLOCK = (128,)
 
@@ -34,6 +40,10 @@ _BLOCK = (128,)
 def run(options: Options, report: Report) -> None:
     if names := [name for name in options.only if name in _ON_CPU]:
         _race_on_cpu(options, report, names)
+    if "ptx" in options.only:
+        code.run(options, report)
+    if "card" in options.only:
+        card.run(options, report)
 
 
 def _race_on_cpu(options: Options, report: Report, names: list[str]) -> None:
@@ -43,14 +53,14 @@ def _race_on_cpu(options: Options, report: Report, names: list[str]) -> None:
     peers = [Peer("gpukern", "tiles_on_cpu", workloads=tuple(_ON_CPU))]
     peers += (
         Peer(peer, "tiles_on_cpu", {"peer": peer}, workloads=tuple(workloads))
-        for peer, workloads in zip(PEERS, (_PRODUCTS, _ATTENTION, _ROWS), strict=True)
+        for peer, workloads in zip(_CPU_PEERS, (_PRODUCTS, _ATTENTION, _ROWS), strict=True)
         if options.wants(peer)
     )
     sizes = {name: _ON_CPU[name][options.quick] for name in names}
     with Race(report, peers, HostRunner, build) as race:
         times = race.run(sizes, options.rounds(7))
     report.table("Time, ms", times, unit=1e-3)
-    pairs = {peer: (peer, "gpukern") for peer in PEERS}
+    pairs = {peer: (peer, "gpukern") for peer in _CPU_PEERS}
     report.ratios("The peer's time over that of the tile kernel", pairs, times)
 
 

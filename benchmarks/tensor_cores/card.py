@@ -27,8 +27,10 @@ Run = Callable[[], object]
 def run(options: Options, report: Report) -> None:
     size, rounds = 256 if options.quick else 4096, options.rounds(5)
     rates: Figures = {}
-    with Worker() as worker, report.attempt("CuPy", "name"):
-        report.note("GPU", worker.call(gpu_name))
+    with Worker() as worker, report.attempt("the card", "name"):
+        report.note("GPU", worker.call(_find_gpu))
+    if "GPU" not in report.details:
+        return
     for peer in filter(options.wants, _PEERS):
         with Worker() as worker, report.attempt(peer, "bfloat16 product"):
             times = worker.call(_time, peer, size, rounds)
@@ -40,12 +42,18 @@ def run(options: Options, report: Report) -> None:
     report.ratios("Share of cuBLAS, %", shares, rates, unit=0.01)
 
 
-def _time(peer: str, size: int, rounds: int) -> dict[str, float]:
-    """A wrong result of any configuration is an error."""
+def _find_gpu() -> str:
     import cupy
 
     if not cupy.cuda.is_available():
         raise MissingError("there is no NVIDIA GPU")
+    return gpu_name()
+
+
+def _time(peer: str, size: int, rounds: int) -> dict[str, float]:
+    """A wrong result of any configuration is an error."""
+    import cupy
+
     random = np.random.default_rng(0)
     a, b = random.standard_normal((2, size, size), np.float32).astype(ml_dtypes.bfloat16)
     rows = random.permutation(size)[:_SAMPLED_ROWS]

@@ -9,7 +9,9 @@ import pytest
 
 from benchmarks import case_files, elementwise, gcn, sass, workloads
 from benchmarks.report import Report
+from benchmarks.tensor_cores import code as tile_code
 from benchmarks.worker import FailedError, MissingError, Worker
+from tests.needs import missing
 
 
 def quick(name):
@@ -90,6 +92,17 @@ def test_the_main_loop_is_the_one_with_the_most_matrix_instructions():
     )
     trip = sass.busiest_trip(code, "HMMA")
     assert (len(trip), sass.loaded_bytes(trip)) == (7, 16 + 2 + 4)
+
+
+@pytest.mark.parametrize(("name", "of_triton"), [("product", 208), ("attention, fast exp", 672)])
+def test_the_tile_kernels_main_loops_are_as_tight_as_tritons(name, of_triton):
+    try:
+        assembled, trip = tile_code.main_loop(tile_code.compile_ptx("gpukern", name)[0])
+    except MissingError as error:
+        missing(f"a tool ({error})")
+    assert sum(each.opcode.startswith("HMMA") for each in trip) == 64
+    assert len(trip) <= of_triton
+    assert assembled.spilled_bytes == 0
 
 
 def test_sass_count_is_per_source_iteration_of_the_unrolled_loop():

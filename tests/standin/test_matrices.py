@@ -1,5 +1,7 @@
 """The stand-ins' matrix instructions agree with another model of them, and show up mistakes."""
 
+import dataclasses
+import importlib
 import pickle
 from types import SimpleNamespace
 
@@ -7,6 +9,8 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from benchmarks.tensor_cores import cases
+from gpukern.tiles.gpu import swizzles
 from gpukern.types import FLOAT16, INT8
 from tests import standin
 from tests.needs import need_module
@@ -69,6 +73,30 @@ def test_a_swapped_fragment_gives_a_wrong_answer(target):
         assert outcomes == [True, False, False], unit
 
 
+def tile_product(target):
+    """Whether it is right, on the first device that has all the instructions of its target."""
+    case = cases.Case("matmul", {"M": 32, "N": 32, "K": 32}, loaded=2 * 32 * 32)
+    grid, (a, b, c) = case.launch(rounds=3)
+    with gk.device(f"{target}:1"):
+        cases.fresh_kernel(case)[grid, 64](a, b, c, *case.sizes.values())
+    return np.allclose(c, case.expected(a, b), 2e-3, 2e-3)
+
+
+def test_tiles_are_wrong_if_the_compiler_swaps_two_bits_of_a_fragment(target, monkeypatch):
+    folder = f"gpukern.targets.{target}"
+    matrix_units = importlib.import_module(f"{folder}.matrices").matrix_units
+
+    def swapped(architecture):
+        unit = matrix_units(architecture)[0]
+        total = dataclasses.replace(unit.c, elements=unit.c.elements[::-1])
+        return (dataclasses.replace(unit, c=total),)
+
+    assert tile_product(target)
+    for module in ("matrices", "codegen"):
+        monkeypatch.setattr(f"{folder}.{module}.matrix_units", swapped)
+    assert not tile_product(target)
+
+
 @pytest.mark.only_on("amdgpu")
 def test_half_a_wave_and_lanes_that_are_no_copies_are_refused(target):
     units = {
@@ -102,6 +130,22 @@ def test_rows_that_start_in_one_bank_conflict(target, padding, conflicts):
         kernels.matrix_loader("load_matrix", 4, padding)[1, 32](x, out)
     assert tally.phases == {"store": 32, "ldmatrix": 4}
     assert tally.conflicts == {"store": 0, "ldmatrix": conflicts}
+
+
+@pytest.mark.only_on("ptx")
+def test_tiles_conflict_only_without_their_swizzle(target, monkeypatch, request):
+    def conflicts():
+        swizzles.choose_swizzle.cache_clear()
+        with standin.counting_bank_conflicts() as tally:
+            assert tile_product(target)
+        return tally.conflicts.total(), tally.phases["ldmatrix"], tally.conflicts["ldmatrix"]
+
+    request.addfinalizer(swizzles.choose_swizzle.cache_clear)
+    total, loads, _ = conflicts()
+    assert (total, loads) == (0, 144)
+    monkeypatch.setattr(swizzles, "_over_banks", lambda plain, *_: plain)
+    # Of eight rows of 64 bytes, four start in one bank.
+    assert conflicts()[1:] == (loads, 3 * loads)
 
 
 def use_one_bank(x):
