@@ -167,3 +167,8 @@ def test_one_compilation_serves_every_size(backend):
 def test_the_training_example(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "pytorch" / "train.py"))
     assert "on cuda, the loss fell" in capsys.readouterr().out
+
+
+def test_the_attention_example(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "pytorch" / "attention.py"))
+    assert "on cuda, the result and all three gradients" in capsys.readouterr().out

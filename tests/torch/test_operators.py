@@ -1,6 +1,7 @@
 """`gk.torch.op` against PyTorch's own checks, its compiler and its exporter, on the CPU."""
 
 import copy
+import functools
 import pickle
 import runpy
 from dataclasses import dataclass
@@ -112,6 +113,12 @@ def test_export_with_a_dynamic_size():
 def test_the_training_example(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "pytorch" / "train.py"))
     assert "the loss fell" in capsys.readouterr().out
+
+
+def test_the_attention_example(capsys, monkeypatch):
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "pytorch" / "attention.py"))
+    assert "all three gradients are PyTorch's" in capsys.readouterr().out
 
 
 def test_every_launch_is_skipped_for_shapes_and_only_then():
