@@ -29,7 +29,7 @@ from gpukern.ir import (
 from gpukern.ir.ops import TILE_REDUCTIONS, accumulator, combiner
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.passes.runner import run_pass
-from gpukern.tiles.gpu import accesses, prefetching, products, reductions, shared_memory
+from gpukern.tiles.gpu import accesses, prefetching, products, reductions, shared_memory, slicing
 from gpukern.tiles.gpu.arena import Arena, Buffer, lay_out
 from gpukern.tiles.gpu.barriers import Touch, place_barriers
 from gpukern.tiles.gpu.code import InRegisters, Registers, ThreadCode, integer
@@ -61,6 +61,8 @@ class _Budget(NamedTuple):
     """The rounds of a loop whose loads may be there at once."""
     is_frugal: bool = False
     """Whether nothing goes there, or stays there, only for speed."""
+    slice_bytes: int | None = None
+    """If given, no factor stays there, and each product passes its own through so many bytes."""
 
 
 def lower_to_threads(function: Function, context: Context, machine: Machine) -> Function:
@@ -72,7 +74,7 @@ def lower_to_threads(function: Function, context: Context, machine: Machine) -> 
     own = shared_bytes(function)
     room = machine.shared_bytes - own
     stages = (3, 2, 1) if machine.copies_async else (1,)
-    for budget in (*map(_Budget, stages), _Budget(1, is_frugal=True)):
+    for budget in (*map(_Budget, stages), _Budget(1, True), _Budget(1, True, room)):
         lowerer = _Lowerer(machine, plan, footprints, budget)
         lowered = lowerer.run(function)
         arena = lay_out(lowered.body, lowerer.marks, room)
@@ -85,7 +87,7 @@ def lower_to_threads(function: Function, context: Context, machine: Machine) -> 
         f"this kernel's tiles need {arena.nbytes:,} bytes of shared memory at once{beside}; "
         f"the target's limit is {machine.shared_bytes:,}",
         function.span,
-        "Use smaller tiles. The factors of a product lie there, so shorten its inner extent first.",
+        "Use smaller tiles, or smaller shared arrays.",
     )
 
 
@@ -113,7 +115,8 @@ class _Lowerer(ThreadCode):
     ) -> None:
         super().__init__(machine)
         self.plan, self.footprints, self.budget = plan, footprints, budget
-        self.copied = prefetching.copyable_loads(plan, machine) if machine.copies_async else set()
+        may_copy = machine.copies_async and budget.slice_bytes is None
+        self.copied = prefetching.copyable_loads(plan, machine) if may_copy else set()
         self.tiles: dict[Value, InRegisters | InShared] = {}
 
     # Where tiles are
@@ -333,6 +336,13 @@ class _Lowerer(ThreadCode):
     def multiply(self, op: Op) -> InRegisters:
         product = self.plan.products[op]
         total = self.registers(op.operands[2], product.result)
+        if (room := self.budget.slice_bytes) is not None:
+            factors = [
+                self.at_hand(x) if self.plan.is_shared(x, op) else self.registers(x, layout)
+                for x, layout in zip(op.operands, (product.left, product.right), strict=False)
+            ]
+            total = slicing.multiply(self, product, factors, total, room)
+            return InRegisters(product.result, total)
         left, right = (
             self.in_shared(value)
             if self.plan.is_shared(value, op)

@@ -47,6 +47,8 @@ class Product:
     left: Layout
     right: Layout
     result: Layout
+    skipped: int = 0
+    """The bits of the inner index that stay zero, if this is one slice of a longer product."""
 
 
 def expand_vector_products(function: Function) -> Function:
@@ -219,6 +221,7 @@ def _by_threads(
 ) -> Registers:
     (depth, columns), type = product.right.shape, total[0].scalar
     step = product.left.without(-depth).elements
+    later = bits_of(depth - len(step) - product.skipped)
 
     def multiply_add(x: Value, y: Value, addend: Value) -> Value:
         if type.is_float and type not in code.machine.unfused:
@@ -226,7 +229,7 @@ def _by_threads(
         return code.op("add", code.op("mul", x, y), addend)
 
     def part(tile: InShared, layout: Layout, stride: int, number: Value) -> Callable[[int], Value]:
-        bases = [tile.swizzle(bit * stride) for bit in bits_of(depth - len(step))]
+        bases = [tile.swizzle(bit * stride) for bit in later]
         moved = dataclasses.replace(
             tile, flip=code.linear(bases, number), flipped_bits=union(bases)
         )
@@ -243,5 +246,5 @@ def _by_threads(
             ]
         return sums
 
-    sums = code.repeat(range(depth // len(step)), list(total.values()), add_terms)
+    sums = code.repeat(range(1 << len(later)), list(total.values()), add_terms)
     return dict(zip(total, sums, strict=True))

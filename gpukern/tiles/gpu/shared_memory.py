@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from gpukern.ir import ZERO, Arithmetic, Value
+from gpukern.ir import TRUE, ZERO, Arithmetic, Value
 from gpukern.structs import dataclass
 from gpukern.tiles.gpu.arena import Buffer
 from gpukern.tiles.gpu.barriers import Touch
@@ -54,15 +54,21 @@ def place(code: ThreadCode, tile: InShared, threads: Sequence[int], element: int
     return [code.shared(tile.element), index]
 
 
-def write(code: ThreadCode, tile: InShared, layout: Layout, registers: Registers) -> None:
+def write(
+    code: ThreadCode, tile: InShared, layout: Layout, registers: Registers, only_if: Value = TRUE
+) -> None:
     """Threads that hold copies all write them, which is cheaper than a branch."""
     code.touch(Touch(tile.buffer, writes=True))
     access = own_access(layout, tile.swizzle, tile.element.itemsize, code.machine)
     vector = combinations(access.registers)
-    for first in layout.without(union(vector)).elements:
-        values = (registers[first | each] for each in vector)
-        name = "store_vector" if access.registers else "store"
-        code.effect(name, *place(code, tile, access.threads, first), *values)
+
+    def write_all() -> None:
+        for first in layout.without(union(vector)).elements:
+            values = (registers[first | each] for each in vector)
+            name = "store_vector" if access.registers else "store"
+            code.effect(name, *place(code, tile, access.threads, first), *values)
+
+    code.branch(only_if, write_all)
 
 
 def reader(code: ThreadCode, tile: InShared, layout: Layout) -> Callable[[int], Value]:
