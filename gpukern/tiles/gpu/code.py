@@ -8,7 +8,18 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from gpukern.ir import ONE, TRUE, ZERO, Attribute, Constant, Counter, Op, Statement, Value
+from gpukern.ir import (
+    ONE,
+    TRUE,
+    ZERO,
+    Arithmetic,
+    Attribute,
+    Constant,
+    Counter,
+    Op,
+    Statement,
+    Value,
+)
 from gpukern.ir.ops import PURE
 from gpukern.passes.positions import position
 from gpukern.passes.rewriter import Rewriter
@@ -84,10 +95,31 @@ class ThreadCode(Rewriter):
     def linear(self, bases: Iterable[int], number: Value | None = None) -> Value:
         """The exclusive or of the bases that a number's bits choose; by default, the rank's."""
         bases = tuple(bases)
-        return self.once((bases, number), lambda: self._linear(bases, number or self.rank()))
+        if number:
+            return self.once((bases, number), lambda: self._linear(bases, number))
+        return self.once((bases, None), lambda: self._linear_in_rank(bases))
 
-    def _linear(self, bases: Sequence[int], number: Value) -> Value:
-        """Bits that move equally far move together. The product at the end shows the alignment."""
+    def _linear_in_rank(self, bases: Sequence[int]) -> Value:
+        """A driver that vectorises along x can then see which indices step with it."""
+        width, height, depth = block = self.machine.block
+        if width.bit_count() > 1 or height == 1 or depth > 1:
+            return self._linear(bases, self.rank(), self.machine.threads)
+        low, high = bases[: log2(width)], bases[log2(width) :]
+        x, y = (position(self, "thread_index", axis, block) for axis in range(2))
+        parts = self._linear(low, x, width), self._linear(high, y, height)
+        return self.flipped(*parts, overlap=union(low) & union(high))
+
+    def flipped(self, number: Value, flip: Value, overlap: int) -> Value:
+        """Their exclusive or, which is their sum unless they `overlap` in some bits."""
+        if overlap:
+            return self.op("xor", number, flip)
+        return self.op("add", number, flip, attribute=Arithmetic.NO_WRAP)
+
+    def _linear(self, bases: Sequence[int], number: Value, limit: int | None = None) -> Value:
+        """Bits that move equally far move together. The product at the end shows the alignment.
+
+        A number that is known to be below a `limit` may need no mask.
+        """
         factor = min(bits_of(union(bases)), default=1)
         masks: dict[int, int] = defaultdict(int)
         for n, basis in enumerate(bases):
@@ -95,7 +127,7 @@ class ThreadCode(Rewriter):
                 masks[log2(bit) - n] |= 1 << n
         total: Value = ZERO
         for shift, mask in masks.items():
-            bits = self.op("and", number, integer(mask))
+            bits = number if mask + 1 == limit else self.op("and", number, integer(mask))
             moved = self.op("shl" if shift > 0 else "shr", bits, integer(abs(shift)))
             total = self.op("xor", total, moved)
         return self.op("mul", total, integer(factor))

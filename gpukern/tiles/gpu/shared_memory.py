@@ -47,7 +47,7 @@ def place(code: ThreadCode, tile: InShared, threads: Sequence[int], element: int
     bases, offset = tuple(map(tile.swizzle, threads)), tile.swizzle(element)
     varying = union(bases) | tile.flipped_bits
     index = code.op("xor", code.linear(bases), integer(offset & varying))
-    index = code.op("xor", index, tile.flip)
+    index = code.flipped(index, tile.flip, overlap=(union(bases) | offset) & tile.flipped_bits)
     stage = code.op("mul", tile.stage, integer(tile.swizzle.length))
     for term in (stage, tile.buffer.start, integer(offset & ~varying)):
         index = code.op("add", index, term, attribute=Arithmetic.NO_WRAP)
