@@ -15,7 +15,7 @@ from tests.needs import need_module
 torch = need_module("torch")
 pad = torch.nn.functional.pad
 
-pytestmark = [pytest.mark.usefixtures("target"), pytest.mark.only_on("sanitizer")]
+pytestmark = pytest.mark.usefixtures("target")
 
 
 def normal(*shape, seed=0, dtype=np.float64):
@@ -24,6 +24,8 @@ def normal(*shape, seed=0, dtype=np.float64):
 
 def check(kernel, configuration, reference, *inputs, more=(), tolerance=1e-9, modes="rfs"):
     """Compares `kernel(*inputs, out, *more)` with a reference, in reverse, forward and both."""
+    if gk.device().target != "sanitizer":  # Each mode takes a second or two to compile.
+        modes = "r"
     kernel = kernel if isinstance(kernel, gk.Kernel) else gk.kernel(kernel)
     tensors = tuple(torch.tensor(np.asarray(each, float)) for each in inputs)
     shape, dtype = tuple(reference(*tensors).shape), inputs[0].dtype
@@ -277,7 +279,7 @@ def test_arrays_that_are_overwritten_and_updated_in_place():
     check(kernel, (2, 32), reference, normal(7))
 
 
-@pytest.mark.parametrize("shape", [(4, 8), (2, 2048)])
+@pytest.mark.parametrize("shape", [(4, 8), pytest.param((2, 2048), marks=interpreted)])
 def test_blocks_that_store_the_same_tile_share_one_adjoint(shape):
     def kernel(x, out):
         tile.store(out, (0, -1), np.sin(tile.load(x, (0, -1), shape)))
@@ -397,6 +399,7 @@ def test_loops_that_sum_or_find_a_maximum_keep_nothing_for_their_rounds():
 # Products
 
 
+@interpreted
 def test_the_matrix_product_keeps_nothing():
     a, b = normal(20, 37, dtype=np.float32), normal(37, 25, dtype=np.float32) / 6
     sizes = 16, 16, 16
@@ -417,6 +420,7 @@ def test_products_of_vectors_and_of_products():
     check(kernel, (1, 32), reference, normal(4, 8) / 3, normal(8) / 2)
 
 
+@interpreted
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
 @pytest.mark.parametrize("size", [1e-12, 1e9])
 def test_a_16_bit_product_takes_adjoints_of_any_size(name, size):
@@ -438,7 +442,10 @@ def attend(q, k, v):
     return scores.masked_fill(torch.ones_like(scores).triu(1) > 0, -math.inf).softmax(-1) @ v
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 1e-2)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [pytest.param(np.float32, 1e-5, marks=interpreted), (np.float16, 1e-2)]
+)
+@pytest.mark.only_on("sanitizer", "ptx", "amdgpu")
 def test_causal_attention(dtype, tolerance):
     inputs = [normal(1, 2, 40, 12, seed=seed, dtype=dtype) for seed in range(3)]
     configuration, sizes = ((3, 2, 1), 64), (16, 16, 16)
@@ -470,6 +477,7 @@ def test_rows_that_are_wholly_masked_leak_no_nan():
     check(kernel, (1, 32), reference, *(normal(7, 4, seed=seed) for seed in range(3)))
 
 
+@interpreted
 def test_softmax_and_layer_norm():
     def normalised(x, gain, bias):
         return torch.nn.functional.layer_norm(x, [50], gain, bias)
