@@ -9,12 +9,14 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from gpukern.arrays import DeviceArray, memory, zeros
 from gpukern.fusion import fuse
+from gpukern.jit.kernel import kernel
 from gpukern.jit.ordering import may_overlap_itself
-from gpukern.numpy import libraries, tiled_product
+from gpukern.language import Const, blockIdx, func, gridDim, tile
+from gpukern.numpy import libraries
 from gpukern.numpy.joining import stack
 from gpukern.numpy.operands import ArrayLike, Axes, arrays_of, into
 from gpukern.numpy.reductions import sum
@@ -24,6 +26,10 @@ from gpukern.types import DType
 
 _NARROW = 8
 """A result with no more rows or columns than this would leave most of a tile's threads idle."""
+_SMALL_TILE, _TILE, _DEPTH = 32, 64, 32
+_BLOCK = 16, 16
+"""Its rows lie along those of a tile, so that OpenCL on a processor can vectorise them."""
+_MOST_BLOCKS = 65535
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> DeviceArray:
@@ -51,9 +57,44 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: DeviceArray | None = None) -> D
         result = sum_of_products(dtype, -2, a[..., None], b[..., None, :, :])
         return into(out, result.astype(dtype, "C", copy=False).reshape(shape))
     result = memory.allocate(a.device, shape, dtype, None)
-    a, b = (_stack_of(each.astype(dtype, copy=False), shape[:-2]) for each in (a, b))
-    tiled_product.multiply(a, b, result.reshape(-1, *shape[-2:]), _accumulator(dtype).type(0))
+    factor = np.int8 if dtype.kind == "b" else dtype  # Bools are counted.
+    a, b = (_stack_of(each.astype(factor, copy=False), shape[:-2]) for each in (a, b))
+    _multiply_stacks(a, b, result.reshape(-1, *shape[-2:]))
     return into(out, result)
+
+
+def _multiply_stacks(a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
+    count, rows, columns = out.shape
+    side = _SMALL_TILE if min(rows, columns) <= _SMALL_TILE else _TILE
+    across, down = -(-columns // side), -(-rows // side)
+    _multiply_tiles[(across * down, min(count, _MOST_BLOCKS)), _BLOCK](a, b, out, across, side)
+
+
+@kernel(checks=False)
+def _multiply_tiles(
+    a: NDArray[Any], b: NDArray[Any], out: NDArray[Any], across: int, side: Const
+) -> None:
+    corner = blockIdx.x // across * side, blockIdx.x % across * side
+    for n in range(blockIdx.y, len(out), gridDim.y):
+        if out.dtype.kind == "c":
+            x, y = (a[n].real, a[n].imag), (b[n].real, b[n].imag)
+            real = _tile_of(x[0], y[0], corner, side) - _tile_of(x[1], y[1], corner, side)
+            tile.store(out[n].real, corner, real)
+            imag = _tile_of(x[0], y[1], corner, side) + _tile_of(x[1], y[0], corner, side)
+            tile.store(out[n].imag, corner, imag)
+        else:
+            tile.store(out[n], corner, _tile_of(a[n], b[n], corner, side))
+
+
+@func
+def _tile_of(a: NDArray[Any], b: NDArray[Any], corner: tuple[int, int], side: int) -> Any:
+    """A square of the product of two real matrices, in the dtype in which tiles sum their terms."""
+    square = tile.zeros((side, side), a.dtype)
+    total = np.zeros_like(square @ square)
+    for k in range(0, a.shape[1], _DEPTH):
+        left = tile.load(a, (corner[0], k), (side, _DEPTH))
+        total += left @ tile.load(b, (k, corner[1]), (_DEPTH, side))
+    return total
 
 
 def _as_stacks(a: DeviceArray, b: DeviceArray, dtype: DType) -> list[DeviceArray]:
