@@ -108,7 +108,13 @@ def test_a_tile_too_large_for_the_registers_is_refused():
 
 
 def test_factors_too_large_for_shared_memory_are_refused():
-    arrays = [zeros(256, 256, dtype="f4") for _ in range(3)]
-    message = "tiles need 65,536 bytes of shared memory at once; the target's limit is 32,768"
+    @gk.kernel
+    def square(a):
+        own = gk.shared.array((127, 64), np.float32)
+        gk.tile.store(own, (0, 0), gk.tile.load(a, (0, 0), (64, 64)))
+        factor = gk.tile.load(own, (0, 0), (64, 64))
+        gk.tile.store(a, (0, 0), factor @ factor)
+
+    message = r"tiles need [\d,]+ bytes .* beside 32,512 for its .* the target's limit is 32,768"
     with pytest.raises(LimitError, match=message):
-        kernels.matmul.compile(*arrays, 32, 32, 256, target="spir", block=256)
+        square.compile(zeros(64, 64, dtype="f4"), target="spir", block=256)
