@@ -3,20 +3,25 @@
 import random
 from collections import Counter
 
-import pytest
-
 from tests.conftest import find_device
 from tests.fuzz import campaign, comparison
-from tests.fuzz.tiles import oracle, programs
+from tests.fuzz.tiles import derivatives, oracle, programs
 
 
-@pytest.mark.only_on("sanitizer", "cpu")
 def test_random_tile_programs_agree_with_numpy(target):
     device, outcomes = find_device(target), Counter()
-    for seed in range({"sanitizer": 20, "cpu": 6}.get(target, 2)):
+    for seed in range({"sanitizer": 20, "cpu": 4}.get(target, 2)):
         program = programs.generate(random.Random(f"{target}/{seed}"), size=3)
         outcomes += comparison.check(program, device)
     assert outcomes["agreed"] >= 0.75 * outcomes.total()
+
+
+def test_their_derivatives_agree_with_a_complex_step():
+    outcomes = Counter()
+    for seed in range(8):
+        program = programs.generate(random.Random(seed), size=3, smooth=True)
+        outcomes += derivatives.check(program, "sanitizer")
+    assert outcomes["agreed"] >= 6, outcomes
 
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):

@@ -38,6 +38,8 @@ class Expressions:
         self.random, self.smooth = random, smooth
         self.types, self.extents, self.threads = (), (), 0
         self.is_fast = False
+        self.is_regular = not smooth and self.chance(40)
+        """Whether accesses are mostly aligned, as a GPU's wide and asynchronous ones must be."""
         self.variables = {}
         """The dtype and the shape of each."""
         self.memories = {}
@@ -67,8 +69,12 @@ class Expressions:
         if self.counters and self.chance(50):
             name, step = self.pick(*self.counters)
             scaled = name if step > 1 else f"{name} * {extent}"
+            if self.is_regular:
+                return Node(self.pick(scaled, scaled, f"{scaled} + {extent}"))
             return Node(self.pick(scaled, scaled, name, f"{scaled} + {extent}", f"{scaled} - 1"))
-        if self.chance(55):
+        if self.is_regular and self.chance(20):
+            return Node(self.pick("8", "-8", "p * 8", "u * 16"))
+        if self.chance(90 if self.is_regular else 55):
             return Node(self.pick("0", "0", f"bx * {extent}", f"by * {extent}"))
         if self.chance(4):
             return Node("far")
@@ -111,7 +117,10 @@ class Expressions:
     def view(self, name, rank):
         if rank == 1:
             return self.pick(*_LINES).format(name)
-        return self.pick(*_VIEWS).format(name) if self.chance(25) else name
+        if not self.chance(25):
+            return name
+        views = ("{}.T", "{}[::-1]", "{}[:, 8:]", "{}[1:]") if self.is_regular else _VIEWS
+        return self.pick(*views).format(name)
 
     def place(self, name, shape, offsets=None):
         """The first two arguments of an access, as a template and its children."""
@@ -126,14 +135,16 @@ class Expressions:
             arrays = {"TABLE": "int32"}
         alike = [name for name, each in arrays.items() if each == dtype]
         name = self.pick(*(alike if alike and self.chance(90) else arrays))
-        fill = self.pick(", 1", ", n", ", fill=3") if self.chance(20) else ""
+        fill = self.pick(", 1", ", n", ", fill=3") if self.chance(20 - 15 * self.is_regular) else ""
         if self.smooth and self.chance(10):
             fill = ", f"
         elif arrays[name] in (*FLOATS, *HALVES) and self.chance(
             2 - 2 * (self.smooth or self.is_fast)
         ):
             fill = self.pick(", -np.inf", ", np.inf", ", np.nan")
-        place, children = self.place(name, shape, offsets)
+        either = f"({name} if p > 0 else o0)" if arrays[name] == self.types[0] else name
+        is_chosen = name[0] in "ao" and self.chance(5)
+        place, children = self.place(either if is_chosen else name, shape, offsets)
         loaded = self.node(f"gk.tile.load({place}, {shape}{fill})", children, arrays[name], shape)
         return self.converted(loaded, arrays[name], dtype, shape)
 

@@ -70,7 +70,9 @@ class Statements(Expressions):
 
     def _extents(self):
         """A thread's share of a tile is kept small, as compile times grow with it."""
-        options = (16, 16, 16, 32, 32, 64) + (1, 2, 4, 8, 8, 128) * self.chance(45)
+        options = (16, 16, 16, 32, 32, 64) + (1, 2, 4, 8, 8, 128) * self.chance(
+            15 if self.is_regular else 60
+        )
         options = (1, 2, 4, 8, 16, 16, 32) if self.smooth else options
         while True:
             extents = tuple(self.pick(*options) for _ in range(3))
@@ -123,6 +125,8 @@ class Statements(Expressions):
         return [each for each, own in self.variables.items() if own == kind and each != name]
 
     def exchange(self):
+        if "twin0" in self.memories and self.chance(40):
+            return Node("o0, twin0 = twin0, o0")
         name = self.pick(*self.variables)
         if not (alike := self._alike(name)):
             return self.assignment()
@@ -213,6 +217,9 @@ class Statements(Expressions):
             forms += [f"own = thread_get({memory}, t, t * 7 + {row})"] * 2
         if dtype in (*FLOATS, "int32"):
             forms += [f"own = own + {spelled(dtype)}(t % 3)", "own = own - gk.block.max(own)"]
+        if self.chance(15):
+            arms = (tuple(Node(x) for x in ("gk.syncthreads()", self.pick(*forms))) for _ in "12")
+            return Node("if {}:\n{}\nelse:\n{}", (self.condition(0), *arms), unwraps=True)
         if self.threads.bit_count() > 1 or self.chance(50):
             return Node(self.pick(*forms))
         if self.chance(50):
@@ -227,7 +234,7 @@ class Statements(Expressions):
 def generate(random, size=SIZE, smooth=False):
     maker = Statements(random, size, smooth)
     variables, span = maker.variables, max(maker.extents)
-    body = ()
+    body = (maker.product_loop(),) if maker.is_regular else ()
     while maker.budget > 0:
         body += maker.statements(1)
     used = names_in(render(body))
@@ -259,7 +266,7 @@ def generate(random, size=SIZE, smooth=False):
 def _launches(maker, variables):
     """The first is often of round sizes, and the second is offered the code that those got."""
     pick, span, layouts = maker.pick, max(*maker.extents, 4), {}
-    is_plain, overlaps = maker.chance(35), maker.chance(70)
+    is_plain, overlaps = maker.is_regular or maker.chance(15), maker.chance(70)
 
     def memory(name, dtype, *shape):
         odd = _LAYOUTS + ("unaligned", "repeated") * (name[0] == "a")
@@ -272,6 +279,8 @@ def _launches(maker, variables):
         def about(extent):
             if not is_ragged:
                 return extent
+            if maker.is_regular and maker.chance(85):
+                return max(extent + pick(0, -8, 8, -16, 16), 8)
             return max(extent + pick(0, -1, 1, -3, 5, -8, 8, -extent // 2, 1 - extent), 1)
 
         def matrix(*factors):
