@@ -8,34 +8,40 @@ Where the gap is small, the shear is kept from the decomposition's rule, and tha
 instead. It arises in the ops that multiply something from the vectors with something from the
 values, and from there it spreads as any derivative does. No value changes.
 
-That holds only if the values are the decomposition's own, and if the result can be followed. For
-the pairs of vectors of which `spectra` cannot show that, a small gap is refused.
+For the pairs of vectors of which `invariance` cannot show that their turn leaves every result as it
+is, a small gap is refused.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.autodiff import rules
 from gpukern.autodiff.activity import Activity
+from gpukern.autodiff.invariance import judge
 from gpukern.autodiff.refusals import refuse
 from gpukern.autodiff.spectra import OPAQUE, Spectrum, Turn, Uses, calls, is_decomposition
 from gpukern.ir import (
+    TRUE,
+    Builder,
     Constant,
     Function,
     Loop,
     Op,
     Region,
+    Statement,
     Value,
     constant,
     walk_ops,
 )
 from gpukern.library.matrix_derivatives import inverse_gap
 from gpukern.passes.dead_code import remove_dead_code
+from gpukern.passes.editing import edit
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.passes.runner import run_pass
 
@@ -45,7 +51,12 @@ _Tangents = dict[Value, Value | None]
 _UNDETERMINED = (
     "the vectors of svd or eigh have no derivative here, since two values are equal or nearly so. "
     "A matrix such as (u * f(s)) @ vt has one, if this kernel makes it from the values of the same "
-    "call, and stores no vector. Use gk.polar for a rotation."
+    "call, with one f for them all, and stores no vector. Where singular values are zero, so must "
+    "f be. Use gk.polar for a rotation."
+)
+_SPARE = (
+    "a result depends on which spare vectors svd chose to complete its square factor, so it has no "
+    "derivative. Pass full_matrices=False, or use those vectors only together, as in a projection."
 )
 _SECOND_DERIVATIVE = (
     "the vectors of svd or eigh have no second derivative here, since two values are equal or "
@@ -54,38 +65,80 @@ _SECOND_DERIVATIVE = (
 )
 
 
+class _Notes(NamedTuple):
+    """What is known of some ops. The passes here hand it on to their copies."""
+
+    enclosing: _Enclosing
+    turns: dict[Op, list[Turn]]
+    """For a decomposition, the turns that need a limit."""
+    weights: dict[Op, list[tuple[int, Turn, int]]]
+    """For a product: the number of a decomposition, a turn, and an operand that must vanish."""
+
+
 def treat_repeated_values(activity: Activity, enclosing: _Enclosing) -> Activity:
     """Readies the active decompositions for their rules. `enclosing` is kept up to date."""
-    # A treatment adds ops to the uses of later decompositions, so all are judged first.
-    unsure = [Uses(op, activity).undetermined_turns() for op in _decompositions(activity)]
-    for number, turns in enumerate(unsure):
-        if _is_guarded(op := _decompositions(activity)[number], activity):
-            continue
-        if function := _with_limits(op, activity, enclosing, turns):
-            activity = activity.again(function)
-        if turns:
-            checker = _GapChecker(_decompositions(activity)[number], enclosing, turns)
-            activity = activity.again(run_pass(checker.run, activity.function))
+    notes = _Notes(enclosing, {}, {})
+    refusals: dict[Value, Builder] = {}
+    # A treatment adds ops to the uses of other decompositions, so all are judged first.
+    for number, op in enumerate(_decompositions(activity)):
+        if not _is_guarded(op, activity):
+            _judge(number, op, Uses(op, activity), notes, refusals)
+    if refusals:
+        activity = activity.again(edit(activity.function, functools.partial(_checked, refusals)))
+    for number in range(len(_decompositions(activity))):
+        if (op := _decompositions(activity)[number]) in notes.turns:
+            function = run_pass(
+                _Limits(number, op, notes, Uses(op, activity)).run, activity.function
+            )
+            activity = activity.again(run_pass(remove_dead_code, function))
     if guards := _guards(activity):
-        activity = activity.again(run_pass(_Refuser(guards, enclosing).run, activity.function))
+        activity = activity.again(run_pass(_Refuser(guards, notes).run, activity.function))
     return activity
 
 
-def _with_limits(
-    op: Op, activity: Activity, enclosing: _Enclosing, refused: Sequence[Turn]
-) -> Function | None:
-    uses, turns = Uses(op, activity), Spectrum.of(op, op.results).turns()
-    if not (turns := [each for each in turns if each not in refused]):
-        return None
-    if uses.of_values & uses.of_vectors:
-        limits = _Limits(op, enclosing, uses, turns)
-        function = run_pass(limits.run, activity.function)
-        if limits.has_terms:
-            return run_pass(remove_dead_code, function)
-    if uses.joins_sides:  # As in `u @ vt`, the limits are zero, but quotients would be noise.
-        limits = _Limits(op, enclosing, uses, [each for each in turns if each.side == 1])
-        return run_pass(remove_dead_code, run_pass(limits.run, activity.function))
-    return None
+def _judge(number: int, op: Op, uses: Uses, notes: _Notes, refusals: dict[Value, Builder]) -> None:
+    """`refusals` gets the checks to make, by a result of the statement that they follow."""
+    spectrum, spare = uses.spectrum, uses.spectrum.spare_turns()
+    for turn in (*spectrum.turns(), *spare) if uses.of_vectors else ():
+        verdict = judge(uses, turn)
+        for outcomes in verdict.harms:
+            later = (x for each in uses.region.statements for x in each.results if x in outcomes)
+            code = refusals.setdefault([op.results[0], *later][-1], Builder(op.span))
+            tests = [x if outcome else code.op("not", x) for x, outcome in outcomes.items()]
+            tests.append(TRUE if turn in spare else _is_near(code, spectrum.values, turn))
+            condition = functools.reduce(functools.partial(code.op, "and"), tests)
+            _refuse(code, condition, _SPARE if turn in spare else _UNDETERMINED)
+        if verdict.is_seen and not verdict.always_harms and turn not in spare:
+            notes.turns.setdefault(op, []).append(turn)
+            for product, at in verdict.weights:
+                notes.weights.setdefault(product, []).append((number, turn, at))
+
+
+def _checked(refusals: dict[Value, Builder], statement: Statement) -> list[Statement]:
+    checks = (refusals[each].statements for each in statement.results if each in refusals)
+    return [statement, *itertools.chain(*checks)]
+
+
+def _refuse(builder: Builder, condition: Value, message: str) -> None:
+    refuse(builder, condition, np.linalg.LinAlgError, message)
+
+
+def _times(builder: Builder, value: Value, factor: float) -> Value:
+    return builder.op("mul", value, constant(value.scalar, factor))
+
+
+def _nearness(builder: Builder, values: Sequence[Value], turn: Turn) -> Value:
+    """The gap below which a quotient would lose more than a limit does."""
+    eps = float(np.finfo(f"float{values[0].scalar.bits}").eps)
+    own, first, last = (builder.op("abs", values[at]) for at in (turn.j, 0, -1))
+    largest = builder.op("maximum", first, last)
+    return builder.op("add", _times(builder, own, eps**0.5), _times(builder, largest, eps**0.75))
+
+
+def _is_near(builder: Builder, values: Sequence[Value], turn: Turn) -> Value:
+    i, j, side = turn
+    gap = builder.op("sub", values[j], _times(builder, values[i], side)) if side else values[j]
+    return builder.op("le", builder.op("abs", gap), _nearness(builder, values, turn))
 
 
 def _active_ops(activity: Activity) -> list[Op]:
@@ -110,14 +163,16 @@ def _is_guarded(decomposition: Op, activity: Activity) -> bool:
 
 
 class _Pass(Rewriter):
-    def __init__(self, enclosing: _Enclosing) -> None:
+    def __init__(self, notes: _Notes) -> None:
         super().__init__()
-        self.enclosing = enclosing
+        self.notes = notes
 
     def copy(self, op: Op, operands: Sequence[Value]) -> Built:
         built = super().copy(op, operands)
-        if op in self.enclosing and isinstance(new := self.statements[-1], Op):
-            self.enclosing[new] = self.enclosing[op]
+        tables: Sequence[dict[Op, Any]] = self.notes
+        for table in tables:
+            if op in table and isinstance(new := self.statements[-1], Op):
+                table[new] = table[op]
         return built
 
     def results(self, op: Op, operands: Sequence[Value]) -> tuple[Value, ...]:
@@ -130,56 +185,25 @@ class _Pass(Rewriter):
             for x in values
         ]
 
-    def refuse(self, condition: Value, message: str) -> None:
-        refuse(self, condition, np.linalg.LinAlgError, message)
-
-    def times(self, value: Value, factor: float) -> Value:
-        return self.op("mul", value, constant(value.scalar, factor))
-
     def total(self, terms: Iterable[Value]) -> Value:
         return functools.reduce(functools.partial(self.op, "add"), terms)
-
-    def is_near(self, values: Sequence[Value], turn: Turn) -> Value:
-        """Whether a gap is so small that a quotient would lose more than a limit does."""
-        (i, j, side), eps = turn, _precision(values[0])
-        gap = self.op("sub", values[j], self.times(values[i], side)) if side else values[j]
-        largest = self.op("maximum", self.op("abs", values[0]), self.op("abs", values[-1]))
-        bounds = self.times(self.op("abs", values[j]), eps**0.5), self.times(largest, eps**0.75)
-        return self.op("le", self.op("abs", gap), self.total(bounds))
 
     def outer(self, spectrum: Spectrum, i: int, j: int) -> list[Value]:
         """Left vector `i` times right vector `j`, by columns, as a decomposition takes a matrix."""
         return [self.op("mul", x, y) for y in spectrum.right[j] for x in spectrum.left[i]]
 
 
-def _precision(value: Value) -> float:
-    return float(np.finfo(f"float{value.scalar.bits}").eps)
-
-
 class _Refuser(_Pass):
-    def __init__(self, guards: Sequence[Op], enclosing: _Enclosing) -> None:
-        super().__init__(enclosing)
+    def __init__(self, guards: Sequence[Op], notes: _Notes) -> None:
+        super().__init__(notes)
         self.guards = set(guards)
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op in self.guards:
-            self.refuse(
-                self.op("le", self.op("abs", operands[0]), operands[-1]), _SECOND_DERIVATIVE
+            _refuse(
+                self, self.op("le", self.op("abs", operands[0]), operands[-1]), _SECOND_DERIVATIVE
             )
         return self.copy(op, operands)
-
-
-class _GapChecker(_Pass):
-    def __init__(self, decomposition: Op, enclosing: _Enclosing, turns: Sequence[Turn]) -> None:
-        super().__init__(enclosing)
-        self.decomposition = decomposition
-        self.turns = turns
-
-    def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
-        results = self.results(op, operands)
-        for turn in self.turns if op is self.decomposition else ():
-            self.refuse(self.is_near(Spectrum.of(op, results).values, turn), _UNDETERMINED)
-        return results
 
 
 class _Limit(NamedTuple):
@@ -192,19 +216,18 @@ class _Limit(NamedTuple):
 class _Limits(_Pass):
     """Adds the limits. The tangents are constants, and are kept by the original kernel's values."""
 
-    def __init__(
-        self, decomposition: Op, enclosing: _Enclosing, uses: Uses, turns: Sequence[Turn]
-    ) -> None:
-        super().__init__(enclosing)
-        self.decomposition = decomposition
-        self.uses = uses
-        self.turns = turns
+    def __init__(self, number: int, decomposition: Op, notes: _Notes, uses: Uses) -> None:
+        super().__init__(notes)
+        self.number, self.decomposition, self.uses = number, decomposition, uses
+        self.turns = notes.turns[decomposition]
         self.limits: list[_Limit] = []
-        self.has_terms = False
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op is self.decomposition:
             return self.decompose(op, operands)
+        for number, turn, at in self.notes.weights.get(op, ()):
+            if number == self.number:
+                self.require_zero(op.operands[at], turn)
         results = self.results(op, operands)
         if op.name not in rules.DIFFERENTIABLE or not any(map(self.tangents_of, op.results)):
             return results
@@ -212,8 +235,18 @@ class _Limits(_Pass):
         terms = [self.term(limit, op, *point) for limit in self.limits]
         if not any(terms):
             return results
-        self.has_terms = True
         return self.op("attach", results[0], self.total(filter(None, (*results, *terms))))
+
+    def require_zero(self, weight: Value, turn: Turn) -> None:
+        """Where the turn's values are zero, a weight must be as small as its slope implies."""
+        values, value = self.get_all(self.uses.spectrum.values), self.get(weight)
+        slope = self.limits[self.turns.index(turn)].by_gap.get(weight) or rules.zero(value)
+        reach = self.cast(_times(self, _nearness(self, values, turn), 16), slope.scalar)
+        bound = self.cast(self.op("mul", self.op("abs", slope), reach), value.scalar)
+        is_large = self.op("lt", bound, self.op("abs", value))
+        span, self.span = self.span, self.decomposition.span
+        _refuse(self, self.op("and", _is_near(self, values, turn), is_large), _UNDETERMINED)
+        self.span = span
 
     def decompose(self, op: Op, matrix: Sequence[Value]) -> Built:
         """The two calls differ only in their derivatives, so `conclude` makes them one."""
@@ -236,8 +269,8 @@ class _Limits(_Pass):
             combine = functools.partial(self.op, "add" if side > 0 else "sub")
             pattern = list(map(combine, pattern, self.outer(spectrum, j, i)))
         amount = self.total(self.op("scale", x, y) for x, y in zip(changes, pattern, strict=True))
-        amount = self.times(amount, 0.5 if side else 1)
-        is_near = self.is_near(spectrum.values, turn)
+        amount = _times(self, amount, 0.5 if side else 1)
+        is_near = _is_near(self, spectrum.values, turn)
         return self.op("select", is_near, amount, rules.zero(amount)), pattern
 
     def seeds(self, op: Op, spectrum: Spectrum, turn: Turn) -> tuple[_Tangents, _Tangents]:
@@ -246,10 +279,10 @@ class _Limits(_Pass):
         for keys, vectors, rate in (own.left, spectrum.left, 1), (own.right, spectrum.right, side):
             if rate:
                 by_angle.update(
-                    zip(keys[j], (self.times(x, rate) for x in vectors[i]), strict=True)
+                    zip(keys[j], (_times(self, x, rate) for x in vectors[i]), strict=True)
                 )
                 by_angle.update(
-                    zip(keys[i], (self.times(x, -rate) for x in vectors[j]), strict=True)
+                    zip(keys[i], (_times(self, x, -rate) for x in vectors[j]), strict=True)
                 )
         rates = {j: 0.5, i: -0.5 * side} if side else {j: 1.0}
         type = own.values[j].scalar

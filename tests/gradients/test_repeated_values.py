@@ -157,6 +157,69 @@ def test_coefficients_may_share_other_numbers_that_vary(target):
     assert_both_modes(mapped(stress), stress, matrices((2, 2), np.float64, least=1), 1e-6)
 
 
+def assert_refused(launch, a, match):
+    for derive in (lambda: gk.vjp(launch, a)), (lambda: gk.jvp(launch, (a,), (a,))):
+        with pytest.raises(np.linalg.LinAlgError, match=rf"(?s){match}.*np.linalg.(eigh|svd)"):
+            derive()
+
+
+UNLIKE = {
+    "signs": lambda w, v: (v * np.array([1.0, -1.0])) @ v.T,
+    "signs of zeros": lambda w, v: (v * np.log(w) * np.array([1.0, -1.0])) @ v.T,
+    "powers": lambda w, v: (v * np.array([w[0], w[1] * w[1]])) @ v.T,
+    "entries": lambda w, v: np.full((2, 2), v[0, 0] ** 2 + v[1, 1] ** 2),
+}
+
+
+@pytest.mark.parametrize("name", UNLIKE)
+def test_unlike_terms_of_two_vectors_are_refused_where_values_are_near(target, name):
+    rebuild = UNLIKE[name]
+
+    def function(a):
+        w, v = np.linalg.eigh(a)
+        return rebuild(w, v)
+
+    launch = mapped(function)
+    assert_both_modes(launch, function, np.array([[[1, 0.3], [0.3, 2]]]))
+    assert_refused(launch, np.diag([1, 1 + 1e-10])[None], "one f for them all")
+
+
+def test_a_sign_that_a_branch_changes_is_refused_only_where_it_is_taken(target):
+    def stress(f):
+        u, s, vt = np.linalg.svd(f)
+        if np.linalg.det(f) < 0:
+            u[:, 1], s[1] = -u[:, 1], -s[1]
+        return (u * (s - 1)) @ vt
+
+    launch = mapped(stress)
+    assert_both_modes(launch, stress, np.array([np.eye(2), np.diag([2, -1])]))
+    assert_refused(launch, np.diag([1.0, -1.0])[None], "one f for them all")
+
+
+def test_a_function_of_zero_singular_values_must_be_zero(target):
+    def shrunk(a):
+        u, s, vt = np.linalg.svd(a, full_matrices=False)
+        return (u * np.maximum(s - a[0, 0], 0)) @ vt
+
+    launch = mapped(shrunk)
+    assert_both_modes(launch, shrunk, np.array([[[0.5, 0], [1, 0], [0, 0]]]))
+    assert_refused(launch, np.array([[[-0.5, 0], [1, 0], [0, 0]]]), "so must f be")
+
+
+def test_spare_vectors_have_a_derivative_only_together(target):
+    def projected(a):
+        spare = np.linalg.svd(a).U[:, 2:]
+        return (spare @ spare.T)[:, :2]
+
+    def one(a):
+        spare = np.linalg.svd(a).U[:, 3]
+        return np.outer(spare, spare)[:, :2]
+
+    a = np.random.default_rng(4).normal(size=(1, 4, 2))
+    assert_both_modes(mapped(projected), projected, a)
+    assert_refused(mapped(one), a, "full_matrices=False")
+
+
 def hessian_product(launch, a):
     """The computed one, and a function that takes differences of the gradient."""
     da, weights = np.random.default_rng(3).uniform(-1, 1, (2, *a.shape))
