@@ -27,6 +27,7 @@ from gpukern.runtime.usage import Usage, ordered
 from gpukern.runtime.views import View
 from gpukern.signature import Signature, Word
 from gpukern.structs import dataclass
+from gpukern.types import element_of, holds_floats
 
 _LARGE_COPY_BYTES = 1 << 20
 _COPIES_BEFORE_HINT = 8
@@ -194,6 +195,15 @@ def _announce_writes(artifact: Artifact, call: BoundCall, words: Sequence[int]) 
     written = [position for position in call.tensors if words[position] in artifact.written]
     for position in written:
         tensors.check_write(call.views[position].owner, call.describe(call.view_names[position]))
+    for position in call.tensors:
+        if position not in written and tensors.is_recorded(call.views[position].owner):
+            outputs = (
+                x for x, word in zip(call.views, words, strict=True) if word in artifact.written
+            )
+            if any(holds_floats(element_of(each.dtype)) for each in outputs):
+                name = call.describe(call.view_names[position])
+                tensors.warn_of_lost_gradient(name, "a bare launch")
+            break
     for position in written:
         tensors.announce_write(call.views[position].owner, call.describe(call.view_names[position]))
 

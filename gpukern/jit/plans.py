@@ -416,10 +416,12 @@ class LaunchPlanner:
         plan.expect_same(plan.apply(kind.is_neg, register), False)
         if isinstance(array.element, Complex):
             plan.expect_same(plan.apply(kind.is_conj, register), False)
-        # Python sees to a write that autograd must record, and to a read that an operator refuses.
+        # Python sees to a write that autograd must record, and to a read that an operator refuses
+        # or that has yet to be warned of.
         is_written = word in self.artifact.written
-        is_enabled = sys.modules["torch"].is_grad_enabled
-        matters = is_enabled if is_written else tensors.constant_operator.get
+        matters = sys.modules["torch"].is_grad_enabled
+        if not is_written and tensors.is_recorded(value):
+            matters = tensors.constant_operator.get
         requires_grad = plan.attribute(register, "requires_grad")
         plan.add(steps.not_both, requires_grad, 0, plan.keep(matters), plan.keep(False))
         if is_written:

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from gpukern.errors import GradientError, users_line
+from gpukern.errors import GradientError, users_line, warn
 from gpukern.runtime.views import View
 from gpukern.types import BFLOAT16
 
@@ -85,6 +85,15 @@ def check_constant(values: Iterable[Any]) -> None:
             "Pass it as an argument. If it needs no gradient, use gk.stop_gradient(x), or call the "
             "operator under torch.no_grad().",
         )
+
+
+def warn_of_lost_gradient(description: str, what: str) -> None:
+    warn(
+        f"{description} requires grad, and the gradient stops here: autograd does not record "
+        f"{what}. If that is meant, pass x.detach() or use torch.no_grad(); if not, launch from a "
+        "@gk.torch.op that returns new tensors",
+        UserWarning,
+    )
 
 
 def check_write(tensor: Any, description: str) -> None:

@@ -138,7 +138,8 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
             receivers = sorted(found.active & found.written) if found else []
             receivers = [x for x in receivers if views[x].size and has_floats(views[x].dtype)]
             if not receivers:
-                call.launch()
+                with torch.no_grad():  # No gradient is lost, so there is none to warn of.
+                    call.launch()
                 return
             for leaf, name in zip(views, call.call.view_names, strict=True):
                 if leaf in receivers and not _is_block(_base_of(views[leaf])):

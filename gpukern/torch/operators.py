@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gpukern.runtime import recording
-from gpukern.runtime.tensors import check_constant, constant_operator
+from gpukern.runtime.tensors import check_constant, constant_operator, warn_of_lost_gradient
 from gpukern.torch.derivatives import DifferentiableOperator, is_transformed
 from gpukern.torch.gradients import Gradient
 from gpukern.torch.registration import as_row, tensors_in
@@ -64,6 +64,8 @@ class Operator(DifferentiableOperator):
         functools.update_wrapper(self, function, updated=())
         self._parameters = parameters
         self._mutated = tuple((list(parameters).index(each), each) for each in mutates)
+        if mutates:  # So torch.compile gives the warning as it traces. This imports its tracer.
+            torch.compiler.assume_constant_result(_warn_of_write)
         self._floats = tuple(
             (position, each)
             for position, (each, parameter) in enumerate(parameters.items())
@@ -100,6 +102,12 @@ class Operator(DifferentiableOperator):
                         f"argument '{name}' of {self._full_name} requires grad, and autograd "
                         "cannot follow a write to it; call the operator under torch.no_grad()"
                     )
+        if self._mutated and torch.is_grad_enabled():
+            for name, tensor in tensors_in(
+                dict(zip(self._parameters, args, strict=False)) | kwargs
+            ):
+                if tensor.requires_grad:
+                    _warn_of_write(name, self._full_name)
         return self._result.build(as_row(self._overload(*args, **kwargs)))
 
     def backward(self, function: _Gradient) -> _Gradient:
@@ -166,6 +174,12 @@ def op(name: str, *, mutates: str | Iterable[str] = ()) -> Callable[[Callable[..
         return Operator(name, function, written)
 
     return decorate
+
+
+def _warn_of_write(parameter: str, operator: str) -> None:
+    warn_of_lost_gradient(
+        f"argument '{parameter}' of {operator}", "what an operator writes in place"
+    )
 
 
 def _is_constant(args: tuple[Any, ...]) -> bool:

@@ -174,6 +174,20 @@ def test_an_undeclared_write_is_reported():
         gk.torch.op("gpukern_tests::undeclared")(into)(rows[0].clone(), rows[1])
 
 
+def test_a_write_in_place_warns_of_an_input_that_requires_grad():
+    @gk.torch.op("gpukern_tests::keep", mutates="out")
+    def keep(x: Tensor, out: Tensor) -> None:
+        out.copy_(x)
+
+    x, out = torch.ones(2, requires_grad=True), torch.zeros(2)
+    for call in keep, compiled(keep):
+        with pytest.warns(UserWarning, match="'x' of gpukern_tests::keep requires grad"):
+            call(x, out.zero_())
+        assert out.tolist() == [1, 1]
+    with torch.no_grad():
+        keep(x, out)
+
+
 def test_a_gradient_gets_what_it_asks_for():
     @gk.torch.op("gpukern_tests::shifted_exp")
     def shifted_exp(x: Tensor, shift: Tensor | None = None, *, times: int = 1) -> Tensor:

@@ -147,7 +147,13 @@ def test_the_history_of_a_written_tensor_gives_no_gradient(part):
 
 def test_a_leaf_that_requires_grad_is_read_but_not_written():
     leaf, out = torch.ones(4, requires_grad=True), torch.zeros(4)
-    warm(leaf, out)
+    warm(leaf.detach(), out)
+    with torch.no_grad():
+        warm(leaf, out)
+    warm(leaf, out.int())
+    with pytest.warns(UserWarning, match="of copy requires grad, and the gradient stops") as caught:
+        warm(leaf, out.zero_())
+    assert caught[0].filename == __file__
     assert out.tolist() == [1] * 4
     for written in (leaf, leaf[:]):
         with pytest.raises(ValueError, match="'out' of copy is a leaf that requires grad"):
