@@ -56,7 +56,7 @@ MARKED = """
 
 def marked(*touches):
     function = function_of(MARKED)
-    marks = (Mark(frozenset(each)) for each in touches)
+    marks = (Mark(tuple(each)) for each in touches)
     return function, dict(zip(walk_ops(function.body), marks, strict=True))
 
 

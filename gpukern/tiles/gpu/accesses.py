@@ -48,9 +48,10 @@ def load(code: ThreadCode, operands: Sequence[Value], window: Window, layout: La
     *corner, fill = operands
     registers: Registers = {}
     for elements, at, is_inside in _vectors(code, corner, window, layout, fill.scalar):
-        name, types = "load_vector" if elements[1:] else "load", [fill.type] * len(elements)
+        beyond = list(code.to_words([fill] * len(elements)))
+        name, types = "load_vector" if elements[1:] else "load", [each.type for each in beyond]
         inside = functools.partial(code.several, name, *at, types=types)
-        values = code.branch(is_inside, inside, ([fill] * len(elements)).copy)
+        values = code.from_words(code.branch(is_inside, inside, beyond.copy), fill.scalar)
         registers.update(zip(elements, values, strict=True))
     return registers
 
@@ -64,7 +65,7 @@ def store(
         if adds:
             code.op("atomic_add", *at, *values)
         else:
-            code.effect("store_vector" if values[1:] else "store", *at, *values)
+            code.effect("store_vector" if values[1:] else "store", *at, *code.to_words(values))
 
     def put_all() -> None:
         for elements, at, is_inside in _vectors(code, corner, window, layout, registers[0].scalar):

@@ -23,7 +23,7 @@ Touches = frozenset[Touch]
 
 
 class Mark(NamedTuple):
-    touches: Touches
+    touches: tuple[Touch, ...]
     may_wait: bool = True
     """If not, it only says that the accesses have lasted until here, as asynchronous ones do."""
 
@@ -64,7 +64,7 @@ class _Placer:
             return frozenset()
         pairs = ((earlier, later) for earlier in pending for later in mark.touches)
         self.is_needed[op] = mark.may_wait and any(self.conflict(*pair) for pair in pairs)
-        return mark.touches if self.is_needed[op] else pending | mark.touches
+        return frozenset(mark.touches) if self.is_needed[op] else pending.union(mark.touches)
 
     def conflict(self, earlier: Touch, later: Touch) -> bool:
         are_alike = earlier.kind is not None and earlier.kind == later.kind

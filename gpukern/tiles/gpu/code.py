@@ -27,7 +27,8 @@ from gpukern.tiles.gpu.arena import Buffer
 from gpukern.tiles.gpu.barriers import Mark, Touch
 from gpukern.tiles.gpu.layouts import Layout, bits_of, log2, union
 from gpukern.tiles.gpu.machine import Machine
-from gpukern.types import INT64, UINT64, Array, Scalar, Space
+from gpukern.tiles.gpu.swizzles import WORD_BYTES
+from gpukern.types import BOOL, INT64, UINT64, Array, Scalar, Space
 
 _Built = TypeVar("_Built")
 _REUSABLE = (PURE | {"index"}) - {"allocate"}
@@ -43,6 +44,10 @@ class InRegisters(NamedTuple):
 
 def integer(value: int) -> Constant:
     return Constant(INT64, value)
+
+
+def items_in_word(type: Scalar) -> int:
+    return 1 if type is BOOL else max(WORD_BYTES // type.itemsize, 1)
 
 
 class ThreadCode(Rewriter):
@@ -158,6 +163,19 @@ class ThreadCode(Rewriter):
 
     # Memory
 
+    def to_words(self, items: Sequence[Value]) -> Sequence[Value]:
+        """Narrow numbers move as whole words, or each would be taken out and put back."""
+        count = items_in_word(items[0].scalar)
+        if count == 1 or len(items) < count:
+            return items
+        return [self.op("pack", *items[n : n + count]) for n in range(0, len(items), count)]
+
+    def from_words(self, words: Sequence[Value], type: Scalar) -> Sequence[Value]:
+        if words[0].type is type:
+            return words
+        positions = range(items_in_word(type))
+        return [self.op("unpack", x, type=type, attribute=n) for x in words for n in positions]
+
     def shared(self, element: Scalar) -> Value:
         """The arena, as an array of such elements."""
         return self.op("reinterpret", self.arena, type=Array(element, 1, Space.SHARED))
@@ -168,7 +186,7 @@ class ThreadCode(Rewriter):
         if any(x.memory in arriving if isinstance(x.memory, Buffer) else x.writes for x in touches):
             self.finish_copies()
         self.statements.append(barrier := Op("barrier", (), (), None, self.span))
-        self.marks[barrier] = Mark(frozenset(touches), may_wait)
+        self.marks[barrier] = Mark(touches, may_wait)
 
     def commit_copies(self, *touches: Touch) -> None:
         """Leaves the copies just built in flight, until something needs them to be over."""

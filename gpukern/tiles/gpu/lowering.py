@@ -166,7 +166,7 @@ class _Lowerer(ThreadCode):
                 f"a {tile} takes {needed:,} registers in each thread of a block of {threads}; "
                 f"the limit is {limit}",
                 self.span,
-                "Use smaller tiles, or a larger block. Only a power of two of its threads count.",
+                "Use smaller tiles, or a block of 256." if threads < 256 else "Use smaller tiles.",
             )
 
     # Control flow

@@ -8,10 +8,9 @@ from gpukern.ir import TRUE, ZERO, Arithmetic, Value
 from gpukern.structs import dataclass
 from gpukern.tiles.gpu.arena import Buffer
 from gpukern.tiles.gpu.barriers import Touch
-from gpukern.tiles.gpu.code import InRegisters, Registers, ThreadCode, integer
+from gpukern.tiles.gpu.code import InRegisters, Registers, ThreadCode, integer, items_in_word
 from gpukern.tiles.gpu.layouts import Layout, combinations, union
 from gpukern.tiles.gpu.swizzles import (
-    WORD_BYTES,
     Access,
     Swizzle,
     best_read,
@@ -64,7 +63,7 @@ def write(
 
     def write_all() -> None:
         for first in layout.without(union(vector)).elements:
-            values = (registers[first | each] for each in vector)
+            values = code.to_words([registers[first | each] for each in vector])
             name = "store_vector" if access.registers else "store"
             code.effect(name, *place(code, tile, access.threads, first), *values)
 
@@ -88,12 +87,11 @@ def reader(code: ThreadCode, tile: InShared, layout: Layout) -> Callable[[int], 
 
 
 def _load(code: ThreadCode, access: Access, type: Scalar, at: Sequence[Value]) -> Sequence[Value]:
-    count = 1 << len(access.registers)
-    if access.matrix_op is None:
-        return code.several("load_vector" if count > 1 else "load", *at, types=[type] * count)
-    packed = WORD_BYTES // type.itemsize
-    words = code.several(access.matrix_op, *at, types=[UINT32] * (count // packed))
-    return [code.op("unpack", x, type=type, attribute=n) for x in words for n in range(packed)]
+    count, packed = 1 << len(access.registers), items_in_word(type)
+    is_words = access.matrix_op or 1 < packed <= count
+    types = [UINT32] * (count // packed) if is_words else [type] * count
+    name = access.matrix_op or ("load_vector" if count > 1 else "load")
+    return code.from_words(code.several(name, *at, types=types), type)
 
 
 def read_all(code: ThreadCode, tile: InShared, layout: Layout) -> Registers:
