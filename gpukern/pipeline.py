@@ -190,6 +190,8 @@ def _compile(
     remarks = find_remarks(function, signature.block) if listings else ()
     if alignment and (found := _coarsened(flat, function, artifact, launch, disjoint, alignment)):
         function, inequalities, artifact = found
+    if artifact.target == "cpu":
+        function = run_pass(sink_stores, function, True)
 
     if not traits.has_float64:
         lint.refuse_float64(function)

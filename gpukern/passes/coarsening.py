@@ -31,6 +31,7 @@ from gpukern.ir import (
     Statement,
     Value,
     regions_of,
+    walk,
     walk_ops,
 )
 from gpukern.ir.ops import COSTLY, MATHS, PURE
@@ -65,9 +66,27 @@ def is_worthwhile(plain: Function, merged: Function, elements: int) -> bool:
     return 2 * _count_accesses(merged, whole) <= elements * _count_accesses(plain, plain.body)
 
 
-def sink_stores(function: Function) -> Function:
-    """Where both arms of a branch end in a store to one place, puts one store after the branch."""
+def sink_stores(function: Function, for_gangs: bool = False) -> Function:
+    """Where both arms of a branch end in a store to one place, puts one store after the branch.
+
+    `for_gangs` spares a processor two masked stores, and so keeps what its vector stores rest on:
+    that the offset does not wrap, and a thread's stores to one array side by side.
+    """
+    if not any(map(_ends_in_stores, walk(function.body))):
+        return function
     addresses, dependences = Addresses(function), Dependences(function)
+
+    @functools.cache
+    def is_computed_alike(first: Value, second: Value) -> bool:
+        one, other = dependences.ops.get(first), dependences.ops.get(second)
+        if first == second or not (one and other and _is_integer_sum(one)):
+            return first == second
+        is_same = (one.name, one.attribute, first.type) == (
+            other.name,
+            other.attribute,
+            second.type,
+        )
+        return is_same and all(map(is_computed_alike, one.operands, other.operands))
 
     def replace(branch: Statement) -> list[Statement] | None:
         if not isinstance(branch, If):
@@ -80,12 +99,18 @@ def sink_stores(function: Function) -> Function:
                     return None
             case _:
                 return None
+        if for_gangs:
+            stores = (op for op in walk_ops(branch.then, branch.otherwise) if op.name == "store")
+            is_alone = sum(op.operands[0] is pointer for op in stores) == 2
+            if not (is_alone and is_computed_alike(offset, other.operands[1])):
+                return None
         needed = dependences.behind([pointer, offset])
         ops = [each for each in then if not needed.isdisjoint(each.results)]
-        # What kept these from wrapping may have been the branch's condition.
-        hoisted = [dataclasses.replace(op, attribute=None) for op in ops if _is_integer_sum(op)]
+        hoisted = [op for op in ops if _is_integer_sum(op)]
         if len(hoisted) < len(ops):
             return None
+        if not for_gangs:  # What kept these from wrapping may have been the branch's condition.
+            hoisted = [dataclasses.replace(op, attribute=None) for op in hoisted]
         arms = (
             Region(tuple(x for x in then if x not in ops), (*branch.then.yields, value)),
             Region(tuple(otherwise), (*branch.otherwise.yields, other.operands[2])),
@@ -104,6 +129,13 @@ def coarsen(function: Function, elements: int, width: int, extent: Value) -> Fun
     `extent` is that of the last axis of the `forall`.
     """
     return _Coarsener(function, elements, width, extent).run(function)
+
+
+def _ends_in_stores(branch: Statement) -> bool:
+    if not isinstance(branch, If):
+        return False
+    ends = [*branch.then.statements[-1:], *branch.otherwise.statements[-1:]]
+    return [getattr(each, "name", None) for each in ends] == ["store", "store"]
 
 
 def _is_thread(op: Op) -> bool:

@@ -290,3 +290,24 @@ def test_a_variable_that_was_never_assigned_is_zero():
     maybe[1, 40](a, out)
     i = np.arange(40)
     assert_same(out.T, [np.where(i % 3 == 0, a, 0), i % 2 * 5])
+
+
+def test_arms_that_store_to_one_element(target):
+    @gk.kernel
+    def classify(x, out):
+        i, j = gk.grid(2)
+        if j == 0:
+            out[i, j] = 9
+        elif x[i, j] < x[i, j - 1]:
+            out[i, j] = x[i, j] * 2
+        elif x[i, j] > 5:
+            out[i, j] = out[i, j] + 1
+        else:
+            out[i, j] = -x[i, j]
+
+    x = np.random.default_rng(0).integers(0, 9, (3, 37)).astype(np.float32)
+    out = np.full_like(x, 20)
+    classify.forall(x.shape)(x, out)
+    expected = np.select([x < np.roll(x, 1, 1), x > 5], [2 * x, 21], -x)
+    expected[:, 0] = 9
+    assert out.tolist() == expected.tolist()

@@ -115,6 +115,27 @@ def test_sink_stores_joins_those_to_one_place():
     assert_unchanged(sink_stores, arms(2))
 
 
+def test_sink_stores_for_gangs_keeps_what_both_arms_know_of_the_offset():
+    def arms(*other):
+        first = "    %i: int32 = add[no_wrap] %stride, 1", "    store[4] %b, %i, 5"
+        return function_with("if %c:", *first, "else:", *other, "    store[4] %b, %j, %stride")
+
+    alike = "    %j: int32 = add[no_wrap] %stride, 1"
+    assert_becomes(
+        remove_dead_code(sink_stores(arms(alike), True)),
+        """
+        %i: int32 = add[no_wrap] %stride, 1
+        %x: int32 = if %c:
+            yield 5
+        else:
+            yield %stride
+        store[4] %b, %i, %x
+        """,
+    )
+    assert_unchanged(sink_stores, arms("    %j: int32 = add %stride, 1"), True)
+    assert_unchanged(sink_stores, arms(alike, "    store[4] %b, %stride, 7"), True)
+
+
 def test_coarsen_interleaves_elements_and_loops_at_the_edge():
     function = function_with(
         "%t: int32 = thread_index[0]",
