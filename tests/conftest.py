@@ -68,7 +68,8 @@ def pytest_configure(config):
     os.environ["GPUKERN_FALLBACK"] = "error"
     os.environ.setdefault("GPUKERN_VERIFY_IR", "1")
     os.environ.pop("GPUKERN_TARGET", None)
-    os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 
     if standin := config.getoption("standin"):
         import tests.standin

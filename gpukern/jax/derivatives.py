@@ -30,7 +30,7 @@ def write(derivative: Derivative, writer: Writer) -> list[View]:
     given, *linear = derivative.split(operands)
     levels = []
     with contextlib.ExitStack() as stack:
-        for direction in linear[: len(derivative.directions)]:
+        for direction in reversed(linear[: len(derivative.directions)]):
             levels.append(stack.enter_context(_Tangents(writer)))
             for block, tangent in direction.items():
                 levels[-1].give_shadow(given[block], tangent)

@@ -7,11 +7,11 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpukern.errors import CompileError, GradientError, Span
+from gpukern.errors import NOWHERE, CompileError, GradientError, Span
 from gpukern.gradients.calls import Flow, KernelCall, flow
 from gpukern.gradients.coverage import has_floats
 from gpukern.jax.bodies import BatchedBody
@@ -21,7 +21,11 @@ from gpukern.jit.versions import rebound
 from gpukern.locks import compiling
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View, c_strides
+from gpukern.signature import Signature
 from gpukern.types import DType, element_of, scalars_in
+
+if TYPE_CHECKING:
+    from gpukern.ir import Function
 
 _SHORT_GRID = 2**16 - 1
 """CUDA's limit on a grid's second and third axes."""
@@ -176,10 +180,7 @@ class Launch:
         from gpukern.ir import walk_ops
         from gpukern.ir.ops import ATOMICS
 
-        signature, frame = self._call.example()
-        function = self._call.versions.body.translate(
-            signature, self._call.options(), frame
-        ).function
+        function, signature = self._translated()
         with translating(function.span, "kernel"):
             function = analyse(function, signature, found.active).function
         is_used = Dependences(function).is_used
@@ -193,6 +194,27 @@ class Launch:
                     "a second.",
                 )
 
+    @compiling()
+    def require_symmetry(self) -> None:
+        """Mixed derivatives need not commute where a user's rule is no function's derivative."""
+        from gpukern.autodiff.rules import is_float
+        from gpukern.ir.nodes import with_callees
+
+        for helper in with_callees(self._translated()[0]):
+            is_users = helper.derivative and helper.span != NOWHERE
+            if is_users and sum(map(is_float, helper.parameters)) > 1:
+                raise GradientError(
+                    f"{self.name} calls a helper of several floats that has its own rule, so its "
+                    "derivative cannot be differentiated in reverse mode",
+                    helper.span,
+                    "Use jax.jvp of jax.grad, or jax.hessian.",
+                )
+
+    def _translated(self) -> tuple[Function, Signature]:
+        call = self._call
+        signature, frame = call.example()
+        return call.versions.body.translate(signature, call.options(), frame).function, signature
+
     def _span(self) -> Span:
         code = self._call.versions.function.__code__
         return Span(code.co_filename, code.co_firstlineno)
@@ -205,6 +227,8 @@ class Derivative(NamedTuple):
     derivative leaves one of those open, and its `results` are the gradient by that one. With `c`
     open and no directions, they are those of `F` itself. Mixed derivatives commute, so to transpose
     is only to leave another open, and JAX can go to any order with one launch in reverse.
+
+    An open direction is the first to be taken, and the `directions` follow in their order.
     """
 
     launch: Launch

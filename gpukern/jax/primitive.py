@@ -138,12 +138,15 @@ def _transpose(cotangents: Any, *operands: Any, derivative: Derivative) -> list[
     [opened], count = linear, len(derivative.directions)
     seeds = _conjugated(_nonzero(dict(zip(derivative.results, cotangents, strict=True))))
     directions = [groups[at] for at in range(1, count + 1) if at != opened]
-    found = {}
-    if seeds and derivative.cotangent is None:
-        found = bind(launch, unknown[opened], groups[0], directions, seeds)
-    elif seeds:
-        cotangent = groups[-1] if opened <= count else None
-        found = bind(launch, unknown[opened], groups[0], [*directions, seeds], cotangent)
+    cotangent: Values | None
+    if derivative.cotangent is None:
+        cotangent, is_first = seeds, opened == 1
+    else:
+        directions.insert(0, seeds)
+        cotangent, is_first = (None, True) if opened > count else (groups[-1], False)
+    if not is_first:
+        launch.require_symmetry()
+    found = bind(launch, unknown[opened], groups[0], directions, cotangent) if seeds else {}
     found = _conjugated(found)
     return [
         found.get(block) if number == opened else None

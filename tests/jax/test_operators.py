@@ -72,6 +72,27 @@ def test_a_helpers_own_rule_survives_vmap():
     assert jax.jit(jax.grad(lambda x: rows(x, np.float32([1, 2])).sum()))(X).tolist() == [21] * 8
 
 
+def test_a_rule_whose_mixed_derivatives_differ_is_taken_in_order():
+    def product(v, w):
+        return v * w
+
+    @gk.custom_jvp(product)
+    def by_the_first_alone(primals, tangents):
+        return primals[0] * primals[1], primals[1] * tangents[0]
+
+    @gk.kernel
+    def pair(x, out):
+        out[gk.grid(1)] = product(x[0], x[1])
+
+    f, x = (lambda x: elementwise(pair)(x)[0]), np.float32([2, 3])
+    first, second = np.eye(2, dtype=np.float32)
+    along = lambda f, direction: lambda x: jax.jvp(f, (x,), (direction,))[1]
+    assert along(along(f, first), second)(x) == 1
+    assert along(along(f, second), first)(x) == 0
+    with pytest.raises(TypeError, match=r"(?s)has its own rule, so its derivative.*jax\.hessian"):
+        jax.make_jaxpr(jax.grad(along(f, first)))(x)
+
+
 def test_64_bits_are_kept_inside_and_dropped_at_the_end():
     @gk.kernel
     def add(x, amount, out):

@@ -16,6 +16,8 @@ jax = need_module("jax")
 from gpukern.jax import registry  # noqa: E402
 from tests.jax.operators import (  # noqa: E402
     assert_close,
+    cubic,
+    cubic_in_jax,
     fold,
     iterate,
     iterate_in_jax,
@@ -90,6 +92,17 @@ def test_a_launch_goes_on_xlas_stream_of_each_gpu_and_is_not_waited_for(cupy):
             assert call.start(x) is None
             assert not call.stream.done
             assert call.result().tolist() == [5] * 6
+
+
+def test_a_batch_reads_its_numbers_on_the_device(cupy):
+    rows, factors = (
+        np.linspace(0, 1, 3 * 520, dtype=np.float32).reshape(3, -1),
+        np.float32([1, 2, 3]),
+    )
+    call = Call(cupy, jax.vmap(cubic), rows, factors)
+    assert call.start(rows, factors) is None
+    assert not call.stream.done
+    assert_close(call.result(), jax.vmap(cubic_in_jax)(rows, factors))
 
 
 def test_a_failure_comes_back_from_the_call_that_has_it(cupy, device):
