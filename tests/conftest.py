@@ -151,6 +151,16 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(no_modules)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """`--doctest-ignore-import-errors` would also skip a file of tests that cannot be imported."""
+    report = yield
+    is_ignored = report.skipped and "unable to import module" in str(report.longrepr)
+    if is_ignored and collector.path.name.startswith("test_"):
+        report.outcome, report.longrepr = "failed", f"{collector.path} raises an ImportError"
+    return report
+
+
 def pytest_collection_finish():
     """The collector of cycles need not walk the tests and their libraries again and again."""
     gc.freeze()

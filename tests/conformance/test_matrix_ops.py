@@ -38,9 +38,7 @@ def test_each_lane_gets_its_word_of_each_matrix(target, name, count):
     [(FLOAT16, 16, 0, 5, 16), (INT8, 8, 8, 7, 24), (FLOAT32, 4, 1, 1, 3), (FLOAT64, 16, 0, 2, 4)],
 )
 def test_a_copy_has_zeros_beyond_what_it_reads(target, element, size, first, width, pitch):
-    devices = kernels.one_of_each_architecture(target)
-    device = next((each for each in devices if kernels.traits_of(each).copies_async), None)
-    if device is None:
+    if (device := kernels.device_with_copies(target)) is None:
         pytest.skip("needs a GPU of sm_80 or later")
     whole = np.random.default_rng(0).integers(1, 100, (50, pitch)).astype(element.dtype)
     expected = np.zeros((64, size // element.itemsize), element.dtype)

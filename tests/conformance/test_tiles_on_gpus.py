@@ -6,17 +6,16 @@ import pytest
 import gpukern as gk
 from benchmarks.kernels import tiles as kernels
 from tests.conformance.test_tiles import integers
-from tests.targets.matrix_kernels import one_of_each_architecture, traits_of
+from tests.targets.matrix_kernels import device_with_copies
 
 pytestmark = pytest.mark.only_on("ptx", "amdgpu")
 
 
 @pytest.fixture
-def newest(target):
+def newest(target, device):
     """An architecture with copies in stages, if there is one."""
-    devices = one_of_each_architecture(target)
-    with max(devices, key=lambda device: traits_of(device).copies_async) as device:
-        yield device
+    with device_with_copies(target) or device:
+        yield
 
 
 def on_device(*arrays):

@@ -36,6 +36,13 @@ def units_at_hand(target):
     return {unit: each for each in devices for unit in traits(each.arch).matrix_units}
 
 
+def device_with_copies(target):
+    """One that has asynchronous copies, if there is one."""
+    traits = targets.codegen(target).traits
+    devices = (each for each in gk.devices() if each.target == target)
+    return next((each for each in devices if traits(each.arch).copies_async), None)
+
+
 def names(stem, count, type=""):
     return ", ".join(f"%{stem}{n}" + (type and f": {type}") for n in range(count))
 
