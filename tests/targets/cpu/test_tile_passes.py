@@ -35,6 +35,31 @@ def test_prepare_tiles_makes_a_reduction_of_a_product_with_a_vector():
     assert_becomes(prepare_tiles(before), after)
 
 
+def test_prepare_tiles_turns_a_product_whose_left_factor_stays_the_same():
+    before = function_of("""
+    def f(%q: tile float16[4, 8], %a: global float16[:, :], %b: global float32[:, :], %n: int64):
+        for %j: int64 in range(0, %n, 2):
+            %k: tile float16[2, 8] = tile_load %a, %j, int64(0), float16(0.0)
+            %turned: tile float16[8, 2] = tile_transpose %k
+            %zeros: tile float32[4, 2] = tile_splat 0.0
+            %scores: tile float32[4, 2] = tile_matmul %q, %turned, %zeros
+            tile_store %b, %j, %j, %scores
+    """)
+    after = """
+        %wide: tile float32[4, 8] = cast %q
+        %right: tile float32[8, 4] = tile_transpose %wide
+        for %j: int64 in range(0, %n, 2):
+            %k: tile float16[2, 8] = tile_load %a, %j, 0, float16(0.0)
+            %zeros: tile float32[4, 2] = tile_splat 0.0
+            %left: tile float32[2, 8] = cast %k
+            %start: tile float32[2, 4] = tile_transpose %zeros
+            %product: tile float32[2, 4] = tile_matmul %left, %right, %start
+            %scores: tile float32[4, 2] = tile_transpose %product
+            tile_store %b, %j, %j, %scores
+    """
+    assert_becomes(prepare_tiles(before), after)
+
+
 def test_call_routines_fuses_a_chain_and_updates_a_carried_tile_in_place():
     before = function_of("""
     def f(%n: int64):
@@ -51,9 +76,9 @@ def test_call_routines_fuses_a_chain_and_updates_a_carried_tile_in_place():
     in_loop = """
         %lane: int64 = thread_index[0]
         for[rounds <= 2, up] %first: int64 in range(0, 64, 32):
-            %p: global pointer = pointer %where
             %column: int64 = add %first, %lane
             %offset: int64 = mul %column, 4
+            %p: global pointer = pointer %where
             %t: int32 = load[1] %p, %offset
             %u: int32 = mul %t, %t
             %v: int32 = add %u, 1

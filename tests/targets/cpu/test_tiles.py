@@ -78,6 +78,26 @@ def test_carried_tiles_may_trade_places():
         assert_same(x, np.array(expected))
 
 
+def test_factors_are_read_in_place_packed_or_turned_before_their_loop():
+    @gk.kernel
+    def run(q, k, out):
+        left, total = gk.tile.load(q, (0, 0), (16, 32)), gk.tile.zeros((16, 16), np.float32)
+        for j in range(0, len(k), 16):
+            right = gk.tile.load(k, (j, 0), (16, 32))
+            total = np.maximum(total, left @ right.T) + (right.T @ total).T @ left.T
+            total %= 7
+        gk.tile.store(out, (0, 0), total)
+
+    q, out = integers(16, 32, dtype=np.float16), np.zeros((16, 16), np.float32)
+    for width in 32, 256, 30:  # rows that are near, that would evict each other, and ragged ones
+        k = integers(40, width, dtype=np.float32)
+        run[1, 32](q, k, out)
+        total = np.zeros((16, 16))
+        for right in (window(k, (j, 0), (16, 32), 0) for j in (0, 16, 32)):
+            total = (np.maximum(total, q @ right.T) + (right.T @ total).T @ q.T) % 7
+        assert_same(out, total)
+
+
 def test_a_product_computes_all_that_any_use_needs():
     @gk.kernel
     def run(a, tall, wide, sums):
@@ -127,7 +147,7 @@ def test_a_product_fills_the_registers_of_each_processor(arch, sums, monkeypatch
     assembly = matmul.compile(a, b, c, target="cpu", arch=arch, block=128).asm
     inner = next(x for x in re.split(r"\n\.?LBB\w+:", assembly) if re.search("fmadd|fmla", x))
     loop = re.split(r"\n\t(?:j|b\.)\w+\t", inner)[0]
-    assert len(re.findall("fmadd|fmla", loop)) == 2 * sums
+    assert len(re.findall("fmadd|fmla", loop)) == sums
     assert not re.search(r"%rsp|\bsp\b", loop)
 
     monkeypatch.setattr(lowering, "processor", lambda _: processor(arch))

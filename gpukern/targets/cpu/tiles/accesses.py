@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import written_origins
 from gpukern.ir import TRUE, ZERO, Counter, Function, Op, Region, Value, walk_ops
 from gpukern.ir.ops import MATHS
+from gpukern.targets.cpu.costs import CACHE_LINE
 from gpukern.targets.cpu.layout import widest_gang
 from gpukern.targets.cpu.tiles.expressions import Term
 from gpukern.targets.cpu.tiles.places import (
@@ -28,7 +30,19 @@ from gpukern.targets.cpu.tiles.windows import Window, build_load, build_store, l
 from gpukern.tiles.lowering import Context
 from gpukern.types import INT64, Space
 
+_ALIASED_BYTES = 8 * CACHE_LINE  # rows at multiples of this share an eighth of the cache's sets
 _Copier = Callable[[Routine, Window, Place], None]
+
+
+class _Use(enum.IntEnum):
+    """What is done with a loaded tile. The greatest of its uses decides where it lies."""
+
+    ONCE = enum.auto()
+    """A pass over it, which can take each vector from the array or from a copy of its edge."""
+    FACTOR = enum.auto()
+    """A product along its rows, which takes it whole from one or the other."""
+    PACKED = enum.auto()
+    """Any other product, or a loop or a branch, which needs it in a buffer."""
 
 
 def _tile_of(access: Op) -> Value:
@@ -104,16 +118,39 @@ class Accesses:
         is_direct = is_direct and window.type.size > 1
         return dataclasses.replace(place, direct=window.direct_part()) if is_direct else place
 
+    def _needs_packing(self, window: Window) -> Value:
+        """A product reads its factors many times. So their rows must not evict each other."""
+        op = self.builder.op
+        is_aliased = op("eq", op("and", window.memory.pitch, number(_ALIASED_BYTES - 1)), ZERO)
+        return op("or", is_aliased, window.has_rest(window.direct_part()))
+
+    def _uses(self, tile: Value, along: int) -> Iterator[_Use]:
+        """Those of a tile and its transposes, whose adjacent elements lie along an axis."""
+        for user in self.dependences.users[tile]:
+            if not isinstance(user, Op):
+                yield _Use.PACKED
+            elif user.name == "tile_transpose":
+                yield from self._uses(user.value, 1 - along)
+            elif user.name == "tile_matmul" and along == 1 and tile in user.operands[:2]:
+                yield _Use.FACTOR
+            elif user.name == "tile_matmul" and tile is user.operands[0]:
+                yield _Use.PACKED
+            else:
+                yield _Use.ONCE
+
     def load(self, old: Op, new: Op) -> None:
-        """A tile stays in an array that cannot change, unless a product or a loop takes it."""
+        """A tile stays in an array that cannot change, as far as its uses allow."""
         tile, window = old.value, self._window(old, new)
         owners = map(self._owner, self.dependences.origins(old.operands[:1]))
-        is_direct = self.changing.isdisjoint(owners) and all(
-            isinstance(user, Op) and user.name != "tile_matmul"
-            for user in self.dependences.users[tile]
-        )
-        place = self.planner.graph.placed[tile] = self._fresh(window, is_direct)
-        self._copy("load", window, place, functools.partial(build_load, fill=new.operands[-1]))
+        may_stay = self.changing.isdisjoint(owners)
+        use = max(self._uses(tile, window.along)) if may_stay else _Use.PACKED
+        place = self._fresh(window, is_direct=use is _Use.ONCE)
+        is_copied = self._needs_packing(window) if use is _Use.FACTOR else TRUE
+        build = functools.partial(build_load, fill=new.operands[-1])
+        self.builder.branch(is_copied, lambda: self._copy("load", window, place, build))
+        if use is _Use.FACTOR:
+            place = dataclasses.replace(place, direct=window.whole(place, is_copied))
+        self.planner.graph.placed[tile] = place
         if old in self.streams:
             self.planner.scope.streams.append(self.streams[old])
 

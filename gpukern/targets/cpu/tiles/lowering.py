@@ -136,11 +136,13 @@ class _Lowerer(Rewriter):
     # Control flow
 
     def settle_all(self, tiles: Iterable[Value]) -> None:
-        """Computes here, and once, what a region would otherwise compute again."""
+        """Computes here, and once, what a region would otherwise compute or transpose again."""
         for tile in tiles:
             term = self.graph.source(Term.whole(tile, last_axis(tile.tile)))
             if self.graph.is_worth_keeping(term.tile):
                 self.planner.settle(term)
+            if term.tile is not tile and term in self.graph.expression(term).crossed():
+                self.graph.placed[tile] = self.planner.in_buffer(tile, last_axis(tile.tile))
 
     def known(self, tiles: Iterable[Value]) -> list[Value]:
         """Those that are defined already."""

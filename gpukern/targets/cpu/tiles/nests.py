@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gpukern.ir import WARP_SIZE, ZERO, Arithmetic, Value, constant
-from gpukern.ir.ops import combiner, neutral
+from gpukern.ir.ops import MATHS, combiner, neutral
 from gpukern.targets.cpu.gathers import WIDEST_PIECE
 from gpukern.targets.cpu.processor import Processor
 from gpukern.targets.cpu.tiles.expressions import Expression, Term
@@ -15,6 +15,8 @@ from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Place, number
 from gpukern.targets.cpu.tiles.routines import Grid, Routine
 from gpukern.targets.cpu.tiles.streams import Prefetcher, Stream
 from gpukern.types import BOOL
+
+Outputs = Sequence[tuple[Term, Place]]
 
 
 class Reduction(NamedTuple):
@@ -31,11 +33,11 @@ def lanes_for(cpu: Processor, columns: int, itemsize: int, registers: int) -> in
 
 
 def nest_lanes(cpu: Processor, expression: Expression) -> int:
-    """Four registers a value hide the latency of a sum, but a long expression would spill them.
+    """Four registers a value hide the latency of a sum, or of one function's polynomial.
 
-    Without mask registers, LLVM packs the bools of several registers into one before it joins them.
+    But without mask registers, LLVM packs the bools of several into one before it joins them.
     """
-    registers = 2 if expression.is_slow else 4
+    registers = 2 if sum(op.name in MATHS for op in expression.work) > 1 else 4
     logic = (op for op in expression.work if op.name in ("and", "or", "xor"))
     if not cpu.has_masks and any(op.value.scalar is BOOL for op in logic):
         registers = 1
@@ -46,7 +48,7 @@ def nest_lanes(cpu: Processor, expression: Expression) -> int:
 def build_nest(
     routine: Routine,
     expression: Expression,
-    outputs: Sequence[tuple[Term, Place]],
+    outputs: Outputs,
     reduction: Reduction | None,
     streams: list[Stream],
 ) -> None:
@@ -77,8 +79,8 @@ def build_nest(
         [total] = routine.repeat(ranges[inner], point, [nothing])
         if inner == COLUMN and routine.lanes > 1:
             total = routine.op(reduction.name.replace("tile", "warp"), total)
-        pointer = routine.buffer(reduction.place.buffer)
-        routine.store(Grid(element, pointer, {outer: number(element.itemsize)}), fixed, total)
+        address = routine.buffer(reduction.place.buffer)
+        routine.store(Grid(element, address, {outer: number(element.itemsize)}), fixed, total)
 
     routine.repeat(ranges[outer], line)
 

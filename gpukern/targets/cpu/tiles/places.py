@@ -61,14 +61,12 @@ class Memory(NamedTuple):
 
 
 class Direct(NamedTuple):
-    """The first rows and columns of a tile, which routines read or write in the array itself.
-
-    Each number is the tile's extent or a multiple of `WARP_SIZE`, so no gang lies across it.
-    """
+    """The part of a tile that routines read or write in the array itself."""
 
     memory: Memory
-    rows: Value
-    columns: Value
+    limits: tuple[Value, Value] | None
+    """Its rows and columns. Each is the tile's extent or a multiple of `WARP_SIZE`, so that no gang
+    lies across it. Without limits, `memory` has the whole tile, and may be the buffer's."""
 
 
 @dataclass(frozen=True)

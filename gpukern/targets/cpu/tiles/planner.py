@@ -7,7 +7,7 @@ that is still needed rests on it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import field
 
@@ -16,6 +16,7 @@ from gpukern.structs import dataclass
 from gpukern.targets.cpu.processor import Processor
 from gpukern.targets.cpu.tiles.expressions import Expression, Graph, Term
 from gpukern.targets.cpu.tiles.nests import (
+    Outputs,
     Reduction,
     build_nest,
     build_transposition,
@@ -146,30 +147,33 @@ class Planner:
         graph = self.graph
         return graph.is_worth_keeping(term.tile) and term.tile in graph.reached([root.tile])
 
+    def _outputs(self, expression: Expression, busy: set[Allocation], *asked: Value) -> Outputs:
+        """Places the tiles that a nest is `asked` for, and those it meets that are needed again.
+
+        It adds to `busy` all buffers that the nest can no longer write.
+        """
+        graph, walked = self.graph, expression.root.walked
+        met = {term.tile: term for term in expression.ops if term.walked == walked}
+        worthy = set(filter(graph.is_worth_keeping, met))
+        kept = (worthy & graph.reached(self.needed, worthy)).union(asked)
+        busy |= self.busy(kept)
+        terms = (term for tile, term in met.items() if tile in kept)
+        return [(term, self._place_result(term, busy, expression)) for term in terms]
+
     def _run_nest(
         self,
         expression: Expression,
+        outputs: Outputs,
         target: Place | None = None,
-        keeps_root: bool = False,
-        reduce: Callable[[set[Allocation]], Reduction] | None = None,
+        reduction: Reduction | None = None,
     ) -> None:
-        """Writes the root to `target`, if any. `reduce` is given the buffers that it cannot use."""
-        root, graph = expression.root, self.graph
-        full = {term.tile: term for term in expression.ops if term.walked == root.walked}
-        worthy = {tile for tile in full if graph.is_worth_keeping(tile)}
-        wanted = worthy & graph.reached(self.needed, worthy) | (
-            {root.tile} if keeps_root else set()
-        )
-        kept = [term for tile, term in full.items() if tile in wanted]
-        busy = self.busy(wanted) | ({target.buffer} if target else set())
-        outputs = [(term, self._place_result(term, busy, expression)) for term in kept]
-        reduction = reduce(busy) if reduce else None
+        """The root also goes to the `target`, which does not become its place."""
         streams = self.scope.streams if expression.is_slow or not self.scope.has_long_work else []
-        written = [*outputs, (root, target)] if target else outputs
+        written = [*outputs, (expression.root, target)] if target else outputs
         name = "reduce" if reduction else "compute"
         with self.routine(name, nest_lanes(self.cpu, expression)) as routine:
             build_nest(routine, expression, written, reduction, streams)
-        graph.placed.update((term.tile, place) for term, place in outputs)
+        self.graph.placed.update((term.tile, place) for term, place in outputs)
 
     # What the lowering asks for
 
@@ -177,8 +181,8 @@ class Planner:
         """Puts in memory the tile of which a term is a view, if possible as it is walked."""
         tile, _ = source = self.graph.source(term)
         if tile not in self.graph.placed:
-            root = Term.whole(tile, self.natural_axis(tile, source.along))
-            self._run_nest(self._prepare(root), keeps_root=True)
+            expression = self._prepare(Term.whole(tile, self.natural_axis(tile, source.along)))
+            self._run_nest(expression, self._outputs(expression, set(), tile))
 
     def write(self, tile: Value, target: Place) -> None:
         """Computes or copies a tile. The caller has seen to it that the target may change."""
@@ -190,7 +194,8 @@ class Planner:
             if source in self.graph.expression(root).crossed():
                 self._transpose(source, target)
             else:
-                self._run_nest(self._prepare(root), target)
+                expression = self._prepare(root)
+                self._run_nest(expression, self._outputs(expression, set()), target)
 
     def in_buffer(self, tile: Value, along: int) -> Place:
         """A place of the tile's own, or a copy that lasts until another buffer is asked for."""
@@ -206,14 +211,13 @@ class Planner:
         [tile] = op.operands
         root = Term.whole(tile, self.natural_axis(tile))
         expression = self._prepare(root)
-
-        def reduction(busy: set[Allocation]) -> Reduction:
-            place = self._place_result(Term.whole(result, 0), busy, expression, may_overwrite=False)
-            self.graph.placed[result] = place
-            return Reduction(op.name, ROW if root.axes[op.axis] == ROW else COLUMN, place)
-
-        self._run_nest(expression, reduce=reduction)
-        return self.graph.placed[result]
+        busy: set[Allocation] = set()
+        outputs = self._outputs(expression, busy)
+        place = self._place_result(Term.whole(result, 0), busy, expression, may_overwrite=False)
+        axis = ROW if root.axes[op.axis] == ROW else COLUMN
+        self._run_nest(expression, outputs, reduction=Reduction(op.name, axis, place))
+        self.graph.placed[result] = place
+        return place
 
     def multiply(self, op: Op, demand: Sequence[Value] | None) -> None:
         """Of factors that have the result's type, and a result with several columns."""
@@ -231,10 +235,9 @@ class Planner:
                 factors = self.graph.expression(across), self._prepare(terms[1])
         busy = self.busy() | {x.buffer for each in factors for x in each.reads.values()}
         place = self._place_result(Term.whole(result, 1), busy, first)
+        product = Product(*factors, first, place, demand)
         with self.routine("multiply", self.lanes(terms[2], 1)) as routine:
-            build_product(
-                routine, self.cpu, Product(*factors, first, place, demand), self.scope.streams
-            )
+            build_product(routine, self.cpu, product, self.scope.streams)
         self.graph.placed[result] = place
 
     def assign(self, tiles: Sequence[Value], homes: Sequence[Place]) -> None:

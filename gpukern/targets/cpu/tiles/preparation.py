@@ -4,25 +4,52 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpukern.ir import Arithmetic, Function, Op, Value, constant, tiles
+from gpukern.analysis.dependence import Dependences
+from gpukern.ir import (
+    Arithmetic,
+    Builder,
+    Function,
+    Loop,
+    Op,
+    Region,
+    Statement,
+    Value,
+    constant,
+    regions_of,
+    tiles,
+    walk,
+)
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.rewriter import Built, Rewriter
-from gpukern.types import INT32, INT64
+from gpukern.types import INT32, INT64, Scalar
 
 
 def prepare_tiles(function: Function) -> Function:
-    return remove_dead_code(_Preparer().run(function))
+    return remove_dead_code(_Preparer(function).run(function))
 
 
 class _Preparer(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, function: Function) -> None:
         super().__init__()
+        self.dependences = Dependences(function)
         self.narrow: dict[Value, Value] = {}
         """The int32 tile from which an int64 one was cast."""
+        self.loops: list[tuple[list[Statement], set[Value]]] = []
+        """For each open loop, the statements that come before it, and what it defines."""
+
+    def visit_loop(self, loop: Loop) -> Sequence[Value]:
+        inner = {
+            x for each in walk(Region((loop,))) if isinstance(each, Loop) for x in each.carried
+        }
+        inner.update(x for each in walk(*regions_of(loop)) for x in each.results)
+        self.loops.append((self.statements, inner))
+        results = super().visit_loop(loop)
+        self.loops.pop()
+        return results
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op.name == "tile_matmul":
-            return self.product(*operands)
+            return self.product(op)
         if op.name in ("lt", "le") and (narrowed := self.comparison(op.name, operands)):
             return narrowed
         built = self.copy(op, operands)
@@ -31,9 +58,43 @@ class _Preparer(Rewriter):
             self.narrow[built] = operands[0]
         return built
 
-    def product(self, left: Value, right: Value, start: Value) -> Value:
-        """Factors take the result's type. A product with a vector is a plain reduction."""
-        left, right = (self.cast(factor, start.scalar) for factor in (left, right))
+    def unturned(self, tile: Value) -> tuple[Value, bool]:
+        """The old tile of which this may be the transpose, and whether it is."""
+        op = self.dependences.defined_by(tile, "tile_transpose")
+        return (op.operands[0], True) if op else (tile, False)
+
+    def is_invariant(self, tile: Value) -> bool:
+        return bool(self.loops) and self.unturned(tile)[0] not in self.loops[-1][1]
+
+    def factor(self, tile: Value, element: Scalar, is_turned: bool) -> Value:
+        """Builds an old tile in another type, and maybe transposed, before all loops that allow."""
+        source, was_turned = self.unturned(tile)
+        lists = (before for before, inner in self.loops if source not in inner)
+        builder = Builder(self.span)
+        builder.statements = next(lists, self.statements)
+        converted = builder.cast(self.get(source), element)
+        return tiles.transpose(builder, converted) if is_turned != was_turned else converted
+
+    def product(self, op: Op) -> Value:
+        """The micro-kernel takes factors of the result's type, and goes along the right one's rows.
+
+        So `q @ k.T` in a loop over `k` becomes `(k @ q.T).T`, which transposes only `q`, once.
+        """
+        left, right, old_start = op.operands
+        start, element = self.get(old_start), op.value.scalar
+        is_turned = (
+            self.unturned(right)[1]
+            and self.is_invariant(left)
+            and not self.is_invariant(right)
+            and self.dependences.defined_by(old_start, "tile_splat") is not None
+        )
+        left, right = (self.factor(each, element, is_turned) for each in (left, right))
+        if is_turned:
+            return tiles.transpose(self, self.multiply(right, left, tiles.transpose(self, start)))
+        return self.multiply(left, right, start)
+
+    def multiply(self, left: Value, right: Value, start: Value) -> Value:
+        """A product with a vector uses each element of the matrix once, so it is a reduction."""
         rows, columns = start.tile.shape
         if rows > 1 and columns > 1:
             return self.op("tile_matmul", left, right, start, type=start.type)

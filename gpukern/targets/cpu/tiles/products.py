@@ -18,7 +18,6 @@ from gpukern.targets.cpu.tiles.routines import Routine
 from gpukern.targets.cpu.tiles.streams import Prefetcher, Stream
 
 _MOST_ROWS = 12
-_UNROLLED = 2
 
 
 class Product(NamedTuple):
@@ -90,8 +89,8 @@ def build_product(
 def _micro_kernel(
     routine: Routine, product: Product, rows: Sequence[Value], columns: Sequence[Value]
 ) -> None:
+    """It is not unrolled, since LLVM would then load several steps at once, and spill the sums."""
     depth = product.left.root.tile.tile.shape[1]
-    unrolled = min(depth, _UNROLLED)
     mode = Arithmetic.CONTRACT if product.result.type.element.is_float else None
 
     def element(matrix: Expression, *indices: Value) -> Value:
@@ -99,17 +98,14 @@ def _micro_kernel(
         point = {axis: index for axis, index in pairs if axis is not None}
         return matrix.evaluate(routine, point)[matrix.root]
 
-    def steps(first: Value, *carried: Value) -> list[Value]:
-        sums = list(carried)
-        for k in (routine.shift(first, n) for n in range(unrolled)):
-            rights = [element(product.right, k, column) for column in columns]
-            lefts = (element(product.left, row, k) for row in rows)
-            terms = (routine.op("mul", x, y, attribute=mode) for x in lefts for y in rights)
-            sums = [routine.op("add", *x, attribute=mode) for x in zip(sums, terms, strict=True)]
-        return sums
+    def step(k: Value, *sums: Value) -> list[Value]:
+        rights = [element(product.right, k, column) for column in columns]
+        lefts = (element(product.left, row, k) for row in rows)
+        terms = (routine.op("mul", x, y, attribute=mode) for x in lefts for y in rights)
+        return [routine.op("add", *x, attribute=mode) for x in zip(sums, terms, strict=True)]
 
     points = [(row, column) for row in rows for column in columns]
     starts = [element(product.start, *point) for point in points]
-    totals = routine.repeat(range(0, depth, unrolled), steps, starts)
+    totals = routine.repeat(range(depth), step, starts)
     for (row, column), total in zip(points, totals, strict=True):
         routine.store(routine.grid(product.result), {ROW: row, COLUMN: column}, total)

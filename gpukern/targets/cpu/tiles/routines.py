@@ -40,7 +40,7 @@ class Grid(NamedTuple):
     """Elements in memory, as a routine sees them."""
 
     element: Scalar
-    pointer: Value
+    address: Value
     strides: Mapping[int, Value]
     """In bytes, by the nest's axis. One that is missing is zero."""
     limits: Mapping[int, Value] = {}
@@ -87,9 +87,10 @@ class Routine(Builder):
         return self.op("pointer", address, type=Pointer(Space.GLOBAL))
 
     def buffer(self, buffer: Allocation) -> Value:
+        """Its address."""
         if buffer not in self._buffers:
             self._buffers[buffer] = self.take(address_of(self.caller, buffer))
-        return self.pointer(self._buffers[buffer])
+        return self._buffers[buffer]
 
     def grid(self, place: Place, axes: Axes | None = None) -> Grid:
         axes, element = axes or place.axes, place.type.element
@@ -97,12 +98,14 @@ class Routine(Builder):
         in_buffer = Grid(element, self.buffer(place.buffer), strides)
         if not place.direct:
             return in_buffer
-        (address, pitch), rows, columns = place.direct
-        steps, limits = (
-            {axis: self.take(x) for axis, x in place.by_nest_axis(axes, *pair).items()}
-            for pair in ((pitch, number(element.itemsize)), (rows, columns))
-        )
-        return Grid(element, self.pointer(self.take(address)), steps, limits, in_buffer)
+
+        def taken(rows: Value, columns: Value) -> dict[int, Value]:
+            return place.by_nest_axis(axes, self.take(rows), self.take(columns))
+
+        (address, pitch), limits = place.direct
+        steps = taken(pitch, number(element.itemsize))
+        in_array = Grid(element, self.take(address), steps)
+        return in_array._replace(limits=taken(*limits), beyond=in_buffer) if limits else in_array
 
     # Indices and accesses
 
@@ -119,13 +122,20 @@ class Routine(Builder):
 
     def locate(self, grid: Grid, indices: Indices) -> tuple[Value, Value]:
         """A pointer, and each lane's offset from it in bytes."""
+        op, address = self.op, grid.address
         moving: Value = ZERO
-        fixed: Value = ZERO
+        fixed = 0
         for axis, stride in sorted(grid.strides.items()):
-            base, distance = self._shifted.get(indices[axis], (indices[axis], 0))
-            moving = self.op("add", moving, self.op("mul", self.spread(axis, base), stride))
-            fixed = self.op("add", fixed, self.op("mul", number(distance), stride))
-        near = grid.pointer, self.op("add", moving, fixed)
+            index = indices[axis]
+            if isinstance(stride, Constant):
+                base, distance = self._shifted.get(index, (index, 0))
+                moving = op("add", moving, op("mul", self.spread(axis, base), stride))
+                fixed += distance * stride.value
+            elif axis == COLUMN:
+                moving = op("add", moving, op("mul", self.spread(axis, index), stride))
+            else:  # As an offset, LLVM would add it again at each step along the row.
+                address = op("add", address, op("mul", index, stride))
+        near = self.pointer(address), op("add", moving, number(fixed))
         if not grid.beyond:
             return near
         tests = (self.op("lt", indices[axis], limit) for axis, limit in grid.limits.items())

@@ -51,13 +51,17 @@ class Stream(NamedTuple):
         return rows * max(self.row_bytes // pieces // CACHE_LINE, 1) <= _MOST_AT_ONCE
 
 
+def _history(routine: Routine, stream: Stream) -> Value:
+    return routine.pointer(routine.buffer(stream.history))
+
+
 def _read(routine: Routine, history: Value, word: _Word) -> Value:
     return routine.op("load", history, number(word.value), type=INT64, attribute=8)
 
 
 def build_tracker(routine: Routine, stream: Stream, memory: Memory) -> None:
     """It expects the smaller of the last two steps, as the other may be back to a loop's start."""
-    op, history, now = routine.op, routine.buffer(stream.history), routine.take(memory.address)
+    op, history, now = routine.op, _history(routine, stream), routine.take(memory.address)
     older, newer = (
         _read(routine, history, _Word.STEP),
         op("sub", now, _read(routine, history, _Word.LAST)),
@@ -79,7 +83,7 @@ class Prefetcher:
         for stream in [each for each in waiting if each.fits(self.turns)]:
             waiting.remove(stream)
             words = (
-                _read(routine, routine.buffer(stream.history), x) for x in (_Word.NEXT, _Word.PITCH)
+                _read(routine, _history(routine, stream), x) for x in (_Word.NEXT, _Word.PITCH)
             )
             self.targets[stream] = Memory(*words)
 

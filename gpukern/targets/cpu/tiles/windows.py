@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpukern.ir import TRUE, WARP_SIZE, ZERO, Builder, Op, Value
 from gpukern.signature import ArrayArgument, Leaf
-from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Direct, Memory, Place, number
+from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Direct, Memory, Place, address_of, number
 from gpukern.targets.cpu.tiles.routines import Grid, Indices, Routine
 from gpukern.types import INT32, Array, Tile
 
@@ -82,11 +82,18 @@ class Window:
         )
         tests = self.is_dense, op("lt", ZERO, rows), *(op("eq", x.low, ZERO) for x in self.reaches)
         is_usable = functools.reduce(functools.partial(op, "and"), tests)
-        return Direct(self.memory, rows, op("select", is_usable, columns, ZERO))
+        return Direct(self.memory, (rows, op("select", is_usable, columns, ZERO)))
 
     def has_rest(self, direct: Direct) -> Value:
+        """Whether some of the tile is not in its direct part."""
+        assert direct.limits
         op = self.builder.op
-        return op("lt", op("mul", direct.rows, direct.columns), number(self.type.size))
+        return op("lt", op("mul", *direct.limits), number(self.type.size))
+
+    def whole(self, copy: Place, is_copied: Value) -> Direct:
+        in_buffer = address_of(self.builder, copy.buffer), number(copy.pitch)
+        pairs = zip(in_buffer, self.memory, strict=True)
+        return Direct(Memory(*(self.builder.op("select", is_copied, *x) for x in pairs)), None)
 
 
 def build_load(routine: Routine, window: Window, place: Place, fill: Value) -> None:
@@ -118,8 +125,8 @@ def _grid(routine: Routine, window: Window) -> Grid:
     """A routine with several lanes is for a dense array, and one with a single lane for any."""
     element = window.type.element
     step = number(element.itemsize) if routine.lanes > 1 else routine.take(window.columns.stride)
-    pointer = routine.pointer(routine.take(window.memory.address))
-    return Grid(element, pointer, {ROW: routine.take(window.memory.pitch), COLUMN: step})
+    address = routine.take(window.memory.address)
+    return Grid(element, address, {ROW: routine.take(window.memory.pitch), COLUMN: step})
 
 
 def _clipped(
@@ -153,9 +160,9 @@ def _clipped(
             routine.branch(is_whole, lambda: move(indices, TRUE), some, is_likely=True)
 
         start = None
-        if direct:
-            is_direct = op("lt", row, routine.take(direct.rows))
-            start = op("select", is_direct, routine.take(direct.columns), ZERO)
+        if direct and direct.limits:
+            height, width = map(routine.take, direct.limits)
+            start = op("select", op("lt", row, height), width, ZERO)
         routine.repeat(range(0, columns, routine.lanes), gang, start=start)
 
     routine.repeat(range(window.type.size // columns), line)
