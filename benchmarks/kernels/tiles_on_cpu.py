@@ -30,18 +30,39 @@ def bind(launch, peer=None):
         return lambda: fused(*arguments)
     if peer == "torch":
         return _attention_in_torch(inputs, out)
+    if launch.name == "attention-gradient":
+        return _attention_gradient(launch)
     kernel = gk.kernel(target="cpu")(getattr(tiles, launch.name).__wrapped__)
     return lambda: kernel[launch.grid, launch.block](*arguments)
 
 
+def _attention_gradient(launch):
+    *inputs, out = launch.arguments
+    with gk.device("cpu"):
+        q, k, v, cotangent = map(gk.to_device, inputs)
+
+    def attend(q, k, v):
+        result = gk.empty_like(q)
+        tiles.attention[launch.grid, launch.block](q, k, v, result)
+        return result
+
+    return lambda: _deliver(gk.vjp(attend, q, k, v)[1](cotangent)[0], out)
+
+
 def _attention_in_torch(inputs, out):
-    """It has no `out`. Its result is copied only for a check, which first fills that with NaN."""
+    """With a fourth input, which is the result's cotangent, it takes the gradients too."""
     torch = importlib.import_module("torch")
-    tensors = [torch.from_numpy(each) for each in inputs]
+    q, k, v, *cotangent = map(torch.from_numpy, inputs)
+    tensors = [each.requires_grad_(bool(cotangent)) for each in (q, k, v)]
 
     def run():
         result = torch.nn.functional.scaled_dot_product_attention(*tensors, is_causal=True)
-        if np.isnan(out.flat[0]):
-            out[...] = result.numpy()
+        _deliver(torch.autograd.grad(result, tensors, cotangent)[0] if cotangent else result, out)
 
     return run
+
+
+def _deliver(result, out):
+    """A new array is copied only for a check, which first fills `out` with NaN."""
+    if np.isnan(out.flat[0]):
+        out[...] = result.numpy()

@@ -21,7 +21,7 @@ _PRODUCTS = {
     "product-2048": ((2048, 2048, 2048), (256, 256, 256)),
     "product-ragged": ((1500, 1100, 1300), (150, 110, 130)),
 }
-_ATTENTION = {"attention": ((8, 2048, 64), (2, 200, 64))}
+_ATTENTION = dict.fromkeys(("attention", "attention-gradient"), ((8, 2048, 64), (2, 200, 64)))
 _ROWS = {
     f"{name}-{width}": ((4096, width), (32, width))
     for name in ("softmax", "layer_norm")
@@ -82,9 +82,14 @@ def build(workload: str, size: tuple[int, ...]) -> Case:
         heads, tokens, width = size
         q, k, v, rows = *(normal(1, *size) for _ in range(3)), sample(tokens, 64)
         scores = q[:, :, rows].astype(float) @ k.mT / math.sqrt(width)
-        expected = _softmax(np.where(np.tri(tokens, dtype=bool)[rows], scores, -np.inf)) @ v
+        weights = _softmax(np.where(np.tri(tokens, dtype=bool)[rows], scores, -np.inf))
+        inputs, expected = (q, k, v), weights @ v
+        if workload == "attention-gradient":  # All three are computed, and that by q is checked.
+            inputs = q, k, v, normal(1, *size)
+            shares = weights * (inputs[3][:, :, rows].astype(float) @ v.mT)
+            expected = (shares - weights * shares.sum(-1, keepdims=True)) @ k / math.sqrt(width)
         launch = Launch(
-            name, (blocks(tokens, 64), heads, 1), _BLOCK, (q, k, v, unwritten(1, *size)), ()
+            workload, (blocks(tokens, 64), heads, 1), _BLOCK, (*inputs, unwritten(1, *size)), ()
         )
         return Case(launch, (expected,), region=np.s_[:, :, rows])
     x, gain, bias = normal(*size), normal(size[1]), normal(size[1])
