@@ -1,6 +1,7 @@
 """Gradients through tiles in forward mode, reverse mode and both at once, against PyTorch's."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -453,9 +454,21 @@ def test_causal_attention(dtype, tolerance):
 
 
 @interpreted
+def test_attention_keeps_a_vector_for_each_round_and_multiplies_in_16_bits():
+    kernel, arrays = gk.kernel(kernels.attention.__wrapped__), [np.ones((1, 1, 70, 64), "f2")] * 4
+    pulled = Pulled(kernel, (2, 128), arrays, range(3))
+    assert [(x.shape, x.columns) for x in pulled.plan.tables if x.rows is None] == [((64,), 1)]
+    pulled.gradients(1)
+    listing = reverse_of(kernel)
+    halves = re.findall(r"(%[\w.]+): tile float16", listing)
+    products = re.findall(r"tile_matmul (%[\w.]+), (%[\w.]+)", listing)
+    assert [set(factors) <= set(halves) for factors in products] == [True] * 5
+
+
+@interpreted
 def test_rows_that_are_wholly_masked_leak_no_nan():
     def kernel(q, k, v, out):
-        """Row `i` sees the columns before `i - 1`. The last round has rows that see only that."""
+        """Row `i` sees the columns before `i - 1`, so the first two see none. Nor does the last."""
         queries, rows = tile.load(q, (0, 0), (8, 4)), tile.arange(8)[:, None]
         peak, weight = tile.full(8, -np.inf), tile.zeros(8, np.float64)
         total = tile.zeros((8, 4), np.float64)
