@@ -38,11 +38,13 @@ class Race:
         peers: Sequence[Peer],
         runner: type[HostRunner],
         build: Callable[[str, workloads.Size], workloads.Case] = workloads.build,
+        settle: float = SETTLE_SECONDS,
     ) -> None:
         self.work: dict[str, Work] = {}
         self.figures: Figures = {}
         """What the latest `run` has found, even if it was interrupted."""
         self._report, self._peers, self._runner, self._build = report, peers, runner, build
+        self._settle = settle
         self._stack = ExitStack()
         # After an interruption, a thread may still be writing a case.
         folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -120,7 +122,7 @@ class Race:
             return False
 
         def take_turn(peer: str) -> bool:
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(self._settle)
             with self._report.attempt(peer, name):
                 samples[peer].append(self._workers[peer].ask(method))
                 return True

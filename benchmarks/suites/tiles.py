@@ -35,6 +35,7 @@ WORKLOADS = (*_ON_CPU, "ptx", "card")
 PEERS = (*_CPU_PEERS, "triton", "cublas")
 
 _BLOCK = (128,)
+_SETTLE_SECONDS = 0.25  # OpenBLAS's idle threads spin for a tenth of a second
 
 
 def run(options: Options, report: Report) -> None:
@@ -57,7 +58,7 @@ def _race_on_cpu(options: Options, report: Report, names: list[str]) -> None:
         if options.wants(peer)
     )
     sizes = {name: _ON_CPU[name][options.quick] for name in names}
-    with Race(report, peers, HostRunner, build) as race:
+    with Race(report, peers, HostRunner, build, 0 if options.quick else _SETTLE_SECONDS) as race:
         times = race.run(sizes, options.rounds(7))
     report.table("Time, ms", times, unit=1e-3)
     pairs = {peer: (peer, "gpukern") for peer in _CPU_PEERS}
