@@ -9,13 +9,15 @@ else, such as `a // 8 * 8 + b % 8` and two stores, so whatever could become a bl
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import Counter
+from collections.abc import Callable
 
 from gpukern.analysis.dependence import Dependences
-from gpukern.ir import Arithmetic, Builder, Constant, Kernel, Loop, Op, Statement, Value
+from gpukern.ir import Arithmetic, Builder, Constant, Function, Kernel, Loop, Op, Statement, Value
 from gpukern.ir.ops import EXACT
-from gpukern.passes.editing import edit
-from gpukern.types import BOOL, Scalar
+from gpukern.passes.editing import edit, edit_ops, redefined
+from gpukern.types import BOOL, INT64, Scalar
 
 _JOINS = frozenset({"and", "or", "xor", "add", "sub", "select", "bitcast"})
 _MOVES = frozenset({"shl", "shr", "cast", "widen"})
@@ -27,7 +29,28 @@ _INVERSES = {"shl": "shr", "shr": "shl", "cast": "cast"}  # there and back clear
 
 def hide_blends(kernel: Kernel) -> Kernel:
     """Adds a zero that LLVM does not know to each integer in which two masked values meet."""
-    dependences = Dependences(kernel.function)
+
+    @functools.cache
+    def hidden(routine: Function) -> Function:
+        """A routine has no position in the grid, so it takes that zero from its caller."""
+        zero = Value(INT64, "zero")
+        edited = _hide(routine, lambda builder, type: builder.cast(zero, type))
+        if not Dependences(edited).is_used(zero):
+            return routine
+        return dataclasses.replace(edited, parameters=(*routine.parameters, zero))
+
+    def call(builder: Builder, op: Op) -> Op | None:
+        if (routine := hidden(op.attribute_as(Function))) is op.attribute:
+            return None
+        zero = past_the_grid(builder, INT64)
+        return redefined(op, op.name, *op.operands, zero, attribute=routine)
+
+    function = edit_ops(_hide(kernel.function, past_the_grid), {"routine"}, call)
+    return dataclasses.replace(kernel, function=function)
+
+
+def _hide(function: Function, unknown_zero: Callable[[Builder, Scalar], Value]) -> Function:
+    dependences = Dependences(function)
     masks: Counter[Value] = Counter()  # how many there are in the chain of ops behind each value
 
     def masks_meeting(statement: Statement, result: Value) -> int:
@@ -47,7 +70,7 @@ def hide_blends(kernel: Kernel) -> Kernel:
             if count > 1 and _bit_op(statement) in _JOINS and _is_wide_integer(result):
                 results[position] = Value(result.type)
                 # Negated, so that every bit of it is unknown.
-                zero = builder.op("neg", past_the_grid(builder, result.scalar))
+                zero = builder.op("neg", unknown_zero(builder, result.scalar))
                 builder.define("add", (results[position], zero), result, Arithmetic.NO_WRAP)
             else:
                 masks[result] = max(count, _own_masks(statement, dependences))
@@ -55,7 +78,7 @@ def hide_blends(kernel: Kernel) -> Kernel:
             return None
         return [dataclasses.replace(statement, results=tuple(results)), *builder.statements]
 
-    return edit(kernel, replace)
+    return edit(function, replace)
 
 
 def past_the_grid(builder: Builder, type: Scalar) -> Value:

@@ -8,6 +8,7 @@ import pytest
 import gpukern as gk
 from benchmarks.kernels import tiles as kernels
 from gpukern.errors import LimitError
+from gpukern.targets.cpu import codegen
 from gpukern.targets.cpu.processor import processor
 from gpukern.targets.cpu.tiles import lowering
 from gpukern.targets.cpu.tiles.products import split_rows
@@ -153,6 +154,28 @@ def test_a_product_fills_the_registers_of_each_processor(arch, sums, monkeypatch
     monkeypatch.setattr(lowering, "processor", lambda _: processor(arch))
     gk.kernel(cache=False)(matmul.__wrapped__)[(2, 2), 128](a, b, c)
     assert_same(c, a @ b)
+
+
+def test_blends_in_tiles_are_hidden_from_llvm_on_avx_512(monkeypatch):
+    def blend(a, out):
+        x, y = gk.tile.load(a, 0, 64), gk.tile.load(a, 64, 64)
+        gk.tile.store(out, 0, np.where(x < y, (x & -8) | (y & 7), x))
+
+    a, out = integers(128, high=999), np.zeros(64, np.int32)
+
+    def masked_blends():
+        kernel = gk.kernel(cache=False)(blend)
+        compiled = kernel.compile(a, out, target="cpu", arch="x86-64-v4", block=32)
+        return re.findall(r"vpternlog.*%k\d", compiled.asm)
+
+    assert not masked_blends()
+    passes = codegen.passes
+    monkeypatch.setattr(codegen, "passes", lambda _: passes("x86-64-v4"))
+    gk.kernel(cache=False)(blend)[1, 32](a, out)
+    x, y = a.reshape(2, 64)
+    assert_same(out, np.where(x < y, (x & -8) | (y & 7), x))
+    monkeypatch.setattr(codegen, "passes", lambda _: passes("x86-64-v3"))
+    assert masked_blends()
 
 
 def test_buffers_are_reused_and_a_sum_is_updated_in_place():
