@@ -21,6 +21,7 @@ from gpukern.types import BOOL, FLOAT32, FLOAT64, Scalar, Space
 MAX_THREADS = 1024
 _SHORTEST_ROW = 4
 _MANY_CARRIED = 32
+_MANY_TOTALS = 2
 _DEFAULT_LANES = 16  # where no row's length decides
 
 
@@ -81,6 +82,8 @@ def choose_layout(kernel: CpuKernel, lanes: int) -> Layout:
         lanes = min(2 * lanes, WARP_SIZE)
     elif _carries_many_floats(kernel):
         lanes //= 2
+    elif not kernel.is_scalar and _sums_lanes_often(kernel):
+        lanes = min(2 * lanes, WARP_SIZE)
     if kernel.is_scalar:
         lanes = 1
     elif any(OPS[op.name].effect is Effect.WARP for op in ops):
@@ -99,6 +102,27 @@ def _carries_many_floats(kernel: CpuKernel) -> bool:
     loops = (each for each in walk(kernel.body) if isinstance(each, Loop))
     counts = (sum(x.type in (FLOAT32, FLOAT64) for x in loop.carried) for loop in loops)
     return max(counts, default=0) >= _MANY_CARRIED
+
+
+def _sums_lanes_often(kernel: CpuKernel) -> bool:
+    """Whether in each round of a loop all lanes add to the same few elements of arrays.
+
+    The shuffles for such totals cost as much for a narrow gang as for a wide one.
+    """
+    bodies = (each.body for each in walk(kernel.body) if isinstance(each, Loop))
+    rounds = [
+        [op for op in body.statements if isinstance(op, Op) and _is_global_addition(op)]
+        for body in bodies
+    ]
+    if all(len(each) < _MANY_TOTALS for each in rounds):
+        return False
+    patterns = patterns_along_x(kernel.function)
+    counts = (sum(patterns.is_uniform(op.operands[1]) for op in each) for each in rounds)
+    return max(counts) >= _MANY_TOTALS
+
+
+def _is_global_addition(op: Op) -> bool:
+    return op.name == "atomic_add" and space_of(op) is Space.GLOBAL
 
 
 def _has_narrow_vectors(kernel: CpuKernel) -> bool:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 
 from gpukern.lowering.control import emit_if, emit_loop, emit_range
-from gpukern.lowering.text import Operand, literal
+from gpukern.lowering.text import Operand, literal, literal_vector
 from gpukern.targets.cpu.access import hint
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.gathers import stage
@@ -19,6 +19,7 @@ from gpukern.targets.cpu.sums import LONGEST_RUN, MOST_LANES, Room, Sums, i32
 
 _IDLE = -(2**31)  # the offset of an inactive lane, which no element of a small launch has
 _WIDTH = 4  # the rows that a lane adds at once
+_GAPS = range(2, 5)  # between the starts of lanes whose runs are added as whole vectors
 _NEAR = 8  # the distance up to which two starts are taken to overlap
 _NEIGHBOURS = 8  # the lanes that may merge their runs
 # Once this many pages are in use and still few lanes find one, only one run in so many looks.
@@ -68,7 +69,7 @@ def add_alone(sums: Sums, offsets: Operand, addends: Operand) -> None:
 def end_run(sums: Sums) -> None:
     """Makes the additions that are held back, if there are any."""
     length = sums.get(Room.length)
-    emit_if(sums.body, sums.body.compare("ne", length, i32(0)), _Run(sums, length).apply)
+    emit_if(sums.body, sums.body.compare("ne", length, i32(0)), _Run(sums, length).end)
 
 
 def _end_single_row(sums: Sums) -> None:
@@ -126,6 +127,52 @@ class _Run:
         self.starts = sums.load("i32", sums.part(Room.starts), self.gang.lanes)
         self.indices = self.body.alloca(self.starts.type, 64)
         """For each lane, the index of the sum that takes its first row."""
+
+    def end(self) -> None:
+        """Where the lanes start a few elements apart, as in much of a mesh whose nodes are numbered
+        in order, so many rows make one stretch of the sums, which takes whole vectors.
+        """
+        body, gang, sums, starts = self.body, self.gang, self.sums, self.starts
+        first, last = (gang.lane(starts, i32(n)) for n in (0, gang.lanes - 1))
+        gap = body.binary("sub", gang.lane(starts, i32(1)), first)
+        steps = body.binary("mul", literal_vector("i32", range(gang.lanes)), gang.spread(gap))
+        is_even = gang.reduce(
+            "and", body.compare("eq", starts, body.binary("add", gang.spread(first), steps))
+        )
+
+        def fits() -> list[Operand]:
+            furthest = body.intrinsic("umax", first, last)
+            is_near = body.compare("ult", furthest, sums.get(Room.reach))
+            return emit_if(body, is_near, lambda: [is_near], lambda: [sums.extend(furthest)])
+
+        def as_stretches() -> None:
+            sums.set(Room.length, i32(0))
+            sums.earn(body.binary("mul", self.length, i32(gang.lanes)))
+            self.add_stretches(first, gap, _GAPS)
+
+        is_close = body.compare("ult", body.binary("sub", gap, i32(_GAPS[0])), i32(len(_GAPS)))
+        is_regular = body.binary("and", is_even, is_close)
+        [is_regular] = emit_if(body, is_regular, fits, lambda: [is_regular])
+        emit_if(body, is_regular, as_stretches, self.apply)
+
+    def add_stretches(self, first: Operand, gap: Operand, gaps: range) -> None:
+        """`gap` is one of `gaps`."""
+        body, gang, sums, width = self.body, self.gang, self.sums, gaps[0]
+
+        def add(row: Operand) -> None:
+            rows = [self.row_or_nothing(body.binary("add", row, i32(n))) for n in range(width)]
+            joined = gang.concatenate(rows + rows[-1:] * (width == 3))
+            order = [n % width * gang.lanes + n // width for n in range(width * gang.lanes)]
+            sums.accumulate(sums.sum(body.binary("add", first, row)), gang.permute(joined, order))
+
+        def add_all() -> None:
+            emit_range(body, i32(0), self.length, width, add)
+
+        if len(gaps) == 1:
+            add_all()
+        else:
+            others = functools.partial(self.add_stretches, first, gap, gaps[1:])
+            emit_if(body, body.compare("eq", gap, i32(width)), add_all, others)
 
     def apply(self) -> None:
         body, sums = self.body, self.sums

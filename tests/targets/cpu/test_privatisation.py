@@ -1,5 +1,6 @@
 """Arrays that are only added to. Every number is a small integer, so any grouping is exact."""
 
+import itertools
 import threading
 
 import numpy as np
@@ -58,6 +59,17 @@ def test_rows_of_any_length_anywhere_in_a_large_array(dtype, order):
             expected = added(starts, values, cells)
             add_rows.forall(starts.size)(starts, values, cells)
             assert np.array_equal(cells, expected), (number, length)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+def test_rows_that_start_at_even_distances(dtype):
+    cells = np.ones(9000, dtype)
+    for gap, length in itertools.product(range(-1, 6), (1, 2, 3, 4, 7, 16, 17)):
+        starts = 1000 * (gap < 0) + gap * (np.arange(1000) + np.arange(1000) // 150)
+        values = rows_for(starts, length, dtype)
+        expected = added(starts, values, cells)
+        add_rows.forall(starts.size)(starts, values, cells)
+        assert np.array_equal(cells, expected), (gap, length)
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
