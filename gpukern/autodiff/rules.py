@@ -105,7 +105,7 @@ PARTIALS: dict[str, tuple[Callable[[_Point], _Factor], ...]] = {
     "div": (lambda f: f.inverse(f.y), lambda f: f("neg", f("scale", f.r, f.inverse(f.y)))),
     "abs": (lambda f: f.sign(f.x),),
     "copysign": (lambda f: f("mul", f.sign(f.x), f.sign(f.r)), lambda f: 0),
-    "sqrt": (lambda f: f("div", 0.5, f.r),),
+    "sqrt": (lambda f: f("mul", 0.5, f.inverse(f.r)),),  # A quotient by the root shares that.
     "rsqrt": (lambda f: f("mul", -0.5, f("div", f.r, f.x)),),
     "cbrt": (lambda f: f("div", 1 / 3, f("mul", f.r, f.r)),),
     "exp": (lambda f: f.r,),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from gpukern.jit.ordering import Extent, Order, Shape
 from gpukern.language import grid
 from gpukern.runtime import profiling, recording
 from gpukern.runtime.device import Device
-from gpukern.runtime.memory import lender
+from gpukern.runtime.memory import HostMemory, lender
 from gpukern.runtime.staging import download, write
 from gpukern.runtime.usage import make_ready
 from gpukern.runtime.views import Resident, View, view_of_numpy
@@ -182,6 +183,13 @@ def _timed(direction: str, view: View) -> AbstractContextManager[None]:
 def clear(view: View) -> None:
     """Zeroes a whole new array, the gaps in its records too."""
     nbytes = view.size * view.dtype.itemsize
+    if type(view.owner) is HostMemory and not (
+        recording.capturing() or profiling.active.cell_contents
+    ):
+        if tracker := recording.tracking():
+            tracker.note_use(view, True)
+        ctypes.memset(view.address, 0, nbytes)
+        return
     word = np.dtype(f"u{math.gcd(nbytes, 4)}")
     words = view._replace(shape=(nbytes // word.itemsize,), strides=(word.itemsize,), dtype=word)
     assign(words, view_of_numpy(np.zeros((), word)))
