@@ -98,7 +98,33 @@ def _load(gang: Gang, op: Op, addresses: Addresses, count: int) -> list[Operand]
         return [body.let(element, f"load {element}, {where}, align {alignment_of(op)}")]
     if window := windows.cover(gang, op, addresses, count):
         return windows.load(gang, op, window)
+    if _may_abut(gang, op, addresses, count):
+        return _load_if_abutting(gang, op, addresses, count)
     return gathers.load(gang, op, addresses, count)
+
+
+def _may_abut(gang: Gang, op: Op, addresses: Addresses, count: int) -> bool:
+    """Whether rows are so costly to gather that a test for their being in order costs little."""
+    is_gathered = addresses.offset.lanes and not (addresses.pointer.lanes or gang.has_many_rows)
+    is_plain = space_of(op) is Space.GLOBAL and addresses.unit == element_of(op).itemsize
+    return bool(is_gathered and is_plain and 3 <= count <= MAX_GAP)
+
+
+def _load_if_abutting(gang: Gang, op: Op, addresses: Addresses, count: int) -> list[Operand]:
+    """Indices from an array often count up, as in a mesh whose nodes are numbered in order."""
+    body, first = gang.body, gang.lane(addresses.offset, literal("i32", 0))
+    # An idle lane's offset may be poison.
+    abut = body.freeze(body.compare("eq", addresses.offset, gang.spread(first, count)))
+
+    def in_order() -> list[Operand]:
+        with gang.masked(None):
+            return _load(gang, op, addresses._replace(offset=first, step=count), count)
+
+    def anywhere() -> list[Operand]:
+        return gathers.load(gang, op, addresses, count)
+
+    is_whole = gang.reduce("and", gang.restrict(abut))
+    return emit_if(body, is_whole, in_order, anywhere)
 
 
 def _store(gang: Gang, stores: Sequence[Op], addresses: Addresses) -> None:

@@ -72,6 +72,18 @@ def test_many_rows_from_anywhere():
     assert_as_in_python(gather, (50,), RANDOM.permutation(70), rows, np.zeros((50, 3), np.float32))
 
 
+@pytest.mark.parametrize(("dtype", "width"), [(np.uint8, 3), (np.float32, 3), (np.float64, 4)])
+def test_rows_whose_indices_mostly_count_up(dtype, width):
+    def gather(i, wanted, order, rows, out):
+        if wanted[i]:
+            out[i] = rows[order[i]]
+
+    order = np.concatenate([np.arange(70), np.arange(5, 70), np.arange(-64, 0), np.arange(60, 99)])
+    rows = between_forbidden_pages(RANDOM.integers(0, 99, (70, width)).astype(dtype), True)
+    out = np.zeros((len(order), width), dtype)
+    assert_as_in_python(gather, order.shape, order < 70, order, rows, out)
+
+
 def clamped(index, image, out):
     i, j = index
     total = 0
