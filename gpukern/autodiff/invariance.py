@@ -8,12 +8,15 @@ does not. What leaves the region must be the same both times.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from gpukern.autodiff.rules import CONSTANT, is_float
 from gpukern.autodiff.spectra import Turn, Uses
 from gpukern.ir import Constant, If, Loop, Op, Region, Value, walk, walk_ops
 from gpukern.ir.ops import PURE, WRITES
@@ -22,6 +25,16 @@ from gpukern.types import BOOL
 _PRIME = 2**61 - 1
 _MOST_CONDITIONS = 4
 _STOPS = ("hold", "stop_gradient")
+_JUMPING = CONSTANT | {"copysign", "fmod", "atan2", "apply"}
+
+
+class Weight(NamedTuple):
+    """An operand of a product, of which the test assumes what only its value can show."""
+
+    product: Op
+    position: int
+    group: int | None
+    """Those of one group must agree, as they may not across a step. With none it must be zero."""
 
 
 class Verdict(NamedTuple):
@@ -31,8 +44,7 @@ class Verdict(NamedTuple):
     """Whether the kernel computes anything from the two vectors."""
     harms: Sequence[Mapping[Value, bool]]
     """The outcomes of conditions under which a result changes. An empty one always holds."""
-    weights: Sequence[tuple[Op, int]]
-    """The operands of products that must be zero where the values are, or else a result changes."""
+    weights: Sequence[Weight]
 
     @property
     def always_harms(self) -> bool:
@@ -46,6 +58,12 @@ class _Print(NamedTuple):
     after: int
     is_of_pair: bool = False
     """Whether it is computed from the values that belong to the two vectors."""
+    may_step: bool = False
+    """Whether it may jump as those change."""
+
+
+_Groups = dict[int | None, dict[Value, tuple[Op, int]]]
+"""A region's weights, each with its first use, by their fingerprint or else as cleared."""
 
 
 def judge(uses: Uses, turn: Turn) -> Verdict:
@@ -55,16 +73,19 @@ def judge(uses: Uses, turn: Turn) -> Verdict:
     if not first.changes:
         return Verdict(first.is_seen, (), list(first.weights))
 
-    def changes(assumed: Mapping[int, bool]) -> list[int]:
-        return _Trial(uses, turn, first.clears_weights, assumed).changes
-
+    trial = functools.partial(_Trial, uses, turn, first.clears_weights)
     # A branch may negate a vector, as to make a rotation of `u`, and so matter only if it is taken.
-    telling = (key for key in first.conditions if changes({key: False}) != first.changes)
+    telling = (key for key in first.conditions if trial({key: False}).changes != first.changes)
     keys = list(itertools.islice(telling, _MOST_CONDITIONS))
     outcomes = itertools.product((False, True), repeat=len(keys))
     cases = [dict(zip(keys, each, strict=True)) for each in outcomes]
-    harms = [{first.conditions[key]: case[key] for key in keys} for case in filter(changes, cases)]
-    return Verdict(True, [{}] if len(harms) == len(cases) else harms, list(first.weights))
+    harms, weights = [], dict(first.weights)
+    for case in cases:
+        if (found := trial(case)).changes:
+            harms.append({first.conditions[key]: case[key] for key in keys})
+        else:
+            weights |= found.weights
+    return Verdict(True, [{}] if len(harms) == len(cases) else harms, list(weights))
 
 
 class _Trial:
@@ -76,7 +97,7 @@ class _Trial:
         self.clears_weights = clears_weights
         self.is_seen = False
         self.changes: list[int] = []
-        self.weights: dict[tuple[Op, int], None] = {}
+        self.weights: dict[Weight, None] = {}
         self.conditions: dict[int, Value] = {}
         """Those that the whole region sees, and that do not depend on the pair's values."""
         self._uses, self._assumed = uses, assumed
@@ -125,15 +146,18 @@ class _Trial:
         self.changes += ((x.after - x.before) % _PRIME for x in prints if x.after != x.before)
 
     def _follow(self, region: Region) -> list[_Print]:
-        cleared: dict[Value, tuple[Op, int]] = {}
+        groups: _Groups = defaultdict(dict)
         for statement in region.statements:
             if isinstance(statement, Op):
-                self._visit(statement, cleared)
+                self._visit(statement, groups)
             elif isinstance(statement, If):
                 self._define(statement.results, self._branch(statement))
             elif isinstance(statement, Loop):
                 self._define(statement.results, self._repeat(statement))
-        self.weights.update(dict.fromkeys(cleared.values()))
+        for key, members in groups.items():
+            if key is None or len(members) > 1:
+                group = None if key is None else _hash([*map(id, members)])
+                self.weights.update((Weight(*each, group), None) for each in members.values())
         return self._get_all(region.yields)
 
     def _condition(self, value: Value) -> _Print:
@@ -149,7 +173,15 @@ class _Trial:
         if condition.before in (0, 1):
             return self._follow(statement.then if condition.before else statement.otherwise)
         arms = self._follow(statement.then), self._follow(statement.otherwise)
-        return [_choice(condition, *pair) for pair in zip(*arms, strict=True)]
+        triples = zip(statement.results, *arms, strict=True)
+        return [self._chosen(result, condition, *pair) for result, *pair in triples]
+
+    def _chosen(self, result: Value, condition: _Print, first: _Print, second: _Print) -> _Print:
+        """Near values may decide differently, so no vector's term may be chosen by them."""
+        turns = (first.after - first.before - second.after + second.before) % _PRIME
+        if turns and condition.is_of_pair:
+            condition = _unknown(result, self._rounds)
+        return _choice(condition, first, second)
 
     def _repeat(self, loop: Loop) -> list[_Print]:
         """Any round may be the last. There are enough for a value to pass through each variable."""
@@ -169,7 +201,7 @@ class _Trial:
         self._rounds = outer
         return results
 
-    def _visit(self, op: Op, cleared: dict[Value, tuple[Op, int]]) -> None:
+    def _visit(self, op: Op, groups: _Groups) -> None:
         operands = self._get_all(op.operands)
         if not self._is_function(op):
             self._leave(() if op.name in _STOPS else operands)
@@ -177,26 +209,34 @@ class _Trial:
             return
         if op.name == "select" or (op.name == "cast" and op.operands[0].type is BOOL):
             operands[0] = self._condition(op.operands[0])
-        if (
-            self.clears_weights
-            and op.name in ("mul", "scale")
-            and op.value in self._uses.of_vectors
-        ):
-            for at, (weight, other) in enumerate((operands, operands[::-1])):
-                is_fixed = weight.before == weight.after
-                if weight.is_of_pair and is_fixed and other.before != other.after:
-                    cleared.setdefault(op.operands[at], (op, at))
-                    operands[at] = _Print(0, 0)
+        if op.name == "select":
+            self._define(op.results, [self._chosen(op.value, *operands)])
+            return
+        if op.name in ("mul", "scale", "div") and op.value in self._uses.of_vectors:
+            self._weigh(op, operands, groups)
         before = _arithmetic(op, [each.before for each in operands])
         after = _arithmetic(op, [each.after for each in operands])
         if before is not None and after is not None:
-            is_of_pair = any(each.is_of_pair for each in operands)
-            self._define(op.results, [_Print(before % _PRIME, after % _PRIME, is_of_pair)])
+            self._define(op.results, [_derived(before, after, operands)])
             return
-        attribute = None if op.name == "index" else op.attribute
-        key = op.name, hash(attribute)
-        results = enumerate(op.results)
-        self._define(op.results, [_applied((key, at, str(x.type)), operands) for at, x in results])
+        key = op.name, hash(None if op.name == "index" else op.attribute)
+        for at, result in enumerate(op.results):
+            is_step = op.name in _JUMPING or not is_float(result)
+            self._define([result], [_applied((key, at, str(result.type)), operands, is_step)])
+
+    def _weigh(self, op: Op, operands: list[_Print], groups: _Groups) -> None:
+        for at, (weight, other) in enumerate((operands, operands[::-1])):
+            if (
+                not weight.is_of_pair
+                or weight.before != weight.after
+                or other.before == other.after
+            ):
+                continue
+            if self.clears_weights and op.name != "div":
+                groups[None].setdefault(op.operands[at], (op, at))
+                operands[at] = _Print(0, 0)
+            elif weight.may_step:
+                groups[weight.before].setdefault(op.operands[at], (op, at))
 
     def _is_function(self, op: Op) -> bool:
         """Whether its results follow from its operands, as do their derivatives."""
@@ -221,8 +261,6 @@ def _arithmetic(op: Op, operands: Sequence[int]) -> int | None:
             return x * y + z
         case "div", (x, y) if y and op.value.scalar.is_float:
             return x * pow(y, -1, _PRIME)
-        case "select", (condition, x, y):
-            return y + condition * (x - y)
         case "cast", (x,) if op.value.scalar.is_float or op.operands[0].type is BOOL:
             return x
     return None
@@ -231,16 +269,22 @@ def _arithmetic(op: Op, operands: Sequence[int]) -> int | None:
 def _choice(condition: _Print, first: _Print, second: _Print) -> _Print:
     pairs = zip(first[:2], second[:2], strict=True)
     before, after = ((y + condition.before * (x - y)) % _PRIME for x, y in pairs)
-    return _Print(before, after, any(each.is_of_pair for each in (condition, first, second)))
+    return _derived(before, after, (condition, first, second), condition.is_of_pair)
 
 
 def _unknown(value: Value, rounds: Sequence[int] = ()) -> _Print:
     return _Print(number := _hash(id(value), rounds), number)
 
 
-def _applied(function: object, operands: Sequence[_Print]) -> _Print:
+def _applied(function: object, operands: Sequence[_Print], is_step: bool = False) -> _Print:
     before, after = (_hash(function, [each[at] for each in operands]) for at in (0, 1))
-    return _Print(before, after, any(each.is_of_pair for each in operands))
+    return _derived(before, after, operands, is_step)
+
+
+def _derived(before: int, after: int, operands: Sequence[_Print], is_step: bool = False) -> _Print:
+    is_of_pair = any(each.is_of_pair for each in operands)
+    may_step = (is_step and is_of_pair) or any(each.may_step for each in operands)
+    return _Print(before % _PRIME, after % _PRIME, is_of_pair, may_step)
 
 
 def _residue(number: float) -> int:

@@ -23,7 +23,7 @@ import numpy as np
 
 from gpukern.autodiff import rules
 from gpukern.autodiff.activity import Activity
-from gpukern.autodiff.invariance import judge
+from gpukern.autodiff.invariance import Weight, judge
 from gpukern.autodiff.refusals import refuse
 from gpukern.autodiff.spectra import OPAQUE, Spectrum, Turn, Uses, calls, is_decomposition
 from gpukern.ir import (
@@ -48,11 +48,12 @@ from gpukern.passes.runner import run_pass
 _Enclosing = dict[Op, frozenset[Function]]
 _Tangents = dict[Value, Value | None]
 
+_SLACK = 16
 _UNDETERMINED = (
     "the vectors of svd or eigh have no derivative here, since two values are equal or nearly so. "
     "A matrix such as (u * f(s)) @ vt has one, if this kernel makes it from the values of the same "
-    "call, with one f for them all, and stores no vector. Where singular values are zero, so must "
-    "f be. Use gk.polar for a rotation."
+    "call, with one f for them all that has no step here, and stores no vector. Where singular "
+    "values are zero, so must f be. Use gk.polar for a rotation."
 )
 _SPARE = (
     "a result depends on which spare vectors svd chose to complete its square factor, so it has no "
@@ -71,8 +72,8 @@ class _Notes(NamedTuple):
     enclosing: _Enclosing
     turns: dict[Op, list[Turn]]
     """For a decomposition, the turns that need a limit."""
-    weights: dict[Op, list[tuple[int, Turn, int]]]
-    """For a product: the number of a decomposition, a turn, and an operand that must vanish."""
+    weights: dict[Op, list[tuple[int, Turn, Weight]]]
+    """For a product, what to check of it, with the number of the decomposition and the turn."""
 
 
 def treat_repeated_values(activity: Activity, enclosing: _Enclosing) -> Activity:
@@ -110,8 +111,8 @@ def _judge(number: int, op: Op, uses: Uses, notes: _Notes, refusals: dict[Value,
             _refuse(code, condition, _SPARE if turn in spare else _UNDETERMINED)
         if verdict.is_seen and not verdict.always_harms and turn not in spare:
             notes.turns.setdefault(op, []).append(turn)
-            for product, at in verdict.weights:
-                notes.weights.setdefault(product, []).append((number, turn, at))
+            for weight in verdict.weights:
+                notes.weights.setdefault(weight.product, []).append((number, turn, weight))
 
 
 def _checked(refusals: dict[Value, Builder], statement: Statement) -> list[Statement]:
@@ -127,9 +128,13 @@ def _times(builder: Builder, value: Value, factor: float) -> Value:
     return builder.op("mul", value, constant(value.scalar, factor))
 
 
+def _precision(value: Value) -> float:
+    return float(np.finfo(f"float{value.scalar.bits}").eps)
+
+
 def _nearness(builder: Builder, values: Sequence[Value], turn: Turn) -> Value:
     """The gap below which a quotient would lose more than a limit does."""
-    eps = float(np.finfo(f"float{values[0].scalar.bits}").eps)
+    eps = _precision(values[0])
     own, first, last = (builder.op("abs", values[at]) for at in (turn.j, 0, -1))
     largest = builder.op("maximum", first, last)
     return builder.op("add", _times(builder, own, eps**0.5), _times(builder, largest, eps**0.75))
@@ -221,13 +226,14 @@ class _Limits(_Pass):
         self.number, self.decomposition, self.uses = number, decomposition, uses
         self.turns = notes.turns[decomposition]
         self.limits: list[_Limit] = []
+        self.first_weights: dict[tuple[Turn, int], Value] = {}
 
     def visit_op(self, op: Op, operands: tuple[Value, ...]) -> Built:
         if op is self.decomposition:
             return self.decompose(op, operands)
-        for number, turn, at in self.notes.weights.get(op, ()):
+        for number, turn, weight in self.notes.weights.get(op, ()):
             if number == self.number:
-                self.require_zero(op.operands[at], turn)
+                self.check(op.operands[weight.position], turn, weight.group)
         results = self.results(op, operands)
         if op.name not in rules.DIFFERENTIABLE or not any(map(self.tangents_of, op.results)):
             return results
@@ -237,13 +243,21 @@ class _Limits(_Pass):
             return results
         return self.op("attach", results[0], self.total(filter(None, (*results, *terms))))
 
-    def require_zero(self, weight: Value, turn: Turn) -> None:
-        """Where the turn's values are zero, a weight must be as small as its slope implies."""
-        values, value = self.get_all(self.uses.spectrum.values), self.get(weight)
-        slope = self.limits[self.turns.index(turn)].by_gap.get(weight) or rules.zero(value)
-        reach = self.cast(_times(self, _nearness(self, values, turn), 16), slope.scalar)
-        bound = self.cast(self.op("mul", self.op("abs", slope), reach), value.scalar)
-        is_large = self.op("lt", bound, self.op("abs", value))
+    def check(self, weight: Value, turn: Turn, group: int | None) -> None:
+        """A weight must be as near to its group's first, or to zero, as their slopes imply."""
+        other: Value = rules.zero(weight)
+        if group is not None:
+            other = self.first_weights.setdefault((turn, group), weight)
+        if other is weight:
+            return
+        values, pair = self.get_all(self.uses.spectrum.values), self.get_all((weight, other))
+        by_gap, type = self.limits[self.turns.index(turn)].by_gap, weight.scalar
+        slopes = (self.cast(by_gap.get(x) or rules.zero(x), type) for x in (weight, other))
+        reach = self.cast(_times(self, _nearness(self, values, turn), _SLACK), type)
+        bound = self.op("mul", self.total(self.op("abs", x) for x in slopes), reach)
+        rounding = _times(self, self.op("abs", pair[1]), _precision(values[0]) ** 0.5)
+        distance = self.op("abs", self.op("sub", *pair))
+        is_large = self.op("lt", self.op("add", bound, rounding), distance)
         span, self.span = self.span, self.decomposition.span
         _refuse(self, self.op("and", _is_near(self, values, turn), is_large), _UNDETERMINED)
         self.span = span

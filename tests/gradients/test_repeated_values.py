@@ -167,6 +167,7 @@ UNLIKE = {
     "signs": lambda w, v: (v * np.array([1.0, -1.0])) @ v.T,
     "signs of zeros": lambda w, v: (v * np.log(w) * np.array([1.0, -1.0])) @ v.T,
     "powers": lambda w, v: (v * np.array([w[0], w[1] * w[1]])) @ v.T,
+    "a step": lambda w, v: (v * np.where(w > 1, 1.0, 0.0)) @ v.T,
     "entries": lambda w, v: np.full((2, 2), v[0, 0] ** 2 + v[1, 1] ** 2),
 }
 
@@ -182,6 +183,15 @@ def test_unlike_terms_of_two_vectors_are_refused_where_values_are_near(target, n
     launch = mapped(function)
     assert_both_modes(launch, function, np.array([[[1, 0.3], [0.3, 2]]]))
     assert_refused(launch, np.diag([1, 1 + 1e-10])[None], "one f for them all")
+
+
+def test_near_values_may_lie_on_both_sides_of_a_kink(target):
+    def floored(a):
+        w, v = np.linalg.eigh(a)
+        return (v * np.where(w > 1, w, 1.0)) @ v.T
+
+    a, shear = np.diag([1 - 1e-10, 1 + 1e-10])[None], 1 - np.eye(2)[None]
+    np.testing.assert_allclose(gk.jvp(mapped(floored), (a,), (shear,))[1], shear / 2, atol=1e-5)
 
 
 def test_a_sign_that_a_branch_changes_is_refused_only_where_it_is_taken(target):
