@@ -15,7 +15,8 @@ from tests.fuzz.tiles.expressions import FLOATS, HALVES, Expressions, accumulato
 SIZE = 5
 """Roughly the most statements in a kernel, unless a campaign asks for another number."""
 
-_BLOCKS = ((32, 1), (32, 1), (64, 1), (96, 1), (128, 1), (128, 1), (256, 1), (160, 1), (16, 4))
+_BLOCKS = ((32, 1), (32, 1), (64, 1), (96, 1), (128, 1), (128, 1), (256, 1), (160, 1))
+_BLOCKS += ((16, 4), (32, 3), (16, 16), (48, 2))
 _FACTORS = ("float32",) * 4 + ("float16",) * 4 + ("bfloat16", "int8", "int8", "float64", "int32")
 _OTHERS = ("bool", "uint8", "int16", "uint16", "uint32", "int64", "uint64")
 _LAYOUTS = ("stepped", "reversed", "mirrored", "padded", "padded", "transposed", "transposed")
@@ -304,7 +305,8 @@ def _launches(maker, variables):
         for k, (dtype, shape) in enumerate(variables.values()):
             covered = zip(shape, grid if len(shape) == 2 else (blocks,))
             extents = (
-                max(extent * count - is_ragged * pick(0, 1, 3), 1) for extent, count in covered
+                max(extent * count - is_ragged * pick(0, 1, 3, extent // 2 - 1, extent - 1), 1)
+                for extent, count in covered
             )
             arguments |= [memory(f"r{k}", dtype, *extents)]
         yield Launch(grid, maker.block, arguments)
