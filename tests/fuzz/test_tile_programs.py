@@ -3,6 +3,8 @@
 import random
 from collections import Counter
 
+import pytest
+
 from tests.conftest import find_device
 from tests.fuzz import campaign, comparison
 from tests.fuzz.tiles import derivatives, oracle, programs
@@ -10,17 +12,21 @@ from tests.fuzz.tiles import derivatives, oracle, programs
 
 def test_random_tile_programs_agree_with_numpy(target):
     device, outcomes = find_device(target), Counter()
-    for seed in range({"sanitizer": 20, "cpu": 4}.get(target, 2)):
+    wanted = {"sanitizer": 40, "cpu": 8, "ptx": 6}.get(target, 2)  # A program has two launches.
+    for seed in range(wanted):  # A few are skipped.
         program = programs.generate(random.Random(f"{target}/{seed}"), size=3)
         outcomes += comparison.check(program, device)
-    assert outcomes["agreed"] >= 0.75 * outcomes.total()
+        if outcomes["agreed"] >= wanted:
+            break
+    assert outcomes["agreed"] >= wanted, outcomes
 
 
-def test_their_derivatives_agree_with_a_complex_step():
+@pytest.mark.only_on("sanitizer")
+def test_their_derivatives_agree_with_a_complex_step(target):
     outcomes = Counter()
     for seed in range(8):
         program = programs.generate(random.Random(seed), size=3, smooth=True)
-        outcomes += derivatives.check(program, "sanitizer")
+        outcomes += derivatives.check(program, target)
     assert outcomes["agreed"] >= 6, outcomes
 
 

@@ -204,6 +204,20 @@ def test_what_does_not_fit_is_passed_over(target):
         tuned(staged, [huge, wide])[1](a)
 
 
+@pytest.mark.only_on("cpu", "ptx", "amdgpu")
+def test_tiles_that_do_not_fit_are_passed_over(target):
+    def multiply(a, c, side: gk.Const):
+        i, j = gk.blockIdx.x * side, gk.blockIdx.y * side
+        left, right = gk.tile.load(a, (i, 0), (side, 8)), gk.tile.load(a.T, (0, j), (8, side))
+        gk.tile.store(c, (i, j), gk.tile.load(c, (i, j), (side, side)) + left @ right)
+
+    kern = tuned(multiply, [{"side": 1024, "block": 32}, {"side": 16, "block": 32}])
+    a, c = np.arange(100, dtype=np.float32).reshape(20, 5), np.ones((20, 20), np.float32)
+    kern[lambda chosen: (-(-20 // chosen["side"]),) * 2](a, c)
+    np.testing.assert_array_equal(c, 1 + a @ a.T)
+    assert "tile" in kern.tunings[0].trials[0].problem
+
+
 def test_an_empty_grid_does_not_win(on_cpu):
     kern, a = tuned(double), np.ones(32)
     kern[lambda chosen: 32 // chosen["block"]](a)
