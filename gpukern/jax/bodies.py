@@ -1,4 +1,4 @@
-"""Kernels that take their arguments as JAX has them: numbers in memory, and batches of arrays."""
+"""Kernels that take their arguments as JAX has them: in memory, in batches, and immutable."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _Argument = ScalarArgument | ArrayArgument
 
 
 class AdaptedBody(abc.ABC):
-    """Another kernel, whose tuples and objects hold leaves of other types."""
+    """Another kernel, whose tuples and objects may hold leaves of other types."""
 
     inner: Body
 
@@ -38,9 +38,9 @@ class AdaptedBody(abc.ABC):
     def settings(self) -> str:
         """All that decides the IR, apart from the class and the inner kernel."""
 
-    @abc.abstractmethod
     def inner_leaf(self, number: int, leaf: Leaf) -> tuple[_Argument, Sequence[int]]:
         """What the inner kernel takes for a leaf, and where its words are in the frame."""
+        return leaf.argument, _words_of(leaf)
 
     def inner_rank(self, forall: int | None) -> int | None:
         return forall
@@ -93,7 +93,7 @@ class LoadingBody(AdaptedBody):
     def inner_leaf(self, number: int, leaf: Leaf) -> tuple[_Argument, Sequence[int]]:
         if argument := self.numbers.get(number):
             return argument, [leaf.word] * argument.words
-        return leaf.argument, _words_of(leaf)
+        return super().inner_leaf(number, leaf)
 
     def adapt(self, function: Function, inner: Signature, outer: Signature) -> Function:
         from gpukern.jax.rewrites import load_numbers
@@ -134,6 +134,27 @@ class BatchedBody(AdaptedBody):
         from gpukern.passes.runner import run_pass
 
         return run_pass(add_batch_axis, function, inner, self.arrays, self.axis, self.blocks)
+
+
+@dataclass(frozen=True)
+class DiscardingBody(AdaptedBody):
+    """A reverse kernel, some of whose arrays are of no use afterwards.
+
+    If it then never clears a cotangent that it has read, XLA need not give it a copy.
+    """
+
+    inner: Body
+    discarded: frozenset[int]
+
+    @property
+    def settings(self) -> str:
+        return repr(sorted(self.discarded))
+
+    def adapt(self, function: Function, inner: Signature, outer: Signature) -> Function:
+        from gpukern.jax.rewrites import drop_last_stores
+        from gpukern.passes.runner import run_pass
+
+        return run_pass(drop_last_stores, function, self.discarded)
 
 
 def _words_of(leaf: Leaf) -> list[int]:

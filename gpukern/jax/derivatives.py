@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from gpukern.gradients.levels import Shadow
 from gpukern.gradients.plans import Plan, Source, plan_for
 from gpukern.gradients.pullback import Pullback, allocate_tables
 from gpukern.gradients.tangents import Tangents
+from gpukern.jax.bodies import DiscardingBody
 from gpukern.jax.launches import Derivative, Launch, Start
 from gpukern.jax.scripts import Writer
 from gpukern.jit import transfer
@@ -78,8 +81,22 @@ def _reverse(
         if plan.tables or Source.FINAL in dict(plan.arrays) or writer.can_fail(call):
             call = launch.on(_copies(launch, before, writer))
             tables = _record(plan, call, writer)
+        plan = _without_clearing(plan, launch, wanted)
         Pullback(plan, call, tables).run({leaf: shadow(leaf) for leaf in found.active}, values)
     return [adjoint(at) for at in wanted]
+
+
+def _without_clearing(plan: Plan, launch: Launch, wanted: Container[int]) -> Plan:
+    """Its reverse need not update an adjoint that is no result, and that only one array views."""
+    arrays = Counter(place.block for place in launch.places.values())
+    discarded = set()
+    for position, (kind, leaf) in enumerate(plan.arrays):
+        if kind is Source.SHADOW:
+            block = launch.places[leaf].block
+            if block not in wanted and arrays[block] == 1:
+                discarded.add(position)
+    body = DiscardingBody(plan.reverse.body, frozenset(discarded))
+    return dataclasses.replace(plan, reverse=body.versions(plan.reverse))
 
 
 def _copies(launch: Launch, before: list[View], writer: Writer) -> list[View]:

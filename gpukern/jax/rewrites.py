@@ -1,4 +1,4 @@
-"""The passes behind `bodies.py`, on a kernel as the front end has made it."""
+"""The passes that fit a kernel to JAX. They run before `flatten`, while it still has arrays."""
 
 from __future__ import annotations
 
@@ -6,11 +6,26 @@ import dataclasses
 import functools
 from collections.abc import Container, Sequence
 
+from gpukern.analysis.dependence import Dependences
 from gpukern.autodiff.arguments import parameters_of_leaves
 from gpukern.autodiff.updates import real_parts
 from gpukern.errors import NOWHERE, CompileError
-from gpukern.ir import ZERO, Call, Constant, Function, Op, Region, Value, walk_ops
+from gpukern.ir import (
+    ZERO,
+    Call,
+    Constant,
+    Effect,
+    Function,
+    If,
+    Op,
+    Region,
+    Statement,
+    Value,
+    walk_ops,
+)
 from gpukern.ir.nodes import with_callees
+from gpukern.ir.ops import ALL_ACCESSES, EFFECTS
+from gpukern.passes.editing import edit
 from gpukern.passes.inline import Inliner
 from gpukern.passes.positions import check_forall
 from gpukern.passes.rewriter import Built, Rewriter
@@ -129,3 +144,36 @@ def _asks_position(function: Function) -> bool:
             functions += [x for found in rules for x in with_callees(found) if x not in functions]
     ops = walk_ops(*(each.body for each in functions))
     return any(op.name in _OF_THE_GRID for op in ops)
+
+
+def drop_last_stores(function: Function, discarded: Container[int]) -> Function:
+    """Leaves out the stores that nothing reads, to arrays that nobody reads after the launch.
+
+    It takes a reverse kernel, in which a plain access without a barrier is to the thread's own
+    element. `discarded` counts the parameters that are arrays, and these overlap no others.
+    """
+    ops, origins = list(walk_ops(function.body)), Dependences(function).origins
+    if any(EFFECTS[op.name] in (Effect.WARP, Effect.BLOCK) for op in ops):
+        return function
+    arrays = (each for each in function.parameters if isinstance(each.type, Array))
+    others = (op for op in ops if op.name in ALL_ACCESSES and op.name not in ("load", "store"))
+    roots = {x for at, x in enumerate(arrays) if at in discarded}
+    roots -= origins(op.operands[0] for op in others)
+    dead: set[Statement] = set()
+
+    def loaded_in(statement: Statement) -> set[Value]:
+        inner = walk_ops(Region((statement,)))
+        return origins(op.operands[0] for op in inner if op.name == "load")
+
+    def visit(region: Region, unread: set[Value]) -> None:
+        for statement in reversed(region.statements):
+            match statement:
+                case If():
+                    visit(statement.then, unread)
+                    visit(statement.otherwise, unread)
+                case Op("store", [array, *_]) if origins([array]) <= unread:
+                    dead.add(statement)
+            unread = unread - loaded_in(statement)
+
+    visit(function.body, roots)
+    return edit(function, lambda each: [] if each in dead else None) if dead else function

@@ -1,13 +1,13 @@
-"""The passes that fit a kernel to JAX's arguments, as IR before and after."""
+"""The passes that fit a kernel to JAX, as IR before and after."""
 
 from gpukern.signature import ArrayArgument, ScalarArgument, Signature
 from gpukern.types import FLOAT32, INT32, INT64
 from tests.needs import need_module
-from tests.passes.rewrites import assert_becomes, function_of
+from tests.passes.rewrites import assert_becomes, assert_unchanged, function_of
 
 need_module("jax")
 
-from gpukern.jax.rewrites import add_batch_axis, load_numbers  # noqa: E402
+from gpukern.jax.rewrites import add_batch_axis, drop_last_stores, load_numbers  # noqa: E402
 
 FILL = """
     def f(%n: int64, %a: global float32[:]):
@@ -74,3 +74,32 @@ def test_add_batch_axis_repeats_a_grids_blocks():
         store %own, %i, %x
         """,
     )
+
+
+REVERSE = """
+    def f(%c: bool, %i: int64, %v: float32, %seed: global float32[:], %out: global float32[:]):
+        store %seed, %i, %v
+        if %c:
+            %x: float32 = load %seed, %i
+            store %seed, %i, %v
+            store %out, %i, %x
+        else:
+            %y: float32 = load %seed, %i
+            store %seed, %i, %v
+"""
+
+
+def test_drop_last_stores_keeps_those_that_a_load_may_follow():
+    assert_becomes(
+        drop_last_stores(function_of(REVERSE), {0}),
+        """
+        store %seed, %i, %v
+        if %c:
+            %x: float32 = load %seed, %i
+            store %out, %i, %x
+        else:
+            %y: float32 = load %seed, %i
+        """,
+    )
+    for last in "barrier", "%z: float32 = take %seed, %i", "%z: float32 = load %seed, %i":
+        assert_unchanged(drop_last_stores, function_of(f"{REVERSE}        {last}"), {0})

@@ -77,6 +77,24 @@ def test_vmap_makes_one_launch():
     assert (text.count("custom_call"), text.count("while")) == (1, 0)
 
 
+def test_a_cotangent_is_not_copied():
+    pullback = jax.jit(lambda x, c: jax.vjp(lambda x: cubic(x, 0.9), x)[1](c))
+    text = pullback.lower(X, X).compile().as_text()
+    assert (text.count(" custom-call("), text.count(" copy(")) == (1, 0)
+
+
+def test_an_element_that_is_stored_twice_gets_its_cotangent_once():
+    @gk.kernel
+    def twice(x, out):
+        i = gk.grid(1)
+        out[i] = 5 * x[i]
+        if x[i] > 0.5:
+            out[i] = out[i] * x[i]
+
+    reference = lambda x: jnp.where(x > 0.5, 5 * x * x, 5 * x)
+    assert_agree(lambda f: jax.jit(jax.grad(loss_of(f)))(X), elementwise(twice), reference)
+
+
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 def test_several_devices(kind):
     mesh, across = jax.make_mesh((4,), ("i",), axis_types=(kind,)), PartitionSpec("i")
