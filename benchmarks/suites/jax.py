@@ -1,5 +1,7 @@
 """Operators of `gk.jax.op` against `jax.numpy`, both under `jax.jit` on the CPU."""
 
+import ctypes
+import platform
 import statistics
 import time
 from collections.abc import Callable
@@ -17,6 +19,8 @@ _STEPS, _SIZE = 10_000, 2**22
 _ROUNDS, _CALLS = 5, 3
 _SETTLE_SECONDS = 0.02
 _PATIENCE_SECONDS = 300
+_MALLOC_SETTINGS = {-1: 2**31 - 1, -4: 0, -8: 1}
+"""`M_TRIM_THRESHOLD`, `M_MMAP_MAX` and `M_ARENA_MAX`: one heap, which never shrinks."""
 
 
 def run(options: Options, report: Report) -> None:
@@ -45,6 +49,7 @@ _REPORTS = {"scan": _report_steps, "branches": _report_ratios}
 
 def _race(group: str, size: int, rounds: int) -> Figures:
     """The median seconds of each side, which take turns once their results have been compared."""
+    _keep_freed_memory()
     from benchmarks import jax_programs
 
     times: Figures = {"gpukern": {}, "jax.numpy": {}}
@@ -55,6 +60,13 @@ def _race(group: str, size: int, rounds: int) -> Figures:
         for side, seconds in zip(times, zip(*samples, strict=True), strict=True):
             times[side][name] = statistics.median(seconds)
     return times
+
+
+def _keep_freed_memory() -> None:
+    """Or chance decides whose results get fresh pages, at ten times a light kernel's cost."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, value in _MALLOC_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def _turn(program: Callable[..., object], arguments: tuple[object, ...]) -> float:
