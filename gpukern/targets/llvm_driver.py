@@ -14,7 +14,7 @@ from gpukern.locks import compiler_lock
 
 
 class Skip(enum.Enum):
-    """Passes that can cost more than they gain, each with its option and the value for off."""
+    """Passes that can do harm or waste time, each with its option and the value for off."""
 
     CONSTRAINT_ELIMINATION = "enable-constraint-elimination", False
     SINKING = "disable-machine-sink", True

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from gpukern.analysis.effects import op_names
 from gpukern.artifact import Code
 from gpukern.ir import Kernel
 from gpukern.ir.ops import MATHS
@@ -83,6 +84,9 @@ def generate(kernel: Kernel, arch: str, listings: bool) -> Code:
 
 def _emit(kernel: Kernel, module: Any, machine: Any, listings: bool) -> Code:
     skipped = [Skip.AMDGPU_MERGING] if gpu_backend.is_slow_to_merge(kernel) else []
+    if "mma" in op_names(kernel.function):
+        # LLVM 22 sinks RDNA 3's WMMA into a branch that only some of the lanes take.
+        skipped.append(Skip.SINKING)
     relocatable, llvm, asm = emit_object(module, machine, listings, skipped)
     return Code(link(relocatable), llvm=llvm, asm=asm)
 
