@@ -159,8 +159,9 @@ def _compile(
     disjoint: bool,
     align: bool,
     listings: bool,
+    scratch_bytes: int = 0,
 ) -> Artifact:
-    signature, codegen = artifact.signature, targets.codegen(artifact.target)
+    given, signature, codegen = function, artifact.signature, targets.codegen(artifact.target)
     traits = codegen.traits(artifact.arch)
     advice: list[Advice] = []
 
@@ -173,10 +174,10 @@ def _compile(
         signature, fixed=signature.fixed + exact, repeated=signature.repeated + equal
     )
     most_shared = traits.max_shared_bytes
-    if has_tiles(function):
+    if uses_tiles := has_tiles(function):
         from gpukern.tiles.lowering import Context, lower_tiles
 
-        context = Context(artifact.arch, specialised, launch, disjoint, alignment)
+        context = Context(artifact.arch, specialised, launch, disjoint, alignment, scratch_bytes)
         function = lower_tiles(function, targets.tile_lowering(artifact.target), context)
         most_shared = traits.max_shared_bytes_with_tiles
     function = keep_in_registers(run_pass(flatten, function, specialised, launch, disjoint))
@@ -215,7 +216,12 @@ def _compile(
         function = run_pass(approximate, function)
     if warps is Warps.CONVERGENT and not spins:
         function = run_pass(combine_atomics, function, signature.block)
-    function = _legalise(function, machine, read_only if disjoint else frozenset())
+    legal = _legalise(function, machine, read_only if disjoint else frozenset())
+    if uses_tiles and not scratch_bytes:
+        before, after = shared_bytes(function), shared_bytes(legal)
+        if before <= most_shared < after:  # Tiles have taken room that the collectives need.
+            return _compile(given, artifact, launch, disjoint, align, listings, after - before)
+    function = legal
     if alignment:
         function = run_pass(merge_accesses, function, alignment, disjoint)
     multiples = tuple(sorted(alignment.answers)) if alignment else ()

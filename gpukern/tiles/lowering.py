@@ -29,6 +29,8 @@ class Context:
     """Whether no written argument overlaps another."""
     alignment: Alignment | None
     """On a GPU, with an example. What it answers of the example becomes the version's guards."""
+    scratch_bytes: int = 0
+    """The shared memory to leave for later passes, which may emulate collective ops in it."""
 
     @property
     def block(self) -> Triple:

@@ -192,6 +192,24 @@ def test_a_load_sees_what_threads_wrote_after_their_own_barrier_and_keeps_its_va
     assert_same(out, np.arange(128, 0, -1, dtype=np.int32))
 
 
+def test_the_last_block_to_finish_loads_what_the_others_stored():
+    @gk.kernel
+    def total(a, parts, finished, out):
+        n, ticket = gk.blockIdx.x, gk.shared.array(1, np.int32)
+        gk.tile.store(parts[n], 0, gk.tile.load(a[n], 0, 128))
+        if gk.threadIdx.x == 0:
+            gk.threadfence()
+            ticket[0] = gk.atomic.add(finished, 0, 1)
+            gk.threadfence()
+        gk.syncthreads()
+        if ticket[0] == len(a) - 1:
+            gk.tile.store(out, 0, gk.tile.load(parts, (0, 0), (32, 128)).sum(axis=0))
+
+    a, out = integers(24, 128), np.zeros(128, np.int32)
+    total[24, 128](a, np.zeros_like(a), np.zeros(1, np.int32), out)
+    assert_same(out, a.sum(axis=0, dtype=np.int32))
+
+
 # Operations. Each function below runs on tiles in a kernel, and on arrays in NumPy.
 
 

@@ -64,6 +64,21 @@ def test_a_loop_in_stages_takes_any_range(newest):
         np.testing.assert_array_equal(actual, expected)
 
 
+def test_a_loop_does_not_look_ahead_past_its_own_raise(newest):
+    @gk.kernel
+    def squares(a, rounds, out):
+        total = gk.tile.zeros((16, 16), np.float32)
+        for n in range(rounds):
+            if n >= len(a):
+                raise ValueError("too many rounds")
+            x = gk.tile.load(a[n], (0, 0), (16, 16))
+            total += x @ x
+        gk.tile.store(out, (0, 0), total)
+
+    with pytest.raises(ValueError, match="too many rounds"):
+        squares[1, 32](integers(3, 16, 16, dtype="f2"), 5, np.zeros((16, 16), np.float32))
+
+
 def test_a_loop_loads_what_its_last_round_stored(newest):
     @gk.kernel
     def powers(a, out):

@@ -1,5 +1,7 @@
 """What the GPUs' lowering makes of tiles, counted in the PTX; and what it refuses."""
 
+import functools
+import itertools
 import re
 
 import numpy as np
@@ -118,3 +120,51 @@ def test_factors_too_large_for_shared_memory_are_refused():
     message = r"tiles need [\d,]+ bytes .* beside 32,512 for its .* the target's limit is 32,768"
     with pytest.raises(LimitError, match=message):
         square.compile(zeros(64, 64, dtype="f4"), target="spir", block=256)
+
+
+def in_order(text, **patterns):
+    """The names of the patterns, as the text has them. Neighbours of one name count once."""
+    either = "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items())
+    return [name for name, _ in itertools.groupby(x.lastgroup for x in re.finditer(either, text))]
+
+
+def test_the_whole_block_waits_around_a_thread_that_signals_or_waits():
+    @gk.kernel
+    def hand_over(a, flags, mine, theirs, out):
+        x = gk.tile.load(a, (0, 0), (32, 32))
+        gk.tile.store(mine, 0, gk.tile.arange(128))
+        if gk.threadIdx.x == 0:
+            gk.threadfence()
+            gk.atomic.add(flags, 0, 1)
+            while gk.atomic.add(flags, 1, 0) == 0:
+                pass
+        gk.tile.store(out, (0, 0), x @ gk.tile.load(theirs, (0, 0), (32, 32)))
+
+    square, row = functools.partial(zeros, 32, 32), functools.partial(zeros, 128, dtype="i4")
+    text = ptx(hand_over, square(), row(), row(), square(), square())
+    steps = in_order(text, copy=r"cp.async.c", wait="wait_group", barrier="bar.sync", fence="fence")
+    assert steps[:6] == ["copy", "wait", "barrier", "fence", "barrier", "copy"]
+
+
+@pytest.mark.parametrize("arch", ["gfx1100", "gfx1201"])
+def test_every_lane_multiplies_though_only_some_store(arch):
+    @gk.kernel
+    def narrow(a, out):
+        kept, x = gk.shared.array((16, 5), np.float32), gk.tile.load(a, (0, 0), (16, 16))
+        gk.tile.store(kept, (0, 0), x @ x)
+        out[gk.threadIdx.x] = kept[gk.threadIdx.x // 5, gk.threadIdx.x % 5]
+
+    text = narrow.compile(zeros(16, 16), zeros(32), target="amdgpu", arch=arch, block=32).asm
+    steps = in_order(text, mask="v_cmpx|saveexec", unmask="s_or_b32 exec_lo", product="v_wmma")
+    assert steps[-3:] == ["product", "mask", "unmask"]
+
+
+def test_factors_leave_room_for_the_scratch_of_collectives():
+    @gk.kernel
+    def product(a, b, c):
+        x, y = gk.tile.load(a, (0, 0), (64, 64)), gk.tile.load(b, (0, 0), (64, 64))
+        gk.tile.store(c, (0, 0), x @ y + gk.block.sum(a[0, gk.threadIdx.x]))
+
+    arrays = (zeros(64, 256, dtype="f4") for _ in range(3))
+    text = product.compile(*arrays, target="spir", block=256).ir
+    assert "allocate[uint64 (2048,)]" in text  # The whole factors would take all 32 KiB.

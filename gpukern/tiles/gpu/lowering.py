@@ -33,6 +33,7 @@ from gpukern.tiles.gpu import accesses, prefetching, products, reductions, share
 from gpukern.tiles.gpu.arena import Arena, Buffer, lay_out
 from gpukern.tiles.gpu.barriers import Touch, place_barriers
 from gpukern.tiles.gpu.code import InRegisters, Registers, ThreadCode, integer
+from gpukern.tiles.gpu.footprints import Footprints
 from gpukern.tiles.gpu.layouts import Layout
 from gpukern.tiles.gpu.machine import Machine
 from gpukern.tiles.gpu.planning import (
@@ -43,7 +44,7 @@ from gpukern.tiles.gpu.planning import (
     source_map,
     thread_layout,
 )
-from gpukern.tiles.gpu.prefetching import Footprints, Pipeline
+from gpukern.tiles.gpu.prefetching import Pipeline
 from gpukern.tiles.gpu.shared_memory import InShared
 from gpukern.tiles.gpu.swizzles import WORD_BYTES, choose_swizzle
 from gpukern.tiles.gpu.windows import Windows
@@ -70,8 +71,8 @@ def lower_to_threads(function: Function, context: Context, machine: Machine) -> 
     function = run_pass(products.expand_vector_products, function)
     dependences = Dependences(function)
     plan = make_plan(function, dependences, Windows(function, dependences, context), machine)
-    footprints = Footprints(dependences, context.disjoint)
-    own = shared_bytes(function)
+    footprints = Footprints(function, dependences, context.disjoint)
+    own = shared_bytes(function) + context.scratch_bytes
     room = machine.shared_bytes - own
     stages = (3, 2, 1) if machine.copies_async else (1,)
     for budget in (*map(_Budget, stages), _Budget(1, True), _Budget(1, True, room)):

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpukern.analysis.dependence import Dependences
-from gpukern.ir import ONE, TRUE, ZERO, Constant, Loop, Op, Region, Statement, Value, walk_ops
-from gpukern.ir.ops import ACCESSES, ATOMICS, PURE, TILE_ACCESSES, WRITES
+from gpukern.ir import ONE, TRUE, ZERO, Constant, Loop, Op, Region, Value, walk_ops
+from gpukern.ir.ops import PURE
 from gpukern.passes.rewriter import Rewriter
 from gpukern.tiles.gpu import accesses
 from gpukern.tiles.gpu.arena import Buffer
 from gpukern.tiles.gpu.barriers import Touch
 from gpukern.tiles.gpu.code import ThreadCode, integer
+from gpukern.tiles.gpu.footprints import Footprints
 from gpukern.tiles.gpu.layouts import Layout
 from gpukern.tiles.gpu.machine import Machine
 from gpukern.tiles.gpu.planning import Plan, access_layout
@@ -23,34 +22,8 @@ from gpukern.tiles.gpu.swizzles import WORD_BYTES, choose_swizzle
 from gpukern.tiles.gpu.windows import Window
 from gpukern.types import Array, Space
 
-_REPEATABLE = PURE | {"index", "load"}
-
-
-class Footprints:
-    """In a `disjoint` launch each argument is a memory of its own, and otherwise all are one."""
-
-    def __init__(self, dependences: Dependences, disjoint: bool) -> None:
-        self.dependences, self.disjoint = dependences, disjoint
-
-    def of(self, *statements: Statement) -> list[Touch]:
-        """What they touch that other threads can, those nested in them included."""
-        touches: list[Touch] = []
-        for op in walk_ops(Region(statements)):
-            if op.name in ACCESSES or op.name in TILE_ACCESSES:
-                kind = {"tile_load": None, "tile_store": None, "tile_atomic_add": "addition"}
-                writes = op.name in WRITES
-                memories = self.memories(op.operands[0])
-                touches += (Touch(x, writes, kind.get(op.name, "thread")) for x in memories)
-        return touches
-
-    def memories(self, array: Value) -> Iterator[Hashable]:
-        assert isinstance(array.type, Array)
-        if array.type.space in (Space.GLOBAL, Space.SHARED):
-            for origin in self.dependences.origins([array]):
-                if (op := self.dependences.ops.get(origin)) is None:
-                    yield origin if self.disjoint else Space.GLOBAL
-                else:
-                    yield op.allocation if op.allocation.shape is not None else Space.SHARED
+_LOOK_UPS = frozenset({"index", "load"})
+_REPEATABLE = PURE | _LOOK_UPS
 
 
 def copyable_loads(plan: Plan, machine: Machine) -> set[Op]:
@@ -77,16 +50,12 @@ class Prefetch(NamedTuple):
 
 
 def find_prefetch(loop: Loop, copied: set[Op], footprints: Footprints) -> Prefetch | None:
-    """The loop must take all its rounds, and neither write what it loads nor wait for others to."""
-    inside = list(walk_ops(loop.body))
-    waits = any(
-        op.name == "fence" or (op.name in ATOMICS and op.name != "atomic_add") for op in inside
-    )
-    if loop.counter is None or loop.test.yields != (TRUE,) or waits:
+    """The loop must take all its rounds, and must not write what it loads."""
+    if loop.counter is None or loop.test.yields != (TRUE,):
         return None
     written = {each.memory for each in footprints.of(*loop.body.statements) if each.writes}
 
-    def is_steady(op: Op) -> bool:
+    def is_known_early(op: Op) -> bool:
         array = op.operands[0].type if op.name in ("load", "tile_load") else None
         if isinstance(array, Array) and array.space not in (Space.GLOBAL, Space.CONSTANT):
             return False
@@ -95,15 +64,21 @@ def find_prefetch(loop: Loop, copied: set[Op], footprints: Footprints) -> Prefet
 
     unknown, loads, steps = set(loop.carried), [], []
     for statement in loop.body.statements:
-        if isinstance(statement, Op) and is_steady(statement):
+        if isinstance(statement, Op) and is_known_early(statement):
             if statement in copied:
                 loads.append(statement)
             elif statement.name in _REPEATABLE and not statement.has_tile:
                 steps.append(statement)
                 continue
         unknown.update(statement.results)
-    needed = footprints.dependences.behind(x for op in loads for x in op.operands)
+    behind = footprints.dependences.behind
+    needed = behind(x for op in loads for x in op.operands)
     addressing = [op for op in steps if not needed.isdisjoint(op.results)]
+    indices = (x for op in addressing if op.name in _LOOK_UPS for x in op.operands)
+    if loop.counter.index in behind(indices) and any(
+        op.name == "check" for op in walk_ops(loop.body)
+    ):
+        return None  # The check may be what keeps a later round's index in range.
     return Prefetch(loads, addressing, footprints.of(*loads, *addressing)) if loads else None
 
 
