@@ -127,5 +127,5 @@ def test_second_derivatives_of_an_atomic_maximum(target):
 
     x, dx = np.array([1.0, 3.0, 2.0]), np.array([1.0, 10.0, 100.0])
     assert gk.jvp(gk.grad(loss), (x,), (dx,))[1].tolist() == [0, 12 * 3**2 * 10, 0]
-    with pytest.raises(gk.CompileError, match="atomic minimum or maximum cannot be differentiated"):
+    with pytest.raises(gk.CompileError, match="cannot be differentiated again"):
         gk.jvp(lambda x: gk.jvp(loss, (x,), (dx,))[1], (x,), (dx,))
