@@ -20,7 +20,7 @@ from gpukern.artifact import Guards
 from gpukern.cache import store
 from gpukern.cache.launches import Request
 from gpukern.captures import Capture
-from gpukern.errors import CompileError, Span
+from gpukern.errors import NOWHERE, CompileError, GradientError, Span
 from gpukern.gradients.memory import OWN
 from gpukern.gradients.repeats import Repeat
 from gpukern.jit import launch as launching
@@ -89,6 +89,30 @@ class KernelCall(NamedTuple):
         if options.default_float is None and not self.has_float64():
             options = dataclasses.replace(options, default_float=FLOAT32)
         return dataclasses.replace(options, is_differentiated=True)
+
+    def translated(self) -> tuple[Function, Signature]:
+        """The kernel's IR as derivatives see it, with its helpers' rules."""
+        signature, frame = self.example()
+        return self.versions.body.translate(signature, self.options(), frame).function, signature
+
+    @compiling()
+    def require_symmetry(self, remedy: str) -> None:
+        """Reverse mode over another derivative rests on mixed derivatives that commute.
+
+        They need not where a user's rule is no function's derivative.
+        """
+        from gpukern.autodiff.rules import is_float
+        from gpukern.ir.nodes import with_callees
+
+        for helper in with_callees(self.translated()[0]):
+            is_users = helper.derivative and helper.span != NOWHERE
+            if is_users and sum(map(is_float, helper.parameters)) > 1:
+                raise GradientError(
+                    f"{self.call.kernel} calls a helper of several floats that has its own rule, "
+                    "so its derivative cannot be differentiated in reverse mode",
+                    helper.span,
+                    remedy,
+                )
 
     def request(self, signature: Signature, frame: Sequence[int], *what: object) -> Request | None:
         """For something that follows from the kernel's translation, if the disk cache is on."""

@@ -7,11 +7,11 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.errors import NOWHERE, CompileError, GradientError, Span
+from gpukern.errors import CompileError, GradientError, Span
 from gpukern.gradients.calls import Flow, KernelCall, flow
 from gpukern.gradients.coverage import has_floats
 from gpukern.jax.bodies import BatchedBody
@@ -21,11 +21,7 @@ from gpukern.jit.versions import rebound
 from gpukern.locks import compiling
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View, c_strides
-from gpukern.signature import Signature
 from gpukern.types import DType, element_of, scalars_in
-
-if TYPE_CHECKING:
-    from gpukern.ir import Function
 
 _SHORT_GRID = 2**16 - 1
 """CUDA's limit on a grid's second and third axes."""
@@ -180,7 +176,7 @@ class Launch:
         from gpukern.ir import walk_ops
         from gpukern.ir.ops import ATOMICS
 
-        function, signature = self._translated()
+        function, signature = self._call.translated()
         with translating(function.span, "kernel"):
             function = analyse(function, signature, found.active).function
         is_used = Dependences(function).is_used
@@ -194,26 +190,8 @@ class Launch:
                     "a second.",
                 )
 
-    @compiling()
     def require_symmetry(self) -> None:
-        """Mixed derivatives need not commute where a user's rule is no function's derivative."""
-        from gpukern.autodiff.rules import is_float
-        from gpukern.ir.nodes import with_callees
-
-        for helper in with_callees(self._translated()[0]):
-            is_users = helper.derivative and helper.span != NOWHERE
-            if is_users and sum(map(is_float, helper.parameters)) > 1:
-                raise GradientError(
-                    f"{self.name} calls a helper of several floats that has its own rule, so its "
-                    "derivative cannot be differentiated in reverse mode",
-                    helper.span,
-                    "Use jax.jvp of jax.grad, or jax.hessian.",
-                )
-
-    def _translated(self) -> tuple[Function, Signature]:
-        call = self._call
-        signature, frame = call.example()
-        return call.versions.body.translate(signature, call.options(), frame).function, signature
+        self._call.require_symmetry("Use jax.jvp of jax.grad, or jax.hessian.")
 
     def _span(self) -> Span:
         code = self._call.versions.function.__code__

@@ -440,6 +440,8 @@ class _Member(torch.autograd.Function):  # type: ignore[misc]
 
         nodes = (node for node, _ in ctx.next_functions[: len(x)] if node)
         is_wanted = any(map(torch._C._will_engine_execute_node, nodes))
+        if is_wanted and (ctx.is_reverse or depth):
+            launch.call.require_symmetry("Use gk.jvp of gk.grad, or give the operator a .backward.")
         found = [*member(c, *u, *extra)] if is_wanted else [None] * len(x)
         if ctx.is_reverse:
             found += member((), *u, *extra)

@@ -279,3 +279,35 @@ def test_a_tensor_that_requires_grad_is_not_taken_as_a_float():
     with pytest.raises(TypeError, match=r"'scale' of \S+ requires grad"):
         scaled(WEIGHT, scale=WEIGHT[0])
     assert scaled(WEIGHT, 2 * WEIGHT[0].detach()).tolist() == [2, 2, 2]
+
+
+def one_sided_product(a, b):
+    return a * b
+
+
+@gk.custom_jvp(one_sided_product)
+def one_sided_product_jvp(primals, tangents):
+    return primals[0] * primals[1], tangents[0] * primals[1]
+
+
+@gk.kernel(target="cpu")
+def one_sided_kernel(a, b, out):
+    i = gk.grid(1)
+    out[i] = one_sided_product(a[i], b[i])
+
+
+@gk.torch.op("gpukern_tests::one_sided")
+def one_sided(a: Tensor, b: Tensor) -> Tensor:
+    out = torch.empty_like(a)
+    one_sided_kernel.forall(a.shape)(a, b, out)
+    return out
+
+
+def test_a_rule_whose_mixed_derivatives_may_differ_is_refused_at_second_order():
+    a, b = (torch.tensor([x], **FLOAT64, requires_grad=True) for x in (2, 3))
+    _, tangent = torch.func.jvp(one_sided, (a, b), (torch.ones_like(a), torch.ones_like(b)))
+    da, db = torch.autograd.grad(one_sided(a, b), (a, b), create_graph=True)
+    assert (tangent.item(), da.item(), db.item()) == (3, 3, 0)
+    # The rule makes d(da)/db one, and d(db)/da zero.
+    with pytest.raises(TypeError, match=r"(?s)has its own rule, so its derivative.*gk\.jvp of"):
+        torch.autograd.grad(da, b)
