@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Protocol
 
-from gpukern.language.host import Index, KernelArray, Shape, outside_kernel
+from gpukern.language.host import KernelArray, Shape, outside_kernel
 
 if TYPE_CHECKING:
     import numpy as np
@@ -109,10 +109,14 @@ class Tile(Protocol):
     def __ge__(self, other: Any) -> Tile: ...
 
 
-def load(array: KernelArray, offset: Index, shape: Shape, fill: Any = 0) -> Tile:
+_Offset = int | Tile | tuple[int | Tile, ...]
+
+
+def load(array: KernelArray, offset: _Offset, shape: Shape, fill: Any = 0) -> Tile:
     """The tile whose first element is `array[offset]`, with `fill` beyond the array's edges.
 
     The array is any view with as many axes as the tile. A negative offset lies before its start.
+    An offset that is a tile holds the indices along its axis: `(rows, 0)` gathers rows.
 
     >>> import numpy as np, gpukern as gk
     >>> @gk.kernel(target="sanitizer")
@@ -125,12 +129,12 @@ def load(array: KernelArray, offset: Index, shape: Shape, fill: Any = 0) -> Tile
     raise outside_kernel("tile.load")
 
 
-def store(array: KernelArray, offset: Index, t: Tile) -> None:
+def store(array: KernelArray, offset: _Offset, t: Tile) -> None:
     """Writes a tile from `array[offset]` on, in the array's dtype, as far as the array reaches."""
     raise outside_kernel("tile.store")
 
 
-def atomic_add(array: KernelArray, offset: Index, t: Tile) -> None:
+def atomic_add(array: KernelArray, offset: _Offset, t: Tile) -> None:
     """As `store`, but adds each element atomically, so that the tiles of blocks may overlap.
 
     >>> import numpy as np, gpukern as gk

@@ -147,6 +147,48 @@ def test_blocks_add_overlapping_tiles_atomically():
     assert_same(counts, np.convolve(np.ones(6), np.arange(4))[:7])
 
 
+@pytest.mark.parametrize(("dtype", "block"), [("float16", 96), ("int64", (16, 2, 2))])
+def test_tiles_of_indices_gather(dtype, block):
+    @gk.kernel
+    def pick(a, indices, out, points):
+        for n in range(len(indices)):
+            k = gk.tile.load(indices[n], (0, 0), (8, 16))
+            rows, columns = k.max(1), k.min(0) + 2
+            gk.tile.store(out[n, 0], (0, 0), gk.tile.load(a, (rows, n - 1), (8, 16), 7))
+            gk.tile.store(out[n, 1], (0, 0), gk.tile.load(a, (5, columns), (8, 16), 7))
+            gk.tile.store(out[n, 2], (0, 0), gk.tile.load(a, (rows, k), (8, 16), 7))
+            gk.tile.store(out[n, 3], (0, 0), gk.tile.load(a[2], k, (8, 16), 7))
+            gk.tile.store(points[n], 0, gk.tile.load(a, (rows, gk.tile.arange(8)), 8, 7))
+
+    a, indices = scattered(integers(11, 13, dtype=dtype)), integers(2, 8, 16, low=-3, high=12)
+    out, points = np.zeros((2, 4, 8, 16), dtype), np.zeros((2, 8), dtype)
+    pick[1, block](a, indices, out, points)
+    padded = np.pad(a, (0, 16), constant_values=7)  # A negative index finds the padding too.
+    for n, k in enumerate(indices):
+        rows, columns = k.max(1)[:, None], k.min(0) + 2
+        keys = (rows, np.arange(16) + n - 1), (np.arange(5, 13)[:, None], columns), (rows, k)
+        assert_same(out[n], [padded[key] for key in (*keys, (2, k))])
+        assert_same(points[n], padded[k.max(1), np.arange(8)])
+
+
+def test_tiles_of_indices_scatter():
+    @gk.kernel
+    def place(a, order, labels, out, counts, again):
+        t, rows = gk.tile.load(a, (0, 0), (8, 16)), gk.tile.load(order, 0, 8, fill=-1)
+        gk.tile.store(out, (rows, -2), t)
+        gk.tile.store(again, (0, 0), gk.tile.load(out, (rows, -2), (8, 16)))
+        gk.tile.atomic_add(counts, gk.tile.load(labels, (0, 0), (8, 16)), t)
+
+    a, order, labels = integers(8, 16), np.array([4, 99, 0, 6, -1, 2]), integers(8, 16, seed=1)
+    out, counts, again = np.ones((7, 11), np.float32), np.zeros(5, np.int32), np.ones_like(a)
+    expected, kept, moved = out.copy(), np.zeros_like(a), [0, 2, 3, 5]
+    place[1, 96](a, order, labels, out, counts, again)
+    expected[order[moved]] = kept[moved, 2:13] = a[moved, 2:13]
+    assert_same(out, expected)
+    assert_same(again, kept)
+    assert counts.tolist() == [a[labels == k].sum() for k in range(5)]
+
+
 @pytest.mark.parametrize("block", [32, 96])
 def test_accesses_of_tiles_and_of_threads_see_each_other_with_no_barrier(block):
     @gk.kernel

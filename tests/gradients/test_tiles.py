@@ -499,3 +499,21 @@ def test_softmax_and_layer_norm():
     options = {"tolerance": 1e-5, "modes": "r"}
     check(kernels.softmax, (3, 64), lambda t: t.softmax(1), x, more=[64], **options)
     check(kernels.layer_norm, (3, 64), normalised, x, gain, bias, more=[1e-5, 64], **options)
+
+
+def test_gathers_and_scatters():
+    def route(x, w, out, sources, targets):
+        i = gk.blockIdx.x * 4
+        rows, total = tile.load(sources, i, 4, fill=-1), tile.zeros((4, 8), x.dtype)
+        for k in range(0, len(w), 4):
+            total += tile.load(x, (rows, k), (4, 4)) @ tile.load(w, (k, 0), (4, 8))
+        tile.atomic_add(out[0], (rows, 0), total)
+        tile.store(out[1], (tile.load(targets, i, 4, fill=-1), 0), total * total)
+
+    def reference(x, w):
+        total, empty = x[sources] @ w, x.new_zeros(7, 5)
+        sums = empty.index_add(0, torch.tensor(sources), total)
+        return torch.stack([sums, empty.index_copy(0, torch.tensor(targets), total * total)])
+
+    sources, targets = np.array([3, 0, 3, 6, 1, 3]), np.array([5, 2, 0, 6, 1, 4])
+    check(route, (2, 32), reference, normal(7, 6), normal(6, 5), more=(sources, targets))

@@ -30,6 +30,10 @@ def accumulate(total, t, rounds):
     return total
 
 
+def rows(t):
+    return gk.tile.arange(len(t))
+
+
 def guarded(a, t):
     if gk.threadIdx.x < 16:
         gk.tile.store(a, (0, 0), t)
@@ -107,7 +111,12 @@ MISTAKES = [
     (lambda a, t, n: t.sum(axis=2), "axis 2 is out of bounds", ""),
     (lambda a, t, n: gk.tile.load(a, 0, 8), "1-d tile does not fit a 2-d array", "a[row]"),
     (lambda a, t, n: gk.tile.load(a, 0, (8, 8)), "needs 2 offsets, not 1", "(i, 0)"),
-    (lambda a, t, n: gk.tile.load(a[0], gk.tile.arange(8), 8), "not a tile", "first element"),
+    (lambda a, t, n: gk.tile.load(a, (t > 0, 0), (8, 8)), "must be integers", "index -1"),
+    (lambda a, t, n: gk.tile.load(a[0], gk.tile.arange(4), 8), "indices on axis 0", "each row"),
+    (lambda a, t, n: gk.tile.store(a, (0, rows(t)[:, None]), t), "indices on axis 1", "column"),
+    (lambda a, t, n: gk.tile.load(a, (rows(t), gk.laneid), (8, 8)), "the offset in", "gk.blockIdx"),
+    (lambda a, t, n: gk.tile.load(a[gk.laneid], rows(t), 8), "the array in", "gk.blockIdx"),
+    (lambda a, t, n: gk.tile.load(a[0], rows(t), 8, gk.laneid), "the fill in", "gk.blockIdx"),
     (lambda a, t, n: gk.tile.load(np.zeros(4), 0, 4), "each thread has its own", "shared"),
     (lambda a, t, n: gk.tile.store(a, (0, 0), 1.0), "needs a tile", "gk.tile.full"),
     (lambda a, t, n: gk.tile.store(TABLE, 0, t.sum(0)), "read-only", "argument"),

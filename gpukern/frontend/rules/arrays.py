@@ -23,6 +23,7 @@ from gpukern.frontend.terms import (
     Static,
     Table,
     Term,
+    TileValue,
     Tuple,
     describe,
     has_items,
@@ -191,6 +192,12 @@ def checked_index(emitter: Emitter, key: Term, length: ir.Value, what: str) -> i
             "For the element at a vector of coordinates, write a[tuple(v)]. An index array can "
             "only be read with, and only after plain integers, as in x[corners] or f[i, order]. "
             "For x[corners, 0], write x[:, 0][corners]; to store, loop over the indices."
+        )
+        raise CompileError(f"an index must be an integer, not {describe(key)}", hint=hint)
+    if isinstance(key, TileValue):
+        hint = (
+            "Give it as an offset: gk.tile.load(a, indices, indices.shape) gathers elements, and "
+            "gk.tile.load(a, (rows, 0), shape) rows. gk.tile.store and atomic_add scatter likewise."
         )
         raise CompileError(f"an index must be an integer, not {describe(key)}", hint=hint)
     number = as_integer(emitter, key, "an index")

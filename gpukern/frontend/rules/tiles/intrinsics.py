@@ -11,6 +11,7 @@ from gpukern.errors import CompileError, ShapeError, UnknownSizeError
 from gpukern.frontend.rules.array_arguments import as_numeric, listed_or_single
 from gpukern.frontend.rules.atomics import atomic_target
 from gpukern.frontend.rules.tiles.elements import as_tile, convert_tile, require_size, tile_element
+from gpukern.frontend.rules.tiles.gathers import gather, scatter
 from gpukern.frontend.terms import (
     NONE,
     ArrayView,
@@ -102,18 +103,22 @@ def _as_array(emitter: Emitter, array: Term, what: str) -> ArrayView:
 
 
 def _offsets(emitter: Emitter, view: ArrayView, offset: Term, rank: int) -> list[ir.Value]:
+    """An int64 or a tile of indices for each axis. With only tiles, the ranks need not agree."""
+    items = listed_or_single(offset)
+    if len(items) == len(view.shape) in (1, 2) and all(isinstance(x, TileValue) for x in items):
+        rank = len(items)
     if len(view.shape) != rank:
         hint = "Take a view with as many axes, as in a[row], q[b, h] or v[None, :]."
         raise CompileError(f"a {rank}-d tile does not fit {describe(view)}", hint=hint)
-    items = listed_or_single(offset)
     if len(items) != rank:
         hint = "Give the index of the tile's first element, as in (i, 0)."
         raise CompileError(f"a {rank}-d tile needs {rank} offsets, not {len(items)}", hint=hint)
-    if any(isinstance(each, TileValue) for each in items):
-        hint = "Give the index of its first element. For a step, take a view such as a[::2]."
-        raise CompileError("the offset of a tile must be an integer, not a tile", hint=hint)
-    numbers = [as_integer(emitter, each, "the offset of a tile") for each in items]
-    return [clamped(emitter, each, INT64.limits[1] // 2) for each in numbers]
+    return [x.value if isinstance(x, TileValue) else _start(emitter, x) for x in items]
+
+
+def _start(emitter: Emitter, offset: Term) -> ir.Value:
+    number = as_integer(emitter, offset, "the offset of a tile")
+    return clamped(emitter, number, INT64.limits[1] // 2)
 
 
 def _load(emitter: Emitter, array: Term, offset: Term, shape: Term, fill: Term = _ZERO) -> Term:
@@ -121,6 +126,8 @@ def _load(emitter: Emitter, array: Term, offset: Term, shape: Term, fill: Term =
     type = Tile(tile_element(view.type.element), _as_shape(emitter, shape))
     offsets = _offsets(emitter, view, offset, type.ndim)
     beyond = cast_real(emitter, as_number(emitter, fill, "the fill of a tile"), type.element)
+    if any(each.is_tile for each in offsets):
+        return TileValue(gather(emitter, view, offsets, beyond, type))
     return TileValue(emitter.op("tile_load", view.value, *offsets, beyond, type=type))
 
 
@@ -132,7 +139,11 @@ def _write(name: str, emitter: Emitter, array: Term, offset: Term, t: Term) -> T
     if name == "atomic_add":
         atomic_target("add", emitter, view, what)
     offsets = _offsets(emitter, view, offset, value.tile.ndim)
-    emitter.effect(f"tile_{name}", view.value, *offsets, convert_tile(emitter, value, element))
+    value = convert_tile(emitter, value, element)
+    if any(each.is_tile for each in offsets):
+        scatter(name, emitter, view, offsets, value)
+    else:
+        emitter.effect(f"tile_{name}", view.value, *offsets, value)
     return NONE
 
 
