@@ -4,6 +4,7 @@ import linecache
 import warnings
 
 import numpy as np
+import pytest
 
 import gpukern as gk
 
@@ -72,3 +73,17 @@ def test_narrow_arithmetic_that_cannot_wrap_does_not_warn():
         out[3] = np.uint16(np.int8(r)) + 1  # here
 
     assert len(precision_warnings(pack, np.uint8)) == 4
+
+
+def test_tiles_warn_only_where_they_may_wrap():
+    @gk.kernel
+    def unpack(a):
+        t = gk.tile.load(a, 0, 8)
+        gk.tile.store(a, 0, ((t & 15) - 8) * (t >> 4))
+        gk.tile.store(a, 0, np.int8(np.int32(t) * t))
+        gk.tile.store(a, 0, (t & 127) + 1)
+
+    with pytest.warns(gk.PrecisionWarning) as caught:
+        unpack.compile(np.zeros(8, np.int8), target="sanitizer", block=32)
+    assert len(caught) == 1
+    assert str(caught[0].message).endswith("np.int8(np.int32(x) + y).")

@@ -136,11 +136,11 @@ def _on_integers(
     else:
         a, b = convert(emitter, left, type), convert(emitter, right, type)
     name = _CAN_WRAP.get(symbol)
-    if name and type.bits < 32 and wrapping.may_wrap(emitter.statements, name, a, b):
+    if name and type.bits < 32 and wrapping.may_wrap(emitter, name, a, b):
         emitter.advise(
             f"'{symbol}' on {type} gives {type}, as in NumPy, so the result wraps beyond "
             f"{type.limits[0]}..{type.limits[1]}. Widen an operand first, as in np.int32(x). To "
-            f"wrap on purpose, narrow that result again with np.{type}(...) or a store."
+            f"wrap on purpose, widen and then narrow: np.{type}(np.int32(x) {symbol} y)."
         )
     if symbol in ("//", "%"):
         _require_divisor(emitter, b)

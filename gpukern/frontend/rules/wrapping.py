@@ -7,6 +7,7 @@ import operator
 from collections.abc import Mapping, Sequence
 
 from gpukern import ir
+from gpukern.frontend.terms.emitter import Emitter
 
 _Bounds = tuple[int, int]
 _MONOTONIC = {
@@ -16,19 +17,29 @@ _MONOTONIC = {
     "shl": operator.lshift,
     "shr": operator.rshift,
 }
+_MOVES = frozenset({"cast", "tile_broadcast", "tile_reshape", "tile_splat", "tile_transpose"})
 _RECENT = 64
 """The statements that are looked at: enough for a few lines."""
 
 
-def may_wrap(statements: Sequence[object], name: str, a: ir.Value, b: ir.Value) -> bool:
+def may_wrap(emitter: Emitter, name: str, a: ir.Value, b: ir.Value) -> bool:
     """Whether an op could leave its type, going by the statements that lead up to it."""
-    known: dict[ir.Value, _Bounds] = {}
-    for op in statements[-_RECENT:]:
+    return _bounds(name, (a, b), a, recent_bounds(emitter)) is None
+
+
+def recent_bounds(emitter: Emitter) -> dict[ir.Value, _Bounds]:
+    """Those of the integers, and the tiles of integers, that were computed last."""
+    known = dict(emitter.bounds)
+    for op in emitter.statements[-_RECENT:]:
         if isinstance(op, ir.Op) and op.results:
-            is_on_integers = all(each.is_integer for each in (*op.operands, *op.results))
+            is_on_integers = all(map(_holds_integers, (*op.operands, *op.results)))
             if is_on_integers and (found := _bounds(op.name, op.operands, op.results[0], known)):
                 known[op.results[0]] = found
-    return _bounds(name, (a, b), a, known) is None
+    return known
+
+
+def _holds_integers(value: ir.Value) -> bool:
+    return value.is_integer or (value.is_tile and value.scalar.is_integer)
 
 
 def _bounds(
@@ -42,7 +53,7 @@ def _bounds(
     natural = [high for low, high in given if low >= 0]
     if name in ("shl", "shr") and not 0 <= given[1][0] <= given[1][1] < like.scalar.bits:
         return None
-    if name == "cast":
+    if name in _MOVES:
         ends = list(given[0])
     elif name == "and" and natural:
         ends = [0, min(natural)]

@@ -95,6 +95,8 @@ class Emitter(ir.Builder):
         self.target = ""
         """The variable being assigned, after which a new array is named."""
         self.definitions: dict[ir.Value, ir.Op] = {}
+        self.bounds: dict[ir.Value, tuple[int, int]] = {}
+        """What is known of the integers that stand for the elements of tiles, for warnings."""
         self._call_library = call_library
         self._float_mode = _FLOAT_MODES[options.fastmath]
 

@@ -14,6 +14,7 @@ from gpukern import ir
 from gpukern.errors import CompileError
 from gpukern.frontend import limits
 from gpukern.frontend.rules.elementwise import broadcast, has_axes
+from gpukern.frontend.rules.wrapping import recent_bounds
 from gpukern.frontend.terms import Number, Real, Term, TileValue, Tuple, describe
 from gpukern.frontend.terms.conversions import as_number, cast_real
 from gpukern.frontend.terms.emitter import Emitter, Unreachable
@@ -71,7 +72,10 @@ def apply_to_tiles(
             given[element := ir.Value(term.type.element)] = term.value
             return Real(element)
         if has_axes(term):
-            hint = "Load it with gk.tile.load(array, offset, shape), and store with gk.tile.store."
+            hint = (
+                "Load it with gk.tile.load(array, offset, shape). In place of np.arange and "
+                "np.zeros, use gk.tile.arange and gk.tile.zeros."
+            )
             raise CompileError(f"{what} cannot combine a tile with {describe(term)}", hint=hint)
         return as_number(emitter, term, what) if is_array(term) else term
 
@@ -82,6 +86,9 @@ def apply_to_tiles(
     numbers = list(map(stand_in, operands))
     shapes = [list(map(constant_axis, each.tile.shape)) for each in given.values()]
     require_size([axis.length for axis in broadcast(emitter, shapes) if type(axis.length) is int])
+    if any(each.is_integer for each in given):
+        bounds = recent_bounds(emitter)
+        emitter.bounds = {x: bounds[tile] for x, tile in given.items() if tile in bounds}
     result, yields = None, []
     with emitter.nested() as statements, contextlib.suppress(Unreachable):
         result = rule(*numbers)
