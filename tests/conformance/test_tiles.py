@@ -353,6 +353,9 @@ def test_shapes_and_broadcasting():
     def function(m, row, column):
         outer = column[:, None] * row[None, :]
         views = m.T, row[None], row[..., None].T, np.transpose(m, (0, 1)), np.expand_dims(row, 1)
+        top, whole = m.max(1, keepdims=True), m.min(keepdims=True)
+        thin = top[:, 0], top.squeeze(), top.reshape(1, -1), np.ravel(top), whole[0, -1]
+        views += *thin, m.mT, np.swapaxes(m, 1, -1), np.outer(top, row), m.view(np.uint32)
         return *views, outer, m + row, m.T + column, (m + outer).T * 2, m - m.max(1)[:, None]
 
     compare(function, integers(4, 64), integers(64), integers(4), block=128)
@@ -363,6 +366,7 @@ def test_reductions_of_floats(block):
     def function(x, holes, h):
         sums = x.sum(), x.sum(0), np.sum(x, axis=-1, keepdims=True), x.mean(1), x.prod(axis=0)
         spreads = x.var(1), np.std(x, 0, ddof=1), x.var(keepdims=True), h.sum(), h.max(0)
+        spreads += np.linalg.norm(x), np.linalg.norm(x, 2, 1, True), np.linalg.norm(x > 0, axis=0)
         extremes = x.min(), holes.max(1), np.min(holes, 0, keepdims=True), holes.max()
         return *sums, *spreads, *extremes, x.argmax(), holes.argmin(1), np.argmax(holes, 0)
 

@@ -101,7 +101,18 @@ MISTAKES = [
     (lambda a, t, n: [x for x in t], "a (8, 8) tile", ""),  # noqa: C416
     (lambda a, t, n: print(t), "cannot print a (8, 8) tile", "t.max()"),
     (lambda a, t, n: t.to(np.float16), "no attribute 'to'", ".astype"),
-    (lambda a, t, n: np.cumsum(t), "cannot call np.cumsum()", ""),
+    (lambda a, t, n: np.cumsum(t), "cannot call np.cumsum()", "gk.block.cumsum"),
+    (lambda a, t, n: gk.tile.where(t > 0, t, 0), "gk.tile has no 'where'", "write np.where"),
+    (lambda a, t, n: gk.tile.program_id(0), "gk.tile has no 'program_id'", "gk.blockIdx"),
+    (lambda a, t, n: gk.tile.store(a, (0, 0), t, mask=t > 0), "argument 'mask'", "a[:n]"),
+    (lambda a, t, n: gk.tile.arange(0, 8), "too many positional", "arange(n, *, dtype)"),
+    (lambda a, t, n: t.max(dim=1), "argument 'dim'", "t.max(axis, *, keepdims)"),
+    (lambda a, t, n: t.reshape(4, -1), "not go from (8, 8) to (4, 16)", "shared array"),
+    (lambda a, t, n: t.reshape(3, -1), "of size 64 into shape (3, -1)", ""),
+    (lambda a, t, n: t.squeeze(0), "size not equal to one", ""),
+    (lambda a, t, n: t.sum(0)[None][1], "cannot be indexed", "np.where"),
+    (lambda a, t, n: t.view(np.int8), "another size", ""),
+    (lambda a, t, n: np.linalg.norm(t, 2), "only its default order", "abs(t).sum"),
     (lambda a, t, n: t * 1j, "real numbers or bools, not complex64", "a.real"),
     (lambda a, t, n: t.astype(complex), "not complex128", "a.real"),
     (lambda a, t, n: t + gk.tile.arange(4), "broadcast together with shapes (8,8) (4,)", ""),
@@ -144,6 +155,11 @@ def test_a_mistake_is_named_with_a_way_out(function, problem, hint):
     error = refusal(function)
     assert problem in error.message
     assert hint in error.hint
+
+
+def test_a_ufunc_of_scipy_is_not_taken_for_numpys():
+    special = pytest.importorskip("scipy.special")
+    assert "math.erf" in refusal(lambda a, t, n: special.erf(t)).hint
 
 
 def test_threads_that_may_part_are_shown_both_lines():

@@ -22,6 +22,7 @@ from gpukern.frontend.terms import (
     real,
 )
 from gpukern.frontend.terms.conversions import (
+    as_element,
     as_integer,
     as_number,
     as_real,
@@ -35,7 +36,7 @@ from gpukern.frontend.terms.conversions import (
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.frontend.terms.promotion import PYTHON_INT, Kind
 from gpukern.library import complexes
-from gpukern.types import BOOL, INT64, SIGNED, UINT64
+from gpukern.types import BOOL, INT64, SIGNED, UINT8, UINT32, UINT64, Complex, Record
 
 _SCALES = {"degrees": 180 / math.pi, "radians": math.pi / 180}
 
@@ -191,3 +192,29 @@ def item(emitter: Emitter, owner: Term, /) -> Number:
     promotion = emitter.promotion
     kinds = Kind(BOOL, True), Kind(INT64, True), promotion.python_float, promotion.python_complex
     return cast(emitter, number, kinds[promotion.kind(number).category])
+
+
+def view_number(emitter: Emitter, number: Number, /, dtype: Term) -> Number:
+    """The same bits as another type. A Python number has those of an int64 or a default float."""
+    source, target = emitter.promotion.kind(number).type, as_element(emitter, dtype, "view()")
+    if isinstance(target, Record) or source.itemsize != target.itemsize:
+        raise CompileError(
+            f"{describe(number)} cannot be viewed as {target}, which has another size",
+            hint="To convert the value, call the type, as in np.float32(x).",
+        )
+    number = cast(emitter, number, Kind(source))
+    if source == target:
+        return number
+    if isinstance(number, Pair):
+        low, high = (emitter.op("bitcast", v, type=UINT32) for v in (number.real, number.imag))
+        shifted = emitter.against("shl", emitter.cast(high, INT64), 32)
+        bits = emitter.op("or", shifted, emitter.cast(low, INT64))
+    else:
+        assert isinstance(number, Real)
+        bits = emitter.cast(number.value, UINT8) if source is BOOL else number.value
+    if isinstance(target, Complex):
+        word = emitter.op("bitcast", bits, type=INT64)
+        halves = (emitter.cast(v, UINT32) for v in (word, emitter.against("shr", word, 32)))
+        re, im = (emitter.op("bitcast", half, type=target.part) for half in halves)
+        return Pair(re, im)
+    return Real(emitter.op("cast" if target is BOOL else "bitcast", bits, type=target))

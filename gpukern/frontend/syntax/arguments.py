@@ -32,7 +32,12 @@ def _bad_arguments(signature: inspect.Signature, name: str, problem: str) -> Com
         inspect.Parameter.VAR_KEYWORD: "**",
     }
     names = [stars.get(each.kind, "") + each.name for each in signature.parameters.values()]
+    kinds = [each.kind for each in signature.parameters.values()]
+    if inspect.Parameter.KEYWORD_ONLY in kinds and inspect.Parameter.VAR_POSITIONAL not in kinds:
+        names.insert(kinds.index(inspect.Parameter.KEYWORD_ONLY), "*")
     hint = f"In a kernel it is called as {name}({', '.join(names)})."
+    if problem.endswith("'mask'") and names[:2] == ["array", "offset"]:
+        hint += " Edges need no mask. For another limit, pass a view such as a[:n]."
     return CompileError(f"{name}(): {problem}", hint=hint)
 
 

@@ -41,7 +41,7 @@ from gpukern.frontend.terms.mistakes import hint_for_operand, no_attribute
 from gpukern.frontend.terms.promotion import Kind
 from gpukern.frontend.terms.small_arrays import settled
 from gpukern.language.position import Dim3, LaneId
-from gpukern.types import BOOL, INT64, UINT8, UINT32, Complex, Record
+from gpukern.types import Record
 
 _POSITIONS = {
     "threadIdx": "thread_index",
@@ -135,32 +135,6 @@ def _of_number(emitter: Emitter, number: Number, name: str) -> Term:
     raise error
 
 
-def _view_number(emitter: Emitter, number: Number, /, dtype: Term) -> Number:
-    """The same bits as another type. A Python number has those of an int64 or a default float."""
-    source, target = emitter.promotion.kind(number).type, as_element(emitter, dtype, "view()")
-    if isinstance(target, Record) or source.itemsize != target.itemsize:
-        raise CompileError(
-            f"{describe(number)} cannot be viewed as {target}, which has another size",
-            hint="To convert the value, call the type, as in np.float32(x).",
-        )
-    number = cast(emitter, number, Kind(source))
-    if source == target:
-        return number
-    if isinstance(number, Pair):
-        low, high = (emitter.op("bitcast", v, type=UINT32) for v in (number.real, number.imag))
-        shifted = emitter.against("shl", emitter.cast(high, INT64), 32)
-        bits = emitter.op("or", shifted, emitter.cast(low, INT64))
-    else:
-        assert isinstance(number, Real)
-        bits = emitter.cast(number.value, UINT8) if source is BOOL else number.value
-    if isinstance(target, Complex):
-        word = emitter.op("bitcast", bits, type=INT64)
-        halves = (emitter.cast(v, UINT32) for v in (word, emitter.against("shr", word, 32)))
-        re, im = (emitter.op("bitcast", half, type=target.part) for half in halves)
-        return Pair(re, im)
-    return Real(emitter.op("cast" if target is BOOL else "bitcast", bits, type=target))
-
-
 def _astype(emitter: Emitter, number: Number, /, dtype: Term) -> Number:
     element = as_element(emitter, dtype, "astype()")
     if isinstance(element, Record):
@@ -169,7 +143,7 @@ def _astype(emitter: Emitter, number: Number, /, dtype: Term) -> Number:
 
 
 _NUMBER_METHODS: dict[str, Rule] = {
-    "view": _view_number,
+    "view": maths.view_number,
     "astype": _astype,
     "item": maths.item,
     "conjugate": maths.conjugate,

@@ -136,7 +136,8 @@ def require_callable(activation: Activation, function: Term, name: str) -> None:
         or own_ufuncs.is_ufunc(value)
         or _python_function(value)
     ):
-        raise uncallable(value, name)
+        bindings = filter(None, (each.binding for each in activation.variables.values()))
+        raise uncallable(value, name, has_tile(each.term for each in bindings))
 
 
 def _is_partial(value: object) -> bool:
@@ -171,7 +172,7 @@ def call(
     """Calls a term that `require_callable` accepts. `name` is as the source spells it."""
     emitter, lift = activation.emitter, activation.session.outside.lift
     if isinstance(function, Method) and not isinstance(function.label, Static):
-        return _apply(function.label, emitter, [*function.items, *arguments], keywords, name)
+        return _apply(function.label, emitter, arguments, keywords, name, *function.items)
     if isinstance(function, Static):
         if rule := emitter.dialect.rule_for(function.value):
             if has_tile((*arguments, *keywords.values())):
@@ -221,9 +222,14 @@ def call(
 
 
 def _apply(
-    rule: Rule, emitter: Emitter, arguments: list[Term], keywords: dict[str, Term], name: str
+    rule: Rule,
+    emitter: Emitter,
+    arguments: list[Term],
+    keywords: dict[str, Term],
+    name: str,
+    *owner: Term,
 ) -> Term:
-    result = _matched(functools.partial(rule, emitter), arguments, keywords, name)
+    result = _matched(functools.partial(rule, emitter, *owner), arguments, keywords, name)
     return settled(emitter, result) if isinstance(result, Compound) else result
 
 

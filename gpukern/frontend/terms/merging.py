@@ -49,7 +49,7 @@ from gpukern.frontend.terms.sizes import Extent, Size, example_of, join_extents
 from gpukern.frontend.terms.small_arrays import axes_of, is_small, new_temporary
 from gpukern.ir.builder import blank_view
 from gpukern.language.subclasses import has_own_meaning
-from gpukern.types import INT64, Array, Record, Space
+from gpukern.types import FLOAT32, FLOAT64, INT64, Array, Record, Space
 
 _CHOICES = "Only numbers, arrays, and tuples and dataclasses of them can be chosen at run time."
 
@@ -74,6 +74,13 @@ def join(emitter: Emitter, left: Term, right: Term) -> Term:
         return _join_compounds(emitter, left, right)
     if not isinstance(left, Memory) and form(left) == form(right):
         return left
+    if isinstance(left, TileValue) and isinstance(right, TileValue):
+        is_widened = {left.type.element, right.type.element} == {FLOAT32, FLOAT64}
+        if is_widened and left.type.shape == right.type.shape:
+            raise Mismatch(
+                "A tile keeps one dtype. As in NumPy, float32 is widened by a float64 such as "
+                "np.sqrt(n), and by an int32 or int64: convert that with .astype(np.float32)."
+            )
     if has_tile((left, right)):
         raise Mismatch(
             "A tile keeps one shape and dtype on every path and in every round. Start with those "

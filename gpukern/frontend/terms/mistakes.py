@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import sys
 from collections.abc import Iterable
 from types import BuiltinMethodType, ModuleType
@@ -98,6 +99,39 @@ _METHODS = {
     "append": "An array cannot grow. Take a free slot with gk.atomic.add(count, 0, 1).",
     "length": "Use len(a) or a.size. The length of a vector is np.linalg.norm(v).",
 }
+_TRIANGLE = "np.where(gk.tile.arange(m)[:, None] {} gk.tile.arange(n), t, 0)"
+ON_TILES = {
+    "broadcast_to": "Tiles broadcast by themselves, as in t + gk.tile.zeros(shape, t.dtype).",
+    "cumsum": "For a tile, multiply by a triangle of ones, or use gk.block.cumsum in threads.",
+    "einsum": "For tiles, write a @ b, with .T where it is needed.",
+    "nan_to_num": "For a tile, write np.where(np.isnan(t), 0, t).",
+    "take": "Gather from an array with gk.tile.load(a, indices, indices.shape).",
+    "take_along_axis": "Gather from an array with gk.tile.load(a, (rows, indices), indices.shape).",
+    "tril": f"For a tile, write {_TRIANGLE.format('>=')}.",
+    "triu": f"For a tile, write {_TRIANGLE.format('<=')}.",
+}
+"""What stands in for the functions of NumPy that tiles lack."""
+_FROM_TRITON = {
+    "cdiv": "Write (a + b - 1) // b.",
+    "constexpr": "Annotate the parameter with gk.Const.",
+    "dot": "Write a @ b.",
+    "erf": "Write math.erf(t).",
+    "num_programs": "Write gk.gridDim.x, .y or .z.",
+    "ones": "Write gk.tile.full(shape, 1, dtype).",
+    "program_id": "Write gk.blockIdx.x, .y or .z.",
+    "rand": _RANDOM,
+    "randn": _RANDOM,
+    "rsqrt": "Write gk.rsqrt(t).",
+    "sigmoid": "Write 1 / (1 + np.exp(-t)).",
+    "static_range": "Write gk.static(range(n)).",
+    "trans": "Write t.T.",
+    **dict.fromkeys(("gather", "scatter"), "The offset of a load or a store may hold indices."),
+    **dict.fromkeys(
+        ("atomic_max", "atomic_min", "atomic_cas"),
+        "Tiles have only atomic_add. Use gk.atomic on a number, or on gk.tile.to_threads(t).",
+    ),
+}
+"""Names that are looked for in `gk.tile`."""
 
 
 def unsupported_syntax(node: ast.AST) -> CompileError:
@@ -177,6 +211,10 @@ def no_attribute(owner: Term, name: str, candidates: Iterable[str]) -> CompileEr
     hint = _suggest(name, candidates)
     if isinstance(owner, ArrayView | Table) and name in _METHODS:
         return CompileError(f"arrays in a kernel have no '{name}'", hint=_METHODS[name])
+    if isinstance(owner, Static) and owner.value is sys.modules.get("gpukern.language.tile", ...):
+        if name in np.__all__:
+            hint = ON_TILES.get(name, f"Tiles use NumPy's names: write np.{name}.")
+        return CompileError(f"gk.tile has no '{name}'", hint=_FROM_TRITON.get(name, hint))
     if isinstance(owner, Tuple) and name in ("append", "extend"):
         hint = "A tuple cannot grow. Use an array, such as np.zeros(n, dtype), and a count."
     if isinstance(owner, List):
@@ -208,7 +246,7 @@ def refuse_captured(value: object, name: str) -> None:
         raise CompileError(problem, hint="Pass it to the kernel as an argument.")
 
 
-def uncallable(function: Any, spelled: str = "") -> CompileError:
+def uncallable(function: Any, spelled: str = "", among_tiles: bool = False) -> CompileError:
     """The error for a function that has neither a rule nor Python source to compile."""
     name = name_of(function) or type(function).__name__
     owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
@@ -222,6 +260,8 @@ def uncallable(function: Any, spelled: str = "") -> CompileError:
         return CompileError(f"a kernel cannot call or launch the kernel '{name}'", hint=hint)
     if "random" in module:
         return CompileError(f"kernels cannot use the host's random numbers ({name})", hint=_RANDOM)
+    if package == "numpy" and among_tiles and name in ON_TILES:
+        return CompileError(f"kernels cannot call {full_name}()", hint=ON_TILES[name])
     for call, equal in RESPELLINGS.items():
         if package == "numpy" and call.startswith(f"{full_name}("):
             hint = f"In place of {call}, write {equal}."
@@ -243,8 +283,14 @@ def uncallable(function: Any, spelled: str = "") -> CompileError:
     elif isinstance(function, type):
         hint = "Kernels make dataclasses and named tuples: decorate the class with @dataclass."
         return CompileError(f"kernels cannot create objects of class '{name}'", hint=hint)
+    elif isinstance(function, np.ufunc) and getattr(np, name, None) is not function:
+        hint = "Write it with the functions of NumPy and math."
+        if hasattr(math, name):
+            hint = f"See math.{name}, which kernels have."
     elif package == "numpy":
         hint = f"Kernels have only some of NumPy's functions of arrays. {_LOOP}"
+        if among_tiles:
+            hint += " For those of a tile, first store it to a shared array."
     return CompileError(f"kernels cannot call {full_name}()", hint=hint)
 
 

@@ -13,7 +13,7 @@ from gpukern.frontend.rules.arithmetic import binary
 from gpukern.frontend.rules.array_arguments import as_axes, as_flag
 from gpukern.frontend.rules.reductions import total_type, working_kind
 from gpukern.frontend.rules.tiles.elements import as_tile, convert_tile, term_of, tile_element
-from gpukern.frontend.terms import NONE, Literal, Term, Tuple, leaves
+from gpukern.frontend.terms import NONE, Literal, Term, Tuple, is_none, known, leaves
 from gpukern.frontend.terms.conversions import as_real, cast_real
 from gpukern.frontend.terms.emitter import Emitter, Rule
 from gpukern.ir import tiles
@@ -80,6 +80,24 @@ def _spread(
     if name == "std":
         spread = emitter.compute("sqrt", spread)
     return term_of(convert_tile(emitter, spread, element))
+
+
+def norm(
+    emitter: Emitter,
+    x: Term,
+    ord: Term = NONE,  # noqa: A002
+    axis: Term = NONE,
+    keepdims: Term = _FALSE,
+) -> Term:
+    """The root of the sum of squares."""
+    tile, axes, keeps = _read("np.linalg.norm", x, axis, keepdims)
+    if not is_none(ord) and (known(ord), len(axes)) != (2, 1):
+        hint = "Write it with a reduction, as in abs(t).sum(axis=1) or abs(t).max(axis=1)."
+        raise CompileError("np.linalg.norm() of a tile has only its default order", hint=hint)
+    element = tile.scalar if tile.scalar.is_float else emitter.promotion.default_float
+    tile = convert_tile(emitter, tile, working_kind(element).part)
+    total = tiles.reduce(emitter, "tile_sum", emitter.compute("mul", tile, tile), axes, keeps)
+    return term_of(convert_tile(emitter, emitter.compute("sqrt", total), element))
 
 
 def _extreme(
