@@ -12,6 +12,16 @@ def variables_of(loop: Loop) -> tuple[Value, ...]:
     return (loop.counter.index, *loop.carried) if loop.counter else loop.carried
 
 
+def defined_in(loop: Loop) -> set[Value]:
+    """Every value that a loop's regions define, and its own variables."""
+    defined = set(variables_of(loop))
+    for statement in walk(loop.test, loop.body):
+        defined.update(statement.results)
+        if isinstance(statement, Loop):
+            defined.update(variables_of(statement))
+    return defined
+
+
 def changing_values(loop: Loop) -> set[Value]:
     """All that a loop defines, except by pure ops which could as well run before it."""
     changing = set(variables_of(loop))

@@ -16,6 +16,7 @@ from gpukern.autodiff.activity import Activity, reached
 from gpukern.autodiff.memories import Memories
 from gpukern.ir import ZERO, Builder, Loop, Op, Value, tiles, walk
 from gpukern.ir.ops import TILE_REDUCTIONS
+from gpukern.passes.positions import rank_in_block
 
 
 class WholeAdjoints:
@@ -44,7 +45,7 @@ class WholeAdjoints:
 
 
 def _in_first_thread(builder: Builder, adjoint: Value) -> Value:
-    is_first = builder.op("eq", rules.rank_in_block(builder), ZERO)
+    is_first = builder.op("eq", rank_in_block(builder), ZERO)
     return builder.op("select", is_first, adjoint, rules.zero(adjoint))
 
 

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from gpukern.errors import InternalError
 from gpukern.frontend import translate_library
 from gpukern.ir import (
-    ZERO,
     Arithmetic,
     Builder,
     Constant,
@@ -25,6 +24,7 @@ from gpukern.ir import (
     tiles,
 )
 from gpukern.library import derivatives
+from gpukern.passes.positions import rank_in_block
 from gpukern.types import FLOAT32, INT32, Scalar, Tile
 
 Seeds = Sequence[Value | None]
@@ -298,14 +298,6 @@ def product_of_others(builder: Builder, scope: Scope, own: Value) -> Value:
     divisor = builder.op("select", builder.op("eq", rest, zero(own)), one, rest)
     others = builder.op("div", across(builder, scope, "prod", rest), divisor)
     return builder.op("mul", builder.op("mul", *smallest), others)
-
-
-def rank_in_block(builder: Builder) -> Value:
-    rank: Value = ZERO
-    for axis in (2, 1, 0):
-        row = builder.op("mul", rank, builder.op("block_dim", attribute=axis))
-        rank = builder.op("add", row, builder.op("thread_index", attribute=axis))
-    return rank
 
 
 def takes_first(builder: Builder, choice: Op) -> Value:

@@ -14,6 +14,7 @@ from gpukern.autodiff import rules
 from gpukern.autodiff.activity import element_of
 from gpukern.autodiff.tile_rules import is_in_range
 from gpukern.ir import ONE, TRUE, ZERO, Allocation, Builder, Constant, Counter, Value, tiles
+from gpukern.passes.positions import rank_in_block
 from gpukern.types import INT64, Array, Scalar, Space, Tile
 
 _MOST_TAKEN = 1024
@@ -91,7 +92,7 @@ class Taker:
             return []
 
         size = Constant(INT64, math.prod(part))
-        counter = Counter(number, rules.rank_in_block(builder), size, self._threads)
+        counter = Counter(number, rank_in_block(builder), size, self._threads)
         builder.loop([], lambda _: TRUE, move, counter)
 
 

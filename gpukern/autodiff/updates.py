@@ -32,6 +32,7 @@ from gpukern.ir import (
     walk_ops,
 )
 from gpukern.ir.ops import ACCESSES, ATOMICS, TILE_ACCESSES
+from gpukern.passes.positions import rank_in_block
 from gpukern.types import FLOAT32, INT64, Array, Complex, Field, Scalar, Space, holds_floats
 
 READS = ("load", "atomic_load")
@@ -326,7 +327,7 @@ class Updates:
         first: Value = ZERO
         step = ONE
         if array.type.space is Space.SHARED and (block := self.memories.setting.threads.block):
-            first, step = rules.rank_in_block(builder), Constant(INT64, math.prod(block))
+            first, step = rank_in_block(builder), Constant(INT64, math.prod(block))
         index = Value(INT64)
 
         def store(_: object) -> list[Value]:

@@ -34,12 +34,17 @@ def position(
     return builder.op(name, type=type, attribute=axis)
 
 
-def lane(builder: Builder, block: Triple | None, type: Scalar = INT64) -> Value:
+def rank_in_block(builder: Builder, block: Triple | None = None, type: Scalar = INT64) -> Value:
+    """A thread's number in its block, with x fastest."""
     rank = position(builder, "thread_index", 2, block, type)
     for axis in (1, 0):
         rank = builder.op("mul", rank, position(builder, "block_dim", axis, block, type))
         rank = builder.op("add", rank, position(builder, "thread_index", axis, block, type))
-    return builder.op("and", rank, Constant(type, WARP_SIZE - 1))
+    return rank
+
+
+def lane(builder: Builder, block: Triple | None, type: Scalar = INT64) -> Value:
+    return builder.op("and", rank_in_block(builder, block, type), Constant(type, WARP_SIZE - 1))
 
 
 def resolve_positions(function: Function, block: Triple | None, forall: int | None) -> Function:

@@ -5,7 +5,7 @@ import pytest
 
 import gpukern as gk
 from benchmarks.kernels import tiles as kernels
-from tests.conformance.test_tiles import integers
+from tests.conformance.test_tiles import integers, window
 from tests.targets.matrix_kernels import device_with_copies
 
 pytestmark = pytest.mark.only_on("ptx", "amdgpu")
@@ -105,6 +105,25 @@ def test_wide_code_serves_only_launches_that_are_as_aligned(newest):
         cut[1, 64](on_gpu[:rows, :stop], start, out)
         expected = np.pad(whole[rows - 1, :stop], (-start, 200), constant_values=-1)[:512]
         np.testing.assert_array_equal(np.asarray(out), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_wide_accesses_stop_within_a_vector_at_the_end_of_a_row(newest, dtype):
+    @gk.kernel
+    def square(a, start, moved, product):
+        gk.tile.store(moved, (0, 0), gk.tile.load(a, (0, start), (32, 32), fill=7))
+        x = gk.tile.load(a, (0, start), (32, 32))
+        gk.tile.store(product, (0, 0), x @ x.T)
+
+    whole = integers(32, 48, dtype=dtype, low=1)
+    [on_gpu] = on_device(whole)
+    for start, stop in (0, 29), (-16, 1), (16, 47), (32, 32):
+        moved, product = gk.zeros((32, 32), dtype), gk.zeros((32, 32), np.int32)
+        square[1, 32](on_gpu[:30, :stop], start, moved[:, :31], product)
+        x, expected = (window(whole[:30, :stop], (0, start), (32, 32), fill) for fill in (0, 7))
+        expected[:, 31] = 0
+        np.testing.assert_array_equal(np.asarray(moved), expected)
+        np.testing.assert_array_equal(np.asarray(product), x.astype(int) @ x.T)
 
 
 def test_a_large_tile_changes_its_layout_in_parts(newest):

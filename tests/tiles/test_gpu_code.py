@@ -13,7 +13,7 @@ from gpukern.errors import LimitError
 from gpukern.ir import walk_ops
 from gpukern.tiles.gpu.arena import Buffer, lay_out
 from gpukern.tiles.gpu.barriers import Mark, Touch, place_barriers
-from gpukern.tiles.gpu.products import expand_vector_products
+from gpukern.tiles.vector_products import expand_vector_products
 from gpukern.types import INT8
 from tests.passes.rewrites import assert_becomes, function_of
 
@@ -101,6 +101,17 @@ def test_elementwise_code_is_wide_and_needs_no_shared_memory():
     accesses = re.findall(r"\b(ld|st)\.(global|shared)(?:\.nc)?\.(\w+)", text)
     assert accesses == [("ld", "global", "v4")] * 3 + [("st", "global", "v4")] * 2
     assert "bar.sync" not in text
+
+
+def test_an_odd_length_leaves_all_but_the_last_vector_wide():
+    @gk.kernel
+    def double(a):
+        start = 512 * gk.blockIdx.x
+        gk.tile.store(a, start, 2 * gk.tile.load(a, start, 512))
+
+    accesses = re.findall(r"\b(?:ld|st)\.global\.\w+", ptx(double, zeros(1001, dtype="f4")))
+    counts = {name: accesses.count(name) for name in accesses}
+    assert counts == {"ld.global.v4": 1, "ld.global.b32": 3, "st.global.v4": 1, "st.global.b32": 3}
 
 
 def test_a_tile_too_large_for_the_registers_is_refused():

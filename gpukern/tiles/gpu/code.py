@@ -21,7 +21,7 @@ from gpukern.ir import (
     Value,
 )
 from gpukern.ir.ops import PURE
-from gpukern.passes.positions import position
+from gpukern.passes.positions import position, rank_in_block
 from gpukern.passes.rewriter import Rewriter
 from gpukern.tiles.gpu.arena import Buffer
 from gpukern.tiles.gpu.barriers import Mark, Touch
@@ -89,13 +89,7 @@ class ThreadCode(Rewriter):
     # Indices
 
     def rank(self) -> Value:
-        """The thread's number in its block."""
-        block = self.machine.block
-        rank: Value = ZERO
-        for axis in (2, 1, 0):
-            scaled = self.op("mul", rank, integer(block[axis]))
-            rank = self.op("add", scaled, position(self, "thread_index", axis, block))
-        return rank
+        return rank_in_block(self, self.machine.block)
 
     def linear(self, bases: Iterable[int], number: Value | None = None) -> Value:
         """The exclusive or of the bases that a number's bits choose; by default, the rank's."""

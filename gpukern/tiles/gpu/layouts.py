@@ -56,6 +56,10 @@ def coordinate(shape: Shape, axis: int, index: int) -> int:
     return index // math.prod(shape[axis + 1 :]) % shape[axis]
 
 
+def same_index(index: int) -> int:
+    return index
+
+
 def transposing(shape: Shape) -> IndexMap:
     rows, columns = shape
     return lambda index: index % columns * rows + index // columns

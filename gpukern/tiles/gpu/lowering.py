@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import shared_bytes
+from gpukern.analysis.induction import defined_in
 from gpukern.errors import LimitError
 from gpukern.ir import (
     TRUE,
@@ -34,7 +35,7 @@ from gpukern.tiles.gpu.arena import Arena, Buffer, lay_out
 from gpukern.tiles.gpu.barriers import Touch, place_barriers
 from gpukern.tiles.gpu.code import InRegisters, Registers, ThreadCode, integer
 from gpukern.tiles.gpu.footprints import Footprints
-from gpukern.tiles.gpu.layouts import Layout
+from gpukern.tiles.gpu.layouts import Layout, same_index
 from gpukern.tiles.gpu.machine import Machine
 from gpukern.tiles.gpu.planning import (
     VIEWS,
@@ -49,7 +50,10 @@ from gpukern.tiles.gpu.shared_memory import InShared
 from gpukern.tiles.gpu.swizzles import WORD_BYTES, choose_swizzle
 from gpukern.tiles.gpu.windows import Windows
 from gpukern.tiles.lowering import Context
+from gpukern.tiles.vector_products import expand_vector_products
 from gpukern.types import INT32, UINT64, Space, Tile
+
+_Staged = TypeVar("_Staged", InRegisters, InShared)
 
 _THREAD_REGISTERS = 256
 _BLOCK_REGISTERS = 64 * 1024
@@ -68,7 +72,7 @@ class _Budget(NamedTuple):
 
 def lower_to_threads(function: Function, context: Context, machine: Machine) -> Function:
     """Takes the fastest form whose buffers fit beside the kernel's own shared arrays."""
-    function = run_pass(products.expand_vector_products, function)
+    function = run_pass(expand_vector_products, function)
     dependences = Dependences(function)
     plan = make_plan(function, dependences, Windows(function, dependences, context), machine)
     footprints = Footprints(function, dependences, context.disjoint)
@@ -100,6 +104,7 @@ def _with_arena(function: Function, array: Value, arena: Arena) -> Function:
     definitions = [Op("allocate", (), (array,), allocation, function.span)]
     for buffer, place in arena.places.items():
         start = integer(place.start // buffer.element.itemsize)
+        # The IR has no op for a copy. This one folds to the constant.
         definitions.append(Op("select", (TRUE, start, start), (buffer.start,), None, function.span))
     body = Region((*definitions, *function.body.statements), function.body.yields)
     return dataclasses.replace(function, body=body)
@@ -134,7 +139,7 @@ class _Lowerer(ThreadCode):
             return shared_memory.read_all(self, tile, layout)
         return shared_memory.convert(self, tile, layout)
 
-    def at_hand(self, value: Value) -> InRegisters:
+    def in_registers(self, value: Value) -> InRegisters:
         """A tile in the layout that costs least."""
         if isinstance(tile := self.tiles.get(value), InRegisters):
             return tile
@@ -150,7 +155,7 @@ class _Lowerer(ThreadCode):
 
     def share(self, value: Value) -> InShared:
         """A 16-bit float that is slow to widen is widened here, and not at each of its uses."""
-        (layout, registers), type = self.at_hand(value), value.scalar
+        (layout, registers), type = self.in_registers(value), value.scalar
         if type.is_half and not (self.machine.converts_halves or self.budget.is_frugal):
             type = accumulator(type) or type
             registers = {element: self.cast(x, type) for element, x in registers.items()}
@@ -244,9 +249,7 @@ class _Lowerer(ThreadCode):
 
     def share_invariants(self, loop: Loop) -> None:
         """A factor that is computed before a loop goes to shared memory only once."""
-        inside = set(walk(loop.test, loop.body))
-        changing = set(loop.carried).union(*(each.results for each in inside))
-        changing.update(x for each in inside if isinstance(each, Loop) for x in each.carried)
+        inside, changing = set(walk(loop.test, loop.body)), defined_in(loop)
         for value, readers in self.plan.readers.items():
             if value not in changing and not inside.isdisjoint(readers):
                 self.in_shared(value)
@@ -274,12 +277,12 @@ class _Lowerer(ThreadCode):
             case "tile_matmul":
                 self.tiles[op.value] = self.multiply(op)
             case name if name in TILE_REDUCTIONS:
-                tile = self.at_hand(op.operands[0])
+                tile = self.in_registers(op.operands[0])
                 layout, registers = reductions.reduce(self, combiner(name), tile, op.axis)
                 if not op.value.is_tile:
                     return registers[0]
                 self.tiles[op.value] = InRegisters(
-                    layout.mapped(int, op.value.tile.shape), registers
+                    layout.mapped(same_index, op.value.tile.shape), registers
                 )
             case _ if op.value not in plan.deferred:
                 self.require_room(op.value.tile, home := plan.homes[op.value])
@@ -329,7 +332,7 @@ class _Lowerer(ThreadCode):
 
     def store(self, op: Op, corner: Sequence[Value]) -> None:
         value = op.operands[-1]
-        layout = self.access_layout(op, value.tile, self.at_hand(value).layout)
+        layout = self.access_layout(op, value.tile, self.in_registers(value).layout)
         tile = InRegisters(layout, self.registers(value, layout))
         self.touch(*self.footprints.of(op))
         accesses.store(self, corner, self.plan.windows[op], tile, op.name == "tile_atomic_add")
@@ -337,17 +340,17 @@ class _Lowerer(ThreadCode):
     def multiply(self, op: Op) -> InRegisters:
         product = self.plan.products[op]
         total = self.registers(op.operands[2], product.result)
-        if (room := self.budget.slice_bytes) is not None:
-            factors = [
-                self.at_hand(x) if self.plan.is_shared(x, op) else self.registers(x, layout)
-                for x, layout in zip(op.operands, (product.left, product.right), strict=False)
+        operands = (op.operands[0], product.left), (op.operands[1], product.right)
+
+        def factors(staged: Callable[[Value], _Staged]) -> list[_Staged | Registers]:
+            return [
+                staged(value) if self.plan.is_shared(value, op) else self.registers(value, layout)
+                for value, layout in operands
             ]
-            total = slicing.multiply(self, product, factors, total, room)
-            return InRegisters(product.result, total)
-        left, right = (
-            self.in_shared(value)
-            if self.plan.is_shared(value, op)
-            else self.registers(value, layout)
-            for value, layout in zip(op.operands, (product.left, product.right), strict=False)
-        )
-        return InRegisters(product.result, products.multiply(self, product, left, right, total))
+
+        if (room := self.budget.slice_bytes) is None:
+            left, right = factors(self.in_shared)
+            total = products.multiply(self, product, left, right, total)
+        else:
+            total = slicing.multiply(self, product, factors(self.in_registers), total, room)
+        return InRegisters(product.result, total)

@@ -1,9 +1,9 @@
 """Chooses the layout in which each tile is computed, its *home*, so that few ever change it.
 
-Some ops have a wish: a product for its accumulator, a load or a store for a layout that coalesces.
-A wish that is granted spreads through all the elementwise ops, views, loops and branches that it
-can reach. Larger tiles choose first, and then wish on the smaller ones that are reduced from them
-or broadcast to them. A tile that is cheap to compute has no say: each use computes it anew.
+Some ops propose a layout: a product for its accumulator, a load or a store one that coalesces. An
+accepted one propagates through all the elementwise ops, views, loops and branches that it can
+reach. Larger tiles are settled first, and then propose for the smaller ones that are reduced from
+them or broadcast to them. A tile that is cheap to compute has no say: each use computes it anew.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from gpukern.tiles.gpu.layouts import (
     coalesced,
     in_order,
     projecting,
+    same_index,
     transposing,
 )
 from gpukern.tiles.gpu.machine import Machine
@@ -74,7 +75,14 @@ def source_map(op: Op) -> IndexMap:
     shape = op.value.tile.shape
     if op.name == "tile_broadcast":
         return projecting(shape, op.operands[0].tile.shape)
-    return transposing(shape) if op.name == "tile_transpose" else int
+    return transposing(shape) if op.name == "tile_transpose" else same_index
+
+
+def _view_map(op: Op) -> IndexMap | None:
+    """The inverse of `source_map`, which a broadcast lacks."""
+    if op.name == "tile_broadcast":
+        return None
+    return transposing(op.operands[0].tile.shape) if op.name == "tile_transpose" else same_index
 
 
 def access_layout(tile: Tile, window: Window, machine: Machine) -> Layout:
@@ -102,8 +110,9 @@ def make_plan(
     chained = _chained(products, dependences)
     own = {op: result_layout(op, machine, op in chained) for op in products}
     for op, layout in own.items():
-        planner.wish(op.value, layout, _Wish.UNIT if unit_for(op, machine) else _Wish.PRODUCT)
-    planner.grant_wishes()
+        priority = _Priority.UNIT if unit_for(op, machine) else _Priority.PRODUCT
+        planner.propose(op.value, layout, priority)
+    planner.propagate()
     for op, layout in own.items():
         planner.plan_factors(op, layout)
     return planner.plan
@@ -119,8 +128,8 @@ def _chained(products: Sequence[Op], dependences: Dependences) -> set[Op]:
     return found
 
 
-class _Wish(enum.IntEnum):
-    """Among tiles of one size, in the order in which they are granted."""
+class _Priority(enum.IntEnum):
+    """Among tiles of one size, in the order in which proposals are accepted."""
 
     UNIT = enum.auto()
     PRODUCT = enum.auto()
@@ -128,7 +137,7 @@ class _Wish(enum.IntEnum):
     THREADS = enum.auto()
     ACCESS = enum.auto()
     REDUCTION = enum.auto()
-    NONE = enum.auto()
+    DEFAULT = enum.auto()
 
 
 class _Planner:
@@ -140,15 +149,19 @@ class _Planner:
         """The ops that it takes to compute each cheap tile."""
         self.adaptable: set[Value] = set()
         """The tiles that serve in any layout, so that their uses need not agree."""
-        self.wishes: list[tuple[tuple[int, ...], Value, Layout]] = []
+        self.proposals: list[tuple[tuple[int, ...], Value, Layout]] = []
         self.order = itertools.count()
 
-    def wish(self, value: Value, layout: Layout, rank: _Wish, width: int = 1) -> None:
-        key = -value.tile.size, rank, -width, next(self.order)
-        heapq.heappush(self.wishes, (key, value, layout))
+    def propose(self, value: Value, layout: Layout, priority: _Priority, width: int = 1) -> None:
+        key = -value.tile.size, priority, -width, next(self.order)
+        heapq.heappush(self.proposals, (key, value, layout))
 
     def link(
-        self, user: Value, used: Value, there: IndexMap = int, back: IndexMap | None = int
+        self,
+        user: Value,
+        used: Value,
+        there: IndexMap = same_index,
+        back: IndexMap | None = same_index,
     ) -> None:
         self.links[user].append((used, there))
         if back and used not in self.adaptable:
@@ -161,39 +174,40 @@ class _Planner:
             rows = [statement.carried, statement.initial, statement.body.yields, statement.results]
         for merged, *others in zip(*rows, strict=True):
             if merged.is_tile:
-                self.wish_nothing(merged)
+                self.propose_default(merged)
                 for other in others:
                     self.link(merged, other)
 
     def link_op(self, op: Op) -> None:
         machine, tiles = self.machine, [each for each in op.operands if each.is_tile]
         if op.results and op.value.is_tile:
-            self.wish_nothing(op.value)
+            self.propose_default(op.value)
             self.note_cost(op, tiles)
         if op.name in ELEMENTWISE:
             for tile in tiles:
                 self.link(op.value, tile)
         elif op.name in VIEWS:
-            back = transposing(tiles[0].tile.shape) if op.name == "tile_transpose" else int
-            self.link(
-                op.value, tiles[0], source_map(op), None if op.name == "tile_broadcast" else back
-            )
+            self.link(op.value, tiles[0], source_map(op), _view_map(op))
         elif op.name == "tile_matmul":
             self.link(op.value, tiles[2])
         elif op.name in TILE_ACCESSES:
             tile, window = (tiles or op.results)[0], self.plan.windows[op]
-            self.wish(tile, access_layout(tile.tile, window, machine), _Wish.ACCESS, window.width)
+            self.propose(
+                tile, access_layout(tile.tile, window, machine), _Priority.ACCESS, window.width
+            )
         elif op.name in ("tile_from_threads", "tile_to_threads"):
-            self.wish((tiles or op.results)[0], thread_layout(machine), _Wish.THREADS)
+            self.propose((tiles or op.results)[0], thread_layout(machine), _Priority.THREADS)
         elif op.name in TILE_REDUCTIONS and op.value.is_tile:
             shape = tiles[0].tile.shape
             kept = (1, shape[1]) if op.axis == 0 else (shape[0], 1)
             self.links[tiles[0]].append((op.value, projecting(shape, kept)))
             bits = axis_bits(shape, 1 - op.axis) + axis_bits(shape, op.axis)
-            self.wish(tiles[0], in_order(shape, bits, machine.thread_bits), _Wish.REDUCTION)
+            self.propose(tiles[0], in_order(shape, bits, machine.thread_bits), _Priority.REDUCTION)
 
-    def wish_nothing(self, value: Value) -> None:
-        self.wish(value, access_layout(value.tile, Window(None), self.machine), _Wish.NONE)
+    def propose_default(self, value: Value) -> None:
+        self.propose(
+            value, access_layout(value.tile, Window(None), self.machine), _Priority.DEFAULT
+        )
 
     def note_cost(self, op: Op, tiles: Sequence[Value]) -> None:
         is_simple = op.name in ELEMENTWISE and op.name not in MATHS and op.name not in COSTLY
@@ -206,10 +220,10 @@ class _Planner:
         if op.value in self.costs or op.name == "tile_broadcast":
             self.adaptable.add(op.value)
 
-    def grant_wishes(self) -> None:
+    def propagate(self) -> None:
         homes = self.plan.homes
-        while self.wishes:
-            pending = [heapq.heappop(self.wishes)[1:]]
+        while self.proposals:
+            pending = [heapq.heappop(self.proposals)[1:]]
             while pending:
                 value, layout = pending.pop()
                 if value in homes:
@@ -218,7 +232,7 @@ class _Planner:
                 for other, index_map in self.links[value]:
                     following = layout.mapped(index_map, other.tile.shape)
                     if other.tile.size < value.tile.size:
-                        self.wish(other, following, _Wish.LARGER_TILE)
+                        self.propose(other, following, _Priority.LARGER_TILE)
                     else:
                         pending.append((other, following))
 
@@ -232,6 +246,6 @@ class _Planner:
             while view := plan.rearranged_by(root):
                 root = view.operands[0]
                 reading = reading.mapped(source_map(view), root.tile.shape)
-            is_at_hand = root in self.adaptable or plan.homes[root].threads == reading.threads
-            if not (product.unit and is_at_hand):
+            is_in_place = root in self.adaptable or plan.homes[root].threads == reading.threads
+            if not (product.unit and is_in_place):
                 plan.readers.setdefault(root, {}).setdefault(op, []).append(reading)

@@ -11,9 +11,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 from gpukern.analysis.alignment import WIDEST_ACCESS
-from gpukern.ir import Arithmetic, Builder, Function, Op, Value, tiles
+from gpukern.ir import Arithmetic, Op, Value
 from gpukern.ir.matrices import Fragment, MatrixUnit
-from gpukern.passes.editing import edit_ops, redefined
 from gpukern.structs import dataclass
 from gpukern.tiles.gpu.barriers import Touch
 from gpukern.tiles.gpu.code import Registers, ThreadCode
@@ -49,24 +48,6 @@ class Product:
     result: Layout
     skipped: int = 0
     """The bits of the inner index that stay zero, if this is one slice of a longer product."""
-
-
-def expand_vector_products(function: Function) -> Function:
-    """A product with one row or one column reuses no element, so it is better as a sum."""
-
-    def replace(builder: Builder, op: Op) -> Op | None:
-        left, right, total = op.operands
-        rows, columns = total.tile.shape
-        if rows > 1 and columns > 1:
-            return None
-        matrix, vector, axis = (left, right, 1) if columns == 1 else (right, left, 0)
-        matrix, vector = (builder.cast(each, total.scalar) for each in (matrix, vector))
-        stretched = tiles.broadcast(builder, tiles.transpose(builder, vector), matrix.tile.shape)
-        mode = Arithmetic.CONTRACT if total.scalar.is_float else None
-        terms = builder.op("mul", matrix, stretched, attribute=mode)
-        return redefined(op, "add", total, tiles.reduce(builder, "tile_sum", terms, [axis], True))
-
-    return edit_ops(function, {"tile_matmul"}, replace)
 
 
 # Layouts

@@ -27,7 +27,9 @@ class Window(NamedTuple):
     axis: int | None
     """The one along which elements are known to be adjacent in global memory."""
     width: int = 1
-    """How many of them one access may move. Such a vector is aligned, and straddles no edge."""
+    """How many of them one access may move. Such a vector is aligned."""
+    is_ragged: bool = False
+    """Whether a vector may straddle the end of that axis. None straddles the start."""
 
 
 class _View(NamedTuple):
@@ -64,13 +66,13 @@ class Windows:
         axis = view.strides.index(None)
         if self.alignment is None or access.name == "tile_atomic_add":
             return Window(axis)
-        along = _product((*view.extents[axis], *self.terms(offsets[axis])), _number(itemsize))
+        along = _product(self.terms(offsets[axis]), _number(itemsize))
         terms = (*view.address, *along, *(x for stride in view.strides for x in stride or ()))
         width = min(WIDEST_ACCESS // itemsize, tile.shape[axis])
         while width > 1 and width * itemsize >= WORD_BYTES:
             if self.alignment.divides(width * itemsize, terms):
                 self.alignment.unused_axes.update(view.unused_axes)
-                return Window(axis, width)
+                return Window(axis, width, not self.alignment.divides(width, view.extents[axis]))
             width //= 2
         return Window(axis)
 

@@ -11,6 +11,7 @@ from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import written_origins
 from gpukern.ir import TRUE, ZERO, Counter, Function, Op, Region, Value, walk_ops
 from gpukern.ir.ops import MATHS
+from gpukern.passes.positions import rank_in_block
 from gpukern.targets.cpu.costs import CACHE_LINE
 from gpukern.targets.cpu.layout import widest_gang
 from gpukern.targets.cpu.tiles.expressions import Term
@@ -25,7 +26,6 @@ from gpukern.targets.cpu.tiles.places import (
 from gpukern.targets.cpu.tiles.planner import Planner
 from gpukern.targets.cpu.tiles.routines import Routine
 from gpukern.targets.cpu.tiles.streams import Stream, build_tracker
-from gpukern.targets.cpu.tiles.threads import rank
 from gpukern.targets.cpu.tiles.windows import Window, build_load, build_store, likely_unit_axis
 from gpukern.tiles.lowering import Context
 from gpukern.types import INT64, Space
@@ -170,7 +170,7 @@ class Accesses:
         place = self.planner.in_buffer(tile, window.along)
         columns = tile.tile.shape[window.along]
         lanes = min(columns, widest_gang(self.planner.cpu))
-        buffer, lane = array_of(builder, place.buffer), rank(builder)
+        buffer, lane = array_of(builder, place.buffer), rank_in_block(builder)
 
         def each(start: Value, stop: Value, step: int, body: Callable[[Value], object]) -> None:
             def visit(_: object) -> list[Value]:
@@ -204,8 +204,8 @@ class Accesses:
         builder = self.builder
         place = self.planner.graph.placed[tile] = self.planner.fresh(tile.tile, 0)
         builder.effect("barrier")  # since others may still read what the buffer last held
-        builder.effect("store", array_of(builder, place.buffer), rank(builder), own)
+        builder.effect("store", array_of(builder, place.buffer), rank_in_block(builder), own)
 
     def to_threads(self, tile: Value) -> Value:
         builder, place = self.builder, self.planner.in_buffer(tile, 0)
-        return builder.op("load", array_of(builder, place.buffer), rank(builder))
+        return builder.op("load", array_of(builder, place.buffer), rank_in_block(builder))

@@ -5,22 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpukern.analysis.dependence import Dependences
+from gpukern.analysis.induction import defined_in
 from gpukern.ir import (
-    Arithmetic,
     Builder,
     Function,
     Loop,
     Op,
-    Region,
     Statement,
     Value,
     constant,
-    regions_of,
     tiles,
-    walk,
 )
 from gpukern.passes.dead_code import remove_dead_code
 from gpukern.passes.rewriter import Built, Rewriter
+from gpukern.tiles.vector_products import as_reduction
 from gpukern.types import INT32, INT64, Scalar
 
 
@@ -38,11 +36,7 @@ class _Preparer(Rewriter):
         """For each open loop, the statements that come before it, and what it defines."""
 
     def visit_loop(self, loop: Loop) -> Sequence[Value]:
-        inner = {
-            x for each in walk(Region((loop,))) if isinstance(each, Loop) for x in each.carried
-        }
-        inner.update(x for each in walk(*regions_of(loop)) for x in each.results)
-        self.loops.append((self.statements, inner))
+        self.loops.append((self.statements, defined_in(loop)))
         results = super().visit_loop(loop)
         self.loops.pop()
         return results
@@ -94,15 +88,9 @@ class _Preparer(Rewriter):
         return self.multiply(left, right, start)
 
     def multiply(self, left: Value, right: Value, start: Value) -> Value:
-        """A product with a vector uses each element of the matrix once, so it is a reduction."""
-        rows, columns = start.tile.shape
-        if rows > 1 and columns > 1:
-            return self.op("tile_matmul", left, right, start, type=start.type)
-        matrix, vector, axis = (left, right, 1) if columns == 1 else (right, left, 0)
-        stretched = tiles.broadcast(self, tiles.transpose(self, vector), matrix.tile.shape)
-        mode = Arithmetic.CONTRACT if start.scalar.is_float else None
-        terms = self.op("mul", matrix, stretched, attribute=mode)
-        return self.op("add", start, tiles.reduce(self, "tile_sum", terms, [axis], keepdims=True))
+        if 1 in start.tile.shape:
+            return self.op("add", start, as_reduction(self, left, right))
+        return self.op("tile_matmul", left, right, start, type=start.type)
 
     def comparison(self, name: str, operands: Sequence[Value]) -> Value | None:
         """Compares indices with an extent in 32 bits, as in `gk.tile.arange(N) < a.shape[0]`.

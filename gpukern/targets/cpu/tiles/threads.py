@@ -10,6 +10,7 @@ from gpukern.ir import ZERO, Builder, Function, Op, Region, Statement, Value, re
 from gpukern.ir.nodes import walk
 from gpukern.ir.ops import ATOMICS, COLLECTIVES, PURE
 from gpukern.passes.editing import with_regions
+from gpukern.passes.positions import rank_in_block
 from gpukern.tiles.agreement import across_block
 from gpukern.types import Array, Space
 
@@ -17,15 +18,6 @@ _OF_EACH_THREAD = frozenset(
     {"thread_index", "global_index", "lane", "print", *ATOMICS, *COLLECTIVES}
 )
 """The ops by which threads differ, or show how many they are."""
-
-
-def rank(builder: Builder) -> Value:
-    """A thread's number in its block, with x fastest."""
-    number = builder.op("thread_index", attribute=2)
-    for axis in (1, 0):
-        above = builder.op("mul", number, builder.op("block_dim", attribute=axis))
-        number = builder.op("add", above, builder.op("thread_index", attribute=axis))
-    return number
 
 
 def elect_leader(function: Function, block: Triple) -> Function:
@@ -53,7 +45,7 @@ def elect_leader(function: Function, block: Triple) -> Function:
             if run:
                 builder.span = run[0].span
                 builder.effect("barrier")
-                is_first = builder.op("eq", rank(builder), ZERO)
+                is_first = builder.op("eq", rank_in_block(builder), ZERO)
                 builder.branch(is_first, lambda: builder.statements.extend(run))
                 builder.effect("barrier")
                 run.clear()
