@@ -26,30 +26,34 @@ _ON_FLOATS = {"abs": "and", "neg": "neg", "copysign": "copysign", "bitcast": "bi
 _BY_POWER_OF_TWO = {"mul": "shl", "udiv": "shr", "floordiv": "shr", "urem": "and", "mod": "and"}
 _INVERSES = {"shl": "shr", "shr": "shl", "cast": "cast"}  # there and back clears bits
 
+_Zero = Callable[[Builder, Scalar], Value]
+
 
 def hide_blends(kernel: Kernel) -> Kernel:
     """Adds a zero that LLVM does not know to each integer in which two masked values meet."""
 
     @functools.cache
-    def hidden(routine: Function) -> Function:
-        """A routine has no position in the grid, so it takes that zero from its caller."""
+    def hidden(callee: Function) -> Function:
+        """A callee has no position in the grid, so it takes that zero from its caller."""
         zero = Value(INT64, "zero")
-        edited = _hide(routine, lambda builder, type: builder.cast(zero, type))
+        edited = with_callees(callee, lambda builder, type: builder.cast(zero, type))
         if not Dependences(edited).is_used(zero):
-            return routine
-        return dataclasses.replace(edited, parameters=(*routine.parameters, zero))
+            return callee
+        return dataclasses.replace(edited, parameters=(*callee.parameters, zero))
 
-    def call(builder: Builder, op: Op) -> Op | None:
-        if (routine := hidden(op.attribute_as(Function))) is op.attribute:
-            return None
-        zero = past_the_grid(builder, INT64)
-        return redefined(op, op.name, *op.operands, zero, attribute=routine)
+    def with_callees(function: Function, unknown_zero: _Zero) -> Function:
+        def call(builder: Builder, op: Op) -> Op | None:
+            if (callee := hidden(op.attribute_as(Function))) is op.attribute:
+                return None
+            zero = unknown_zero(builder, INT64)
+            return redefined(op, op.name, *op.operands, zero, attribute=callee)
 
-    function = edit_ops(_hide(kernel.function, past_the_grid), {"routine"}, call)
-    return dataclasses.replace(kernel, function=function)
+        return edit_ops(_hide(function, unknown_zero), {"routine", "invoke"}, call)
+
+    return dataclasses.replace(kernel, function=with_callees(kernel.function, past_the_grid))
 
 
-def _hide(function: Function, unknown_zero: Callable[[Builder, Scalar], Value]) -> Function:
+def _hide(function: Function, unknown_zero: _Zero) -> Function:
     dependences = Dependences(function)
     masks: Counter[Value] = Counter()  # how many there are in the chain of ops behind each value
 

@@ -84,6 +84,36 @@ def test_hide_blends_before_they_are_used(lines):
     assert_becomes(hide_blends(before), "\n".join(after))
 
 
+def test_a_function_that_is_not_inlined_takes_the_zero_from_its_caller():
+    before = kernel_of("""
+def f(%a: int32, %b: int32):
+    %mixed: int32 = invoke[mix] %a, %b
+
+def mix(%p: int32, %q: int32):
+    %high: int32 = and %p, -8
+    %low: int32 = and %q, 7
+    %blend: int32 = or %high, %low
+    return %blend
+    """)
+    after = """
+    %0: int64 = grid_dim[2]
+    %1: int64 = block_index[2]
+    %2: bool = le %0, %1
+    %unknown: int64 = cast %2
+    %mixed: int32 = invoke[mix] %a, %b, %unknown
+
+def mix(%p: int32, %q: int32, %given: int64):
+    %high: int32 = and %p, -8
+    %low: int32 = and %q, 7
+    %0: int32 = or %high, %low
+    %1: int32 = cast %given
+    %2: int32 = neg %1
+    %hidden: int32 = add[no_wrap] %0, %2
+    return %hidden
+    """
+    assert_becomes(hide_blends(before), after)
+
+
 @pytest.mark.parametrize("lines", OTHERS.values(), ids=OTHERS)
 def test_hide_blends_and_nothing_else(lines):
     assert_unchanged(hide_blends, kernel_with(lines))
