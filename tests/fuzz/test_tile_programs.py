@@ -21,13 +21,13 @@ def test_random_tile_programs_agree_with_numpy(target):
     assert outcomes["agreed"] >= wanted, outcomes
 
 
-@pytest.mark.only_on("sanitizer")
+@pytest.mark.not_on("spir")
 def test_their_derivatives_agree_with_a_complex_step(target):
-    outcomes = Counter()
-    for seed in range(8):
+    outcomes, count = Counter(), 8 if target == "sanitizer" else 1
+    for seed in range(count):
         program = programs.generate(random.Random(seed), size=3, smooth=True)
-        outcomes += derivatives.check(program, target)
-    assert outcomes["agreed"] >= 6, outcomes
+        outcomes += derivatives.check(program, find_device(target))
+    assert outcomes["agreed"] >= 0.75 * count, outcomes
 
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):

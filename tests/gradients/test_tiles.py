@@ -446,7 +446,7 @@ def attend(q, k, v):
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [pytest.param(np.float32, 1e-5, marks=interpreted), (np.float16, 1e-2)]
 )
-@pytest.mark.only_on("sanitizer", "ptx", "amdgpu")
+@pytest.mark.not_on("spir")
 def test_causal_attention(dtype, tolerance):
     inputs = [normal(1, 2, 40, 12, seed=seed, dtype=dtype) for seed in range(3)]
     configuration, sizes = ((3, 2, 1), 64), (16, 16, 16)
