@@ -126,6 +126,12 @@ def test_wide_accesses_stop_within_a_vector_at_the_end_of_a_row(newest, dtype):
         np.testing.assert_array_equal(np.asarray(product), x.astype(int) @ x.T)
 
 
+def test_copies_beyond_a_single_row_name_aligned_addresses(newest):
+    a, b = integers(1, 45, dtype="f2"), integers(45, 16, dtype="f2")
+    kernels.matmul[1, 32](*on_device(a, b), c := gk.zeros((1, 16), np.float32), 16, 16, 16)
+    np.testing.assert_array_equal(np.asarray(c), a.astype(int) @ b)
+
+
 def test_a_large_tile_changes_its_layout_in_parts(newest):
     @gk.kernel
     def transpose(a, out):

@@ -99,7 +99,7 @@ LDMATRIX(4, trans_b16, true)
 static void start_copy(const void *site, char *to, const char *from, uint32_t size, uint32_t read) {
     check_shared(to, size);
     if (read > size) fail(LAUNCH_FAILED, "a copy of %u bytes reads %u", size, read);
-    if (read) check_alignment((uintptr_t)from, size);
+    check_alignment((uintptr_t)from, size);
     note_access(site, to, size, COPY);
     Copies *copies = pending_copies();
     if (copies->count == MOST_COPIES) fail(LAUNCH_FAILED, "a thread has too many pending copies");

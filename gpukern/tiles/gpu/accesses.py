@@ -56,7 +56,11 @@ class _Places:
         return self.code.op("extent", self.array, attribute=axis)
 
     def of(self, element: int) -> list[Value]:
-        return [self.array, *(self.along(axis, element).value for axis in range(len(self.offsets)))]
+        """The array and the indices. Even outside the array, a vector's address is aligned."""
+        indices = [self.along(axis, element).value for axis in range(len(self.offsets))]
+        if self.window.has_one_row:
+            indices = [x if axis == self.window.axis else ZERO for axis, x in enumerate(indices)]
+        return [self.array, *indices]
 
     def is_inside(self, element: int) -> Value:
         axes = range(len(self.offsets))

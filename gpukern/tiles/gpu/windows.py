@@ -30,6 +30,8 @@ class Window(NamedTuple):
     """How many of them one access may move. Such a vector is aligned."""
     is_ragged: bool = False
     """Whether a vector may straddle the end of that axis. None straddles the start."""
+    has_one_row: bool = False
+    """Whether the other axis has only its first index. Its stride need not be aligned, then."""
 
 
 class _View(NamedTuple):
@@ -38,7 +40,7 @@ class _View(NamedTuple):
     address: _Terms
     extents: tuple[_Terms, ...]
     strides: tuple[_Terms | None, ...]
-    """`None` stands for one element."""
+    """`None` stands for one element. An axis that adds nothing to an address has no terms."""
     unused_axes: tuple[int, ...]
     """The words of the extents that it takes to be under 2, as in a batch of one."""
 
@@ -72,7 +74,8 @@ class Windows:
         while width > 1 and width * itemsize >= WORD_BYTES:
             if self.alignment.divides(width * itemsize, terms):
                 self.alignment.unused_axes.update(view.unused_axes)
-                return Window(axis, width, not self.alignment.divides(width, view.extents[axis]))
+                is_ragged = not self.alignment.divides(width, view.extents[axis])
+                return Window(axis, width, is_ragged, has_one_row=() in view.strides)
             width //= 2
         return Window(axis)
 
