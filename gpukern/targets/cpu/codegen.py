@@ -24,25 +24,25 @@ from gpukern.passes.counters import expand_counters
 from gpukern.passes.global_ids import expand_global_ids
 from gpukern.signature import Word
 from gpukern.targets.base import Pass, Traits, Warps
-from gpukern.targets.cpu.axes import choose_axes
 from gpukern.targets.cpu.blocks import MODEL, BlockRunner
 from gpukern.targets.cpu.costs import block_cost
 from gpukern.targets.cpu.gang import Gang
-from gpukern.targets.cpu.hoisting import hoist_gathers
-from gpukern.targets.cpu.interchange import interchange_loops
-from gpukern.targets.cpu.interior import split_interior
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import choose_layout, choose_scalar, widest_gang
-from gpukern.targets.cpu.predication import predicate_loops
-from gpukern.targets.cpu.prefetch import add_prefetches
-from gpukern.targets.cpu.privatisation import finish_sums
+from gpukern.targets.cpu.passes.axes import choose_axes
+from gpukern.targets.cpu.passes.hoisting import hoist_gathers
+from gpukern.targets.cpu.passes.interchange import interchange_loops
+from gpukern.targets.cpu.passes.interior import split_interior
+from gpukern.targets.cpu.passes.predication import predicate_loops
+from gpukern.targets.cpu.passes.prefetch import add_prefetches
+from gpukern.targets.cpu.passes.saturate import saturate_sums
+from gpukern.targets.cpu.passes.shorten import shorten
 from gpukern.targets.cpu.processor import compile_module, processor
-from gpukern.targets.cpu.saturate import saturate_sums
+from gpukern.targets.cpu.reductions.privatisation import finish_sums
+from gpukern.targets.cpu.reductions.sums import Sums
+from gpukern.targets.cpu.reductions.totals import unroll_totals
 from gpukern.targets.cpu.schedule import schedule
-from gpukern.targets.cpu.shorten import shorten
 from gpukern.targets.cpu.storage import Storage, plan_storage
-from gpukern.targets.cpu.sums import Sums
-from gpukern.targets.cpu.totals import unroll_totals
 from gpukern.targets.cpu.vectorize import Vectorizer
 from gpukern.types import FLOAT16, Scalar, Space
 

@@ -12,9 +12,9 @@ from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Body, Operand
 from gpukern.structs import dataclass
 from gpukern.targets.cpu.layout import Layout
-from gpukern.targets.cpu.privatisation import find_privatisable
+from gpukern.targets.cpu.reductions.privatisation import find_privatisable
+from gpukern.targets.cpu.reductions.sums import Room
 from gpukern.targets.cpu.schedule import Schedule
-from gpukern.targets.cpu.sums import Room
 from gpukern.types import Scalar, Space
 
 _MAX_STACK_BYTES = 16 * 1024  # the caller's thread may have a small stack

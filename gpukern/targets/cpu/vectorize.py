@@ -28,8 +28,7 @@ from gpukern.ir.ops import ACCESSES, ATOMICS, COSTLY, PURE, REDUCTIONS
 from gpukern.lowering.control import emit_if, emit_loop
 from gpukern.lowering.model import register_type
 from gpukern.lowering.text import Operand, literal, vector_type
-from gpukern.targets.cpu import access, atomics, warp
-from gpukern.targets.cpu.affine import Affine, AffineAnalysis
+from gpukern.targets.cpu import warp
 from gpukern.targets.cpu.costs import (
     MANY_SCATTERED,
     apart_accesses,
@@ -40,12 +39,14 @@ from gpukern.targets.cpu.exits import Exits
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import Layout
-from gpukern.targets.cpu.privatisation import add_adjacent, add_privatised
-from gpukern.targets.cpu.rows import Row, find_rows
+from gpukern.targets.cpu.memory import access, atomics
+from gpukern.targets.cpu.memory.affine import Affine, AffineAnalysis
+from gpukern.targets.cpu.memory.rows import Row, find_rows
+from gpukern.targets.cpu.memory.spans import can_overread
+from gpukern.targets.cpu.reductions.privatisation import add_adjacent, add_privatised
+from gpukern.targets.cpu.reductions.sums import Sums
+from gpukern.targets.cpu.reductions.totals import find_totals, totals
 from gpukern.targets.cpu.scalars import round_trip_source, scalar_rules, truncate
-from gpukern.targets.cpu.spans import can_overread
-from gpukern.targets.cpu.sums import Sums
-from gpukern.targets.cpu.totals import find_totals, totals
 from gpukern.types import Scalar
 
 _MAX_COPIED = 2000  # statements, in all, that get an unmasked copy

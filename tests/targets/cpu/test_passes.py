@@ -3,18 +3,18 @@
 import dataclasses
 
 from gpukern.ir import format_function
-from gpukern.targets.cpu.axes import choose_axes
 from gpukern.targets.cpu.codegen import run_alone
-from gpukern.targets.cpu.hoisting import hoist_gathers
-from gpukern.targets.cpu.interchange import interchange_loops
-from gpukern.targets.cpu.interior import split_interior
 from gpukern.targets.cpu.kernel import CpuKernel
 from gpukern.targets.cpu.layout import choose_scalar
-from gpukern.targets.cpu.predication import predicate_loops
-from gpukern.targets.cpu.prefetch import add_prefetches
-from gpukern.targets.cpu.saturate import saturate_sums
-from gpukern.targets.cpu.shorten import shorten
-from gpukern.targets.cpu.totals import unroll_totals
+from gpukern.targets.cpu.passes.axes import choose_axes
+from gpukern.targets.cpu.passes.hoisting import hoist_gathers
+from gpukern.targets.cpu.passes.interchange import interchange_loops
+from gpukern.targets.cpu.passes.interior import split_interior
+from gpukern.targets.cpu.passes.predication import predicate_loops
+from gpukern.targets.cpu.passes.prefetch import add_prefetches
+from gpukern.targets.cpu.passes.saturate import saturate_sums
+from gpukern.targets.cpu.passes.shorten import shorten
+from gpukern.targets.cpu.reductions.totals import unroll_totals
 from tests.passes.rewrites import assert_becomes, assert_unchanged, kernel_of
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.targets.cpu import privatisation
+from gpukern.targets.cpu.reductions import privatisation
 
 pytestmark = [pytest.mark.usefixtures("target"), pytest.mark.only_on("cpu")]
 

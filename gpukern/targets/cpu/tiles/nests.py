@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpukern.ir import WARP_SIZE, ZERO, Arithmetic, Value, constant
 from gpukern.ir.ops import MATHS, combiner, neutral
-from gpukern.targets.cpu.gathers import WIDEST_PIECE
+from gpukern.targets.cpu.memory.gathers import WIDEST_PIECE
 from gpukern.targets.cpu.processor import Processor
 from gpukern.targets.cpu.tiles.expressions import Expression, Term
 from gpukern.targets.cpu.tiles.places import COLUMN, ROW, Place, number

@@ -13,8 +13,8 @@ from gpukern.lowering.memory import space_of
 from gpukern.passes.editing import edit_ops, redefined
 from gpukern.passes.global_ids import expand_global_ids
 from gpukern.targets.cpu.costs import memory_cost
-from gpukern.targets.cpu.interchange import needs_blocks
 from gpukern.targets.cpu.kernel import CpuKernel
+from gpukern.targets.cpu.passes.interchange import needs_blocks
 from gpukern.types import INT32, Space
 
 _ORDERS = ((0, 1, 2), (1, 0, 2), (2, 1, 0))  # each is its own inverse

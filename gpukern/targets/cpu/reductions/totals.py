@@ -21,9 +21,9 @@ from gpukern.passes.promote import unroll
 from gpukern.targets.cpu.costs import patterns_along_x
 from gpukern.targets.cpu.gang import Gang
 from gpukern.targets.cpu.kernel import CpuKernel
-from gpukern.targets.cpu.rows import Row, split_offset
-from gpukern.targets.cpu.strips import STRIP, plus
-from gpukern.targets.cpu.sums import i32
+from gpukern.targets.cpu.memory.rows import Row, split_offset
+from gpukern.targets.cpu.reductions.strips import STRIP, plus
+from gpukern.targets.cpu.reductions.sums import i32
 from gpukern.types import Space
 
 _MOST_UNROLLED_STATEMENTS = 1000

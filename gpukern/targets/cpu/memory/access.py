@@ -9,12 +9,12 @@ from gpukern.lowering.control import emit_if
 from gpukern.lowering.memory import alignment_of, element_of, space_of
 from gpukern.lowering.model import from_memory, memory_type, to_memory
 from gpukern.lowering.text import Body, Operand, literal
-from gpukern.targets.cpu import gathers, windows
-from gpukern.targets.cpu.addresses import Addresses, locate
-from gpukern.targets.cpu.affine import ALWAYS, Affine
 from gpukern.targets.cpu.costs import CACHE_LINE, MAX_GAP
 from gpukern.targets.cpu.gang import Gang
-from gpukern.targets.cpu.rows import Row
+from gpukern.targets.cpu.memory import gathers, windows
+from gpukern.targets.cpu.memory.addresses import Addresses, locate
+from gpukern.targets.cpu.memory.affine import ALWAYS, Affine
+from gpukern.targets.cpu.memory.rows import Row
 from gpukern.types import Space
 
 

@@ -11,11 +11,11 @@ import functools
 
 from gpukern.lowering.control import emit_if, emit_loop, emit_range
 from gpukern.lowering.text import Operand, literal, literal_vector
-from gpukern.targets.cpu.access import hint
 from gpukern.targets.cpu.gang import Gang
-from gpukern.targets.cpu.gathers import stage
-from gpukern.targets.cpu.strips import plus
-from gpukern.targets.cpu.sums import LONGEST_RUN, MOST_LANES, Room, Sums, i32
+from gpukern.targets.cpu.memory.access import hint
+from gpukern.targets.cpu.memory.gathers import stage
+from gpukern.targets.cpu.reductions.strips import plus
+from gpukern.targets.cpu.reductions.sums import LONGEST_RUN, MOST_LANES, Room, Sums, i32
 
 _IDLE = -(2**31)  # the offset of an inactive lane, which no element of a small launch has
 _WIDTH = 4  # the rows that a lane adds at once

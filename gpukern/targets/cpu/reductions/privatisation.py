@@ -11,11 +11,11 @@ from gpukern.ir import Kernel, Loop, Op, Statement, Value, walk, walk_ops
 from gpukern.lowering.control import emit_if
 from gpukern.lowering.memory import element_of
 from gpukern.lowering.text import Operand
-from gpukern.targets.cpu.rows import split_offset
-from gpukern.targets.cpu.runs import add_alone, add_to_run, end_run
-from gpukern.targets.cpu.strips import changes
-from gpukern.targets.cpu.sums import LONGEST_RUN, Room, Sums, i32
-from gpukern.targets.cpu.totals import totals
+from gpukern.targets.cpu.memory.rows import split_offset
+from gpukern.targets.cpu.reductions.runs import add_alone, add_to_run, end_run
+from gpukern.targets.cpu.reductions.strips import changes
+from gpukern.targets.cpu.reductions.sums import LONGEST_RUN, Room, Sums, i32
+from gpukern.targets.cpu.reductions.totals import totals
 from gpukern.types import INT32, Pointer, Scalar, Space
 
 # The most that one OS thread keeps for an array, and for all of a kernel's. It touches only as much

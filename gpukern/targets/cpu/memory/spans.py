@@ -12,8 +12,8 @@ from gpukern.lowering.control import emit_if
 from gpukern.lowering.memory import alignment_of, element_of, space_of
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Operand, literal
-from gpukern.targets.cpu.addresses import Addresses
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.memory.addresses import Addresses
 from gpukern.types import Space
 
 _PAGE_BYTES = 4096  # or a multiple of it

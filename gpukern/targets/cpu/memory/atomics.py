@@ -13,11 +13,11 @@ from gpukern.lowering.memory import alignment_of, element_of, space_of
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.scalars import emit_binary
 from gpukern.lowering.text import Body, Operand, literal
-from gpukern.targets.cpu import windows
-from gpukern.targets.cpu.access import hint, is_adjacent
-from gpukern.targets.cpu.addresses import Addresses, locate
 from gpukern.targets.cpu.gang import Gang
-from gpukern.targets.cpu.strips import plus
+from gpukern.targets.cpu.memory import windows
+from gpukern.targets.cpu.memory.access import hint, is_adjacent
+from gpukern.targets.cpu.memory.addresses import Addresses, locate
+from gpukern.targets.cpu.reductions.strips import plus
 from gpukern.types import UINT8, Space
 
 

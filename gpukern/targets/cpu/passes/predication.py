@@ -28,7 +28,7 @@ from gpukern.passes.editing import edit
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.targets.cpu.costs import LONG
 from gpukern.targets.cpu.kernel import CpuKernel
-from gpukern.targets.cpu.rows import split_offset
+from gpukern.targets.cpu.memory.rows import split_offset
 from gpukern.types import INT32, INT64
 
 _MOST_STATEMENTS = 40  # beyond, the checks are little of a round

@@ -20,9 +20,9 @@ from gpukern.lowering.control import emit_if, emit_range
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Operand, literal, literal_vector
 from gpukern.structs import dataclass
-from gpukern.targets.cpu.access import hint
 from gpukern.targets.cpu.gang import Gang
-from gpukern.targets.cpu.strips import STRIP, add_strip, changes, plus
+from gpukern.targets.cpu.memory.access import hint
+from gpukern.targets.cpu.reductions.strips import STRIP, add_strip, changes, plus
 from gpukern.types import Scalar
 
 LONGEST_RUN = STRIP

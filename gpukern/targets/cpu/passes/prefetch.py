@@ -16,7 +16,7 @@ from gpukern.lowering.memory import space_of
 from gpukern.passes.rewriter import Built, Rewriter
 from gpukern.targets.cpu.costs import CACHE_LINE
 from gpukern.targets.cpu.kernel import CpuKernel
-from gpukern.targets.cpu.rows import split_offset
+from gpukern.targets.cpu.memory.rows import split_offset
 from gpukern.types import Space
 
 _BLOCKS_AHEAD = 4

@@ -12,9 +12,9 @@ from gpukern.ir import Op
 from gpukern.lowering.memory import alignment_of, element_of
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Body, Operand, literal
-from gpukern.targets.cpu import spans
-from gpukern.targets.cpu.addresses import Addresses
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.memory import spans
+from gpukern.targets.cpu.memory.addresses import Addresses
 
 WIDEST_PIECE = 4
 

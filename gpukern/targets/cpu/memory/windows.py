@@ -14,10 +14,10 @@ from gpukern.lowering.control import emit_if
 from gpukern.lowering.memory import alignment_of, element_of
 from gpukern.lowering.model import memory_type
 from gpukern.lowering.text import Operand
-from gpukern.targets.cpu import gathers, spans
-from gpukern.targets.cpu.addresses import Addresses
 from gpukern.targets.cpu.costs import MAX_GAP
 from gpukern.targets.cpu.gang import Gang
+from gpukern.targets.cpu.memory import gathers, spans
+from gpukern.targets.cpu.memory.addresses import Addresses
 
 
 class Window(NamedTuple):

@@ -1,0 +1,1 @@
+"""Atomic additions, combined within a gang and privatised for each OS thread."""
