@@ -115,7 +115,8 @@ class DifferentiableOperator(FlatOperator):
     # The operator of the derivatives
 
     def _derive(self, *args: Any) -> list[Tensor]:
-        from gpukern.torch.launches import Recorder, require_closed, require_same
+        from gpukern.torch.launches import require_same
+        from gpukern.torch.recorder import Recorder, require_closed
 
         *arguments, seeds, results, text = args
         form, recipe = _Form.of(self, arguments), _parse(text)

@@ -46,7 +46,7 @@ class LaunchSizes:
         """Those that must stay too large to be constants."""
         self.names: dict[int, str] = {}
         self.values: dict[int, int] = {}
-        self._block, self._constants = signature.block, constants
+        self.block, self._constants = signature.block, constants
         self._certain = dict(signature.fixed)
         self._shapes: list[range] = []
         for leaf in signature.leaves():
@@ -63,7 +63,7 @@ class LaunchSizes:
         return tuple(map(self._extent, self._shapes.pop(0)))
 
     def block_size(self, axis: int) -> Size | None:
-        return Size(self._block[axis]) if self._block else None
+        return Size(self.block[axis]) if self.block else None
 
     def short_words(self) -> frozenset[int]:
         return frozenset(word for word, n in self.values.items() if n <= limits.CONSTANT_EXTENT)

@@ -17,6 +17,7 @@ from gpukern.frontend.terms import ArrayView, Index, TileValue, describe
 from gpukern.frontend.terms.conversions import allocate, extent
 from gpukern.frontend.terms.emitter import Emitter
 from gpukern.ir import tiles
+from gpukern.passes.positions import rank_in_block
 from gpukern.types import INT64, Space, Tile
 
 _Reader = Callable[[Index], ir.Value]
@@ -73,8 +74,10 @@ def _for_each_element(
     # offsets and the fill shown to be the same in all threads.
     starts = [_BEFORE if each.is_tile else each for each in offsets]
     op("tile_load", view.value, *starts, fill, type=Tile(fill.scalar, (1,) * len(starts)))
-    rank, threads = _rank_in_block(emitter)
-    counter = ir.Counter(ir.Value(INT64), rank, ir.constant(INT64, math.prod(shape)), threads)
+    block = emitter.sizes and emitter.sizes.block
+    assert block  # There is no tile without one.
+    size, threads = (ir.constant(INT64, math.prod(each)) for each in (shape, block))
+    counter = ir.Counter(ir.Value(INT64), rank_in_block(emitter, block), size, threads)
 
     def visit(_: object) -> tuple[()]:
         at: Index = (counter.index,)
@@ -129,17 +132,3 @@ def _staged(emitter: Emitter, tile: ir.Value) -> _Reader:
         return emitter.op("load", buffer, *index)
 
     return read
-
-
-def _rank_in_block(emitter: Emitter) -> tuple[ir.Value, ir.Value]:
-    """The thread's number, counted with x fastest, and how many threads there are."""
-    rank: ir.Value = ir.ZERO
-    threads = 1
-    for axis in range(3):
-        size = emitter.sizes and emitter.sizes.block_size(axis)
-        assert size  # There is no tile without a block.
-        if size.value > 1:
-            index = emitter.define("thread_index", (), ir.Value(INT64), axis)
-            rank = emitter.op("add", rank, emitter.against("mul", index, threads))
-        threads *= size.value
-    return rank, ir.constant(INT64, threads)
