@@ -8,9 +8,9 @@ from gpukern.analysis.dependence import Dependences
 from gpukern.analysis.effects import has_tiles
 from gpukern.autodiff.activity import Activity, kind_of
 from gpukern.autodiff.preparation import prepare
-from gpukern.ir import Function, Value, walk_ops
+from gpukern.ir import Function, Op, Value, walk_ops
 from gpukern.ir.nodes import uses_of, walk
-from gpukern.ir.ops import ALL_ACCESSES, WRITES
+from gpukern.ir.ops import ALL_ACCESSES, ATOMICS, WRITES
 from gpukern.signature import ScalarArgument, Signature
 from gpukern.types import Array, Complex
 
@@ -58,3 +58,14 @@ def uses_of_leaves(activity: Activity, signature: Signature) -> list[list[int]]:
         [number for number, values in leaves if any(map(test, values))]
         for test in (written.__contains__, read.__contains__, activity.is_active)
     ]
+
+
+def order_dependent(function: Function) -> Op | None:
+    """An atomic op by which the order of the threads may change a launch's results."""
+    is_used = Dependences(function).is_used
+    for op in walk_ops(function.body):
+        if op.name in ATOMICS:
+            overwrites = ATOMICS[op.name].combines is None and op.name != "atomic_load"
+            if overwrites or any(map(is_used, op.results)):
+                return op
+    return None

@@ -244,6 +244,8 @@ class Flow(NamedTuple):
     active: frozenset[int]
     """Those that need a shadow: the given ones, those that may receive an active value, those that
     may overlap one of these, and any that the kernel chooses at run time in place of one."""
+    is_order_dependent: bool = False
+    """Whether a second launch may give other results, as where slots come from a counter."""
     captures: tuple[Capture, ...] = ()
     """What the kernel has read from outside."""
 
@@ -331,14 +333,15 @@ def _find_flow(
     if request and (kept := request.find(if_suited)):
         return _decoded(*kept)
 
-    from gpukern.autodiff.arguments import analyse, uses_of_leaves
+    from gpukern.autodiff.arguments import analyse, order_dependent, uses_of_leaves
     from gpukern.frontend.translation import translating
 
     translation = versions.body.translate(signature, options, frame)
     versions.advise(translation.advice)
     with translating(translation.function.span, "kernel"):
         activity = analyse(translation.function, signature, active, overlaps)
-    variant = uses_of_leaves(activity, signature), translation.sizes
+    is_order_dependent = order_dependent(activity.function) is not None
+    variant = uses_of_leaves(activity, signature), translation.sizes, is_order_dependent
     if request and not translation.advice:
         request.keep(lambda _: variant, translation.reads, translation.copies)
     return _decoded(variant, translation.captures)
@@ -346,7 +349,7 @@ def _find_flow(
 
 def _decoded(variant: Any, captures: tuple[Capture, ...]) -> _KnownFlow:
     written, read, active = map(frozenset, variant[0])
-    return _KnownFlow(Flow(written, read, active, captures), guards_of(variant[1]))
+    return _KnownFlow(Flow(written, read, active, variant[2], captures), guards_of(variant[1]))
 
 
 def guards_of(sizes: Sequence[Sequence[int]]) -> Guards:

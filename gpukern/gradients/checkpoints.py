@@ -20,7 +20,7 @@ from gpukern.gradients.bindings import Bindings
 from gpukern.gradients.calls import Flow, Form, KernelCall
 from gpukern.gradients.levels import Shadow, copy_with_shadows
 from gpukern.gradients.saving import Saved, span_of
-from gpukern.gradients.tape import Adjoints, Tape, run_backward
+from gpukern.gradients.tape import Adjoints, Outcome, Tape, run_backward
 from gpukern.jit import devices, transfer
 from gpukern.jit.bodies import PythonBody
 from gpukern.runtime.device import Device
@@ -60,7 +60,7 @@ def _run_first(tape: Tape, g: Callable[..., Any], args: Any, kwargs: Any) -> Any
     first, device, span = tape.slots, devices.device(None), users_line()
     journal = _Journal(tape, saves=True)
     tape.observers.append(journal)
-    tape.keeps_steps = False
+    tape.keeps_steps, tape.outcomes = False, []
     try:
         result = g(*args, **kwargs)
     except Exception as error:
@@ -71,7 +71,8 @@ def _run_first(tape: Tape, g: Callable[..., Any], args: Any, kwargs: Any) -> Any
         tape.observers.remove(journal)
     slots = range(first, tape.slots)
     inputs, digest = journal.inputs(), journal.digest
-    tape.steps.append(_Rerun(g, arguments, bindings, device, span, inputs, digest, slots))
+    outcomes, tape.outcomes = tape.outcomes, []
+    tape.steps.append(_Rerun(g, arguments, bindings, device, span, inputs, digest, slots, outcomes))
     return result
 
 
@@ -153,6 +154,7 @@ class _Rerun(NamedTuple):
     inputs: list[_Input]
     digest: int
     slots: range
+    outcomes: list[Outcome]
 
     def reverse(self, adjoints: Adjoints) -> None:
         changed = [each for each in self.inputs if each.saved.block.owner is not each.block.owner]
@@ -168,7 +170,7 @@ class _Rerun(NamedTuple):
 
     def _record(self) -> Any:
         args, kwargs = trees.mapped(_snapshot, self.arguments)
-        with self.bindings.rewound(), self.device, Tape(self.slots.start) as tape:
+        with self.bindings.rewound(), self.device, Tape(self.slots.start, self.outcomes) as tape:
             for each in reversed(self.inputs):
                 tape.allocation(each.block).shadow = each.shadow
             tape.observers.append(journal := _Journal(tape, saves=False))

@@ -84,3 +84,8 @@ def span_of(view: View) -> tuple[int, int]:
     """As `View.span`, but remembered."""
     below, above, _, _ = layout_of(*view[2:5])
     return view.address + below, view.address + above
+
+
+def block_of(view: View) -> View:
+    start, end = span_of(view)
+    return memory.part(view, start, end - start)

@@ -12,9 +12,9 @@ from gpukern.arrays import DeviceArray
 from gpukern.gradients import memory
 from gpukern.gradients.calls import Flow, KernelCall
 from gpukern.gradients.coverage import Relation
-from gpukern.gradients.levels import Level, is_private, refuse
+from gpukern.gradients.levels import Level, copy_with_shadows, is_private, refuse
 from gpukern.gradients.pullback import Pullback, launch_for_pullback, needs_before
-from gpukern.gradients.saving import InPlace, Saved, SavedArray, Snapshots, span_of
+from gpukern.gradients.saving import InPlace, Saved, SavedArray, Snapshots, block_of, span_of
 from gpukern.runtime.device import Device
 from gpukern.runtime.views import View
 
@@ -99,6 +99,18 @@ class _Overwrite(NamedTuple):
             memory.zero(adjoints.view(self.place))
 
 
+class Outcome(NamedTuple):
+    """What a launch in a checkpoint did, if the order of its threads may have decided that.
+
+    The checkpoint's second run takes this in place of a launch, which could go another way.
+    """
+
+    key: object
+    pullback: Pullback | None
+    results: dict[int, Saved]
+    """The spans of the leaves that it wrote."""
+
+
 class Observer(Protocol):
     """Is told of all that a checkpoint's function does, before it is done."""
 
@@ -112,7 +124,8 @@ class Observer(Protocol):
 class Tape(Level):
     """The level of a `gk.grad` or a `gk.vjp`. A shadow's block is a `Slot`."""
 
-    def __init__(self, slots: int = 0) -> None:
+    def __init__(self, slots: int = 0, recalled: Iterable[Outcome] = ()) -> None:
+        """A checkpoint's second run starts from the slots and the outcomes of its first."""
         super().__init__()
         self.steps: list[Step] = []
         self.slots = slots
@@ -120,6 +133,8 @@ class Tape(Level):
         self.observers: list[Observer] = []
         self.keeps_steps = True
         """False in a checkpoint, where it only follows which memory is active."""
+        self.outcomes: list[Outcome] = []
+        self._recalled = iter(recalled)
         self._snapshots = Snapshots()
 
     def place(self, view: View) -> Place:
@@ -168,13 +183,35 @@ class Tape(Level):
         values = {leaf: self._saved_array(leaves[leaf]) for leaf in needs}
         for leaf in found.written:
             self._before_write(leaves[leaf])
-        if not is_kept:
-            call.launch()
+        if self.observers and found.is_order_dependent:
+            pullback = self._launch_once(call, leaves, found, has_derivative)
+        else:
+            pullback = _run(call, found, is_kept)
+        if not (is_kept and pullback):
             return
-        pullback = launch_for_pullback(call, found.active)
         places = {leaf: Place(*shadow, leaves[leaf][2:5]) for leaf, shadow in shadows.items()}
         written = [places[leaf].slot.number for leaf in found.written & found.active]
         self.steps.append(_Launch(pullback, places, values, written, range(first, self.slots)))
+
+    def _launch_once(
+        self, call: KernelCall, leaves: dict[int, View], found: Flow, has_derivative: bool
+    ) -> Pullback | None:
+        # The gaps of another's array are not ours to restore. If it matters, the journal refuses.
+        blocks = {
+            leaf: block_of(view)
+            for leaf in found.written
+            if (view := leaves[leaf]).size and (type(view.owner) in memory.OWN or view.is_dense())
+        }
+        key = call.form().digest, found.active, frozenset(blocks)
+        outcome = next(self._recalled, None)
+        if outcome and outcome.key == key:  # If it is another, the journal refuses that too.
+            for leaf, block in blocks.items():
+                copy_with_shadows(block, outcome.results[leaf].block)
+        else:
+            pullback = _run(call, found, has_derivative)
+            outcome = Outcome(key, pullback, {leaf: Saved(x).move() for leaf, x in blocks.items()})
+        self.outcomes.append(outcome)
+        return outcome.pullback
 
     def _multiplied(self, a: View, b: View, product: View) -> None:
         for observer in self.observers:
@@ -220,6 +257,13 @@ class Tape(Level):
         refuse_second_order(self, (target, source))
         self._use(source, False)
         self._use(target, True)
+
+
+def _run(call: KernelCall, found: Flow, is_recorded: bool) -> Pullback | None:
+    if is_recorded:
+        return launch_for_pullback(call, found.active)
+    call.launch()
+    return None
 
 
 def run_backward(steps: list[Step], adjoints: Adjoints) -> None:

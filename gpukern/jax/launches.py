@@ -170,25 +170,20 @@ class Launch:
     @compiling()
     def _require_repeatable(self, found: Flow) -> None:
         """The values and the derivative come from two launches, which must decide alike."""
-        from gpukern.analysis.dependence import Dependences
-        from gpukern.autodiff.arguments import analyse
+        from gpukern.autodiff.arguments import analyse, order_dependent
         from gpukern.frontend.translation import translating
-        from gpukern.ir import walk_ops
-        from gpukern.ir.ops import ATOMICS
 
         function, signature = self._call.translated()
         with translating(function.span, "kernel"):
             function = analyse(function, signature, found.active).function
-        is_used = Dependences(function).is_used
-        for op in walk_ops(function.body):
-            if op.name in ATOMICS and any(map(is_used, op.results)):
-                raise GradientError(
-                    f"{self.name} uses the result of an atomic operation, which depends on the "
-                    "order of the threads, so JAX's derivative of it could be of another order",
-                    op.span,
-                    "Take the slots in a launch that stores only integers, and move the floats in "
-                    "a second.",
-                )
+        if op := order_dependent(function):
+            raise GradientError(
+                f"{self.name} has an atomic operation whose result depends on the "
+                "order of the threads, so JAX's derivative of it could be of another order",
+                op.span,
+                "Take the slots in a launch that stores only integers, and move the floats in "
+                "a second.",
+            )
 
     def require_symmetry(self) -> None:
         self._call.require_symmetry("Use jax.jvp of jax.grad, or jax.hessian.")

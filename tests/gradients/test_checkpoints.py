@@ -216,3 +216,31 @@ def test_memory_grows_as_the_root_of_the_steps(target):
         tracemalloc.stop()
     assert gradient[0] == pytest.approx(1.1**144)
     assert peak < 30 * x.nbytes
+
+
+@gk.kernel
+def enqueue(x, count, values, owners):
+    i = gk.grid(1)
+    slot = gk.atomic.add(count, 0, 1)
+    values[slot], owners[slot] = x[i] ** 2, i
+
+
+@on_cpu
+@pytest.mark.parametrize("wrap", [gk.checkpoint, lambda g: gk.checkpoint(gk.checkpoint(g))])
+def test_slots_from_a_counter_are_those_of_the_first_run(wrap, target):
+    n = 2**16  # Enough for the cores to take turns at the counter, in another way each time.
+
+    def queued(x):
+        count, values, owners = np.zeros(1, np.int64), gk.zeros(n), gk.zeros(n, np.int64)
+        enqueue[n, 1](x, count, values, owners)
+        return values[: count[0]] ** 2, owners
+
+    def f(x):
+        values, owners = wrap(queued)(x)
+        return (values * owners).sum()
+
+    x, v, i = np.linspace(1, 2, n), np.linspace(3, 4, n), np.arange(n)
+    for _ in range(3):
+        gradient, product = gk.jvp(gk.grad(f), (x,), (v,))
+        np.testing.assert_allclose(gradient, 4 * x**3 * i)
+        np.testing.assert_allclose(product, 12 * x**2 * i * v)
