@@ -85,4 +85,4 @@ def test_a_constant_second_operand(name, type):
 
 
 def test_every_scalar_op_has_a_rule():
-    assert set(SCALAR_RULES) == {*EXACT, *PRIMITIVES}
+    assert set(SCALAR_RULES) == {*EXACT, *PRIMITIVES, "pack", "unpack"}
