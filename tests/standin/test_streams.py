@@ -193,6 +193,8 @@ def tensor_on(cupy, device, monkeypatch):
     """What a launch takes for a tensor, on a stream that it takes for PyTorch's current one."""
 
     class Tensor:
+        requires_grad = False
+
         def __init__(self, stream):
             self.array = cupy.asarray(np.arange(4, dtype=np.int32))
             gk.synchronize()
