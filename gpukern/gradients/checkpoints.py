@@ -19,7 +19,7 @@ from gpukern.gradients import levels, memory, trees
 from gpukern.gradients.bindings import Bindings
 from gpukern.gradients.calls import Flow, Form, KernelCall
 from gpukern.gradients.levels import Shadow, copy_with_shadows
-from gpukern.gradients.saving import Saved, span_of
+from gpukern.gradients.saving import Saved, block_of, span_of
 from gpukern.gradients.tape import Adjoints, Outcome, Tape, run_backward
 from gpukern.jit import devices, transfer
 from gpukern.jit.bodies import PythonBody
@@ -134,11 +134,8 @@ class _Journal:
             return number, offset
         start, end = span_of(view)
         if self._saves and start < end and (key := (id(owner), start, end)) not in self._inputs:
-            block, shadow = (
-                memory.part(view, start, end - start),
-                self._tape.allocation(view).shadow,
-            )
-            self._inputs[key] = _Input(block, self._tape.save(view, start, end), shadow)
+            shadow = self._tape.allocation(view).shadow
+            self._inputs[key] = _Input(block_of(view), self._tape.save(view, start, end), shadow)
         return id(owner), offset
 
 

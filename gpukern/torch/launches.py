@@ -26,6 +26,7 @@ from gpukern.errors import GradientError, users_line
 from gpukern.gradients import memory
 from gpukern.gradients.calls import Flow, KernelCall
 from gpukern.gradients.pullback import Pullback, launch_for_pullback, needs_before
+from gpukern.gradients.saving import block_of
 from gpukern.gradients.transforms import jvp, vjp
 from gpukern.jit import transfer
 from gpukern.jit.foreign import view_or_array
@@ -96,11 +97,10 @@ def _flat(block: Tensor) -> Tensor:
 
 
 def _copied(view: View) -> View:
-    start, end = view.span()
-    source = memory.part(view, start, end - start)
+    source = block_of(view)
     copy = memory.room_for(source)
     memory.copy(copy, source)
-    return _moved(view, copy, view.address - start)
+    return _moved(view, copy, view.address - source.address)
 
 
 def _moved(view: View, block: View, offset: int) -> View:
